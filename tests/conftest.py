@@ -32,12 +32,15 @@ def shared_data():
 
 @pytest.fixture
 def no_backoff(monkeypatch):
-    """Retries follow each other at once."""
+    """Retries follow each other at once. The list holds the pauses that they asked for."""
+    pauses = []
 
-    async def pause(seconds):
-        pass
+    async def sleep(seconds):
+        pauses.append(seconds)
 
-    monkeypatch.setattr("reflexion_graph.models.faults.pause", pause)
+    monkeypatch.setattr("reflexion_graph.retry.sleep", sleep)
+    monkeypatch.setattr("reflexion_graph.models.faults.pause", sleep)  # TEMPORARY
+    return pauses
 
 
 @pytest.fixture(params=["invoke", "ainvoke"])
