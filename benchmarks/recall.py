@@ -22,7 +22,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from reflexion_graph.memory import Lessons
-from reflexion_graph.memory.shelf import Note, Shelf
+from reflexion_graph.memory.shelf import Note, Shelf, user_key
 
 DIMS, TOPICS, QUERIES = 384, 50, 200
 INDEX = "store_vectors_embedding_idx"
@@ -46,7 +46,7 @@ def near(centres: Any, spread: float, random: np.random.Generator) -> Any:
 
 def fill(db: Any, lessons: Lessons, users: int, tasks: Any, texts: Any) -> None:
     """Load lessons in bulk and build the index once, which is much quicker than learning them."""
-    shelves = [Shelf(lessons.find_store(), f"user {user}") for user in range(users)]
+    shelves = [Shelf(lessons.find_store(), user_key(f"user {user}")) for user in range(users)]
     prefixes = [".".join(shelf.namespace) for shelf in shelves]
     (definition,) = db.execute("SELECT pg_get_indexdef(%s::regclass)", [INDEX]).fetchone()
     db.execute(f"DROP INDEX {INDEX}")

@@ -55,7 +55,7 @@ def open_lessons(memory: str, out: Path | None) -> "Lessons":
 
     if out is not None and os.path.realpath(out) == os.path.realpath(os.path.expanduser(memory)):
         raise InputError(f"Saving to {out} would overwrite the lessons.")
-    kept = Lessons(memory)
+    kept = Lessons(memory, shared=True)
     kept.list()
     return kept
 

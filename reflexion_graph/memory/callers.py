@@ -1,4 +1,4 @@
-"""Whom a run is for."""
+"""Find the current run's `user_id` and `thread_id`."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -32,6 +32,15 @@ def calling(caller: Caller) -> Iterator[None]:
 def current_caller() -> Caller:
     """The caller that our nodes have named or, in any other node, the one of the running graph."""
     return _caller.get() or Caller(run_user())
+
+
+def current_thread() -> str | None:
+    return _field(_configurable(), "thread_id")
+
+
+def in_run() -> bool:
+    """Whether this code runs for a conversation, rather than being called by a developer."""
+    return _caller.get() is not None or current_runtime() is not None or bool(current_thread())
 
 
 def current_runtime() -> Runtime[Any] | None:

@@ -1,6 +1,7 @@
 """Memory across tasks: reflections that led to a success, recalled for tasks like theirs."""
 
 import builtins
+import logging
 import os
 import re
 from collections.abc import Mapping
@@ -12,17 +13,32 @@ from langgraph.store.base import BaseStore, IndexConfig
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError
 from reflexion_graph.memory import ranking, words
-from reflexion_graph.memory.callers import current_caller, current_runtime
+from reflexion_graph.memory.callers import current_caller, current_runtime, current_thread, in_run
 from reflexion_graph.memory.credit import lessons_helped, proven_reflections
 from reflexion_graph.memory.database import Database
 from reflexion_graph.memory.postgres import PostgresDatabase, is_postgres
-from reflexion_graph.memory.shelf import Note, Shelf, StoredLesson, digest, reindex
+from reflexion_graph.memory.shelf import (
+    NOBODY,
+    SHARED,
+    UNCLAIMED,
+    Note,
+    Owner,
+    Shelf,
+    StoredLesson,
+    digest,
+    reindex,
+    thread_key,
+    thread_owners,
+    user_key,
+)
 from reflexion_graph.memory.sqlite import SqliteDatabase
 from reflexion_graph.memory.tally import Count
 from reflexion_graph.text import shorten
 from reflexion_graph.types import Lesson, Result, Task
 
 TaskLike = Task | str | Mapping[str, Any]
+
+_log = logging.getLogger(__name__)
 
 _TEXT_ROOM = 1_500
 _TASK_ROOM = 2_000
@@ -38,6 +54,8 @@ class Lessons:
         store: A LangGraph store, the path of a SQLite file, or a PostgreSQL URL. By default the
             store of the running graph.
         user_id: Whose lessons to use in a run that names no user.
+        shared: Whether runs that name no user share their lessons. By default each thread keeps
+            its own, and a run with no thread recalls none.
         index: For a path or a URL, LangGraph's `{"embed": ..., "dims": ...}`. With it lessons are
             recalled by meaning; without, by words.
         per_task: The most lessons to recall for a task.
@@ -50,6 +68,7 @@ class Lessons:
         store: BaseStore | str | os.PathLike[str] | None = None,
         *,
         user_id: str | None = None,
+        shared: bool = False,
         index: IndexConfig | None = None,
         per_task: int = 3,
         per_user: int = 500,
@@ -60,6 +79,14 @@ class Lessons:
                 raise InputError(f"{name} must be a whole number from 1, not {number!r}.")
         if not isinstance(min_similarity, int | float) or not 0 <= min_similarity <= 1:
             raise InputError(f"min_similarity must be from 0 to 1, not {min_similarity!r}.")
+        if not isinstance(shared, bool):
+            raise InputError(f"shared must be True or False, not {shared!r}.")
+        if shared and user_id is not None:
+            raise InputError(
+                "Give user_id or shared=True, not both: each is for runs with no user."
+            )
+        self._shared = shared
+        self._warned = False
         self._own = _as_store(store, index)
         self._user_id = _named(user_id)
         self._per_task = per_task
@@ -113,14 +140,15 @@ class Lessons:
     async def arecall(
         self, task: TaskLike, /, *, user_id: str | None = None
     ) -> builtins.list[Lesson]:
-        shelf = self._shelf(user_id)
+        shelf = Shelf(self.find_store(), self._owner(user_id) or NOBODY)
         prompt = _storable(Task.load(task).prompt, _TASK_ROOM)
         return await ranking.best_for(shelf, prompt, self._per_task, self._min_similarity)
 
     async def aremember(
         self, task: TaskLike, result: Result | Mapping[str, Any], /, *, user_id: str | None = None
     ) -> None:
-        shelf, outcome = self._shelf(user_id), Result.load(result)
+        shelf = Shelf(self.find_store(), self._owner(user_id) or UNCLAIMED)
+        outcome = Result.load(result)
         prompt = _storable(Task.load(task).prompt, _TASK_ROOM)
         texts = proven_reflections(outcome)
         for text in texts:
@@ -134,24 +162,48 @@ class Lessons:
             await shelf.delete(ranking.surplus(await shelf.lessons(), self._per_user))
 
     async def alist(self, *, user_id: str | None = None) -> builtins.list[StoredLesson]:
-        return ranking.newest_first(await self._shelf(user_id).lessons())
+        shelves = await self._managed(user_id)
+        return ranking.newest_first([x for shelf in shelves for x in await shelf.lessons()])
 
     async def adelete(self, *ids: str, user_id: str | None = None) -> None:
-        shelf = self._shelf(user_id)
-        known = await shelf.ids()
+        held = {shelf: set(await shelf.ids()) for shelf in await self._managed(user_id)}
+        known = set().union(*held.values())
         if unknown := [id_ for id_ in ids if id_ not in known]:
             raise InputError(f"This user has no lesson {unknown[0]!r}. Nothing was deleted.")
-        await shelf.delete(ids)
+        for shelf, its_ids in held.items():
+            if found := its_ids.intersection(ids):
+                await shelf.delete(found)
 
     async def aclear(self, *, user_id: str | None = None) -> int:
-        shelf = self._shelf(user_id)
-        ids = await shelf.ids()
-        await shelf.delete(ids)
-        return len(ids)
+        deleted = 0
+        for shelf in await self._managed(user_id):
+            ids = await shelf.ids()
+            await shelf.delete(ids)
+            deleted += len(ids)
+        return deleted
 
-    def _shelf(self, user_id: str | None) -> Shelf:
-        user = _named(user_id) or current_caller().user_id or self._user_id
-        return Shelf(self.find_store(), user)
+    def _owner(self, user_id: str | None) -> Owner | None:
+        """Whose lessons a call uses. `None` for a run with neither a user nor a thread."""
+        if user := _named(user_id) or current_caller().user_id or self._user_id:
+            return user_key(user)
+        if self._shared or not in_run():
+            return SHARED
+        if not self._warned:
+            self._warned = True
+            _log.warning(
+                "This run names no user, so its lessons are stored but recalled only in its own "
+                "thread, if it has one. Name the user with context={'user_id': ...}, or let all "
+                "such runs share their lessons with Lessons(..., shared=True)."
+            )
+        thread = current_thread()
+        return thread_key(thread) if thread else None
+
+    async def _managed(self, user_id: str | None) -> builtins.list[Shelf]:
+        """What to list or delete. Outside a run, "no user" includes every thread's lessons."""
+        store, owners = self.find_store(), [self._owner(user_id) or NOBODY]
+        if owners == [SHARED] and not self._shared:
+            owners += await thread_owners(store)
+        return [Shelf(store, owner) for owner in owners]
 
 
 async def _learn(shelf: Shelf, text: str, prompt: str) -> None:

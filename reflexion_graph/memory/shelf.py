@@ -26,6 +26,9 @@ ROOT = "reflexion"
 _ALL = 1_000_000
 """One read is one consistent view. Pages would shift under other workers' writes."""
 
+_THREADS = "threads"
+
+Owner = tuple[str, ...]
 R = TypeVar("R", bound=Record)
 
 
@@ -59,12 +62,33 @@ def digest(text: str, length: int) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:length]
 
 
+def user_key(user_id: str) -> Owner:
+    return (digest(f"user {user_id}", 32),)
+
+
+def thread_key(thread_id: str) -> Owner:
+    return (_THREADS, digest(thread_id, 32))
+
+
+SHARED: Owner = (digest("", 32),)
+UNCLAIMED: Owner = (_THREADS, digest("", 32))
+"""The lessons of runs with neither a user nor a thread. They are listed, and never recalled."""
+NOBODY: Owner = ("nobody",)
+"""What those runs read. Nothing is written here."""
+
+
+async def thread_owners(store: BaseStore) -> list[Owner]:
+    """Every thread that has lessons, and `UNCLAIMED` if it has some."""
+    search = SearchOp((ROOT, "lessons", _THREADS), limit=_ALL, refresh_ttl=False)
+    (items,) = await execute(store, [search])
+    return list(dict.fromkeys(tuple(item.namespace[2:]) for item in items))
+
+
 class Shelf:
-    def __init__(self, store: BaseStore, user_id: str | None) -> None:
-        label = digest("" if user_id is None else f"user {user_id}", 32)
+    def __init__(self, store: BaseStore, owner: Owner) -> None:
         self._store = store
-        self.namespace = (ROOT, "lessons", label)
-        self._counts = (ROOT, "counts", label)
+        self.namespace = (ROOT, "lessons", *owner)
+        self._counts = (ROOT, "counts", *owner)
 
     async def notes(self) -> dict[str, Note]:
         return {item.key: _read(Note, item) for item in await self._search(self.namespace)}

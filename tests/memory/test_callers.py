@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 from reflexion_graph.memory import Lessons
 from reflexion_graph.middleware import ReflexionMiddleware
 from reflexion_graph.testing import ScriptedModel
-from tests.support.lessons import DATES, ZONES, learner, teach, texts
+from tests.support.lessons import DATES, MORE_DATES, ZONES, learner, teach, texts
 from tests.support.parts import scoring
 
 LOOKALIKES = [
@@ -126,3 +126,81 @@ def test_users_of_runs_side_by_side_are_not_mixed(lessons):
     asyncio.run(graph.abatch(inputs[6:], [config(user_id=user) for user in users[6:]]))
     for user, given in zip(users, inputs, strict=True):
         assert [lesson.tasks for lesson in lessons.list(user_id=user)] == [[given["task"]]]
+
+
+def thread(id_):
+    return {} if id_ is None else {"configurable": {"thread_id": id_}}
+
+
+def test_with_no_user_a_lesson_stays_in_its_thread(open_lessons, run):
+    graph = learner(open_lessons(), checkpointer=InMemorySaver())
+    run(graph, DATES, thread("ada"))
+    assert run(graph, MORE_DATES, thread("bob"))["lessons"] == []
+    assert run(graph, MORE_DATES, thread("eve"), context={"user_id": "ada"})["lessons"] == []
+    assert texts(run(graph, MORE_DATES, thread("ada"))["lessons"]) == [ZONES]
+
+
+def test_with_no_user_and_no_thread_a_lesson_is_kept_and_never_recalled(open_lessons, run):
+    lessons = open_lessons()
+    graph = learner(lessons)
+    recalled = [run(graph, DATES, thread(id_))["lessons"] for id_ in (None, None, "", "t")]
+    assert recalled == [[], [], [], []]
+    assert texts(lessons.list()) == [ZONES, ZONES]
+
+
+@pytest.mark.parametrize("threads", [("ada", "bob"), (None, None)])
+@pytest.mark.parametrize("shared", [False, True])
+def test_the_middleware_passes_a_lesson_on_only_if_it_is_shared(threads, shared):
+    model = ScriptedModel(["draft 1", ZONES, "draft 2", "draft 2"])
+    middleware = ReflexionMiddleware(scoring(0, 1), memory=Lessons(shared=shared))
+    saver = InMemorySaver() if threads[0] else None
+    agent = create_agent(model, middleware=[middleware], store=InMemoryStore(), checkpointer=saver)
+    agent.invoke({"messages": DATES}, thread(threads[0]))
+    asyncio.run(agent.ainvoke({"messages": DATES}, thread(threads[1])))
+    assert (ZONES in model.prompts[3]) is shared
+
+
+def test_sharing_reaches_neither_a_threads_lessons_nor_a_users(run):
+    store = InMemoryStore()
+    run(learner(Lessons(store), "A thread's."), DATES, thread("t"))
+    run(learner(Lessons(store), "Of no thread."), DATES)
+    shared = Lessons(store, shared=True)
+    run(learner(shared, "Ada's."), DATES, context={"user_id": "ada"})
+    assert run(learner(shared), DATES, thread("t"))["lessons"] == []
+    assert texts(shared.list()) == texts(Lessons(store).recall(DATES)) == [ZONES]
+    assert run(learner(Lessons(store)), DATES)["lessons"] == []
+
+
+def test_a_node_of_ones_own_with_no_user_sees_no_other_conversations_lessons(run):
+    lessons = Lessons(InMemoryStore())
+    teach(lessons)
+    run(learner(lessons), DATES)
+
+    def show(state):
+        return {"result": [*lessons.list(), *lessons.recall(DATES), lessons.clear()]}
+
+    graph = StateGraph(Parent).add_node(show).add_edge(START, "show").compile()
+    assert run(graph) == run(graph, DATES, thread("t")) == [0]
+
+
+def test_the_developer_lists_and_deletes_the_lessons_of_every_thread(open_lessons, run):
+    lessons = open_lessons()
+    teach(lessons, DATES, "Ada's.", user_id="ada")
+    teach(lessons, DATES, "Shared.")
+    for id_, text in [("a", ZONES), ("b", ZONES), (None, "Of no thread.")]:
+        run(learner(lessons, text), DATES, thread(id_))
+    assert texts(lessons.list()) == ["Of no thread.", ZONES, ZONES, "Shared."]
+    lessons.delete(lessons.list()[1].id)
+    assert texts(lessons.list()) == ["Of no thread.", "Shared."]
+    assert lessons.clear() == 2
+    assert (lessons.list(), texts(lessons.list(user_id="ada"))) == ([], ["Ada's."])
+
+
+@pytest.mark.parametrize(
+    ("options", "warnings"), [({}, 1), ({"shared": True}, 0), ({"user_id": "ada"}, 0)]
+)
+def test_the_developer_is_told_once_how_to_name_a_user_or_share(run, caplog, options, warnings):
+    graph = learner(Lessons(InMemoryStore(), **options))
+    for id_ in ("a", "b", None):
+        run(graph, DATES, thread(id_))
+    assert ["user_id" in m and "shared=True" in m for m in caplog.messages] == [True] * warnings

@@ -60,7 +60,7 @@ def test_eight_processes_on_an_empty_database_lose_no_lesson_and_no_count(place)
 
 
 def test_many_runs_on_one_loop_are_all_counted(place):
-    lessons = Lessons(place)
+    lessons = Lessons(place, shared=True)
     teach(lessons)
     asyncio.run(learner(lessons).abatch([{"task": MORE_DATES}] * 20))
     assert [lesson.helped for lesson in lessons.list()] == [20]

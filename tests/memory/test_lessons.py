@@ -22,7 +22,7 @@ def counts(lessons):
 
 
 def test_a_lesson_from_one_task_saves_a_retry_on_the_next(open_lessons, run):
-    lessons = open_lessons()
+    lessons = open_lessons(shared=True)
     graph = learner(lessons)
     assert outputs(run(graph, DATES)) == ["bad 1", "good"]
     second = run(graph, MORE_DATES)
@@ -62,7 +62,7 @@ def test_with_no_store_the_evaluator_does_not_prepare_the_task(run):
 
 
 def test_a_replayed_remember_counts_once(open_lessons, run):
-    lessons = open_lessons()
+    lessons = open_lessons(shared=True)
     teach(lessons)
     graph = learner(lessons, "Strip the line first.", checkpointer=InMemorySaver())
     run(graph, MORE_DATES, THREAD)
@@ -144,7 +144,7 @@ def test_any_text_is_stored_as_text_and_within_bounds(open_lessons):
 
 
 def test_recall_by_meaning_finds_what_words_cannot(open_lessons, index, run):
-    by_words, by_meaning = Lessons(InMemoryStore()), open_lessons(index=index)
+    by_words, by_meaning = Lessons(InMemoryStore()), open_lessons(index=index, shared=True)
     for lessons in (by_words, by_meaning):
         teach(lessons, DATES, ZONES)
         teach(lessons, "Merge overlapping intervals.", "Sort by the start first.")
@@ -209,6 +209,8 @@ def test_a_later_or_damaged_lesson_is_named_and_can_be_deleted(sample, value, me
         ({"per_task": 0}, "per_task"),
         ({"per_user": "5"}, "per_user"),
         ({"min_similarity": float("nan")}, "min_similarity"),
+        ({"shared": "no"}, "True or False"),
+        ({"shared": True, "user_id": "ada"}, "not both"),
         ({"user_id": ""}, "user_id is empty"),
         ({"index": {"dims": 3, "embed": len}}, "goes with a path"),
         ({"store": "l.db", "index": {"dims": 3}}, "embed"),

@@ -27,7 +27,7 @@ def test_a_restart_is_retried_and_a_stop_is_an_outage_that_loses_nothing(control
         pauses.append(seconds)
 
     monkeypatch.setattr(faults, "pause", pause)
-    lessons = Lessons(f"{control.url}&password=hunter2x")
+    lessons = Lessons(f"{control.url}&password=hunter2x", shared=True)
     graph = learner(lessons)
     graph.invoke({"task": DATES})
     control("restart")
@@ -97,7 +97,7 @@ def test_without_the_extra_the_error_gives_the_command(monkeypatch):
 
 def test_langgraphs_own_stores(postgres):
     with stores.PostgresStore.from_conn_string(postgres) as store:
-        graph = learner(Lessons(), store=store)
+        graph = learner(Lessons(shared=True), store=store)
         with pytest.raises(InputError, match=r"setup\(\)"):
             graph.invoke({"task": DATES})
         store.setup()
@@ -105,7 +105,7 @@ def test_langgraphs_own_stores(postgres):
 
     async def main():
         async with stores.AsyncPostgresStore.from_conn_string(postgres) as store:
-            return await learner(Lessons(), store=store).ainvoke({"task": MORE_DATES})
+            return await learner(Lessons(shared=True), store=store).ainvoke({"task": MORE_DATES})
 
     assert outputs(asyncio.run(main())["result"]) == ["good"]
 

@@ -32,7 +32,7 @@ class AsyncOnly(BaseStore):
 
 
 def test_an_async_only_store(run):
-    graph = learner(Lessons(), store=AsyncOnly())
+    graph = learner(Lessons(shared=True), store=AsyncOnly())
     run(graph, DATES)
     assert outputs(run(graph, MORE_DATES)) == ["good"]
 
@@ -41,7 +41,7 @@ def test_a_sync_only_store_is_kept_off_the_event_loop():
     connection = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
     threads = set()
     connection.set_trace_callback(lambda statement: threads.add(threading.current_thread()))
-    graph = learner(Lessons(), store=SqliteStore(connection))
+    graph = learner(Lessons(shared=True), store=SqliteStore(connection))
     results = [asyncio.run(graph.ainvoke({"task": task})) for task in (DATES, MORE_DATES)]
     connection.close()
     assert outputs(results[1]["result"]) == ["good"]
@@ -51,7 +51,7 @@ def test_a_sync_only_store_is_kept_off_the_event_loop():
 def test_langgraphs_async_store_serves_its_loop_and_other_threads(tmp_path):
     async def main():
         async with AsyncSqliteStore.from_conn_string(str(tmp_path / "l.db")) as store:
-            graph = learner(Lessons(), store=store)
+            graph = learner(Lessons(shared=True), store=store)
             await graph.ainvoke({"task": DATES})
             return await asyncio.to_thread(graph.invoke, {"task": MORE_DATES})
 
@@ -63,7 +63,7 @@ def test_every_operation_may_be_retried_without_counting_twice(run, no_backoff):
     store = AsyncOnly()
     teach(Lessons(store))
     store.faults = [ConnectionResetError(), None] * 50
-    run(learner(Lessons(store), "Strip it."), MORE_DATES)
+    run(learner(Lessons(store, shared=True), "Strip it."), MORE_DATES)
     assert [(x.text, x.recalled) for x in Lessons(store).list()] == [("Strip it.", 0), (ZONES, 1)]
 
 
