@@ -1,0 +1,144 @@
+"""Every use of a private or unstable API of LangChain, LangGraph or the OpenAI SDK.
+
+A minor release of theirs may break these. `tests/test_unstable.py` checks what each one relies on.
+Importing this module imports neither `langchain_openai` nor `langchain.agents`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+# This is in beta, and stored checkpoints depend on its format.
+from langgraph.channels import DeltaChannel
+from langgraph.config import get_config
+
+# LangGraph plans to remove these two.
+from langgraph.constants import CONF, CONFIG_KEY_CHECKPOINTER
+
+if TYPE_CHECKING:
+    import openai
+    from langchain.agents.middleware.types import PrivateStateAttr
+    from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
+    from langchain_core.messages import BaseMessage
+    from langchain_core.outputs import ChatGenerationChunk, ChatResult
+    from langchain_openai import ChatOpenAI as _ChatOpenAI
+else:
+    _ChatOpenAI = object
+
+    def __getattr__(name: str) -> Any:
+        if name != "PrivateStateAttr":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        # `langchain.agents.middleware` does not export this, and is slow to import.
+        from langchain.agents.middleware.types import PrivateStateAttr
+
+        return PrivateStateAttr
+
+
+__all__ = [
+    "ChatOpenAIHooks",
+    "DeltaChannel",
+    "PrivateStateAttr",
+    "client_has_retried",
+    "has_checkpointer",
+    "uses_responses_api",
+    "with_client_options",
+]
+
+
+def has_checkpointer() -> bool:
+    """Whether the running graph has a checkpointer, its own or its parent's."""
+    try:
+        return get_config().get(CONF, {}).get(CONFIG_KEY_CHECKPOINTER) is not None
+    except RuntimeError:  # No graph is running.
+        return False
+
+
+def client_has_retried(request_headers: Mapping[str, str]) -> bool:
+    """Whether a request was a retry. The SDKs of OpenAI and Anthropic count theirs in a header."""
+    return request_headers.get("x-stainless-retry-count", "0") != "0"
+
+
+def uses_responses_api(model: Any, request: Mapping[str, Any]) -> bool:
+    """Whether a `ChatOpenAI` would send this request to the Responses API."""
+    return bool(model._use_responses_api({**model.model_kwargs, **request}))
+
+
+def with_client_options(
+    model: Any, *, timeout: float, async_headers: Mapping[str, str], fields: Mapping[str, Any]
+) -> BaseChatModel:
+    """A copy of a `ChatOpenAI` with these `fields`, whose SDK clients do not retry.
+
+    `timeout` applies where a client has none, and `async_headers` where LangChain made the async
+    HTTP client. An SDK client that the user passed in is left alone.
+    """
+    changes = dict(fields)
+    for root_name, name in (("root_client", "client"), ("root_async_client", "async_client")):
+        root = getattr(model, root_name)
+        shared_pool = name == "async_client" and model.http_async_client is None
+        headers = async_headers if shared_pool and model.default_headers != async_headers else None
+        if root is None or (root.max_retries == 0 and root.timeout is not None and not headers):
+            continue
+        if getattr(model, name) is root.chat.completions:
+            root = root.with_options(
+                max_retries=0, timeout=root.timeout or timeout, default_headers=headers
+            )
+            changes |= {root_name: root, name: root.chat.completions}
+    copy: BaseChatModel = model.model_copy(update=changes) if changes else model
+    return copy
+
+
+class ChatOpenAIHooks(_ChatOpenAI):
+    """Gives a `ChatOpenAI` subclass three hooks in place of its private methods.
+
+    List it before `ChatOpenAI` among the bases.
+    """
+
+    def _provider_name(self) -> str:
+        """The provider's name in traces and callbacks."""
+        raise NotImplementedError
+
+    def _edit_request(self, payload: dict[str, Any]) -> None:
+        """Change the body of a request before it is sent."""
+        raise NotImplementedError
+
+    def _edit_reply(self, message: BaseMessage, raw: Mapping[str, Any]) -> None:
+        """Change a reply or a streamed chunk, given the server's own `message` or `delta`."""
+        raise NotImplementedError
+
+    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
+        params = super()._get_ls_params(stop=stop, **kwargs)
+        params["ls_provider"] = self._provider_name()
+        return params
+
+    def _get_request_payload(
+        self, input_: LanguageModelInput, *, stop: list[str] | None = None, **kwargs: Any
+    ) -> dict[str, Any]:
+        payload = super()._get_request_payload(input_, stop=stop, **kwargs)
+        self._edit_request(payload)
+        return payload
+
+    def _create_chat_result(
+        self,
+        response: dict[str, Any] | openai.BaseModel,
+        generation_info: dict[str, Any] | None = None,
+    ) -> ChatResult:
+        result = super()._create_chat_result(response, generation_info)
+        # `dict` reads the SDK's pydantic models too, with the fields that they do not declare.
+        for generation, choice in zip(result.generations, dict(response)["choices"], strict=True):
+            self._edit_reply(generation.message, dict(dict(choice)["message"]))
+        return result
+
+    def _convert_chunk_to_generation_chunk(
+        self,
+        chunk: dict[str, Any],
+        default_chunk_class: type,
+        base_generation_info: dict[str, Any] | None,
+    ) -> ChatGenerationChunk | None:
+        converted = super()._convert_chunk_to_generation_chunk(
+            chunk, default_chunk_class, base_generation_info
+        )
+        choices = chunk.get("choices") or chunk.get("chunk", {}).get("choices")
+        if converted is not None and choices:
+            self._edit_reply(converted.message, choices[0]["delta"] or {})
+        return converted
