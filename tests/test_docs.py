@@ -17,14 +17,44 @@ from reflexion_graph.models.served import ServedChatModel
 from tests.support.e2b_server import serving
 from tests.support.openai_server import OpenAIServer
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+ROOT = Path(__file__).resolve().parents[1]
+README, EXAMPLES = ROOT / "README.md", ROOT / "examples"
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), EXAMPLES / "README.md"]
 TESTED_APART = ("episodes.md", "evaluators.md")
 """Their snippets need scripts of their own, in tests/episodes and tests/evaluators."""
 
 
 def snippets(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text("utf-8"))
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def prose(page):
+    """A page's text without its fenced code, in which `#` and `](` mean something else."""
+    return re.sub(r"(?ms)^(`{3,}).*?^\1$", "", page.read_text("utf-8"))
+
+
+def links(page):
+    """The file and the anchor of each link that stays in the repository."""
+    found = re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", re.sub(r"`.*?`", "", prose(page)))
+    return [((page.parent / file).resolve() if file else page, anchor) for file, anchor in found]
+
+
+def anchors(page):
+    """GitHub's anchors for a page's headings."""
+    headings = re.findall(r"(?m)^#+ (.+)", prose(page))
+    return {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
+
+
+def broken_links(page):
+    return [
+        f"{file.name}#{anchor}" if anchor else file.name
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
 
 
 def reply(prompt):
@@ -58,11 +88,12 @@ def services(monkeypatch, tmp_path):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:The model's server did not enforce")
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if snippets(page, "python") and page.name not in TESTED_APART],
-    ids=lambda page: page.name,
+    ids=name_of,
 )
 def test_the_snippets_run(page, services, monkeypatch):
     if not LocalSandbox.can_confine():
@@ -89,29 +120,36 @@ def test_the_commands_take_the_arguments_shown():
         get_command(app).commands[name].make_context(name, arguments)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_and_named_scripts_exist(page):
-    text = page.read_text("utf-8")
-    links = re.findall(r"\]\((?!https?:)([\w./-]+\.\w+)(?:#[\w-]*)?\)", text)
-    scripts = re.findall(r"\b(?:examples|benchmarks|scripts)/[\w/]+\.(?:py|yaml|sh)\b", text)
-    targets = [page.parent / link for link in links] + [ROOT / script for script in scripts]
-    assert [target for target in targets if not target.exists()] == []
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_and_their_anchors_resolve(page):
+    assert broken_links(page) == []
+
+
+def test_broken_links_are_found(tmp_path):
+    (tmp_path / "other.md").write_text("# What's `new`?\n\n```sh\n# comment\n```\n")
+    page = tmp_path / "page.md"
+    page.write_text(
+        "# Top\n[a](#top) [`b`](other.md#whats-new) [c](https://example.com/x.md) `f[0](x)`\n"
+        "[d](#Top) [e](other.md#comment) [f](gone.md#top) [g](folder/)\n"
+    )
+    assert broken_links(page) == ["page.md#Top", "other.md#comment", "gone.md#top", "folder"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_the_scripts_that_a_page_names_exist(page):
+    pattern = r"\b(?:examples|benchmarks|scripts|tests)/[\w/-]+\.(?:py|yaml|sh)\b"
+    scripts = re.findall(pattern, page.read_text("utf-8"))
+    assert [script for script in scripts if not (ROOT / script).exists()] == []
 
 
 def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"{page.name})" not in readme] == []
+    listed = {README, *(file for file, _ in links(README))}
+    assert [name_of(page) for page in PAGES if page not in listed] == []
 
 
-def test_links_to_headings_exist():
-    def anchors(page):
-        headings = re.findall(r"(?m)^#+ (.+)", page.read_text("utf-8"))
-        return {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
-
-    broken = [
-        f"{page.name}: {file}#{anchor}"
-        for page in PAGES
-        for file, anchor in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", page.read_text("utf-8"))
-        if anchor not in anchors(page.parent / file if file else page)
-    ]
-    assert broken == []
+def test_the_index_lists_every_example():
+    listed = {file for file, _ in links(EXAMPLES / "README.md")}
+    examples = [file for kind in ("py", "ipynb", "yaml") for file in EXAMPLES.rglob(f"*.{kind}")]
+    examples = [file for file in examples if ".ipynb_checkpoints" not in file.parts]
+    assert examples
+    assert [name_of(file) for file in examples if file not in listed] == []
