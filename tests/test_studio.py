@@ -21,7 +21,7 @@ pytest.importorskip("langgraph_api", reason="needs the 'studio' extra")
 import httpx
 from langgraph_sdk import get_sync_client
 
-pytestmark = pytest.mark.xdist_group("studio")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("studio")]
 
 ROOT = Path(__file__).parents[1]
 TASK = {

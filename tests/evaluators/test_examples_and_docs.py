@@ -33,6 +33,7 @@ def test_the_person_example(monkeypatch, capsys):
     assert "long long" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @needs_math
 def test_the_maths_example(capsys):
     model = ScriptedModel(["#### 1", "#### 1", "Answer: 0.75", r"\boxed{\frac{27}{36}}", "3/4"])
@@ -47,6 +48,7 @@ def test_the_benchmark_shows_up_a_judge_that_passes_everything():
     assert outcomes == {"agrees": 10, "false pass": 10}
 
 
+@pytest.mark.slow
 @needs_math
 def test_the_snippets_in_the_docs_run(monkeypatch):
     def reply(prompt):
