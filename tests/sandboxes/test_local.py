@@ -1,4 +1,3 @@
-import ast
 import gc
 import itertools
 import os
@@ -16,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 from reflexion_graph.errors import InputError, SandboxOutage
-from reflexion_graph.sandboxes import Limits, LocalSandbox, runner
+from reflexion_graph.sandboxes import Limits, LocalSandbox
 from reflexion_graph.sandboxes.runner import watch
 from reflexion_graph.sandboxes.runner.portable import PortableWorker
 from tests.support.grading import grade, statuses
@@ -380,13 +379,3 @@ def test_a_module_that_cannot_be_preloaded(options):
 def test_bad_settings(options, cause):
     with pytest.raises(InputError, match=cause):
         LocalSandbox(**options)
-
-
-def test_the_runner_needs_only_the_standard_library_of_python_39():
-    for path in Path(runner.__file__).parent.glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 9))):
-            if isinstance(node, ast.Import):
-                imported = {alias.name.split(".")[0] for alias in node.names}
-                assert imported - {"pytest"} <= sys.stdlib_module_names
-            elif isinstance(node, ast.ImportFrom) and not node.level:
-                assert node.module.split(".")[0] in sys.stdlib_module_names

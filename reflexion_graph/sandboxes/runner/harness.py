@@ -177,16 +177,7 @@ class Run:
             names["candidate"] = eval(entry, names)
 
     def run_script(self, code: Any) -> None:
-        """Run it, and then do what the interpreter does on its way out."""
-        atexit._clear()
-        try:
-            exec(code, self.module.__dict__)
-        except SystemExit as error:
-            if error.code:
-                raise
-        if "threading" in sys.modules:
-            sys.modules["threading"]._shutdown()
-        atexit._run_exitfuncs()
+        _exec_then_shut_down(code, self.module.__dict__)
         _flush()
         self.module.__dict__.clear()  # closes the files that it left open
         gc.collect()
@@ -221,6 +212,23 @@ class Run:
             "printed": printed.getvalue(),
             "shown": "".join(f"{item!r}\n" for item in shown if item is not None),
         }
+
+
+def _exec_then_shut_down(code: Any, names: dict[str, Any]) -> None:
+    """Run a script, then join its threads and run its exit handlers, as the interpreter would.
+
+    The process ends by `os._exit`, which skips both, and CPython has no public way to ask for
+    them. These are the runner's only private calls; tests/sandboxes/test_runner.py checks them.
+    """
+    atexit._clear()  # the handlers of preloaded modules are not the script's
+    try:
+        exec(code, names)
+    except SystemExit as error:
+        if error.code:
+            raise
+    if "threading" in sys.modules:
+        sys.modules["threading"]._shutdown()
+    atexit._run_exitfuncs()
 
 
 def _flush() -> None:

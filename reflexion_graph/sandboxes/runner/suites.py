@@ -11,14 +11,26 @@ import os
 import sys
 from collections.abc import Coroutine, Iterator
 from types import FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-if TYPE_CHECKING:
-    from .harness import Run
-    from .protocol import Step
+from .protocol import Job, Step
 
 
-def run(job: Run, step: Step) -> None:
+class LoadedProgram(Protocol):
+    """What a test file needs from the harness: the program, and a way to report results."""
+
+    job: Job
+    module: ModuleType
+    names: dict[str, Any]
+
+    def start_clock(self, share: float) -> None: ...
+
+    def report(self, event: dict[str, Any]) -> bool: ...
+
+    def describe(self, error: BaseException) -> dict[str, Any]: ...
+
+
+def run(job: LoadedProgram, step: Step) -> None:
     job.start_clock(1)  # importing the file is a part of loading
     ours = {*job.names, job.job.get("entry_point")}
     missing = [
@@ -46,7 +58,7 @@ def _is_public(name: str, step: Step) -> bool:
     return not is_test and not name.startswith("_")
 
 
-def _skipped(job: Run, error: BaseException | None) -> dict[str, Any]:
+def _skipped(job: LoadedProgram, error: BaseException | None) -> dict[str, Any]:
     """With the frames, so that the host can tell who asked for the skip."""
     asked = error is not None and type(error).__name__ in ("Skipped", "SkipTest", "XFailed")
     return {"skipped": True, "frames": job.describe(error)["frames"] if error and asked else []}
@@ -92,7 +104,7 @@ def _to_the_end(test: Any) -> Any:
     return run
 
 
-def _unittest(job: Run, step: Step, names: dict[str, Any]) -> None:
+def _unittest(job: LoadedProgram, step: Step, names: dict[str, Any]) -> None:
     import unittest
 
     module = ModuleType(step["file"].removesuffix(".py"))
@@ -157,7 +169,7 @@ def _unittest(job: Run, step: Step, names: dict[str, Any]) -> None:
         result.finish()
 
 
-def _pytest(job: Run, step: Step, names: dict[str, Any]) -> None:
+def _pytest(job: LoadedProgram, step: Step, names: dict[str, Any]) -> None:
     import builtins
 
     if not _installed("pytest"):
