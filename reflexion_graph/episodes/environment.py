@@ -1,14 +1,131 @@
-"""A user's environment: what it must offer, and reading what it returns."""
+"""What an episode acts on: the interface that the loop uses, and a user's environment behind it."""
 
+import asyncio
+import functools
+import inspect
 import json
 import math
 import reprlib
-from typing import Any, Protocol
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import copy_context
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any, Literal, Protocol
 
-from reflexion_graph.episodes.lane import Lane
-from reflexion_graph.episodes.world import Effect, World, mistake
-from reflexion_graph.errors import ComponentError
+from langgraph.errors import GraphBubbleUp
+
+from reflexion_graph import dual
+from reflexion_graph.errors import ComponentError, ReflexionError
+from reflexion_graph.models.faults import fault_of
+from reflexion_graph.models.keys import redact, sent_keys
 from reflexion_graph.prompts import render
+
+Ending = Literal["answered", "done", "truncated", "step_limit", "repeated", "tokens"]
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What came of one action."""
+
+    observation: str
+    reward: float | None = None
+    ending: Ending | None = None
+
+
+class World(ABC):
+    takes_answer = True
+    """The model may end the episode by giving an answer."""
+    multiline = False
+    """An action in plain text may run over several lines without a fence."""
+
+    @abstractmethod
+    def instructions(self, *, tool_calls: bool) -> str:
+        """What the model is told about its actions."""
+
+    @abstractmethod
+    def schemas(self) -> list[dict[str, Any]]:
+        """The tools that the model may call, in OpenAI's layout."""
+
+    @abstractmethod
+    def describe(self, name: str, arguments: dict[str, Any]) -> str:
+        """A tool call as the text of an action."""
+
+    @abstractmethod
+    async def call(self, name: str, arguments: dict[str, Any]) -> Effect:
+        """Carry out a tool call."""
+
+    @abstractmethod
+    async def command(self, action: str) -> Effect:
+        """Carry out an action given in plain text."""
+
+    async def start(self) -> str:
+        """The first observation."""
+        return ""
+
+
+def mistake(error: Exception) -> Effect:
+    """An action's error as an observation. One that is no fault of the model's is raised."""
+    if isinstance(error, GraphBubbleUp | ReflexionError):
+        raise error
+    fault = fault_of(error)
+    # A service that answers "not found" or "bad request" is up, and the model asked it wrongly.
+    if fault and (fault.of_model or fault.kind not in ("missing", "refused", "overflow")):
+        raise fault.outage() from None
+    return Effect(redact(f"{type(error).__name__}: {error}", sent_keys(error)))
+
+
+class Lane:
+    """Runs calls in order on one thread, as an SQLite connection or a browser driver needs.
+
+    Without an event loop, that is the caller's own thread.
+    """
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._last: Future[Any] | None = None
+
+    @property
+    def busy(self) -> bool:
+        """A call is still running, because its caller was cancelled."""
+        return self._last is not None and not self._last.done()
+
+    async def call(self, function: Callable[..., Any], /, *args: Any) -> Any:
+        """Call a function or a coroutine function."""
+        if inspect.iscoroutinefunction(function):
+            return await dual.call(function, *args)
+        work = functools.partial(function, *args)
+        value = await dual.either(work, lambda: asyncio.wrap_future(self.submit(work)))
+        return await dual.call(lambda: value) if inspect.isawaitable(value) else value
+
+    def submit(self, work: Callable[[], Any]) -> Future[Any]:
+        """Run `work` after the calls before it, whether or not anyone waits for it."""
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+        context = copy_context()
+
+        def job() -> None:
+            try:
+                future.set_result(context.run(work))
+            except StopIteration as error:  # an asyncio future cannot hold one
+                future.set_exception(RuntimeError(f"the function raised {error!r}"))
+            except BaseException as error:
+                future.set_exception(error)
+
+        if self._last is None:
+            threading.Thread(target=self._serve, name="reflexion-episode", daemon=True).start()
+        self._last = future
+        self._jobs.put(job)
+        return future
+
+    def end(self) -> None:
+        self._jobs.put(None)
+
+    def _serve(self) -> None:
+        while job := self._jobs.get():
+            job()
 
 
 class Environment(Protocol):

@@ -2,8 +2,7 @@
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.prompts import render
-from reflexion_graph.sandboxes.interpreter import Interpreter, Printed
-from reflexion_graph.sandboxes.local import LocalSandbox, default_sandbox
+from reflexion_graph.sandboxes.local import Interpreter, LocalSandbox, Printed, default_sandbox
 from reflexion_graph.text import paragraphs
 
 

@@ -1,25 +1,42 @@
-"""The episode actor."""
+"""The episode actor and its loop: ask for a step, take it, and decide whether to go on."""
 
 import inspect
+import math
 import reprlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
 from reflexion_graph import dual
 from reflexion_graph.adapters import name_of
 from reflexion_graph.components import Actor
-from reflexion_graph.episodes.environment import EnvironmentWorld, is_environment
-from reflexion_graph.episodes.lane import Lane
+from reflexion_graph.episodes.environment import (
+    Effect,
+    Ending,
+    EnvironmentWorld,
+    Lane,
+    World,
+    is_environment,
+)
+from reflexion_graph.episodes.parsing import parse_step, tagged_calls
 from reflexion_graph.episodes.tools import Toolbox
-from reflexion_graph.episodes.trial import Limits, Trial
-from reflexion_graph.episodes.world import World
-from reflexion_graph.errors import InputError
-from reflexion_graph.models import resolve_model
-from reflexion_graph.types import Brief, Draft, Task
+from reflexion_graph.episodes.transcript import Transcript, first_request, system_prompt
+from reflexion_graph.errors import ContextOverflow, InputError
+from reflexion_graph.models import meter, resolve_model
+from reflexion_graph.models.complete import Reply, complete
+from reflexion_graph.prompts import render
+from reflexion_graph.scope import current_scope
+from reflexion_graph.text import paragraphs, shorten
+from reflexion_graph.types import Brief, Draft, Step, Task
+
+START = "(start)"
+NO_ACTION = "(no action)"
+_LONGEST_CYCLE = 4
 
 
 class ReAct(Actor):
@@ -161,3 +178,162 @@ def _wants_task(factory: Any) -> bool:
     raise InputError(
         f"A factory takes the task or nothing, but {name_of(factory)} takes {signature}."
     )
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_steps: int
+    max_repeats: int | None
+    max_observation: int
+    context_tokens: int | None
+
+
+class Trial:
+    def __init__(
+        self, model: BaseChatModel, world: World, brief: Brief, limits: Limits, *, tool_calls: bool
+    ) -> None:
+        self._model = model
+        self._world = world
+        self._brief = brief
+        self._limits = limits
+        self._tools = world.schemas() if tool_calls else None
+        # Small models go on to imagine the observation. Hosted ones seldom do, and some of them
+        # refuse a stop sequence.
+        self._stop = not tool_calls and getattr(model, "provider", None) in ("local", "vllm")
+        self._steps: list[Step] = []
+        self._rewards: list[float] = []
+        self._unrewarded: list[tuple[str, str]] = []
+        """Each action since the last gain, with its whole observation."""
+        self._ending: Ending | None = None
+        self._output = ""
+        self._cycle: list[str] = []
+
+    async def play(self) -> Draft:
+        opening = await self._world.start()
+        rules = system_prompt(self._world, self._limits.max_steps, tool_calls=bool(self._tools))
+        transcript = Transcript(rules, first_request(self._brief, opening))
+        while self._ending is None:
+            reply = await self._ask(transcript)
+            if reply is None or meter.abandoned():
+                self._ending = "tokens"
+                break
+            taken = len(self._steps)
+            messages = await (self._calls(reply) if self._tools else self._text(reply))
+            transcript.add(messages, self._steps[taken:])
+        # The opening is a step too: it may be the only place where a reflector can read the goal.
+        start = [Step(action=START, observation=opening)] if opening else []
+        outcome: dict[str, Any] = {"ending": self._ending}
+        outcome["reward"] = math.fsum(self._rewards) if self._rewards else None
+        if self._cycle:
+            outcome["repeated"] = self._cycle
+        return Draft(output=self._output, steps=[*start, *self._steps], metadata=outcome)
+
+    async def _ask(self, transcript: Transcript) -> Reply | None:
+        """The model's next reply, or `None` if the tokens would not cover it."""
+        room, allowed = self._limits.context_tokens, current_scope().tokens
+        while not meter.abandoned():
+            messages = transcript.messages()
+            size = meter.estimate_tokens(messages, self._tools)
+            if room is not None and size > room and transcript.shrink():
+                continue
+            if self._steps and allowed is not None and meter.tokens_used() + size >= allowed:
+                break
+            try:
+                reply = await complete(
+                    self._model,
+                    messages,
+                    seed=self._brief.seed,
+                    temperature=self._brief.temperature,
+                    tools=self._tools,
+                    **({"stop": ["\nObservation:"]} if self._stop else {}),
+                )
+            except ContextOverflow:
+                if not transcript.shrink():
+                    raise
+                continue
+            if reply.text.strip() or reply.cut_off or not self._stop:
+                return reply
+            self._stop = False  # it was met in the model's reasoning, before any step
+        return None
+
+    async def _text(self, reply: Reply) -> list[BaseMessage]:
+        step = parse_step(reply.text, multiline=self._world.multiline)
+        thought = step.thought or reply.reasoning or ""
+        if reply.cut_off and step.last:
+            seen = self._note(thought, NO_ACTION, Effect(render("episode_cut_off")))
+        elif step.action is not None:
+            seen = self._note(thought, step.action, await self._world.command(step.action))
+        elif step.answer is not None and self._world.takes_answer:
+            return self._answer(thought, step.answer)
+        else:
+            seen = self._note(thought, NO_ACTION, Effect(render("episode_no_action")))
+        observation = render("episode_observation", observation=seen)
+        return [AIMessage(str(step) or NO_ACTION), HumanMessage(observation)]
+
+    async def _calls(self, reply: Reply) -> list[BaseMessage]:
+        message, text = reply.message, reply.text.strip()
+        if tagged := None if message.tool_calls else tagged_calls(text):
+            text, calls = tagged
+            number = len(self._steps)
+            message = AIMessage(
+                text,
+                tool_calls=[
+                    {"name": name, "args": arguments, "id": f"call{number + place:05}"}
+                    for place, (name, arguments) in enumerate(calls)
+                ],
+            )
+        thought = text or reply.reasoning or ""
+        # LangChain completes the JSON of a call that was cut off, which would then run as whole.
+        if reply.cut_off or not message.tool_calls:
+            unreadable = tagged or message.invalid_tool_calls
+            if text and self._world.takes_answer and not (reply.cut_off or unreadable):
+                return self._answer(reply.reasoning or "", text)
+            note = "cut_off" if reply.cut_off else "bad_call" if unreadable else "no_call"
+            seen = self._note(thought, NO_ACTION, Effect(render(f"episode_{note}")))
+            return [AIMessage(text or NO_ACTION), HumanMessage(seen)]
+
+        results: list[BaseMessage] = []
+        for call in message.tool_calls:
+            if self._ending is None:
+                effect = await self._world.call(call["name"], call["args"])
+                action = self._world.describe(call["name"], call["args"])
+                seen = self._note("" if results else thought, action, effect)
+                results.append(ToolMessage(seen, tool_call_id=call["id"] or "", name=call["name"]))
+        for broken in message.invalid_tool_calls:  # a provider wants a result for every call
+            results.append(ToolMessage(render("episode_bad_call"), tool_call_id=broken["id"] or ""))
+        return [message, *results]
+
+    def _answer(self, thought: str, answer: str) -> list[BaseMessage]:
+        self._steps.append(Step(thought=thought, action=f"Answer: {answer}"))
+        self._ending, self._output = "answered", answer
+        return []
+
+    def _note(self, thought: str, action: str, effect: Effect) -> str:
+        """Record a step and whether it ends the trial. Returns what the model is to see."""
+        observation = shorten(effect.observation, self._limits.max_observation)
+        self._steps.append(Step(thought=thought, action=action, observation=observation))
+        self._unrewarded.append((" ".join(action.split()), effect.observation))
+        if effect.reward is not None:
+            self._rewards.append(effect.reward)
+            if effect.reward > 0:
+                self._unrewarded.clear()
+        left = self._limits.max_steps - len(self._steps)
+        if effect.ending:
+            self._ending = effect.ending
+            self._output = effect.observation if effect.ending == "done" else ""
+        elif cycle := _cycle(self._unrewarded, self._limits.max_repeats):
+            self._ending, self._cycle = "repeated", [action for action, _ in cycle]
+        elif left <= 0:
+            self._ending = "step_limit"
+        last = left == 1 and self._world.takes_answer
+        return paragraphs(observation or "(nothing)", render("episode_last_step") if last else "")
+
+
+def _cycle(steps: Sequence[tuple[str, str]], times: int | None) -> Sequence[tuple[str, str]]:
+    """The step, or short run of steps, that has just come `times` times in a row."""
+    for length in range(1, _LONGEST_CYCLE + 1):
+        if times and len(steps) >= length * times:
+            run = list(steps[-length:])
+            if list(steps[-length * times :]) == run * times:
+                return run
+    return []

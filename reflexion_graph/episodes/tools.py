@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from reflexion_graph import dual
 from reflexion_graph.adapters import name_of
+from reflexion_graph.episodes.environment import Effect, World, mistake
 from reflexion_graph.episodes.parsing import split_action
-from reflexion_graph.episodes.world import Effect, World, mistake
 from reflexion_graph.errors import InputError, invalid, unknown_name
 from reflexion_graph.prompts import render
 

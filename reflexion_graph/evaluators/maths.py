@@ -25,10 +25,11 @@ from reflexion_graph.evaluators.answers import (
     Expected,
     ballot,
     graded,
+    marked_answer,
+    normalised,
     quoted,
     unanswered,
 )
-from reflexion_graph.evaluators.final_answer import marked_answer, normalised
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task, Verdict
 

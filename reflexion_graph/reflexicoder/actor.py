@@ -15,8 +15,12 @@ from reflexion_graph.models import resolve_model
 from reflexion_graph.models.complete import Reply
 from reflexion_graph.models.settings import is_openai
 from reflexion_graph.prompts import render
-from reflexion_graph.reflexicoder.grammar import trajectory_grammar
-from reflexion_graph.reflexicoder.trajectory import CORRECT, parse_trajectory, unfenced
+from reflexion_graph.reflexicoder.trajectory import (
+    CORRECT,
+    parse_trajectory,
+    trajectory_grammar,
+    unfenced,
+)
 from reflexion_graph.types import Brief, Draft
 
 MODES = ("multiple", "single")

@@ -1,7 +1,7 @@
-"""Reading a trajectory: `<think> <answer> (<reflection> <answer>)+`.
+"""The trajectory format, `<think> <answer> (<reflection> <answer>)+`: its parser and its grammar.
 
-One pass finds the tags and code fences, and a second reads blocks from them and notes the first
-departure from the format. No mark is looked at more than twice, so the time is linear in the text.
+The parser first finds the tags and code fences ("marks"). It then reads blocks from them, and notes
+the first departure from the format. It reads no mark more than twice, so its time is linear.
 """
 
 import re
@@ -20,6 +20,24 @@ _MARK = re.compile(
 _STRUCTURE_FOLLOWS = re.compile(r"\s*+(?:\Z|```|<answer>|<reflection>)")
 _ONE_BLOCK = re.compile(r"```(?:python3?|py)?[ \t\r]*\n(.*\n)```", re.DOTALL | re.IGNORECASE)
 _OPENERS = ("<answer>", "<reflection>")
+
+MAX_ANSWERS = 5
+
+# Thinking is left to the server's reasoning parser: a reasoning model that may write in a think
+# block here goes on until it is cut off. A reflection is a few short lines with no tag or code
+# block, or an untrained model would write its fix there and never close it. No line of code
+# starts with a tag, or a model that forgot to close its fence would stay in the code for good.
+_BLOCKS = r"""
+root ::= "\n"? "\n"? think? answer turn1
+think ::= "<think>" "\n"? "\n"? "</think>" gap
+gap ::= "\n" "\n"?
+answer ::= "<answer>\n```python\n" code+ "```\n</answer>"
+code ::= [ \t]* ([^`< \t\n] [^\n]*)? "\n"
+angle ::= "<"+ [^</art\n]
+line ::= [ \t]* [^`< \t\n] ([^<\n] | angle){0,300} "\n"
+more ::= "\n"? line
+notes ::= line (more (more (more (more more?)?)?)?)? "</reflection>" gap
+"""
 
 
 @dataclass(frozen=True)
@@ -209,3 +227,14 @@ def _is_peer(mark: re.Match[str], opener: re.Match[str]) -> bool:
     deeper = mark.end("indent") - mark.start() - (opener.end("indent") - opener.start())
     shorter = opener.end("fence") - opener.start("fence") > len(mark["fence"])
     return deeper < 4 and not shorter
+
+
+def trajectory_grammar(max_answers: int = MAX_ANSWERS) -> str:
+    """Fixes go on until a reflection finds no bug, or the answers are used up."""
+    turns = min(max(max_answers, 2), MAX_ANSWERS) - 1
+    rules = [_BLOCKS.strip()]
+    for turn in range(1, turns + 1):
+        fix = rf'"{BUG}\n" notes answer' + (f" turn{turn + 1}" if turn < turns else "")
+        last = rf'"{CORRECT}\n" notes answer'
+        rules.append(rf'turn{turn} ::= gap "<reflection>\n" ({fix} | {last})')
+    return "\n".join(rules) + "\n"

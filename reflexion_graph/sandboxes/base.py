@@ -1,20 +1,26 @@
-"""What a sandbox is: a place where the runner turns a job into a report.
+"""The `Sandbox` interface, its limits, and what the built-in sandboxes share.
 
-A sandbox judges nothing and never sees an expected value. Both directions are plain JSON.
+A sandbox turns a job into a report, both plain JSON. It judges nothing, and never sees an
+expected value.
 """
 
+import base64
 import functools
+import os
 from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from importlib import resources
-from typing import Annotated, Self
+from pathlib import Path, PurePath
+from typing import Annotated, Any, Generic, Protocol, Self, TypeVar
 
 from pydantic import Field, PositiveInt
 
 from reflexion_graph.dual import offload
+from reflexion_graph.errors import InputError
 from reflexion_graph.records import Record
-from reflexion_graph.sandboxes.runner.protocol import Job, Report
+from reflexion_graph.sandboxes.runner.protocol import Job, Report, Settings
 
-__all__ = ["Job", "Limits", "Report", "Sandbox", "runner_script"]
+__all__ = ["Job", "Limits", "Patient", "PooledSandbox", "Report", "Sandbox", "runner_script"]
 
 _Amount = Annotated[float, Field(gt=0, le=1e6)]
 
@@ -100,3 +106,72 @@ def runner_source() -> str:
         "    sys.path.insert(0, str(_package.parent))\n"
         "import reflexion_runner.workers as reflexion_runner\n"
     )
+
+
+class Patient(Sandbox):
+    """Another sandbox, in which each test gets `factor` times as long."""
+
+    def __init__(self, sandbox: Sandbox, factor: int) -> None:
+        self._sandbox = sandbox
+        self._factor = factor
+
+    def run(self, job: Job) -> Report:
+        return self._sandbox.run(self._longer(job))
+
+    async def arun(self, job: Job) -> Report:
+        return await self._sandbox.arun(self._longer(job))
+
+    def _longer(self, job: Job) -> Job:
+        return {**job, "time_share": job.get("time_share", 1) * self._factor}
+
+
+class _Closable(Protocol):
+    def close(self) -> None: ...
+
+
+P = TypeVar("P", bound=_Closable)
+
+
+class PooledSandbox(Sandbox, Generic[P]):
+    """A pickled copy carries the settings, and opens a pool of its own."""
+
+    _pool: P
+
+    def __init__(
+        self, limits: Limits, preload: Iterable[str], files: Mapping[str, str | bytes | Path] | None
+    ) -> None:
+        self.limits = limits
+        self._settings: Settings = {
+            "limits": limits.dump(),
+            "preload": many(preload),
+            "files": {name: _encoded(name, content) for name, content in (files or {}).items()},
+        }
+
+    @abstractmethod
+    def _new_pool(self) -> P: ...
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_pool"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._pool = self._new_pool()
+
+
+def many(items: Any) -> list[Any]:
+    """One name or path, or several, as a list."""
+    return [items] if isinstance(items, str | os.PathLike) else list(items)
+
+
+def _encoded(name: str, content: str | bytes | Path) -> str:
+    path = PurePath(name)
+    if path.anchor or ".." in path.parts or not path.parts:
+        raise InputError(f"The file name {name!r} must lie within the program's folder.")
+    try:
+        data = content.read_bytes() if isinstance(content, Path) else content
+    except OSError as error:
+        raise InputError(f"Cannot read {content!s}: {error.strerror}.") from None
+    return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()

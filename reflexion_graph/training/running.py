@@ -10,11 +10,10 @@ from reflexion_graph.errors import InputError, SandboxOutage, missing_extra
 from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.files.places import StrPath, located
 from reflexion_graph.sandboxes import Sandbox
-from reflexion_graph.training import held_out
-from reflexion_graph.training.examples import Row, load_problems, row_of
+from reflexion_graph.training.metrics import held_out_summary
 from reflexion_graph.training.output import Output
 from reflexion_graph.training.recipe import Recipe, read_recipe
-from reflexion_graph.training.trajectories import read_runs, trajectory_rows
+from reflexion_graph.training.rows import Row, load_problems, read_runs, row_of, trajectory_rows
 
 _EXTRA = ("trl", "peft", "transformers", "torch", "datasets", "accelerate")
 
@@ -35,7 +34,7 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
         raise missing_extra("train", "Training")
     _try_out(sandbox)
 
-    from reflexion_graph.training.preflight import Data, fit_to_model
+    from reflexion_graph.training.configs import Data, fit_to_model
 
     with located(str(config)):
         data = fit_to_model(recipe, Data(*rows), _say)
@@ -51,7 +50,7 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
         if data.warm_start:
             stages.warm_start(recipe, data.warm_start)
         stages.grpo(recipe, data.train, data.held_out, sandbox)
-    for line in held_out.summary(output.held_out) if output.held_out.exists() else ():
+    for line in held_out_summary(output.held_out) if output.held_out.exists() else ():
         _say(line)
     _say(f"The model is in {output.model}.")
     return output.model

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reflexion_graph import Budget, Draft, create_reflexion
-from reflexion_graph.evaluators.final_answer import final_answer, marked_answer, normalised
+from reflexion_graph.evaluators.answers import final_answer, marked_answer, normalised
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from reflexion_graph.errors import InputError, ModelOutage
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.served import ServedChatModel
 from reflexion_graph.reflexicoder import ReflexiCoder
-from reflexion_graph.reflexicoder.grammar import trajectory_grammar
+from reflexion_graph.reflexicoder.trajectory import trajectory_grammar
 from reflexion_graph.testing import ScriptedModel
 from tests.support.openai_server import Fail, OpenAIServer, Say
 from tests.support.trajectories import CHECKS, RIGHT, WRONG, answer, trajectory

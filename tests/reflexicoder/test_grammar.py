@@ -5,7 +5,7 @@ import re
 import pytest
 
 from reflexion_graph.reflexicoder import parse_trajectory
-from reflexion_graph.reflexicoder.grammar import trajectory_grammar
+from reflexion_graph.reflexicoder.trajectory import trajectory_grammar
 from tests.support.trajectories import RIGHT, trajectory
 
 BUG, CORRECT = "STATUS: BUG_DETECTED\nFor a < b.", "STATUS: OPTIMIZATION_ONLY\nIt is right."

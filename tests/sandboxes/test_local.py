@@ -17,7 +17,7 @@ import pytest
 from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.sandboxes import Limits, LocalSandbox
 from reflexion_graph.sandboxes.runner import watch
-from reflexion_graph.sandboxes.runner.portable import PortableWorker
+from reflexion_graph.sandboxes.runner.workers import PortableWorker
 from tests.support.grading import grade, statuses
 
 pytestmark = pytest.mark.skipif(not LocalSandbox.can_confine(), reason="this kernel cannot confine")
@@ -181,7 +181,7 @@ def test_processes_are_limited_at_one_time_and_not_in_all():
 
 
 def test_where_another_holds_the_listener_there_are_threads_but_no_processes(monkeypatch):
-    allow_all = "confine.seccomp._answer(confine.seccomp._ALLOW)"
+    allow_all = "confine._answer(confine._ALLOW)"
     taken = f"confine._libc.prctl(38, 1, 0, 0, 0); confine._install({allow_all}, 8)"
     patch_server(monkeypatch, taken)
     program = (

@@ -5,7 +5,7 @@ import pytest
 from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.files.rows import read_rows
 from reflexion_graph.reflexicoder import RewardFunction
-from reflexion_graph.training.examples import row_of
+from reflexion_graph.training.rows import row_of
 from tests.support.trajectories import trajectory
 
 

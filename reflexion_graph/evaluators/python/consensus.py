@@ -1,16 +1,58 @@
-"""Which generated tests to trust, and how the drafts rank, in the light of all of them.
+"""Ranks drafts by generated tests, which may be wrong, and by how far the drafts agree.
 
-Everything here is worked out afresh from the verdicts' rows, so weighing twice changes nothing.
+`observe` runs one draft on the tests and on probes: the tests' calls, and variants of them.
+`weigh` then decides from all the verdicts which tests to trust. It starts afresh each time, so
+weighing twice changes nothing.
 """
 
+import ast
+import copy
+import functools
+import hashlib
+import math
+import operator
+import random
+import re
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
+from reflexion_graph.evaluators.python.plan import Case, Plan, plan_checks
+from reflexion_graph.evaluators.python.source import calls_of, parse
+from reflexion_graph.evaluators.python.trial import Outcome, Trial
+from reflexion_graph.evaluators.python.values import Expectation, NotLiteral, Opaque, literal, show
 from reflexion_graph.prompts import render
+from reflexion_graph.sandboxes.base import Sandbox
 from reflexion_graph.text import paragraphs
-from reflexion_graph.types import UNCONFIRMED, Attempt, CheckResult, Verdict
+from reflexion_graph.types import UNCONFIRMED, Attempt, CheckResult, Task, Verdict
+
+_UNDEFINED = re.compile(r"^(NameError|ModuleNotFoundError|ImportError):", re.MULTILINE)
+_FACELESS = re.compile(r"<[^<>]* object\b|<function ")
+
+
+async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict | None) -> Verdict:
+    """The verdict of the user's checks, if there is one, with the generated tests' evidence.
+
+    These run in processes of their own, so that they can change nothing about the user's checks.
+    """
+    tests = Trial(sandbox, program, task.entry_point)
+    await tests.run(Plan([_tolerant(case) for case in plan_checks(task.generated_checks).cases]))
+    if checked is None or checked.passed is None:
+        if fault := _certain_fault(tests):
+            return fault
+        checked = Verdict(passed=None, basis="generated_tests", isolation=tests.isolation)
+    rows = [_row(*pair) for pair in zip(task.generated_checks, tests.outcomes, strict=False)]
+    outputs = await _outputs(sandbox, task, program)
+    whole = _digest([checked.fingerprint, [row.passed for row in rows], outputs])
+    verdict = checked.replace(
+        checks=[*checked.checks, *rows],
+        behaviour=outputs,
+        fingerprint=whole if outputs and NO_VALUE not in outputs else None,
+    )
+    return weigh([Attempt(id="1", output=program, verdict=verdict)])["1"]
+
 
 NO_VALUE = "-"
 """In place of a digest, after a crash. It agrees with nothing."""
@@ -19,6 +61,87 @@ _DISTRUSTED = "distrusted"
 _OVERRULING = 2
 """So many independent drafts with one answer overrule a test that no draft passes."""
 _SHOWN = 3
+
+T = TypeVar("T")
+
+_MOST_GIVEN = 24
+_VARIANTS = 40
+_LONGEST = 1000
+
+
+def _certain_fault(tests: Trial) -> Verdict | None:
+    """A failure that stands however wrong the tests are. Its feedback quotes none of them."""
+    failures = [outcome.failure for outcome in tests.outcomes]
+    undefined = all(each and _UNDEFINED.search(each.detail or "") for each in failures)
+    if not (failure := tests.load_failure or (failures[0] if undefined else None)):
+        return None
+    lines = [line for line in (failure.detail or "").split("\n") if not line.startswith("check")]
+    return Verdict(
+        passed=False,
+        basis="checks",
+        status=failure.status,
+        feedback=render("generated_broken", error="\n".join(lines)),
+        isolation=tests.isolation,
+    )
+
+
+def _row(test: str, outcome: Outcome) -> CheckResult:
+    row = CheckResult(name=test.replace("\n", "; "), passed=not outcome.failure, generated=True)
+    if (failure := outcome.failure) is None:
+        return row
+    return row.replace(
+        status=failure.status,
+        expected=failure.expected,
+        actual=failure.actual,
+        detail=failure.detail,
+    )
+
+
+def _tolerant(case: Case) -> Case:
+    """A model cannot know the last bits of a float."""
+    if case.expects is None or case.expects.test is not operator.eq:
+        return case
+    expects = replace(case.expects, test=lambda a, b: a == b or _rounded(a) == _rounded(b))
+    return replace(case, expects=expects)
+
+
+async def _outputs(sandbox: Sandbox, task: Task, program: str) -> list[str]:
+    """A digest of the program's value on each probe."""
+    cases = plan_checks([*task.generated_checks, *task.checks]).cases
+    sources = tuple(case.step["source"] for case in cases if not case.setup)
+    calls = _probes(task.entry_point or "candidate", sources)
+    outputs = [NO_VALUE] * len(calls)
+
+    def keep(value: Any, place: int) -> bool:
+        if not (isinstance(value, Opaque) and _FACELESS.match(value.text)):
+            outputs[place] = _digest(show(_rounded(value), sort_keys=True))[:6]
+        return True
+
+    probing = [
+        Case(call, {"kind": "value", "source": call, "listed": True}, Expectation(keep, place))
+        for place, call in enumerate(calls)
+    ]
+    # A variant may be no valid input, on which a sound program never ends.
+    await Trial(sandbox, program, task.entry_point, hurried=True).run(Plan(probing))
+    return outputs
+
+
+def _rounded(value: Any) -> Any:
+    """Values that are equal, or floats that nearly are, become the same."""
+    if isinstance(value, bool):
+        return int(value)
+    if isinstance(value, float) and math.isfinite(value):
+        near = value if value.is_integer() else float(f"{round(value, 12):.9g}")
+        return int(near) if near.is_integer() else near
+    if isinstance(value, list | tuple | set | frozenset):
+        return type(value)(map(_rounded, value))
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    return value
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -102,3 +225,85 @@ def _on_tests_alone(verdict: Verdict, trusted: list[CheckResult], undecided: int
 def _describe(row: CheckResult) -> str:
     found = paragraphs(f"actual: {row.actual}" if row.actual else "", row.detail or "")
     return f"Failed: {row.name}\n{textwrap.indent(found, '  ')}".rstrip()
+
+
+def probes(entry_point: str, sources: Iterable[str]) -> list[str]:
+    """The calls on literals in some tests, then variants of them. The same in every process."""
+    given = {
+        text: call
+        for source in sources
+        for call in calls_of(entry_point, parse(source))
+        if _on_literals(call) and len(text := ast.unparse(call)) <= _LONGEST
+    }
+    texts = list(given)[:_MOST_GIVEN]
+    calls, found = [given[text] for text in texts], dict.fromkeys(texts)
+    rng = random.Random(0)
+    for turn in range(4 * _VARIANTS if calls else 0):
+        found[ast.unparse(_variant(calls[turn % len(calls)], calls, rng))] = None
+        if len(found) == len(calls) + _VARIANTS:
+            break
+    return list(found)
+
+
+def _arguments(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
+def _on_literals(call: ast.Call) -> bool:
+    try:
+        for argument in _arguments(call):
+            literal(argument)
+    except NotLiteral:
+        return False
+    return True
+
+
+def _variant(call: ast.Call, calls: list[ast.Call], rng: random.Random) -> ast.Call:
+    """Small changes that keep types and signs, so that most variants are still valid inputs."""
+    variant = copy.deepcopy(call)
+    if arguments := _arguments(variant):
+        for _ in range(rng.randint(1, 3)):
+            place = rng.randrange(len(arguments))
+            peers = [each[place] for each in map(_arguments, calls) if place < len(each)]
+            _change(arguments[place], rng.choice(peers), rng)
+    return variant
+
+
+def _change(node: ast.expr, peer: ast.expr, rng: random.Random) -> None:
+    """`peer` stands in the same place in some call, and lends its parts."""
+    match node:
+        case ast.Constant(bool(value)):
+            node.value = not value
+        case ast.Constant(int(value)):
+            step = rng.choice((-2, -1, 1, 2, 3, rng.randint(4, 12)))
+            node.value = max(value + step, min(value, 1))
+        case ast.Constant(float(value)):
+            node.value = round(value * rng.choice((0.5, 1, 2)) + rng.choice((0, 0.25, 0.5)), 6)
+        case ast.Constant(str(value)):
+            lent = getattr(peer, "value", None)
+            lent = lent if isinstance(lent, str) else value
+            if " " in value and rng.random() < 0.5:
+                node.value = " ".join(_rearranged(value.split(" "), lent.split(), rng))
+            else:
+                node.value = "".join(_rearranged(list(value), list(lent), rng))
+        case ast.UnaryOp(_, operand):
+            _change(operand, operand, rng)
+        case ast.List(items) if not items or rng.random() < 0.5:
+            node.elts = _rearranged(items, copy.deepcopy(getattr(peer, "elts", [])), rng)
+        case ast.List(items) | ast.Tuple(items) | ast.Set(items) | ast.Dict(_, items) if items:
+            _change(rng.choice(items), rng.choice(items), rng)
+
+
+def _rearranged(items: list[T], lent: list[T], rng: random.Random) -> list[T]:
+    at = rng.randint(0, max(len(items) - 1, 0))
+    match rng.randrange(4):
+        case 0 if len(items) > 1:
+            return items[:at] + items[at + 1 :]
+        case 1:
+            return rng.sample(items, len(items))
+        case 2 if lent:
+            return items[: at + 1] + lent[rng.randrange(len(lent)) :]
+    return items[:at] + rng.sample(lent, min(len(lent), 1)) + items[at:]
+
+
+_probes = functools.lru_cache(maxsize=256)(probes)

@@ -1,16 +1,16 @@
-"""Checks, taken apart into tests that each get a result."""
+"""Splits a task's checks into tests that each get a result: cases, test files and scripts."""
 
 import ast
 import functools
 import re
+import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 
 from reflexion_graph.checks import Call, Check, Stdio, TestFile
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.python import expectations
-from reflexion_graph.evaluators.python.expectations import Expectation
 from reflexion_graph.evaluators.python.source import (
     Source,
     called_name,
@@ -18,11 +18,19 @@ from reflexion_graph.evaluators.python.source import (
     must_compile,
     parse,
 )
-from reflexion_graph.evaluators.python.suites import Suite, plan_suite
-from reflexion_graph.evaluators.python.values import NotLiteral, clip, literal
+from reflexion_graph.evaluators.python.values import (
+    Expectation,
+    NotLiteral,
+    clip,
+    literal,
+    of_call,
+    split,
+)
 from reflexion_graph.sandboxes.runner.protocol import Step
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+
+_LIBRARIES = {"pytest", "numpy", "pandas", "scipy", "hypothesis", "mock", "matplotlib", "sklearn"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +46,18 @@ class Case:
     message: str | None = None
     setup: bool = False
     """It tests nothing, and later cases need it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Suite:
+    text: str
+    step: Step
+    imports: dict[str, list[str]]
+    """The names that the file takes from each module that may be the program."""
+
+    def names(self, entry_point: str | None) -> list[str]:
+        """What the program must define."""
+        return [name for names in self.imports.values() if entry_point in names for name in names]
 
 
 @dataclass
@@ -87,7 +107,7 @@ def _plan(check: Check) -> Plan:
         must_compile(f"({call}\n)")
         step: Step = {"kind": "value", "source": f"({call}\n)"}
         step["listed"] = isinstance(check.expected, list)
-        return Plan([Case(call, step, expectations.of_call(check.expected, check.tolerance))])
+        return Plan([Case(call, step, of_call(check.expected, check.tolerance))])
     if check.source is None:
         raise InputError(f"names {check.file} without its source: use TestFile.read(path).")
     return Plan(suites=[plan_suite(check.source, check.file, check.module)])
@@ -221,7 +241,7 @@ def _statements(source: Source, body: list[ast.stmt], helpers: set[str]) -> Iter
 def _always_true(test: ast.expr) -> bool:
     try:
         if isinstance(test, ast.Compare) and isinstance(test.left, ast.Constant):
-            parts = expectations.split(test)
+            parts = split(test)
             return bool(parts and parts[1].holds(literal(parts[0])))
         return isinstance(test, ast.Constant) and bool(test.value)
     except NotLiteral:
@@ -229,7 +249,7 @@ def _always_true(test: ast.expr) -> bool:
 
 
 def _assertion(source: Source, node: ast.stmt, test: ast.expr, message: ast.expr | None) -> Case:
-    parts = expectations.split(test)
+    parts = split(test)
     if parts is None:
         return _code(source, node, setup=False)
     run = source.text(parts[0])
@@ -275,3 +295,72 @@ def _doctest(text: str) -> Iterator[Case]:
 
 def _calls_name(node: ast.Expr) -> bool:
     return isinstance(getattr(node.value, "func", None), ast.Name) and not is_claim(node)
+
+
+@functools.lru_cache(maxsize=64)
+def plan_suite(text: str, file: str, module: str | None) -> Suite:
+    # The file runs outside any package, so `from .calc import add` loses its dots.
+    relative = re.sub(r"(?m)^([ \t]*)from \.+ import ", r"\1import ", text)
+    source = Source(re.sub(r"(?m)^([ \t]*from )\.+(?=\w)", r"\1", relative))
+    must_compile(text)
+    stem = re.sub(r"\W", "_", PurePath(file).stem)
+    subject = stem.removeprefix("test_").removesuffix("_test")
+    taken = _imports(source.tree, subject)
+    # The file's own subject is replaced even if it is installed, as the user's project may be.
+    sure = [module] if module else [name for name in taken if _is_subject(name, subject)]
+    maybe = {name: used for name, used in taken.items() if not sure and _may_be_program(name)}
+    step: Step = {
+        "kind": "pytest" if "pytest" in taken or _needs_pytest(source.tree) else "unittest",
+        "source": source.guarded(claims=True),
+        "file": f"{stem}.py" if stem.startswith("test") else f"test_{stem}.py",
+        "skip": 0,
+        "modules": sure,
+        "maybe_modules": maybe,
+    }
+    return Suite(text, step, {name: taken.get(name, []) for name in sure or maybe})
+
+
+def _imports(tree: ast.Module, subject: str) -> dict[str, list[str]]:
+    """The modules that a file imports, and the names that it uses from each."""
+    taken: dict[str, list[str]] = {}
+    aliases = {}
+    dotted = [node for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+    bases = {getattr(node.value, "id", None) for node in dotted}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom) and node.module:
+            names = taken.setdefault(node.module, [])
+            for alias in node.names:
+                local = alias.asname or alias.name
+                if alias.name == subject and local in bases:  # from app import calc
+                    aliases[local] = taken.setdefault(f"{node.module}.{subject}", [])
+                elif alias.name != "*":
+                    names.append(alias.name)
+        elif isinstance(node, ast.Import):
+            for alias in node.names:
+                aliases[alias.asname or alias.name] = taken.setdefault(alias.name, [])
+    for use in dotted:
+        aliases.get(getattr(use.value, "id", ""), []).append(use.attr)
+    return taken
+
+
+def _is_subject(name: str, subject: str) -> bool:
+    return name.rpartition(".")[2] in (subject, "solution") and _may_be_program(name)
+
+
+def _may_be_program(name: str) -> bool:
+    top = name.partition(".")[0]
+    return top not in sys.stdlib_module_names and top not in _LIBRARIES
+
+
+def _needs_pytest(tree: ast.Module) -> bool:
+    """Plain test functions and unittest's classes run without it."""
+    for node in tree.body:
+        if isinstance(node, ast.ClassDef):
+            if node.name.startswith("Test") and not node.bases:
+                return True
+        elif isinstance(node, ast.FunctionDef) and (
+            node.name.startswith(("setup_", "teardown_"))
+            or (node.name.startswith("test") and node.args.args)
+        ):
+            return True
+    return False

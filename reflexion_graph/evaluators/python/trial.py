@@ -1,5 +1,6 @@
-"""Runs a plan's tests on one program, in as many processes as it takes."""
+"""Runs a plan's tests on one program, in as many processes as it takes, and gives the verdict."""
 
+import hashlib
 import operator
 import os
 import re
@@ -10,8 +11,7 @@ from itertools import zip_longest
 from reflexion_graph import dual
 from reflexion_graph.checks import Stdio
 from reflexion_graph.errors import InputError, SandboxOutage
-from reflexion_graph.evaluators.python import expectations
-from reflexion_graph.evaluators.python.plan import Case, Plan
+from reflexion_graph.evaluators.python.plan import Case, Plan, Suite
 from reflexion_graph.evaluators.python.reports import (
     PROGRAM_FILE,
     TAMPERED,
@@ -20,9 +20,17 @@ from reflexion_graph.evaluators.python.reports import (
     raised,
     read_events,
 )
-from reflexion_graph.evaluators.python.suites import Suite
-from reflexion_graph.evaluators.python.values import clip, decode, show, steady
+from reflexion_graph.evaluators.python.values import (
+    clip,
+    decode,
+    raised_in,
+    same_output,
+    show,
+    shows,
+    steady,
+)
 from reflexion_graph.sandboxes.base import Job, Report, Sandbox
+from reflexion_graph.types import CheckResult, Verdict
 
 _CANDIDATE = re.compile(r"\bcandidate(?=\()")
 _RETRY_DELAYS = (0, 0.5)
@@ -30,6 +38,8 @@ _SHARE_AFTER_TIMEOUT = 0.1
 _MOST_TIMEOUTS = 5
 _MOST_LOST_PROCESSES = 20
 NOT_RUN = Failure("not_run")
+
+_SHOWN = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -162,7 +172,7 @@ class Trial:
 
     def _judge(self, cases: list[Case], n: int, event: Event) -> tuple[Failure | None, str]:
         case = cases[n]
-        raises = case.want and expectations.raised_in(case.want[0])
+        raises = case.want and raised_in(case.want[0])
         if "error" in event:
             if raises in event["error"]:
                 return None, ""
@@ -232,7 +242,7 @@ class Trial:
                 failure = Failure(failure.status, failure.detail, expected)
         elif ending.status != "exit" or report["code"]:
             failure = ending
-        elif not expectations.same_output(printed, script.stdout, script.tolerance):
+        elif not same_output(printed, script.stdout, script.tolerance):
             failure = Failure("failed", None, expected, clip(steady(repr(printed))))
         wrong = failure is not None and failure.status == "failed"
         return self._add(name, failure, " ".join(printed.split()) if wrong else "")
@@ -251,9 +261,7 @@ def _judge_value(case: Case, event: Event) -> tuple[Failure | None, str]:
     value = decode(event["value"])
     if case.want:
         want, printed, shown = case.want[0], event["printed"], event["shown"]
-        if not expectations.raised_in(want) and expectations.shows(
-            *case.want, printed=printed, shown=shown, value=value
-        ):
+        if not raised_in(want) and shows(*case.want, printed=printed, shown=shown, value=value):
             return None, ""
         actual = steady(printed + shown).strip() or "None"
         return Failure("failed", None, clip(want.strip() or "None"), clip(actual)), actual
@@ -270,3 +278,74 @@ def _judge_value(case: Case, event: Event) -> tuple[Failure | None, str]:
         notes.append(f"They first differ at ...{ours}..., which should be ...{theirs}...")
     failure = Failure("failed", "\n".join(notes) or None, clip(expected), clip(actual))
     return failure, show(value, sort_keys=True)
+
+
+def verdict_of(trial: Trial) -> Verdict:
+    outcomes = trial.outcomes
+    if not outcomes:
+        return Verdict(
+            passed=None,
+            basis="nothing",
+            status="no_tests",
+            feedback="No test ran: none was collected, or all were skipped.",
+            isolation=trial.isolation,
+        )
+    failures = [outcome.failure for outcome in outcomes if outcome.failure]
+    outputs = [(each.failure and each.failure.status, each.output) for each in outcomes]
+    # Programs that crash alike have not thereby given the same answer.
+    answered = all(failure.status == "failed" for failure in failures)
+    return Verdict(
+        passed=not failures,
+        score=(len(outcomes) - len(failures)) / len(outcomes),
+        basis="checks",
+        status=failures[0].status if failures else "passed",
+        feedback=_feedback(trial),
+        checks=[_result(outcome) for outcome in outcomes],
+        fingerprint=hashlib.sha256(ascii(outputs).encode()).hexdigest()[:16] if answered else None,
+        isolation=trial.isolation,
+    )
+
+
+def _result(outcome: Outcome) -> CheckResult:
+    failure = outcome.failure
+    if failure is None:
+        return CheckResult(name=outcome.name, passed=True)
+    return CheckResult(
+        name=outcome.name,
+        passed=False,
+        status=failure.status,
+        expected=failure.expected,
+        actual=failure.actual,
+        detail=failure.detail,
+    )
+
+
+def _feedback(trial: Trial) -> str:
+    total = len(trial.outcomes)
+    failed = [(each.name, each.failure) for each in trial.outcomes if each.failure]
+    if not failed:
+        return f"Passed {total} of {total} checks."
+    if len(failed) == total and failed[0][1] is trial.load_failure:
+        return f"The program failed before any check could run.\n{failed[0][1].detail}"
+    ran = [(name, failure) for name, failure in failed if failure is not NOT_RUN]
+    distinct: dict[object, str] = {}  # an error that many checks share is shown once
+    for name, failure in ran:
+        key = name if failure.status == "failed" else failure.detail
+        distinct.setdefault(key, _describe(name, failure))
+    shown = list(distinct.values())[:_SHOWN]
+    parts = [f"Passed {total - len(failed)} of {total} checks.", *shown]
+    counts = ((len(ran) - len(shown), "more failed"), (len(failed) - len(ran), "did not run"))
+    if rest := [f"{count} {what}." for count, what in counts if count]:
+        parts.append(" ".join(rest))
+    return "\n\n".join(parts)
+
+
+def _describe(name: str, failure: Failure) -> str:
+    lines = [
+        f"{label}: {text}"
+        for label, text in (("expected", failure.expected), ("actual", failure.actual))
+        if text is not None
+    ]
+    said = (failure.detail or "").splitlines()
+    lines += [line for line in said if line not in (f"check: {name}", "AssertionError")]
+    return f"Failed: {name}\n{textwrap.indent(chr(10).join(lines), '  ')}".rstrip()

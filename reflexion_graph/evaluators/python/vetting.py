@@ -10,12 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.python import expectations
 from reflexion_graph.evaluators.python.examples import find_entry_point
 from reflexion_graph.evaluators.python.plan import Case, Plan, plan_checks
-from reflexion_graph.evaluators.python.probes import calls_of
-from reflexion_graph.evaluators.python.source import parse
-from reflexion_graph.evaluators.python.values import show
+from reflexion_graph.evaluators.python.source import calls_of, parse
+from reflexion_graph.evaluators.python.values import show, shows
 from reflexion_graph.types import Task
 
 LONGEST = 2000
@@ -118,5 +116,5 @@ def _excludes(one: Case, other: Case) -> bool:
         return False
     value = one.expects.value
     if other.want:
-        return not expectations.shows(*other.want, printed="", shown=show(value), value=value)
+        return not shows(*other.want, printed="", shown=show(value), value=value)
     return other.expects is not None and not other.expects.holds(value)

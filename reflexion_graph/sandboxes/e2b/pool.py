@@ -1,18 +1,23 @@
-"""Starts, lends, renews and kills machines, within a plan's limits.
+"""The pool of machines: starts, lends, renews and kills them, within the E2B plan's limits.
 
-Those requests run on threads of the pool's own, so that no cancellation or Ctrl-C can fall between
-a machine's start and its being known here. A borrower only waits for its turn.
+Those requests run on the pool's own threads, and a borrower only waits for the result. So a
+cancellation or Ctrl-C cannot leave a machine running that the pool does not know of.
 """
 
 import asyncio
+import atexit
 import copy
 import functools
+import os
+import signal
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
+from types import FrameType
 from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt
@@ -32,6 +37,8 @@ _MOST_TRAFFIC = 50 << 20
 """Jupyter keeps every cell and its output in memory."""
 
 _Positive = Annotated[float, Field(gt=0, le=1e6)]
+
+_pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
 class Quota(Record):
@@ -258,3 +265,37 @@ def _in_background(work: Callable[..., None], *args: Any) -> None:
         threading.Thread(target=work, args=args, name="reflexion-e2b", daemon=True).start()
     except RuntimeError:  # some versions of Python start no thread once they are exiting
         work(*args)
+
+
+def close_at_exit(pool: Pool) -> None:
+    """An application's own handler of SIGTERM is left alone: it ends by an ordinary exit."""
+    _pools.add(pool)
+    _install_hooks()
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    if on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _terminate)
+
+
+@functools.cache
+def _install_hooks() -> None:
+    atexit.register(_close_all)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_forget_all)
+
+
+def _close_all() -> None:
+    for pool in list(_pools):
+        pool.close(for_good=True)
+
+
+def _forget_all() -> None:
+    for pool in list(_pools):
+        pool.forget()
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    """Kill the machines, then end as the signal would have ended the process."""
+    signal.signal(number, signal.SIG_DFL)
+    _close_all()
+    signal.raise_signal(number)
+    raise SystemExit(128 + number)  # a container's first process is immune to the default

@@ -1,28 +1,54 @@
-"""The sandbox that runs each job on a borrowed machine."""
+"""`E2BSandbox`: sends each job to a pooled machine's Jupyter kernel, as a cell.
 
+The kernel only supervises the runner, which applies the limits. The SDK's own timeout merely
+interrupts a kernel, and a fresh kernel for each program would be slow.
+"""
+
+import base64
 import functools
+import json
 import os
+import re
 import weakref
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError, SandboxOutage
-from reflexion_graph.sandboxes.base import Job, Limits, Report
-from reflexion_graph.sandboxes.e2b import cells
-from reflexion_graph.sandboxes.e2b.exits import close_at_exit
-from reflexion_graph.sandboxes.e2b.pool import Member, Pool, Quota
+from reflexion_graph.sandboxes.base import Job, Limits, PooledSandbox, Report, runner_source
+from reflexion_graph.sandboxes.e2b.pool import Member, Pool, Quota, close_at_exit
 from reflexion_graph.sandboxes.e2b.sdk import Fault, Machine, read_key, require_sdk
-from reflexion_graph.sandboxes.pooled import PooledSandbox
-from reflexion_graph.sandboxes.runner.portable import ISOLATION as UNCONFINED
+from reflexion_graph.sandboxes.runner.protocol import Settings
 from reflexion_graph.sandboxes.runner.watch import wall_seconds
+from reflexion_graph.sandboxes.runner.workers import ISOLATION as UNCONFINED
 
 _MEMORY_MB = 1024
 """E2B's own template has 2048 MB, which a program must share with Jupyter."""
 _PAUSES = (0.5, 2.0)
 """Before each new try at a job."""
 _SLACK_SECONDS = 120
+
+_SETUP = """
+import base64, json, zlib
+from reflexion_runner.protocol import BadSettings
+
+_reflexion_worker = None
+
+def _reflexion_run(job):
+    global _reflexion_worker
+    try:
+        if _reflexion_worker is None:
+            _reflexion_worker = reflexion_runner.open_worker(json.loads({settings!a}))
+        answer = dict(report=_reflexion_worker.run(json.loads(job)))
+    except BadSettings as error:
+        answer = dict(refusal=str(error))
+    return base64.b64encode(zlib.compress(json.dumps(answer).encode(), 1)).decode()
+"""
+_JOB = """
+print({mark!a}, _reflexion_run({job!a}) if "_reflexion_run" in globals() else "-", {mark!a})
+"""
 
 
 class E2BSandbox(PooledSandbox[Pool]):
@@ -115,7 +141,7 @@ class E2BSandbox(PooledSandbox[Pool]):
     async def _ask(self, member: Member, job: Job) -> Report:
         answer = await self._execute(member, job) if member.traffic else None
         if answer is None:  # the machine is new, or its kernel has restarted
-            setup = await dual.offload(cells.setup_cell, self._settings)
+            setup = await dual.offload(setup_cell, self._settings)
             answer = await self._execute(member, job, setup)
         if answer is None:
             raise Fault("its kernel did not load the runner")
@@ -126,10 +152,10 @@ class E2BSandbox(PooledSandbox[Pool]):
 
     async def _execute(self, member: Member, job: Job, setup: str = "") -> dict[str, Any] | None:
         mark = os.urandom(8).hex()
-        cell = setup + cells.job_cell(job, mark)
+        cell = setup + job_cell(job, mark)
         printed = await member.machine.execute(cell, self._patience(job))
         member.traffic += len(cell) + len(printed)
-        return cells.read_answer(printed, mark)
+        return read_answer(printed, mark)
 
     def _patience(self, job: Job) -> float:
         """Far longer than the runner lets a job take, so that silence is never the program's."""
@@ -139,3 +165,30 @@ class E2BSandbox(PooledSandbox[Pool]):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy of an evaluator shares the key and the plan's limits."""
         return self
+
+
+def setup_cell(settings: Settings) -> str:
+    """What a kernel must run once, before any job."""
+    return runner_source() + _SETUP.format(settings=json.dumps(settings))
+
+
+def job_cell(job: Job, mark: str) -> str:
+    """Its answer stands between two marks, which no other cell has."""
+    return _JOB.format(job=json.dumps(job), mark=mark)
+
+
+def read_answer(printed: str, mark: str) -> dict[str, Any] | None:
+    """The `report` or the `refusal`, or `None` from a kernel that is not set up.
+
+    The marks and zlib's checksum show any answer that is cut, damaged or another cell's.
+    """
+    found = re.search(rf"{mark} (\S+) {mark}", printed)
+    if not found:
+        raise Fault("its answer was cut short")
+    if found[1] == "-":
+        return None
+    try:
+        answer: dict[str, Any] = json.loads(zlib.decompress(base64.b64decode(found[1])))
+    except (ValueError, zlib.error):
+        raise Fault("its answer was damaged") from None
+    return answer

@@ -2,8 +2,8 @@
 
 | Process | Modules |
 |---|---|
-| The supervisor (the host, or a remote kernel) | `workers`, `forked`, `portable`, `watch` |
-| The fork server, which never reads a job | `server`, `confine`, `seccomp` |
+| The supervisor (the host, or a remote kernel) | `workers`, `forked`, `watch` |
+| The fork server, which never reads a job | `server`, `confine` |
 | The program's own | `harness`, `suites`, `values`, `repl` |
 
 Imports within the package are relative, since it is also loaded under another name.

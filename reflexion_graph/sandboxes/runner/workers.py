@@ -1,19 +1,28 @@
-"""The way into the runner, for whoever supervises it."""
+"""The runner's entry point, `open_worker`, and the unconfined worker that runs on any system."""
 
 from __future__ import annotations
 
+import contextlib
+import os
+import signal
+import subprocess
 import sys
-from typing import Protocol
+import tempfile
+from collections.abc import Sequence
+from typing import BinaryIO, Protocol
 
-from .portable import PortableWorker
-from .protocol import CannotConfine, Job, Report, Settings
-from .watch import Watch, Watcher
+from . import folders, watch
+from .harness import BAD_SETTINGS
+from .protocol import BadSettings, CannotConfine, Job, Report, RunnerFault, Settings
+
+ISOLATION = "unconfined"
+_TICK = 0.02
 
 
 class Worker(Protocol):
     """Runs one job at a time. A fault is a `RunnerFault` or an `OSError`; close it after one."""
 
-    def run(self, job: Job, watcher: Watcher = Watch) -> Report: ...
+    def run(self, job: Job, watcher: watch.Watcher = watch.Watch) -> Report: ...
 
     def interrupt(self) -> None:
         """From another thread: make a running job end now, with a fault."""
@@ -36,3 +45,81 @@ def open_worker(settings: Settings, *, unconfined: bool = True) -> Worker:
         if not unconfined:
             raise
     return PortableWorker(settings)
+
+
+class PortableWorker:
+    """Output goes to files, since Windows cannot wait on several pipes."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._interrupted = False
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def run(self, job: Job, watcher: watch.Watcher = watch.Watch) -> Report:
+        with contextlib.ExitStack() as stack:
+            top = tempfile.mkdtemp(prefix="reflexion_")
+            stack.callback(folders.remove, top)
+            folder = os.path.join(top, "program")
+            os.mkdir(folder)
+            folders.lay(folder, self._settings.get("files", {}))
+            for name, data in zip(("job", "stdin"), watch.job_bytes(job)):
+                with open(os.path.join(top, name), "wb") as file:
+                    file.write(data)
+            seen = watcher(job, self._settings, folder)
+            paths = [os.path.join(top, name) for name in ("events", "stdout", "stderr")]
+            writers = [stack.enter_context(open(path, "wb")) for path in paths]
+            readers = [stack.enter_context(open(path, "rb", buffering=0)) for path in paths]
+            process = self._process = subprocess.Popen(
+                watch.command(self._settings, top=top, folder=folder),
+                env=watch.environment(folder),
+                cwd=folder,
+                stdin=subprocess.PIPE,
+                stdout=writers[1],
+                stderr=writers[2],
+                start_new_session=True,
+            )
+            stack.callback(self._end, process)
+            while process.returncode is None and not seen.broken:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_TICK)
+                if self._interrupted:
+                    raise RunnerFault("the sandbox was closed")
+                _gather(readers, seen)
+                if process.returncode is None:
+                    seen.check(process.pid)
+        if seen.broken == "output_limit" and (at := seen.events.find(b"File too large")) >= 0:
+            # Between two looks, its printing filled the file. That step is the one that broke off.
+            del seen.events[seen.events.rfind(b"\n", 0, at) + 1 :]
+        if process.returncode in (1, 2, BAD_SETTINGS) and not seen.events:
+            raise BadSettings(seen.stderr[-2000:].decode(errors="replace").strip())
+        return seen.report(process.returncode, ISOLATION)
+
+    def _end(self, process: subprocess.Popen[bytes]) -> None:
+        if sys.platform != "win32":
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+        elif process.poll() is None:
+            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+        process.kill()
+        process.wait()
+        self.abandon()
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+
+    def close(self) -> None:
+        """Nothing outlives a job."""
+
+    def abandon(self) -> None:
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+
+
+def _gather(readers: Sequence[BinaryIO], seen: watch.Watch) -> None:
+    """Output is never read ahead of the events, which tell which step printed it."""
+    ends = {reader: os.fstat(reader.fileno()).st_size for reader in reversed(readers)}
+    for reader, buffer in zip(readers, (seen.events, seen.stdout, seen.stderr)):
+        while not seen.broken and reader.tell() < ends[reader]:
+            if not (data := reader.read(min(ends[reader] - reader.tell(), 1 << 16))):
+                break
+            seen.add(buffer, data)

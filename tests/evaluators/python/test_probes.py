@@ -1,6 +1,6 @@
 import ast
 
-from reflexion_graph.evaluators.python.probes import probes
+from reflexion_graph.evaluators.python.consensus import probes
 
 TESTS = ["assert f([3, 1], 'a b', n=1) == 1", "assert len(f([2], 'c', n=7)) == 2", "assert f(x)"]
 

@@ -1,20 +1,68 @@
-"""Saved runs as trajectories, for a supervised warm start."""
+"""The rows that TRL trains on: problems for GRPO, and saved runs for the supervised warm start.
+
+Each prompt is the one that `ReflexiCoder` would send.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from reflexion_graph.datasets import Problem
+from reflexion_graph.checks import Call, Check, Stdio
+from reflexion_graph.datasets import Problem, load_dataset
+from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.files.places import StrPath, located
 from reflexion_graph.files.rows import read_rows
 from reflexion_graph.prompts import check_prompts, render
-from reflexion_graph.reflexicoder.grammar import MAX_ANSWERS
-from reflexion_graph.reflexicoder.trajectory import BUG, CORRECT, parse_trajectory
+from reflexion_graph.reflexicoder.actor import request_for
+from reflexion_graph.reflexicoder.trajectory import BUG, CORRECT, MAX_ANSWERS, parse_trajectory
 from reflexion_graph.scope import Scope, scoped
-from reflexion_graph.training.examples import Row, chat_prompt
-from reflexion_graph.types import Attempt, Result, Task
+from reflexion_graph.types import Attempt, Brief, Result, Task
+
+Row = dict[str, Any]
+
+_ROLES = {"system": "system", "human": "user"}
+
+
+def load_problems(sources: Iterable[str]) -> list[Problem]:
+    return [problem for source in sources for problem in load_dataset(source)]
+
+
+def chat_prompt(task: Task, prompts: Mapping[str, str], *, script: bool = False) -> list[Row]:
+    tests = PythonTests()
+    with scoped(Scope(prompts)):
+        task = run_sync(tests.prepare(task))
+        # With no visible check, the evaluator cannot tell that a script is wanted.
+        guidance = render("code_script") if script and not task.checks else tests.guidance(task)
+        messages = request_for(Brief(task=task, guidance=guidance))
+    return [{"role": _ROLES[message.type], "content": str(message.text)} for message in messages]
+
+
+def row_of(problem: Problem, prompts: Mapping[str, str], max_checks: int | None) -> Row:
+    """Hidden checks go to the reward alone. The task is JSON text: Arrow cannot mix its kinds."""
+    with located(f"Task {problem.task_id}"):
+        graded = run_sync(PythonTests().prepare(problem.graded_task()))
+        if not graded.checks:
+            raise InputError("It has no 'checks' or 'hidden_checks' to give a reward by.")
+        graded = graded.replace(checks=_longest(graded.checks, max_checks), task_id=problem.task_id)
+        script = any(isinstance(check, Stdio) for check in graded.checks)
+        prompt = chat_prompt(problem.task, prompts, script=script)
+    return {"prompt": prompt, "task": graded.model_dump_json(), "time_factor": problem.time_factor}
+
+
+def _longest(checks: list[Check], limit: int | None) -> list[Check]:
+    """Checks written in Python are all kept, since one may set up the next."""
+    if limit is None:
+        return checks
+    sizes = {
+        place: len(check.model_dump_json())
+        for place, check in enumerate(checks)
+        if isinstance(check, Call | Stdio)
+    }
+    dropped = set(sorted(sizes, key=sizes.__getitem__, reverse=True)[limit:])
+    return [check for place, check in enumerate(checks) if place not in dropped]
 
 
 def export_trajectories(
