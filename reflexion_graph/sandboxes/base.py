@@ -16,11 +16,21 @@ from typing import Annotated, Any, Generic, Protocol, Self, TypeVar
 from pydantic import Field, PositiveInt
 
 from reflexion_graph.dual import offload
-from reflexion_graph.errors import InputError
+from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.records import Record
 from reflexion_graph.sandboxes.runner.protocol import Job, Report, Settings
 
-__all__ = ["Job", "Limits", "Patient", "PooledSandbox", "Report", "Sandbox", "runner_script"]
+__all__ = [
+    "FinalOutage",
+    "Job",
+    "Limits",
+    "Patient",
+    "PooledSandbox",
+    "Report",
+    "Sandbox",
+    "runner_script",
+    "runner_source",
+]
 
 _Amount = Annotated[float, Field(gt=0, le=1e6)]
 
@@ -40,6 +50,10 @@ class Limits(Record):
     """For each file, and for its whole folder."""
     processes: PositiveInt = 64
     """Processes and threads at one time."""
+
+
+class FinalOutage(SandboxOutage):
+    """An outage that callers must not retry: the sandbox already has, or no retry could help."""
 
 
 class Sandbox(ABC):

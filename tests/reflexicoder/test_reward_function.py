@@ -87,9 +87,7 @@ def test_programs_run_side_by_side():
     assert rewards(function, trajectory(WRONG, RIGHT)) == [total(0, 1)]
 
 
-def test_an_outage_is_retried_then_raised_and_never_remembered(monkeypatch):
-    monkeypatch.setattr("reflexion_graph.evaluators.python.trial._RETRY_DELAYS", (0, 0))
-
+def test_an_outage_is_retried_then_raised_and_never_remembered(no_backoff):
     down = True
 
     def fail(count):

@@ -29,11 +29,12 @@ from reflexion_graph.evaluators.python.values import (
     shows,
     steady,
 )
-from reflexion_graph.sandboxes.base import Job, Report, Sandbox
+from reflexion_graph.retry import retry
+from reflexion_graph.sandboxes.base import FinalOutage, Job, Report, Sandbox
 from reflexion_graph.types import CheckResult, Verdict
 
 _CANDIDATE = re.compile(r"\bcandidate(?=\()")
-_RETRY_DELAYS = (0, 0.5)
+_RETRY_PAUSES = (0, 0.5)
 _SHARE_AFTER_TIMEOUT = 0.1
 _MOST_TIMEOUTS = 5
 _MOST_LOST_PROCESSES = 20
@@ -104,14 +105,11 @@ class Trial:
         job["program"], job["entry_point"], job["token"] = self._program, self._entry_point, token
         if self._timeouts or self._hurried:
             job["time_share"] = _SHARE_AFTER_TIMEOUT
-        for delay in (*_RETRY_DELAYS, None):
-            try:
-                report = await dual.either(self._sandbox.run, self._sandbox.arun, job)
-                break
-            except SandboxOutage:
-                if delay is None:
-                    raise
-                await dual.sleep(delay)
+        report = await retry(
+            lambda: dual.either(self._sandbox.run, self._sandbox.arun, job),
+            on=SandboxOutage,
+            pauses=_pause_after,
+        )
         self.isolation = report["isolation"]
         return *read_events(report, token), report
 
@@ -246,6 +244,12 @@ class Trial:
             failure = Failure("failed", None, expected, clip(steady(repr(printed))))
         wrong = failure is not None and failure.status == "failed"
         return self._add(name, failure, " ".join(printed.split()) if wrong else "")
+
+
+def _pause_after(outage: Exception, tries: int) -> float | None:
+    if isinstance(outage, FinalOutage) or tries > len(_RETRY_PAUSES):
+        return None
+    return _RETRY_PAUSES[tries - 1]
 
 
 def _missing_library(event: Event) -> str | None:

@@ -23,8 +23,9 @@ from typing import Annotated, Any
 from pydantic import Field, PositiveInt
 
 from reflexion_graph import dual
-from reflexion_graph.errors import ReflexionError, SandboxOutage
+from reflexion_graph.errors import ReflexionError
 from reflexion_graph.records import Record
+from reflexion_graph.sandboxes.base import FinalOutage
 from reflexion_graph.sandboxes.e2b.sdk import BRIEF_SECONDS, LEASE_SECONDS, Fault, Machine
 
 _RENEW_SECONDS = LEASE_SECONDS / 4
@@ -90,7 +91,7 @@ class Pool:
         try:
             with self._changed:
                 if self._shut:
-                    raise SandboxOutage("The E2B sandbox is closed, since the process is ending.")
+                    raise FinalOutage("The E2B sandbox is closed, since the process is ending.")
                 self._waiting.append(turn)
                 self._tend()
             return await dual.either(turn.result, lambda: asyncio.wrap_future(turn))
@@ -124,7 +125,7 @@ class Pool:
         """Begin to kill every machine, those still starting too."""
         with self._changed:
             self._closings += 1
-            self._refuse(lambda: SandboxOutage("The E2B sandbox was closed."))
+            self._refuse(lambda: FinalOutage("The E2B sandbox was closed."))
             for member in (*self._idle, *self._lent):
                 member.dismissed = True
                 self._end(member)

@@ -16,8 +16,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from reflexion_graph import dual
-from reflexion_graph.errors import InputError, SandboxOutage
-from reflexion_graph.sandboxes.base import Job, Limits, PooledSandbox, Report, runner_source
+from reflexion_graph.errors import InputError
+from reflexion_graph.retry import retry
+from reflexion_graph.sandboxes.base import (
+    FinalOutage,
+    Job,
+    Limits,
+    PooledSandbox,
+    Report,
+    runner_source,
+)
 from reflexion_graph.sandboxes.e2b.pool import Member, Pool, Quota, close_at_exit
 from reflexion_graph.sandboxes.e2b.sdk import Fault, Machine, read_key, require_sdk
 from reflexion_graph.sandboxes.runner.protocol import Settings
@@ -112,26 +120,27 @@ class E2BSandbox(PooledSandbox[Pool]):
         return await self._run(job)
 
     async def _run(self, job: Job) -> Report:
-        """A job has no effects, so one whose answer did not arrive whole is simply run again."""
-        for pause in (*_PAUSES, None):
-            member = await self._pool.take()
-            try:
-                report = await self._ask(member, job)
-                break
-            except Fault as error:
-                fault = error
-            except BaseException:  # the program may still be running
-                self._pool.retire(member)
-                raise
+        """A job has no side effects, so it is run again if its answer does not arrive whole."""
+        try:
+            return await retry(lambda: self._run_once(job), on=Fault, pauses=_PAUSES)
+        except Fault as fault:
+            raise fault.outage() from None
+
+    async def _run_once(self, job: Job) -> Report:
+        member = await self._pool.take()
+        try:
+            report = await self._ask(member, job)
+        except Fault as fault:
             if fault.status == 429:
                 self._pool.give_back(member)
             else:
                 self._pool.retire(member, lost=True)
             if member.dismissed:
-                raise SandboxOutage("The E2B sandbox was closed.")
-            if pause is None:
-                raise fault.outage()
-            await dual.sleep(pause)
+                raise FinalOutage("The E2B sandbox was closed.") from None
+            raise
+        except BaseException:  # the program may still be running
+            self._pool.retire(member)
+            raise
         if report["isolation"] == UNCONFINED:  # the program had the whole machine to itself
             self._pool.retire(member)
             return {**report, "isolation": "e2b"}

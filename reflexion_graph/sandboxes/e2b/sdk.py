@@ -10,7 +10,8 @@ import uuid
 from typing import Any
 
 from reflexion_graph import dual
-from reflexion_graph.errors import InputError, ReflexionError, SandboxOutage, missing_extra
+from reflexion_graph.errors import InputError, ReflexionError, missing_extra
+from reflexion_graph.sandboxes.base import FinalOutage
 
 LEASE_SECONDS = 60
 """How long a machine outlives its last renewal, and so a host that died without a word."""
@@ -34,18 +35,18 @@ class Fault(Exception):
     def failed_start(self) -> ReflexionError:
         """What the user is told when no machine can be started."""
         if self.status in (401, 403):
-            return SandboxOutage(f"E2B refused the key ({self}). Check E2B_API_KEY, or api_key.")
+            return FinalOutage(f"E2B refused the key ({self}). Check E2B_API_KEY, or api_key.")
         if self.status in (400, 404):
             return InputError(f"E2B cannot start such a sandbox ({self}). Check the template.")
         return self.outage()
 
-    def outage(self) -> SandboxOutage:
+    def outage(self) -> FinalOutage:
         if self.status == 429:
-            return SandboxOutage(
+            return FinalOutage(
                 f"E2B's rate limit was reached ({self}). Wait, end other sandboxes of this "
                 "account, or lower workers and starts_per_second."
             )
-        return SandboxOutage(f"The E2B sandbox failed: {self}.")
+        return FinalOutage(f"The E2B sandbox failed: {self}.")
 
 
 def require_sdk() -> None:

@@ -117,6 +117,19 @@ def test_three_faults_in_a_row_are_an_outage(server, make, submit):
     assert endings(server) == ["vanished", "killed", "killed"]
 
 
+def test_an_evaluator_does_not_retry_what_the_sandbox_has_retried(server, make, no_backoff):
+    server.faults["execute"] += ["drop"] * 9
+    with pytest.raises(SandboxOutage):
+        grade(RIGHT, *CHECKS, sandbox=make())
+    assert (len(server.requests["execute"]), no_backoff) == (3, [0.5, 2.0])
+
+
+def test_an_evaluator_does_not_retry_a_refused_key(server, make):
+    with pytest.raises(SandboxOutage, match="refused the key"):
+        grade(RIGHT, *CHECKS, sandbox=make(api_key="e2b_" + "f" * 40))
+    assert len(server.requests["create"]) == 1
+
+
 def test_a_silent_machine_is_given_up(server, make, submit, monkeypatch):
     patience = iter([0.2, 120])
     monkeypatch.setattr(E2BSandbox, "_patience", lambda *args: next(patience))
