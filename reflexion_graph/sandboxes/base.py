@@ -21,6 +21,7 @@ from reflexion_graph.records import Record
 from reflexion_graph.sandboxes.runner.protocol import Job, Report, Settings
 
 __all__ = [
+    "Amount",
     "FinalOutage",
     "Job",
     "Limits",
@@ -32,21 +33,21 @@ __all__ = [
     "runner_source",
 ]
 
-_Amount = Annotated[float, Field(gt=0, le=1e6)]
+Amount = Annotated[float, Field(gt=0, le=1e6)]
 
 
 class Limits(Record):
     """The most that a program may use."""
 
-    seconds: _Amount = 5
+    seconds: Amount = 5
     """CPU time, for loading the program and again for each test."""
-    wall_seconds: _Amount | None = None
+    wall_seconds: Amount | None = None
     """Time on the clock for the same, not counting waits for a core. Default: 3 x `seconds`."""
-    memory_mb: _Amount = 2048
+    memory_mb: Amount = 2048
     """For each process."""
-    output_mb: _Amount = 16
+    output_mb: Amount = 16
     """All that it prints and returns."""
-    file_mb: _Amount = 64
+    file_mb: Amount = 64
     """For each file, and for its whole folder."""
     processes: PositiveInt = 64
     """Processes and threads at one time."""

@@ -113,10 +113,11 @@ def _publish(weights: Path, base: str, config: Any, folder: Path) -> None:
         _copy(weights, folder)
         return
     unset_hf_deepspeed_config()  # or ZeRO-3 would spread this copy over all processes
-    loading = {"dtype": "float32", **(config.model_init_kwargs or {}), "device_map": None}
     loading = {
         "trust_remote_code": config.trust_remote_code,
-        **loading,
+        "dtype": "float32",
+        **(config.model_init_kwargs or {}),
+        "device_map": None,
         "attn_implementation": None,
     }
     model = AutoModelForCausalLM.from_pretrained(base, **loading)

@@ -8,21 +8,27 @@ weighing twice changes nothing.
 import ast
 import copy
 import functools
-import hashlib
 import math
 import operator
 import random
 import re
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from reflexion_graph.evaluators.python.plan import Case, Plan, plan_checks
 from reflexion_graph.evaluators.python.source import calls_of, parse
-from reflexion_graph.evaluators.python.trial import Outcome, Trial
-from reflexion_graph.evaluators.python.values import Expectation, NotLiteral, Opaque, literal, show
+from reflexion_graph.evaluators.python.trial import Trial
+from reflexion_graph.evaluators.python.values import (
+    Expectation,
+    Opaque,
+    arguments_of,
+    digest,
+    has_literal_arguments,
+    show,
+)
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox
 from reflexion_graph.text import paragraphs
@@ -43,9 +49,12 @@ async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict |
         if fault := _certain_fault(tests):
             return fault
         checked = Verdict(passed=None, basis="generated_tests", isolation=tests.isolation)
-    rows = [_row(*pair) for pair in zip(task.generated_checks, tests.outcomes, strict=False)]
+    rows = [
+        outcome.result().replace(name=test.replace("\n", "; "), generated=True)
+        for test, outcome in zip(task.generated_checks, tests.outcomes, strict=False)
+    ]
     outputs = await _outputs(sandbox, task, program)
-    whole = _digest([checked.fingerprint, [row.passed for row in rows], outputs])
+    whole = digest([checked.fingerprint, [row.passed for row in rows], outputs])
     verdict = checked.replace(
         checks=[*checked.checks, *rows],
         behaviour=outputs,
@@ -85,18 +94,6 @@ def _certain_fault(tests: Trial) -> Verdict | None:
     )
 
 
-def _row(test: str, outcome: Outcome) -> CheckResult:
-    row = CheckResult(name=test.replace("\n", "; "), passed=not outcome.failure, generated=True)
-    if (failure := outcome.failure) is None:
-        return row
-    return row.replace(
-        status=failure.status,
-        expected=failure.expected,
-        actual=failure.actual,
-        detail=failure.detail,
-    )
-
-
 def _tolerant(case: Case) -> Case:
     """A model cannot know the last bits of a float."""
     if case.expects is None or case.expects.test is not operator.eq:
@@ -109,12 +106,12 @@ async def _outputs(sandbox: Sandbox, task: Task, program: str) -> list[str]:
     """A digest of the program's value on each probe."""
     cases = plan_checks([*task.generated_checks, *task.checks]).cases
     sources = tuple(case.step["source"] for case in cases if not case.setup)
-    calls = _probes(task.entry_point or "candidate", sources)
+    calls = probes(task.entry_point or "candidate", sources)
     outputs = [NO_VALUE] * len(calls)
 
     def keep(value: Any, place: int) -> bool:
         if not (isinstance(value, Opaque) and _FACELESS.match(value.text)):
-            outputs[place] = _digest(show(_rounded(value), sort_keys=True))[:6]
+            outputs[place] = digest(show(_rounded(value), sort_keys=True))[:6]
         return True
 
     probing = [
@@ -138,10 +135,6 @@ def _rounded(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _rounded(item) for key, item in value.items()}
     return value
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -227,13 +220,14 @@ def _describe(row: CheckResult) -> str:
     return f"Failed: {row.name}\n{textwrap.indent(found, '  ')}".rstrip()
 
 
-def probes(entry_point: str, sources: Iterable[str]) -> list[str]:
+@functools.lru_cache(maxsize=256)
+def probes(entry_point: str, sources: tuple[str, ...]) -> list[str]:
     """The calls on literals in some tests, then variants of them. The same in every process."""
     given = {
         text: call
         for source in sources
         for call in calls_of(entry_point, parse(source))
-        if _on_literals(call) and len(text := ast.unparse(call)) <= _LONGEST
+        if has_literal_arguments(call) and len(text := ast.unparse(call)) <= _LONGEST
     }
     texts = list(given)[:_MOST_GIVEN]
     calls, found = [given[text] for text in texts], dict.fromkeys(texts)
@@ -245,26 +239,13 @@ def probes(entry_point: str, sources: Iterable[str]) -> list[str]:
     return list(found)
 
 
-def _arguments(call: ast.Call) -> list[ast.expr]:
-    return [*call.args, *(keyword.value for keyword in call.keywords)]
-
-
-def _on_literals(call: ast.Call) -> bool:
-    try:
-        for argument in _arguments(call):
-            literal(argument)
-    except NotLiteral:
-        return False
-    return True
-
-
 def _variant(call: ast.Call, calls: list[ast.Call], rng: random.Random) -> ast.Call:
     """Small changes that keep types and signs, so that most variants are still valid inputs."""
     variant = copy.deepcopy(call)
-    if arguments := _arguments(variant):
+    if arguments := arguments_of(variant):
         for _ in range(rng.randint(1, 3)):
             place = rng.randrange(len(arguments))
-            peers = [each[place] for each in map(_arguments, calls) if place < len(each)]
+            peers = [each[place] for each in map(arguments_of, calls) if place < len(each)]
             _change(arguments[place], rng.choice(peers), rng)
     return variant
 
@@ -304,6 +285,3 @@ def _rearranged(items: list[T], lent: list[T], rng: random.Random) -> list[T]:
         case 2 if lent:
             return items[: at + 1] + lent[rng.randrange(len(lent)) :]
     return items[:at] + rng.sample(lent, min(len(lent), 1)) + items[at:]
-
-
-_probes = functools.lru_cache(maxsize=256)(probes)

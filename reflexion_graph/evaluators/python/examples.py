@@ -14,7 +14,8 @@ from reflexion_graph.checks import Call, Check
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.plan import Plan, plan_checks
 from reflexion_graph.evaluators.python.source import called_name, parse
-from reflexion_graph.evaluators.python.values import NotLiteral, literal
+from reflexion_graph.evaluators.python.values import NotLiteral, has_literal_arguments, literal
+from reflexion_graph.sandboxes.runner.values import GUARD
 
 _DEFINITION = re.compile(r"^( {4}|\t)?(?:async )?(?:def|class) (\w+)\b(?=[(:\[])", re.MULTILINE)
 _CALL = re.compile(r"(?<![\w.])([A-Za-z_]\w*)\(")
@@ -68,7 +69,7 @@ def _called(plan: Plan) -> Iterator[str]:
     ]
     texts += [suite.text for suite in plan.suites if not any(suite.imports.values())]
     nodes = [node for text in texts for node in ast.walk(parse(text))]
-    bound: set[object] = {"candidate", "_operand_"}
+    bound: set[object] = {"candidate", GUARD}
     for node in nodes:
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             bound.add(node.id)
@@ -137,12 +138,10 @@ def _as_doctest(source: str, want: str) -> str:
 
 def _is_call(text: str) -> bool:
     """A call of a name, on literals."""
-    with contextlib.suppress(SyntaxError, NotLiteral):
+    with contextlib.suppress(SyntaxError):
         match parse(text).body:
-            case [ast.Expr(ast.Call(ast.Name(name), arguments, keywords))] if name != "print":
-                for argument in (*arguments, *(each.value for each in keywords)):
-                    literal(argument)
-                return True
+            case [ast.Expr(ast.Call(ast.Name(name)) as call)] if name != "print":
+                return has_literal_arguments(call)
     return False
 
 

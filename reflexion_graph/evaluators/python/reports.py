@@ -9,8 +9,8 @@ from typing import Any, TypeGuard
 
 from reflexion_graph.evaluators.python.values import clip, steady
 from reflexion_graph.sandboxes.base import Report
+from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE
 
-PROGRAM_FILE = "solution.py"
 Event = dict[str, Any]
 
 _parse = json.JSONDecoder().raw_decode

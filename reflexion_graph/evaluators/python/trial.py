@@ -1,11 +1,10 @@
 """Runs a plan's tests on one program, in as many processes as it takes, and gives the verdict."""
 
-import hashlib
 import operator
 import os
 import re
 import textwrap
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import zip_longest
 
 from reflexion_graph import dual
@@ -13,7 +12,6 @@ from reflexion_graph.checks import Stdio
 from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.python.plan import Case, Plan, Suite
 from reflexion_graph.evaluators.python.reports import (
-    PROGRAM_FILE,
     TAMPERED,
     Event,
     Failure,
@@ -23,6 +21,7 @@ from reflexion_graph.evaluators.python.reports import (
 from reflexion_graph.evaluators.python.values import (
     clip,
     decode,
+    digest,
     raised_in,
     same_output,
     show,
@@ -31,6 +30,7 @@ from reflexion_graph.evaluators.python.values import (
 )
 from reflexion_graph.retry import retry
 from reflexion_graph.sandboxes.base import FinalOutage, Job, Report, Sandbox
+from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE
 from reflexion_graph.types import CheckResult, Verdict
 
 _CANDIDATE = re.compile(r"\bcandidate(?=\()")
@@ -49,6 +49,10 @@ class Outcome:
     failure: Failure | None = None
     output: str = ""
     """What the program gave, in full, unless passing already says what that was."""
+
+    def result(self) -> CheckResult:
+        failure = asdict(self.failure) if self.failure else {}
+        return CheckResult(name=self.name, passed=self.failure is None, **failure)
 
 
 class Trial:
@@ -304,23 +308,9 @@ def verdict_of(trial: Trial) -> Verdict:
         basis="checks",
         status=failures[0].status if failures else "passed",
         feedback=_feedback(trial),
-        checks=[_result(outcome) for outcome in outcomes],
-        fingerprint=hashlib.sha256(ascii(outputs).encode()).hexdigest()[:16] if answered else None,
+        checks=[outcome.result() for outcome in outcomes],
+        fingerprint=digest(outputs) if answered else None,
         isolation=trial.isolation,
-    )
-
-
-def _result(outcome: Outcome) -> CheckResult:
-    failure = outcome.failure
-    if failure is None:
-        return CheckResult(name=outcome.name, passed=True)
-    return CheckResult(
-        name=outcome.name,
-        passed=False,
-        status=failure.status,
-        expected=failure.expected,
-        actual=failure.actual,
-        detail=failure.detail,
     )
 
 

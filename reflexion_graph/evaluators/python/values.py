@@ -5,6 +5,7 @@ An expected value is held in an `Expectation`, and is never sent to the sandbox.
 
 import ast
 import contextlib
+import hashlib
 import math
 import operator
 import re
@@ -124,6 +125,19 @@ def _calculate(left: Any, op: ast.operator, right: Any) -> Any:
     return _ARITHMETIC[type(op)](left, right)
 
 
+def arguments_of(call: ast.Call) -> list[ast.expr]:
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
+
+
+def has_literal_arguments(call: ast.Call) -> bool:
+    try:
+        for argument in arguments_of(call):
+            literal(argument)
+    except NotLiteral:
+        return False
+    return True
+
+
 def near(actual: Any, expected: Any, tolerance: float) -> bool:
     """Equality with a value from JSON, which has no tuples, sets or keys but text."""
     if isinstance(expected, list):
@@ -176,6 +190,10 @@ def show(value: Any, *, sort_keys: bool = False) -> str:
         return steady(value.text) if isinstance(value, Opaque) else repr(value)
     except ValueError:  # too many digits
         return hex(value) if isinstance(value, int) else f"<a huge {type(value).__name__}>"
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
 def steady(text: str) -> str:
@@ -267,12 +285,8 @@ def _sides(a: ast.expr, b: ast.expr) -> tuple[ast.expr, Any]:
 
 
 def _is_plain_call(node: ast.expr) -> bool:
-    """A call with literal arguments, which hides no comparison. Otherwise raises `NotLiteral`."""
-    if not isinstance(node, ast.Call) or not called_name(node):
-        return False
-    for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
-        literal(argument)
-    return True
+    """Whether this is a call with literal arguments, so that no comparison can hide in it."""
+    return isinstance(node, ast.Call) and bool(called_name(node)) and has_literal_arguments(node)
 
 
 def of_call(expected: Any, tolerance: float) -> Expectation:

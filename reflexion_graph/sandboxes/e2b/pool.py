@@ -18,14 +18,14 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from types import FrameType
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from reflexion_graph import dual
 from reflexion_graph.errors import ReflexionError
 from reflexion_graph.records import Record
-from reflexion_graph.sandboxes.base import FinalOutage
+from reflexion_graph.sandboxes.base import Amount, FinalOutage
 from reflexion_graph.sandboxes.e2b.sdk import BRIEF_SECONDS, LEASE_SECONDS, Fault, Machine
 
 _RENEW_SECONDS = LEASE_SECONDS / 4
@@ -37,16 +37,15 @@ _AGE_SHARE = 0.9
 _MOST_TRAFFIC = 50 << 20
 """Jupyter keeps every cell and its output in memory."""
 
-_Positive = Annotated[float, Field(gt=0, le=1e6)]
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
 
 class Quota(Record):
     workers: PositiveInt
-    starts_per_second: _Positive
-    max_age_seconds: _Positive
-    idle_seconds: _Positive
+    starts_per_second: Amount
+    max_age_seconds: Amount
+    idle_seconds: Amount
 
 
 @dataclass(eq=False)

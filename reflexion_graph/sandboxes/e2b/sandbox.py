@@ -160,8 +160,8 @@ class E2BSandbox(PooledSandbox[Pool]):
         return report
 
     async def _execute(self, member: Member, job: Job, setup: str = "") -> dict[str, Any] | None:
-        mark = os.urandom(8).hex()
-        cell = setup + job_cell(job, mark)
+        mark = os.urandom(8).hex()  # the answer stands between two marks that no other cell has
+        cell = setup + _JOB.format(job=json.dumps(job), mark=mark)
         printed = await member.machine.execute(cell, self._patience(job))
         member.traffic += len(cell) + len(printed)
         return read_answer(printed, mark)
@@ -179,11 +179,6 @@ class E2BSandbox(PooledSandbox[Pool]):
 def setup_cell(settings: Settings) -> str:
     """What a kernel must run once, before any job."""
     return runner_source() + _SETUP.format(settings=json.dumps(settings))
-
-
-def job_cell(job: Job, mark: str) -> str:
-    """Its answer stands between two marks, which no other cell has."""
-    return _JOB.format(job=json.dumps(job), mark=mark)
 
 
 def read_answer(printed: str, mark: str) -> dict[str, Any] | None:

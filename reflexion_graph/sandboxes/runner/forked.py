@@ -16,8 +16,7 @@ import time
 
 from . import folders, watch
 from .confine import group_members
-from .harness import BAD_SETTINGS
-from .protocol import BadSettings, CannotConfine, Job, Report, RunnerFault, Settings
+from .protocol import BAD_SETTINGS, BadSettings, CannotConfine, Job, Report, RunnerFault, Settings
 
 ISOLATION = "landlock+seccomp"
 _RECEIVE, _RESPOND, _CONTINUE = 0xC0502100, 0xC0182101, 1

@@ -17,15 +17,10 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from . import suites, values
-from .protocol import Job, Step
+from .protocol import MB, PROGRAM_FILE, Job, Step
 
 if sys.platform != "win32":
     import resource
-
-PROGRAM_FILE = "solution.py"
-BAD_SETTINGS = 78
-"""The exit code of a runner that cannot start as it was told to."""
-MB = 1 << 20
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _RUNNER = os.path.dirname(__file__)

@@ -4,6 +4,11 @@ from __future__ import annotations
 
 from typing import Any, TypedDict
 
+PROGRAM_FILE = "solution.py"
+BAD_SETTINGS = 78
+"""The exit code of a runner that cannot start as it was told to."""
+MB = 1 << 20
+
 
 class Step(TypedDict, total=False):
     """One thing to do once the program has loaded."""

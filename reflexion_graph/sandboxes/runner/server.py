@@ -12,6 +12,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from . import folders, harness
+from .protocol import BAD_SETTINGS, PROGRAM_FILE
 
 if TYPE_CHECKING:
     import socket
@@ -150,7 +151,7 @@ def _prepare(settings: dict[str, Any]) -> None:
         _import(settings["preload"])
     sys.stderr.flush()
     sys.path.insert(0, settings["folder"])
-    sys.argv = [harness.PROGRAM_FILE]
+    sys.argv = [PROGRAM_FILE]
 
 
 def _import(names: list[str]) -> None:
@@ -159,7 +160,7 @@ def _import(names: list[str]) -> None:
             importlib.import_module(name)
         except Exception as error:
             print(f"cannot preload {name!r}: {error}", file=sys.stderr, flush=True)
-            raise SystemExit(harness.BAD_SETTINGS) from None
+            raise SystemExit(BAD_SETTINGS) from None
 
 
 def main() -> None:

@@ -10,9 +10,8 @@ import time
 from typing import Any, Callable
 
 from . import folders
-from .protocol import Job, Report, RunnerFault, Settings
+from .protocol import MB, Job, Report, RunnerFault, Settings
 
-MB = 1 << 20
 _STARTED = b"started\n"
 _START_SECONDS = 120
 _TESTS_IN_FILE = 40

@@ -12,8 +12,7 @@ from collections.abc import Sequence
 from typing import BinaryIO, Protocol
 
 from . import folders, watch
-from .harness import BAD_SETTINGS
-from .protocol import BadSettings, CannotConfine, Job, Report, RunnerFault, Settings
+from .protocol import BAD_SETTINGS, BadSettings, CannotConfine, Job, Report, RunnerFault, Settings
 
 ISOLATION = "unconfined"
 _TICK = 0.02
