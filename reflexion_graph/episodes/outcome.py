@@ -23,12 +23,17 @@ class EpisodeOutcome(Evaluator):
         goal: The total reward that passes.
     """
 
+    deterministic = thread_safe = True
+
     def __init__(self, answer: EvaluatorLike | None = None, *, goal: float = 1.0) -> None:
         if isinstance(goal, bool) or not isinstance(goal, SupportsFloat) or not math.isfinite(goal):
             raise InputError(f"goal must be a finite number, not {goal!r}.")
         self._goal = float(goal)
         self._by_reward = answer is None
         self._answer = as_evaluator(answer)
+        if answer is not None:
+            self.deterministic &= getattr(self._answer, "deterministic", False)
+            self.thread_safe &= getattr(self._answer, "thread_safe", False)
 
     async def prepare(self, task: Task) -> Task:
         return await self._answer.prepare(task)

@@ -53,6 +53,8 @@ _MEANINGFUL = re.compile(r"(?<!\w)-(?=\d)|(?<=\d)[-.,/:](?=\d)|(?<=\w)#")
 class AnswerEvaluator(Evaluator):
     """Compares a reply's final answer with the expected one, which no verdict ever shows."""
 
+    deterministic = thread_safe = True
+
     def __init__(self, expected: Expected = None) -> None:
         """`expected` is an answer, a list of accepted answers, or a function of the task.
 
@@ -62,6 +64,8 @@ class AnswerEvaluator(Evaluator):
             adapt("expected answer", expected, ("task",)) if callable(expected) else None
         )
         self._fixed = [] if callable(expected) else _accepted(expected)
+        if callable(expected):  # the user's function may read a file or a database
+            self.deterministic = self.thread_safe = False
 
     async def accepted(self, task: Task) -> list[str]:
         return _accepted(await self._look_up(task)) if self._look_up else self._fixed

@@ -23,6 +23,8 @@ class Schema(Evaluator):
     The JSON in a reply becomes the attempt's output. The score is the share of fields that hold.
     """
 
+    deterministic = thread_safe = True
+
     def __init__(self, model: Any) -> None:
         try:
             if model is None or isinstance(model, str | dict):
@@ -37,6 +39,8 @@ class Schema(Evaluator):
         name = self._schema.get("$ref", "").rpartition("/")[2]  # a model that refers to itself
         self._root = self._schema["$defs"][name] if name else self._schema
         self._fields = set(self._root.get("properties", ()))
+        if _may_look_outside(self._adapter.core_schema):
+            self.deterministic = self.thread_safe = False
 
     def guidance(self, task: Task) -> str:
         return render("schema_guidance", schema=json.dumps(self._schema, ensure_ascii=False))
@@ -112,3 +116,16 @@ class Schema(Evaluator):
             return 0.0
         faulty = {error["loc"][0] for error in errors if error["loc"]}
         return len(self._fields - faulty) / (len(self._fields | faulty) + 1)
+
+
+def _may_look_outside(schema: Any) -> bool:
+    """Whether validation by this pydantic core schema calls Python code or reads the clock."""
+    if isinstance(schema, list | tuple):
+        return any(map(_may_look_outside, schema))
+    if not isinstance(schema, dict):
+        return callable(schema) and not isinstance(schema, type)
+    if not isinstance(schema.get("type"), str):  # fields or choices, by name
+        return _may_look_outside(list(schema.values()))
+    return any(map(schema.get, ("post_init", "custom_init", "now_op"))) or _may_look_outside(
+        [part for key, part in schema.items() if key not in ("metadata", "serialization")]
+    )

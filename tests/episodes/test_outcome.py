@@ -59,3 +59,8 @@ def test_a_draft_that_is_no_episode_is_refused():
 def test_a_goal_must_be_a_number(goal):
     with pytest.raises(InputError, match="goal"):
         EpisodeOutcome(goal=goal)
+
+
+def test_it_is_deterministic_only_if_the_answers_evaluator_is():
+    answers = (None, ExactMatch("Paris"), lambda task, draft: True)
+    assert [EpisodeOutcome(answer).deterministic for answer in answers] == [True, True, False]

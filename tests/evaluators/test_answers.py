@@ -81,3 +81,9 @@ def test_a_failed_look_up_ends_the_run_before_any_draft(run):
 def test_an_unusable_threshold_is_refused(threshold):
     with pytest.raises(InputError, match="threshold"):
         F1("a", threshold=threshold)
+
+
+@pytest.mark.parametrize("kind", [ExactMatch, F1])
+def test_equal_drafts_may_share_a_verdict_unless_a_function_gives_the_key(kind):
+    keys = (None, "Paris", lambda task: "Paris")
+    assert [kind(key).deterministic for key in keys] == [True, True, False]

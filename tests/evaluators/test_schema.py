@@ -1,8 +1,18 @@
 import datetime
 import json
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    FilePath,
+    FutureDate,
+    create_model,
+    model_validator,
+)
 
 from reflexion_graph import Draft, EvaluatorError, InputError, create_reflexion
 from reflexion_graph.evaluators import Schema
@@ -96,3 +106,29 @@ def test_a_validator_that_crashes_is_not_a_low_score(run):
 def test_what_is_no_model_is_refused(model):
     with pytest.raises(InputError, match="pydantic model"):
         Schema(model)
+
+
+class Plain(BaseModel):
+    type: Literal["a", "b"]
+    tags: list[str] = Field(default_factory=list, max_length=3)
+    child: "Plain | None" = None
+
+
+class WithHook(BaseModel):
+    def model_post_init(self, context):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("model", "deterministic"),
+    [
+        (Plain, True),
+        (dict[str, list[datetime.date]], True),
+        (list[WithHook], False),
+        (create_model("Checked", metadata=(Annotated[int, AfterValidator(abs)], ...)), False),
+        (FilePath, False),
+        (FutureDate, False),
+    ],
+)
+def test_it_is_deterministic_only_if_no_validator_could_look_outside(model, deterministic):
+    assert Schema(model).deterministic is deterministic
