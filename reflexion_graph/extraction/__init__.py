@@ -17,8 +17,8 @@ def extract_code(
 
     A bare body is joined to the signature in `prompt`, and imports and helpers are taken from the
     reply's other blocks and from `prompt`. Example calls, the model's own tests and a main guard
-    are dropped, unless the program is a `script` that reads stdin. Code with a syntax error is
-    returned as it is, so that the error can be reported.
+    are dropped, unless the program is a `script` that reads stdin, or a new version of a file in
+    `prompt`. Code with a syntax error is returned as it is, so that the error can be reported.
     """
     if len(reply) > MAX_REPLY:
         raise InputError(f"The reply has {len(reply):,} characters; the limit is {MAX_REPLY:,}.")

@@ -18,7 +18,13 @@ def assemble(chosen: Candidate, every: list[Candidate], starter: Starter, script
     later = [c for c in every[position + 1 :] if _may_add_to(c, chosen)]
     own = chosen.statements
     if not script:
-        own = _with_corrections(without_demos(own, entry) or own, later, entry)
+        mended = (file for file in reversed(starter.files) if file.is_mended_by(own, entry))
+        if file := next(mended, None):
+            others = [c for c in every if c is not chosen and _may_add_to(c, chosen)]
+            own = file.kept(own, [s for other in others for s in other.statements], entry)
+        else:
+            own = without_demos(own, entry) or own
+        own = _with_corrections(own, later, entry)
 
     before = [without_demos(c.statements, entry) for c in earlier]
     after = [without_demos(c.statements, entry) for c in later]

@@ -129,12 +129,12 @@ def read_block(block: Block, starter: Starter, script: bool) -> Candidate | None
     text = block.text
     tree = parse(dedent(text))
     if not tree and len(text) <= MAX_PARSED:
-        text = _mend(block, script)
+        text = _without_noise(block, starter, script)
         tree = parse(dedent(text))
     if not first_line(text) or (tree and not is_code(tree)):
         return None
     flat = dedent(text)
-    statements = _without_old_versions(split(flat, tree)) if tree else []
+    statements = _without_old_versions(split(flat, tree), starter) if tree else []
     read = Candidate(block, flat, statements, Fit.SNIPPET, _is_quoted(block))
     if script:
         fit = Fit.RELATED if _OUTPUT.search(flat) else Fit.SNIPPET
@@ -149,14 +149,16 @@ def _rewritten(candidate: Candidate, text: str) -> Candidate:
     return replace(candidate, text=text, statements=split(text, tree) if tree else [])
 
 
-def _mend(block: Block, script: bool) -> str:
+def _without_noise(block: Block, starter: Starter, script: bool) -> str:
     """Take prose, shell lines and broken demos out of a block. Broken code stays."""
     text = _ODD_MARGIN.sub(lambda found: " " * len(found[0]), block.text)
     parts = [part for part in pieces(text) if part.kind != "prose"]
     if not script and any(DEFINITION.match(part.text) for part in parts):
         if block.open_ended and parts[-1].kind == "broken" and not DEFINITION.match(parts[-1].text):
             parts.pop()
-        parts = [p for p in parts if p.kind != "broken" or not _BROKEN_DEMO.match(p.text)] or parts
+        demos = [p for p in parts if p.kind == "broken" and _BROKEN_DEMO.match(p.text)]
+        own = {p for p in demos if not starter.has(p.text)}
+        parts = [p for p in parts if p not in own] or parts
     return trim("\n".join(part.text for part in parts))
 
 
@@ -171,14 +173,14 @@ def _says_old(labels: list[str]) -> bool:
     return any(map(_OLD.search, labels)) and not any(map(_NEW.search, labels))
 
 
-def _without_old_versions(statements: list[Statement]) -> list[Statement]:
+def _without_old_versions(statements: list[Statement], starter: Starter) -> list[Statement]:
     """A second definition would hide the first, even where a comment calls it the buggy one."""
     seen: set[str] = set()
     kept = []
     for statement in statements:
         above = statement.text.lstrip()[:200].partition("\n")[0]
         again = isinstance(statement.node, DEFINITIONS) and statement.binds <= seen
-        if not (again and above.startswith("#") and _says_old([above])):
+        if not (again and above.startswith("#") and _says_old([above])) or starter.has(above):
             kept.append(statement)
         seen |= statement.binds
     return kept

@@ -39,7 +39,7 @@ def without_demos(statements: list[Statement], entry: str | None) -> list[Statem
     running = {entry or ""} | _bound(callers) | {n for s in aliases for n in s.reads & defined}
     stateful = _bound(s for s in definitions if s.reads & variables or _sets_globals(s))
     called = {name for s in definitions for name in _called(s)}
-    quiet = [s for s in statements if not (_is_demo(s) or (_is_data(s) and s.binds & called))]
+    quiet = [s for s in statements if not (is_demo(s) or (_is_data(s) and s.binds & called))]
     setup = [s for s in quiet if _is_action(s) and not (s.reads & running and _calls(s))]
     late = set(_from_first_demo(statements, running)) if definitions else set()
 
@@ -65,11 +65,16 @@ def without_demos(statements: list[Statement], entry: str | None) -> list[Statem
     return [s for s in statements if s in kept and not _imports_itself(s, entry, defined)]
 
 
-def _is_demo(statement: Statement) -> bool:
+def is_main_guard(statement: Statement) -> bool:
+    return isinstance(statement.node, ast.If) and "__name__" in statement.reads
+
+
+def is_demo(statement: Statement) -> bool:
+    """A main guard, or a top-level statement that uses the console or asserts."""
     node = statement.node
     if isinstance(node, DEFINITIONS | IMPORTS) or _imports_inside(statement):
         return False
-    if isinstance(node, ast.If) and "__name__" in statement.reads:
+    if is_main_guard(statement):
         return True
     return bool(statement.reads & (_CONSOLE | _RUNNERS)) or any(
         isinstance(inner, ast.Assert)
@@ -91,7 +96,7 @@ def _from_first_demo(statements: list[Statement], running: set[str]) -> list[Sta
 
 def _asks(statement: Statement) -> bool:
     """An assignment such as `read = sys.stdin.readline`, which a function may rely on."""
-    return _is_assignment(statement) and _is_demo(statement)
+    return _is_assignment(statement) and is_demo(statement)
 
 
 def _is_data(statement: Statement) -> bool:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from reflexion_graph.extraction.blocks import find_blocks
 from reflexion_graph.extraction.demos import without_demos
+from reflexion_graph.extraction.mending import PromptFile
 from reflexion_graph.extraction.statements import DEFINITIONS, IMPORTS, Statement, split
 from reflexion_graph.extraction.syntax import (
     Function,
@@ -65,6 +66,12 @@ class Starter:
     """The top-level name that the checks need."""
     stub: Stub | None = None
     statements: list[Statement] = field(default_factory=list)
+    files: list[PromptFile] = field(default_factory=list)
+    """Each block of the prompt, with nothing dropped."""
+
+    def has(self, code: str) -> bool:
+        """Whether a block of the prompt that defines something holds this code."""
+        return any(file.has(code) for file in self.files if "def " in file.text)
 
     @cached_property
     def names(self) -> set[str]:
@@ -88,21 +95,28 @@ def read_starter(prompt: str, entry_point: str | None) -> Starter:
         names = []
     statements: list[Statement] = []
     stubs: list[Stub] = []
-    for block in find_blocks(prompt):
+    files: list[PromptFile] = []
+    blocks = find_blocks(prompt)
+    is_file = len(blocks) == 1 and squeeze(blocks[0].text) == squeeze(prompt.lstrip("\ufeff"))
+    for block in blocks:
         text = dedent(block.text)
+        every: list[Statement] = []
         # A signature may have no body at all.
         for source in (text, f"{text}\n{margin(text.rpartition(chr(10))[2])}    pass"):
             if tree := parse(source):
-                found = without_demos(split(source, tree), names[0] if names else None)
+                every = split(source, tree)
+                found = without_demos(every, names[0] if names else None)
                 statements += [s for s in found if block.fenced or _is_given(s)]
                 stubs += _stubs(source, tree)
                 break
+        files.append(PromptFile(text, every, is_whole_prompt=is_file and bool(every)))
     if not names:
         stub = stubs[-1] if stubs else _stub_in_prose(prompt, r"def (\w+)")
-        return Starter((stub.owner or stub.function.name) if stub else None, stub, statements)
+        entry = (stub.owner or stub.function.name) if stub else None
+        return Starter(entry, stub, statements, files)
     named = [stub for stub in stubs if names[-1] in (stub.function.name, stub.owner)]
     stub = named[-1] if named else _stub_in_prose(prompt, rf"\b({names[-1]})")
-    return Starter(names[0], stub, statements)
+    return Starter(names[0], stub, statements, files)
 
 
 def _is_given(statement: Statement) -> bool:
