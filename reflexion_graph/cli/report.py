@@ -18,15 +18,14 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML file for a run or a benchmark, and print its path."""
-    from reflexion_graph.errors import InputError
+    from reflexion_graph.cli.runs import check_output
     from reflexion_graph.files.writing import write_atomic
     from reflexion_graph.report import render_report
+    from reflexion_graph.report.rendering import is_report
 
     page = render_report(path)
     if out is None:
         out = path / "report.html" if path.is_dir() else path.with_suffix(".html")
-    sources = path.glob("*.json*") if path.is_dir() else [path]
-    if out.exists() and any(map(out.samefile, sources)):
-        raise InputError(f"Writing to {out} would overwrite the results. Give another --out.")
+    check_output(out, "report", is_report)
     write_atomic(out, page)
     print(printable(str(out)))

@@ -60,7 +60,7 @@ def solve(
     seconds: options.Seconds = None,
     cost: options.Cost = None,
     out: Annotated[
-        Path | None, Option("--out", "-o", metavar="FILE", help="Save the run as JSON.")
+        Path | None, Option("--out", "-o", metavar="FILE", help="Save the run, as JSON.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the result alone on stdout.")] = False,
 ) -> None:
@@ -68,7 +68,7 @@ def solve(
 
     Exits with 0 if it passed, 1 if not, 2 for bad input, 3 for an outage and 130 for Ctrl-C.
     """
-    from reflexion_graph.cli.runs import check_place
+    from reflexion_graph.cli.runs import check_run_output
     from reflexion_graph.cli.tasks import rubric_from, task_from
     from reflexion_graph.errors import InputError
     from reflexion_graph.strategies import as_strategy
@@ -82,7 +82,7 @@ def solve(
         raise InputError("--judge needs a --rubric to grade.")
     as_strategy(strategy)
     if out is not None:
-        check_place(out, inputs=[task, *(tests or []), *(rubric or [])])
+        check_run_output(out)
 
     from reflexion_graph.cli.lessons import open_lessons
     from reflexion_graph.cli.parts import Models, open_sandbox

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from importlib import resources
 from pathlib import Path
@@ -21,6 +22,10 @@ from reflexion_graph.files.places import StrPath, located
 from reflexion_graph.report.charts import charts
 from reflexion_graph.report.explorer import cut, explored
 from reflexion_graph.types import Result, Task
+
+_OUR_HEAD = re.compile(
+    rb"<!doctype html>.*require-trusted-types-for.*<title>(?:Run|Benchmark): ", re.DOTALL
+)
 
 
 def render_report(path: StrPath) -> str:
@@ -43,6 +48,12 @@ def render_report(path: StrPath) -> str:
     )
     page = environment.get_template(f"{name}.html")
     return page.render(style=style, script=script, policy=policy, **values)
+
+
+def is_report(path: Path) -> bool:
+    """Whether a file starts as the pages of `render_report` do."""
+    with path.open("rb") as file:
+        return _OUR_HEAD.match(file.read(1024)) is not None
 
 
 def _hash(text: str) -> str:

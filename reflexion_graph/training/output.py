@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ from reflexion_graph.training.recipe import Recipe
 
 _MAY_CHANGE = ("grpo", "output")
 _FULL_BYTES = 1 << 20
+_WEIGHTS = re.compile(r"(pytorch_|adapter_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
+"""Old weights must go, even where the new ones are split into other shards."""
 
 
 class Output:
@@ -34,12 +37,14 @@ class Output:
 
     def check(self) -> None:
         """Refuse a folder that holds anything but an earlier start of this training."""
-        if self.folder.exists() and not self.folder.is_dir():
+        real = Path(os.path.realpath(self.folder))  # `new/..` exists only once `new` is made
+        if real.exists() and not real.is_dir():
             raise InputError(f"The output {self.folder} is not a folder.")
-        if not self._saved_recipe.exists():
-            if self.folder.exists() and any(self.folder.glob("[!.]*")):
+        if not _is_saved_recipe(self._saved_recipe):
+            if real.exists() and any(real.glob("[!.]*")):
                 raise InputError(f"The output {self.folder} holds other files. Name a new folder.")
             return
+        self._refuse_foreign_files()
         if not self._has_progress():
             return
         saved = read_document(self._saved_recipe)
@@ -74,9 +79,50 @@ class Output:
                 "run the same command again to resume."
             ) from error
 
+    def _refuse_foreign_files(self) -> None:
+        """Refuse what the user has since put where the training writes."""
+        is_ours = {
+            self.metrics: _starts_with(self.metrics, '{"format": 1, "stage": '),
+            self.held_out: _starts_with(self.held_out, '{\n  "format": 1,\n  "before": '),
+            self.model: _is_model(self.model, "config.json"),
+            self.warm_model: _is_model(self.warm_model, "config.json"),
+            self.adapter: _is_model(self.adapter, "adapter_config.json"),
+        }
+        for path, ours in is_ours.items():
+            if os.path.lexists(path) and not ours:
+                raise InputError(
+                    f"The training would overwrite {path}, which it did not make. Move it away."
+                )
+
     def _has_progress(self) -> bool:
         stages = (self.checkpoints, self.warm_checkpoints)
         return self.warm_model.exists() or self.model.exists() or any(map(last_saved, stages))
+
+
+def _is_saved_recipe(path: Path) -> bool:
+    """Whether `claim` wrote this file, unlike a recipe of the user's that has the same name."""
+    try:
+        text = path.read_text("utf-8")
+        saved = json.loads(text)
+    except (OSError, ValueError):
+        return False
+    return (
+        text.startswith('{\n  "format": ')
+        and text == json.dumps(saved, indent=2) + "\n"
+        and isinstance(saved.get("data"), list)
+    )
+
+
+def _starts_with(path: Path, start: str) -> bool:
+    """A file that a kill cut off within `start` counts too."""
+    if not path.is_file():
+        return False
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return start.startswith(file.read(len(start)))
+
+
+def _is_model(folder: Path, config: str) -> bool:
+    return not folder.is_symlink() and (folder / config).is_file()
 
 
 def last_saved(folder: Path) -> tuple[Path, dict[str, Any]] | None:
@@ -95,6 +141,7 @@ def replacing(folder: Path) -> Iterator[Path]:
     """A place to write to, which becomes `folder` only once it is whole.
 
     The old folder is moved away before it is deleted, so that a kill cannot leave a part of it.
+    Files that only the old folder has, such as a GGUF that the user made there, are carried over.
     """
     draft, old = (folder.with_name(f".{folder.name}.{kind}") for kind in ("partial", "old"))
 
@@ -106,7 +153,18 @@ def replacing(folder: Path) -> Iterator[Path]:
     try:
         yield draft
         if folder.exists():
+            for path in folder.iterdir():
+                _carry_over(path, draft / path.name)
             folder.rename(old)
         draft.rename(folder)
     finally:
         tidy()
+
+
+def _carry_over(source: Path, target: Path) -> None:
+    if os.path.lexists(target) or _WEIGHTS.fullmatch(source.name):
+        return
+    if source.is_dir() and not source.is_symlink():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copy2(source, target, follow_symlinks=False)

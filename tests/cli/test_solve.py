@@ -140,10 +140,12 @@ def test_an_outage_shows_and_saves_the_best_so_far(reflexion, monkeypatch):
 
 
 def test_a_run_with_no_attempt_keeps_the_earlier_file(reflexion):
-    Path("run.json").write_text("earlier")
+    with OpenAIServer([fenced(RIGHT)]) as server:
+        reflexion(*solving(server, "--out", "run.json"))
+    earlier = Path("run.json").read_text()
     with OpenAIServer(models=["other"]) as server:
         ran = reflexion(*solving(server, "--out", "run.json", "--json"))
-    assert (ran.code, Path("run.json").read_text()) == (3, "earlier")
+    assert (ran.code, Path("run.json").read_text()) == (3, earlier)
     assert json.loads(ran.out)["attempts"] == []
     assert "The server has: other" in ran.err
 

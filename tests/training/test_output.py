@@ -91,7 +91,41 @@ def test_a_kill_while_a_model_is_replaced_leaves_a_whole_one(tmp_path, event, le
     assert [path.read_text() for path in model.iterdir()] == [left] * 2
     with replacing(model) as draft:
         draft.mkdir()
-    assert os.listdir(tmp_path) == ["model"] and not os.listdir(model)
+        for name in "ab":
+            (draft / name).write_text("newer")
+    assert os.listdir(tmp_path) == ["model"]
+    assert [path.read_text() for path in model.iterdir()] == ["newer"] * 2
+
+
+def test_what_the_user_added_to_a_model_outlives_its_replacement(tmp_path):
+    model = tmp_path / "model"
+    (model / "notes").mkdir(parents=True)
+    for name in ("notes/eval.md", "model.gguf", "model-00001-of-00002.safetensors"):
+        (model / name).write_text("old")
+    with replacing(model) as draft:
+        draft.mkdir()
+        (draft / "model.safetensors").write_text("new")
+    assert sorted(os.listdir(model)) == ["model.gguf", "model.safetensors", "notes"]
+    assert (model / "notes" / "eval.md").read_text() == "old"
+
+
+@pytest.mark.parametrize("text", ['{"model": "m", "data": "d", "output": "."}', "Soup", "[]"])
+def test_a_recipe_json_of_the_users_does_not_make_the_folder_ours(tmp_path, text):
+    (tmp_path / "recipe.json").write_text(text)
+    with pytest.raises(InputError, match="holds other files"):
+        output(tmp_path).check()
+    with pytest.raises(InputError, match="holds other files"):
+        output(tmp_path / "new" / "..").check()
+
+
+@pytest.mark.parametrize("name", ["metrics.jsonl", "held-out.json", "model/a.py", "adapter/a.py"])
+def test_a_file_of_the_users_in_our_folder_is_refused(tmp_path, name):
+    shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
+    output(tmp_path).check()
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"mine": 1}\n')
+    with pytest.raises(InputError, match="would overwrite"):
+        output(tmp_path).check()
 
 
 @pytest.mark.parametrize(
