@@ -1,20 +1,20 @@
 """A benchmark from start to end: check it, claim its folder, run it, and write what came of it."""
 
-import hashlib
 import json
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from reflexion_graph.bench.export import export_samples
-from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.lines import ONCE, RESAMPLE, Line, Settings
+from reflexion_graph.bench.export import check_samples, export_samples
+from reflexion_graph.bench.folder import Folder, check_replaceable
+from reflexion_graph.bench.lines import ONCE, RESAMPLE, Finished, Line, Settings, digest
+from reflexion_graph.bench.prompt_use import TrackingPrompts, digest_of_all, inferred_use
 from reflexion_graph.bench.results import Results, results_of
 from reflexion_graph.bench.schedule import Progress, Schedule
 from reflexion_graph.bench.work import Entrant, Job, Work
@@ -77,9 +77,10 @@ def run_benchmark(
         run_sync(Grader(problem, sandbox).prepare())
         if problem.kind == "episode" and any(each.actor for each in entrants.values()):
             raise InputError(f"Task {problem.task_id} is played in steps: give it a plain model.")
+    templates = {**default_prompts(), **prompts}
     settings = Settings(
         dataset=name,
-        digest=_digest(problem.compact() for problem in every),
+        digest=digest(problem.compact() for problem in every),
         tasks=len(problems),
         models={model: _about_entrant(entrant) for model, entrant in entrants.items()},
         strategies={name: _about(strategy) for name, strategy in chosen.items()},
@@ -87,23 +88,79 @@ def run_benchmark(
         samples=samples,
         share_first=share_first,
         oracle=oracle,
-        prompts=_digest(sorted({**default_prompts(), **prompts}.items())),
+        prompts=digest_of_all(templates),
         sandbox=getattr(sandbox, "limits", Limits()).dump(),
     )
     folder = Folder(out)
     with ExitStack() as stack:
-        do: Callable[[Job], Line] = work
+        do: Callable[[Job], tuple[Line, dict[str, str]]] = TrackingPrompts(work, templates)
         if ray is not None:
-            do = stack.enter_context(on_ray(ray, work, cpus=_RAY_CPUS)).call
-        stack.enter_context(folder.claimed(settings))
+            do = stack.enter_context(on_ray(ray, do, cpus=_RAY_CPUS)).call
+        stack.enter_context(folder.locked())
+        used = _check_resumable(folder, settings, prompts) if folder.has_settings() else {}
         schedule = Schedule(
             folder, settings, do, concurrency=concurrency, max_cost=max_cost, progress=progress
         )
+        _check_exports(folder, settings)
+        folder.begin(settings, used)
         stopped = schedule.run(problems)
         results = results_of(settings, schedule.tally).replace(stopped=stopped)
+        _check_exports(folder, settings)  # again, since a file may have appeared meanwhile
         write_atomic(folder.path / "results.json", json.dumps(results.dump(), indent=2) + "\n")
         export_samples(folder, settings)
     return results
+
+
+def _check_resumable(
+    folder: Folder, settings: Settings, replacements: Mapping[str, str]
+) -> dict[str, str]:
+    """Refuse settings that would mix two benchmarks. Returns the prompts that the folder used."""
+    earlier = folder.settings()
+    old, new = earlier.dump(), settings.dump()
+    changes = []
+    if old["digest"] != new["digest"]:
+        changes.append(f"its data set, {old['dataset']}, had other contents")
+    elif old["tasks"] > new["tasks"]:
+        changes.append(f"it has {old['tasks']} tasks, and the limit may only be raised")
+    for key in Settings.model_fields:
+        if key not in ("dataset", "digest", "tasks", "prompts"):
+            changes += _changes(key, old[key], new[key])
+    used = folder.used_prompts()
+    if used is None:
+        kinds = {line.kind for line in folder.read(Finished)}
+        used = inferred_use(earlier, kinds, default_prompts(), replacements) if kinds else {}
+    if used is None:
+        changes.append("it replaced some prompts with other text")
+    now = {name: digest([text]) for name, text in {**default_prompts(), **replacements}.items()}
+    changes += [
+        f"it used another text of the prompt {name!r}"
+        for name, then in sorted((used or {}).items())
+        if now.get(name) != then
+    ]
+    if changes or used is None:
+        raise InputError(
+            f"{folder.path} was made with other settings: {'; '.join(changes)}. "
+            "Resume with those, or name another folder."
+        )
+    return used
+
+
+def _changes(name: str, old: object, new: object) -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        if old.keys() == new.keys():
+            for key in old:
+                yield from _changes(f"{name}.{key}", old[key], new[key])
+            return
+        old, new = list(old), list(new)
+    if old != new:
+        yield f"{name} was {json.dumps(old)}, not {json.dumps(new)}"
+
+
+def _check_exports(folder: Folder, settings: Settings) -> None:
+    check_replaceable(
+        folder.path / "results.json", lambda file: bool(Results.load(json.load(file)))
+    )
+    check_samples(folder, settings)
 
 
 def _with_baselines(strategies: Strategies) -> dict[str, Strategy]:
@@ -131,13 +188,6 @@ def _problems(dataset: StrPath | Iterable[Problem]) -> tuple[str, list[Problem]]
     if count > 1:
         raise InputError(f"The task id {task_id!r} is used {count} times.")
     return "custom", problems
-
-
-def _digest(values: Iterable[Any]) -> str:
-    digest = hashlib.sha256()
-    for value in values:
-        digest.update(json.dumps(value, sort_keys=True).encode())
-    return digest.hexdigest()[:32]
 
 
 def _about_entrant(entrant: Entrant) -> dict[str, Any]:

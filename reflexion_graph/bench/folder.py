@@ -2,14 +2,22 @@
 
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from filelock import FileLock, Timeout
 
-from reflexion_graph.bench.lines import FORMAT, Drawn, Finished, Line, Setback, Settings
+from reflexion_graph.bench.lines import (
+    FORMAT,
+    Drawn,
+    Finished,
+    Line,
+    Setback,
+    Settings,
+    UsedPrompts,
+)
 from reflexion_graph.errors import InputError
 from reflexion_graph.files.decoding import read_text
 from reflexion_graph.files.places import StrPath, located
@@ -17,7 +25,8 @@ from reflexion_graph.files.writing import write_atomic
 
 L = TypeVar("L", bound=Line)
 
-_SETTINGS = "settings.json"
+_SETTINGS, _PROMPTS, _LOCK = "settings.json", "prompts-used.json", ".lock"
+_LINE_START = b'{"model":"'
 _FILES: dict[type[Line], str] = {
     Finished: "tasks.jsonl",
     Drawn: "draws.jsonl",
@@ -27,10 +36,11 @@ _BLOCK = 1 << 16
 
 
 class Folder:
-    """Anyone may read it at any time. Only the process that has claimed it writes."""
+    """Anyone may read it at any time. Only the process that has locked it writes."""
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
+        self._used: dict[str, str] = {}
 
     def settings(self) -> Settings:
         file = self.path / _SETTINGS
@@ -59,28 +69,56 @@ class Folder:
                         line = kind.load(_parsed(text))
                     yield line
 
+    def has_settings(self) -> bool:
+        return (self.path / _SETTINGS).exists()
+
+    def used_prompts(self) -> dict[str, str] | None:
+        """A digest of each template used so far, or `None` if the folder keeps no such record."""
+        file = self.path / _PROMPTS
+        if not file.exists():
+            return None
+        with refusing("read", file), located(str(file)):
+            return UsedPrompts.load(_parsed(file.read_bytes())).used
+
     @contextmanager
-    def claimed(self, settings: Settings) -> Iterator[None]:
-        """The system frees the lock when its process ends, in whatever way."""
-        lock = FileLock(self.path / ".lock", timeout=0)
+    def locked(self) -> Iterator[None]:
+        """Lock a new or a benchmark's folder. The system frees the lock when its process ends."""
+        lock = FileLock(self.path / _LOCK, timeout=0)
         with refusing("write", self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            names = [name for name in os.listdir(self.path) if not name.startswith(".")]
-            if names and _SETTINGS not in names:
+            real = Path(os.path.realpath(self.path))  # `new/..` exists only once `new` is made
+            if (real / _SETTINGS).exists():
+                Folder(self.path if self.path.exists() else real).settings()
+            elif real.exists() and any(not name.startswith(".") for name in os.listdir(real)):
                 raise InputError(f"{self.path} holds other files. Name a new or empty folder.")
+            check_replaceable(real / _LOCK, lambda file: not file.read(1))  # locking empties it
+            self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
             except Timeout:
                 raise InputError(f"Another benchmark is running in {self.path}.") from None
         try:
-            if (self.path / _SETTINGS).exists():
-                self._refuse_changes(settings)
-            write_atomic(self.path / _SETTINGS, json.dumps(settings.dump(), indent=2) + "\n")
-            for name in _FILES.values():
-                _mend(self.path / name)
             yield
         finally:
             lock.release()
+
+    def begin(self, settings: Settings, used_prompts: Mapping[str, str]) -> None:
+        """Get a locked folder ready for more lines, once those that it has were read."""
+        logs = [self.path / name for name in _FILES.values()]
+        for log in logs:
+            check_replaceable(log, _ends_as_a_log)
+        # First, since what an older folder used is inferred from the settings that it had.
+        self.add_used_prompts(used_prompts)
+        write_atomic(self.path / _SETTINGS, json.dumps(settings.dump(), indent=2) + "\n")
+        for log in filter(Path.exists, logs):
+            # Drop a last line that a kill cut short, so that the next one does not join it.
+            with refusing("write", log), log.open("r+b") as file:
+                file.truncate(_end_of_last_line(file))
+
+    def add_used_prompts(self, used: Mapping[str, str]) -> None:
+        if not used.keys() <= self._used.keys():
+            self._used = dict(sorted({**self._used, **used}.items()))
+            record = UsedPrompts(format=FORMAT, used=self._used)
+            write_atomic(self.path / _PROMPTS, json.dumps(record.dump(), indent=2) + "\n")
 
     def append(self, line: Line) -> None:
         path = self.path / _FILES[type(line)]
@@ -88,35 +126,6 @@ class Folder:
             file.write(json.dumps(line.dump(), separators=(",", ":")).encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
-
-    def _refuse_changes(self, settings: Settings) -> None:
-        old, new = self.settings().dump(), settings.dump()
-        changes = []
-        if old["digest"] != new["digest"]:
-            changes.append(f"its data set, {old['dataset']}, had other contents")
-        elif old["tasks"] > new["tasks"]:
-            changes.append(f"it has {old['tasks']} tasks, and the limit may only be raised")
-        if old["prompts"] != new["prompts"]:
-            changes.append("its prompts were others")
-        for key in Settings.model_fields:
-            if key not in ("dataset", "digest", "tasks", "prompts"):
-                changes += _changes(key, old[key], new[key])
-        if changes:
-            raise InputError(
-                f"{self.path} was made with other settings: {'; '.join(changes)}. "
-                "Resume with those, or name another folder."
-            )
-
-
-def _changes(name: str, old: object, new: object) -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict):
-        if old.keys() == new.keys():
-            for key in old:
-                yield from _changes(f"{name}.{key}", old[key], new[key])
-            return
-        old, new = list(old), list(new)
-    if old != new:
-        yield f"{name} was {json.dumps(old)}, not {json.dumps(new)}"
 
 
 def _parsed(text: str | bytes) -> object:
@@ -126,19 +135,35 @@ def _parsed(text: str | bytes) -> object:
         raise InputError("This is not JSON.") from None
 
 
-def _mend(path: Path) -> None:
-    """Drop a last line that a kill cut short, so that the next one does not join it."""
-    if not path.exists():
+def _end_of_last_line(file: BinaryIO) -> int:
+    end = file.seek(0, os.SEEK_END)
+    while end:
+        start = file.seek(max(0, end - _BLOCK))
+        if whole := file.read(end - start).rfind(b"\n") + 1:
+            return start + whole
+        end = start
+    return 0
+
+
+def _ends_as_a_log(file: BinaryIO) -> bool:
+    """Whatever follows the last line is the start of one of ours, or zeros after a power cut."""
+    file.seek(_end_of_last_line(file))
+    return _LINE_START.startswith(file.read(len(_LINE_START)).strip(b"\0 \t\r"))
+
+
+def check_replaceable(path: Path, is_ours: Callable[[BinaryIO], bool]) -> None:
+    """Refuse to go on if a file that a benchmark did not write stands where it would write one."""
+    if not os.path.lexists(path):
         return
-    with refusing("write", path), path.open("r+b") as file:
-        end = file.seek(0, os.SEEK_END)
-        while end:
-            start = file.seek(max(0, end - _BLOCK))
-            whole = file.read(end - start).rfind(b"\n") + 1
-            end = start + whole
-            if whole:
-                break
-        file.truncate(end)
+    if path.is_file():
+        with (
+            refusing("read", path),
+            path.open("rb") as file,
+            suppress(InputError, ValueError, RecursionError),
+        ):
+            if is_ours(file):
+                return
+    raise InputError(f"The benchmark would overwrite {path}, which it did not make. Move it away.")
 
 
 @contextmanager

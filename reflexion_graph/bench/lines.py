@@ -1,6 +1,9 @@
 """What a benchmark's folder stores."""
 
-from typing import Literal
+import hashlib
+import json
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from pydantic import JsonValue, PositiveInt
 
@@ -32,8 +35,14 @@ class Settings(Record):
     share_first: bool
     oracle: bool
     prompts: str
-    """A digest of the templates."""
+    """A digest of all the templates, used or not."""
     sandbox: JsonValue
+
+
+class UsedPrompts(Record):
+    format: int
+    used: dict[str, str]
+    """A digest of each template that a model was shown, by name."""
 
 
 class Mark(Record):
@@ -91,3 +100,10 @@ class Setback(Line):
 
     kind: Literal["outage", "missing_library"]
     message: str
+
+
+def digest(values: Iterable[Any]) -> str:
+    hashed = hashlib.sha256()
+    for value in values:
+        hashed.update(json.dumps(value, sort_keys=True).encode())
+    return hashed.hexdigest()[:32]

@@ -39,7 +39,7 @@ class Schedule:
         self,
         folder: Folder,
         settings: Settings,
-        work: Callable[[Job], Line],
+        work: Callable[[Job], tuple[Line, dict[str, str]]],
         *,
         concurrency: int,
         max_cost: float | None,
@@ -91,7 +91,7 @@ class Schedule:
 
     def _run(self, jobs: Iterable[Job]) -> Stop | None:
         """On daemon threads, since an executor's would hold up Ctrl-C until their tasks end."""
-        ended: queue.SimpleQueue[Line | BaseException] = queue.SimpleQueue()
+        ended: queue.SimpleQueue[tuple[Line, dict[str, str]] | BaseException] = queue.SimpleQueue()
 
         def do(job: Job) -> None:
             try:
@@ -113,13 +113,15 @@ class Schedule:
                 if failure:
                     raise failure
                 return stop
-            line = ended.get()
+            done = ended.get()
             running -= 1
-            if isinstance(line, BaseException):
-                failure = failure or line  # the others are paid for, so they are still saved
+            if isinstance(done, BaseException):
+                failure = failure or done  # the others are paid for, so they are still saved
                 continue
+            line, prompts = done
             if not isinstance(line, Setback):
                 in_a_row = 0
+                self._folder.add_used_prompts(prompts)
             elif line.kind == "outage":
                 in_a_row += 1
                 self._outages += 1

@@ -15,15 +15,6 @@ DOLLAR_A_TOKEN = {"scripted": {"input": 1e6, "output": 1e6}}
 STORED = Path(__file__).with_name("format-1")
 
 
-@pytest.fixture
-def go(tmp_path):
-    def go(fates, model=None, **options):
-        data = write_dataset(tmp_path / "data.jsonl", fates)
-        return bench(data, model or ScriptedModel(Fates()), out=tmp_path / "out", **options)
-
-    return go
-
-
 def test_the_figures_of_a_known_benchmark(go, tmp_path):
     model = ScriptedModel(Fates())
     results = go(["easy", "fixable", "overfit", "hopeless", "lucky3", "lucky6"], model)
