@@ -33,14 +33,16 @@ async def retry(step: Callable[[], Awaitable[T]], *, on: Errors, pauses: Pauses)
 
     pause: float | None = None
 
-    def should_retry(state: tenacity.RetryCallState) -> bool:
+    def wait(state: tenacity.RetryCallState) -> float:
         nonlocal pause
         error = state.outcome.exception() if state.outcome else None
         pause = _pause(pauses, error, state.attempt_number) if isinstance(error, on) else None
-        return pause is not None
+        return pause or 0
 
-    retrying = tenacity.AsyncRetrying(sleep=sleep, retry=should_retry, wait=lambda _: pause or 0)
-    return await retrying(next_try)
+    # tenacity calls `wait` before `stop`.
+    return await tenacity.AsyncRetrying(
+        sleep=sleep, wait=wait, stop=lambda _: pause is None, reraise=True
+    )(next_try)
 
 
 def retry_sync(function: Callable[[], T], *, on: Errors, pauses: Pauses) -> T:

@@ -1,10 +1,12 @@
-"""Counting every chat-model call that a block of code makes."""
+"""Counting and pricing every chat-model call that a block of code makes."""
 
 import functools
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
+from types import ModuleType
 from typing import Any, Self
 from uuid import UUID, uuid4
 
@@ -12,12 +14,55 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
-from reflexion_graph.models.faults import fault_of
+from reflexion_graph.dual import offload
+from reflexion_graph.models.errors import fault_of
 from reflexion_graph.models.keys import redact, scrub
-from reflexion_graph.models.pricing import Seller, Tokens, cost_of, preload
 from reflexion_graph.usage import Price, Spend
 
+# The price table's name for each of LangChain's providers.
+_HOSTS = {
+    **{name: name for name in ("openai", "anthropic", "azure", "cohere", "deepseek", "groq")},
+    **{name: name for name in ("fireworks", "mistral", "openrouter", "perplexity", "together")},
+    **{name: name for name in ("baseten", "cerebras", "meta")},
+    **dict.fromkeys(("google_genai", "google_vertexai"), "google"),
+    **dict.fromkeys(("amazon_bedrock", "anthropic-bedrock"), "aws"),
+    "xai": "x-ai",
+}
+_SELF_SERVED = ("vllm", "ollama", "local")
+_ONLY_HOSTED = re.compile(r"gpt-\d|o\d\b|claude-|gemini-")
+_DATE = re.compile(r"[-@](\d{4}-?\d\d-?\d\d|latest)$")
+
 _current: ContextVar["Meter | None"] = ContextVar("reflexion_meter", default=None)
+
+
+@dataclass(frozen=True)
+class Seller:
+    """The provider, model and address that a call went to."""
+
+    provider: str
+    model: str
+    url: str | None = None
+
+    @property
+    def local(self) -> bool:
+        return self.provider == "local" or self.model.partition(":")[0] == "local"
+
+    @property
+    def listed(self) -> bool:
+        """Whether the price table may list this model."""
+        if self.local or self.provider in _SELF_SERVED:
+            return False
+        return self.provider in _HOSTS or _ONLY_HOSTED.match(self.model) is not None
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """The counts of one call. Cached tokens are a part of `input`."""
+
+    input: int
+    output: int
+    cache_read: int = 0
+    cache_write: int = 0
 
 
 @dataclass
@@ -99,7 +144,6 @@ class Meter(BaseCallbackHandler):
         for meter in self._meters:
             if meter._open and run_id not in meter._calls:
                 meter._calls[run_id] = replace(call)
-                preload(call.seller, meter._prices)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **kwargs: Any) -> None:
         for _, call in self._running(run_id):
@@ -126,7 +170,7 @@ class Meter(BaseCallbackHandler):
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if fault := fault_of(error):
-            scrub(error)  # a wrapped agent's graph writes the error to its checkpoint
+            scrub(error)  # A wrapped agent's graph writes the error to its checkpoint.
         # The server may have worked on a request that we gave up on, and charged for it.
         given_up = not isinstance(error, Exception) or (fault and fault.kind == "timeout")
         # OpenAI's client raises on a structured reply that was cut off, and keeps it in the error.
@@ -169,7 +213,7 @@ def recorded() -> Iterator[list[dict[str, Any]]]:
 
 
 def record_of(reply: AIMessage) -> dict[str, Any]:
-    """What a reply alone tells of the call that made it."""
+    """A record for `count_earlier`, made from a reply whose call was not metered."""
     about = reply.response_metadata
     seller = Seller(about.get("model_provider") or "unknown", about.get("model_name") or "")
     usage: Mapping[str, Any] = reply.usage_metadata or {}
@@ -185,7 +229,7 @@ def count_earlier(records: Iterable[Mapping[str, Any]]) -> None:
 
 
 def abandoned() -> bool:
-    """The `metered` block has ended, and left behind this thread, which it could not cancel."""
+    """Whether this thread has outlived its `metered` block, which could not cancel it."""
     meter = _current.get()
     return meter is not None and not meter._open
 
@@ -197,8 +241,20 @@ def tokens_used() -> int:
     return sum(tokens.input + tokens.output for tokens in counts)
 
 
+async def load_prices() -> None:
+    """Load the price table off the event loop, if the calls so far need it.
+
+    This is optional. Without it, `Meter.spends` loads the table itself.
+    """
+    meter = _current.get()
+    if meter is None or _price_table.cache_info().currsize:
+        return
+    if any(call.seller.listed for call in list(meter._calls.values())):
+        await offload(_price_table)
+
+
 def estimate_tokens(messages: Iterable[BaseMessage], tools: Any = None) -> int:
-    """More tokens than most tokenizers and chat templates would make of these messages."""
+    """A token count for these messages that errs on the high side."""
     total = _text_tokens(str(tools)) if tools else 0
     for message in messages:
         calls = getattr(message, "tool_calls", None) or ""
@@ -212,7 +268,7 @@ def _text_tokens(text: str) -> int:
 
 
 def _is_cached(usage: Mapping[str, Any]) -> bool:
-    """LangChain marks a reply from its cache so."""
+    """LangChain sets the cost of a reply from its cache to 0."""
     return bool(usage.get("total_cost") == 0)
 
 
@@ -237,3 +293,66 @@ def _install_hook() -> None:
     from langchain_core.tracers.context import register_configure_hook
 
     register_configure_hook(_current, inheritable=True)
+
+
+def cost_of(
+    seller: Seller, served_as: str | None, tokens: Tokens, prices: Mapping[str, Price]
+) -> float | None:
+    """US dollars, or `None` if unknown. `served_as` is the model's name in the reply."""
+    names = [served_as, seller.model] if served_as else [seller.model]
+    if price := _own_price(seller.provider, names, prices):
+        return (tokens.input * price.input + tokens.output * price.output) / 1e6
+    if seller.local:
+        return 0.0
+    return _listed_cost(seller, names, tokens) if seller.listed else None
+
+
+def _own_price(provider: str, names: Sequence[str], prices: Mapping[str, Price]) -> Price | None:
+    """The price under the most exact of the model's names."""
+    if not prices:
+        return None
+    by_name = {name.lower(): price for name, price in prices.items()}
+    exact = [name.lower() for name in names]
+    for name in (*exact, *(_DATE.sub("", name) for name in exact)):
+        for key in (f"{provider}:{name}", name, name.removeprefix("local:")):
+            if key in by_name:
+                return by_name[key]
+    # A provider's prefix in a model string is not always the name that its class reports.
+    undated = {_DATE.sub("", name) for name in exact}
+    for key, price in by_name.items():
+        prefix, _, name = key.partition(":")
+        if name and prefix != provider and prefix in (*_HOSTS, *_SELF_SERVED):
+            continue
+        if _DATE.sub("", name or key) in undated:
+            return price
+    return by_name.get("local") if provider == "local" or exact[-1].startswith("local:") else None
+
+
+def _listed_cost(seller: Seller, names: Sequence[str], tokens: Tokens) -> float | None:
+    table = _price_table()
+    usage = table.Usage(
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
+    )
+    for name in names:
+        if seller.url:
+            with suppress(LookupError, ValueError):
+                return float(table.calc_price(usage, name, provider_api_url=seller.url).total_price)
+            # An unknown address is a proxy for a hosted model, or the user's own server.
+            if seller.provider == "openai" and not _ONLY_HOSTED.match(name):
+                continue
+        with suppress(LookupError, ValueError):
+            host = _HOSTS.get(seller.provider)
+            return float(table.calc_price(usage, name, provider_id=host).total_price)
+    return None
+
+
+@functools.cache
+def _price_table() -> ModuleType:
+    """genai-prices with its data loaded, which takes about a tenth of a second."""
+    import genai_prices
+
+    genai_prices.calc_price(genai_prices.Usage(), "gpt-4o", provider_id="openai")
+    return genai_prices

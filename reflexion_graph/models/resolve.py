@@ -5,23 +5,23 @@ from __future__ import annotations
 import os
 import re
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
 
 from reflexion_graph.errors import InputError, unknown_name
+from reflexion_graph.models.connection import (
+    NO_KEEP_ALIVE,
+    TIMEOUT,
+    VLLM_URL,
+    api_root,
+    checked_url,
+    key_setting,
+)
 from reflexion_graph.models.keys import redact
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
-TIMEOUT = 300.0
-"""Seconds that a server may stay silent before a request is given up."""
-
-VLLM_URL = "http://localhost:8000/v1"
-
-NO_KEEP_ALIVE = {"Connection": "close"}
-"""A kept connection is tied to its event loop, and fails under a second `asyncio.run`."""
-
 _FORMS = "Name it as openai:NAME (or another LangChain provider), vllm:NAME, local or local:NAME."
+_NO_TIMEOUT_SETTING = ("cohere", "huggingface", "ibm", "litellm", "nvidia")
 # These providers notice a missing key only at the first request.
 _LATE_KEYS = {
     "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
@@ -70,17 +70,19 @@ def _given(model: object, base_url: str | None) -> BaseChatModel:
 def _vllm(name: str, base_url: str, timeout: float) -> BaseChatModel:
     from reflexion_graph.models.served import ServedChatModel
 
-    settings = {"model": name, "base_url": _api_root(base_url), **_patience(timeout)}
-    return ServedChatModel.model_validate(settings | _key("VLLM_API_KEY"))
+    settings = {"model": name, "base_url": api_root(base_url), **_openai_timeouts(timeout)}
+    return ServedChatModel.model_validate(settings | key_setting("VLLM_API_KEY"))
 
 
 def _openai(name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     base_url = base_url or os.environ.get("OPENAI_API_BASE") or os.environ.get("OPENAI_BASE_URL")
-    settings = {"model": name, "max_retries": 0, **_patience(timeout)} | _key("OPENAI_API_KEY")
+    settings = {"model": name, "max_retries": 0, **_openai_timeouts(timeout)} | key_setting(
+        "OPENAI_API_KEY"
+    )
     if base_url:
         from reflexion_graph.models.served import ServedChatModel
 
-        settings |= {"base_url": _api_root(base_url), "provider": "openai"}
+        settings |= {"base_url": api_root(base_url), "provider": "openai"}
         return ServedChatModel.model_validate(settings | {"use_responses_api": None})
     if "api_key" not in settings:
         raise InputError(f"openai:{name} needs a key: set OPENAI_API_KEY. 'local' needs none.")
@@ -89,7 +91,7 @@ def _openai(name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     return ChatOpenAI.model_validate(settings | {"default_headers": NO_KEEP_ALIVE})
 
 
-def _patience(timeout: float) -> dict[str, Any]:
+def _openai_timeouts(timeout: float) -> dict[str, Any]:
     """`ChatOpenAI` has a second time-out for async streams, of 120 s whatever the first is."""
     return {"timeout": timeout, "stream_chunk_timeout": timeout}
 
@@ -97,17 +99,14 @@ def _patience(timeout: float) -> dict[str, Any]:
 def _other(provider: str, name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
 
-    settings: dict[str, Any] = {"base_url": _checked(base_url)} if base_url else {}
+    settings: dict[str, Any] = {"base_url": checked_url(base_url)} if base_url else {}
+    if provider == "ollama":
+        settings["client_kwargs"] = {"timeout": timeout}
+    elif provider not in _NO_TIMEOUT_SETTING:
+        # Some providers take only whole seconds.
+        settings["timeout"] = int(timeout) if timeout == int(timeout) else timeout
     try:
         model: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
-        # Each provider has its own setting for the time-out, and only its class can tell which.
-        fields = {field.alias or key for key, field in type(model).model_fields.items()}
-        if "timeout" in fields:
-            settings["timeout"] = int(timeout) if timeout == int(timeout) else timeout
-        elif "client_kwargs" in fields:
-            settings["client_kwargs"] = {"timeout": timeout}
-        if settings.keys() - {"base_url"}:
-            model = init_chat_model(name, model_provider=provider, **settings)
     except Exception as error:
         if known := re.search(r"Supported model providers are: (.+)", str(error)):
             names = [*known[1].split(", "), "local", "vllm"]
@@ -122,30 +121,6 @@ def _other(provider: str, name: str, base_url: str | None, timeout: float) -> Ba
 def _reason(error: Exception) -> str:
     from pydantic import ValidationError
 
-    if isinstance(error, ValidationError):  # its own text quotes the settings, and so the key
+    if isinstance(error, ValidationError):  # Its own text quotes the settings, key included.
         return redact("; ".join(problem["msg"] for problem in error.errors()))
     return redact(str(error))
-
-
-def _key(variable: str) -> dict[str, Any]:
-    key = os.environ.get(variable, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{variable} holds a character that no key has. Copy the key again.")
-    return {"api_key": key} if key else {}
-
-
-def _checked(url: str) -> str:
-    try:
-        parts = urlsplit(url.strip())
-        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable:
-        raise InputError(f"The base URL {redact(url)!r} should look like {VLLM_URL}.")
-    return url.strip().rstrip("/")
-
-
-def _api_root(url: str) -> str:
-    """A bare host means its `/v1`, where every OpenAI-compatible server answers."""
-    url = _checked(url)
-    return url if urlsplit(url).path else f"{url}/v1"

@@ -4,18 +4,17 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import openai
-from langchain_core.language_models import LangSmithParams, LanguageModelInput
 from langchain_core.messages import BaseMessage
-from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 from pydantic import Field, SecretStr
 
-from reflexion_graph.models.resolve import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
+from reflexion_graph.models.connection import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
+from reflexion_graph.unstable import ChatOpenAIHooks
 
 __all__ = ["ServedChatModel"]
 
 
-class ServedChatModel(ChatOpenAI):
+class ServedChatModel(ChatOpenAIHooks, ChatOpenAI):
     """`ChatOpenAI` that keeps a server's reasoning text and usage, streamed or not.
 
     The reasoning is in the reply's `additional_kwargs["reasoning_content"]`. No key is taken from
@@ -57,52 +56,16 @@ class ServedChatModel(ChatOpenAI):
         more = f" and {len(names) - 20} more" if len(names) > 20 else ""
         return f"The server has: {', '.join(names[:20]) or 'no models'}{more}."
 
-    def _get_ls_params(self, stop: list[str] | None = None, **kwargs: Any) -> LangSmithParams:
-        params = super()._get_ls_params(stop=stop, **kwargs)
-        params["ls_provider"] = self.provider
-        return params
+    def _provider_name(self) -> str:
+        return self.provider
 
-    def _get_request_payload(
-        self, input_: LanguageModelInput, *, stop: list[str] | None = None, **kwargs: Any
-    ) -> dict[str, Any]:
-        payload = super()._get_request_payload(input_, stop=stop, **kwargs)
+    def _edit_request(self, payload: dict[str, Any]) -> None:
         if self.provider != "openai" and "max_completion_tokens" in payload:
             # vLLM deprecates the old name, and other servers ignore the new one.
             payload["max_tokens"] = payload["max_completion_tokens"]
-        return payload
 
-    def _create_chat_result(
-        self,
-        response: dict[str, Any] | openai.BaseModel,
-        generation_info: dict[str, Any] | None = None,
-    ) -> ChatResult:
-        result = super()._create_chat_result(response, generation_info)
-        choices = _field(response, "choices")
-        for generation, choice in zip(result.generations, choices, strict=True):
-            _keep_reasoning(_field(choice, "message"), generation.message)
-        return result
-
-    def _convert_chunk_to_generation_chunk(
-        self,
-        chunk: dict[str, Any],
-        default_chunk_class: type,
-        base_generation_info: dict[str, Any] | None,
-    ) -> ChatGenerationChunk | None:
-        converted = super()._convert_chunk_to_generation_chunk(
-            chunk, default_chunk_class, base_generation_info
-        )
-        choices = chunk.get("choices") or chunk.get("chunk", {}).get("choices")
-        if converted is not None and choices:
-            _keep_reasoning(choices[0]["delta"], converted.message)
-        return converted
-
-
-def _field(value: Any, name: str) -> Any:
-    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
-
-
-def _keep_reasoning(raw: Any, message: BaseMessage) -> None:
-    """vLLM calls it `reasoning`; llama.cpp and older vLLM, `reasoning_content`."""
-    reasoning = _field(raw, "reasoning") or _field(raw, "reasoning_content")
-    if isinstance(reasoning, str):
-        message.additional_kwargs["reasoning_content"] = reasoning
+    def _edit_reply(self, message: BaseMessage, raw: Mapping[str, Any]) -> None:
+        # vLLM calls it `reasoning`. llama.cpp and older vLLM call it `reasoning_content`.
+        reasoning = raw.get("reasoning") or raw.get("reasoning_content")
+        if isinstance(reasoning, str):
+            message.additional_kwargs["reasoning_content"] = reasoning

@@ -15,7 +15,7 @@ from tests.support.grades import grades
 from tests.support.openai_server import Fail, OpenAIServer, Say
 from tests.support.parts import THREAD, numbered, outputs, scoring
 
-pytestmark = pytest.mark.usefixtures("pauses")
+pytestmark = pytest.mark.usefixtures("no_backoff")
 
 KEY = "made-up-key-27182"
 

@@ -1,5 +1,7 @@
 import asyncio
 import json
+import subprocess
+import sys
 import threading
 from contextvars import copy_context
 
@@ -7,6 +9,8 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
 from langchain_core.language_models import FakeListChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tracers.context import _configure_hooks
 
@@ -15,6 +19,8 @@ from reflexion_graph.models.meter import count_earlier, metered, recorded
 from reflexion_graph.testing.scripted import ScriptedModel
 from reflexion_graph.usage import Price, Spend, Totals
 from tests.support.openai_server import Fail, OpenAIServer, Say, Stall
+
+SEVEN = Price(input=7, output=0)
 
 
 def echo(**settings):
@@ -144,9 +150,113 @@ def test_a_cached_reply_costs_nothing():
 
 @pytest.mark.parametrize(
     ("name", "cost"),
-    [("openai:gpt-4o", (400 * 2.5 + 600 * 1.25 + 10) / 1e6), ("vllm:gpt-4o", None)],
+    [
+        ("openai:gpt-4o", (400 * 2.5 + 600 * 1.25 + 10) / 1e6),
+        ("vllm:gpt-4o", None),
+        ("openai:gpt-oss-120b", None),
+    ],
 )
 def test_only_a_hosted_model_has_a_listed_price(name, cost):
     with OpenAIServer([Say("hello", cached=600)]) as server, metered("actor", {}) as meter:
         resolve_model(name, base_url=server.url).invoke("word " * 1000)
     assert meter.spends[0].cost == pytest.approx(cost)
+
+
+def test_calls_recorded_by_version_0_1_still_count():
+    record = {
+        "seller": {"provider": "openai", "model": "gpt-4o", "url": None},
+        "sent": 9,
+        "streamed": 0,
+        "tokens": {"input": 1_000_000, "output": 0, "cache_read": 0, "cache_write": 0},
+        "served_as": "gpt-4o-2024-08-06",
+        "ended": True,
+    }
+    with metered("judge", {}) as meter, recorded() as again:
+        count_earlier([record])
+    assert [(spend.model, spend.cost) for spend in meter.spends] == [("gpt-4o", 2.5)]
+    assert again == [record]
+
+
+def cost(provider, model, prices, served_as=None):
+    """What a million input tokens cost."""
+
+    class Named(ScriptedModel):
+        def _get_ls_params(self, **kwargs):
+            return {"ls_provider": provider, "ls_model_name": model}
+
+        def _generate(self, *args, **kwargs):
+            usage = {"input_tokens": 10**6, "output_tokens": 0, "total_tokens": 10**6}
+            reply = AIMessage("", usage_metadata=usage, response_metadata={"model_name": served_as})
+            return ChatResult(generations=[ChatGeneration(message=reply)])
+
+    with metered("actor", prices) as meter:
+        Named([]).invoke("hi")
+    return meter.spends[0].cost
+
+
+@pytest.mark.parametrize("key", ["gpt-4o", "openai:gpt-4o", "gpt-4o-2024-08-06", "OpenAI:GPT-4o"])
+@pytest.mark.parametrize("asked", ["gpt-4o", "gpt-4o-2024-08-06"])
+def test_a_users_price_is_found_under_any_form_of_the_name(key, asked):
+    assert cost("openai", asked, {key: SEVEN}) == 7
+
+
+@pytest.mark.parametrize("key", ["gpt-4o-mini", "gpt-4", "vllm:gpt-4o"])
+def test_another_models_price_is_not_used(key):
+    assert cost("openai", "gpt-4o", {key: SEVEN}) == 2.5
+
+
+def test_the_most_exact_name_wins():
+    prices = {"gpt-4o": Price(input=1, output=0), "gpt-4o-2024-05-13": SEVEN}
+    assert cost("openai", "gpt-4o", prices, served_as="gpt-4o-2024-05-13") == 7
+
+
+@pytest.mark.parametrize("key", ["llama3:8b", "ollama:llama3:8b"])
+def test_a_name_may_hold_a_colon(key):
+    assert cost("ollama", "llama3:8b", {key: SEVEN}) == 7
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "expected"),
+    [
+        ("vllm", "local:SmolLM3-3B", 0),
+        ("vllm", "deepseek-chat", None),
+        ("openai", "no-such-model", None),
+        ("anthropic", "claude-3-haiku-20240307", 0.25),
+        ("mymodel", "mine", None),
+    ],
+)
+def test_without_a_users_price(provider, model, expected):
+    assert cost(provider, model, {}) == expected
+
+
+FIRST_PRICE = """
+import asyncio, sys, threading
+from langchain_core.messages import HumanMessage
+from langgraph_runtime_inmem.queue import _enable_blockbuster
+from reflexion_graph.models import resolve_model
+from reflexion_graph.models.call import complete
+from reflexion_graph.models.meter import metered
+
+def note_thread(event, arguments):
+    if event == "import" and arguments[0] == "genai_prices":
+        print("loop" if threading.current_thread() is threading.main_thread() else "thread")
+
+async def main(model, ask):
+    with metered("actor", {}) as meter:
+        await (complete(model, ask) if sys.argv[2] == "complete" else model.ainvoke(ask))
+    _enable_blockbuster()
+    print(meter.spends[0].cost)
+
+sys.addaudithook(note_thread)
+asyncio.run(main(resolve_model("openai:gpt-4o", base_url=sys.argv[1]), [HumanMessage("hi")]))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("way", "loaded_on"), [("complete", "thread"), ("ainvoke", "loop")])
+def test_the_first_price_passes_langgraph_devs_check_for_blocking_calls(way, loaded_on):
+    pytest.importorskip("langgraph_runtime_inmem")
+    with OpenAIServer(["hello"]) as server:
+        command = [sys.executable, "-c", FIRST_PRICE, server.url, way]
+        where, price = subprocess.check_output(command, text=True).split()
+    assert (where, float(price)) == (loaded_on, pytest.approx((2.5 + 10) / 1e6))

@@ -95,3 +95,35 @@ def test_local_starts_nothing():
     pytest.importorskip("xllamacpp")
     assert resolve_model("local").model_name.startswith("local:")
     assert "135M" in resolve_model("local:HuggingFaceTB/SmolLM2-135M-Instruct").model_name
+
+
+@pytest.mark.parametrize(
+    ("name", "package", "variable", "field"),
+    [
+        (
+            "anthropic:claude-haiku-4-5",
+            "langchain_anthropic",
+            "ANTHROPIC_API_KEY",
+            "default_request_timeout",
+        ),
+        ("google_genai:gemini-2.5-flash", "langchain_google_genai", "GOOGLE_API_KEY", "timeout"),
+    ],
+)
+@pytest.mark.slow
+def test_another_provider_gets_the_time_out(monkeypatch, name, package, variable, field):
+    pytest.importorskip(package)
+    monkeypatch.setenv(variable, "made-up")
+    assert getattr(resolve_model(name, timeout=5), field) == 5
+
+
+@pytest.mark.parametrize(
+    ("provider", "settings"),
+    [("groq", {"timeout": 5}), ("ollama", {"client_kwargs": {"timeout": 5}}), ("cohere", {})],
+)
+def test_a_model_is_built_once_with_its_providers_setting(monkeypatch, provider, settings):
+    built = []
+    monkeypatch.setattr(
+        "langchain.chat_models.init_chat_model", lambda name, **given: built.append(given)
+    )
+    resolve_model(f"{provider}:m", timeout=5)
+    assert built == [{"model_provider": provider, **settings}]

@@ -5,7 +5,7 @@ from langchain_core.messages import HumanMessage
 
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import ModelOutage
-from reflexion_graph.models.complete import complete
+from reflexion_graph.models.call import complete
 from reflexion_graph.models.served import ServedChatModel
 from tests.support.openai_server import OpenAIServer, Say
 
@@ -41,7 +41,7 @@ def test_a_missing_model_gets_the_list_of_those_served(run):
             run(complete(model, ASK))
 
 
-def test_a_server_that_is_down_gets_the_command_that_starts_one(run, pauses):
+def test_a_server_that_is_down_gets_the_command_that_starts_one(run, no_backoff):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1"

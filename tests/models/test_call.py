@@ -7,19 +7,19 @@ from email.utils import formatdate
 
 import httpx
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_openai import ChatOpenAI
 
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import ContextOverflow, ModelOutage
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.complete import complete
+from reflexion_graph.models.call import Reply, complete
 from reflexion_graph.models.meter import metered
 from reflexion_graph.scope import Scope, scoped
 from reflexion_graph.testing.scripted import ScriptedModel
 from tests.support.openai_server import Drop, Fail, OpenAIServer, Raw, Say, Stall
 
-pytestmark = pytest.mark.usefixtures("pauses")
+pytestmark = pytest.mark.usefixtures("no_backoff")
 
 KEY = "made-up-key-31415"
 ASK = [HumanMessage("Say hello")]
@@ -30,12 +30,12 @@ def own(server, **settings):
     return ChatOpenAI(**{"model": "m", "base_url": server.url, "api_key": KEY, **settings})
 
 
-def test_rate_limits_and_server_errors_are_retried_with_growing_pauses(run, pauses):
+def test_rate_limits_and_server_errors_are_retried_with_growing_pauses(run, no_backoff):
     with OpenAIServer([Fail(429), Fail(500), Drop(), "hello"]) as server:
         reply = run(complete(own(server), ASK))
     assert (reply.text, reply.reasoning, reply.cut_off) == ("hello", None, False)
-    assert len(pauses) == 3
-    assert pauses[0] < pauses[1] < pauses[2]
+    assert len(no_backoff) == 3
+    assert no_backoff[0] < no_backoff[1] < no_backoff[2]
 
 
 def test_retries_do_not_multiply_and_the_users_model_is_untouched(run):
@@ -57,11 +57,11 @@ def test_a_user_may_ask_for_more_retries():
         assert run_sync(complete(own(server, max_retries=6), ASK)).text == "hello"
 
 
-def test_one_model_serves_one_event_loop_after_another(pauses):
+def test_one_model_serves_one_event_loop_after_another(no_backoff):
     with OpenAIServer(lambda text: "hello", keep_alive=True) as server:
         for model in (own(server), resolve_model("vllm:m", base_url=server.url)):
             assert [asyncio.run(complete(model, ASK)).text for _ in range(2)] == ["hello"] * 2
-    assert (len(server.requests), pauses) == (4, [])
+    assert (len(server.requests), no_backoff) == (4, [])
 
 
 def test_another_provider_is_retried_only_where_its_client_does_not():
@@ -91,19 +91,20 @@ def test_what_cannot_pass_is_not_retried(run, line, words):
     assert len(server.requests) == 1
 
 
-def test_retry_after_is_honoured(pauses):
+def test_retry_after_is_honoured(no_backoff):
     past = formatdate(time.time() - 60, usegmt=True)
     asked = [{"Retry-After": 7}, {"Retry-After-Ms": 250}, {"Retry-After": past}]
     with OpenAIServer([*(Fail(429, headers=headers) for headers in asked), "hello"]) as server:
         run_sync(complete(own(server), ASK))
-    assert pauses == [7, 0.25, 0]
+    assert no_backoff == [7, 0.25, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", [Stall(), Say("half a", then="stall")])
-def test_a_stall_times_out_and_is_retried(run, pauses, line):
+def test_a_stall_times_out_and_is_retried(run, no_backoff, line):
     with OpenAIServer(lambda text: line) as server, pytest.raises(ModelOutage, match="timed out"):
         run(complete(own(server, timeout=0.1, streaming=isinstance(line, Say)), ASK))
-    assert len(pauses) == 3
+    assert len(no_backoff) == 3
 
 
 def test_a_model_with_no_time_out_gets_one():
@@ -253,3 +254,60 @@ def test_a_cap_beyond_the_servers_context_is_left_out():
     with OpenAIServer([too_large, "hello"]) as server, scoped(Scope(tokens=10**6)):
         assert run_sync(complete(own(server), ASK)).text == "hello"
     assert "max_completion_tokens" not in server.requests[1]
+
+
+@pytest.mark.parametrize(
+    ("raw", "reasoning", "text"),
+    [
+        ("<think>hm</think>answer", "hm", "answer"),
+        ("\n<think>\nhm\n</think>\n\n    return 1", "hm", "    return 1"),
+        ("<think>\n\n</think>\nanswer", None, "answer"),
+        ("<think>on and on", "on and on", ""),
+        ("it's hard\n</think>\nanswer", "it's hard", "answer"),
+        ("hm</think>```python\nx = 1\n```", "hm", "```python\nx = 1\n```"),
+        ("<think>a</think>b <think>c</think>", "a", "b <think>c</think>"),
+    ],
+)
+def test_a_leading_think_block_becomes_reasoning(raw, reasoning, text):
+    reply = Reply.of(AIMessage(raw))
+    assert (reply.reasoning, reply.text, reply.message.content) == (reasoning, text, raw)
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        "    return 1\n",
+        "```python\nEND = '''\n</think>\n'''\n```",
+        'def answer(s):\n    return s.split("</think>")[-1]',
+        "END = '</think>'",
+        "Cut at `</think>` first.",
+        "Models write <think>like this</think> at times.",
+    ],
+)
+def test_a_tag_inside_the_answer_stays(raw):
+    reply = Reply.of(AIMessage(raw))
+    assert (reply.reasoning, reply.text) == (None, raw)
+
+
+def test_reasoning_blocks_are_not_text():
+    blocks = [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "answer"}]
+    reply = Reply.of(AIMessage(blocks, response_metadata={"model_provider": "anthropic"}))
+    assert (reply.reasoning, reply.text) == ("hm", "answer")
+
+
+@pytest.mark.parametrize(
+    ("about", "cut_off"),
+    [
+        ({"finish_reason": "length"}, True),
+        ({"finish_reason": "MAX_TOKENS"}, True),
+        ({"finish_reason": "model_length"}, True),
+        ({"stop_reason": "max_tokens"}, True),
+        ({"stopReason": "max_tokens"}, True),
+        ({"done_reason": "length"}, True),
+        ({"incomplete_details": {"reason": "max_output_tokens"}}, True),
+        ({"finish_reason": "stop", "stop_reason": 128009, "incomplete_details": None}, False),
+        ({}, False),
+    ],
+)
+def test_each_providers_word_for_cut_off(about, cut_off):
+    assert Reply.of(AIMessage("x", response_metadata=about)).cut_off is cut_off

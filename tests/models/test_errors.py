@@ -5,16 +5,18 @@ import urllib.request
 
 import httpx
 import pytest
-from langchain_core.exceptions import ContextOverflowError, ModelRateLimitError, ModelRefusalError
+import tenacity
+from langchain_core import exceptions as langchain
 from langchain_openai import ChatOpenAI
 from langgraph.errors import GraphInterrupt
 
 from reflexion_graph.dual import call, run_sync
 from reflexion_graph.errors import ContextOverflow, InputError, ModelOutage, Outage, SandboxOutage
-from reflexion_graph.models.faults import as_outage, retrying
+from reflexion_graph.models.call import retrying
+from reflexion_graph.models.errors import as_outage
 from tests.support.openai_server import Fail, OpenAIServer
 
-pytestmark = pytest.mark.usefixtures("pauses")
+pytestmark = pytest.mark.usefixtures("no_backoff")
 
 
 def failing(*errors):
@@ -37,8 +39,16 @@ def failing(*errors):
         (httpx.ReadTimeout("slow"), Outage, "timed out"),
         (urllib.error.URLError("no route"), Outage, "could not be reached"),
         (urllib.error.HTTPError("u", 503, "busy", {}, None), Outage, "HTTP 503"),
-        (ModelRateLimitError("slow down"), ModelOutage, "rate-limited"),
-        (ContextOverflowError("big"), ContextOverflow, "context window"),
+        (langchain.ModelRateLimitError("slow down"), ModelOutage, "rate-limited"),
+        (langchain.ModelTimeoutError("slow"), ModelOutage, "timed out"),
+        (langchain.ModelConnectionError("no route"), ModelOutage, "could not be reached"),
+        (langchain.ModelAuthenticationError("who?"), ModelOutage, "refused the key"),
+        (langchain.ModelPermissionDeniedError("no"), ModelOutage, "refused the key"),
+        (langchain.ModelNotFoundError("what?"), ModelOutage, "was not found"),
+        (langchain.ModelInvalidRequestError("odd"), ModelOutage, "refused the request"),
+        (langchain.ModelAPIError("on fire"), ModelOutage, "broken reply"),
+        (langchain.IncompleteStreamError(), ModelOutage, "broken reply"),
+        (langchain.ContextOverflowError("big"), ContextOverflow, "context window"),
     ],
 )
 def test_faults_become_typed_outages(error, kind, words):
@@ -54,7 +64,8 @@ def test_faults_become_typed_outages(error, kind, words):
         ValueError("connection timed out"),
         FileNotFoundError(),
         subprocess.TimeoutExpired("pytest", 1),
-        ModelRefusalError(),
+        langchain.ModelRefusalError(),
+        tenacity.TryAgain(),
         InputError("bad"),
         GraphInterrupt(),
     ],
@@ -93,3 +104,15 @@ def test_the_key_of_a_users_own_client_is_hidden():
         with pytest.raises(ModelOutage, match=r"Bad key \[hidden\]") as caught:
             run_sync(retrying(lambda: call(model.invoke, "hi")))
     assert key not in "".join(traceback.format_exception(caught.value))
+
+
+def test_a_model_error_of_a_new_kind_is_retried_if_it_says_so(run):
+    class Hiccup(langchain.ModelError):
+        is_retryable = True
+
+    assert run(retrying(failing(Hiccup()))) == "done"
+
+
+def test_a_bug_after_a_fault_is_still_a_bug(run):
+    with pytest.raises(ZeroDivisionError):
+        run(retrying(failing(ConnectionError(), ZeroDivisionError())))

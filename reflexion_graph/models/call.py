@@ -1,0 +1,268 @@
+"""Calling a chat model: fitting the settings to it, retrying, and reading its reply."""
+
+import re
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from pydantic import SecretStr
+
+from reflexion_graph.dual import either, offload
+from reflexion_graph.errors import Outage
+from reflexion_graph.models.connection import NO_KEEP_ALIVE, TIMEOUT
+from reflexion_graph.models.errors import Fault, fault_of, fault_of_bad_reply
+from reflexion_graph.models.meter import estimate_tokens, load_prices, tokens_used
+from reflexion_graph.retry import retry
+from reflexion_graph.scope import current_scope
+from reflexion_graph.unstable import uses_responses_api, with_client_options
+
+T = TypeVar("T")
+
+RETRIES = 3
+
+_SMALLEST_CAP = 16  # OpenAI refuses a lower one.
+_CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict", "max_new_tokens")
+_OPENAI_REASONING_MODEL = re.compile(r"o\d\b|gpt-[5-9](?!.*chat)")
+_OPEN, _CLOSE = "<think>", "</think>"
+_FINISH_KEYS = (
+    *("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason", "done_reason"),
+    "finishReason",
+)
+_CUT_OFF = {
+    *("length", "max_tokens", "max_output_tokens", "model_length", "token_limit", "repetition"),
+    "model_context_window_exceeded",
+}
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    """The answer, without any reasoning."""
+    reasoning: str | None
+    cut_off: bool
+    """The model was stopped at a length limit."""
+    message: AIMessage
+    """The reply as it came."""
+
+    @classmethod
+    def of(cls, message: AIMessage) -> Self:
+        apart = _reasoning_field(message)
+        thought, text = _split_thinking(str(message.text), opened=not apart)
+        reasoning = "\n\n".join(part.strip() for part in (apart, thought) if part.strip())
+        return cls(
+            text, reasoning or None, not _CUT_OFF.isdisjoint(_finish_reasons(message)), message
+        )
+
+
+async def complete(
+    model: BaseChatModel,
+    messages: Sequence[BaseMessage],
+    *,
+    seed: int | None = None,
+    temperature: float | None = None,
+    tools: Sequence[Any] | None = None,
+    **request: Any,
+) -> Reply:
+    """Ask the model, and return its reply or raise `ModelOutage`. `request` is passed on as it is.
+
+    The reply is capped at the tokens that the step has left. The cap, the seed and the temperature
+    go only to a model that takes them, and one that the server refuses is left out.
+    """
+    openai = is_openai(model)
+    client = steadied(model) if openai else model
+    shape = request
+    if openai and tools and all(isinstance(tool, dict) for tool in tools):
+        shape = {**request, "tools": tools}  # A built-in tool selects the Responses API.
+    settings = accepted(model, shape, seed=seed, temperature=temperature, cap=_cap(messages, tools))
+
+    async def ask() -> Reply:
+        while True:
+            bound, arguments = applied(client, settings, request)
+            runnable = bound.bind_tools(tools) if tools else bound
+            try:
+                reply = await either(runnable.invoke, runnable.ainvoke, list(messages), **arguments)
+            except Exception as error:
+                if cut_off := _cut_off_reply(error):
+                    return cut_off
+                fault = _fault(error, model)
+                if not (refused := fault and fault.refused_setting(settings)):
+                    raise
+                del settings[refused]
+            else:
+                if fault := fault_in(reply):
+                    raise fault.error
+                return Reply.of(reply)
+
+    return await retrying(ask, model)
+
+
+async def retrying(step: Callable[[], Awaitable[T]], model: BaseChatModel | None = None) -> T:
+    """Run a step, retry its transient faults, and raise a fault that lasts as an `Outage`.
+
+    `model` is the model that the step calls, if that is known. Other errors pass unchanged.
+    """
+    fault: Fault | None = None
+    tries = 0
+
+    def pause(error: Exception, tries_so_far: int) -> float | None:
+        nonlocal fault, tries
+        fault, tries = _fault(error, model), tries_so_far
+        return fault.pause_before(tries) if fault and tries <= _retries(fault, model) else None
+
+    try:
+        value = await retry(step, on=Exception, pauses=pause)
+    except Exception:
+        if fault is None:
+            raise
+    else:
+        await load_prices()
+        return value
+    # This is outside the handler, since the raw error may quote a key and must not be the context.
+    raise fault.outage(tries=tries) if model is None else await _outage(model, fault, tries)
+
+
+def fault_in(reply: AIMessage) -> Fault | None:
+    """The fault in a reply that the server aborted, which still comes with status 200."""
+    if failed := _finish_reasons(reply) & {"abort", "error"}:
+        return Fault(IncompleteStreamError(f"its finish reason was {failed.pop()!r}"), "broken")
+    return None
+
+
+def _fault(error: Exception, model: BaseChatModel | None) -> Fault | None:
+    return fault_of(error) or (fault_of_bad_reply(error) if is_openai(model) else None)
+
+
+def _retries(fault: Fault, model: BaseChatModel | None) -> int:
+    """How many retries this fault gets, so that ours and a client's own do not multiply."""
+    if fault.retried:
+        return 0
+    clients_own = getattr(model, "max_retries", None) or 0
+    if is_openai(model):
+        return max(RETRIES, clients_own)
+    return 0 if clients_own and fault.retried_by_clients else RETRIES
+
+
+async def _outage(model: BaseChatModel, fault: Fault, tries: int) -> Outage:
+    name = getattr(model, "model_name", None) or getattr(model, "model", None)
+    # The local model's address is ours, and means nothing to the user.
+    url = None if str(name).startswith("local:") else getattr(model, "openai_api_base", None)
+    subject = f"The model {name or type(model).__name__}" + (f" at {url}" if url else "")
+    advice = None
+    if fault.kind in ("down", "missing") and (advise := getattr(model, "advice", None)):
+        advice = await offload(advise, fault.status)
+    keys = [v.get_secret_value() for v in vars(model).values() if isinstance(v, SecretStr)]
+    return fault.outage(subject, tries=tries, advice=advice, keys=keys)
+
+
+def is_openai(model: object) -> bool:
+    """Whether the model is a `ChatOpenAI` or its kin. This avoids importing their package."""
+    module = sys.modules.get("langchain_openai.chat_models.base")
+    return isinstance(model, getattr(module, "BaseChatOpenAI", ()))
+
+
+def accepted(
+    model: BaseChatModel,
+    request: Mapping[str, Any],
+    *,
+    seed: int | None,
+    temperature: float | None,
+    cap: int | None,
+) -> dict[str, Any]:
+    """The settings that the model supports, under its own names for them."""
+    fields = type(model).__pydantic_fields__
+    settings: dict[str, Any] = {}
+    # OpenAI's Responses API has no seed.
+    if seed is not None and not (is_openai(model) and uses_responses_api(model, request)):
+        settings |= {name: seed for name in ("seed", "random_seed") if name in fields}
+    if temperature is not None and "temperature" in fields and not _fixed_temperature(model):
+        settings["temperature"] = temperature
+    if cap is not None and (name := next((f for f in _CAP_FIELDS if f in fields), None)):
+        asked = {**getattr(model, "model_kwargs", {}), **request}
+        limits = [asked.get(key) for key in (name, "max_completion_tokens")]
+        limits += [getattr(model, name), (model.profile or {}).get("max_output_tokens")]
+        if all(cap < limit for limit in limits if isinstance(limit, int) and limit > 0):
+            settings[name] = cap
+    return settings
+
+
+def applied(
+    model: BaseChatModel, settings: Mapping[str, Any], request: Mapping[str, Any]
+) -> tuple[BaseChatModel, dict[str, Any]]:
+    """The model to call and its arguments. A model other than OpenAI's is copied to set them."""
+    if is_openai(model):
+        return model, {**request, **settings}
+    rest = {name: value for name, value in request.items() if name not in settings}
+    return (model.model_copy(update=settings) if settings else model), rest
+
+
+def steadied(model: BaseChatModel) -> BaseChatModel:
+    """An OpenAI model that tries once, times out, reports usage and notices a cut stream."""
+    wanted = ("stream_usage", "require_finish_signal")
+    fields = {name: True for name in wanted if getattr(model, name, True) is None}
+    return with_client_options(model, timeout=TIMEOUT, async_headers=NO_KEEP_ALIVE, fields=fields)
+
+
+def _fixed_temperature(model: Any) -> bool:
+    """OpenAI's reasoning models take a temperature only while their reasoning is off."""
+    if (model.profile or {}).get("temperature") is False:
+        return True
+    if not (is_openai(model) and _OPENAI_REASONING_MODEL.match(model.model_name or "")):
+        return False
+    return "none" not in (model.reasoning_effort, (model.reasoning or {}).get("effort"))
+
+
+def _cap(messages: Sequence[BaseMessage], tools: Sequence[Any] | None) -> int | None:
+    if (allowed := current_scope().tokens) is None:
+        return None
+    return max(allowed - tokens_used() - estimate_tokens(messages, tools), _SMALLEST_CAP)
+
+
+def _cut_off_reply(error: Any) -> Reply | None:
+    """OpenAI's client raises an error when a reply with a `response_format` is cut off."""
+    if type(error).__name__ != "LengthFinishReasonError":
+        return None
+    text = error.completion.choices[0].message.content or ""
+    return Reply.of(AIMessage(text, response_metadata={"finish_reason": "length"}))
+
+
+def _finish_reasons(message: AIMessage) -> set[str]:
+    """Why the model stopped, under whichever key its provider says so."""
+    about = message.response_metadata
+    reasons = [about.get(key) for key in _FINISH_KEYS]
+    reasons.append((about.get("incomplete_details") or {}).get("reason"))
+    return {str(getattr(reason, "name", reason)).lower() for reason in reasons if reason}
+
+
+def _split_thinking(text: str, *, opened: bool = True) -> tuple[str, str]:
+    """Split off a leading think block. With `opened`, the chat template may have opened it."""
+    if text.lstrip().startswith(_OPEN):
+        thought, _, rest = text.lstrip().removeprefix(_OPEN).partition(_CLOSE)
+    else:
+        thought, closed, rest = text.partition(_CLOSE)
+        if not (opened and closed) or _is_quoted(thought, rest):
+            return "", text
+    # The first line's indentation matters when the answer is a function's body.
+    blank_lines = re.match(r"\s*\n", rest)
+    return thought, rest[blank_lines.end() :] if blank_lines else rest.lstrip()
+
+
+def _is_quoted(before: str, after: str) -> bool:
+    """A closing tag in code or in quotes is part of the answer."""
+    if _OPEN in before or before.count("```") % 2:
+        return True
+    line = before.rpartition("\n")[2].replace("```", "")
+    return any(line.count(mark) % 2 for mark in '"`') or after.startswith("'")
+
+
+def _reasoning_field(message: AIMessage) -> str:
+    for key in ("reasoning_content", "reasoning"):
+        if isinstance(value := message.additional_kwargs.get(key), str) and value:
+            return value
+    if isinstance(message.content, str):
+        return ""
+    blocks = message.content_blocks
+    return "\n\n".join(b.get("reasoning", "") for b in blocks if b["type"] == "reasoning")
