@@ -75,7 +75,7 @@ def measure(server: str, number: int, users: int) -> float:
 
     with database(server) as address, psycopg.connect(address, autocommit=True) as db:
         lessons = Lessons(address, index=index, per_user=number)
-        lessons.list()  # makes the tables
+        lessons.recall("0")  # makes the tables
         fill(db, lessons, users, tasks, near(tasks, 1, random))
         seconds, found = [], 0
         for query, n in enumerate(wanted):

@@ -15,24 +15,23 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.memory import ranking, words
 from reflexion_graph.memory.callers import current_caller, current_runtime, current_thread, in_run
 from reflexion_graph.memory.credit import lessons_helped, proven_reflections
-from reflexion_graph.memory.database import Database
 from reflexion_graph.memory.postgres import PostgresDatabase, is_postgres
 from reflexion_graph.memory.shelf import (
+    ALL_THREADS,
+    NO_THREAD,
     NOBODY,
     SHARED,
-    UNCLAIMED,
+    Count,
     Note,
     Owner,
     Shelf,
     StoredLesson,
     digest,
-    reindex,
     thread_key,
-    thread_owners,
     user_key,
 )
 from reflexion_graph.memory.sqlite import SqliteDatabase
-from reflexion_graph.memory.tally import Count
+from reflexion_graph.memory.stores import Database
 from reflexion_graph.text import shorten
 from reflexion_graph.types import Lesson, Result, Task
 
@@ -130,7 +129,7 @@ class Lessons:
 
     def reindex(self) -> int:
         """Embed every user's lessons again, after adding an index or changing its model."""
-        return dual.run_sync(reindex(self.find_store()))
+        return dual.run_sync(Shelf(self.find_store(), ()).reindex())
 
     def close(self) -> None:
         """Close the connections to a path or a URL. They open again when they are needed."""
@@ -147,7 +146,7 @@ class Lessons:
     async def aremember(
         self, task: TaskLike, result: Result | Mapping[str, Any], /, *, user_id: str | None = None
     ) -> None:
-        shelf = Shelf(self.find_store(), self._owner(user_id) or UNCLAIMED)
+        shelf = Shelf(self.find_store(), self._owner(user_id) or NO_THREAD)
         outcome = Result.load(result)
         prompt = _storable(Task.load(task).prompt, _TASK_ROOM)
         texts = proven_reflections(outcome)
@@ -159,28 +158,23 @@ class Lessons:
             run_id = current_caller().run_id or digest(repr(outcome), 32)
             await shelf.count(recalled, run_id, count)
         if texts and await shelf.holds_more_than(self._per_user):
-            await shelf.delete(ranking.surplus(await shelf.lessons(), self._per_user))
+            lessons = await shelf.for_ranking(await shelf.notes())
+            await shelf.delete(ranking.surplus(lessons, self._per_user))
 
     async def alist(self, *, user_id: str | None = None) -> builtins.list[StoredLesson]:
-        shelves = await self._managed(user_id)
+        shelves = self._managed(user_id)
         return ranking.newest_first([x for shelf in shelves for x in await shelf.lessons()])
 
     async def adelete(self, *ids: str, user_id: str | None = None) -> None:
-        held = {shelf: set(await shelf.ids()) for shelf in await self._managed(user_id)}
-        known = set().union(*held.values())
+        shelves = self._managed(user_id)
+        known = {id_ for shelf in shelves for id_ in await shelf.ids()}
         if unknown := [id_ for id_ in ids if id_ not in known]:
             raise InputError(f"This user has no lesson {unknown[0]!r}. Nothing was deleted.")
-        for shelf, its_ids in held.items():
-            if found := its_ids.intersection(ids):
-                await shelf.delete(found)
+        for shelf in shelves:
+            await shelf.delete(set(ids))
 
     async def aclear(self, *, user_id: str | None = None) -> int:
-        deleted = 0
-        for shelf in await self._managed(user_id):
-            ids = await shelf.ids()
-            await shelf.delete(ids)
-            deleted += len(ids)
-        return deleted
+        return sum([await shelf.clear() for shelf in self._managed(user_id)])
 
     def _owner(self, user_id: str | None) -> Owner | None:
         """Whose lessons a call uses. `None` for a run with neither a user nor a thread."""
@@ -198,11 +192,11 @@ class Lessons:
         thread = current_thread()
         return thread_key(thread) if thread else None
 
-    async def _managed(self, user_id: str | None) -> builtins.list[Shelf]:
+    def _managed(self, user_id: str | None) -> builtins.list[Shelf]:
         """What to list or delete. Outside a run, "no user" includes every thread's lessons."""
         store, owners = self.find_store(), [self._owner(user_id) or NOBODY]
         if owners == [SHARED] and not self._shared:
-            owners += await thread_owners(store)
+            owners.append(ALL_THREADS)
         return [Shelf(store, owner) for owner in owners]
 
 

@@ -1,23 +1,26 @@
 """Lessons in PostgreSQL, for many workers."""
 
+import os
 import re
 import time
-from typing import Any, cast
+import weakref
+from typing import Any
 
-from langgraph.store.base import IndexConfig
+from langgraph.store.base import IndexConfig, Op, Result
 
 from reflexion_graph.errors import InputError, missing_extra
-from reflexion_graph.memory.database import Database
+from reflexion_graph.memory.stores import CONNECTIONS, Database, empty_results
 
 _SETUP_LOCK = 0x7265666C6578  # "reflex"
 _SETUP_SECONDS = 60
+_POOL_SECONDS = 10
 _DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
 _URL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 _KEYWORDS = re.compile(r"(^|\s)(host|hostaddr|dbname|user|password|service)\s*=")
 
 
 def is_postgres(address: str) -> bool:
-    """It is a URL, or libpq's `host=... dbname=...`."""
+    """Whether it is a PostgreSQL URL, or libpq's `host=... dbname=...`."""
     return bool(_URL.match(address.strip()) or _KEYWORDS.search(address))
 
 
@@ -28,38 +31,68 @@ class PostgresDatabase(Database):
         place = ":".join(settings[key] for key in ("host", "port") if key in settings)
         self.name = f"PostgreSQL at {place or 'the default host'}"
         self.secrets = [settings[key] for key in ("password", "sslpassword") if key in settings]
-        self._is_set_up = False
+        self._address = address
+        self._pools: dict[int, Any] = {}  # by process id: a fork must not use its parent's sockets
+        weakref.finalize(self, _close_pool, self._pools)
 
-    def connect(self) -> Any:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PostgresDatabase, (self._address, self.index_config)
+
+    def close(self) -> None:
+        _close_pool(self._pools)
+
+    def _run(self, ops: list[Op], *, set_up: bool) -> list[Result]:
         import psycopg
         from langgraph.store.postgres import PostgresStore
-        from psycopg.conninfo import make_conninfo
         from psycopg.rows import dict_row
+        from psycopg_pool import ConnectionPool
 
-        # No prepared statements: whether the vector index is the best plan depends on the user.
-        connection = psycopg.connect(
-            make_conninfo("", **self._settings),
-            autocommit=True,
-            prepare_threshold=None,
-            row_factory=dict_row,
-        )
+        if (pool := self._pools.get(os.getpid())) is None:
+            # No prepared statements: whether the vector index is the best plan depends on the user.
+            options: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
+            options |= {"row_factory": dict_row, **self._settings}
+            # Connect directly first, since a pool reports even a wrong password as a timeout.
+            with psycopg.connect(**options) as direct:
+                has_store = self._has_store(_store_columns(direct), set_up=set_up)
+                if not set_up:
+                    return PostgresStore(direct).batch(ops) if has_store else empty_results(ops)
+                _set_up(PostgresStore(direct, index=self._index))
+            pool = ConnectionPool(
+                kwargs=options,
+                min_size=1,
+                max_size=CONNECTIONS,
+                timeout=_POOL_SECONDS,
+                configure=_scan_past_other_users if self.index_config else None,
+                open=False,
+            )
+            pool = self._pools.setdefault(os.getpid(), pool)
         try:
-            store = PostgresStore(connection, index=cast(Any, self.index_config))
-            if not self._is_set_up:
-                _set_up(store)
-                self._is_set_up = True
-            if self.index_config:
-                # The index holds every user's vectors. By default a scan stops at the nearest 40,
-                # whoever owns them. From pgvector 0.8 it can go on until it has enough of ours.
-                connection.execute(
-                    "SELECT set_config('hnsw.iterative_scan', 'strict_order', false) "
-                    "FROM pg_extension WHERE extname = 'vector' "
-                    "AND string_to_array(extversion, '.')::int[] >= '{0,8}'"
-                )
-        except BaseException:
-            connection.close()
+            pool.open()
+            with pool.connection() as connection:
+                return PostgresStore(connection, index=self._index).batch(ops)
+        except psycopg.Error:
+            if self._pools.get(os.getpid()) is pool:
+                self.close()  # what broke this connection has probably broken the others
             raise
-        return store
+
+
+def _close_pool(pools: dict[int, Any]) -> None:
+    if pool := pools.pop(os.getpid(), None):
+        pool.close()
+
+
+def _store_columns(connection: Any) -> set[str]:
+    query = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass('store')"
+    return {row["attname"] for row in connection.execute(query)}
+
+
+def _scan_past_other_users(connection: Any) -> None:
+    """By default an index scan stops at the nearest 40 vectors, even if all are other users'."""
+    connection.execute(
+        "SELECT set_config('hnsw.iterative_scan', 'strict_order', false) "
+        "FROM pg_extension WHERE extname = 'vector' "
+        "AND string_to_array(extversion, '.')::int[] >= '{0,8}'"
+    )
 
 
 def _parse(address: str) -> dict[str, str]:
@@ -75,8 +108,8 @@ def _parse(address: str) -> dict[str, str]:
         parsed = None
     settings = {key: str(value) for key, value in (parsed or {}).items()}
     # With a bare "@" or "/" in it, a part of the password is read as one of these.
-    astray = any("@" in settings.get(key, "") for key in ("host", "dbname"))
-    if parsed is None or astray or not re.fullmatch(r"[\d,]*", settings.get("port", "")):
+    misread = any("@" in settings.get(key, "") for key in ("host", "dbname"))
+    if parsed is None or misread or not re.fullmatch(r"[\d,]*", settings.get("port", "")):
         raise InputError(
             "The PostgreSQL address is not valid. Write postgresql://USER:PASSWORD@HOST:PORT/NAME, "
             "and percent-encode signs such as @, / and % in the password."

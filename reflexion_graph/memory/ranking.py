@@ -28,7 +28,7 @@ async def best_for(shelf: Shelf, prompt: str, most: int, min_similarity: float) 
         if match.score >= (min_similarity if match.by_meaning else words.RELATED)
     ]
     scores = {match.id: match.score for match in related}
-    lessons = newest_first(await shelf.with_counts({match.id: match.note for match in related}))
+    lessons = newest_first(await shelf.for_ranking({match.id: match.note for match in related}))
     lessons.sort(key=lambda lesson: -scores[lesson.id] * (0.5 + _merit(lesson)))
     chosen: list[Lesson] = []
     for lesson in lessons:

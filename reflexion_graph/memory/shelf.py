@@ -1,16 +1,19 @@
-"""One user's lessons, as items of a store.
+"""How lessons and their counts are stored.
 
-    ("reflexion", "lessons", USER)          a lesson, under a hash of its wording
-    ("reflexion", "counts", USER, LESSON)   the runs that recalled it (see `tally`)
+    ("reflexion", "lessons", *OWNER)           a lesson, under a hash of its wording
+    ("reflexion", "counts", *OWNER, LESSON)    one item for each run that recalled it
 
-USER is a hash of the user's id. It has one length and only the digits 0 to f, so it is a valid
-label in any store, and no prefix, wildcard or folding of case can make it match another.
+OWNER is a hash of a user's id, or "threads" and a hash of a thread's id. A hash is a valid label in
+any store, and no prefix, wildcard or folding of case can make it match another.
+
+A store has no transactions, so two workers that raised one counter would lose a count. That is why
+each run writes an item of its own, under the run's id, and the counts are their sum.
 """
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime
 from typing import Any, Literal, TypeVar
 
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp, SearchOp
@@ -18,15 +21,15 @@ from pydantic import AwareDatetime, Field, ValidationError
 
 from reflexion_graph.errors import InputError, invalid
 from reflexion_graph.memory.stores import execute
-from reflexion_graph.memory.tally import Count, foldable, summed
 from reflexion_graph.records import Record
+from reflexion_graph.types import check_format
 
 FORMAT = 1
-ROOT = "reflexion"
+_LESSONS, _COUNTS = ("reflexion", "lessons"), ("reflexion", "counts")
 _ALL = 1_000_000
-"""One read is one consistent view. Pages would shift under other workers' writes."""
-
-_THREADS = "threads"
+"""One read gives one consistent view. Pages would shift under other workers' writes."""
+_RANKING_RUNS = 100
+"""Ranking reads at most this many counts of a lesson, however often it has been recalled."""
 
 Owner = tuple[str, ...]
 R = TypeVar("R", bound=Record)
@@ -41,8 +44,20 @@ class Note(Record):
     learned: AwareDatetime
 
 
+class Count(Record):
+    """One run that recalled a lesson."""
+
+    format: Literal[1] = 1
+    at: datetime
+    total: bool = False
+    """Earlier releases wrote totals, each of which stands for every run up to its `at`."""
+    recalled: int = 1
+    helped: int = 0
+    failed: int = 0
+
+
 class StoredLesson(Record):
-    """A lesson, and how it has fared."""
+    """A lesson, with its counts."""
 
     id: str
     text: str
@@ -67,143 +82,140 @@ def user_key(user_id: str) -> Owner:
 
 
 def thread_key(thread_id: str) -> Owner:
-    return (_THREADS, digest(thread_id, 32))
+    return (*ALL_THREADS, digest(thread_id, 32))
 
 
 SHARED: Owner = (digest("", 32),)
-UNCLAIMED: Owner = (_THREADS, digest("", 32))
-"""The lessons of runs with neither a user nor a thread. They are listed, and never recalled."""
+ALL_THREADS: Owner = ("threads",)
+"""A prefix, only for listing and deleting."""
+NO_THREAD = thread_key("")
+"""Where runs with neither a user nor a thread write. No run reads from here."""
 NOBODY: Owner = ("nobody",)
-"""What those runs read. Nothing is written here."""
-
-
-async def thread_owners(store: BaseStore) -> list[Owner]:
-    """Every thread that has lessons, and `UNCLAIMED` if it has some."""
-    search = SearchOp((ROOT, "lessons", _THREADS), limit=_ALL, refresh_ttl=False)
-    (items,) = await execute(store, [search])
-    return list(dict.fromkeys(tuple(item.namespace[2:]) for item in items))
+"""Where those runs read. Nothing is written here."""
 
 
 class Shelf:
+    """The lessons of one owner: a user, a thread, or all who share."""
+
     def __init__(self, store: BaseStore, owner: Owner) -> None:
         self._store = store
-        self.namespace = (ROOT, "lessons", *owner)
-        self._counts = (ROOT, "counts", *owner)
+        self._ttl = (store.ttl_config or {}).get("default_ttl")
+        self.namespace = (*_LESSONS, *owner)
 
     async def notes(self) -> dict[str, Note]:
         return {item.key: _read(Note, item) for item in await self._search(self.namespace)}
 
     async def ids(self) -> list[str]:
-        """Needs no lesson to be readable, so that a damaged one can be deleted."""
+        """This parses no lesson, so that a damaged one can be deleted."""
         return [item.key for item in await self._search(self.namespace)]
 
     async def holds_more_than(self, number: int) -> bool:
         return bool(await self._search(self.namespace, limit=1, offset=number))
 
     async def nearest(self, text: str, limit: int) -> dict[str, tuple[Note, float]]:
-        """The lessons nearest in meaning. A store with no index gives no scores, and so none."""
+        """The lessons nearest in meaning, with their scores. Empty if the store has no index."""
         items = await self._search(self.namespace, query=text, limit=limit)
         return {i.key: (_read(Note, i), i.score) for i in items if i.score is not None}
 
     async def note(self, id_: str) -> Note | None:
-        (item,) = await execute(self._store, [GetOp(self.namespace, id_, refresh_ttl=False)])
+        item = await self._get(self.namespace, id_)
         return _read(Note, item) if item else None
 
     async def put(self, id_: str, note: Note) -> None:
-        await execute(self._store, [_put_note(self._store, self.namespace, id_, note)])
+        await self._put(self.namespace, id_, note)
 
-    async def with_counts(self, notes: dict[str, Note]) -> list[StoredLesson]:
-        """For a few lessons; `lessons` reads all of them at less cost."""
-        found = await execute(self._store, [self._counts_of(id_) for id_ in notes])
-        return _joined(notes, (item for items in found for item in items))
+    async def for_ranking(self, notes: dict[str, Note]) -> list[StoredLesson]:
+        """These lessons, each with the counts of at most `_RANKING_RUNS` runs."""
+        searches = [_count_search(self.namespace, id_, _RANKING_RUNS) for id_ in notes]
+        found = zip(notes.items(), await execute(self._store, searches), strict=True)
+        return [_with_counts(id_, note, counts) for (id_, note), counts in found]
 
     async def lessons(self) -> list[StoredLesson]:
-        return _joined(await self.notes(), await self._search(self._counts))
+        """Every lesson, with all of its counts."""
+        counts: defaultdict[tuple[str, ...], list[Item]] = defaultdict(list)
+        for item in await self._search(_counts(self.namespace)):
+            counts[tuple(item.namespace)].append(item)
+        return [
+            _with_counts(item.key, _read(Note, item), counts[_counts(item.namespace, item.key)])
+            for item in await self._search(self.namespace)
+        ]
 
     async def count(self, ids: Sequence[str], run_id: str, count: Count) -> None:
         """Record a run for each of these lessons that still exists."""
         items = await execute(self._store, [GetOp(self.namespace, id_) for id_ in ids])
-        ids = [item.key for item in items if item]
-        await execute(self._store, [self._put_count(id_, run_id, count) for id_ in ids])
-        found = await execute(self._store, [self._counts_of(id_) for id_ in ids])
-        for id_, items in zip(ids, found, strict=True):
-            old = foldable({item.key: _read(Count, item) for item in items}, datetime.now(UTC))
-            if total := summed(old):
-                key = f"total {total.at.isoformat()}"
-                await execute(self._store, [self._put_count(id_, key, total)])
-                await self._remove(item for item in items if item.key in old)
+        places = [_counts(self.namespace, item.key) for item in items if item]
+        await execute(
+            self._store, [PutOp(p, run_id, count.dump(), False, self._ttl) for p in places]
+        )
 
-    async def delete(self, ids: Iterable[str]) -> None:
-        """Delete lessons, then every count that has no lesson, also those of an earlier crash."""
-        await self._write([PutOp(self.namespace, id_, None) for id_ in ids])
-        counts = await self._search(self._counts)  # first, so that a new lesson's are not orphans
-        left = set(await self.ids())
-        await self._remove(item for item in counts if item.namespace[-1] not in left)
+    async def delete(self, ids: Collection[str]) -> None:
+        items = [item for item in await self._search(self.namespace) if item.key in ids]
+        await self._remove(items)
+        counts = await execute(self._store, [_count_search(i.namespace, i.key) for i in items])
+        await self._remove(count for found in counts for count in found)
 
-    def _counts_of(self, id_: str) -> SearchOp:
-        return SearchOp((*self._counts, id_), limit=_ALL, refresh_ttl=False)
+    async def clear(self) -> int:
+        items = await self._search(self.namespace)
+        await self._remove([*items, *await self._search(_counts(self.namespace))])
+        return len(items)
 
-    def _put_count(self, id_: str, key: str, count: Count) -> PutOp:
-        return PutOp((*self._counts, id_), key, count.dump(), False, _lifetime(self._store))
+    async def reindex(self) -> int:
+        """Write each lesson again, so that the store embeds it."""
+        written = 0
+        for listed in await self._search(self.namespace):
+            # Read it again, so as not to bring back one that was deleted meanwhile.
+            if item := await self._get(listed.namespace, listed.key):
+                await self._put(item.namespace, item.key, _read(Note, item))
+                written += 1
+        return written
+
+    async def _get(self, namespace: tuple[str, ...], id_: str) -> Any:
+        return (await execute(self._store, [GetOp(namespace, id_, refresh_ttl=False)]))[0]
+
+    async def _put(self, namespace: tuple[str, ...], id_: str, note: Note) -> None:
+        # `InMemoryStore` fails if one write embeds the same text twice.
+        fields = ["tasks[*]"] if note.text in note.tasks else ["text", "tasks[*]"]
+        await execute(self._store, [PutOp(namespace, id_, note.dump(), fields, self._ttl)])
 
     async def _search(self, namespace: tuple[str, ...], **terms: Any) -> list[Any]:
         search = SearchOp(namespace, **{"limit": _ALL, **terms}, refresh_ttl=False)
-        (items,) = await execute(self._store, [search])
-        return list(items)
+        return list((await execute(self._store, [search]))[0])
 
     async def _remove(self, items: Iterable[Item]) -> None:
-        await self._write([PutOp(item.namespace, item.key, None) for item in items])
-
-    async def _write(self, ops: Sequence[PutOp]) -> None:
-        for start in range(0, len(ops), 500):  # a statement takes only so many values
+        ops = [PutOp(item.namespace, item.key, None) for item in items]
+        for start in range(0, len(ops), 500):  # a SQL statement takes a limited number of values
             await execute(self._store, ops[start : start + 500])
 
 
-async def reindex(store: BaseStore) -> int:
-    """Write every user's lessons again, so that the store embeds them."""
-    (items,) = await execute(store, [SearchOp((ROOT, "lessons"), limit=_ALL, refresh_ttl=False)])
-    written = 0
-    for listed in items:  # each is read again, so as not to bring back one deleted meanwhile
-        (item,) = await execute(store, [GetOp(listed.namespace, listed.key, refresh_ttl=False)])
-        if item:
-            await execute(store, [_put_note(store, item.namespace, item.key, _read(Note, item))])
-            written += 1
-    return written
+def _counts(lessons: tuple[str, ...], *id_: str) -> tuple[str, ...]:
+    """The namespace of the counts that go with a namespace of lessons, or with one lesson in it."""
+    return (*_COUNTS, *lessons[len(_LESSONS) :], *id_)
 
 
-def _put_note(store: BaseStore, namespace: tuple[str, ...], id_: str, note: Note) -> PutOp:
-    # `InMemoryStore` fails if one write embeds the same text twice.
-    fields = ["tasks[*]"] if note.text in note.tasks else ["text", "tasks[*]"]
-    return PutOp(namespace, id_, note.dump(), fields, _lifetime(store))
+def _count_search(lessons: tuple[str, ...], id_: str, limit: int = _ALL) -> SearchOp:
+    return SearchOp(_counts(lessons, id_), limit=limit, refresh_ttl=False)
 
 
-def _lifetime(store: BaseStore) -> float | None:
-    return (store.ttl_config or {}).get("default_ttl")
-
-
-def _joined(notes: dict[str, Note], items: Iterable[Item]) -> list[StoredLesson]:
-    counts: defaultdict[str, dict[str, Count]] = defaultdict(dict)
-    for item in items:
-        counts[item.namespace[-1]][item.key] = _read(Count, item)
-    lessons = []
-    for id_, note in notes.items():
-        fields = note.model_dump(exclude={"format"})
-        if total := summed(counts[id_]):
-            fields |= total.model_dump(include={"recalled", "helped", "failed"})
-            fields["last_recalled"] = total.at
-        lessons.append(StoredLesson(id=id_, **fields))
-    return lessons
+def _with_counts(id_: str, note: Note, items: Iterable[Item]) -> StoredLesson:
+    counts = [_read(Count, item) for item in items]
+    if total := max((c for c in counts if c.total), key=lambda c: c.at, default=None):
+        counts = [total, *(c for c in counts if c.at > total.at)]
+    return StoredLesson(
+        id=id_,
+        text=note.text,
+        tasks=note.tasks,
+        learned=note.learned,
+        last_recalled=max((count.at for count in counts), default=None),
+        recalled=sum(count.recalled for count in counts),
+        helped=sum(count.helped for count in counts),
+        failed=sum(count.failed for count in counts),
+    )
 
 
 def _read(kind: type[R], item: Item) -> R:
-    id_ = item.key if kind is Note else item.namespace[-1]
-    found = item.value.get("format")
-    if isinstance(found, int) and found > FORMAT:
-        raise InputError(
-            f"The stored lesson {id_} has format {found}, and this release reads up to {FORMAT}. "
-            "Upgrade reflexion-graph."
-        )
+    what = f"stored lesson {item.key if kind is Note else item.namespace[-1]}"
+    check_format(what, item.value.get("format"))
     try:
         return kind.model_validate(item.value)
     except ValidationError as error:
-        raise InputError(f"{invalid(f'stored lesson {id_}', error)} Delete it.") from None
+        raise InputError(f"{invalid(what, error)} Delete it.") from None

@@ -2,22 +2,27 @@
 
 import math
 import operator
+import os
 import sqlite3
 from array import array
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from langgraph.store.base import IndexConfig
+from langgraph.store.base import IndexConfig, Op, PutOp, Result
 
 from reflexion_graph.errors import InputError, MissingExtra
-from reflexion_graph.memory.database import Database
+from reflexion_graph.memory.stores import Database, empty_results
 
 _BUSY_SECONDS = 20
 
 
 class SqliteDatabase(Database):
+    """Each batch opens its own connection, so threads and forks share nothing but the file."""
+
     def __init__(self, path: str, index: IndexConfig | None) -> None:
         if not path.strip() or path == ":memory:":
             raise InputError(
@@ -25,60 +30,91 @@ class SqliteDatabase(Database):
             )
         super().__init__(index)
         self.name = path
+        self._is_set_up = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SqliteDatabase, (str(self._path), self.index_config)
 
     @cached_property
     def _path(self) -> Path:
         return Path(self.name).expanduser().absolute()
 
-    def connect(self) -> Any:
+    def _run(self, ops: list[Op], *, set_up: bool) -> list[Result]:
         if find_spec("orjson") is None:
             raise MissingExtra("LangGraph's SQLite store needs orjson: pip install orjson")
         from langgraph.store.sqlite import SqliteStore
 
-        try:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"Cannot make the folder of {self.name}: {error.strerror}.") from None
+        if not set_up and not os.path.exists(self._path):
+            return empty_results(ops)
+        writes = set_up or any(isinstance(op, PutOp) for op in ops)
+        with closing(self._connect(writes)) as connection:
+            columns = {row[1] for row in connection.execute("PRAGMA table_info(store)")}
+            has_store = self._has_store(columns, set_up=set_up)
+            if not set_up and not has_store:
+                return empty_results(ops)
+            store = SqliteStore(connection, index=self._index if set_up else None)
+            if not set_up:
+                store.is_setup = True  # or the store would run its migrations
+            elif has_store and self._is_set_up:
+                store.setup()  # this writes nothing now, and loads sqlite-vec
+            else:
+                # LangGraph's migrations break if two processes run them, or one is killed midway.
+                with _transaction(connection, "IMMEDIATE"):
+                    store.setup()
+                self._is_set_up = True
+            with _transaction(connection, "DEFERRED"):
+                return store.batch(ops)
+
+    def _connect(self, writes: bool) -> sqlite3.Connection:
+        if writes:
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+            except OSError as error:
+                message = f"Cannot make the folder of {self.name}: {error.strerror}."
+                raise InputError(message) from None
         connection = sqlite3.connect(
-            self._path,
+            f"{self._path.as_uri()}?{'mode=rwc' if writes else _reading_mode(self._path)}",
+            uri=True,
             timeout=_BUSY_SECONDS,
             isolation_level=None,
-            check_same_thread=False,
             factory=_Connection,
         )
-        try:
-            connection.execute("PRAGMA foreign_keys = ON")  # a lesson's vectors go with it
-            connection.execute("PRAGMA secure_delete = ON")
-            store = SqliteStore(connection, index=cast(Any, self.index_config))
-            # LangGraph's migrations fail if two processes run them, or if one is killed midway.
-            connection.execute("BEGIN IMMEDIATE")
-            store.setup()
-            connection.commit()
-        except BaseException:
-            connection.close()
-            raise
-        return store
+        connection.execute(f"PRAGMA query_only = {not writes}")
+        connection.execute("PRAGMA foreign_keys = ON")  # deleting a lesson deletes its vectors
+        connection.execute("PRAGMA secure_delete = ON")
+        return connection
 
-    def commit(self, store: Any) -> None:
-        store.conn.commit()
+
+def _reading_mode(path: Path) -> str:
+    """How to open a database so that reading leaves it, and its folder, as they were."""
+    if os.path.exists(f"{path.resolve()}-wal"):
+        return "mode=ro"  # on closing, any other connection would move that log into the file
+    # In WAL mode a reader makes lock files, and only one that may write removes them again.
+    return "mode=rw" if os.access(path, os.W_OK) else "mode=ro&immutable=1"
+
+
+@contextmanager
+def _transaction(connection: sqlite3.Connection, kind: str) -> Iterator[None]:
+    """One transaction, inside which SQLite ignores any other BEGIN or COMMIT.
+
+    LangGraph's store commits even a batch that has failed midway. Here a failure commits nothing.
+    """
+
+    def authorize(action: int, *_: object) -> int:
+        return sqlite3.SQLITE_IGNORE if action == sqlite3.SQLITE_TRANSACTION else sqlite3.SQLITE_OK
+
+    connection.execute(f"BEGIN {kind}")
+    with connection:
+        connection.set_authorizer(authorize)
+        try:
+            yield
+        finally:
+            connection.set_authorizer(None)
 
 
 class _Connection(sqlite3.Connection):
-    def execute(self, sql: str, parameters: Any = (), /) -> sqlite3.Cursor:
-        """The store commits even a batch that has failed midway, so `commit` does it instead."""
-        return self.cursor() if sql == "COMMIT" else super().execute(sql, parameters)
+    """Many builds of Python cannot load sqlite-vec. This gives them the one function needed."""
 
-    def executescript(self, script: str, /) -> sqlite3.Cursor:
-        """Unlike the original, this stays in the open transaction."""
-        cursor, statement = self.cursor(), ""
-        for piece in script.split(";"):
-            statement += f"{piece};"
-            if sqlite3.complete_statement(statement):
-                cursor.execute(statement)
-                statement = ""
-        return cursor
-
-    # Many builds of Python cannot load sqlite-vec. The store needs only one function of it.
     if not hasattr(sqlite3.Connection, "enable_load_extension"):
 
         def enable_load_extension(self, enable: bool, /) -> None:

@@ -1,24 +1,37 @@
-"""One way to reach any LangGraph store: sync or async, with retries and clear errors."""
+"""Run operations on any LangGraph store, sync or async, with retries and clear errors."""
 
-import random
+import os
 import re
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
-from langgraph.store.base import BaseStore, Op
+from langgraph.store.base import (
+    BaseStore,
+    GetOp,
+    IndexConfig,
+    Op,
+    PutOp,
+    Result,
+    SearchOp,
+    ensure_embeddings,
+)
 from langgraph.store.memory import InMemoryStore
 
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError, Outage, ReflexionError
-from reflexion_graph.memory.database import Database
-from reflexion_graph.models import faults
 from reflexion_graph.models.keys import redact
+from reflexion_graph.retry import retry
 
-_TRIES = 6
-"""The pauses between them add up to about 15 seconds, which is time for a database to restart."""
+CONNECTIONS = 4
+"""For each process. A store holds its connection while it embeds, so one would be too few."""
+_PAUSES = (0.5, 1, 2, 4, 8)
+"""About 15 seconds in all, which is time for a database to restart."""
+_STORE_COLUMNS = {"prefix", "key", "value"}
 _SQLITE_OUTAGES = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_PROTOCOL")
 _REFUSALS = ("authentication failed", "no password supplied", "does not exist", "pg_hba.conf")
 _ADVICE = (
@@ -27,27 +40,79 @@ _ADVICE = (
     ("dimension|user-defined function", "If the embeddings now have another size, see reindex()."),
 )
 
-_in_memory = threading.Lock()
-"""`InMemoryStore` searches its dictionaries while other threads change them."""
+_in_memory_lock = threading.Lock()
+"""`InMemoryStore` is not safe to search while another thread writes to it."""
+
+
+class Database(BaseStore):
+    """A store that `Lessons` opens itself, from a path or a URL.
+
+    Its tables are made by the first write or recall. Listing and deleting never make them.
+    """
+
+    name: str
+    """What error messages call it."""
+    secrets: Sequence[str] = ()
+    """What error messages must not show."""
+
+    def __init__(self, index: IndexConfig | None) -> None:
+        self.index_config = index
+        self._slots: dict[int, threading.Semaphore] = {}  # by process id, so a fork gets its own
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        ops = list(ops)
+        with self._slots.setdefault(os.getpid(), threading.Semaphore(CONNECTIONS)):
+            return self._run(ops, set_up=any(map(_needs_tables, ops)))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await dual.offload(self.batch, ops)
+
+    def close(self) -> None:
+        """Close the connections that stay open between batches, if there are any."""
+
+    @abstractmethod
+    def _run(self, ops: list[Op], *, set_up: bool) -> list[Result]:
+        """Run one batch. With `set_up`, first make or migrate the tables."""
+
+    @cached_property
+    def _index(self) -> Any:
+        """The index with its embedding model built, so that each batch does not build it again."""
+        index = self.index_config
+        return index and {**index, "embed": ensure_embeddings(index["embed"])}
+
+    def _has_store(self, columns: set[str], *, set_up: bool) -> bool:
+        """Whether a table `store` with these columns is LangGraph's. Never migrate another's."""
+        if set_up and columns and not columns >= _STORE_COLUMNS:
+            raise InputError(
+                f"The lesson store ({self.name}) cannot be used: its table 'store' belongs to "
+                "another program. Keep the lessons in a database of their own."
+            )
+        return columns >= _STORE_COLUMNS
+
+
+def empty_results(ops: Sequence[Op]) -> list[Result]:
+    """What an empty store would answer."""
+    return [None if isinstance(op, GetOp | PutOp) else [] for op in ops]
+
+
+def _needs_tables(op: Op) -> bool:
+    if isinstance(op, SearchOp):
+        return op.query is not None
+    return isinstance(op, PutOp) and op.value is not None
 
 
 async def execute(store: BaseStore, ops: Sequence[Op]) -> list[Any]:
-    """The results of some operations. Each of ours can safely be made twice."""
-    if not ops:
-        return []
-    tries = 0
-    while True:
-        tries += 1
+    """Run a batch, and retry it after an outage. All of our operations are idempotent."""
+
+    async def try_once() -> Any:
         try:
-            results: list[Any] = await _batch(store, ops)
-            return results
+            return await _batch(store, ops)
         except Exception as error:
             if (fault := _typed(store, error)) is None:
                 raise
-        # Outside the handler, so that the driver's error is not kept as context.
-        if not isinstance(fault, Outage) or tries == _TRIES:
-            raise fault
-        await faults.pause(0.5 * 2 ** (tries - 1) * random.uniform(0.75, 1.25))
+        raise fault  # outside the handler, because the driver's error may hold a password
+
+    return await retry(try_once, on=Outage, pauses=_PAUSES) if ops else []
 
 
 async def _batch(store: BaseStore, ops: Sequence[Op]) -> Any:
@@ -55,7 +120,7 @@ async def _batch(store: BaseStore, ops: Sequence[Op]) -> Any:
 
     def blocking() -> Any:
         try:
-            with _in_memory if isinstance(store, InMemoryStore) else nullcontext():
+            with _in_memory_lock if isinstance(store, InMemoryStore) else nullcontext():
                 return store.batch(ops)
         except NotImplementedError:
             return dual.run_sync(dual.call(store.abatch, ops))
@@ -82,8 +147,8 @@ def _typed(store: BaseStore, error: Exception) -> ReflexionError | None:
         detail = " ".join(words.split("\nLINE ")[0].split())[:400].rstrip(".")
         if passing:
             return Outage(
-                f"The lesson store ({name}) is unavailable after {_TRIES} tries: {detail}. "
-                "Check the database, then run again or resume."
+                f"The lesson store ({name}) is unavailable after {len(_PAUSES) + 1} tries: "
+                f"{detail}. Check the database, then run again or resume."
             )
         advice = next((f" {text}" for sign, text in _ADVICE if re.search(sign, detail)), "")
         return InputError(f"The lesson store ({name}) cannot be used: {detail}.{advice}")

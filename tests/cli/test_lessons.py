@@ -1,4 +1,6 @@
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -59,3 +61,13 @@ def test_listing_a_missing_file_does_not_make_it(reflexion):
     ran = reflexion("lessons", "typo.db")
     assert (ran.code, list(Path().iterdir())) == (2, [])
     assert "no file typo.db" in ran.err
+
+
+@pytest.mark.parametrize("options", [[], ["--json"], ["--clear"], ["--delete", "abc"]])
+def test_another_programs_database_is_left_as_it_was(reflexion, options):
+    with closing(sqlite3.connect("app.db")) as db:
+        db.executescript("PRAGMA journal_mode = wal; CREATE TABLE users (id)")
+    before = Path("app.db").read_bytes()
+    ran = reflexion("lessons", "app.db", *options)
+    assert (ran.code, ran.out) == (2 if "--delete" in options else 0, "")
+    assert {file.name: file.read_bytes() for file in Path().iterdir()} == {"app.db": before}

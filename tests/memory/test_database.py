@@ -72,3 +72,27 @@ def test_it_opens_again_after_closing_or_pickling(place):
     assert texts(pickle.loads(pickle.dumps(lessons)).list()) == [ZONES]
     lessons.close()
     assert texts(lessons.recall(DATES)) == [ZONES]
+
+
+FORK = """
+import os, sys
+from reflexion_graph.memory import Lessons
+from tests.support.lessons import teach
+
+lessons = Lessons(sys.argv[1])
+teach(lessons, text="Before 1.")
+if os.fork() == 0:
+    teach(lessons, text="Child 2.")
+    sys.exit()
+assert os.wait()[1] == 0
+teach(lessons, text="After 3.")
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_neither_uses_nor_closes_its_parents_connections(place):
+    command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORK, place]
+    ran = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "")
+    assert texts(Lessons(place).list()) == ["After 3.", "Child 2.", "Before 1."]

@@ -190,6 +190,27 @@ def test_format_1_is_read(sample):
     assert kept.last_recalled == datetime(2026, 3, 2, tzinfo=UTC)
 
 
+def test_what_an_interrupted_total_of_format_1_left_behind_is_not_counted_twice(sample):
+    place = sample.search(("reflexion", "counts"))[0].namespace
+    sample.put(place, "run", {"format": 1, "at": "2026-03-01T00:00:00Z", "helped": 1})
+    sample.put(place, "older", {"at": "2026-02-20T00:00:00Z", "total": True, "recalled": 30})
+    assert counts(Lessons(sample, user_id="ada@example.com")) == [(61, 41, 15)]
+
+
+def test_a_recall_reads_a_bounded_number_of_counts_and_a_listing_reads_all():
+    class Counting(InMemoryStore):
+        def batch(self, ops):
+            results = super().batch(ops)
+            sizes.extend(len(found) for found in results if isinstance(found, list))
+            return results
+
+    sizes, lessons = [], Lessons(Counting())
+    teach(lessons)
+    use(lessons, lessons.list()[0], *[True] * 150)
+    assert (texts(lessons.recall(DATES)), max(sizes)) == ([ZONES], 100)
+    assert counts(lessons) == [(150, 150, 0)]
+
+
 @pytest.mark.parametrize(
     ("value", "message"), [({"format": 2}, "format 2.*Upgrade"), ({"text": 1}, "odd.*Delete it")]
 )

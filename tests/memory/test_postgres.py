@@ -8,7 +8,6 @@ import pytest
 
 from reflexion_graph import InputError, Outage
 from reflexion_graph.memory import Lessons
-from reflexion_graph.models import faults
 from tests.support.lessons import DATES, MORE_DATES, ZONES, learner, teach, texts
 from tests.support.parts import outputs
 
@@ -20,13 +19,8 @@ def shown(raised):
     return "".join(traceback.format_exception(raised.value))
 
 
-def test_a_restart_is_retried_and_a_stop_is_an_outage_that_loses_nothing(control, monkeypatch):
-    pauses = []
-
-    async def pause(seconds):
-        pauses.append(seconds)
-
-    monkeypatch.setattr(faults, "pause", pause)
+def test_a_restart_is_retried_and_a_stop_is_an_outage_that_loses_nothing(control, no_backoff):
+    pauses = no_backoff
     lessons = Lessons(f"{control.url}&password=hunter2x", shared=True)
     graph = learner(lessons)
     graph.invoke({"task": DATES})
@@ -66,9 +60,9 @@ def test_a_wrong_password_is_refused_at_once_and_not_shown(postgres, role):
 def test_a_role_needs_no_right_to_make_tables_that_exist(postgres, role):
     lessons = Lessons(f"{postgres}&user={role}&password={role}")
     with pytest.raises(InputError, match="permission denied"):
-        lessons.list()
+        lessons.recall(DATES)
     teach(Lessons(postgres))
-    assert texts(lessons.list()) == [ZONES]
+    assert texts(lessons.recall(DATES)) == [ZONES]
 
 
 @pytest.mark.parametrize(
@@ -122,3 +116,34 @@ def test_other_users_nearer_vectors_do_not_hide_a_lesson_in_the_index(postgres):
         teach(lessons, f"near {number}", f"theirs {number}", user_id=f"user {number}")
     teach(lessons, "far task", "far lesson")
     assert texts(lessons.recall("asked")) == ["far lesson"]
+
+
+def columns(address):
+    with psycopg.connect(address) as db:
+        query = "SELECT table_name, column_name FROM information_schema.columns"
+        return sorted(db.execute(f"{query} WHERE table_schema = 'public'"))
+
+
+@pytest.mark.parametrize("table", ["users", "store"])
+def test_listing_and_deleting_add_nothing_to_another_programs_database(postgres, table):
+    with psycopg.connect(postgres) as db:
+        db.execute(f"CREATE TABLE {table} (id int)")
+    lessons = Lessons(postgres, index={"dims": 2, "embed": list})
+    assert (lessons.list(), lessons.clear()) == ([], 0)
+    with pytest.raises(InputError, match="no lesson"):
+        lessons.delete("abc")
+    assert columns(postgres) == [(table, "id")]
+
+
+def test_another_programs_table_named_store_is_not_migrated(postgres):
+    with psycopg.connect(postgres) as db:
+        db.execute("CREATE TABLE store (prefix text)")
+    with pytest.raises(InputError, match="belongs to another program"):
+        teach(Lessons(postgres))
+    assert columns(postgres) == [("store", "prefix")]
+
+
+def test_listing_works_in_a_read_only_session_and_adds_no_index(postgres):
+    teach(Lessons(postgres))
+    read_only = f"{postgres}&options=-cdefault_transaction_read_only%3Don"
+    assert texts(Lessons(read_only, index={"dims": 2, "embed": list}).list()) == [ZONES]
