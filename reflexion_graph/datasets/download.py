@@ -1,4 +1,4 @@
-"""Fetching a data set's file once. It is checked, and then one rename puts it in the cache."""
+"""The cache of data sets. A file is downloaded once, checked, and renamed into place."""
 
 import contextlib
 import hashlib
@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reflexion_graph.errors import InputError, MissingExtra, Outage
-from reflexion_graph.files import limits
 from reflexion_graph.files.rows import read_rows
+from reflexion_graph.models.keys import redact
+from reflexion_graph.retry import retry_sync
 
 _log = logging.getLogger(__name__)
 
@@ -27,20 +28,18 @@ _ABANDONED_SECONDS = 3600
 @dataclass(frozen=True)
 class Remote:
     name: str
-    """In the cache, and on a mirror."""
+    """The file's name in the cache, and on a mirror."""
     url: str
     sha256: str | None = None
-    """Of the file in its makers' repository. Any other file is refused."""
+    """The checksum in its makers' repository. A file with another is refused."""
     rows: int | None = None
     """Without `sha256`, all of the file must be readable, and have this many rows if given."""
     reported_sha256: str | None = None
-    """As others report it. A file that has it needs no reading, and another gets a warning."""
+    """The checksum that third parties report. A readable file with another gets a warning."""
 
 
 class _Failed(Exception):
-    def __init__(self, cause: str, *, lasting: bool = False) -> None:
-        super().__init__(cause)
-        self.lasting = lasting
+    """The download failed, or what arrived is not the file. The message is the cause."""
 
 
 def cache_folder() -> Path:
@@ -66,7 +65,7 @@ def fetch(remote: Remote) -> Path:
             return path
         path.parent.mkdir(parents=True, exist_ok=True)
         _sweep(path.parent)
-        origin = "the mirror" if mirror else url  # a mirror's address may hold a password
+        origin = "the mirror" if mirror else url  # A mirror's address may hold a password.
         print(f"Downloading {remote.name} from {origin}", file=sys.stderr, flush=True)
         _download(remote, url, path)
     except _Failed as failure:
@@ -85,14 +84,7 @@ def fetch(remote: Remote) -> Path:
 def _download(remote: Remote, url: str, path: Path) -> None:
     draft = path.with_name(f".part-{secrets.token_hex(4)}-{path.name}")
     try:
-        for pause in (*_PAUSES, None):
-            try:
-                _transfer(url, draft)
-                break
-            except _Failed as failure:
-                if failure.lasting or pause is None:
-                    raise
-                time.sleep(pause)
+        _transfer(url, draft)
         _check(remote, draft)
         draft.replace(path)
     finally:
@@ -100,24 +92,29 @@ def _download(remote: Remote, url: str, path: Path) -> None:
 
 
 def _transfer(url: str, draft: Path) -> None:
-    import httpx2
+    import pooch  # type: ignore[import-untyped]
+    import requests
 
+    download = pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=2**20)
     try:
-        with httpx2.stream("GET", url, follow_redirects=True, timeout=_TIMEOUT) as response:
-            if (status := response.status_code) != 200:
-                lasting = status < 500 and status != 429
-                raise _Failed(f"the server answered {status}", lasting=lasting)
-            with draft.open("wb") as file:
-                for chunk in response.iter_bytes():
-                    file.write(chunk)
-                    if file.tell() > limits.DATA_BYTES:
-                        raise _Failed("it is larger than any data set may be", lasting=True)
-                file.flush()
-                os.fsync(file.fileno())
-    except (httpx2.InvalidURL, httpx2.UnsupportedProtocol):
+        retry_sync(lambda: download(url, draft, None), on=requests.RequestException, pauses=_pause)
+    except ValueError:  # This is how requests refuses a URL.
         raise InputError("REFLEXION_DATA_MIRROR must be an http or https address.") from None
-    except httpx2.HTTPError as error:
-        raise _Failed(str(error).rstrip(".") or type(error).__name__) from None
+    except requests.RequestException as error:
+        status = _status(error)
+        raise _Failed(f"the server answered {status}" if status else redact(str(error))) from None
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _pause(error: Exception, tries: int) -> float | None:
+    status = _status(error)
+    lasting = isinstance(error, ValueError) or (400 <= status < 500 and status != 429)
+    return None if lasting or tries > len(_PAUSES) else _PAUSES[tries - 1]
+
+
+def _status(error: Exception) -> int:
+    return getattr(getattr(error, "response", None), "status_code", 0)
 
 
 def _check(remote: Remote, draft: Path) -> None:

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from reflexion_graph.datasets import download, load_dataset, sources
+from reflexion_graph.datasets import load_dataset, sources
 from reflexion_graph.datasets.download import Remote
 from reflexion_graph.errors import InputError, Outage
 
@@ -36,7 +36,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(autouse=True)
-def server(tmp_path, monkeypatch):
+def server(tmp_path, monkeypatch, no_backoff):
     """It mirrors every name, so no test here can ask an official source."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.replies, server.files = [], [], {"/tiny.jsonl": BODY}
@@ -47,7 +47,6 @@ def server(tmp_path, monkeypatch):
         monkeypatch.setenv("REFLEXION_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("REFLEXION_DATA_MIRROR", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(download, "_PAUSES", (0, 0))
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -62,9 +61,27 @@ def test_it_is_downloaded_once_from_its_own_address(server, monkeypatch, capsys)
     assert capsys.readouterr() == ("", f"Downloading tiny.jsonl from {server.url}/official\n")
 
 
-def test_passing_faults_are_retried(server):
-    server.replies = [503, "cut"]
+@pytest.mark.parametrize("status", [429, 503])
+def test_transient_faults_are_retried(server, no_backoff, status):
+    server.replies = [status, "cut"]
     assert len(load_dataset("tiny+")) == 3
+    assert no_backoff == [1, 4]
+
+
+@pytest.mark.parametrize("replies", [[401], ["cut"] * 3])
+def test_a_mirrors_password_is_not_shown(server, monkeypatch, capsys, caplog, replies):
+    caplog.set_level("DEBUG")
+    monkeypatch.setenv("REFLEXION_DATA_MIRROR", server.url.replace("//", "//me:hunter22@"))
+    server.replies = list(replies)
+    with pytest.raises(Outage, match="from the mirror") as caught:
+        load_dataset("tiny+")
+    assert "hunter22" not in f"{caught.value}{capsys.readouterr()}{caplog.text}"
+
+
+def test_a_file_in_the_first_layout_of_the_cache_is_not_downloaded_again(server):
+    server.cache.mkdir(parents=True)
+    (server.cache / "tiny.jsonl").write_bytes(BODY)
+    assert (len(load_dataset("tiny+")), server.asked) == (3, [])
 
 
 @pytest.mark.parametrize(
@@ -145,6 +162,7 @@ def test_bad_input(server, monkeypatch):
         load_dataset("tiny+")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "file", "count"),
     [

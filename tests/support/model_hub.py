@@ -19,6 +19,7 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.faults, self.transfers = {}, {}, []
         self.down = False
+        self.head_status = 200
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -42,6 +43,15 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(200, json.dumps([_entry(*file) for file in files.items()]).encode())
         else:
             self._send(200, json.dumps({"id": repo, "sha": COMMIT}).encode())
+
+    def do_HEAD(self):
+        repo, name = re.fullmatch(rf"/(.+)/resolve/{COMMIT}/(.+)", self.path).groups()
+        data = self.server.repos[repo][name]
+        self.send_response(self.server.head_status)
+        self.send_header("X-Repo-Commit", COMMIT)
+        self.send_header("ETag", f'"{hashlib.sha256(data).hexdigest()}"')
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
 
     def _transfer(self, name, data):
         faults = self.server.faults.get(name)

@@ -1,7 +1,7 @@
-"""Turn a source into a GGUF on disk, once.
+"""The cache of local models: each is downloaded, and converted to a GGUF, once.
 
 Each model has a folder. Work happens in its `work/` under a file lock, and one rename publishes the
-result, so whatever stands in `ready-STAMP/` is whole.
+result, so whatever is in `ready-STAMP/` is complete.
 """
 
 import hashlib
@@ -16,11 +16,12 @@ import platformdirs
 
 from reflexion_graph.errors import InputError, ModelOutage
 from reflexion_graph.models.local import convert, hub
-from reflexion_graph.models.local.progress import say
+from reflexion_graph.models.local.hub import say
 from reflexion_graph.models.local.source import DEFAULT, Repo, Source
 from reflexion_graph.models.local.weights import INDEX, shard_names
 
-_FORMAT = "models-v1"  # a new layout, or a change to what conversion writes, needs a new name
+# A new layout of `ready-STAMP/`, or a change to what conversion writes, needs a new name.
+_FORMAT = "models-v1"
 _PUBLISHED = {Repo(DEFAULT): Repo("ggml-org/SmolLM3-3B-GGUF", "Q4_K_M")}
 _DESCRIPTION = (
     "config.json",
@@ -67,6 +68,7 @@ def _stamp(files: dict[str, Path]) -> str:
 
 
 def _once(name: str, stamp: str, make: Callable[[Path, Path], None]) -> Path:
+    """The cached GGUF. If there is none, `make(downloads, out)` writes it into `out`."""
     readable = re.sub(r"[^\w.]+", "-", name, flags=re.A)[-60:].strip("-.")
     folder = _root() / f"{readable}-{_digest(name)}"
     ready, work = folder / f"ready-{stamp}", folder / "work"
@@ -81,10 +83,12 @@ def _once(name: str, stamp: str, make: Callable[[Path, Path], None]) -> Path:
         lock.acquire()
     try:
         if not any(ready.glob("*.gguf")):
+            for killed_download in work.rglob("*.incomplete"):
+                killed_download.unlink()
             out = work / "out"
             shutil.rmtree(out, ignore_errors=True)
             out.mkdir(parents=True)
-            make(work, out)
+            make(work / "files", out)
             for path in out.iterdir():
                 _flush(path)
             for stale in folder.glob("ready-*"):

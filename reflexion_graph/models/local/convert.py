@@ -8,10 +8,11 @@ from typing import Any
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Kind
+from huggingface_hub.utils.tqdm import tqdm
 from numpy.typing import NDArray
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.models.local.progress import progress
+from reflexion_graph.models.local.hub import say
 from reflexion_graph.models.local.vocabulary import add_vocabulary
 from reflexion_graph.models.local.weights import Files, Tensor, read_json, read_tensors
 
@@ -39,15 +40,15 @@ def convert(name: str, files: Files, target: Path) -> None:
             writer.add_tensor_info(key, tensor.shape, np.dtype(np.float32), nbytes, kinds[key])
         if (divisors := _rope_divisors(config)) is not None:
             writer.add_tensor_info(_DIVISORS, divisors.shape, divisors.dtype, divisors.nbytes)
-        with closing(writer), progress(f"Converting {name}", total) as show:
+        say(f"Converting {name}")
+        with closing(writer):
             writer.write_header_to_file(target)
             writer.write_kv_data_to_file()
             writer.write_ti_data_to_file()
-            done = 0
-            for key, tensor in tensors.items():
+            # With `disable=None`, the bar is drawn only in a terminal.
+            bar = tqdm(tensors.items(), unit="tensor", disable=None)  # type: ignore[no-untyped-call]
+            for key, tensor in bar:
                 writer.write_tensor_data(_quantised(key, tensor, kinds[key], _head_size(config)))
-                done += tensor.size
-                show(done)
             if divisors is not None:
                 writer.write_tensor_data(divisors)
 

@@ -1,12 +1,8 @@
-"""List a hub repository and download its files.
-
-huggingface_hub supplies the session, token and endpoint, and its cache is read. The transfer is
-ours because its own starts a file from nothing after a Ctrl-C.
-"""
+"""List a Hugging Face repository, choose among its files, and download them."""
 
 import hashlib
 import re
-import time
+import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,16 +10,22 @@ from pathlib import Path, PurePosixPath
 
 import httpx2
 import huggingface_hub as hf
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+from huggingface_hub import errors
 
 from reflexion_graph.errors import InputError, ModelOutage
-from reflexion_graph.models.local.progress import progress, say, size
+from reflexion_graph.retry import retry_sync
 
 _TIMEOUT = 30
-_PAUSES = (0, 1, 4)  # before each new try of a transfer that got nowhere
+_PAUSES = (1, 4)
 _PREFERRED = ("Q4_K_M", "Q4_0", "Q8_0")
 _PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
+_HUB_ERRORS = (
+    httpx2.HTTPError,
+    errors.LocalEntryNotFoundError,
+    ConnectionError,  # Offline mode raises this.
+    TimeoutError,
+    RuntimeError,  # The Xet transfer has no error class of its own.
+)
 
 
 class NotServed(InputError):
@@ -49,55 +51,34 @@ class Listing:
     def download(
         self, names: Collection[str], folder: Path, *, quiet: bool = False
     ) -> dict[str, Path]:
-        """Where each file is, once those that huggingface_hub has not cached are in `folder`."""
+        """The path of each file. Those that huggingface_hub's cache lacks go into `folder`."""
         if absent := [name for name in names if name not in self.files]:
             raise NotServed(f"{self.repo} has no file {absent[0]}.")
-        paths = {name: self._cached(name) or folder / self._stored_as(name) for name in names}
-        wanted = [name for name in names if not paths[name].exists()]
-        total = sum(self.files[name].size for name in wanted)
-        kept = sum(_length(_partial(paths[name])) for name in wanted)
+        cached = {name: self._cached(name) for name in names}
+        wanted = [name for name in names if not (cached[name] or (folder / name).exists())]
         if wanted and not quiet:
-            resumed = f" ({size(kept)} is already here)" if kept else ""
-            say(f"Downloading {size(total - kept)} of {self.repo}{resumed}")
-        with _explained(self.repo), progress(f"Downloading {self.repo}", total) as show:
-            done = 0
-            for name in wanted:
-                for length in self._fetch(name, paths[name]):
-                    if not quiet:
-                        show(done + length)
-                done += self.files[name].size
-        return paths
+            say(f"Downloading {_size(sum(self.files[n].size for n in wanted))} of {self.repo}")
+        return {name: cached[name] or self._fetch(name, folder) for name in names}
 
     def _cached(self, name: str) -> Path | None:
         found = hf.try_to_load_from_cache(self.repo, name, revision=self.commit)
         return Path(found) if isinstance(found, str) else None
 
-    def _stored_as(self, name: str) -> str:
-        """A name that differs between versions of a file, so that two are never spliced."""
-        file = self.files[name]
-        return hashlib.sha256(f"{name} {file.blob_id} {file.size}".encode()).hexdigest()[:32]
+    def _fetch(self, name: str, folder: Path) -> Path:
+        def download() -> str:
+            return hf.hf_hub_download(self.repo, name, revision=self.commit, local_dir=folder)
 
-    def _fetch(self, name: str, target: Path) -> Iterator[int]:
-        """Complete one file, yielding its length as it grows."""
-        file, partial = self.files[name], _partial(target)
-        partial.touch()
-        pauses = iter(_PAUSES)
-        while (before := _length(partial)) < file.size:
-            try:
-                yield from _append(hf.hf_hub_url(self.repo, name, revision=self.commit), partial)
-            except httpx2.HTTPError as error:
-                if _length(partial) > before:
-                    pauses = iter(_PAUSES)
-                if _refused(error) or (pause := next(pauses, None)) is None:
-                    raise
-                time.sleep(pause)
-            else:
-                if _length(partial) <= before:
-                    break
-        if _length(partial) != file.size or (file.lfs and _sha256(partial) != file.lfs.sha256):
-            partial.unlink()
+        with _explained(self.repo):
+            path = Path(retry_sync(download, on=errors.HfHubHTTPError, pauses=_after_server_error))
+        # huggingface_hub checks only the size.
+        if (lfs := self.files[name].lfs) and _sha256(path) != lfs.sha256:
+            path.unlink()
             raise ModelOutage(f"{name} of {self.repo} arrived damaged. Try again.")
-        partial.replace(target)
+        return path
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
 def cached_files(repo: str) -> dict[str, Path]:
@@ -123,50 +104,38 @@ def choose_gguf(repo: str, names: Collection[str], choice: str | None) -> list[s
     raise NotServed(f"{repo} has no GGUF that matches {choice or ' or '.join(_PREFERRED)}. {offer}")
 
 
-def _append(url: str, partial: Path) -> Iterator[int]:
-    headers = build_hf_headers() | {"Accept-Encoding": "identity"}
-    if length := _length(partial):
-        headers["Range"] = f"bytes={length}-"
-    timeout = max(_TIMEOUT, hf.constants.HF_HUB_DOWNLOAD_TIMEOUT)
-    with hf.get_session().stream(
-        "GET", url, headers=headers, timeout=timeout, follow_redirects=True
-    ) as response:
-        hf_raise_for_status(response)
-        with partial.open("ab" if response.status_code == 206 else "wb") as file:
-            for chunk in response.iter_bytes():
-                file.write(chunk)
-                yield file.tell()
-
-
 @contextmanager
 def _explained(repo: str) -> Iterator[None]:
     try:
         yield
-    except HFValidationError as error:
+    except errors.HFValidationError as error:
         raise InputError(f"{repo!r} is not a valid hub name.") from error
-    except (httpx2.HTTPError, OfflineModeIsEnabled) as error:
-        if status := _refused(error):
+    except _HUB_ERRORS as error:
+        reason: BaseException = error
+        if isinstance(error, errors.LocalEntryNotFoundError):  # It wraps a failed first request.
+            reason = error.__cause__ or error
+        if (status := _status(reason)) in (401, 403, 404, 410, 451):
             raise NotServed(
                 f"{repo} is not a path here, and the hub does not serve it (HTTP {status}). "
                 "Check the name; a private or gated model needs HF_TOKEN."
             ) from error
-        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        cause = str(reason).strip().partition("\n")[0].rstrip(".") or type(reason).__name__
         raise ModelOutage(
-            f"Cannot download {repo}: {cause}. What has arrived is kept for the next try."
+            f"Cannot download {repo}: {cause}. Finished files are kept for the next try."
         ) from error
 
 
-def _refused(error: Exception) -> int | None:
-    status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
-    return status if status in (401, 403, 404, 410, 451) else None
+def _after_server_error(error: Exception, tries: int) -> float | None:
+    """huggingface_hub retries a dropped connection and a 429 itself, but not a transfer's 5xx."""
+    return _PAUSES[tries - 1] if _status(error) >= 500 and tries <= len(_PAUSES) else None
 
 
-def _partial(target: Path) -> Path:
-    return target.with_suffix(".part")
+def _status(error: BaseException) -> int:
+    return error.response.status_code if isinstance(error, errors.HfHubHTTPError) else 0
 
 
-def _length(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0
+def _size(count: int) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
 def _sha256(path: Path) -> str:

@@ -13,7 +13,6 @@ hf = pytest.importorskip("huggingface_hub", reason="the 'local' extra is not ins
 pytest.importorskip("gguf", reason="the 'local' extra is not installed")
 
 from reflexion_graph.errors import InputError, ModelOutage
-from reflexion_graph.models.local import cache as caching
 from reflexion_graph.models.local import convert
 from reflexion_graph.models.local.cache import gguf_for
 from reflexion_graph.models.local.source import DEFAULT, Repo
@@ -25,7 +24,7 @@ REPO = Repo("test/model")
 
 
 @pytest.fixture
-def hub(monkeypatch, tmp_path):
+def hub(monkeypatch, tmp_path, no_backoff):
     hub = Hub()
     hub.repos[REPO.name] = {"m.gguf": DATA}
     monkeypatch.setenv("HF_ENDPOINT", hub.url)
@@ -37,9 +36,9 @@ def hub(monkeypatch, tmp_path):
         "HF_HUB_CACHE": str(tmp_path / "hub"),
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
         "HF_HUB_OFFLINE": False,
+        "DOWNLOAD_CHUNK_SIZE": HALF // 2,
     }.items():
         monkeypatch.setattr(hf.constants, name, value)
-    monkeypatch.setattr(caching.hub, "_PAUSES", (0, 0))
     yield hub
     hub.close()
 
@@ -61,7 +60,7 @@ def test_the_default_is_the_published_gguf_and_then_works_offline(hub, capsys):
     assert gguf_for(Repo(DEFAULT)).read_bytes() == DATA
     out, err = capsys.readouterr()
     assert err.startswith("Downloading 2.0 MB of ggml-org/SmolLM3-3B-GGUF\n")
-    assert ": 100%\n" in err and "\r" not in err and not out
+    assert "\r" not in err and not out
     hub.down = True
     assert gguf_for(Repo(DEFAULT)).read_bytes() == DATA
     assert capsys.readouterr().err == ""
@@ -120,6 +119,7 @@ def test_a_wrong_name_is_bad_input_and_a_hub_that_is_down_an_outage(hub):
         gguf_for(REPO)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("then", [None, "whole"])
 def test_a_dropped_connection_is_resumed(hub, then):
     hub.faults["m.gguf"] = ["cut", then]
@@ -127,14 +127,34 @@ def test_a_dropped_connection_is_resumed(hub, then):
     assert hub.transfers == [("m.gguf", 0), ("m.gguf", HALF)]
 
 
-@pytest.mark.parametrize(("upload", "start"), [(DATA, HALF), (DATA[::-1], 0)], ids=["same", "new"])
-def test_a_failed_download_resumes_unless_the_file_has_changed(hub, upload, start):
-    hub.faults["m.gguf"] = ["cut", 500, 500]
-    with pytest.raises(ModelOutage, match="kept for the next try"):
+def test_a_server_error_is_retried(hub, no_backoff):
+    hub.faults["m.gguf"] = [500, 503]
+    assert gguf_for(REPO).read_bytes() == DATA
+    assert no_backoff == [1, 4]
+
+
+def test_after_a_failed_download_only_the_unfinished_files_are_fetched(hub):
+    first, second = (f"m-0000{n}-of-00002.gguf" for n in (1, 2))
+    hub.repos[REPO.name] = {first: DATA, second: DATA[::-1]}
+    hub.faults[second] = [500] * 3
+    with pytest.raises(ModelOutage, match=r"500.*kept for the next try"):
         gguf_for(REPO)
-    hub.repos[REPO.name]["m.gguf"] = upload
-    assert gguf_for(REPO).read_bytes() == upload
-    assert hub.transfers[-1] == ("m.gguf", start)
+    hub.transfers.clear()
+    assert contents(gguf_for(REPO).parent) == hub.repos[REPO.name]
+    assert hub.transfers == [(second, 0)]
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_a_model_that_is_listed_but_gated_asks_for_a_token(hub, status):
+    hub.head_status = status
+    with pytest.raises(InputError, match=f"HTTP {status}.*HF_TOKEN"):
+        gguf_for(REPO)
+
+
+def test_offline_mode_with_nothing_cached_is_an_outage(hub, monkeypatch):
+    monkeypatch.setattr(hf.constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(ModelOutage, match=r"Cannot download test/model.*offline mode"):
+        gguf_for(REPO)
 
 
 def test_a_damaged_download_is_not_kept(hub):
@@ -144,18 +164,20 @@ def test_a_damaged_download_is_not_kept(hub):
     assert gguf_for(REPO).read_bytes() == DATA
 
 
+@pytest.mark.slow
 def test_a_second_process_waits_and_takes_over_a_killed_download(hub, cache, capsys):
     hub.faults["m.gguf"] = ["stall"]
     code = "from reflexion_graph.models.local.cache import *; gguf_for(Repo('test/model'))"
     with subprocess.Popen([sys.executable, "-c", code]) as first, ThreadPoolExecutor(1) as pool:
         try:
-            wait_until(lambda: any(part.stat().st_size for part in cache.rglob("*.part")))
+            wait_until(lambda: hub.transfers)
             second = pool.submit(gguf_for, REPO)
             wait_until(lambda: "Waiting" in capsys.readouterr().err)
         finally:
             first.kill()
         assert second.result().read_bytes() == DATA
-    assert [start > 0 for _, start in hub.transfers] == [False, True]
+    assert len(hub.transfers) == 2
+    assert sorted(path.name for path in cache.rglob("*") if path.is_file()) == ["lock", "m.gguf"]
 
 
 def test_an_interrupted_conversion_is_redone_without_a_download(hub, tiny, monkeypatch):
