@@ -17,6 +17,7 @@ QUESTION = "What is the capital of France?"
 NAME = "local:SmolLM2-135M-Instruct"
 
 
+@pytest.mark.slow
 def test_answers_with_its_name_and_usage(small):
     reply = small.invoke(QUESTION)
     assert reply.text.startswith("The capital of France is Paris.")
@@ -25,6 +26,7 @@ def test_answers_with_its_name_and_usage(small):
     assert small.invoke(QUESTION).usage_metadata["input_token_details"]["cache_read"] > 30
 
 
+@pytest.mark.slow
 def test_streams_with_its_name_and_usage_on_any_event_loop(small):
     async def collect():
         return [chunk async for chunk in small.astream(QUESTION, max_tokens=7)]
@@ -40,6 +42,7 @@ def test_streams_with_its_name_and_usage_on_any_event_loop(small):
         assert reply.usage_metadata["output_tokens"] == 7
 
 
+@pytest.mark.slow
 def test_a_calls_settings_reach_the_server(small):
     cut = small.invoke(QUESTION, max_tokens=2)
     assert (cut.text, cut.response_metadata["finish_reason"]) == ("The capital", "length")
@@ -64,6 +67,7 @@ def test_seed_and_temperature_reach_the_server(tiny):
     assert sample(seed=1, temperature=0) == sample(seed=2, temperature=0)
 
 
+@pytest.mark.slow
 def test_a_long_prompt_is_a_context_overflow(small):
     with pytest.raises(ContextOverflow):
         run_sync(complete(small, [HumanMessage("word " * 600)]))

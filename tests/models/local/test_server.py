@@ -121,6 +121,7 @@ raise RuntimeError("the parent failed")
 
 @linux
 @pytest.mark.parametrize("ending", ["error", "ctrl-c", "kill"])
+@pytest.mark.slow
 def test_the_server_ends_with_its_parent(tiny, ending):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     command = [sys.executable, "-c", PARENT, str(tiny), ending]

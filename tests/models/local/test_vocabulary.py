@@ -16,6 +16,7 @@ TEXTS = [
 ]
 
 
+@pytest.mark.slow
 def test_tokens_equal_those_of_the_tokenizers_library(small, small_weights):
     reference = load_tokenizer(f"{small_weights}/tokenizer.json")
     small.start()
