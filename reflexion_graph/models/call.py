@@ -73,15 +73,17 @@ async def complete(
     go only to a model that takes them, and one that the server refuses is left out.
     """
     openai = is_openai(model)
-    client = steadied(model) if openai else model
+    client = _without_retries(model) if openai else model
     shape = request
     if openai and tools and all(isinstance(tool, dict) for tool in tools):
         shape = {**request, "tools": tools}  # A built-in tool selects the Responses API.
-    settings = accepted(model, shape, seed=seed, temperature=temperature, cap=_cap(messages, tools))
+    settings = supported_settings(
+        model, shape, seed=seed, temperature=temperature, cap=_cap(messages, tools)
+    )
 
     async def ask() -> Reply:
         while True:
-            bound, arguments = applied(client, settings, request)
+            bound, arguments = bind_settings(client, settings, request)
             runnable = bound.bind_tools(tools) if tools else bound
             try:
                 reply = await either(runnable.invoke, runnable.ainvoke, list(messages), **arguments)
@@ -164,7 +166,7 @@ def is_openai(model: object) -> bool:
     return isinstance(model, getattr(module, "BaseChatOpenAI", ()))
 
 
-def accepted(
+def supported_settings(
     model: BaseChatModel,
     request: Mapping[str, Any],
     *,
@@ -189,7 +191,7 @@ def accepted(
     return settings
 
 
-def applied(
+def bind_settings(
     model: BaseChatModel, settings: Mapping[str, Any], request: Mapping[str, Any]
 ) -> tuple[BaseChatModel, dict[str, Any]]:
     """The model to call and its arguments. A model other than OpenAI's is copied to set them."""
@@ -199,7 +201,7 @@ def applied(
     return (model.model_copy(update=settings) if settings else model), rest
 
 
-def steadied(model: BaseChatModel) -> BaseChatModel:
+def _without_retries(model: BaseChatModel) -> BaseChatModel:
     """An OpenAI model that tries once, times out, reports usage and notices a cut stream."""
     wanted = ("stream_usage", "require_finish_signal")
     fields = {name: True for name in wanted if getattr(model, name, True) is None}

@@ -36,7 +36,7 @@ _current: ContextVar["Meter | None"] = ContextVar("reflexion_meter", default=Non
 
 
 @dataclass(frozen=True)
-class Seller:
+class ModelEndpoint:
     """The provider, model and address that a call went to."""
 
     provider: str
@@ -67,7 +67,7 @@ class Tokens:
 
 @dataclass
 class _Call:
-    seller: Seller
+    endpoint: ModelEndpoint
     sent: int
     """An estimate of the tokens in the request."""
     streamed: int = 0
@@ -81,14 +81,17 @@ class _Call:
         return self.tokens or Tokens(self.sent, self.streamed)
 
     def dump(self) -> dict[str, Any]:
+        """The call as it is stored in checkpoints, where the endpoint's key is "seller"."""
         record = asdict(self)
-        record["seller"]["url"] = self.seller.url and redact(self.seller.url)
+        url = self.endpoint.url and redact(self.endpoint.url)
+        record["seller"] = record.pop("endpoint") | {"url": url}
         return record
 
     @classmethod
     def load(cls, record: Mapping[str, Any]) -> Self:
-        tokens = Tokens(**record["tokens"]) if record["tokens"] else None
-        fields: dict[str, Any] = {**record, "seller": Seller(**record["seller"]), "tokens": tokens}
+        fields = dict(record)
+        fields["endpoint"] = ModelEndpoint(**fields.pop("seller"))
+        fields["tokens"] = Tokens(**record["tokens"]) if record["tokens"] else None
         return cls(**fields)
 
 
@@ -116,10 +119,10 @@ class Meter(BaseCallbackHandler):
         tokens = call.counts()
         return Spend(
             role=self._role,
-            model=call.seller.model or call.served_as or call.seller.provider,
+            model=call.endpoint.model or call.served_as or call.endpoint.provider,
             input_tokens=tokens.input,
             output_tokens=tokens.output,
-            cost=cost_of(call.seller, call.served_as, tokens, self._prices),
+            cost=_cost(call.endpoint, call.served_as, tokens, self._prices),
             estimated=call.tokens is None,
         )
 
@@ -134,11 +137,11 @@ class Meter(BaseCallbackHandler):
     ) -> None:
         about = metadata or {}
         url = (serialized or {}).get("kwargs", {}).get("openai_api_base")
-        seller = Seller(
+        endpoint = ModelEndpoint(
             about.get("ls_provider") or "unknown", about.get("ls_model_name") or "", url
         )
         tools = (kwargs.get("invocation_params") or {}).get("tools")
-        self._add(run_id, _Call(seller, estimate_tokens(messages[0], tools)))
+        self._add(run_id, _Call(endpoint, estimate_tokens(messages[0], tools)))
 
     def _add(self, run_id: UUID, call: _Call) -> None:
         for meter in self._meters:
@@ -215,10 +218,12 @@ def recorded() -> Iterator[list[dict[str, Any]]]:
 def record_of(reply: AIMessage) -> dict[str, Any]:
     """A record for `count_earlier`, made from a reply whose call was not metered."""
     about = reply.response_metadata
-    seller = Seller(about.get("model_provider") or "unknown", about.get("model_name") or "")
+    endpoint = ModelEndpoint(
+        about.get("model_provider") or "unknown", about.get("model_name") or ""
+    )
     usage: Mapping[str, Any] = reply.usage_metadata or {}
     tokens = Tokens(0, 0) if _is_cached(usage) else _counts(usage)
-    return _Call(seller, 0, estimate_tokens([reply]), tokens, ended=True).dump()
+    return _Call(endpoint, 0, estimate_tokens([reply]), tokens, ended=True).dump()
 
 
 def count_earlier(records: Iterable[Mapping[str, Any]]) -> None:
@@ -249,7 +254,7 @@ async def load_prices() -> None:
     meter = _current.get()
     if meter is None or _price_table.cache_info().currsize:
         return
-    if any(call.seller.listed for call in list(meter._calls.values())):
+    if any(call.endpoint.listed for call in list(meter._calls.values())):
         await offload(_price_table)
 
 
@@ -295,16 +300,16 @@ def _install_hook() -> None:
     register_configure_hook(_current, inheritable=True)
 
 
-def cost_of(
-    seller: Seller, served_as: str | None, tokens: Tokens, prices: Mapping[str, Price]
+def _cost(
+    endpoint: ModelEndpoint, served_as: str | None, tokens: Tokens, prices: Mapping[str, Price]
 ) -> float | None:
     """US dollars, or `None` if unknown. `served_as` is the model's name in the reply."""
-    names = [served_as, seller.model] if served_as else [seller.model]
-    if price := _own_price(seller.provider, names, prices):
+    names = [served_as, endpoint.model] if served_as else [endpoint.model]
+    if price := _own_price(endpoint.provider, names, prices):
         return (tokens.input * price.input + tokens.output * price.output) / 1e6
-    if seller.local:
+    if endpoint.local:
         return 0.0
-    return _listed_cost(seller, names, tokens) if seller.listed else None
+    return _listed_cost(endpoint, names, tokens) if endpoint.listed else None
 
 
 def _own_price(provider: str, names: Sequence[str], prices: Mapping[str, Price]) -> Price | None:
@@ -328,7 +333,7 @@ def _own_price(provider: str, names: Sequence[str], prices: Mapping[str, Price])
     return by_name.get("local") if provider == "local" or exact[-1].startswith("local:") else None
 
 
-def _listed_cost(seller: Seller, names: Sequence[str], tokens: Tokens) -> float | None:
+def _listed_cost(endpoint: ModelEndpoint, names: Sequence[str], tokens: Tokens) -> float | None:
     table = _price_table()
     usage = table.Usage(
         input_tokens=tokens.input,
@@ -337,14 +342,16 @@ def _listed_cost(seller: Seller, names: Sequence[str], tokens: Tokens) -> float 
         cache_write_tokens=tokens.cache_write,
     )
     for name in names:
-        if seller.url:
+        if endpoint.url:
             with suppress(LookupError, ValueError):
-                return float(table.calc_price(usage, name, provider_api_url=seller.url).total_price)
+                return float(
+                    table.calc_price(usage, name, provider_api_url=endpoint.url).total_price
+                )
             # An unknown address is a proxy for a hosted model, or the user's own server.
-            if seller.provider == "openai" and not _ONLY_HOSTED.match(name):
+            if endpoint.provider == "openai" and not _ONLY_HOSTED.match(name):
                 continue
         with suppress(LookupError, ValueError):
-            host = _HOSTS.get(seller.provider)
+            host = _HOSTS.get(endpoint.provider)
             return float(table.calc_price(usage, name, provider_id=host).total_price)
     return None
 

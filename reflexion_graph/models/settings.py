@@ -1,4 +1,6 @@
 # TEMPORARY
-from reflexion_graph.models.call import accepted, applied, is_openai
+from reflexion_graph.models.call import bind_settings as applied
+from reflexion_graph.models.call import is_openai
+from reflexion_graph.models.call import supported_settings as accepted
 
 __all__ = ["accepted", "applied", "is_openai"]

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from reflexion_graph.errors import InputError, missing_extra
 from reflexion_graph.models.local import source
-from reflexion_graph.models.local.server import Settings
+from reflexion_graph.models.local.server import ServerSettings
 
 if TYPE_CHECKING:
     from reflexion_graph.models.local.chat import LocalChatModel
@@ -48,7 +48,7 @@ def local_model(
     if not timeout > 0:
         raise InputError(f"timeout must be more than 0 seconds, not {timeout!r}.")
     chosen = source.Repo(source.DEFAULT) if name_or_path is None else source.parse(name_or_path)
-    settings = Settings(chosen, context_tokens, slots, thinking)
+    settings = ServerSettings(chosen, context_tokens, slots, thinking)
 
     from reflexion_graph.models.local.chat import chat_model
 

@@ -9,7 +9,7 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from pydantic import PrivateAttr
 
 from reflexion_graph.dual import offload
-from reflexion_graph.models.local.server import Running, Settings, server_for
+from reflexion_graph.models.local.server import ServerProcess, ServerSettings, server_for
 from reflexion_graph.models.served import ServedChatModel
 
 
@@ -18,7 +18,7 @@ class LocalChatModel(ServedChatModel):
 
     provider: str = "local"
 
-    _settings: Settings = PrivateAttr()
+    _settings: ServerSettings = PrivateAttr()
     _started: bool = PrivateAttr(default=False)
 
     def start(self) -> None:
@@ -38,7 +38,7 @@ class LocalChatModel(ServedChatModel):
             self._point_at(running)
         return running is not None
 
-    def _point_at(self, running: Running) -> None:
+    def _point_at(self, running: ServerProcess) -> None:
         for client in (self.root_client, self.root_async_client):
             client.base_url, client.api_key = running.url, running.key
 
@@ -65,7 +65,7 @@ class LocalChatModel(ServedChatModel):
 
 
 def chat_model(
-    settings: Settings, *, temperature: float, max_tokens: int, timeout: float
+    settings: ServerSettings, *, temperature: float, max_tokens: int, timeout: float
 ) -> LocalChatModel:
     sync_client, async_client = _http_clients()
     model = LocalChatModel(

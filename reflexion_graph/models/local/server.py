@@ -15,11 +15,11 @@ from typing import IO
 
 from reflexion_graph.errors import ModelOutage
 from reflexion_graph.models.local.source import Source
-from reflexion_graph.models.local.template import mended_template
+from reflexion_graph.models.local.template import template_with_tool_calls
 
 
 @dataclass(frozen=True)
-class Settings:
+class ServerSettings:
     """Models with equal settings share a server."""
 
     source: Source
@@ -34,7 +34,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Running:
+class ServerProcess:
     process: subprocess.Popen[bytes]
     gguf: Path
     url: str
@@ -42,19 +42,19 @@ class Running:
 
 
 class Server:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ServerSettings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._running: Running | None = None
+        self._running: ServerProcess | None = None
         self._owner = os.getpid()
         atexit.register(self.stop)
 
-    def running(self) -> Running | None:
+    def running(self) -> ServerProcess | None:
         """The live server, if there is one. This never waits."""
         running = self._running
         return running if running and running.process.poll() is None else None
 
-    def start(self) -> Running:
+    def start(self) -> ServerProcess:
         """The live server, started first if there is none or the weights have changed."""
         from reflexion_graph.models.local.cache import gguf_for
 
@@ -72,18 +72,18 @@ class Server:
             _end(running.process)
 
 
-_servers: dict[tuple[int, Settings], Server] = {}
+_servers: dict[tuple[int, ServerSettings], Server] = {}
 
 
-def server_for(settings: Settings) -> Server:
+def server_for(settings: ServerSettings) -> Server:
     key = (os.getpid(), settings)  # a fork cannot watch its parent's child, and starts its own
     return _servers.get(key) or _servers.setdefault(key, Server(settings))
 
 
-def _launch(settings: Settings, gguf: Path) -> Running:
+def _launch(settings: ServerSettings, gguf: Path) -> ServerProcess:
     key = secrets.token_urlsafe(32)
     try:
-        message = asdict(settings) | {"template": mended_template(gguf), "path": gguf}
+        message = asdict(settings) | {"template": template_with_tool_calls(gguf), "path": gguf}
     except (OSError, ValueError) as error:
         raise ModelOutage(f"Cannot read {gguf}: {error}.") from error
     message |= {"name": settings.name, "key": key, "threads": _threads(), "parent": os.getpid()}
@@ -109,7 +109,7 @@ def _launch(settings: Settings, gguf: Path) -> Running:
         except BaseException:
             _end(process)
             raise
-    return Running(process, gguf, f"{address}/v1", key)
+    return ServerProcess(process, gguf, f"{address}/v1", key)
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

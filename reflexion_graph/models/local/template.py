@@ -31,7 +31,7 @@ _FOLD_CALLS = r"""
 {%- set messages = folded.messages -%}"""
 
 
-def mended_template(gguf: Path) -> str:
+def template_with_tool_calls(gguf: Path) -> str:
     """The template to serve a GGUF with, or "" if its own will do."""
     template = _read(gguf)
     if "<tool_call>" in template and "tool_calls" not in template:

@@ -104,7 +104,7 @@ PARENT = """
 import os, signal, sys
 from reflexion_graph.models.local import server, source
 signal.signal(signal.SIGINT, signal.default_int_handler)
-running = server.server_for(server.Settings(source.parse(sys.argv[1]), 256, 1, False)).start()
+running = server.server_for(server.ServerSettings(source.parse(sys.argv[1]), 256, 1, False)).start()
 pid = running.process.pid
 if sys.argv[2] == "kill" and os.fork() == 0:  # a worker that inherits the server's pipe
     sys.stdin.read()
