@@ -39,7 +39,6 @@ def no_backoff(monkeypatch):
         pauses.append(seconds)
 
     monkeypatch.setattr("reflexion_graph.retry.sleep", sleep)
-    monkeypatch.setattr("reflexion_graph.models.faults.pause", sleep)  # TEMPORARY
     return pauses
 
 

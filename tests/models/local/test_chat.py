@@ -10,7 +10,7 @@ from langchain_core.messages import HumanMessage
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import ContextOverflow, InputError, MissingExtra
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.complete import complete
+from reflexion_graph.models.call import complete
 from reflexion_graph.models.local import local_model
 
 QUESTION = "What is the capital of France?"
