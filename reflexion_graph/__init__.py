@@ -23,8 +23,7 @@ if TYPE_CHECKING:
     from reflexion_graph.reflection import Reflection
     from reflexion_graph.sandboxes.e2b import E2BSandbox
     from reflexion_graph.sandboxes.local import LocalSandbox
-    from reflexion_graph.types import Attempt, Brief, Budget, Draft, Result, Task, Verdict
-    from reflexion_graph.usage import Price
+    from reflexion_graph.types import Attempt, Brief, Budget, Draft, Price, Result, Task, Verdict
 
 # Names are imported on first use, so that the command starts without loading LangGraph.
 _HOMES = {
@@ -42,7 +41,7 @@ _HOMES = {
     "LocalSandbox": "sandboxes.local",
     "ModelOutage": "errors",
     "Outage": "errors",
-    "Price": "usage",
+    "Price": "types",
     "PythonTests": "evaluators.python_tests",
     "Reflection": "reflection",
     "ReflexionError": "errors",

@@ -1,6 +1,8 @@
 """Calling what a user gave as a component: a function, a coroutine function or a Runnable."""
 
 import inspect
+import numbers
+import reprlib
 from collections.abc import Callable, Coroutine
 from typing import Any
 
@@ -10,8 +12,12 @@ from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
 
 from reflexion_graph import dual
-from reflexion_graph.errors import InputError
-from reflexion_graph.models.faults import retrying
+from reflexion_graph.components import Evaluator
+from reflexion_graph.errors import EvaluatorError, InputError
+from reflexion_graph.models.call import retrying
+from reflexion_graph.types import Draft, Task, Verdict
+
+EvaluatorLike = Evaluator | Runnable[Any, Any] | Callable[[Task, Draft], Any]
 
 
 def name_of(component: object) -> str:
@@ -58,6 +64,36 @@ def adapt(
 def text_of(value: object) -> object:
     """A message's text; any other value as it is."""
     return str(value.text) if isinstance(value, BaseMessage) else value
+
+
+def as_evaluator(evaluator: EvaluatorLike) -> Evaluator:
+    if isinstance(evaluator, str | BaseChatModel):
+        raise InputError("To evaluate with a model, give it a rubric: Judge(model, rubric).")
+    return evaluator if isinstance(evaluator, Evaluator) else FunctionEvaluator(evaluator)
+
+
+class FunctionEvaluator(Evaluator):
+    """A function declares what an `Evaluator` does, through attributes of the same names."""
+
+    def __init__(self, function: Any) -> None:
+        self.name = name_of(function)
+        self.deterministic = getattr(function, "deterministic", False)
+        self.thread_safe = getattr(function, "thread_safe", inspect.iscoroutinefunction(function))
+        self.favours_new_drafts = getattr(function, "favours_new_drafts", False)
+        self._call = adapt("evaluator", function, ("task", "draft"))
+
+    async def evaluate(self, task: Task, draft: Draft) -> Verdict:
+        value = await self._call(task, draft)
+        if isinstance(value, Verdict):
+            return value
+        if getattr(value, "shape", None) == ():  # a numpy scalar
+            value = value.item()
+        if isinstance(value, numbers.Real) and 0 <= float(value) <= 1:
+            return Verdict(score=float(value))
+        raise EvaluatorError(
+            f"The evaluator {self.name!r} returned {reprlib.repr(value)}. "
+            "It must return a bool, a number from 0 to 1, or a Verdict."
+        )
 
 
 def _check_function(role: str, function: Any, names: tuple[str, ...]) -> None:

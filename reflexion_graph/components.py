@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from reflexion_graph.dual import run_sync
+from reflexion_graph.errors import InputError
 from reflexion_graph.types import Attempt, Brief, Draft, Task, Verdict
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ class Actor(ABC):
 
     model: "BaseChatModel | None" = None
     """The model that also reflects, unless the graph is given a reflector."""
+    side_effects: bool = True
+    """Acting may change something outside the draft, so equal drafts may be different work."""
 
     @abstractmethod
     async def act(self, brief: Brief) -> list[Draft]:
@@ -31,6 +34,20 @@ class Actor(ABC):
 
 class Evaluator(ABC):
     """Judges drafts. It keeps no state about a run: one evaluator serves many at once."""
+
+    deterministic: bool = False
+    """The verdict depends on the task and the draft alone, so equal drafts share one."""
+    thread_safe: bool = False
+    """Under a time budget it may run on another thread, and be left there at the deadline."""
+    favours_new_drafts: bool = False
+    """Where repairs have stopped raising the score, a new draft does better than another repair."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """A subclass that replaces `evaluate` has to make its own declarations."""
+        super().__init_subclass__(**kwargs)
+        if "evaluate" in vars(cls):
+            for name in {"deterministic", "thread_safe"} - vars(cls).keys():
+                setattr(cls, name, False)
 
     async def prepare(self, task: Task) -> Task:
         """Refuse a task that cannot be judged, and do the work needed once for each task."""
@@ -51,6 +68,17 @@ class Evaluator(ABC):
     def review(self, task: Task, attempts: Sequence[Attempt]) -> Mapping[str, Verdict]:
         """New verdicts, by attempt id, in the light of all attempts. Pure and quick."""
         return {}
+
+    async def snapshot(self, task: Task) -> str | None:
+        """Save the outside state that drafts change, such as files, and return a name for it.
+
+        It is called before the first draft and after each one. Equal states need equal names.
+        """
+        return None
+
+    async def restore(self, task: Task, snapshot: str) -> None:
+        """Bring a saved state back: the parent's before a draft, and the best at the end."""
+        raise InputError(f"{type(self).__name__} cannot restore the state that this run has saved.")
 
     async def acall(self, task: Task | str | Mapping[str, Any], draft: Draft | str) -> Verdict:
         """Judge one draft outside a graph."""

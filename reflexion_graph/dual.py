@@ -7,12 +7,16 @@ never suspends, so the coroutine ends on its first `send`. Under an event loop e
 import asyncio
 import functools
 import inspect
+import math
 import os
+import signal
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, wait
 from contextvars import ContextVar, copy_context
+from types import FrameType
 from typing import Any, TypeVar
 
 __all__ = ["either", "offload"]
@@ -24,6 +28,10 @@ _blocking: ContextVar[bool] = ContextVar("reflexion_blocking", default=False)
 
 class OutOfTime(Exception):
     """`within` gave up on a step."""
+
+
+class _Deadline(BaseException):
+    """Raised inside a step as Ctrl-C would be, so that `except Exception` does not catch it."""
 
 
 def run_sync(step: Coroutine[Any, Any, T]) -> T:
@@ -86,13 +94,21 @@ async def gather(steps: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     return [task.result() for task in tasks]
 
 
-async def within(seconds: float | None, step: Coroutine[Any, Any, T]) -> T:
-    """Raise `OutOfTime` after `seconds`. A blocking call cannot be cancelled, and is abandoned."""
+async def within(
+    seconds: float | None, step: Coroutine[Any, Any, T], *, same_thread: bool = False
+) -> T:
+    """Raise `OutOfTime` after `seconds`.
+
+    A blocking step cannot be cancelled, so it runs on another thread and is abandoned there. With
+    `same_thread` it stays on this one, as a SQLite connection requires, and is interrupted instead.
+    """
     if seconds is None:
         return await step
     if seconds <= 0:
         step.close()
         raise OutOfTime
+    if _blocking.get() and same_thread:
+        return _interrupted_after(seconds, step)
     if _blocking.get():
         future = _spawn(functools.partial(run_sync, step))
         if wait([future], seconds).not_done:
@@ -105,6 +121,38 @@ async def within(seconds: float | None, step: Coroutine[Any, Any, T]) -> T:
         if timer.expired():
             raise OutOfTime from None
         raise
+
+
+def _interrupted_after(seconds: float, step: Coroutine[Any, Any, T]) -> T:
+    """Python handles signals on the main thread alone. On any other, the step runs to its end.
+
+    SIGURG leaves the program's own alarms alone, and is ignored if it arrives too late.
+    """
+    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+        return run_sync(step)
+    deadline, end = _Deadline(), time.monotonic() + seconds
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        if time.monotonic() >= end:
+            raise deadline
+        if callable(previous):
+            previous(number, frame)
+
+    timer = threading.Timer(seconds, signal.pthread_kill, (threading.get_ident(), signal.SIGURG))
+    previous = signal.signal(signal.SIGURG, interrupt)
+    try:
+        try:
+            timer.start()
+            return run_sync(step)
+        finally:
+            end = math.inf
+    except _Deadline as raised:
+        if raised is not deadline:  # it is that of an outer run
+            raise
+        raise OutOfTime from None
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGURG, previous or signal.SIG_DFL)
 
 
 def _spawn(work: Callable[[], T]) -> Future[T]:

@@ -72,6 +72,12 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
 
 
+def check_count(name: str, value: object, least: int = 1) -> None:
+    """Refuse a setting that is not a whole number of at least `least`."""
+    if not isinstance(value, int) or value < least:
+        raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
+
+
 def invalid(what: str, error: ValidationError) -> InputError:
     """A pydantic error as one readable message."""
     causes = []

@@ -1,41 +1,35 @@
-"""The one graph, assembled from the public nodes."""
+"""The loop as a LangGraph graph."""
 
 from collections.abc import Mapping
 from typing import Any
 
-from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from reflexion_graph import nodes
-from reflexion_graph.actors import ActorLike, as_actors
-from reflexion_graph.components import Evaluator
-from reflexion_graph.evaluators.function import EvaluatorLike, as_evaluator
-from reflexion_graph.memory import Window
-from reflexion_graph.nodes.forms import with_prompt_editors
-from reflexion_graph.prompts import check_prompts
-from reflexion_graph.reflection import ReflectorLike
+from reflexion_graph.adapters import EvaluatorLike
+from reflexion_graph.engine.steps import Actors, Engine, Memory, Prices, as_actors
+from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Budget
-from reflexion_graph.usage import Price
 
 _PARALLEL_STEPS = 64
 """Under `invoke`, LangGraph would otherwise run only a few more steps at once than it has cores."""
 
 
 def create_reflexion(
-    actor: ActorLike | list[Any] | tuple[Any, ...],
+    actor: Actors,
     evaluator: EvaluatorLike | None = None,
     reflector: ReflectorLike | None = None,
     *,
     strategy: str | Strategy = "reflexion",
     budget: Budget | None = None,
-    memory: nodes.Memory | None = None,
+    memory: Memory | None = None,
     window: Window | int = 3,
     prompts: Mapping[str, str] | None = None,
-    prices: Mapping[str, Price | Mapping[str, Any]] | None = None,
+    prices: Prices | None = None,
     checkpointer: Checkpointer = None,
     store: BaseStore | None = None,
     name: str = "reflexion",
@@ -59,60 +53,45 @@ def create_reflexion(
         store: Where `memory` keeps its lessons, unless it has its own.
         name: The graph's name in traces and in a parent graph.
     """
-    actors = as_actors(actor)
-    judge = as_evaluator(evaluator)
-    if reflector is None:
-        reflector = next((each.model for each in actors if each.model is not None), None)
+    engine = Engine(
+        as_actors(actor),
+        evaluator,
+        reflector,
+        strategy=strategy,
+        budget=budget,
+        memory=memory,
+        window=window,
+        prompts=prompts,
+        prices=prices,
+    )
+    return compile_graph(engine, checkpointer=checkpointer, store=store, name=name)
 
+
+def compile_graph(
+    engine: Engine,
+    *,
+    checkpointer: Checkpointer = None,
+    store: BaseStore | None = None,
+    name: str = "reflexion",
+) -> CompiledStateGraph[Any, Any, Any, Any]:
     graph = StateGraph(
         nodes.ReflexionState,
-        with_prompt_editors(nodes.RunSettings, check_prompts(prompts or {})),
+        nodes.settings_schema(engine.defaults.prompts),
         input_schema=nodes.ReflexionInput,
         output_schema=nodes.ReflexionOutput,
     )
-    wire(
-        graph,
-        nodes.prepare_node(judge, budget=budget, prompts=prompts, prices=prices, memory=memory),
-        nodes.plan_node(strategy, judge),
-        nodes.reflect_node(reflector, window=window),
-        nodes.act_node(actors, judge),
-        judge,
-        memory,
-    )
-    graph.add_edge(START, "prepare")
-    graph.add_conditional_edges("act", nodes.after_act(), ["evaluate"])
-    compiled = graph.compile(checkpointer=checkpointer, store=store, name=name)
-    return compiled.with_config(max_concurrency=_PARALLEL_STEPS)
-
-
-def wire(
-    graph: StateGraph[Any, Any, Any, Any],
-    prepare: Runnable[Any, Any],
-    plan: Runnable[Any, Any],
-    reflect: Runnable[Any, Any],
-    act: Runnable[Any, Any],
-    evaluator: Evaluator,
-    memory: nodes.Memory | None,
-) -> None:
-    """Add the nodes and all edges but two, which the middleware lays differently: the way in, and
-    the way on from `act`."""
-    graph.add_node("prepare", prepare)
-    graph.add_node("plan", plan)
-    graph.add_node("reflect", reflect)
-    graph.add_node("act", act)
-    graph.add_node("evaluate", nodes.evaluate_node(evaluator))
-
+    for step, node in nodes.nodes_of(engine).items():
+        if engine.memory is not None or step not in ("recall", "remember"):
+            graph.add_node(step, node)
     first, last = "plan", END
-    if memory is not None:
+    if engine.memory is not None:
         first, last = "recall", "remember"
-        graph.add_node("recall", nodes.recall_node(memory))
-        graph.add_node("remember", nodes.remember_node(memory))
-        graph.add_edge("recall", "plan")
-        graph.add_edge("remember", END)
-
-    graph.add_edge("prepare", first)
+        graph.add_edge("recall", "plan").add_edge("remember", END)
+    graph.add_edge(START, "prepare").add_edge("prepare", first).add_edge("evaluate", "plan")
     graph.add_conditional_edges(
         "plan", nodes.after_plan(last), ["reflect", "act", "evaluate", last]
     )
     graph.add_conditional_edges("reflect", nodes.after_reflect(), ["act", "plan"])
-    graph.add_edge("evaluate", "plan")
+    graph.add_conditional_edges("act", nodes.after_act(), ["evaluate"])
+    compiled = graph.compile(checkpointer=checkpointer, store=store, name=name)
+    return compiled.with_config(max_concurrency=_PARALLEL_STEPS)

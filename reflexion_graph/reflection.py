@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Callable, Coroutine, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -10,12 +11,12 @@ from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable
 
 from reflexion_graph.adapters import adapt, name_of, text_of
-from reflexion_graph.errors import ComponentError, ContextOverflow
+from reflexion_graph.errors import ComponentError, ContextOverflow, check_count
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.complete import complete
+from reflexion_graph.models.call import complete
 from reflexion_graph.prompts import render
 from reflexion_graph.records import Record
-from reflexion_graph.text import fenced, shorten
+from reflexion_graph.text import fenced, paragraphs, shorten
 from reflexion_graph.types import Attempt, Step, Task, Verdict
 
 ReflectorLike = str | Runnable[Any, Any] | Callable[[Task, Attempt], Any]
@@ -47,6 +48,26 @@ class Reflection(Record):
 
     def __str__(self) -> str:
         return f"What failed: {self.what_failed}\nWhy: {self.why}\nNext: {self.next}"
+
+
+@dataclass
+class Window:
+    """How many reflections the actor sees. Older ones are dropped, or summarised by a model."""
+
+    size: int = 3
+    _: KW_ONLY
+    summarizer: str | BaseChatModel | None = None
+
+    def __post_init__(self) -> None:
+        check_count("A window's size", self.size)
+        self._model = None if self.summarizer is None else resolve_model(self.summarizer)
+
+    async def fold(self, summary: str, dropped: Sequence[str]) -> str:
+        """The summary, with the reflections that have just left the window worked in."""
+        if self._model is None or not dropped:
+            return summary
+        request = render("summarize", reflections=paragraphs(summary, *dropped))
+        return (await complete(self._model, [HumanMessage(request)])).text.strip() or summary
 
 
 def feedback_of(verdict: Verdict) -> str:

@@ -1,12 +1,14 @@
 """The values that pass between the nodes, and between the graph and its components."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BeforeValidator,
     Field,
     JsonValue,
+    NonNegativeFloat,
     PositiveInt,
     field_validator,
     model_validator,
@@ -16,12 +18,14 @@ from pydantic_core import to_jsonable_python
 from reflexion_graph.checks import Check
 from reflexion_graph.errors import InputError
 from reflexion_graph.records import Record
-from reflexion_graph.usage import Totals, Usage
 
 FORMAT = 1
 """The version of the layout of checkpoints and results."""
+MAX_CHECKS = 10_000
+"""In one task."""
 _SAVED_BESIDE = ("task", "model", "strategy")
 
+Json = dict[str, Any]
 StopReason = Literal[
     "passed",
     "unchecked",
@@ -44,10 +48,11 @@ Limit = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Output = Annotated[Any, BeforeValidator(lambda value: to_jsonable_python(value))]
 
 
-def check_format(what: str, version: object) -> None:
-    if isinstance(version, int) and version > FORMAT:
+def check_format(what: str, version: object, highest: int = FORMAT) -> None:
+    """Refuse stored data that a later release wrote."""
+    if isinstance(version, int) and version > highest:
         raise InputError(
-            f"This {what} has format {version}, and this release reads up to {FORMAT}. "
+            f"This {what} has format {version}, and this release reads up to {highest}. "
             "Upgrade reflexion-graph."
         )
 
@@ -55,6 +60,73 @@ def check_format(what: str, version: object) -> None:
 def as_text(output: Any) -> str:
     """Text as it is, and a structured output as JSON."""
     return output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)
+
+
+class Price(Record):
+    """US dollars per million tokens."""
+
+    input: NonNegativeFloat
+    output: NonNegativeFloat
+
+
+class Spend(Record):
+    """One model call."""
+
+    role: str
+    model: str
+    input_tokens: int
+    output_tokens: int
+    cost: float | None = None
+    estimated: bool = False
+    """The server gave no counts. These come from the text's length, and only hold the budget."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Totals(Record):
+    """A sum of calls. A figure is `None` when it is unknown for any of them."""
+
+    calls: int = 0
+    input_tokens: int | None = 0
+    output_tokens: int | None = 0
+    total_tokens: int | None = 0
+    cost: float | None = 0.0
+
+    @classmethod
+    def of(cls, spends: Iterable[Spend]) -> Self:
+        calls = list(spends)
+        counted = not any(call.estimated for call in calls)
+        costs = [call.cost for call in calls if call.cost is not None]
+        priced = len(costs) == len(calls) and not any(c.estimated and c.cost for c in calls)
+        return cls(
+            calls=len(calls),
+            input_tokens=sum(call.input_tokens for call in calls) if counted else None,
+            output_tokens=sum(call.output_tokens for call in calls) if counted else None,
+            total_tokens=sum(call.tokens for call in calls) if counted else None,
+            cost=sum(costs) if priced else None,
+        )
+
+
+class Usage(Totals):
+    """All that a run used: in total, by model and by role."""
+
+    seconds: float = 0.0
+    by_model: dict[str, Totals] = Field(default_factory=dict)
+    by_role: dict[str, Totals] = Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, spends: Iterable[Spend], seconds: float = 0.0) -> Self:
+        calls = list(spends)
+        models = dict.fromkeys(call.model for call in calls)
+        roles = dict.fromkeys(call.role for call in calls)
+        return cls(
+            **dict(Totals.of(calls)),
+            seconds=seconds,
+            by_model={name: Totals.of(c for c in calls if c.model == name) for name in models},
+            by_role={name: Totals.of(c for c in calls if c.role == name) for name in roles},
+        )
 
 
 class Task(Record):
@@ -70,7 +142,7 @@ class Task(Record):
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     """The caller's own data, for their actor or evaluator."""
     generated_checks: list[str] = Field(default_factory=list)
-    """Asserts that a model wrote. They rank attempts, and never certify one."""
+    """Checks that a model wrote. They rank attempts and never certify one. No actor sees them."""
 
     @model_validator(mode="before")
     @classmethod
@@ -132,6 +204,10 @@ class Draft(Record):
     """In a chain, the actor's own reflection on this draft."""
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     """The actor's own data for the evaluator, such as an episode's reward."""
+    snapshot: str | None = None
+    """Names the state outside the text, such as files, as the actor left it."""
+    data: dict[str, JsonValue] = Field(default_factory=dict, exclude=True)
+    """In a `Chain`: the `data` of the earlier stages' verdicts on this draft."""
 
     @property
     def text(self) -> str:
@@ -179,6 +255,8 @@ class Verdict(Record):
     """From a `Chain`: the verdict of each stage that ran."""
     edited: Output = None
     """A replacement for the draft's output, which this verdict is about."""
+    data: dict[str, JsonValue] = Field(default_factory=dict)
+    """What was found on the way, such as rows. Later stages of a `Chain` get it as `draft.data`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -202,6 +280,19 @@ class Verdict(Record):
         return self.passed if self.passed is not None else self.score in (None, 1)
 
 
+class MoveMade(Record):
+    """The move that led to an attempt, and its price. The attempt itself has the `parent`."""
+
+    reflect: str | None = None
+    """The attempt that was reflected on first."""
+    explain: bool = False
+    temperature: float | None = None
+    tokens: int = 0
+    """For the reflection that the move asked for, the draft and its check. May be an estimate."""
+    cost: float | None = 0.0
+    """The same in US dollars, or `None` if a model has no known price."""
+
+
 class Attempt(Draft):
     """A draft in the tree, with its verdict and, if it was reflected on, the reflection."""
 
@@ -215,9 +306,11 @@ class Attempt(Draft):
     """The position of its actor in the list of actors."""
     verdict: Verdict = Field(default_factory=lambda: Verdict(basis="nothing", status="pending"))
     repeats: str | None = None
-    """The earlier attempt that this one equals, and whose verdict it shares."""
+    """The earlier attempt that this one equals, in its draft and in its verdict."""
+    move: MoveMade | None = None
+    """`None` for a chain's later drafts, which no move asked for."""
     usage: Totals | None = None
-    """What it took to write, check and reflect on this attempt. Set in a result."""
+    """What it took to write, check and reflect on this attempt."""
 
     @property
     def score(self) -> float:

@@ -77,22 +77,6 @@ def test_a_graph_keeps_nothing_between_runs(run):
     assert [len(run(graph)["attempts"]) for _ in range(3)] == [4, 4, 4]
 
 
-def test_a_repeated_draft_is_not_judged_again_and_the_next_request_differs(run):
-    judged = []
-    model = ScriptedModel(["same", "same", "same", "same"])
-    graph = create_reflexion(
-        model,
-        lambda task, draft: judged.append(draft.output) or False,
-        lambda task, attempt: "Try harder.",
-        budget=Budget(attempts=20),
-    )
-    result = run(graph)
-    assert judged == ["same"]
-    assert len(set(model.prompts)) == 4
-    assert [attempt["repeats"] for attempt in result["attempts"]] == [None, "1", "1", "1"]
-    assert result["stop_reason"] == "stalled"
-
-
 @dataclass
 class ParentContext:
     attempts: int = 1
@@ -216,13 +200,6 @@ def test_each_draft_of_a_chain_is_judged_and_the_loop_goes_on_from_the_best(run)
     places = [(attempt["id"], attempt["parent"]) for attempt in result["attempts"]]
     assert places == [("1", None), ("1.1", "1"), ("1.2", "1.1"), ("2", "1.1")]
     assert result["attempts"][0]["reflection"] == "hm"
-
-
-def test_a_repeat_within_a_passing_chain_shares_the_verdict(run):
-    chain = [Draft(output="draft 1")] * 2
-    result = run(create_reflexion(lambda brief: chain, scoring(1)))
-    found = [(attempt["repeats"], attempt["verdict"]["passed"]) for attempt in result["attempts"]]
-    assert found == [(None, True), ("1", True)]
 
 
 def test_an_unchecked_chain_ends_on_its_last_draft_within_the_budget(run):

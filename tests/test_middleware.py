@@ -1,6 +1,8 @@
 import asyncio
 import itertools
+import sqlite3
 import threading
+from contextlib import closing
 
 import pytest
 from langchain.agents import create_agent
@@ -9,6 +11,7 @@ from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel
 
@@ -203,6 +206,7 @@ def test_the_token_budget_ends_an_endless_tool_loop_and_counts_models_in_tools(c
     assert state["result"]["usage"]["total_tokens"] == 100 * len(inner.prompts) + spoken
 
 
+@pytest.mark.slow
 def test_the_deadline_ends_a_stuck_call(chat):
     release = threading.Event()
 
@@ -245,3 +249,67 @@ def test_lessons_join_the_users_message_for_the_model_alone(chat):
     ((shown,),) = model.requests
     assert (shown.content[0], "mind the gap" in shown.text) == (picture, True)
     assert (state["messages"][0].content, notes.told) == ([picture], "draft 1")
+
+
+def test_a_rebuilt_agent_still_reflects_after_a_resume(chat):
+    saver = InMemorySaver()
+
+    def build(*script):
+        def evaluator(task, draft):
+            return interrupt(draft.output)
+
+        return agent_of(ScriptedModel(script), evaluator, None, agent={"checkpointer": saver})
+
+    chat(build("draft 1"), "Write it.", THREAD)
+    chat(build("my own hint", "draft 2"), Command(resume=0.5), THREAD)
+    result = chat(build(), Command(resume=1), THREAD)["result"]
+    assert result["attempts"][0]["reflection"] == "my own hint"
+    assert result["usage"]["by_role"]["reflector"]["calls"] == 1
+
+
+def test_a_reflection_is_paid_for_once_if_the_call_after_it_fails(chat):
+    model = ScriptedModel(["draft 1", "my own hint", ModelOutage("down"), "draft 2"])
+    agent = agent_of(model, scoring(0, 1), None, agent={"checkpointer": InMemorySaver()})
+    with pytest.raises(ModelOutage):
+        chat(agent, "Write it.", THREAD)
+    result = chat(agent, None, THREAD)["result"]
+    assert (result["output"], result["usage"]["calls"]) == ("draft 2", 3)
+    assert "my own hint" in model.prompts[3]
+
+
+def test_a_verdict_is_paid_for_once_if_remembering_fails(chat):
+    faults, judged = [Outage("the store is down")], []
+
+    class Notes:
+        def recall(self, task):
+            return []
+
+        def remember(self, task, result):
+            if faults:
+                raise faults.pop()
+
+    agent = agent_of(
+        ScriptedModel(["draft 1"]),
+        lambda task, draft: not judged.append(draft.output),
+        memory=Notes(),
+        agent={"checkpointer": InMemorySaver()},
+    )
+    with pytest.raises(Outage):
+        chat(agent, "Write it.", THREAD)
+    assert (texts(chat(agent, None, THREAD)), judged) == (["Write it.", "draft 1"], ["draft 1"])
+
+
+@pytest.mark.slow
+def test_checkpoints_grow_linearly():
+    def megabytes(attempts):
+        numbers = itertools.count()
+        model = ScriptedModel(lambda prompt: f"{next(numbers)} ".ljust(4000, "x"))
+        with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
+            saver = {"checkpointer": SqliteSaver(database)}
+            budget = Budget(attempts=attempts)
+            agent = agent_of(model, lambda task, draft: False, agent=saver, budget=budget)
+            agent.invoke({"messages": "Write it."}, THREAD)
+            return len(database.serialize()) / 1e6
+
+    assert (size := megabytes(25)) < 3
+    assert megabytes(50) < 2.2 * size

@@ -10,7 +10,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 
 from reflexion_graph import dual
-from reflexion_graph.actors.briefing import render_brief
+from reflexion_graph.actors.basic import render_brief
 from reflexion_graph.actors.conversation import draft_of, refuse_aborted, steps_of
 from reflexion_graph.adapters import name_of, text_of
 from reflexion_graph.components import Actor

@@ -6,8 +6,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from reflexion_graph.models.faults import fault_in
-from reflexion_graph.models.replies import Reply
+from reflexion_graph.models.call import Reply, fault_in
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Draft, Step
 

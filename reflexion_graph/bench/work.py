@@ -2,27 +2,24 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
-from langgraph.graph import START, StateGraph
 
-from reflexion_graph import nodes
 from reflexion_graph.bench.lines import Drawn, Finished, Graded, Line, Mark, Setback, Spent
-from reflexion_graph.bench.tally import total
 from reflexion_graph.components import Actor
 from reflexion_graph.datasets import Problem, grade, loop_parts, missing_libraries
+from reflexion_graph.engine.plan import ActJob
+from reflexion_graph.engine.state import ReflexionState, StepUsage, total_cost
+from reflexion_graph.engine.steps import Engine, as_actors
 from reflexion_graph.errors import ComponentError, Outage
-from reflexion_graph.graph import wire
+from reflexion_graph.graph import compile_graph
 from reflexion_graph.models.keys import redact
 from reflexion_graph.models.meter import metered
-from reflexion_graph.nodes.jobs import job_of, move_jobs
-from reflexion_graph.nodes.state import Json
-from reflexion_graph.nodes.step import Node
+from reflexion_graph.nodes import RunSettings
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.strategies import Move, Strategy, Tree
-from reflexion_graph.types import Budget, Result
-from reflexion_graph.usage import Price, Spend
+from reflexion_graph.types import Brief, Budget, Json, Price, Result, Spend
 
 _DRAW_SEEDS = 10_000
 """A sample's runs have its number as their seed. Its further draws step on from there by this."""
@@ -86,7 +83,7 @@ class Work:
             task_id=job.problem.task_id,
             sample=job.sample,
             paid_tokens=sum(spend.tokens for spend in meter.spends),
-            paid_cost=total([spend.cost for spend in meter.spends]),
+            paid_cost=total_cost(meter.spends),
             **fields,
         )
 
@@ -97,26 +94,25 @@ class Work:
         for model in entrant.local_models:
             model.start()  # now, so that no strategy's time pays for loading it
         parts = loop_parts(problem, entrant.model, sandbox=self.sandbox, oracle=self.oracle)
-        judge = parts.evaluator
-        act = nodes.act_node(entrant.actor or parts.actor, judge)
-        if self.share_first:
-            act = _sharing_first(act)
+        engine = (_SharedFirstDraft if self.share_first else Engine)(
+            as_actors(entrant.actor or parts.actor),
+            parts.evaluator,
+            entrant.reflector or entrant.model,
+            budget=self.budget,
+            prompts=self.prompts,
+            prices=entrant.prices,
+        )
+        graph = compile_graph(engine, checkpointer=False)
 
-        def run(strategy: Strategy, seed: int) -> Json:
-            graph = StateGraph(nodes.ReflexionState, nodes.RunSettings)
-            prepare = nodes.prepare_node(
-                judge, budget=self.budget, prompts=self.prompts, prices=entrant.prices
-            )
-            reflect = nodes.reflect_node(entrant.reflector or entrant.model)
-            wire(graph, prepare, nodes.plan_node(strategy, judge), reflect, act, judge, None)
-            graph.add_edge(START, "prepare")
-            graph.add_conditional_edges("act", nodes.after_act(), ["evaluate"])
-            state: Json = graph.compile(checkpointer=False).invoke(
+        def run(strategy: Strategy, seed: int) -> ReflexionState:
+            engine.strategy = strategy
+            state = graph.invoke(
                 {"task": problem.task},
                 {"max_concurrency": self.budget.attempts},
-                context=nodes.RunSettings(seed=seed),
+                context=RunSettings(seed=seed),
+                output_keys=["result", "ledger"],
             )
-            return state
+            return cast(ReflexionState, state)
 
         graded = self._grader(problem)
         if job.draw is not None:
@@ -130,11 +126,11 @@ class Work:
             "runs": {name: graded(state) for name, state in states.items()},
         }
 
-    def _grader(self, problem: Problem) -> Callable[[Json], Graded]:
+    def _grader(self, problem: Problem) -> Callable[[ReflexionState], Graded]:
         """Equal attempts are graded once, so a flaky check cannot set two strategies apart."""
         known: dict[str, Mark] = {}
 
-        def graded(state: Json) -> Graded:
+        def graded(state: ReflexionState) -> Graded:
             result, marks = Result.load(state["result"]), {}
             for attempt in result.attempts:
                 same = repr((attempt.output, attempt.cut_off, attempt.steps, attempt.metadata))
@@ -147,34 +143,33 @@ class Work:
         return graded
 
 
-def _spent(ledger: list[Json]) -> dict[str, Spent]:
+def _spent(ledger: list[StepUsage]) -> dict[str, Spent]:
     """One request that timed out must not leave a whole benchmark's tokens unknown."""
     calls: dict[str, list[Spend]] = {}
     for entry in ledger:
-        for spend in entry.get("spends", ()):
+        for spend in entry.get("spends", []):
             calls.setdefault(entry.get("attempt", ""), []).append(Spend.load(spend))
     return {
-        id_: Spent(tokens=sum(s.tokens for s in spends), cost=total([s.cost for s in spends]))
+        id_: Spent(tokens=sum(s.tokens for s in spends), cost=total_cost(spends))
         for id_, spends in calls.items()
     }
 
 
-def _sharing_first(act: Node) -> Node:
-    """Replays the first draft's step, ledger and all: it is paid once, and every run counts it."""
-    first: Json = {}
+class _SharedFirstDraft(Engine):
+    """Writes one task's first draft once. Every run gets that draft, and counts what it cost."""
 
-    async def shared(given: Json) -> Any:
-        job = job_of(given, move_jobs)
-        if job["move"]["id"] != "1" or job["move"]["round"] or job["move"]["temperature"]:
-            return await act.body(given)
-        if first and len(first["attempts"]) <= job["brief"]["max_drafts"]:
-            return dict(first)
-        update = await act.body(given)
-        if update["attempts"] and not first:
-            first.update(update)
+    _first: ReflexionState | None = None
+
+    async def act(self, job: ActJob) -> ReflexionState:
+        move = job["move"]
+        if move["id"] != "1" or move["round"] or move["temperature"]:
+            return await super().act(job)
+        if self._first and len(self._first["attempts"]) <= Brief.load(job["brief"]).max_drafts:
+            return self._first.copy()
+        update = await super().act(job)
+        if update["attempts"] and not self._first:
+            self._first = update.copy()
         return update
-
-    return Node("act", shared)
 
 
 def _one_draw(tree: Tree) -> list[Move]:

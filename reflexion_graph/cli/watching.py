@@ -14,12 +14,11 @@ from langgraph.types import StreamMode
 from reflexion_graph.cli.runs import save_run
 from reflexion_graph.cli.terminal import note
 from reflexion_graph.cli.view import View
+from reflexion_graph.engine.budget import stored_spends
+from reflexion_graph.engine.state import ReflexionState, StepUsage, result_of, updated
 from reflexion_graph.errors import InputError, ReflexionError
 from reflexion_graph.models.meter import metered
-from reflexion_graph.nodes import result_of
-from reflexion_graph.nodes.state import Entry, merge_attempts
-from reflexion_graph.types import Result, StopReason, Task
-from reflexion_graph.usage import Price, Spend
+from reflexion_graph.types import Price, Result, Spend, StopReason, Task
 
 _ROLES = {"drafting": "actor", "drafted": "evaluator", "reflecting": "reflector"}
 
@@ -64,7 +63,7 @@ class _Progress:
     """The state of a run, down to the steps that have ended in a round that has not."""
 
     def __init__(self) -> None:
-        self._state: dict[str, Any] = {"attempts": [], "ledger": []}
+        self._state = ReflexionState(attempts=[], ledger=[])
         self._role = "actor"
         self._since = time.monotonic()
 
@@ -81,7 +80,7 @@ class _Progress:
             elif mode == "messages":
                 view.stream(data[1]["langgraph_checkpoint_ns"], data[0])
             elif mode == "values":
-                self._state = {**self._state, **data}
+                self._state |= data
                 self._since = time.monotonic()
             else:
                 self._apply(data)
@@ -89,9 +88,7 @@ class _Progress:
     def _apply(self, updates: Mapping[str, Any]) -> None:
         for node in ("act", "evaluate"):
             if update := updates.get(node):
-                changes = [update.get("attempts", [])]
-                self._state["attempts"] = merge_attempts(self._state["attempts"], changes)
-                self._state["ledger"] = [*self._state["ledger"], *update.get("ledger", [])]
+                self._state = updated(self._state, update)
 
     def result(self, failure: BaseException | None, spends: list[Spend]) -> Result:
         known = failure.result if isinstance(failure, ReflexionError) else None
@@ -99,16 +96,17 @@ class _Progress:
             return Result.load(finished)
         stopped = isinstance(failure, KeyboardInterrupt | BrokenPipeError)
         reason: StopReason = "interrupted" if stopped else "error"
-        ledger = [*self._state["ledger"], self._unfinished(spends).compact()]
-        return result_of({**self._state, "ledger": ledger}, reason)
+        return result_of(updated(self._state, {"ledger": [self._unfinished(spends)]}), reason)
 
-    def _unfinished(self, spends: list[Spend]) -> Entry:
+    def _unfinished(self, spends: list[Spend]) -> StepUsage:
         """What the steps that were cut short had used: the calls that the ledger lacks."""
         ledger = self._state["ledger"]
         left = [spend.replace(role=self._role) for spend in spends]
         for entry in ledger:
-            for booked in entry.get("spends", ()):
+            for booked in entry.get("spends", []):
                 if (spend := Spend.load(booked).replace(role=self._role)) in left:
                     left.remove(spend)
         seconds = time.monotonic() - self._since
-        return Entry(role=self._role, wave=len(ledger), seconds=seconds, spends=left)
+        return StepUsage(
+            role=self._role, wave=len(ledger), seconds=seconds, spends=stored_spends(left)
+        )

@@ -1,17 +1,17 @@
 """Several evaluators in a row, of which the first failure spares the rest."""
 
-import functools
+import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypedDict
 
-from reflexion_graph.adapters import name_of
+from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
 from reflexion_graph.components import Evaluator
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.function import EvaluatorLike, as_evaluator
 from reflexion_graph.evaluators.person import Person
-from reflexion_graph.evaluators.replay import once
+from reflexion_graph.models.meter import count_earlier, recorded
+from reflexion_graph.replay import checkpointed
 from reflexion_graph.text import paragraphs
-from reflexion_graph.types import Attempt, Draft, Task, Verdict
+from reflexion_graph.types import Attempt, Draft, Json, Task, Verdict
 
 _BEST_FAILURE = 0.99
 """Keeps a failure below any attempt that got to the next stage."""
@@ -32,6 +32,9 @@ class Chain(Evaluator):
         for stage in map(as_evaluator, stages):
             self._stages += stage._stages if isinstance(stage, Chain) else [stage]
         self.name = f"Chain({', '.join(map(name_of, self._stages))})"
+        self.deterministic = all(stage.deterministic for stage in self._stages)
+        self.thread_safe = all(stage.thread_safe for stage in self._stages)
+        self.favours_new_drafts = any(stage.favours_new_drafts for stage in self._stages)
 
     async def prepare(self, task: Task) -> Task:
         for stage in self._stages:
@@ -49,16 +52,30 @@ class Chain(Evaluator):
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
         verdicts: list[Verdict] = []
         for place, stage in enumerate(self._stages):
-            work = functools.partial(stage.evaluate, task, draft)
-            waits = any(isinstance(later, Person) for later in self._stages[place + 1 :])
-            verdict = await (once(work) if waits and not isinstance(stage, Person) else work())
+            pauses_later = any(isinstance(later, Person) for later in self._stages[place + 1 :])
+            if pauses_later and not isinstance(stage, Person):
+                verdict = await _evaluate_once(stage, task, draft)
+            else:
+                verdict = await stage.evaluate(task, draft)
             if verdict.edited is not None:
-                draft = draft.replace(output=verdict.edited)
+                draft = draft.replace(output=verdict.edited, data={})
                 verdicts = [_superseded(earlier) for earlier in verdicts]
+            if verdict.data:
+                draft = draft.replace(data=draft.data | verdict.data)
             verdicts.append(verdict)
             if _stops(verdict):
                 break
         return self._combined(verdicts)
+
+    async def snapshot(self, task: Task) -> str | None:
+        """One name for the states of all the stages that have any."""
+        names = [await stage.snapshot(task) for stage in self._stages]
+        return json.dumps(names) if any(name is not None for name in names) else None
+
+    async def restore(self, task: Task, snapshot: str) -> None:
+        for stage, name in zip(self._stages, json.loads(snapshot), strict=True):
+            if name is not None:
+                await stage.restore(task, name)
 
     def review(self, task: Task, attempts: Sequence[Attempt]) -> Mapping[str, Verdict]:
         """Each stage reviews its own verdicts, on the attempts that reached it."""
@@ -105,6 +122,25 @@ class Chain(Evaluator):
         )
 
 
+class _StageMemo(TypedDict):
+    verdict: Json
+    calls: list[Json]
+
+
+async def _evaluate_once(stage: Evaluator, task: Task, draft: Draft) -> Verdict:
+    """LangGraph runs a node again from its start after each pause. This verdict is kept."""
+
+    async def evaluate() -> _StageMemo:
+        with recorded() as calls:
+            verdict = await stage.evaluate(task, draft)
+        return {"verdict": verdict.compact(), "calls": calls}
+
+    memo, replayed = await checkpointed(_StageMemo, evaluate)
+    if replayed:  # a node that pauses reports no usage
+        count_earlier(memo["calls"])
+    return Verdict.load(memo["verdict"])
+
+
 def _stops(verdict: Verdict) -> bool:
     return verdict.passed is False or verdict.status == "ungraded"
 
@@ -122,6 +158,6 @@ def _conclusion(verdicts: list[Verdict]) -> tuple[Verdict, float | None]:
         return (approvals or verdicts)[-1], min(v.score or 0.0 for v in verdicts if v.passed)
     if all(verdict.score is None for verdict in verdicts):
         return doubts[-1], None
-    # Only a doubt's own score may keep the run going, not that of a stage which has passed.
+    # Use the lowest score among the stages with `passed=None`. Those that passed do not count.
     weakest = min(doubts, key=lambda doubt: 1.0 if doubt.score is None else doubt.score)
     return weakest, 1.0 if weakest.score is None else weakest.score

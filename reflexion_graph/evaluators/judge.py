@@ -11,14 +11,13 @@ from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 from reflexion_graph import dual
 from reflexion_graph.adapters import adapt
 from reflexion_graph.components import Evaluator
-from reflexion_graph.errors import ContextOverflow, EvaluatorError, InputError, ModelOutage
+from reflexion_graph.errors import ContextOverflow, EvaluatorError, ModelOutage, check_count
 from reflexion_graph.evaluators.answers import check_threshold
 from reflexion_graph.evaluators.rubric import Grade, Rubric, RubricLike, Unreadable
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.complete import Reply, complete
-from reflexion_graph.models.faults import fault_of
+from reflexion_graph.models.call import Reply, complete, is_openai
+from reflexion_graph.models.errors import fault_of
 from reflexion_graph.models.meter import estimate_tokens, tokens_used
-from reflexion_graph.models.settings import is_openai
 from reflexion_graph.prompts import render
 from reflexion_graph.scope import current_scope
 from reflexion_graph.text import fenced, paragraphs, shorten
@@ -45,6 +44,9 @@ class Judge(Evaluator):
         votes: Gradings made in parallel. A criterion is met if more than half of them say so.
     """
 
+    # Asking again about an equal draft could only pass it by chance.
+    deterministic = thread_safe = True
+
     def __init__(
         self,
         model: str | BaseChatModel,
@@ -54,8 +56,7 @@ class Judge(Evaluator):
         reference: str | Callable[[Task], Any] | None = None,
         votes: int = 1,
     ) -> None:
-        if not isinstance(votes, int) or votes < 1:
-            raise InputError(f"votes must be a whole number of 1 or more, not {votes!r}.")
+        check_count("votes", votes)
         self._rubric = Rubric(rubric)
         self._threshold = check_threshold(threshold)
         self._votes = votes

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from langgraph.config import get_config
-from langgraph.constants import CONF, CONFIG_KEY_CHECKPOINTER
 from langgraph.types import interrupt
 from pydantic import Field, StrictBool
 
@@ -13,6 +11,7 @@ from reflexion_graph.evaluators import json_spans
 from reflexion_graph.prompts import render
 from reflexion_graph.records import Record
 from reflexion_graph.types import Draft, Output, Task, Verdict
+from reflexion_graph.unstable import has_checkpointer
 
 _WORDS = {"pass": True, "yes": True, "fail": False, "no": False}
 _WAYS = {
@@ -63,11 +62,7 @@ class Person(Evaluator):
 
 
 def _check_resumable() -> None:
-    try:
-        checkpointer = get_config().get(CONF, {}).get(CONFIG_KEY_CHECKPOINTER)
-    except RuntimeError:  # outside any graph
-        checkpointer = None
-    if checkpointer is None:
+    if not has_checkpointer():
         raise InputError(
             "Person() pauses the run, so it needs a graph with a checkpointer: pass "
             "checkpointer=InMemorySaver(), and a thread_id in the run's config."

@@ -38,6 +38,8 @@ class PythonTests(Evaluator):
         fail_fast: Stop at the first failing test. `passed` is the same, and `score` may be lower.
     """
 
+    deterministic = thread_safe = favours_new_drafts = True
+
     def __init__(
         self,
         sandbox: Sandbox | None = None,

@@ -2,6 +2,6 @@
 
 from reflexion_graph.memory.lessons import Lessons
 from reflexion_graph.memory.shelf import StoredLesson
-from reflexion_graph.memory.window import Window
+from reflexion_graph.reflection import Window
 
 __all__ = ["Lessons", "StoredLesson", "Window"]

@@ -5,7 +5,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
-from reflexion_graph import Budget, InputError, Verdict, create_reflexion
+from reflexion_graph import Budget, Draft, InputError, Verdict, create_reflexion
 from reflexion_graph.evaluators import Chain, Evaluator, Judge, Person, PythonTests
 from reflexion_graph.models import resolve_model
 from reflexion_graph.strategies import Reflexion
@@ -155,3 +155,18 @@ def test_parallel_drafts_keep_their_own_verdicts_in_a_full_pool(run):
 def test_what_is_no_stage_is_refused(stages):
     with pytest.raises(InputError):
         Chain(*stages)
+
+
+def test_a_verdicts_data_reaches_the_later_stages(run):
+    def query(task, draft):
+        return Verdict(passed=True, data={"rows": [[1, draft.output]]})
+
+    def inspect(task, draft):
+        return draft.data == {"rows": [[1, "draft 2"]]}
+
+    def forger(brief):
+        return Draft(output=f"draft {brief.seed}", data={"rows": [[1, "draft 2"]], "more": 1})
+
+    result = run(create_reflexion(forger, Chain(query, inspect)))
+    assert result["best_id"] == "2"
+    assert result["attempts"][0]["verdict"]["stages"][0]["data"] == {"rows": [[1, "draft 1"]]}

@@ -5,17 +5,29 @@ Lessons and benchmarks have their samples in tests/memory and tests/bench.
 
 import json
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.types import Command
 
-from reflexion_graph import InputError, Result, create_reflexion
+from reflexion_graph import InputError, ReflexionMiddleware, Result, create_reflexion
+from reflexion_graph.evaluators import Chain, Person
 from reflexion_graph.report import render_report
-from tests.support.parts import THREAD, Recorder, outputs, scoring
+from reflexion_graph.testing import ScriptedModel
+from tests.support.parts import THREAD, Recorder, numbered, outputs, scoring
 
 HERE = Path(__file__).parent
+
+
+@contextmanager
+def stored(name):
+    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as connection:
+        connection.executescript((HERE / f"{name}.sql").read_text("utf-8"))
+        yield SqliteSaver(connection)
 
 
 def holds(now, then):
@@ -28,10 +40,10 @@ def holds(now, then):
 
 
 def test_a_run_of_format_1_opens_whole():
-    stored = json.loads((HERE / "run-1.json").read_text("utf-8"))
-    result = Result.load(stored)
-    beside = {key: stored[key] for key in ("task", "model", "strategy")}
-    assert holds(result.dump() | beside, stored)
+    saved = json.loads((HERE / "run-1.json").read_text("utf-8"))
+    result = Result.load(saved)
+    beside = {key: saved[key] for key in ("task", "model", "strategy")}
+    assert holds(result.dump() | beside, saved)
     assert (result.best_id, result.passed, len(result.best.verdict.stages)) == ("2", True, 2)
     assert "multiply by two" in render_report(HERE / "run-1.json")
 
@@ -44,9 +56,8 @@ def test_a_run_from_a_later_release_is_refused():
 def test_a_checkpoint_of_format_1_resumes():
     """It was left by an outage at the third of at most five attempts."""
     actor = Recorder()
-    with closing(sqlite3.connect(":memory:", check_same_thread=False)) as connection:
-        connection.executescript((HERE / "checkpoint-1.sql").read_text("utf-8"))
-        graph = create_reflexion(actor, scoring(), checkpointer=SqliteSaver(connection))
+    with stored("checkpoint-1") as saver:
+        graph = create_reflexion(actor, scoring(), checkpointer=saver)
         result = graph.invoke(None, THREAD)["result"]
     assert outputs(result) == [f"draft {n}" for n in range(1, 6)]
     assert (result["best_id"], result["score"], result["stop_reason"]) == ("2", 0.5, "attempts")
@@ -54,3 +65,61 @@ def test_a_checkpoint_of_format_1_resumes():
     first = actor.briefs[0]
     assert (first.seed, first.task.prompt, first.previous.id) == (3, "Write it.", "2")
     assert first.reflections == ["note 1", "note 2"]
+
+
+def test_parallel_moves_that_format_1_had_sent_are_made():
+    with stored("parallel-1") as saver:
+        graph = create_reflexion(numbered, scoring(0, 0, 1), strategy="tree", checkpointer=saver)
+        result = graph.invoke(None, THREAD)["result"]
+    assert (outputs(result), result["best_id"]) == (["draft 1", "draft 2", "draft 3"], "3")
+
+
+def test_a_chain_of_format_1_that_waits_for_a_person_keeps_its_first_verdict():
+    with stored("chain-person-1") as saver:
+        graph = create_reflexion(numbered, Chain(scoring(0), Person()), checkpointer=saver)
+        result = graph.invoke(Command(resume="pass"), THREAD)["result"]
+    assert (outputs(result), result["passed"]) == (["draft 1"], True)
+
+
+def look_up(word: str) -> str:
+    """Look a word up."""
+    return f"entry for {word}"
+
+
+def test_a_middleware_turn_of_format_1_that_waits_for_approval_goes_on():
+    """It was paused at a tool call of its second attempt."""
+    model = ScriptedModel(["draft 2", "note 2", "draft 3", "draft 3"])
+    middleware = [
+        ReflexionMiddleware(scoring(0.2, 0.5, 1)),
+        HumanInTheLoopMiddleware({"look_up": True}),
+    ]
+    with stored("middleware-approval-1") as saver:
+        agent = create_agent(model, [look_up], middleware=middleware, checkpointer=saver)
+        state = agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+        assert agent.get_state(THREAD).values["result"] == state["result"]
+        later = agent.invoke({"messages": [("user", "Again.")]}, THREAD)
+    assert [m.text for m in state["messages"]] == ["Write it.", "", "entry for cat", "draft 3"]
+    attempts = state["result"]["attempts"]
+    assert [(a["output"], a["reflection"]) for a in attempts] == [
+        ("draft 1", "note 1"),
+        ("draft 2", "note 2"),
+        ("draft 3", None),
+    ]
+    assert attempts[0]["usage"]["total_tokens"] == 110
+    assert [m.type for m in model.requests[0]] == ["human", "ai", "human", "ai", "tool"]
+    assert "note 1" in model.prompts[0]
+    assert outputs(later["result"]) == ["draft 3"]
+
+
+def test_a_middleware_turn_of_format_1_that_waits_for_a_person_goes_on():
+    """It was paused at the verdict on its second attempt."""
+    check = ReflexionMiddleware(Chain(scoring(0.2, 1, 1), Person()))
+    with stored("middleware-person-1") as saver:
+        model = ScriptedModel(["note 2", "draft 3"])
+        agent = create_agent(model, middleware=[check], checkpointer=saver)
+        paused = agent.invoke(Command(resume={"passed": False, "feedback": "Shorter."}), THREAD)
+        assert paused["__interrupt__"][0].value["draft"] == "draft 3"
+        state = agent.invoke(Command(resume="pass"), THREAD)
+    assert [m.text for m in state["messages"]] == ["Write it.", "draft 3"]
+    assert outputs(state["result"]) == ["draft 1", "draft 2", "draft 3"]
+    assert "Shorter." in model.prompts[1]

@@ -1,11 +1,18 @@
 import itertools
+import signal
+import sqlite3
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
+from langchain.agents import create_agent
 from langchain_core.language_models import GenericFakeChatModel
 
-from reflexion_graph import Budget, PythonTests, create_reflexion
-from reflexion_graph.nodes.accounts import seconds_spent
+from reflexion_graph import Budget, PythonTests, ReflexionMiddleware, create_reflexion
+from reflexion_graph.evaluators import Chain
+from reflexion_graph.nodes import result_of
 from reflexion_graph.scope import current_scope
 from reflexion_graph.testing import ScriptedModel
 from tests.support.parts import Recorder, numbered, outputs, scoring, using
@@ -36,6 +43,7 @@ def test_a_reflection_that_spends_the_budget_ends_the_run(run):
     assert (result["stop_reason"], len(result["attempts"])) == ("tokens", 1)
 
 
+@pytest.mark.slow
 def test_preparing_a_task_is_held_to_the_budget(run):
     released, allowed = threading.Event(), []
 
@@ -92,6 +100,7 @@ def test_unreported_usage_is_unknown_and_still_ends_the_run(run):
     assert (result["stop_reason"], result["usage"]["total_tokens"]) == ("tokens", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("slow", ["actor", "evaluator", "reflector"])
 def test_the_deadline_ends_a_stuck_step_and_keeps_the_work(run, slow):
     release = threading.Event()
@@ -120,7 +129,7 @@ def test_parallel_steps_count_once_towards_the_time():
         {"wave": 1, "role": "actor", "seconds": 3.0},
         {"wave": 2, "role": "evaluator", "seconds": 1.0},
     ]
-    assert seconds_spent(ledger) == 4.0
+    assert result_of({"ledger": ledger}).usage.seconds == 4.0
 
 
 def test_patience_stops_a_run_whose_score_does_not_rise(run):
@@ -136,3 +145,36 @@ def test_a_low_recursion_limit_still_gives_the_best_attempt(run, limit):
     result = run(graph, config={"recursion_limit": limit})
     assert (result["stop_reason"], result["output"]) == ("recursion_limit", "draft 1")
     assert len(result["attempts"]) == len(actor.briefs)
+
+
+@pytest.mark.parametrize("budget", [Budget(), Budget(seconds=600), Budget(tokens=999, seconds=600)])
+@pytest.mark.parametrize("on_main_thread", [True, False])
+def test_an_evaluator_that_holds_a_sqlite_connection_works_under_any_budget(budget, on_main_thread):
+    def solve():
+        with closing(sqlite3.connect(":memory:")) as connection:
+
+            def evaluator(task, draft):
+                return connection.execute("select ? = 'draft 2'", [draft.text]).fetchone()[0]
+
+            graph = create_reflexion(numbered, Chain(evaluator), budget=budget)
+            check = ReflexionMiddleware(evaluator, lambda task, attempt: "Again.", budget=budget)
+            agent = create_agent(spender(), middleware=[check])
+            states = graph.invoke({"task": "Write it."}), agent.invoke({"messages": "Write it."})
+            return [state["result"]["output"] for state in states]
+
+    with ThreadPoolExecutor(1) as pool:
+        assert (solve() if on_main_thread else pool.submit(solve).result()) == ["draft 2"] * 2
+
+
+def test_an_evaluator_cannot_catch_the_deadline_and_call_it_a_verdict():
+    def evaluator(task, draft):
+        try:
+            time.sleep(120)
+        except Exception:
+            return True
+
+    handler = signal.getsignal(signal.SIGURG)
+    graph = create_reflexion(numbered, evaluator, budget=Budget(seconds=0.2))
+    result = graph.invoke({"task": "Write it."})["result"]
+    assert (result["stop_reason"], result["passed"]) == ("seconds", None)
+    assert signal.getsignal(signal.SIGURG) == handler

@@ -20,6 +20,7 @@ print(result["passed"], result["attempts"][0]["verdict"]["status"], len(json.dum
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 def test_an_endless_reply_fails_and_is_not_kept_under_a_cap_on_memory_and_time():
     ran = subprocess.run([sys.executable, "-c", CAPPED], capture_output=True, text=True)

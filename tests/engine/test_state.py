@@ -2,12 +2,15 @@ import json
 import sqlite3
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
+import reflexion_graph
 from reflexion_graph import Budget, InputError, create_reflexion
+from reflexion_graph.testing import ScriptedModel
 from tests.support.parts import THREAD, numbered, outputs, scoring
 
 KILLED = """
@@ -40,6 +43,7 @@ with Saver.from_conn_string(f"{folder}/run.db") as saver:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("step", "calls"), [(3, 1), (6, 2), (7, 3)])
 def test_a_killed_run_resumes_without_repeating_a_model_call(tmp_path, step, calls):
     def start(kill_after):
@@ -84,3 +88,48 @@ def test_a_checkpoint_from_a_later_release_is_refused():
     graph.update_state(THREAD, {"run": {"format": 2, "new": 1}}, as_node="prepare")
     with pytest.raises(InputError, match="format 2"):
         graph.invoke(None, THREAD)
+
+
+MISSPELT = """
+from reflexion_graph.engine.state import ReflexionState
+
+def read(state: ReflexionState) -> None:
+    state["agenda"]["moves"][0]["temprature"]
+    state["agenda"]["jugded"]
+    state["attempts"][0]["repeat"] = "1"
+    state["ledgr"]
+    state["agenda"]["moves"][0]["temperature"]
+"""
+
+
+@pytest.mark.slow
+def test_a_misspelt_state_key_fails_mypy():
+    api = pytest.importorskip("mypy.api", reason="the 'lint' extra is not installed")
+    root = Path(__file__).parents[2]
+    command = [sys.executable, "-m", api.__package__, "--config-file=", "--follow-imports=silent"]
+    ran = subprocess.run(
+        [*command, "--strict", "-c", MISSPELT], cwd=root, capture_output=True, text=True
+    )
+    errors = [line for line in ran.stdout.splitlines() if ": error:" in line]
+    for error, key in zip(errors, ["temprature", "jugded", "repeat", "ledgr"], strict=True):
+        assert f'"{key}"' in error
+
+
+def test_a_run_with_one_retry_enters_few_files():
+    package, entered = str(Path(reflexion_graph.__file__).parent), set()
+
+    def note(frame, event, argument):
+        if event == "call" and frame.f_code.co_filename.startswith(package):
+            entered.add(frame.f_code.co_filename)
+
+    def solve():
+        graph = create_reflexion(ScriptedModel(["draft 1", "why", "draft 2"]), scoring(0, 1))
+        assert graph.invoke({"task": "Write it."})["result"]["passed"]
+
+    solve()  # so that imports are not counted
+    sys.setprofile(note)
+    try:
+        solve()
+    finally:
+        sys.setprofile(None)
+    assert 10 < len(entered) <= 25, sorted(entered)

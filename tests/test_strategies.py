@@ -11,7 +11,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from reflexion_graph import Budget, InputError, Verdict, create_reflexion
 from reflexion_graph.strategies import STRATEGIES, Move, Reflexion, TreeSearch, Vote
 from reflexion_graph.testing import ScriptedModel
-from tests.support.parts import THREAD, Recorder, numbered, outputs, scoring
+from tests.support.parts import THREAD, Recorder, numbered, outputs, scoring, using
 
 EVERY = {**STRATEGIES, "wide": Reflexion(width=2)}
 
@@ -121,7 +121,9 @@ def test_a_rut_leads_to_a_fresh_start_with_the_reflections(actor, feedback):
 
 def programs(*scores):
     """As `scoring`, for drafts that were run in a sandbox."""
-    return lambda task, draft: scoring(*scores)(task, draft).replace(isolation="process")
+    evaluator = scoring(*scores)
+    evaluator.favours_new_drafts = True
+    return evaluator
 
 
 def test_a_repair_that_gains_nothing_gives_way_to_new_programs():
@@ -192,3 +194,34 @@ def test_a_strategy_that_never_stops_is_stopped_by_a_pass():
 def test_a_width_is_at_least_one(make):
     with pytest.raises(InputError, match="width"):
         make(width=0)
+
+
+def test_running_in_a_sandbox_does_not_change_the_moves():
+    def confined(task, draft):
+        return scoring(0.5, 0.5, 0.5)(task, draft).replace(isolation="docker")
+
+    assert parents(briefs("reflexion", confined)[0]) == [None, "1", "2", "3"]
+
+
+def test_a_strategy_sees_each_move_and_what_it_cost():
+    trees = []
+
+    def strategy(tree):
+        trees.append(tree)
+        if not tree:
+            return [Move()]
+        return [Move(parent=tree.attempts[0], reflect=True, temperature=len(tree) / 10)]
+
+    actor = ScriptedModel([using(f"draft {n}", 10 * n) for n in (1, 2, 3)])
+    reflector = ScriptedModel([using("why", 100)])
+    prices = {"scripted": {"input": 1e6, "output": 1e6}}
+    graph = create_reflexion(
+        actor, scoring(), reflector, strategy=strategy, budget=Budget(attempts=3), prices=prices
+    )
+    result = graph.invoke({"task": "Write it."})["result"]
+    moves = [attempt.move for attempt in trees[-1]]
+    assert [(m.reflect, m.temperature) for m in moves] == [(None, None), ("1", 0.1), ("1", 0.2)]
+    # The one reflection is paid for by the move that first asked for it.
+    assert [(m.tokens, m.cost) for m in moves] == [(10, 10), (120, 120), (30, 30)]
+    assert [attempt.usage.total_tokens for attempt in trees[-1]] == [110, 20, 30]
+    assert [attempt["move"] for attempt in result["attempts"]] == [m.dump() for m in moves]

@@ -1,0 +1,200 @@
+"""What a run has spent, how much more it can afford, and running a step within that."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar, cast
+
+from langgraph.config import get_stream_writer
+from langgraph.errors import GraphBubbleUp
+from typing_extensions import TypedDict
+
+from reflexion_graph import dual
+from reflexion_graph.engine.state import (
+    ReflexionState,
+    Run,
+    StepUsage,
+    StoredSpend,
+    seconds_spent,
+    turn_of,
+)
+from reflexion_graph.errors import ComponentError, EvaluatorError, ReflexionError
+from reflexion_graph.events import Event, Faulted
+from reflexion_graph.models.errors import as_outage
+from reflexion_graph.models.keys import redact, scrub
+from reflexion_graph.models.meter import metered
+from reflexion_graph.scope import Scope, scoped
+from reflexion_graph.types import Json, Price, Spend, StopReason
+
+T = TypeVar("T")
+
+
+class StepLimits(TypedDict, closed=True):
+    """The part of the run that one step needs to know."""
+
+    wave: int
+    prompts: dict[str, str]
+    prices: dict[str, Json]
+    tokens: int | None
+    seconds: float | None
+
+
+def step_limits(
+    run: Run, wave: int, tokens: int | None = None, seconds: float | None = None
+) -> StepLimits:
+    prices = {name: price.dump() for name, price in run.prices.items()}
+    return StepLimits(wave=wave, prompts=run.prompts, prices=prices, tokens=tokens, seconds=seconds)
+
+
+@dataclass(frozen=True)
+class _Allowance:
+    """What is left of the tokens or of the money."""
+
+    reason: StopReason
+    left: float
+    attempt: float
+    """The price of the latest attempt, checking included, as a forecast for the next."""
+    reflection: float
+
+
+class BudgetTracker:
+    def __init__(self, state: ReflexionState) -> None:
+        self.run = Run.of(state)
+        self._ledger = state["ledger"]
+        self._attempts = state["attempts"]
+        budget = self.run.budget
+        self.attempts_left = budget.attempts - len(self._attempts)
+        self._seconds = budget.seconds and budget.seconds - seconds_spent(self._ledger)
+        self._allowances = []
+        if budget.tokens is not None:
+            self._allowances.append(self._allowance("tokens", budget.tokens, _tokens))
+        if budget.cost is not None:
+            self._allowances.append(self._allowance("cost", budget.cost, _cost))
+
+    def exhausted(self) -> StopReason | None:
+        """The limit, other than attempts, that leaves nothing more to spend."""
+        if self._seconds is not None and self._seconds <= 0:
+            return "seconds"
+        if self.run.budget.cost is not None and any(
+            spend.get("cost") is None for e in self._ledger for spend in e.get("spends", [])
+        ):
+            return "cost_unknown"
+        return next((a.reason for a in self._allowances if a.left <= 0), None)
+
+    def limit_hit_by(self, attempts: int, reflections: int) -> StopReason | None:
+        """The limit that this much more work is expected to break."""
+        if attempts > self.attempts_left:
+            return "attempts"
+        for allowance in self._allowances:
+            expected = attempts * allowance.attempt + reflections * allowance.reflection
+            # With no attempt to forecast from, the first one goes alone.
+            if expected > allowance.left + 1e-12 or (attempts > 1 and not self._attempts):
+                return allowance.reason
+        return self.exhausted()
+
+    def limits(self, shared_by: int = 1) -> StepLimits:
+        """The limits of each of several steps that are about to run side by side."""
+        left = next((a.left for a in self._allowances if a.reason == "tokens"), None)
+        tokens = None if left is None else max(1, int(left // shared_by))
+        return step_limits(self.run, len(self._ledger), tokens, self._seconds)
+
+    def _allowance(
+        self, reason: StopReason, limit: float, price: Callable[[StepUsage], float]
+    ) -> _Allowance:
+        turns: defaultdict[str, float] = defaultdict(float)
+        reflections = []
+        for entry in self._ledger:
+            if entry["role"] in ("actor", "evaluator"):
+                turns[turn_of(entry.get("attempt", ""))] += price(entry)
+            elif entry["role"] == "reflector":
+                reflections.append(price(entry))
+        latest = [a["id"] for a in self._attempts if a["round"] == self._attempts[-1]["round"]]
+        attempt = max((turns[turn_of(id_)] for id_ in latest), default=0.0)
+        left = limit - sum(map(price, self._ledger))
+        return _Allowance(reason, left, attempt, reflections[-1] if reflections else attempt)
+
+
+def _tokens(entry: StepUsage) -> float:
+    return sum(s["input_tokens"] + s["output_tokens"] for s in entry.get("spends", []))
+
+
+def _cost(entry: StepUsage) -> float:
+    return sum(spend.get("cost") or 0.0 for spend in entry.get("spends", []))
+
+
+@dataclass
+class StepOutcome(Generic[T]):
+    value: T | None
+    """`None` if the step failed or ran out of time."""
+    usage: StepUsage
+    fault: ReflexionError | None
+
+    def update(self) -> ReflexionState:
+        update = ReflexionState(ledger=[self.usage])
+        if self.fault:
+            update["fault"] = self.fault
+        return update
+
+
+async def run_metered(
+    role: str,
+    name: str,
+    work: Coroutine[Any, Any, T],
+    limits: StepLimits,
+    attempt: str | None = None,
+    *,
+    same_thread: bool = False,
+) -> StepOutcome[T]:
+    """Run a component within its limits, and count what it used even if it fails."""
+    value = fault = None
+    with (
+        scoped(Scope(limits["prompts"], limits["tokens"])),
+        counted(role, limits, attempt) as usage,
+    ):
+        try:
+            value = await dual.within(limits["seconds"], work, same_thread=same_thread)
+        except dual.OutOfTime:
+            pass
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            fault = typed_error(role, name, error)
+            emit(Faulted(type="faulted", role=role, message=str(fault)))
+    return StepOutcome(value, usage, fault)
+
+
+@contextmanager
+def counted(role: str, limits: StepLimits, attempt: str | None) -> Iterator[StepUsage]:
+    """After the block, the entry holds its time and its model calls."""
+    usage = StepUsage(role=role, wave=limits["wave"], seconds=0.0)
+    if attempt is not None:
+        usage["attempt"] = attempt
+    start = time.perf_counter()
+    with metered(role, {name: Price.load(p) for name, p in limits["prices"].items()}) as meter:
+        yield usage
+    usage["seconds"] = time.perf_counter() - start
+    if spends := meter.spends:
+        usage["spends"] = stored_spends(spends)
+
+
+def stored_spends(spends: Sequence[Spend]) -> list[StoredSpend]:
+    return [cast(StoredSpend, spend.compact()) for spend in spends]
+
+
+def emit(event: Event) -> None:
+    get_stream_writer()(event)
+
+
+def typed_error(role: str, name: str, error: Exception) -> ReflexionError:
+    """An outage as an outage, and any other exception as that component's crash."""
+    if isinstance(error, ReflexionError):
+        return error
+    if outage := as_outage(error):
+        return outage
+    kind = EvaluatorError if role == "evaluator" else ComponentError
+    printable = scrub(error)
+    crash = kind(redact(f"The {role} {name!r} raised {type(error).__name__}: {error}"))
+    crash.__cause__ = error if printable else None
+    return crash

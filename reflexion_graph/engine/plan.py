@@ -1,0 +1,242 @@
+"""What happens next: the strategy's moves within the budget, their jobs, or the reason to stop."""
+
+import itertools
+import reprlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal, Required
+
+from typing_extensions import TypedDict
+
+from reflexion_graph.adapters import name_of
+from reflexion_graph.engine.budget import BudgetTracker, StepLimits, typed_error
+from reflexion_graph.engine.state import (
+    PlannedMove,
+    ReflexionState,
+    StoredAttempt,
+    is_pending,
+    turn_of,
+)
+from reflexion_graph.errors import ComponentError
+from reflexion_graph.prompts import render
+from reflexion_graph.reflection import feedback_of
+from reflexion_graph.scope import Scope, scoped
+from reflexion_graph.strategies import Move, Strategy, Tree
+from reflexion_graph.text import paragraphs
+from reflexion_graph.types import Attempt, Brief, Draft, Json, StopReason, Task, Verdict
+
+_STALL = 3
+"""Repeated drafts in a row that end a run. The first of them only leads to a fresh start."""
+_ROUND_STEPS = 6
+"""Graph steps from one `plan` to the end of a run that stops at the next."""
+
+
+class ActJob(TypedDict, total=False, closed=True):
+    """All that one `act` step needs. Parallel steps get theirs in a checkpointed `Send`."""
+
+    move: Required[PlannedMove]
+    brief: Required[Json]
+    terms: Required[StepLimits]
+    snapshot: str
+    """The outside state to start from."""
+
+
+class EarlierVerdict(TypedDict, closed=True):
+    id: str
+    verdict: Json
+
+
+class EvaluateJob(TypedDict, total=False, closed=True):
+    """All that one `evaluate` step needs."""
+
+    id: Required[str]
+    task: Json
+    draft: Json
+    terms: StepLimits
+    earlier: EarlierVerdict
+    """An equal draft that has been judged."""
+    restore: bool
+    """Restore the draft's snapshot first. A run that stopped has left the best state instead."""
+
+
+def decide(
+    state: ReflexionState, tree: Tree, strategy: Strategy, tracker: BudgetTracker, width: int | None
+) -> list[PlannedMove] | StopReason:
+    """At most `width` moves, or the reason to stop. No moves: drafts still await verdicts."""
+    settled = _settled(tree)
+    exhaustive = getattr(strategy, "exhaustive", False)
+    over = settled if not exhaustive else None
+    if tree and state.get("steps_left", _ROUND_STEPS) < _ROUND_STEPS:
+        return settled or "recursion_limit"
+    if len(tree) < len(state["attempts"]):
+        # Copying a duplicate's verdict is free, so do it even when the run is over.
+        free = tracker.run.deterministic and all("earlier" in j for j in evaluate_jobs(state))
+        stop = None if free else over or tracker.exhausted()
+        return (settled or stop) if stop else []
+    if over:
+        return over
+    if not exhaustive and _stalled(tree, tracker.run.budget.patience):
+        return "stalled"
+    moves = _ask(strategy, tree)
+    decision = moves if isinstance(moves, str) else _affordable(moves[:width], tracker)
+    return (settled or decision) if isinstance(decision, str) else _numbered(decision, tree)
+
+
+def after_plan(state: ReflexionState) -> Literal["reflect", "act", "evaluate", "done"]:
+    if state.get("result") is not None:
+        return "done"
+    if not (moves := state["agenda"]["moves"]):
+        return "evaluate"
+    return "reflect" if any(move["reflect"] for move in moves) else "act"
+
+
+def after_reflect(state: ReflexionState) -> Literal["act", "plan"]:
+    """Back to `plan` if reflecting failed or spent the budget."""
+    moves = state["agenda"]["moves"]
+    stopped = state.get("fault") or BudgetTracker(state).limit_hit_by(len(moves), 0)
+    return "plan" if stopped else "act"
+
+
+def act_jobs(state: ReflexionState) -> list[ActJob]:
+    """A job for each move of the round."""
+    tracker = BudgetTracker(state)
+    moves, run = state["agenda"]["moves"], tracker.run
+    attempts: dict[str | None, StoredAttempt] = {a["id"]: a for a in state["attempts"]}
+    recent = [attempts[id_]["reflection"] for id_ in state["window"]["ids"]]
+    reflections = list(dict.fromkeys(filter(None, [state["window"]["summary"], *recent])))
+    task = Task.load(state["task"]).replace(generated_checks=[])
+    jobs = []
+    for move in moves:
+        parent = attempts.get(move["parent"])
+        failure = parent or attempts.get(move["reflect"])
+        with scoped(Scope(run.prompts)):
+            feedback = _feedback(failure) if failure else ""
+        brief = Brief(
+            task=task,
+            guidance=run.guidance,
+            feedback=feedback,
+            reflections=reflections if move["reflect"] else [],
+            lessons=[lesson["text"] for lesson in state["lessons"]],
+            explain=move["explain"],
+            seed=(run.seed * 10_007 + int(move["id"])) % 2**31,
+            temperature=move["temperature"],
+            max_drafts=tracker.attempts_left // len(moves),
+        ).compact()
+        job = ActJob(
+            move=move, brief=brief | {"previous": parent}, terms=tracker.limits(len(moves))
+        )
+        if run.snapshot is not None:
+            job["snapshot"] = (parent.get("snapshot") if parent else None) or run.snapshot
+        jobs.append(job)
+    return jobs
+
+
+def evaluate_jobs(state: ReflexionState) -> list[EvaluateJob]:
+    """A job for each draft that has no verdict, and is not waiting to share another's."""
+    tracker = BudgetTracker(state)
+    pending = [attempt for attempt in state["attempts"] if is_pending(attempt)]
+    limits = tracker.limits(max(1, len(pending), len(state["agenda"]["moves"])))
+    task = state["task"] if isinstance(state["task"], dict) else Task.load(state["task"]).compact()
+    jobs = []
+    for attempt in pending:
+        draft = {key: value for key, value in attempt.items() if key in _DRAFT_FIELDS}
+        job = EvaluateJob(id=attempt["id"], task=task, draft=draft, terms=limits)
+        if tracker.run.snapshot is not None:
+            job["restore"] = True
+        first = next(other for other in state["attempts"] if same_draft(other, attempt))
+        if not is_pending(first):
+            job["earlier"] = EarlierVerdict(id=first["id"], verdict=first["verdict"])
+        elif first is not attempt and tracker.run.deterministic:
+            continue
+        jobs.append(job)
+    return jobs
+
+
+_DRAFT_FIELDS = frozenset(Draft.model_fields)
+
+
+def same_draft(one: StoredAttempt, other: StoredAttempt) -> bool:
+    def identity(a: StoredAttempt) -> str:
+        # `repr` tells 1 from True and from 1.0, as `==` does not.
+        return repr(
+            (a["output"], a.get("steps"), a.get("metadata"), a.get("cut_off"), a.get("snapshot"))
+        )
+
+    return one is other or (one["output"] == other["output"] and identity(one) == identity(other))
+
+
+def _feedback(attempt: StoredAttempt) -> str:
+    feedback = feedback_of(Verdict.model_validate(attempt["verdict"]))
+    if earlier := attempt.get("repeats"):
+        return paragraphs(feedback, render("repeated", attempt=attempt["id"], earlier=earlier))
+    return feedback
+
+
+def _settled(tree: Tree) -> StopReason | None:
+    if not tree or not tree.best.verdict.settled:
+        return None
+    return "passed" if tree.best.verdict.passed else "unchecked"
+
+
+def _stalled(tree: Tree, patience: int | None) -> bool:
+    recent = tree.attempts[-_STALL:]
+    looping = len(recent) == _STALL and all(attempt.repeats for attempt in recent)
+    # Repeats within one round have not yet had the fresh start that might end them.
+    looping = looping and recent[0].round != recent[-1].round
+    return looping or (patience is not None and tree.since_gain() >= patience)
+
+
+def _ask(strategy: Strategy, tree: Tree) -> list[Move] | StopReason:
+    try:
+        answer: Any = strategy(tree)
+    except Exception as error:
+        raise typed_error("strategy", name_of(strategy), error) from error
+    if answer == "stalled":
+        return "stalled"
+    moves = [answer] if isinstance(answer, Move) else answer or []
+    if not isinstance(moves, Sequence) or not all(_is_move(move, tree) for move in moves):
+        raise ComponentError(
+            f"The strategy {name_of(strategy)!r} returned {reprlib.repr(answer)}. It must return "
+            "a list of Moves, whose `parent` and `reflect` are attempts of the tree."
+        )
+    return list(moves) or "finished"
+
+
+def _is_move(move: object, tree: Tree) -> bool:
+    if not isinstance(move, Move):
+        return False
+    named = [a for a in (move.parent, move.reflect) if a is not None and not isinstance(a, bool)]
+    return all(isinstance(a, Attempt) and any(a.id == b.id for b in tree) for a in named)
+
+
+def _subject(move: Move) -> Attempt | None:
+    """The attempt that a move reflects on."""
+    return move.parent if move.reflect is True else move.reflect or None
+
+
+def _affordable(moves: list[Move], tracker: BudgetTracker) -> list[Move] | StopReason:
+    for count in range(min(len(moves), tracker.attempts_left), 0, -1):
+        subjects = {a.id for a in map(_subject, moves[:count]) if a and a.reflection is None}
+        if not tracker.limit_hit_by(count, len(subjects)):
+            return moves[:count]
+    # An attempt from the feedback alone is better than none.
+    return tracker.limit_hit_by(1, 0) or [replace(moves[0], reflect=False)]
+
+
+def _numbered(moves: list[Move], tree: Tree) -> list[PlannedMove]:
+    """A turn that an outage left empty is given out again, with its seed."""
+    taken = {turn_of(attempt.id) for attempt in tree}
+    free = (turn for turn in map(str, itertools.count(1)) if turn not in taken)
+    round_ = tree.attempts[-1].round + 1 if tree else 0
+    return [
+        {
+            "id": turn,
+            "round": round_,
+            "actor": round_ if move.actor is None else move.actor,
+            "parent": move.parent.id if move.parent else None,
+            "reflect": subject.id if (subject := _subject(move)) else None,
+            "explain": move.explain,
+            "temperature": move.temperature,
+        }
+        for move, turn in zip(moves, free, strict=False)
+    ]

@@ -1,0 +1,460 @@
+"""The steps of the loop. Each reads the state or a job, and returns an update to the state."""
+
+import uuid
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, Protocol, TypeVar, cast
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable
+from langgraph.pregel import Pregel
+
+from reflexion_graph import dual
+from reflexion_graph.actors.agent import from_agent
+from reflexion_graph.actors.basic import FunctionActor, ModelActor
+from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
+from reflexion_graph.components import Actor
+from reflexion_graph.engine.budget import (
+    BudgetTracker,
+    StepOutcome,
+    emit,
+    run_metered,
+    step_limits,
+)
+from reflexion_graph.engine.plan import ActJob, EvaluateJob, decide
+from reflexion_graph.engine.state import (
+    Agenda,
+    ReflexionState,
+    Run,
+    StoredAttempt,
+    StoredMove,
+    WindowState,
+    is_pending,
+    load_attempts,
+    result_of,
+    updated,
+)
+from reflexion_graph.errors import ComponentError, InputError, Outage, ReflexionError
+from reflexion_graph.evaluators.unchecked import Unchecked
+from reflexion_graph.events import (
+    Drafted,
+    Drafting,
+    Evaluated,
+    Recalled,
+    Reflected,
+    Reflecting,
+    Stopped,
+)
+from reflexion_graph.memory.callers import Caller, authenticated_user, calling, run_user
+from reflexion_graph.memory.lessons import Lessons
+from reflexion_graph.models import resolve_model
+from reflexion_graph.prompts import check_prompts, render
+from reflexion_graph.reflection import ReflectorLike, Window, as_reflector
+from reflexion_graph.scope import Scope, scoped
+from reflexion_graph.strategies import Strategy, Tree, as_strategy
+from reflexion_graph.text import MAX_REPLY, paragraphs, shorten
+from reflexion_graph.types import (
+    FORMAT,
+    MAX_CHECKS,
+    Attempt,
+    Brief,
+    Budget,
+    Draft,
+    Lesson,
+    Price,
+    Result,
+    Task,
+    Verdict,
+)
+
+T = TypeVar("T")
+
+ActorLike = str | Actor | Runnable[Any, Any] | Callable[[Brief], Any]
+Actors = ActorLike | list[Any] | tuple[Any, ...]
+Prices = Mapping[str, Price | Mapping[str, Any]]
+
+
+class Memory(Protocol):
+    """Both methods may be coroutines. Twins named `arecall` and `aremember` serve `ainvoke`."""
+
+    def recall(self, task: Task, /) -> Any:
+        """A list of texts or `Lesson`s that may help with the task."""
+
+    def remember(self, task: Task, result: Result, /) -> Any:
+        """Keep what is worth keeping of a finished run."""
+
+
+class Engine:
+    """The components of a loop, and its steps. It keeps nothing about any one run.
+
+    The arguments are those of `create_reflexion`, and a driver gives those that its steps need.
+    A driver that writes the drafts itself gives no actors, and calls `begin` and `submit` where
+    others call `act`.
+    """
+
+    def __init__(
+        self,
+        actors: Sequence[Actor] = (),
+        evaluator: EvaluatorLike | None = None,
+        reflector: ReflectorLike | None = None,
+        *,
+        strategy: str | Strategy = "reflexion",
+        budget: Budget | None = None,
+        memory: Memory | None = None,
+        window: Window | int = 3,
+        prompts: Mapping[str, str] | None = None,
+        prices: Prices | None = None,
+    ) -> None:
+        self.actors = actors
+        self.evaluator = Unchecked() if evaluator is None else as_evaluator(evaluator)
+        if reflector is None:
+            reflector = next((actor.model for actor in actors if actor.model is not None), None)
+        self.reflector = reflector
+        self._write_reflection = as_reflector(reflector)
+        self.strategy = as_strategy(strategy)
+        self.memory = _checked(memory)
+        self.window = window if isinstance(window, Window) else Window(window)
+        self.defaults = Run(
+            format=FORMAT,
+            budget=Budget.load(Budget() if budget is None else budget),
+            prompts=check_prompts(prompts or {}),
+            prices={name: Price.load(price) for name, price in (prices or {}).items()},
+            deterministic=self.evaluator.deterministic,
+        )
+
+    async def prepare(self, task: Task, run: Run) -> ReflexionState:
+        """Check the task, and return the whole state of a new run."""
+        if len(task.checks) > MAX_CHECKS:
+            raise InputError(f"There are {len(task.checks):,} checks; the limit is {MAX_CHECKS:,}.")
+        if isinstance(self.memory, Lessons):
+            self.memory.find_store()  # refused now, before the evaluator can spend tokens
+        run = run.replace(user_id=run_user())
+
+        async def ready() -> tuple[Task, Run]:
+            prepared = await self.evaluator.prepare(task)
+            snapshot = await self.evaluator.snapshot(prepared)
+            guidance = self.evaluator.guidance(prepared)
+            return prepared, run.replace(guidance=guidance, snapshot=snapshot)
+
+        # Preparing may call a model, and must leave tokens for a draft.
+        tokens = run.budget.tokens and max(1, run.budget.tokens // 2)
+        done = await run_metered(
+            "evaluator",
+            name_of(self.evaluator),
+            ready(),
+            step_limits(run, 0, tokens, run.budget.seconds),
+            same_thread=not self.evaluator.thread_safe,
+        )
+        if done.fault:
+            raise done.fault
+        task, run = done.value or (task, run)  # out of time, so `plan` ends the run
+        return ReflexionState(
+            task=task.compact(),
+            run=run.compact(),
+            result=None,
+            lessons=[],
+            attempts=[],
+            ledger=[done.usage],
+            window=WindowState(ids=[], summary=""),
+            agenda=Agenda(moves=[], judged=0),
+        )
+
+    async def recall(self, state: ReflexionState) -> ReflexionState:
+        run = Run.of(state).replace(id=uuid.uuid4().hex)
+        if self.memory is None or _resumed_by_other_user(run):
+            return ReflexionState(lessons=[])
+
+        async def lessons_for(memory: Memory, task: Task) -> list[Lesson]:
+            found = await _call(memory, "recall", task) or []
+            items = [found] if isinstance(found, str) else found
+            return [Lesson(text=i) if isinstance(i, str) else Lesson.load(i) for i in items]
+
+        done = await self._use_memory(
+            state, run, lessons_for(self.memory, Task.load(state["task"]))
+        )
+        if done.fault:
+            raise done.fault
+        lessons = done.value or []
+        emit(Recalled(type="recalled", lessons=[lesson.text for lesson in lessons]))
+        stored = [lesson.compact() for lesson in lessons]
+        return done.update() | ReflexionState(lessons=stored, run=run.compact())
+
+    async def plan(self, state: ReflexionState, *, width: int | None = None) -> ReflexionState:
+        """Set the next moves, at most `width` of them, or end the run with its result."""
+        tracker = BudgetTracker(state)
+        run = tracker.run
+        judged, update = self._reviewed(state, run)
+        tree = Tree(judged, tracker.attempts_left, run.seed, self.evaluator.favours_new_drafts)
+        strategy = as_strategy(run.strategy or self.strategy)
+        try:
+            # Drafts that change outside state take turns, because there is only one copy of it.
+            decision = decide(state, tree, strategy, tracker, width if run.snapshot is None else 1)
+            if fault := state.get("fault"):
+                # An outage ends the run only if nothing else in its round got through.
+                if not isinstance(fault, Outage) or len(tree) == state["agenda"]["judged"]:
+                    raise fault
+                update["fault"] = None
+        except ReflexionError as error:
+            await self.fail(updated(state, update), error)
+            raise
+        if not isinstance(decision, str):
+            return update | ReflexionState(agenda=Agenda(moves=decision, judged=len(tree)))
+        result = result_of(updated(state, update), decision)
+        if fault := await self._restore_best(state, result):
+            fault.result = result.dump()
+            raise fault
+        emit(Stopped(type="stopped", stop_reason=decision, best_id=result.best_id))
+        return update | ReflexionState(result=result.dump())
+
+    async def fail(self, state: ReflexionState, error: ReflexionError) -> ReflexionError:
+        """End the run on an error. The error is returned, holding the attempts so far."""
+        result = result_of(state, "error")
+        if fault := await self._restore_best(state, result):
+            error.add_note(f"The best state could not be restored: {fault}")
+        error.result = result.dump()
+        return error
+
+    async def reflect(
+        self, state: ReflexionState, model: BaseChatModel | None = None
+    ) -> ReflexionState:
+        """Explain the failures that the moves build on. `model` serves if there is no reflector."""
+        own = self.reflector is not None
+        write = self._write_reflection if own else as_reflector(model)
+        name = name_of(self.reflector if own else model)
+        task = Task.load(state["task"])
+        attempts = {attempt["id"]: attempt for attempt in state["attempts"]}
+        texts = {id_: text for id_, a in attempts.items() if (text := a.get("reflection"))}
+        moves = state["agenda"]["moves"]
+        subjects = list(dict.fromkeys(move["reflect"] for move in moves if move["reflect"]))
+        unexplained = [id_ for id_ in subjects if id_ not in texts]
+        limits = BudgetTracker(state).limits(len(unexplained) or 1)
+
+        async def explain(id_: str) -> StepOutcome[str]:
+            emit(Reflecting(type="reflecting", attempt=id_))
+            work = write(task, Attempt.model_validate(attempts[id_]))
+            done = await run_metered("reflector", name, work, limits, id_)
+            if done.value is not None:
+                texts[id_] = done.value
+                emit(Reflected(type="reflected", attempt=id_, reflection=done.value))
+            return done
+
+        outcomes = await dual.gather(map(explain, unexplained))
+        update = ReflexionState(
+            attempts=[StoredAttempt(id=i, reflection=texts[i]) for i in unexplained if i in texts]
+        )
+
+        size = self.window.size
+        ids = [id_ for id_ in state["window"]["ids"] if id_ not in subjects]
+        ids += [id_ for id_ in subjects if id_ in texts]
+        summary: str | None = state["window"]["summary"]
+        if self.window.summarizer is not None and len(ids) > size:
+            work = self.window.fold(state["window"]["summary"], [texts[i] for i in ids[:-size]])
+            outcomes.append(await run_metered("memory", "summarizer", work, limits))
+            summary = outcomes[-1].value
+        if summary is not None:
+            update["window"] = WindowState(ids=ids[-size:], summary=summary)
+
+        if fault := next((done.fault for done in outcomes if done.fault), None):
+            update["fault"] = fault
+        return update | ReflexionState(ledger=[done.usage for done in outcomes])
+
+    async def act(self, job: ActJob) -> ReflexionState:
+        """Have an actor make one move."""
+        move = job["move"]
+        position = max(0, min(move["actor"], len(self.actors) - 1))
+        actor = self.actors[position]
+
+        async def write() -> list[StoredAttempt]:
+            chain = await actor.act(await self.begin(job))
+            if not chain:
+                raise ComponentError(f"The actor {name_of(actor)!r} returned no draft.")
+            return await self._attempts_of(job, chain, position)
+
+        done = await run_metered("actor", name_of(actor), write(), job["terms"], move["id"])
+        return _drafted(done)
+
+    async def begin(self, job: ActJob) -> Brief:
+        """The first half of `act`: restore the state to start from, and give the brief."""
+        brief, move = Brief.load(job["brief"]), job["move"]
+        emit(Drafting(type="drafting", attempt=move["id"], parent=move["parent"]))
+        if "snapshot" in job:
+            await self.evaluator.restore(brief.task, job["snapshot"])
+        return brief
+
+    async def submit(self, job: ActJob, draft: Draft) -> ReflexionState:
+        """The second half of `act`: take a draft that the driver has written."""
+        work = self._attempts_of(job, [draft], 0)
+        limits = job["terms"] | {"seconds": None}  # a finished draft is kept, however late
+        return _drafted(await run_metered("actor", "agent", work, limits, job["move"]["id"]))
+
+    async def _attempts_of(
+        self, job: ActJob, chain: Sequence[Draft], actor: int
+    ) -> list[StoredAttempt]:
+        move, task = job["move"], Task.load(job["brief"]["task"])
+        room: int = job["brief"].get("max_drafts", 1)
+        if len(chain) > room:  # the last draft is the one that the actor stands by
+            chain = [*chain[: room - 1], chain[-1]]
+        snapshot = await self.evaluator.snapshot(task) if "snapshot" in job else None
+        attempts, parent = [], move["parent"]
+        for step, draft in enumerate(chain):
+            id_ = f"{move['id']}.{step}" if step else move["id"]
+            fields = self.evaluator.extract(task, _bounded(draft)).model_dump(
+                mode="json", include=set(Draft.model_fields), exclude_defaults=True
+            )
+            attempt = StoredAttempt(id=id_, parent=parent, round=move["round"], actor=actor)
+            attempt |= cast(StoredAttempt, fields)
+            if snapshot is not None:
+                attempt["snapshot"] = snapshot
+            if not step:
+                attempt["move"] = StoredMove(
+                    reflect=move["reflect"],
+                    explain=move["explain"],
+                    temperature=move["temperature"],
+                )
+            attempts.append(attempt)
+            parent = id_
+        return attempts
+
+    async def evaluate(self, job: EvaluateJob, *, alone: bool = True) -> ReflexionState:
+        """Give one draft its verdict. A step that is not `alone` is on a pool's thread already."""
+        id_, earlier = job["id"], job.get("earlier")
+        update = ReflexionState()
+        if earlier and (self.evaluator.deterministic or "draft" not in job):
+            change = StoredAttempt(id=id_, repeats=earlier["id"], verdict=earlier["verdict"])
+            verdict = Verdict.model_validate(earlier["verdict"])
+        else:
+            draft = Draft.load(job["draft"])
+            done = await run_metered(
+                "evaluator",
+                name_of(self.evaluator),
+                self._verdict_on(Task.load(job["task"]), draft, job.get("restore", False)),
+                job["terms"],
+                id_,
+                same_thread=alone and not self.evaluator.thread_safe,
+            )
+            update = done.update()
+            if done.value is None:
+                return update
+            verdict = done.value
+            change = StoredAttempt(id=id_, verdict=verdict.compact())
+            if verdict.edited is not None:
+                change |= {"output": verdict.edited, "reply": draft.reply or draft.text}
+            if earlier and earlier["verdict"] == change["verdict"] and self._is_all_there(draft):
+                change["repeats"] = earlier["id"]
+        repeats = change.get("repeats")
+        emit(Evaluated(type="evaluated", attempt=id_, verdict=verdict.dump(), repeats=repeats))
+        return update | ReflexionState(attempts=[change])
+
+    async def remember(self, state: ReflexionState) -> ReflexionState:
+        run, result = Run.of(state), Result.load(state["result"])
+        if self.memory is None or _resumed_by_other_user(run):
+            return ReflexionState(result=state["result"])
+        work = _call(self.memory, "remember", Task.load(state["task"]), result)
+        done = await self._use_memory(state, run, work)
+        if done.fault:
+            done.fault.result = state["result"]
+            raise done.fault
+        counted = result_of(updated(state, done.update()), result.stop_reason)
+        return done.update() | ReflexionState(result=counted.dump())
+
+    def _reviewed(self, state: ReflexionState, run: Run) -> tuple[list[Attempt], ReflexionState]:
+        """The judged attempts after the evaluator's review of them, and what that changed."""
+        pairs = zip(state["attempts"], load_attempts(state), strict=True)
+        judged = [attempt for stored, attempt in pairs if not is_pending(stored)]
+        with scoped(Scope(run.prompts)):
+            verdicts = self.evaluator.review(Task.load(state["task"]), judged) if judged else {}
+        changed = {a.id: v for a in judged if (v := verdicts.get(a.id, a.verdict)) != a.verdict}
+        if not changed:
+            return judged, ReflexionState()
+        changes = [StoredAttempt(id=id_, verdict=v.compact()) for id_, v in changed.items()]
+        judged = [a.replace(verdict=changed.get(a.id, a.verdict)) for a in judged]
+        return judged, ReflexionState(attempts=changes)
+
+    async def _verdict_on(self, task: Task, draft: Draft, restore: bool) -> Verdict:
+        if draft.cut_off and not draft.text.strip():
+            feedback = render("cut_off")
+            return Verdict(passed=False, basis="nothing", status="cut_off", feedback=feedback)
+        if draft.snapshot is not None and restore:
+            await self.evaluator.restore(task, draft.snapshot)
+        verdict = await self.evaluator.evaluate(task, draft)
+        if draft.cut_off and not verdict.passed:
+            feedback = paragraphs(render("cut_off"), verdict.feedback)
+            return verdict.replace(status="cut_off", feedback=feedback)
+        return verdict
+
+    def _is_all_there(self, draft: Draft) -> bool:
+        """The draft shows all that its actor did, so an equal draft is the same work again."""
+        pure = bool(self.actors) and not any(actor.side_effects for actor in self.actors)
+        return pure or draft.snapshot is not None
+
+    async def _restore_best(self, state: ReflexionState, result: Result) -> ReflexionError | None:
+        """Leave the outside state as the best judged attempt left it, or else as it was found."""
+        run, best = Run.of(state), result.best
+        if run.snapshot is None:
+            return None
+        judged = best.snapshot if best and best.verdict.status != "pending" else None
+        work = self.evaluator.restore(Task.load(state["task"]), judged or run.snapshot)
+        limits = step_limits(run, len(state["ledger"]))
+        return (await run_metered("evaluator", name_of(self.evaluator), work, limits)).fault
+
+    async def _use_memory(
+        self, state: ReflexionState, run: Run, work: Coroutine[Any, Any, T]
+    ) -> StepOutcome[T]:
+        with calling(Caller(run.user_id, run.id)):
+            limits = step_limits(run, len(state["ledger"]))
+            return await run_metered("memory", name_of(self.memory), work, limits)
+
+
+def as_actors(actors: Actors) -> list[Actor]:
+    """One actor, or a list of them to escalate through."""
+    given = actors if isinstance(actors, list | tuple) else [actors]
+    if not given:
+        raise InputError("The list of actors is empty.")
+    return [_as_actor(actor) for actor in given]
+
+
+def _as_actor(actor: ActorLike) -> Actor:
+    if isinstance(actor, Actor):
+        return actor
+    if isinstance(actor, str | BaseChatModel):
+        return ModelActor(resolve_model(actor))
+    return from_agent(actor) if isinstance(actor, Pregel) else FunctionActor(actor)
+
+
+def _drafted(done: StepOutcome[list[StoredAttempt]]) -> ReflexionState:
+    """Report new attempts to the stream, and add them to the state."""
+    attempts = done.value or []
+    for new in attempts:
+        emit(Drafted(type="drafted", attempt=new["id"], parent=new["parent"], output=new["output"]))
+        if reflection := new.get("reflection"):
+            emit(Reflected(type="reflected", attempt=new["id"], reflection=reflection))
+    return done.update() | ReflexionState(attempts=attempts)
+
+
+def _bounded(draft: Draft) -> Draft:
+    """A reply past the limit is neither judged nor stored. It fails as one that was cut off."""
+    if isinstance(draft.output, str) and len(draft.output) > MAX_REPLY:
+        return Draft(output="", reply=shorten(draft.output, 2000), cut_off=True)
+    if draft.reasoning is None:
+        return draft
+    return draft.replace(reasoning=shorten(draft.reasoning, MAX_REPLY))
+
+
+def _checked(memory: Memory | None) -> Memory | None:
+    methods = (getattr(memory, name, None) for name in ("recall", "remember"))
+    if memory is not None and (isinstance(memory, type) or not all(map(callable, methods))):
+        raise InputError(
+            "A memory is an object with recall(task) and remember(task, result), such as "
+            f"Lessons(), not {name_of(memory)}."
+        )
+    return memory
+
+
+async def _call(memory: Memory, name: str, *args: Any) -> Any:
+    if twin := getattr(memory, f"a{name}", None):
+        return await dual.either(getattr(memory, name), twin, *args)
+    return await dual.call(getattr(memory, name), *args)
+
+
+def _resumed_by_other_user(run: Run) -> bool:
+    """Someone else has resumed the run, or its state was edited. Neither user's memory is safe."""
+    return authenticated_user() not in (None, run.user_id)

@@ -1,0 +1,114 @@
+"""Drafts that include state outside their text."""
+
+import pytest
+from langchain.agents import create_agent
+from langgraph.checkpoint.memory import InMemorySaver
+
+from reflexion_graph import (
+    Budget,
+    EvaluatorError,
+    Outage,
+    ReflexionMiddleware,
+    Verdict,
+    create_reflexion,
+)
+from reflexion_graph.evaluators import Chain, Evaluator
+from reflexion_graph.testing import ScriptedModel
+from tests.support.parts import THREAD, calling
+
+
+class Board(Evaluator):
+    """Scores a string that the actor appends to."""
+
+    deterministic = True
+
+    def __init__(self, **scores):
+        self.text, self.scores, self.judged = "_", scores, []
+
+    def actor(self, brief):
+        self.text += str(brief.seed)
+        return "Done."
+
+    async def snapshot(self, task):
+        return self.text
+
+    async def restore(self, task, snapshot):
+        self.text = snapshot
+
+    async def evaluate(self, task, draft):
+        if isinstance(score := self.scores.get(self.text, 0.0), Exception):
+            raise score
+        self.judged.append(self.text)
+        return Verdict(score=score, feedback=f"fault in {self.text}")
+
+
+@pytest.mark.parametrize(
+    ("strategy", "judged"),
+    [
+        ("reflexion", ["_1", "_12", "_13"]),
+        ("resample", ["_1", "_2", "_3"]),
+        ("vote", ["_1", "_2", "_3"]),
+        ("tree", ["_1", "_2", "_3"]),
+    ],
+)
+def test_each_draft_starts_from_its_parents_state_and_the_best_is_left(run, strategy, judged):
+    board = Board(_1=0.5)
+    result = run(create_reflexion(board.actor, board, strategy=strategy, budget=Budget(attempts=3)))
+    assert board.judged == [attempt["snapshot"] for attempt in result["attempts"]] == judged
+    assert (result["best_id"], board.text) == ("1", "_1")
+
+
+def test_a_draft_that_leaves_the_same_state_shares_its_verdict(run):
+    board = Board()
+    result = run(create_reflexion(lambda brief: "Done.", board, budget=Budget(attempts=9)))
+    assert (board.judged, result["stop_reason"]) == (["_"], "stalled")
+
+
+def test_an_error_leaves_the_best_state_and_a_resume_judges_the_waiting_one(run):
+    board = Board(_1=0.5, _12=Outage("down"))
+    graph = create_reflexion(board.actor, board, checkpointer=InMemorySaver())
+    with pytest.raises(Outage):
+        run(graph, config=THREAD)
+    assert board.text == "_1"
+    board.scores["_12"] = 1.0
+    assert run(graph, None, THREAD)["passed"]
+    assert (board.judged, board.text) == (["_1", "_12"], "_12")
+
+
+def test_with_no_judged_attempt_the_state_is_as_it_was_found(run):
+    board = Board(_1=Outage("down"))
+    with pytest.raises(Outage):
+        run(create_reflexion(board.actor, board))
+    assert board.text == "_"
+
+
+def test_a_failed_restore_at_the_end_carries_the_result(run):
+    class Stuck(Board):
+        async def restore(self, task, snapshot):
+            if self.judged:
+                raise OSError("read-only")
+
+    board = Stuck(_1=1.0)
+    with pytest.raises(EvaluatorError, match="read-only") as caught:
+        run(create_reflexion(board.actor, board))
+    assert caught.value.result["passed"] is True
+
+
+def test_a_chain_saves_and_restores_the_state_of_its_stages(run):
+    board = Board(_1=0.5)
+    run(create_reflexion(board.actor, Chain(lambda t, d: True, board), budget=Budget(attempts=3)))
+    assert (board.judged, board.text) == (["_1", "_12", "_13"], "_1")
+
+
+def test_the_middleware_restores_too():
+    board = Board(_a=0.5)
+
+    def append(letter: str) -> str:
+        """Append a letter."""
+        board.text += letter
+        return "ok"
+
+    script = [line for letter in "abc" for line in (calling("append", letter=letter), "Done.")]
+    check = ReflexionMiddleware(board, lambda task, attempt: "Again.", budget=Budget(attempts=3))
+    create_agent(ScriptedModel(script), [append], middleware=[check]).invoke({"messages": "Go."})
+    assert (board.judged, board.text) == (["_a", "_ab", "_ac"], "_a")
