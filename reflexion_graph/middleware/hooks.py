@@ -32,7 +32,7 @@ from reflexion_graph.middleware.messages import (
     without_answer,
 )
 from reflexion_graph.middleware.turn import Answer, Turn, TurnEditor, merge_turn
-from reflexion_graph.models.call import accepted, applied
+from reflexion_graph.models.call import bind_settings, supported_settings
 from reflexion_graph.nodes import with_run_settings
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.replay import checkpointed
@@ -199,8 +199,10 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         async def ask() -> Any:
             # The seed and the temperature change only where a draft has to differ from others.
             seed = None if brief.temperature is None else brief.seed
-            varied = accepted(request.model, {}, seed=seed, temperature=brief.temperature, cap=None)
-            model, settings = applied(request.model, varied, request.model_settings)
+            varied = supported_settings(
+                request.model, {}, seed=seed, temperature=brief.temperature, cap=None
+            )
+            model, settings = bind_settings(request.model, varied, request.model_settings)
             messages = insert_brief(request.messages, brief, editor.turn["after"])
             response = await handler(
                 request.override(model=model, messages=messages, model_settings=settings)
