@@ -30,7 +30,7 @@ def calling(caller: Caller) -> Iterator[None]:
 
 
 def current_caller() -> Caller:
-    """The caller that our nodes have named or, in any other node, the one of the running graph."""
+    """The caller set by `calling`, or else the user of the running graph."""
     return _caller.get() or Caller(run_user())
 
 

@@ -14,7 +14,6 @@ from reflexion_graph import dual
 from reflexion_graph.errors import InputError
 from reflexion_graph.memory import ranking, words
 from reflexion_graph.memory.callers import current_caller, current_runtime, current_thread, in_run
-from reflexion_graph.memory.credit import lessons_helped, proven_reflections
 from reflexion_graph.memory.postgres import PostgresDatabase, is_postgres
 from reflexion_graph.memory.shelf import (
     ALL_THREADS,
@@ -47,7 +46,7 @@ _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 class Lessons:
-    """Keeps the reflections that a checked success followed, for each user apart.
+    """Keeps the reflections that led to a checked pass, separately for each user.
 
     Args:
         store: A LangGraph store, the path of a SQLite file, or a PostgreSQL URL. By default the
@@ -106,7 +105,7 @@ class Lessons:
         return store
 
     def recall(self, task: TaskLike, /, *, user_id: str | None = None) -> builtins.list[Lesson]:
-        """The lessons that bear on a task, best first."""
+        """The lessons related to a task, best first."""
         return dual.run_sync(self.arecall(task, user_id=user_id))
 
     def remember(
@@ -132,7 +131,7 @@ class Lessons:
         return dual.run_sync(Shelf(self.find_store(), ()).reindex())
 
     def close(self) -> None:
-        """Close the connections to a path or a URL. They open again when they are needed."""
+        """Close the connections to a database. They open again when they are needed."""
         if isinstance(self._own, Database):
             self._own.close()
 
@@ -149,11 +148,11 @@ class Lessons:
         shelf = Shelf(self.find_store(), self._owner(user_id) or NO_THREAD)
         outcome = Result.load(result)
         prompt = _storable(Task.load(task).prompt, _TASK_ROOM)
-        texts = proven_reflections(outcome)
+        texts = ranking.proven_reflections(outcome)
         for text in texts:
             await _learn(shelf, _storable(text, _TEXT_ROOM), prompt)
         if recalled := [lesson.id for lesson in outcome.lessons if lesson.id]:
-            helped = lessons_helped(outcome)
+            helped = ranking.lessons_helped(outcome)
             count = Count(at=datetime.now(UTC), helped=helped is True, failed=helped is False)
             run_id = current_caller().run_id or digest(repr(outcome), 32)
             await shelf.count(recalled, run_id, count)
@@ -201,7 +200,7 @@ class Lessons:
 
 
 async def _learn(shelf: Shelf, text: str, prompt: str) -> None:
-    """Keep a lesson or, if one says the same already, make that one findable by this task too."""
+    """Store a lesson. If it duplicates a stored one, add this task to that one instead."""
     id_ = digest(" ".join(words.wording(text)), 16)
     known = await shelf.note(id_)
     if known is None and (twin := await ranking.twin_of(shelf, text)):

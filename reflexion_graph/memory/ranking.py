@@ -1,4 +1,4 @@
-"""Which lessons bear on a task, which say the same, and which to let go."""
+"""Choose which reflections become lessons, and which lessons to recall, merge and evict."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,10 +6,16 @@ from dataclasses import dataclass
 from reflexion_graph import dual
 from reflexion_graph.memory import words
 from reflexion_graph.memory.shelf import Note, Shelf, StoredLesson
-from reflexion_graph.types import Lesson
+from reflexion_graph.reflection import feedback_of
+from reflexion_graph.types import Attempt, Lesson, Result
 
 _CANDIDATES = 4
-"""How many lessons are weighed for each that is wanted."""
+"""How many candidates are ranked for each lesson that is wanted."""
+_MOST = 3
+"""The most lessons from one run: the reflections nearest to the success."""
+_SHORTEST_ANSWER = 20
+"""A shorter answer, such as "42" or "yes", may be in a reflection by chance."""
+_UNCHECKED = ("generated_tests", "nothing")
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class Match:
 
 
 async def best_for(shelf: Shelf, prompt: str, most: int, min_similarity: float) -> list[Lesson]:
-    """The related lessons, by relevance times a factor from 0.5 to 1.5 for their record."""
+    """The related lessons, best first. Their counts scale their relevance by 0.5 to 1.5."""
     related = [
         match
         for match in await _matches(shelf, prompt, most * _CANDIDATES)
@@ -32,7 +38,7 @@ async def best_for(shelf: Shelf, prompt: str, most: int, min_similarity: float) 
     lessons.sort(key=lambda lesson: -scores[lesson.id] * (0.5 + _merit(lesson)))
     chosen: list[Lesson] = []
     for lesson in lessons:
-        # Workers that learn nearly the same at the same moment each keep theirs.
+        # Two workers may have stored near-duplicates at the same moment.
         if len(chosen) < most and not any(words.say_the_same(lesson.text, c.text) for c in chosen):
             chosen.append(Lesson(id=lesson.id, text=lesson.text))
     return chosen
@@ -47,9 +53,9 @@ async def twin_of(shelf: Shelf, text: str) -> Match | None:
 
 
 def surplus(lessons: Iterable[StoredLesson], room: int) -> list[str]:
-    """The ids to evict: the worst record first, and of equals the longest unused.
+    """The ids to evict: the lowest merit first, then the longest unused.
 
-    The newest tenth stays, or a shelf full of proven lessons could never take a new one.
+    The newest tenth is kept, or a user with only proven lessons could never gain a new one.
     """
     newest, protected = newest_first(lessons), max(1, room // 10)
     others = sorted(
@@ -82,3 +88,61 @@ async def _matches(shelf: Shelf, text: str, most: int) -> list[Match]:
     by_words = [Match(*pair, s, False) for pair, s in zip(others.items(), scores, strict=True)]
     by_words.sort(key=lambda match: (match.score, match.note.learned), reverse=True)
     return matches + by_words[:most]
+
+
+def proven_reflections(result: Result) -> list[str]:
+    """The reflections that a checked success followed, oldest first."""
+    best = result.best
+    if best is None or not _certified(best):
+        return []
+    path = {best.id}
+    for attempt in reversed(result.attempts):  # an attempt comes after those that it builds on
+        if attempt.id in path:
+            path.update(_sources(attempt, result.attempts))
+    texts = [text for a in result.attempts if a.id in path and (text := _advice(a))]
+    return list(dict.fromkeys(_without(best.text, text) for text in texts))[-_MOST:]
+
+
+def lessons_helped(result: Result) -> bool | None:
+    """Whether a first draft passed. `None` if no first draft was checked."""
+    first = [a for a in result.attempts if a.round == 0 and a.parent is None]
+    checked = [a for a in first if _checked(a)]
+    return any(map(_certified, checked)) if checked else None
+
+
+def _checked(attempt: Attempt) -> bool:
+    return attempt.verdict.passed is not None and attempt.verdict.basis not in _UNCHECKED
+
+
+def _certified(attempt: Attempt) -> bool:
+    return _checked(attempt) and attempt.verdict.passed is True
+
+
+def _sources(attempt: Attempt, attempts: list[Attempt]) -> list[str]:
+    """Its parent, and the last round's attempts that were reflected on but not revised."""
+    revised = {other.parent for other in attempts}
+    return [
+        other.id
+        for other in attempts
+        if other.id == attempt.parent
+        or (
+            other.round == attempt.round - 1
+            and other.reflection
+            and other.id not in revised
+            and "." not in other.id  # a chain's reflections are the actor's notes to itself
+        )
+    ]
+
+
+def _without(answer: str, reflection: str) -> str:
+    """A reflection may spell out the answer, which a small model then copies on the next task."""
+    answer = answer.strip("`\"' \n")
+    return reflection.replace(answer, "...") if len(answer) >= _SHORTEST_ANSWER else reflection
+
+
+def _advice(attempt: Attempt) -> str | None:
+    verdict = attempt.verdict
+    says_nothing = not verdict.feedback and attempt.reflection == feedback_of(verdict)
+    if verdict.passed is not False or says_nothing:
+        return None
+    return (attempt.reflection or "").strip()

@@ -116,7 +116,7 @@ async def execute(store: BaseStore, ops: Sequence[Op]) -> list[Any]:
 
 
 async def _batch(store: BaseStore, ops: Sequence[Op]) -> Any:
-    """A store may be only sync or only async, and then serves the other kind of run as well."""
+    """Fall back on the other kind of call if a store is only sync or only async."""
 
     def blocking() -> Any:
         try:
@@ -135,7 +135,7 @@ async def _batch(store: BaseStore, ops: Sequence[Op]) -> Any:
 
 
 def _typed(store: BaseStore, error: Exception) -> ReflexionError | None:
-    """A database's fault as an outage, or as a mistake that no retry would mend."""
+    """A database's error as an `Outage` if a retry may help, and as an `InputError` if not."""
     if isinstance(error, ReflexionError):
         return None
     for cause in _causes(error):
@@ -156,7 +156,7 @@ def _typed(store: BaseStore, error: Exception) -> ReflexionError | None:
 
 
 def _may_pass(error: BaseException) -> bool | None:
-    """`None` for an error that is not a database's. psycopg is known by name, being optional."""
+    """`None` for an error that is not a database's. psycopg is optional, so match its names."""
     if isinstance(error, sqlite3.DatabaseError):
         return getattr(error, "sqlite_errorname", "").startswith(_SQLITE_OUTAGES)
     names = {cls.__name__ for cls in type(error).__mro__ if cls.__module__.startswith("psycopg")}
@@ -169,7 +169,7 @@ def _may_pass(error: BaseException) -> bool | None:
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
-        # SQLite rolls back on a full disk, and the failing commit of `SqliteStore` then hides that.
+        # On a full disk SQLite rolls back, and the store's commit then fails and hides the cause.
         if "no transaction is active" in str(error) and error.__context__:
             error = error.__context__
         yield error

@@ -70,7 +70,7 @@ def wording(text: str) -> list[str]:
 
 
 def say_the_same(one: str, other: str, similarity: float | None = None) -> bool:
-    """Whether two lessons are one. In doubt they are not: a wrong merge would lose a lesson.
+    """Whether two lessons are duplicates. If in doubt, no: a wrong merge would lose a lesson.
 
     `similarity` is the cosine of their embeddings, where a store has them.
     """

@@ -13,6 +13,7 @@ from tests.support.openai_server import OpenAIServer
 pytest.importorskip("orjson")
 
 
+@pytest.mark.slow
 def test_solve_learns_and_the_next_solve_recalls(reflexion):
     with OpenAIServer([fenced(HALF_RIGHT), REFLECTION, fenced(RIGHT), fenced(RIGHT)]) as server:
         first, second = (reflexion(*solving(server, "--memory", "l.db")) for _ in range(2))

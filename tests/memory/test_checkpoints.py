@@ -60,6 +60,7 @@ def test_a_run_resumes_after_an_outage_and_the_next_starts_clean(call, postgres)
     assert outputs(state) == outputs(state["result"]) == ["draft 1"]
 
 
+@pytest.mark.slow
 def test_a_database_restart_loses_no_finished_attempt(control):
     import psycopg
     from langgraph.checkpoint.postgres import PostgresSaver

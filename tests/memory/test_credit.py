@@ -1,10 +1,9 @@
 import pytest
 from langgraph.store.memory import InMemoryStore
 
-from reflexion_graph import Budget, Result, Verdict, create_reflexion
+from reflexion_graph import Budget, Verdict, create_reflexion
 from reflexion_graph.memory import Lessons
-from reflexion_graph.memory.credit import lessons_helped, proven_reflections
-from tests.support.lessons import attempt, outcome, texts
+from tests.support.lessons import DATES, attempt, outcome, teach, texts
 from tests.support.parts import numbered, scoring
 
 
@@ -13,6 +12,12 @@ def kept(evaluator, reflector=lambda task, attempt: f"note {attempt.id}", **opti
     graph = create_reflexion(numbered, evaluator, reflector, memory=lessons, **options)
     graph.invoke({"task": "Write it."})
     return sorted(texts(lessons.list()))
+
+
+def learned(result):
+    lessons = Lessons(InMemoryStore())
+    lessons.remember(DATES, result)
+    return texts(lessons.list())
 
 
 @pytest.mark.parametrize(
@@ -58,9 +63,9 @@ def test_other_branches_of_a_tree_are_not_kept():
         attempt("3", False, parent="2", round=1),
     ]
     revised = outcome(*tree, attempt("4", True, parent="1", round=1))
-    assert proven_reflections(Result.load(revised)) == ["on the path"]
+    assert learned(revised) == ["on the path"]
     fresh = outcome(*tree, attempt("5", False, parent="1", round=1), attempt("6", True, round=1))
-    assert proven_reflections(Result.load(fresh)) == []
+    assert learned(fresh) == []
 
 
 def test_in_a_chain_only_the_reflection_on_a_failure_is_kept():
@@ -68,7 +73,7 @@ def test_in_a_chain_only_the_reflection_on_a_failure_is_kept():
         attempt("1", False, reflection="a bug"),
         attempt("1.1", True, parent="1", reflection="looks fine"),
     )
-    assert proven_reflections(Result.load(chain)) == ["a bug"]
+    assert learned(chain) == ["a bug"]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +88,7 @@ def test_a_lesson_does_not_hand_on_the_answer(answer, lesson):
         attempt("1", False, reflection=f"Add the tag, as in `{answer}`."),
         attempt("2", True, parent="1", round=1, output=f'\n"{answer}"'),
     )
-    assert proven_reflections(Result.load(fixed)) == [lesson]
+    assert learned(fixed) == [lesson]
 
 
 @pytest.mark.parametrize(
@@ -97,4 +102,8 @@ def test_a_lesson_does_not_hand_on_the_answer(answer, lesson):
     ],
 )
 def test_lessons_helped_if_no_retry_was_needed(attempts, helped):
-    assert lessons_helped(Result.load(outcome(*attempts))) is helped
+    lessons = Lessons(InMemoryStore())
+    teach(lessons)
+    lessons.remember(DATES, outcome(*attempts, recalled=lessons.recall(DATES)))
+    (lesson,) = lessons.list()
+    assert (lesson.recalled, lesson.helped, lesson.failed) == (1, helped is True, helped is False)

@@ -49,6 +49,7 @@ def place(request, tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="the workers are forks")
+@pytest.mark.slow
 def test_eight_processes_on_an_empty_database_lose_no_lesson_and_no_count(place):
     command = [sys.executable, "-c", WORKERS, place]
     ran = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)

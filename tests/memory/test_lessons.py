@@ -143,6 +143,7 @@ def test_any_text_is_stored_as_text_and_within_bounds(open_lessons):
     assert len(json.dumps(kept.dump())) < 4_000
 
 
+@pytest.mark.slow
 def test_recall_by_meaning_finds_what_words_cannot(open_lessons, index, run):
     by_words, by_meaning = Lessons(InMemoryStore()), open_lessons(index=index, shared=True)
     for lessons in (by_words, by_meaning):
@@ -155,6 +156,7 @@ def test_recall_by_meaning_finds_what_words_cannot(open_lessons, index, run):
     assert by_meaning.recall(HAIKU) == []
 
 
+@pytest.mark.slow
 def test_duplicates_in_other_words_merge_by_meaning(open_lessons, index):
     lessons = open_lessons(index=index)
     teach(lessons, DATES, "Check whether the list is empty before dividing by its length.")
@@ -165,6 +167,7 @@ def test_duplicates_in_other_words_merge_by_meaning(open_lessons, index):
     assert len(lessons.list()) == 3
 
 
+@pytest.mark.slow
 def test_lessons_from_before_the_index_are_found_by_words_until_reindexed(tmp_path, index):
     teach(Lessons(tmp_path / "l.db"), "Merge overlapping intervals.", "Sort first.")
     lessons = Lessons(tmp_path / "l.db", index=index)

@@ -19,6 +19,7 @@ def shown(raised):
     return "".join(traceback.format_exception(raised.value))
 
 
+@pytest.mark.slow
 def test_a_restart_is_retried_and_a_stop_is_an_outage_that_loses_nothing(control, no_backoff):
     pauses = no_backoff
     lessons = Lessons(f"{control.url}&password=hunter2x", shared=True)
@@ -104,6 +105,7 @@ def test_langgraphs_own_stores(postgres):
     assert outputs(asyncio.run(main())["result"]) == ["good"]
 
 
+@pytest.mark.slow
 def test_other_users_nearer_vectors_do_not_hide_a_lesson_in_the_index(postgres):
     def vector(text):
         noise = random.Random(text)

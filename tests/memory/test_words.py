@@ -1,6 +1,8 @@
 import pytest
+from langgraph.store.memory import InMemoryStore
 
-from reflexion_graph.memory.words import RELATED, relatedness, say_the_same
+from reflexion_graph.memory import Lessons
+from tests.support.lessons import DATES, teach, texts
 
 
 @pytest.mark.parametrize(
@@ -17,13 +19,17 @@ from reflexion_graph.memory.words import RELATED, relatedness, say_the_same
     ],
 )
 def test_tasks_are_related_by_their_subject(task, other, related):
-    assert (relatedness(task, [[other]])[0] >= RELATED) is related
+    lessons = Lessons(InMemoryStore())
+    teach(lessons, other)
+    assert bool(lessons.recall(task)) is related
 
 
 def test_words_that_every_task_has_weigh_less():
-    lessons = [[f"Acme billing ticket: {subject}"] for subject in ("refund", "address", "tax rate")]
-    scores = relatedness("Acme billing ticket: late refund", lessons)
-    assert scores[0] > 1.5 * max(scores[1:])
+    lessons = Lessons(InMemoryStore(), per_task=1)
+    teach(lessons, "Late refund", "Apologise.")
+    for number, subject in enumerate(("address", "tax", "coupon", "invoice", "parcel")):
+        teach(lessons, f"Acme billing ticket: {subject}", f"Lesson {number}.")
+    assert texts(lessons.recall("Acme billing ticket: late refund")) == ["Apologise."]
 
 
 @pytest.mark.parametrize(
@@ -40,5 +46,7 @@ def test_words_that_every_task_has_weigh_less():
 )
 def test_a_small_change_of_sense_is_no_duplicate_however_near_the_embeddings(pair):
     one, other = (f"When the input comes from a file that a person wrote, {end}." for end in pair)
-    assert say_the_same(one, one.upper().replace(",", " "))
-    assert not say_the_same(one, other, 0.99)
+    lessons = Lessons(InMemoryStore(index={"dims": 1, "embed": lambda all_: [[1.0]] * len(all_)}))
+    for text in (one, one.upper().replace(",", " "), other):
+        teach(lessons, DATES, text)
+    assert texts(lessons.list()) == [other, one]
