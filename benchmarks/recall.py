@@ -22,7 +22,7 @@ import psycopg
 from psycopg.conninfo import make_conninfo
 
 from reflexion_graph.memory import Lessons
-from reflexion_graph.memory.shelf import Note, Shelf, user_key
+from reflexion_graph.memory.lesson_set import LessonRecord, LessonSet, user_key
 
 DIMS, TOPICS, QUERIES = 384, 50, 200
 INDEX = "store_vectors_embedding_idx"
@@ -46,14 +46,18 @@ def near(centres: Any, spread: float, random: np.random.Generator) -> Any:
 
 def fill(db: Any, lessons: Lessons, users: int, tasks: Any, texts: Any) -> None:
     """Load lessons in bulk and build the index once, which is much quicker than learning them."""
-    shelves = [Shelf(lessons.find_store(), user_key(f"user {user}")) for user in range(users)]
-    prefixes = [".".join(shelf.namespace) for shelf in shelves]
+    lesson_sets = [
+        LessonSet(lessons.find_store(), user_key(f"user {user}")) for user in range(users)
+    ]
+    prefixes = [".".join(lesson_set.namespace) for lesson_set in lesson_sets]
     (definition,) = db.execute("SELECT pg_get_indexdef(%s::regclass)", [INDEX]).fetchone()
     db.execute(f"DROP INDEX {INDEX}")
     with db.cursor().copy("COPY store (prefix, key, value) FROM STDIN") as copy:
         for n in range(len(tasks)):
-            note = Note(text=f"Lesson {n}.", tasks=[f"Task {n}."], learned=datetime.now(UTC))
-            copy.write_row((prefixes[n % users], str(n), json.dumps(note.dump())))
+            record = LessonRecord(
+                text=f"Lesson {n}.", tasks=[f"Task {n}."], learned=datetime.now(UTC)
+            )
+            copy.write_row((prefixes[n % users], str(n), json.dumps(record.dump())))
     columns = "prefix, key, field_name, embedding"
     with db.cursor().copy(f"COPY store_vectors ({columns}) FROM STDIN") as copy:
         for field, vectors in (("tasks[*]", tasks), ("text", texts)):

@@ -14,21 +14,21 @@ from reflexion_graph import dual
 from reflexion_graph.errors import InputError
 from reflexion_graph.memory import ranking, words
 from reflexion_graph.memory.callers import current_caller, current_runtime, current_thread, in_run
-from reflexion_graph.memory.postgres import PostgresDatabase, is_postgres
-from reflexion_graph.memory.shelf import (
+from reflexion_graph.memory.lesson_set import (
     ALL_THREADS,
     NO_THREAD,
     NOBODY,
     SHARED,
     Count,
-    Note,
+    LessonRecord,
+    LessonSet,
     Owner,
-    Shelf,
     StoredLesson,
     digest,
     thread_key,
     user_key,
 )
+from reflexion_graph.memory.postgres import PostgresDatabase, is_postgres
 from reflexion_graph.memory.sqlite import SqliteDatabase
 from reflexion_graph.memory.stores import Database
 from reflexion_graph.text import shorten
@@ -38,9 +38,9 @@ TaskLike = Task | str | Mapping[str, Any]
 
 _log = logging.getLogger(__name__)
 
-_TEXT_ROOM = 1_500
-_TASK_ROOM = 2_000
-_TASKS = 3
+_MAX_TEXT = 1_500
+_MAX_PROMPT = 2_000
+_MAX_TASKS = 3
 """How many of the tasks that taught a lesson are kept, to find it by."""
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
@@ -128,7 +128,7 @@ class Lessons:
 
     def reindex(self) -> int:
         """Embed every user's lessons again, after adding an index or changing its model."""
-        return dual.run_sync(Shelf(self.find_store(), ()).reindex())
+        return dual.run_sync(LessonSet(self.find_store(), ()).reindex())
 
     def close(self) -> None:
         """Close the connections to a database. They open again when they are needed."""
@@ -138,42 +138,44 @@ class Lessons:
     async def arecall(
         self, task: TaskLike, /, *, user_id: str | None = None
     ) -> builtins.list[Lesson]:
-        shelf = Shelf(self.find_store(), self._owner(user_id) or NOBODY)
-        prompt = _storable(Task.load(task).prompt, _TASK_ROOM)
-        return await ranking.best_for(shelf, prompt, self._per_task, self._min_similarity)
+        lesson_set = LessonSet(self.find_store(), self._owner(user_id) or NOBODY)
+        prompt = _storable(Task.load(task).prompt, _MAX_PROMPT)
+        return await ranking.best_for(lesson_set, prompt, self._per_task, self._min_similarity)
 
     async def aremember(
         self, task: TaskLike, result: Result | Mapping[str, Any], /, *, user_id: str | None = None
     ) -> None:
-        shelf = Shelf(self.find_store(), self._owner(user_id) or NO_THREAD)
+        lesson_set = LessonSet(self.find_store(), self._owner(user_id) or NO_THREAD)
         outcome = Result.load(result)
-        prompt = _storable(Task.load(task).prompt, _TASK_ROOM)
+        prompt = _storable(Task.load(task).prompt, _MAX_PROMPT)
         texts = ranking.proven_reflections(outcome)
         for text in texts:
-            await _learn(shelf, _storable(text, _TEXT_ROOM), prompt)
+            await _learn(lesson_set, _storable(text, _MAX_TEXT), prompt)
         if recalled := [lesson.id for lesson in outcome.lessons if lesson.id]:
             helped = ranking.lessons_helped(outcome)
             count = Count(at=datetime.now(UTC), helped=helped is True, failed=helped is False)
             run_id = current_caller().run_id or digest(repr(outcome), 32)
-            await shelf.count(recalled, run_id, count)
-        if texts and await shelf.holds_more_than(self._per_user):
-            lessons = await shelf.for_ranking(await shelf.notes())
-            await shelf.delete(ranking.surplus(lessons, self._per_user))
+            await lesson_set.count(recalled, run_id, count)
+        if texts and await lesson_set.holds_more_than(self._per_user):
+            lessons = await lesson_set.for_ranking(await lesson_set.records())
+            await lesson_set.delete(ranking.to_evict(lessons, self._per_user))
 
     async def alist(self, *, user_id: str | None = None) -> builtins.list[StoredLesson]:
-        shelves = self._managed(user_id)
-        return ranking.newest_first([x for shelf in shelves for x in await shelf.lessons()])
+        lesson_sets = self._listed_sets(user_id)
+        return ranking.newest_first(
+            [x for lesson_set in lesson_sets for x in await lesson_set.lessons()]
+        )
 
     async def adelete(self, *ids: str, user_id: str | None = None) -> None:
-        shelves = self._managed(user_id)
-        known = {id_ for shelf in shelves for id_ in await shelf.ids()}
+        lesson_sets = self._listed_sets(user_id)
+        known = {id_ for lesson_set in lesson_sets for id_ in await lesson_set.ids()}
         if unknown := [id_ for id_ in ids if id_ not in known]:
             raise InputError(f"This user has no lesson {unknown[0]!r}. Nothing was deleted.")
-        for shelf in shelves:
-            await shelf.delete(set(ids))
+        for lesson_set in lesson_sets:
+            await lesson_set.delete(set(ids))
 
     async def aclear(self, *, user_id: str | None = None) -> int:
-        return sum([await shelf.clear() for shelf in self._managed(user_id)])
+        return sum([await lesson_set.clear() for lesson_set in self._listed_sets(user_id)])
 
     def _owner(self, user_id: str | None) -> Owner | None:
         """Whose lessons a call uses. `None` for a run with neither a user nor a thread."""
@@ -191,23 +193,23 @@ class Lessons:
         thread = current_thread()
         return thread_key(thread) if thread else None
 
-    def _managed(self, user_id: str | None) -> builtins.list[Shelf]:
+    def _listed_sets(self, user_id: str | None) -> builtins.list[LessonSet]:
         """What to list or delete. Outside a run, "no user" includes every thread's lessons."""
         store, owners = self.find_store(), [self._owner(user_id) or NOBODY]
         if owners == [SHARED] and not self._shared:
             owners.append(ALL_THREADS)
-        return [Shelf(store, owner) for owner in owners]
+        return [LessonSet(store, owner) for owner in owners]
 
 
-async def _learn(shelf: Shelf, text: str, prompt: str) -> None:
+async def _learn(lesson_set: LessonSet, text: str, prompt: str) -> None:
     """Store a lesson. If it duplicates a stored one, add this task to that one instead."""
     id_ = digest(" ".join(words.wording(text)), 16)
-    known = await shelf.note(id_)
-    if known is None and (twin := await ranking.twin_of(shelf, text)):
-        id_, known = twin.id, twin.note
+    known = await lesson_set.record(id_)
+    if known is None and (duplicate := await ranking.duplicate_of(lesson_set, text)):
+        id_, known = duplicate.id, duplicate.record
     text, earlier = (known.text, known.tasks) if known else (text, [])
-    tasks = [*(task for task in earlier if task != prompt), prompt][-_TASKS:]
-    await shelf.put(id_, Note(text=text, tasks=tasks, learned=datetime.now(UTC)))
+    tasks = [*(task for task in earlier if task != prompt), prompt][-_MAX_TASKS:]
+    await lesson_set.put(id_, LessonRecord(text=text, tasks=tasks, learned=datetime.now(UTC)))
 
 
 def _as_store(store: object, index: IndexConfig | None) -> BaseStore | None:
@@ -239,5 +241,5 @@ def _named(user_id: object) -> str | None:
     return None if user_id is None else str(user_id)
 
 
-def _storable(text: str, room: int) -> str:
-    return _UNSTORABLE.sub("\ufffd", shorten(text, room))
+def _storable(text: str, limit: int) -> str:
+    return _UNSTORABLE.sub("\ufffd", shorten(text, limit))

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from reflexion_graph import dual
 from reflexion_graph.memory import words
-from reflexion_graph.memory.shelf import Note, Shelf, StoredLesson
+from reflexion_graph.memory.lesson_set import LessonRecord, LessonSet, StoredLesson
 from reflexion_graph.reflection import feedback_of
 from reflexion_graph.types import Attempt, Lesson, Result
 
 _CANDIDATES = 4
 """How many candidates are ranked for each lesson that is wanted."""
-_MOST = 3
+_MAX_PER_RUN = 3
 """The most lessons from one run: the reflections nearest to the success."""
 _SHORTEST_ANSWER = 20
 """A shorter answer, such as "42" or "yes", may be in a reflection by chance."""
@@ -21,49 +21,55 @@ _UNCHECKED = ("generated_tests", "nothing")
 @dataclass(frozen=True)
 class Match:
     id: str
-    note: Note
+    record: LessonRecord
     score: float
     by_meaning: bool
 
 
-async def best_for(shelf: Shelf, prompt: str, most: int, min_similarity: float) -> list[Lesson]:
+async def best_for(
+    lesson_set: LessonSet, prompt: str, most: int, min_similarity: float
+) -> list[Lesson]:
     """The related lessons, best first. Their counts scale their relevance by 0.5 to 1.5."""
     related = [
         match
-        for match in await _matches(shelf, prompt, most * _CANDIDATES)
+        for match in await _matches(lesson_set, prompt, most * _CANDIDATES)
         if match.score >= (min_similarity if match.by_meaning else words.RELATED)
     ]
     scores = {match.id: match.score for match in related}
-    lessons = newest_first(await shelf.for_ranking({match.id: match.note for match in related}))
+    lessons = newest_first(
+        await lesson_set.for_ranking({match.id: match.record for match in related})
+    )
     lessons.sort(key=lambda lesson: -scores[lesson.id] * (0.5 + _merit(lesson)))
     chosen: list[Lesson] = []
     for lesson in lessons:
         # Two workers may have stored near-duplicates at the same moment.
-        if len(chosen) < most and not any(words.say_the_same(lesson.text, c.text) for c in chosen):
+        if len(chosen) < most and not any(
+            words.are_duplicates(lesson.text, c.text) for c in chosen
+        ):
             chosen.append(Lesson(id=lesson.id, text=lesson.text))
     return chosen
 
 
-async def twin_of(shelf: Shelf, text: str) -> Match | None:
+async def duplicate_of(lesson_set: LessonSet, text: str) -> Match | None:
     """The stored lesson that says the same as a new one."""
-    for match in await _matches(shelf, text, _CANDIDATES):
-        if words.say_the_same(text, match.note.text, match.score if match.by_meaning else None):
+    for match in await _matches(lesson_set, text, _CANDIDATES):
+        if words.are_duplicates(text, match.record.text, match.score if match.by_meaning else None):
             return match
     return None
 
 
-def surplus(lessons: Iterable[StoredLesson], room: int) -> list[str]:
+def to_evict(lessons: Iterable[StoredLesson], limit: int) -> list[str]:
     """The ids to evict: the lowest merit first, then the longest unused.
 
     The newest tenth is kept, or a user with only proven lessons could never gain a new one.
     """
-    newest, protected = newest_first(lessons), max(1, room // 10)
+    newest, protected = newest_first(lessons), max(1, limit // 10)
     others = sorted(
         newest[protected:],
         key=lambda x: (_merit(x), max(x.learned, x.last_recalled or x.learned)),
         reverse=True,
     )
-    return [lesson.id for lesson in others[room - protected :]]
+    return [lesson.id for lesson in others[limit - protected :]]
 
 
 def newest_first(lessons: Iterable[StoredLesson]) -> list[StoredLesson]:
@@ -75,18 +81,20 @@ def _merit(lesson: StoredLesson) -> float:
     return (lesson.helped + 1) / (lesson.helped + lesson.failed + 2)
 
 
-async def _matches(shelf: Shelf, text: str, most: int) -> list[Match]:
+async def _matches(lesson_set: LessonSet, text: str, most: int) -> list[Match]:
     """The nearest lessons by meaning and, if the index has too few, the nearest others by words."""
     # A store counts vectors against the limit, and a lesson has up to four.
-    nearest = await shelf.nearest(text, 2 * most)
-    matches = [Match(id_, note, score, True) for id_, (note, score) in nearest.items()][:most]
+    nearest = await lesson_set.nearest(text, 2 * most)
+    matches = [Match(id_, record, score, True) for id_, (record, score) in nearest.items()][:most]
     if len(matches) == most:
         return matches
-    others = {id_: note for id_, note in (await shelf.notes()).items() if id_ not in nearest}
-    texts = [[note.text, *note.tasks] for note in others.values()]
+    others = {
+        id_: record for id_, record in (await lesson_set.records()).items() if id_ not in nearest
+    }
+    texts = [[record.text, *record.tasks] for record in others.values()]
     scores = await dual.offload(words.relatedness, text, texts) if others else []
     by_words = [Match(*pair, s, False) for pair, s in zip(others.items(), scores, strict=True)]
-    by_words.sort(key=lambda match: (match.score, match.note.learned), reverse=True)
+    by_words.sort(key=lambda match: (match.score, match.record.learned), reverse=True)
     return matches + by_words[:most]
 
 
@@ -100,7 +108,7 @@ def proven_reflections(result: Result) -> list[str]:
         if attempt.id in path:
             path.update(_sources(attempt, result.attempts))
     texts = [text for a in result.attempts if a.id in path and (text := _advice(a))]
-    return list(dict.fromkeys(_without(best.text, text) for text in texts))[-_MOST:]
+    return list(dict.fromkeys(_without(best.text, text) for text in texts))[-_MAX_PER_RUN:]
 
 
 def lessons_helped(result: Result) -> bool | None:

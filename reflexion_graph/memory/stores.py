@@ -33,7 +33,12 @@ _PAUSES = (0.5, 1, 2, 4, 8)
 """About 15 seconds in all, which is time for a database to restart."""
 _STORE_COLUMNS = {"prefix", "key", "value"}
 _SQLITE_OUTAGES = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_PROTOCOL")
-_REFUSALS = ("authentication failed", "no password supplied", "does not exist", "pg_hba.conf")
+_PERMANENT_ERRORS = (
+    "authentication failed",
+    "no password supplied",
+    "does not exist",
+    "pg_hba.conf",
+)
 _ADVICE = (
     (r'relation "store\w*" does not exist', "Call the store's setup() once."),
     ('extension "vector"', "Install pgvector, and run CREATE EXTENSION vector as a superuser."),
@@ -108,7 +113,7 @@ async def execute(store: BaseStore, ops: Sequence[Op]) -> list[Any]:
         try:
             return await _batch(store, ops)
         except Exception as error:
-            if (fault := _typed(store, error)) is None:
+            if (fault := _classify(store, error)) is None:
                 raise
         raise fault  # outside the handler, because the driver's error may hold a password
 
@@ -134,18 +139,18 @@ async def _batch(store: BaseStore, ops: Sequence[Op]) -> Any:
     return await dual.either(blocking, waiting)
 
 
-def _typed(store: BaseStore, error: Exception) -> ReflexionError | None:
+def _classify(store: BaseStore, error: Exception) -> ReflexionError | None:
     """A database's error as an `Outage` if a retry may help, and as an `InputError` if not."""
     if isinstance(error, ReflexionError):
         return None
     for cause in _causes(error):
-        if (passing := _may_pass(cause)) is None:
+        if (transient := _is_transient(cause)) is None:
             continue
         own = store if isinstance(store, Database) else None
         name = own.name if own else type(store).__name__
         words = redact(str(cause), own.secrets if own else ())
         detail = " ".join(words.split("\nLINE ")[0].split())[:400].rstrip(".")
-        if passing:
+        if transient:
             return Outage(
                 f"The lesson store ({name}) is unavailable after {len(_PAUSES) + 1} tries: "
                 f"{detail}. Check the database, then run again or resume."
@@ -155,13 +160,13 @@ def _typed(store: BaseStore, error: Exception) -> ReflexionError | None:
     return None
 
 
-def _may_pass(error: BaseException) -> bool | None:
+def _is_transient(error: BaseException) -> bool | None:
     """`None` for an error that is not a database's. psycopg is optional, so match its names."""
     if isinstance(error, sqlite3.DatabaseError):
         return getattr(error, "sqlite_errorname", "").startswith(_SQLITE_OUTAGES)
     names = {cls.__name__ for cls in type(error).__mro__ if cls.__module__.startswith("psycopg")}
     if names & {"OperationalError", "InterfaceError", "ReadOnlySqlTransaction"}:
-        return not any(refusal in str(error) for refusal in _REFUSALS)
+        return not any(sign in str(error) for sign in _PERMANENT_ERRORS)
     if names:
         return False
     return True if isinstance(error, ConnectionError | TimeoutError) else None

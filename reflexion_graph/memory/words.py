@@ -69,7 +69,7 @@ def wording(text: str) -> list[str]:
     return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
-def say_the_same(one: str, other: str, similarity: float | None = None) -> bool:
+def are_duplicates(one: str, other: str, similarity: float | None = None) -> bool:
     """Whether two lessons are duplicates. If in doubt, no: a wrong merge would lose a lesson.
 
     `similarity` is the cosine of their embeddings, where a store has them.

@@ -110,7 +110,7 @@ def test_the_worst_and_then_the_stalest_are_evicted_with_their_counts(open_lesso
     assert [item.namespace[-1] for item in left] == [helps.id]
 
 
-def test_a_full_shelf_of_proven_lessons_still_takes_a_new_one():
+def test_a_full_set_of_proven_lessons_still_takes_a_new_one():
     lessons = Lessons(InMemoryStore(), per_user=1)
     teach(lessons)
     use(lessons, lessons.list()[0], True)
