@@ -161,10 +161,8 @@ class Lessons:
             await lesson_set.delete(ranking.to_evict(lessons, self._per_user))
 
     async def alist(self, *, user_id: str | None = None) -> builtins.list[StoredLesson]:
-        lesson_sets = self._listed_sets(user_id)
-        return ranking.newest_first(
-            [x for lesson_set in lesson_sets for x in await lesson_set.lessons()]
-        )
+        found = [await lesson_set.lessons() for lesson_set in self._listed_sets(user_id)]
+        return ranking.newest_first(lesson for lessons in found for lesson in lessons)
 
     async def adelete(self, *ids: str, user_id: str | None = None) -> None:
         lesson_sets = self._listed_sets(user_id)

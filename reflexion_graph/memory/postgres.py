@@ -4,6 +4,8 @@ import os
 import re
 import time
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from langgraph.store.base import IndexConfig, Op, Result
@@ -52,7 +54,7 @@ class PostgresDatabase(Database):
             options: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
             options |= {"row_factory": dict_row, **self._settings}
             # Connect directly first, since a pool reports even a wrong password as a timeout.
-            with psycopg.connect(**options) as direct:
+            with psycopg.connect(**options) as direct, _setup_lock(direct, shared=not set_up):
                 has_store = self._has_store(_store_columns(direct), set_up=set_up)
                 if not set_up:
                     return PostgresStore(direct).batch(ops) if has_store else empty_results(ops)
@@ -117,22 +119,30 @@ def _parse(address: str) -> dict[str, str]:
     return settings
 
 
-def _set_up(store: Any) -> None:
-    """Run LangGraph's migrations, one process at a time. Closing the connection frees the lock."""
-    from psycopg.errors import InsufficientPrivilege
-
-    def ask(query: str, *values: object) -> Any:
-        return store.conn.execute(f"SELECT {query} AS answer", values).fetchone()["answer"]
-
+@contextmanager
+def _setup_lock(connection: Any, *, shared: bool) -> Iterator[None]:
+    """One process migrates at a time, and none reads tables that are half made."""
+    kind = "_shared" if shared else ""
     # Waiting inside the server would deadlock: CREATE INDEX CONCURRENTLY waits for every query.
     deadline = time.monotonic() + _SETUP_SECONDS
-    while not ask("pg_try_advisory_lock(%s)", _SETUP_LOCK):
+    while not _select(connection, f"pg_try_advisory_lock{kind}(%s)", _SETUP_LOCK):
         if time.monotonic() > deadline:
             raise TimeoutError("another process is still setting up its tables")
         time.sleep(0.05)
+    yield  # after an error, closing the connection frees the lock
+    _select(connection, f"pg_advisory_unlock{kind}(%s)", _SETUP_LOCK)
+
+
+def _set_up(store: Any) -> None:
+    from psycopg.errors import InsufficientPrivilege
+
     try:
         store.setup()
     except InsufficientPrivilege:  # a role that may use the tables need not be able to make them
-        if not ask("to_regclass(%s)", "store_vectors" if store.index_config else "store"):
+        table = "store_vectors" if store.index_config else "store"
+        if not _select(store.conn, "to_regclass(%s)", table):
             raise
-    ask("pg_advisory_unlock(%s)", _SETUP_LOCK)
+
+
+def _select(connection: Any, expression: str, value: object) -> Any:
+    return connection.execute(f"SELECT {expression} AS answer", [value]).fetchone()["answer"]

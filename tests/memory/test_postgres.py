@@ -3,6 +3,7 @@ import random
 import sys
 import traceback
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -149,3 +150,16 @@ def test_listing_works_in_a_read_only_session_and_adds_no_index(postgres):
     teach(Lessons(postgres))
     read_only = f"{postgres}&options=-cdefault_transaction_read_only%3Don"
     assert texts(Lessons(read_only, index={"dims": 2, "embed": list}).list()) == [ZONES]
+
+
+@pytest.mark.slow
+def test_a_read_waits_for_another_workers_set_up(postgres, monkeypatch):
+    first, *rest = stores.PostgresStore.MIGRATIONS
+    monkeypatch.setattr(stores.PostgresStore, "MIGRATIONS", [first, "SELECT pg_sleep(1)", *rest])
+    with ThreadPoolExecutor() as threads:
+        setting_up = threads.submit(Lessons(postgres).recall, DATES)
+        while not setting_up.done() and ("store", "key") not in columns(postgres):
+            pass
+        teach(Lessons(postgres))
+        assert setting_up.exception() is None
+    assert texts(Lessons(postgres).list()) == [ZONES]
