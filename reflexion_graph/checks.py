@@ -10,21 +10,20 @@ checks:
 ```
 """
 
-import codecs
 import os
 from collections.abc import Iterable
-from importlib.util import decode_source
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Discriminator, Field, JsonValue, Tag, field_validator, model_validator
 
+from reflexion_graph.decoding import decode
 from reflexion_graph.errors import InputError
 from reflexion_graph.records import Record
 
 __all__ = ["Call", "Check", "Stdio", "TestFile"]
 
-_MOST_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20
 
 Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -77,17 +76,13 @@ class TestFile(Record):
         """The check for a file on disk."""
         try:
             with open(path, "rb") as file:
-                data = file.read(_MOST_BYTES + 1)
-            if len(data) > _MOST_BYTES:
-                raise ValueError(f"it is larger than the limit of {_MOST_BYTES >> 20} MiB")
-            if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                source = data.decode("utf-16").replace("\r\n", "\n")
-            else:
-                source = decode_source(data)
-            return cls(file=Path(path).name, source=source, module=module)
-        except (OSError, SyntaxError, ValueError) as error:
+                data = file.read(_MAX_BYTES + 1)
+        except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or error
             raise InputError(f"Cannot read the test file {path}: {cause}.") from None
+        if len(data) > _MAX_BYTES:
+            raise InputError(f"The test file {path} is over the limit of {_MAX_BYTES >> 20} MiB.")
+        return cls(file=Path(path).name, source=decode(data, path), module=module)
 
 
 def _kind(check: Any) -> str | None:
@@ -95,13 +90,13 @@ def _kind(check: Any) -> str | None:
         return "code"
     if isinstance(check, dict | Record):
         keys = dict(check).keys()
-        for kind, marks in _MARKS.items():
-            if not marks.isdisjoint(keys):
+        for kind, own_keys in _KEYS_OF_KIND.items():
+            if not own_keys.isdisjoint(keys):
                 return kind
     return None
 
 
-_MARKS = {
+_KEYS_OF_KIND = {
     "stdio": {"stdin", "stdout"},
     "call": {"call", "args", "expected"},
     "tests": {"file", "source"},

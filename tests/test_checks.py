@@ -55,10 +55,10 @@ def test_read_files(tmp_path):
         read_files([TestFile(file="test_b.py")], tmp_path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_a_test_file_is_read_as_editors_save_it(tmp_path, encoding):
-    (path := tmp_path / "test_a.py").write_bytes("x = 'é'\r\nassert x\r\n".encode(encoding))
-    assert TestFile.read(path).source == "x = 'é'\nassert x\n"
+    (path := tmp_path / "test_a.py").write_bytes("x = 'café'\r\nassert x\r\n".encode(encoding))
+    assert TestFile.read(path).source == "x = 'café'\nassert x\n"
 
 
 def test_a_huge_test_file_is_refused(tmp_path):

@@ -1,7 +1,6 @@
 """Data sets of problems, the loop's parts for each, and grading what comes out."""
 
-from reflexion_graph.datasets.grading import Grade, agrade, grade
-from reflexion_graph.datasets.libraries import missing_libraries
+from reflexion_graph.datasets.grading import Grade, agrade, grade, missing_libraries
 from reflexion_graph.datasets.loading import load_dataset
 from reflexion_graph.datasets.parts import LoopParts, loop_parts
 from reflexion_graph.datasets.problem import Problem

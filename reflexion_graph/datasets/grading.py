@@ -1,13 +1,14 @@
-"""Grading one finished attempt on all that its problem holds."""
+"""Grading one finished attempt on all of its problem's checks, hidden ones too."""
 
 import re
+from collections.abc import Iterable
+from weakref import WeakKeyDictionary
 
 from reflexion_graph.components import Evaluator
-from reflexion_graph.datasets.libraries import lacking
 from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.datasets.samples import Sample
 from reflexion_graph.dual import run_sync
-from reflexion_graph.errors import InputError
+from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.answers import ExactMatch
 from reflexion_graph.evaluators.maths import MathAnswer
 from reflexion_graph.evaluators.python_tests import PythonTests
@@ -21,6 +22,7 @@ from reflexion_graph.types import Draft, Task, Verdict
 
 MISSING_LIBRARY = "missing_library"
 _NO_MODULE = re.compile(r"^ModuleNotFoundError: No module named '(\w+)'", re.MULTILINE)
+_found: WeakKeyDictionary[Sandbox, set[str]] = WeakKeyDictionary()
 
 
 class Grade(Record):
@@ -133,16 +135,39 @@ class Grader:
         )
 
     async def _evaluate(self, evaluator: Evaluator, task: Task, draft: Draft) -> Verdict:
-        if missing := await lacking(self._problem.libraries, self._sandbox):
-            return _without(missing[0])
+        if missing := await _missing_modules(self._problem.libraries, self._sandbox):
+            return _missing_library(missing[0])
         with located(self._where):
             verdict = await evaluator.evaluate(task, draft)
         failure = next((check.detail or "" for check in verdict.checks if not check.passed), "")
         if module := _NO_MODULE.search(failure):
-            return _without(module[1]).replace(isolation=verdict.isolation)
+            return _missing_library(module[1]).replace(isolation=verdict.isolation)
         return verdict
 
 
-def _without(module: str) -> Verdict:
+def _missing_library(module: str) -> Verdict:
     feedback = f"The sandbox's Python has no module named {module!r}."
     return Verdict(passed=None, basis="nothing", status=MISSING_LIBRARY, feedback=feedback)
+
+
+def missing_libraries(problem: Problem, *, sandbox: Sandbox | None = None) -> list[str]:
+    """The modules that a problem needs and the sandbox lacks. Ask before paying for a model.
+
+    With any, each attempt is graded `passed=None`, with the status `missing_library`.
+    """
+    return run_sync(_missing_modules(problem.libraries, PythonTests(sandbox).sandbox))
+
+
+async def _missing_modules(modules: Iterable[str], sandbox: Sandbox) -> list[str]:
+    """Only modules that were found are cached, since the others may yet be installed."""
+    found = _found.setdefault(sandbox, set())
+    asked = [module for module in modules if module not in found]
+    if not asked:
+        return []
+    task = Task(prompt="Find modules.", checks=[f"assert find_spec({name!r})" for name in asked])
+    probe = Draft(output="from importlib.util import find_spec")
+    verdict = await PythonTests(sandbox).evaluate(task, probe)
+    if any(check.status not in (None, "failed") for check in verdict.checks):
+        raise SandboxOutage(f"The sandbox could not look for libraries. {verdict.feedback}")
+    found.update(name for name, check in zip(asked, verdict.checks, strict=True) if check.passed)
+    return [module for module in asked if module not in found]

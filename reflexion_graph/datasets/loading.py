@@ -13,10 +13,11 @@ from reflexion_graph.datasets.games import holds_games, load_games
 from reflexion_graph.datasets.layouts import KEYS, layout_of
 from reflexion_graph.datasets.problem import LeftOut, Problem
 from reflexion_graph.datasets.sources import SOURCES, source_named
+from reflexion_graph.decoding import refuse_surrogates
 from reflexion_graph.errors import InputError, unknown_name
-from reflexion_graph.files.parquet import require_parquet
 from reflexion_graph.files.places import StrPath, located
-from reflexion_graph.files.rows import read_rows
+from reflexion_graph.files.rows import read_rows, require_parquet
+from reflexion_graph.text import shorten
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def load_dataset(source: StrPath) -> list[Problem]:
     """
     if isinstance(source, str) and (named := source_named(source)):
         if named.files[0].name.endswith(".parquet"):
-            require_parquet()  # before a download that would be in vain
+            require_parquet()  # fail before the download, not after it
         problems = _load([fetch(remote) for remote in named.files], source)
         return [each for each in problems if named.keep is None or named.keep(each.task_id)]
     if isinstance(source, str) and re.fullmatch(r"[\w+-]+", source) and not os.path.exists(source):
@@ -45,17 +46,27 @@ def _load(paths: Sequence[StrPath], name: StrPath) -> list[Problem]:
     problems = []
     places: dict[str, str] = {}
     left_out: Counter[str] = Counter()
+    ignored: dict[str, None] = {}
     rows = (row for path in paths for row in read_rows(path, keys=KEYS))
     for position, row in enumerate(rows):
         with located(row.where):
-            problem = layout_of(row).read(dataclasses.replace(row, position=position))
+            layout = layout_of(row)
+            problem = layout.read(dataclasses.replace(row, position=position))
             if isinstance(problem, LeftOut):
                 left_out[problem.reason] += 1
                 continue
+            ignored |= dict.fromkeys(layout.ignored(row))
+            sentences = (
+                text for title, texts in problem.documents.items() for text in (title, *texts)
+            )
+            refuse_surrogates(problem.task_id, problem.task.prompt, *problem.answers, *sentences)
             if first := places.get(problem.task_id):
                 raise InputError(f"The task id {problem.task_id!r} is already used at {first}.")
         places[problem.task_id] = row.where
         problems.append(problem)
+    if ignored:
+        keys = shorten(", ".join(map(repr, ignored)), 300)
+        _log.warning("%s: These columns are ignored, and no model sees them: %s.", name, keys)
     if left_out:
         reasons = ", ".join(f"{count:,} {reason}" for reason, count in left_out.most_common())
         if not problems:

@@ -1,6 +1,6 @@
-"""A data set's problem, and a way of laying one out in a row."""
+"""A data set's problem, and the layout of a row that holds one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -76,7 +76,7 @@ class Problem(Record):
 
 @dataclass(frozen=True)
 class LeftOut:
-    """A sound row of a published data set that no program could be graded on."""
+    """A valid row of a published data set that cannot be graded, and is skipped."""
 
     reason: str
     """It follows a count, as in "3 without tests"."""
@@ -89,7 +89,9 @@ class Layout:
     """A row that has all of these is in this layout."""
     read: Callable[[Row], Problem | LeftOut]
     unless: tuple[str, ...] = ()
-    """Keys that mark another layout, whose tests this one would pass over."""
+    """Keys that mark another layout, whose tests this one would ignore."""
+    ignored: Callable[[Row], Iterable[str]] = lambda row: ()
+    """The keys of a row that `read` does not use, and that the user should be told of."""
 
     def fits(self, row: Row) -> bool:
         return all(key in row.values for key in self.keys) and not row.values.keys() & self.unless

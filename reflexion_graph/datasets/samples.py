@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.keys import plain_keys, refuse_near_misses
+from reflexion_graph.files.documents import plain_keys, refuse_misspelt
 from reflexion_graph.files.places import StrPath, located
 from reflexion_graph.files.rows import Row, read_rows
 from reflexion_graph.files.tasks import is_blank
@@ -32,25 +32,35 @@ def load_samples(
     source: StrPath | Iterable[Mapping[str, Any]], problems: Mapping[str, Problem]
 ) -> list[Sample]:
     """Every sample in a file or in a list of mappings. Each must belong to one of `problems`."""
-    questions: dict[str, list[str]] = {}
+    ids_by_prompt: dict[str, list[str]] = {}
     for task_id, problem in problems.items():
-        if problem.answers:
-            questions.setdefault(problem.task.prompt.strip(), []).append(task_id)
+        ids_by_prompt.setdefault(problem.task.prompt.strip(), []).append(task_id)
+    keys = (*_KEYS, "id", "question", "prompt")
+    rows = read_rows(source, keys=keys) if isinstance(source, str | PathLike) else _rows(source)
     samples = []
-    for row in (
-        read_rows(source, keys=_KEYS) if isinstance(source, str | PathLike) else _rows(source)
-    ):
+    for row in rows:
         with located(row.where):
-            if questions and "task_id" not in row.values and "question" in row.values:
-                if not (asking := questions.get(row.text("question").strip())):
-                    raise InputError("The data set does not ask this 'question'.")
-                if len(asking) > 1:
-                    raise InputError(f"{len(asking)} tasks ask this 'question': give a 'task_id'.")
-                row.values["task_id"] = asking[0]  # GSM8K has no ids
+            if "task_id" not in row.values and (found := _task_id(row, ids_by_prompt)):
+                row.values["task_id"] = found
             samples.append(_sample(row, problems.keys()))
     if not samples:
         raise InputError("There are no samples.")
     return samples
+
+
+def _task_id(row: Row, ids_by_prompt: Mapping[str, list[str]]) -> str | None:
+    """For a sample with no `task_id`: the task that has its question or prompt, or its `id`."""
+    key = next((key for key in ("question", "prompt") if key in row.values), None)
+    ids = ids_by_prompt.get(row.text(key).strip(), []) if key else []
+    if len(ids) == 1:
+        return ids[0]
+    if "id" in row.values:
+        return row.name("id")
+    if ids:
+        raise InputError(f"{len(ids)} tasks ask this {key!r}: give a 'task_id'.")
+    if key:
+        raise InputError(f"The data set does not ask this {key!r}. Give a 'task_id'.")
+    return None
 
 
 def _rows(records: Iterable[Mapping[str, Any]]) -> Iterator[Row]:
@@ -64,7 +74,7 @@ def _rows(records: Iterable[Mapping[str, Any]]) -> Iterator[Row]:
 def _sample(row: Row, task_ids: Collection[str]) -> Sample:
     forms = [form for form in FORMS if form in row.values]
     if not forms or "task_id" not in row.values:
-        refuse_near_misses(row.values, _KEYS)
+        refuse_misspelt(row.values, _KEYS)
     task_id = row.name("task_id")
     if not forms:
         raise InputError("A sample needs a 'completion', a 'solution' or a 'reply'.")

@@ -113,7 +113,7 @@ def _is_copy(value: Any, shown: str) -> bool:
 
 def _items(rubric: object) -> list[Any]:
     if isinstance(rubric, str):
-        # Text is split only if it is nothing but a list, so that no lead-in loses its meaning.
+        # Split text only if it is all a list: items under an opening sentence depend on it.
         lines = [line for line in rubric.strip().splitlines() if line.strip()]
         is_list = all(_BULLET.match(line) or line[0].isspace() for line in lines)
         return _BULLET.split(rubric.strip())[1:] if is_list else [rubric]
@@ -128,6 +128,8 @@ def _items(rubric: object) -> list[Any]:
 
 
 def _criterion(item: Any) -> tuple[str, float]:
+    if isinstance(item, Mapping) and len(item) == 1:  # `- Is polite: 2` in YAML
+        [item] = item.items()
     text, weight = item if isinstance(item, tuple | list) and len(item) == 2 else (item, 1)
     if not isinstance(text, str) or not text.strip():
         raise InputError(f"A criterion must be text that is not blank, not {reprlib.repr(text)}.")

@@ -1,19 +1,81 @@
-"""Files that hold one value, in YAML or JSON."""
+"""Parsing JSON and YAML, with errors that name the line, and keys in any spelling."""
 
-from collections.abc import Callable
+import difflib
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
-from reflexion_graph.errors import InputError
+from reflexion_graph.errors import InputError, unknown_name
+from reflexion_graph.files import limits
 from reflexion_graph.files.decoding import read_text
-from reflexion_graph.files.json_text import json_values
-from reflexion_graph.files.places import StrPath, fault
-from reflexion_graph.files.yaml_text import compose, construct, line_of
+from reflexion_graph.files.places import StrPath, fault, located, place, too_large
 
-Prepare = Callable[[yaml.Node, str], None]
-"""Adjusts a YAML tree, given its source text, before it becomes data."""
+T = TypeVar("T")
+Prepare = Callable[[yaml.Node, str, StrPath], None]
+"""Adjusts a YAML tree, given its source text and its path, before it becomes data."""
+
+TAG = "tag:yaml.org,2002:"
+_TOO_DEEP = f"It is nested more than {limits.DEPTH} levels deep."
+_YAML_1_2 = {
+    "null": r"~|null|Null|NULL|",
+    "bool": r"true|True|TRUE|false|False|FALSE",
+    "int": r"[-+]?(?:0|[1-9][0-9_]*|0x[0-9a-fA-F]+)",
+    "float": r"[-+]?(?:(?:[0-9]+\.[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+"
+    r"|\.(?:inf|Inf|INF))|\.(?:nan|NaN|NAN)",
+    "merge": r"<<",
+}
+_FENCED = re.compile(r"\A(\s*+)```\w*+(\n.*\n)```\s*+\Z", re.DOTALL)
+_INDENT = re.compile(r"^[ \xa0-]*+(?:\w++:\xa0++)?", re.MULTILINE)
+
+
+class _Loader(yaml.SafeLoader):
+    """Plain values as in YAML 1.2: `1e-6` is a number, and `no` is text."""
+
+    yaml_implicit_resolvers = {
+        None: [(TAG + name, re.compile(f"(?:{form})$")) for name, form in _YAML_1_2.items()]
+    }
+
+
+def read_document(path: StrPath) -> Any:
+    """The data in a YAML or JSON file."""
+    return load_document(path, lambda data: data)
+
+
+def load_document(path: StrPath, load: Callable[[Any], T], prepare: Prepare | None = None) -> T:
+    """What `load` makes of a file's data. An error that names a key gets that key's line."""
+    text = unfenced(read_text(path))
+    kind = suffix(path)
+    looks_like_json = kind not in (".yaml", ".yml") and re.match(
+        r'\s*\{\s*"', text
+    )  # as from a pipe
+    if text.strip() and (kind in (".json", ".jsonl") or looks_like_json):
+        data = parse_json(text, path)
+    else:
+        documents = list(parse_yaml(text, path, prepare))
+        if not documents:
+            raise fault(path, None, "The file is empty.")
+        if len(documents) > 1:
+            raise fault(path, documents[1][0], "A second document starts here; only one may.")
+        data = documents[0][1]
+    try:
+        return load(data)
+    except InputError as error:
+        with located(place(path, _line_of_key(text, error))):
+            raise
+
+
+def _line_of_key(text: str, error: InputError) -> int | None:
+    """The line of the key that an error is about. Of several such lines, the least indented."""
+    named = re.search(r"Unknown [\w ]+ '([\w -]+)'|^Invalid (?:\w+: )?(\w+)", str(error))
+    key = plain_key(named[1] or named[2]) if named else None
+    lines = re.finditer(r"""^([ \t{]*+)["']?([\w -]++)["']? *+:""", text, re.MULTILINE)
+    mentions = (line for line in lines if plain_key(line[2]) == key)
+    found = min(mentions, key=lambda line: len(line[1]), default=None)
+    return text.count("\n", 0, found.start()) + 1 if found else None
 
 
 def suffix(path: StrPath) -> str:
@@ -22,37 +84,147 @@ def suffix(path: StrPath) -> str:
 
 
 def unfenced(text: str) -> str:
-    """Without the code fence that came along from a chat or a README. Lines keep their numbers."""
-    body = text.rstrip()
-    if not (body.lstrip().startswith("```") and body.endswith("\n```")):
-        return text
-    start = body.index("```")
-    return body[:start] + body[body.index("\n", start) : -3]
+    """Without the code fence that came along from a chat. Lines keep their numbers."""
+    return _FENCED.sub(r"\1\2", text)
 
 
-def read_document(path: StrPath) -> Any:
-    """The data in a YAML or JSON file."""
-    return parse_document(read_text(path), path)
+def parse_json(text: str, path: StrPath, line: int | None = None) -> Any:
+    """The value in a whole file, or on the given line of one."""
+    try:
+        value = json.loads(text, object_pairs_hook=_unique_keys, strict=False)
+    except json.JSONDecodeError as error:
+        cause = (
+            f"Invalid JSON at column {error.colno}: {error.msg.removesuffix(' at')}. JSON needs "
+            "straight double quotes and plain spaces, and allows no comment or trailing comma."
+        )
+        raise fault(path, line or error.lineno, cause) from None
+    except RecursionError:
+        raise fault(path, line, _TOO_DEEP) from None
+    except ValueError as error:  # a repeated key, or an integer with too many digits
+        raise fault(path, line, str(error).partition(";")[0]) from None
+    level = [value]
+    for _ in range(limits.DEPTH + 1):
+        if not (level := [item for item in level if isinstance(item, dict | list)]):
+            return value
+        level = [x for item in level for x in (item.values() if isinstance(item, dict) else item)]
+    raise fault(path, line, _TOO_DEEP)
 
 
-def parse_document(text: str, path: StrPath, prepare: Prepare | None = None) -> Any:
-    values = _values(unfenced(text), path, prepare)
-    if not values:
-        raise fault(path, None, "The file is empty.")
-    if len(values) > 1:
-        raise fault(path, values[1][0], "A second document starts here; the file must hold one.")
-    return values[0][1]
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    data: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in data:
+            raise InputError(f"The key {key!r} is given twice.")
+        data[key] = value
+    return data
 
 
-def _values(text: str, path: StrPath, prepare: Prepare | None) -> list[tuple[int, Any]]:
-    is_json = suffix(path) in (".json", ".jsonl")
-    if is_json or text.lstrip().startswith(("{", "[")):
-        try:
-            return list(json_values(text, path))
-        except InputError:
-            if is_json:
-                raise
-    nodes = compose(text, path)
-    if prepare and nodes:
-        prepare(nodes[0], text)
-    return [(line_of(node), construct(node, path)) for node in nodes]
+def parse_yaml(
+    text: str, path: StrPath, prepare: Prepare | None = None, *, items: bool = False
+) -> Iterator[tuple[int, Any]]:
+    """Each document with its line. With `items`, a document that is a list gives its items."""
+    if len(text) > limits.YAML_BYTES:
+        raise too_large(path, limits.YAML_BYTES, "This YAML")
+    # Text copied from a web page is often indented with no-break spaces.
+    text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " "), unfenced(text))
+    try:
+        for document in yaml.compose_all(text, _Loader):
+            if document.tag == TAG + "null":
+                continue
+            _checked_scalars(document, path)  # before `prepare` follows any alias
+            is_list = items and isinstance(document, yaml.SequenceNode)
+            nodes = document.value if is_list else [document]
+            if prepare:
+                for node in nodes:
+                    prepare(node, text, path)
+            for scalar in _checked_scalars(document, path):
+                if " " in scalar.value:
+                    refuse_cut_text(scalar, text, path)
+            for node in nodes:
+                yield line_of(node), yaml.constructor.SafeConstructor().construct_document(node)
+    except InputError:
+        raise
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark
+        if mark is None or mark.index >= len(text):  # such as a quote that is never closed
+            mark = error.context_mark or mark
+        cause = (
+            f"Invalid YAML: {error.problem}. Indent with spaces, not tabs, and put text that "
+            "holds ': ', ' #' or a backslash in single quotes."
+        )
+        raise fault(path, mark.line + 1 if mark else None, cause) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise fault(path, line, f"YAML cannot hold the character {error.character:#x}.") from None
+    except RecursionError:
+        raise fault(path, None, _TOO_DEEP) from None
+    except (ValueError, LookupError, AttributeError) as error:  # such as `!!int x`
+        raise fault(path, None, f"Invalid YAML: a value is wrong ({error}).") from None
+
+
+def _checked_scalars(document: yaml.Node, path: StrPath) -> list[yaml.ScalarNode]:
+    """A tree's scalars. Refuses repeated keys, and a tree whose aliases make it huge or endless."""
+    scalars, pending, size = [], [(document, 0)], 0
+    while pending:
+        node, depth = pending.pop()
+        if (size := size + 10 + len(node.value)) > limits.YAML_EXPANDED:
+            cause = f"With its aliases written out, it is over {limits.YAML_EXPANDED:,} characters."
+            raise fault(path, line_of(document), cause)
+        if isinstance(node, yaml.ScalarNode):
+            # PyYAML leaves JSON's escape for an emoji, "\ud83d\ude00", as two halves.
+            node.value = node.value.encode("utf-16", "surrogatepass").decode(
+                "utf-16", "surrogatepass"
+            )
+            scalars.append(node)
+            continue
+        if depth >= limits.DEPTH:
+            raise fault(path, line_of(node), _TOO_DEEP)
+        children = node.value
+        if isinstance(node, yaml.MappingNode):
+            children, seen = [child for pair in node.value for child in pair], set()
+            for key in children[::2]:
+                if isinstance(key, yaml.ScalarNode) and key.value != "<<":
+                    if key.value in seen:
+                        raise fault(path, line_of(key), f"The key {key.value!r} is given twice.")
+                    seen.add(key.value)
+        pending += [(child, depth + 1) for child in children]
+    return scalars
+
+
+def refuse_cut_text(node: yaml.ScalarNode, source: str, path: StrPath) -> None:
+    """Refuse unquoted text that YAML ends at " #". After two spaces, a comment is clearly meant."""
+    if node.style is None and source.startswith(" #", node.end_mark.index):
+        raise fault(
+            path,
+            node.end_mark.line + 1,
+            f"YAML drops the ' #' after {node.value[-30:]!r} and the rest of the line. Put the "
+            "text in quotes or, if that is a comment, put two spaces before it.",
+        )
+
+
+def line_of(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def plain_key(key: object) -> str:
+    """`Task ID`, `taskId` and `task-id` are all `task_id`."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(key).strip().strip("\ufeff\u200b"))
+    return re.sub(r"[\s_-]+", "_", words).lower()
+
+
+def plain_keys(data: Mapping[Any, Any]) -> dict[str, Any]:
+    plain: dict[str, Any] = {}
+    for key, value in data.items():
+        name = plain_key(key)
+        if name in plain:
+            raise InputError(f"The key {name!r} is given twice, in two spellings.")
+        plain[name] = value
+    return plain
+
+
+def refuse_misspelt(keys: Collection[str], known: Collection[str]) -> None:
+    """Refuse a key that is close to a known key which is absent."""
+    absent = [name for name in known if name not in keys]
+    for key in keys:
+        if key not in known and difflib.get_close_matches(key, absent, n=1, cutoff=0.7):
+            raise unknown_name("key", key, known)

@@ -13,6 +13,8 @@ PACKED_BYTES = 1024 * MIB
 DOCUMENT_BYTES = 16 * MIB
 """A task or a config."""
 YAML_BYTES = 2 * MIB
+ENCODING_BYTES = 16 * MIB
+"""A data set's encoding is detected from this much of its start."""
 GZIP_RATIO = 100
 GZIP_FREE_BYTES = 64 * MIB
 """Up to this size, a file may unpack by any ratio."""

@@ -1,10 +1,11 @@
-"""Saying where in a file something is wrong."""
+"""Errors that name a file and a line."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from reflexion_graph.errors import InputError
+from reflexion_graph.files.limits import MIB
 
 StrPath = str | os.PathLike[str]
 
@@ -17,9 +18,13 @@ def fault(path: StrPath, line: int | None, cause: str) -> InputError:
     return InputError(f"{place(path, line)}: {cause}")
 
 
+def too_large(path: StrPath, limit: int, what: str = "It", line: int | None = None) -> InputError:
+    return fault(path, line, f"{what} is larger than the limit of {limit / MIB:,g} MiB.")
+
+
 @contextmanager
 def located(where: str) -> Iterator[None]:
-    """Put a place before the message of an `InputError`."""
+    """Prefix the message of any `InputError` with `where`."""
     try:
         yield
     except InputError as error:

@@ -1,6 +1,8 @@
 """Tasks as people write them, in a file of their own or in a row of a data set."""
 
+import ast
 import functools
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,35 +11,38 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
-from reflexion_graph.checks import Check, read_files
+from reflexion_graph.checks import Call, Check, read_files
+from reflexion_graph.decoding import refuse_surrogates
 from reflexion_graph.errors import InputError, invalid, unknown_name
 from reflexion_graph.files import limits
-from reflexion_graph.files.decoding import read_text
-from reflexion_graph.files.documents import parse_document
-from reflexion_graph.files.keys import line_of_key, plain_key, plain_keys
-from reflexion_graph.files.places import StrPath, fault, located, place
-from reflexion_graph.files.yaml_text import TAG
+from reflexion_graph.files.documents import (
+    TAG,
+    line_of,
+    load_document,
+    plain_key,
+    plain_keys,
+    refuse_cut_text,
+)
+from reflexion_graph.files.places import StrPath, fault
 from reflexion_graph.types import Task
 
-_TEXT_KEYS = {"prompt", "task_id", "entry_point", "call", "stdin", "stdout"}
+_TEXT_KEYS = {"prompt", "question", "task_id", "id", "entry_point", "call", "stdin", "stdout"}
+_FREE_TEXT_KEYS = {"prompt", "question", "answer", "stdin", "stdout", "expected"}
+_PYTHON_VALUE = re.compile(r"""None|-?inf|nan|[\w.]*\([^)]*\)*|\(.*\)|[\w.]+\(.*\)|b['"].*""")
 
 
 def read_task(path: StrPath) -> Task:
     """The task in a YAML or JSON file, with the test files that it names read from beside it."""
-    text = read_text(path)
-    data = parse_document(text, path, keep_text)
-    if not isinstance(data, dict):
-        raise fault(path, None, "A task file is a mapping with 'prompt' and 'checks'.")
-    for key in data:
-        if plain_key(key) not in Task.model_fields:
-            cause = unknown_name("key", key, Task.model_fields)
-            raise fault(path, line_of_key(text, key), str(cause))
-    try:
+
+    def load(data: Any) -> Task:
+        if not isinstance(data, dict):
+            raise InputError("A task file is a mapping with 'prompt' and 'checks'.")
+        for key in data:
+            if plain_key(key) not in Task.model_fields:
+                raise unknown_name("key", key, Task.model_fields)
         return load_task(plain_keys(data), Path(path).parent)
-    except InputError as error:
-        named = re.match(r"Invalid (?:task: )?(\w+)", str(error))
-        with located(place(path, named and line_of_key(text, named[1]))):
-            raise
+
+    return load_document(path, load, keep_text)
 
 
 def load_task(data: Mapping[str, Any], folder: StrPath) -> Task:
@@ -46,7 +51,9 @@ def load_task(data: Mapping[str, Any], folder: StrPath) -> Task:
     for key in ("task_id", "entry_point"):
         if isinstance(given.get(key), str):
             given[key] = given[key].strip()
-    return Task.load({**given, "checks": load_checks(given.get("checks"), folder)})
+    task = Task.load({**given, "checks": load_checks(given.get("checks"), folder)})
+    refuse_surrogates(json.dumps(task.model_dump(), ensure_ascii=False))
+    return task
 
 
 def load_checks(data: Any, folder: StrPath, *, key: str = "checks") -> list[Check]:
@@ -60,6 +67,15 @@ def load_checks(data: Any, folder: StrPath, *, key: str = "checks") -> list[Chec
             checks.append(_check_adapter().validate_python(plain))
         except ValidationError as error:
             raise invalid(f"{key}, number {number}", error) from None
+        if (
+            isinstance(call := checks[-1], Call)
+            and call.tolerance
+            and isinstance(call.expected, str)
+        ):
+            raise InputError(
+                f"Invalid {key}, number {number}: it has a tolerance, but expects the text "
+                f"{call.expected[:60]!r}. Write a number without quotes."
+            )
     return read_files(checks, folder)
 
 
@@ -72,31 +88,83 @@ def is_blank(value: Any) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 
 
-def keep_text(task: yaml.Node, source: str) -> None:
-    """Undo YAML's guesses where a task holds text: `stdout: 1.50`, `assert f() == {"a": 1}`."""
+def keep_text(task: yaml.Node, source: str, path: StrPath) -> None:
+    """Undo YAML's guesses about a task's text and Python: `stdout: 1.50`, `expected: None`."""
     if not isinstance(task, yaml.MappingNode):
         return
-    for key, value in task.value:
+    for number, (key, value) in enumerate(task.value):
         name = plain_key(key.value) if isinstance(key, yaml.ScalarNode) else ""
-        if name in _TEXT_KEYS and isinstance(value, yaml.ScalarNode) and value.tag != TAG + "null":
-            value.tag = TAG + "str"
+        if name in ("expected", "args"):
+            value = _python_values(value, source, path, name)
+        if isinstance(value, yaml.ScalarNode) and value.end_mark:
+            is_text = value.tag == TAG + "str"
+            if name in _FREE_TEXT_KEYS and (is_text or not value.value):  # as in `stdout: #fff`
+                refuse_cut_text(value, source, path)
+            if name in _TEXT_KEYS and value.tag in (TAG + "int", TAG + "float", TAG + "bool"):
+                value.tag = TAG + "str"
+        if name == "call":
+            value = _code(value, source)
         elif name in ("checks", "hidden_checks"):
             if isinstance(value, yaml.SequenceNode):
-                value.value = [_as_written(check, source) for check in value.value]
+                value.value = [_code(check, source) for check in value.value]
+            else:
+                value = _code(value, source)
             for check in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                keep_text(check, source)
+                keep_text(check, source, path)
+        task.value[number] = key, value
 
 
-def _as_written(check: yaml.Node, source: str) -> yaml.Node:
-    start, end = check.start_mark, check.end_mark
-    if isinstance(check, yaml.MappingNode) and len(check.value) == 1:
-        end = check.value[0][1].end_mark
-    if start.line != end.line or not source.startswith("assert ", start.index):
-        return check
-    if isinstance(check, yaml.ScalarNode) and not re.search("['\"]", check.value):
-        return check
-    # To the end of the line, since YAML takes a " #" in a Python string for a comment.
+def _code(node: yaml.Node, source: str) -> yaml.Node:
+    """A line of Python as it was typed, though YAML saw a mapping or a comment in it."""
+    start, end = node.start_mark, node.end_mark
+    if isinstance(node, yaml.MappingNode) and len(node.value) == 1:
+        if not source.startswith("assert ", start.index):
+            return node
+        end = node.value[0][1].end_mark
+    elif isinstance(node, yaml.ScalarNode) and node.style is None and node.tag == TAG + "str":
+        node.style = "'"  # so that `refuse_cut_text` allows a comment after it
+        if not re.search("['\"]", node.value):
+            return node
+    else:
+        return node
+    if start.line != end.line or source.startswith("&", start.index):
+        return node
     stop = source.find("\n", end.index)
     rest = source[end.index : stop if stop >= 0 else None]
     text = source[start.index : end.index] + (rest if rest.lstrip().startswith("#") else "")
-    return yaml.ScalarNode(TAG + "str", text.rstrip(), start, end)
+    return yaml.ScalarNode(TAG + "str", text.rstrip(), start, end, style="'")
+
+
+def _python_values(node: yaml.Node, source: str, path: StrPath, key: str) -> yaml.Node:
+    """Read `None` and tuples as Python does, and refuse other Python that YAML would make text."""
+    if isinstance(node, yaml.SequenceNode) and not node.flow_style:
+        node.value = [_python_values(item, source, path, key) for item in node.value]
+    elif isinstance(node, yaml.MappingNode) and not node.flow_style:
+        node.value = [(k, _python_values(item, source, path, key)) for k, item in node.value]
+    elif _holds_python(node):
+        text = source[node.start_mark.index : node.end_mark.index]
+        try:
+            value = ast.literal_eval(text)
+            data = json.loads(json.dumps(value))
+        except (ValueError, SyntaxError, TypeError, MemoryError):
+            value = data = text
+        # "(1)" and "()" may well be text. JSON has no tuples to pass, nor keys that are numbers.
+        clear = value is None or (isinstance(value, tuple | list | dict) and text.strip("() "))
+        exact = data == (list(value) if isinstance(value, tuple) else value)
+        if not clear or not (exact or (key == "expected" and "{" not in text)):
+            cause = (
+                f"{key!r} is {text[:60]}, which may be Python or text. Put text in quotes. "
+                "For a Python value, write the check as an assert."
+            )
+            raise fault(path, line_of(node), cause)
+        return yaml.representer.SafeRepresenter(sort_keys=False).represent_data(data)
+    return node
+
+
+def _holds_python(node: yaml.Node) -> bool:
+    if isinstance(node, yaml.ScalarNode):
+        return node.style is None and bool(_PYTHON_VALUE.fullmatch(node.value))
+    if isinstance(node, yaml.SequenceNode):
+        return any(map(_holds_python, node.value))
+    # YAML reads the set {"a", "b"} as keys without values.
+    return any(_holds_python(v) or v.start_mark.index == v.end_mark.index for _, v in node.value)

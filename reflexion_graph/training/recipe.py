@@ -7,10 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, JsonValue, PositiveInt, field_validator
 
 from reflexion_graph.errors import InputError, unknown_name
-from reflexion_graph.files.decoding import read_text
-from reflexion_graph.files.documents import parse_document
-from reflexion_graph.files.keys import line_of_key, plain_keys
-from reflexion_graph.files.places import StrPath, located, place
+from reflexion_graph.files.documents import load_document, plain_keys
+from reflexion_graph.files.places import StrPath
 from reflexion_graph.prompts import check_prompts
 from reflexion_graph.records import Record
 from reflexion_graph.reflexicoder import RewardFunction
@@ -67,14 +65,7 @@ class Recipe(Record):
 
 def read_recipe(path: StrPath) -> Recipe:
     """The recipe in a file, checked as far as can be without TRL."""
-    text = read_text(path)
-    document = parse_document(text, path)
-    try:
-        return _checked(document)
-    except InputError as error:
-        named = re.search(r"Unknown [\w ]+ '(\w+)|(?<=^Invalid recipe: )(\w+)(?=[.:])", str(error))
-        with located(place(path, named and line_of_key(text, named[1] or named[2]))):
-            raise
+    return load_document(path, _checked)
 
 
 def _checked(document: Any) -> Recipe:
@@ -90,7 +81,7 @@ def _checked(document: Any) -> Recipe:
 
 
 def _plain(section: dict[Any, Any]) -> dict[str, Any]:
-    """With keys in any letter case, and no empty section. What a setting holds is left as it is."""
+    """Normalise the keys of sections, but not those inside a setting, and drop empty sections."""
     one_word = {re.sub("LoRA|vLLM", lambda m: m[0].upper(), str(k)): v for k, v in section.items()}
     plain: dict[str, Any] = {}
     for key, value in plain_keys(one_word).items():

@@ -226,6 +226,7 @@ def test_leetcode_hard_has_only_visible_tests(load):
     assert [found.passed for found in score([problem], samples).grades] == [True, False]
 
 
+@pytest.mark.slow
 def test_gsm8k(load):
     pytest.importorskip("math_verify")
     problems = load(*({"question": q, "answer": "31337 - 30337\n#### 1,000"} for q in ("A?", "B?")))
@@ -251,6 +252,7 @@ def test_hotpotqa(load, context):
     assert [grade(problem, text).passed for text in ("who", "Ann")] == [True, False]
 
 
+@pytest.mark.slow
 def test_parquet(load, tmp_path):
     arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     parquet.write_table(arrow.Table.from_pylist([FORCES]), path := tmp_path / "test.parquet")

@@ -7,6 +7,8 @@ import pytest
 from reflexion_graph.datasets import load_dataset, score
 from reflexion_graph.files.rows import read_rows
 
+pytestmark = pytest.mark.slow
+
 
 def rows(path, step, count=8):
     return [row.values for row in islice(read_rows(path, keys=()), step, step * (count + 1), step)]

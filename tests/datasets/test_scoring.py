@@ -166,6 +166,7 @@ def published(shared_data, name):
     return shared_data / "tasks" / ("mbpp-typed.jsonl" if "mbpp" in name else "HumanEval.jsonl.gz")
 
 
+@pytest.mark.slow
 def test_canonical_humaneval(shared_data, sandbox):
     path = published(shared_data, "humaneval")
     samples = [{**row, "completion": row["canonical_solution"]} for row in rows(path)]
@@ -181,6 +182,7 @@ def test_canonical_humaneval(shared_data, sandbox):
         ("mbpp-typed_gpt4_reflexion", 311),
     ],
 )
+@pytest.mark.slow
 def test_agrees_with_recorded_verdicts(shared_data, sandbox, name, passes):
     path = shared_data / "programs" / f"{name}.jsonl"
     scores = score(published(shared_data, name), path, sandbox=sandbox)
@@ -198,6 +200,7 @@ def test_agrees_with_recorded_verdicts(shared_data, sandbox, name, passes):
         "mbpp-typed_gpt4turbo_cot",
     ],
 )
+@pytest.mark.slow
 def test_recovers_every_recoverable_reply(shared_data, sandbox, name):
     samples = [row for row in rows(shared_data / f"replies/{name}.jsonl") if row["recoverable"]]
     grades = score(load_dataset(published(shared_data, name)), samples, sandbox=sandbox).grades

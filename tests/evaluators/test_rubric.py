@@ -40,3 +40,8 @@ def test_the_form_in_the_prompt_is_no_verdict():
     with pytest.raises(Unreadable):
         rubric.read(rubric.form, "")
     assert rubric.read(f"As in {rubric.form}: {grades(True)}", "")[0].met
+
+
+def test_a_list_item_may_map_a_criterion_to_its_weight():
+    rubric = Rubric([{"Is polite": 2}, "Is short"])
+    assert (rubric.criteria, rubric.weights) == (["Is polite", "Is short"], [2, 1])

@@ -1,4 +1,3 @@
-import codecs
 import gzip
 import os
 import threading
@@ -23,12 +22,8 @@ def test_usual_encodings(saved, encoding, newline, pack):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a\nb: привет\n".encode("cp1251"), "line 2: This is not UTF-8"),
-        ("é\n\n".encode() + b"\xe9\n", "line 3: This is not UTF-8"),
-        (codecs.BOM_UTF8 + b"\xe9 a", "line 1: This is not UTF-8"),
         ("a\nb".encode("utf-16")[:-1], "line 2: This is not UTF-16"),
-        (b"first line\nsecond\0", "line 2: .* NUL"),
-        (b"PK\x03\x04...", "a workbook"),
+        (b"PK\x03\x04\x14\0\0\0\x08\0\xa7\xff", "not UTF-8 .* a workbook"),
         (gzip.compress(TEXT.encode(), mtime=0)[:-9], "damaged or cut short"),
     ],
 )

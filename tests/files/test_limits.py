@@ -26,6 +26,7 @@ for path in sys.argv[1:]:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 def test_each_limit_is_a_refusal_under_a_cap_on_memory_and_time(saved):
     def chain(step, count):
@@ -61,7 +62,7 @@ def test_each_limit_is_a_refusal_under_a_cap_on_memory_and_time(saved):
 @pytest.mark.parametrize("name", ["a.json", "a.yaml"])
 def test_nesting_up_to_the_limit_is_read(saved, name):
     text = "[" * 100 + "]" * 100
-    assert read_document(saved(name, "# deep\n" + text)) == json.loads(text)
+    assert read_document(saved(name, text)) == json.loads(text)
 
 
 @pytest.mark.parametrize(

@@ -25,9 +25,8 @@ FORMS = {
     "lines.jsonl": f"{A}\n{B}",
     "gaps.jsonl": f"\n# made today\n{A}\r\n \n\ufeff{B}\n\n",
     "lines.json": f"{A}\n{B}\n",
-    "commas.jsonl": f"{A},\n{B},\n",
     "fenced.jsonl": f"```json\n{A}\n{B}\n```\n",
-    "pretty.jsonl": "\n".join(json.dumps(row, indent=1) for row in ROWS),
+    "fenced.json": f"```json\n{json.dumps(ROWS, indent=1)}\n```\n",
     "array.json": json.dumps(ROWS, indent=1),
     "array.jsonl": json.dumps(ROWS),
     "no-suffix": f"{A}\n{B}",
@@ -52,7 +51,7 @@ def test_forms_of_the_same_rows(saved, name):
 
 @pytest.mark.parametrize(
     ("name", "lines"),
-    [("gaps.jsonl", [3, 5]), ("array.json", [2, 6]), ("title.csv", [4, 6]), ("list.yaml", [1, 2])],
+    [("gaps.jsonl", [3, 5]), ("title.csv", [4, 6]), ("list.yaml", [1, 2])],
 )
 def test_rows_know_their_line(saved, name, lines):
     path = saved(name, FORMS[name])
@@ -70,6 +69,8 @@ def test_a_long_cell(saved):
         ("a.jsonl", "\n", "no rows"),
         ("a.csv", "task_id,prompt\n", "no rows"),
         ("a.jsonl", f"{A}\n{B[:-9]}", "line 2: Invalid JSON"),
+        ("a.jsonl", f"{A},\n{B}", "line 1: Invalid JSON"),
+        ("a.json", f"[{A}, 7]", "item 2: A row must be a mapping"),
         ("a.jsonl", f"{A}\n7", "line 2: A row must be a mapping, not int"),
         ("a.json", f"[{A},\n{B}", "line 2: Invalid JSON"),
         ("a.jsonl", '{"task_id": 1, "Task ID": 2}', "line 1: .* two spellings"),
@@ -89,6 +90,7 @@ def test_faults(saved, name, text, message):
     [
         ('["a", "b"]', ["a", "b"]),
         ("['a', {'expected': None}]", ["a", {"expected": None}]),
+        ("['a' 'b, c'\n \"d' 'e\"]", ["a", "b, c", "d' 'e"]),
         ("[1] == [f()]", "[1] == [f()]"),
         ("assert f()", "assert f()"),
     ],
@@ -102,6 +104,7 @@ def test_an_id_may_be_a_number(value):
     assert Row({"task_id": value}, "here").name("task_id") == "7"
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(
     name=st.sampled_from(list(FORMS)),

@@ -60,9 +60,67 @@ def test_a_test_file_is_read_from_beside_the_task(saved):
         ("prompt: x\nchecks: {call: f(), expect: 1}", "Did you mean 'expected'"),
         ("prompt: x\nchecks: {file: absent.py}", "Cannot read the test file"),
         ("prompt: x\nPrompt: y", "given twice"),
+        ("prompt: Strip the # sign.", "line 1: YAML drops the ' #' after 'Strip the'"),
+        ("prompt: x\nchecks:\n- stdout: Route #66", "line 3: YAML drops"),
+        ("prompt: x\nchecks:\n- call: f()\n  expected: #fff", "line 4: YAML drops"),
+        ("prompt: x\nchecks: {call: f(), expected: '1.5', tolerance: 1}", "expects the text '1.5'"),
+        ('prompt: "Cut \\ud83d"', "half a character"),
+        ("prompt: x\nEntry Point: [f]", "line 2: Invalid task: entry_point"),
         ("- prompt: x", "is a mapping"),
     ],
 )
 def test_faults(saved, text, message):
     with pytest.raises(InputError, match=message):
         read_task(saved("t.yaml", text))
+
+
+def test_comments_and_escapes(saved):
+    text = """
+prompt: "Smile \\ud83d\\ude00" # quoted
+entry_point: f # one word
+checks:
+  - assert f(1) == 1 # one
+  - stdout: a b  # two spaces
+  - call: f("a #b")
+    expected: None # nothing
+"""
+    task = read_task(saved("t.yaml", text))
+    assert (task.prompt, task.entry_point) == ("Smile \U0001f600", "f")
+    assert task.checks == [
+        "assert f(1) == 1",
+        Stdio(stdout="a b"),
+        Call(call='f("a #b")', expected=None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [
+        ("None", None),
+        ("'None'", "None"),
+        ("(1, 2)", [1, 2]),
+        ("('a', None)", ["a", None]),
+        ("[(1, 2), (3, 4)]", [[1, 2], [3, 4]]),
+        ("[1, None]", [1, None]),
+        ("{'a': None}", {"a": None}),
+        ("\n    - None\n    - (1, 2)", [None, [1, 2]]),
+        ("[a, null]", ["a", None]),
+        ("(555) 123", "(555) 123"),
+    ],
+)
+def test_an_expected_value_may_be_python(saved, typed, value):
+    task = read_task(saved("t.yaml", f"prompt: x\nchecks:\n- call: f()\n  expected: {typed}"))
+    assert task.checks == [Call(call="f()", expected=value)]
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *(f"expected: {v}" for v in ("set()", "float('inf')", "{'a', 'b'}", "(())", "b'a'", "inf")),
+        "expected: {1: None}",
+        "args: [(1, 2)]",
+    ],
+)
+def test_python_that_json_cannot_hold_is_refused(saved, typed):
+    with pytest.raises(InputError, match=r"line 3: .* may be Python or text"):
+        read_task(saved("t.yaml", f"prompt: x\nchecks:\n- {typed}"))

@@ -40,7 +40,7 @@ _RULES = {
 
 
 def time_factor_of(*tests: str) -> int:
-    """Written out, as in the OriginFmt files, all of a task's inputs run as one test."""
+    """The OriginFmt files run all of a task's inputs as one test, which needs more time."""
     return 3 * _TIME_FACTOR if any("\ndef assertion(" in test for test in tests) else 1
 
 

@@ -1,28 +1,48 @@
-"""A user's own data set: the keys of a task file, with `task_id` and `hidden_checks`."""
+"""A user's own coding tasks, and the rules for columns that a layout does not use."""
 
 import re
+from collections.abc import Collection
+from typing import Any
 
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.keys import refuse_near_misses
-from reflexion_graph.files.rows import Row
-from reflexion_graph.files.tasks import load_checks, load_task
+from reflexion_graph.files.documents import refuse_misspelt
+from reflexion_graph.files.rows import UNNAMED, Row
+from reflexion_graph.files.tasks import is_blank, load_checks, load_task
 
 KEYS = ("task_id", "prompt", "checks", "hidden_checks", "entry_point", "forbid", "metadata")
-_TESTS = re.compile(
-    r"(?:\w+_)?(?:tests?(?:_?list|_?cases)?|checks?|assert(?:ion)?s?)[\d_.]*|plus_input"
+ID_KEYS = ("task_id", "_id", "id")
+
+_NOTES = re.compile(
+    r"notes?|comments?|category|subject|topic|tags?|type|level|difficulty|source|url|author|split"
+    r"|explanation|rationale|supporting_facts|(?:\w+_)?solutions?|code|\w+_id|unnamed:_0"
 )
+"""Columns that plainly take no part in asking or grading."""
+_TESTS = re.compile(
+    r"(?:\w+_)?(?:(?:unit|py|doc)?tests?(?:_?(?:list|cases?|code|file|suite)s?)?|checks?"
+    r"|assert(?:ion)?s?)[\d_.]*|hidden|held_?out|private|plus_input"
+    r"|(?:\w+_)?(?:inputs?|outputs?)|expected\w*|stdin|stdout"
+)
+_NEEDED = re.compile(
+    r"(?:starter|setup)(?:_code)?|(?:\w+_)?signature|context|constraints|examples?"
+)
+_TEST_CODE = re.compile(r"^ *assert[ (].*[(=<>]|^\s*def (?:test\w*|check)\(|self\.assert", re.M)
+_CHECK_KEYS = {"stdout", "expected", "output", "file"}
 
 
 def _read(row: Row) -> Problem:
-    refuse_near_misses(row.values, KEYS)
-    others = (key for key, value in row.values.items() if value and key not in KEYS)
-    if key := next(filter(_TESTS.fullmatch, others), None):
-        raise InputError(
-            f"The tests under {key!r} would not be run, as this row is in no published layout "
-            "that is known here. Put tests under 'checks' or 'hidden_checks'."
-        )
-    task_id = row.name("task_id")
+    has_id = any(key in row.values for key in ID_KEYS)
+    refuse_misspelt(row.values, KEYS[1:] if has_id else KEYS)
+    for key in unused_keys(row, (*KEYS, *ID_KEYS)):
+        if _TESTS.fullmatch(key):
+            raise _not_run(key)
+        if _NEEDED.fullmatch(key):
+            raise InputError(
+                f"No model would see the column {key!r}. Put it in 'prompt' or, if it is only a "
+                "note, name it 'notes'."
+            )
+    refuse_other_tests(row, KEYS)
+    task_id = row.identity(*ID_KEYS)
     given = {key: row.data(key) for key in ("checks", "entry_point", "forbid", "metadata")}
     if isinstance(given["forbid"], str):
         given["forbid"] = given["forbid"].replace(",", " ").split()
@@ -31,4 +51,38 @@ def _read(row: Row) -> Problem:
     return Problem(task_id=task_id, task=task, hidden_checks=hidden)
 
 
-OWN = Layout("your own", ("task_id", "prompt"), _read)
+def unused_keys(row: Row, used: Collection[str]) -> list[str]:
+    """The row's other keys that are filled in, apart from notes and pandas' row numbers."""
+    return [
+        key
+        for key, value in row.values.items()
+        if key not in used and not _NOTES.fullmatch(key)
+        if not (is_blank(value) or value in ([], {}))
+        if not (key == f"{UNNAMED}1" and str(value).strip().isdigit())
+    ]
+
+
+def refuse_other_tests(row: Row, used: Collection[str]) -> None:
+    """Refuse tests in any other column, whatever its name. A solution may hold asserts."""
+    for key in row.values:
+        is_solution = re.search("solution|code$", key) and "test" not in key
+        if key not in used and not is_solution and _holds_tests(row.data(key)):
+            raise _not_run(key)
+
+
+def _holds_tests(value: Any) -> bool:
+    return any(
+        _TEST_CODE.search(item) if isinstance(item, str) else _CHECK_KEYS.intersection(item)
+        for item in (value if isinstance(value, list) else [value])
+        if isinstance(item, str | dict)
+    )
+
+
+def _not_run(key: str) -> InputError:
+    return InputError(
+        f"The tests under {key!r} would not be run. Put tests under 'checks' or 'hidden_checks', "
+        "in a row with a 'prompt', or delete the column."
+    )
+
+
+OWN = Layout("your own", ("prompt",), _read, ignored=lambda row: unused_keys(row, KEYS + ID_KEYS))

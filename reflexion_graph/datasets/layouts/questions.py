@@ -1,32 +1,192 @@
-"""Questions with a short answer: GSM8K and HotpotQA."""
+"""Questions with a short answer: GSM8K, HotpotQA, multiple choice, and a user's own."""
 
+import math
+import re
+from decimal import Decimal
+from functools import partial
+from string import ascii_uppercase
 from typing import Any
 
+from reflexion_graph.datasets.layouts.own import ID_KEYS, refuse_other_tests, unused_keys
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators.final_answer import normalised
 from reflexion_graph.files.rows import Row
+from reflexion_graph.files.tasks import is_blank
+from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Task
 
-_CODE = ("prompt", "checks", "hidden_checks")
+_PASSAGES = ("passage", "context", "paragraph", "article", "story")
+_OPTION = re.compile(r"(?:(?:option|choice)_?)?([a-j])|(?:option|choice)_?(\d\d?)")
+_NEEDED = re.compile(
+    r"(?:\w+_)?(?:answer|alias|alternative|accepted|choice|option|distractor|passage|context"
+    r"|document|text|table|image|input|instruction|background|premise|question)(?:e?s)?(?:_?\d+|_[a-j])?"
+)
+_NUMBER = re.compile(r"-?(?:(?:0|[1-9]\d*)(?:\.\d+)?|\.\d+)(?:[eE][-+]\d\d?)?")
+_GROUPED = re.compile(r"-?[1-9]\d{0,2}(?P<mark>[,.' \xa0\u202f])\d{3}(?:(?P=mark)\d{3})*")
+_ACCOUNTING = re.compile(r"\(([\d.]+)\)|([\d.]+)-")
+_SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
+_ASCII_DIGITS = {0x2212: "-"} | {ord(each) + 0xFEE0: each for each in "0123456789.,-"}
+"""From the minus sign and the full-width forms."""
+_FRACTION = re.compile(r"(?P<whole>.+)(?P<point>[.,])(?P<digits>\d+)")
 
 
-def _question(row: Row) -> Problem:
-    task_id = row.identity("task_id", "_id", "id")
-    task = Task(prompt=row.text("question"), task_id=task_id)
-    answer = row.values["answer"]
-    if type(answer) in (int, float):
-        return Problem(task_id=task_id, task=task, answers=[str(answer)], match="math")
-    answer = row.text("answer").strip()
-    if "context" in row.values:
-        documents = _documents(row.data("context"))
-        return Problem(task_id=task_id, task=task, answers=[answer], documents=documents)
-    _, mark, number = answer.rpartition("####")
-    if not mark:
-        return Problem(task_id=task_id, task=task, answers=[answer])
-    if not number:
-        raise InputError("'answer' has nothing after its ####.")
-    answers = [number.strip().replace(",", "")]
-    return Problem(task_id=task_id, task=task, answers=answers, match="math")
+def _read(row: Row, question_key: str, answer_key: str) -> Problem:
+    used = _used_keys(row, question_key, answer_key)
+    refuse_other_tests(row, used)
+    if key := next(filter(_NEEDED.fullmatch, unused_keys(row, used)), None):
+        raise InputError(
+            f"The column {key!r} would be ignored. Put what the model needs under "
+            f"{question_key!r}, 'passage' or 'choices', and all accepted answers under "
+            f"{answer_key!r}, as a list. If it is only a note, name it 'notes'."
+        )
+    context = row.data("context")
+    documents = _documents(context) if _is_searched(context) else {}
+    passages = [
+        text
+        for key in _PASSAGES
+        if not (key == "context" and documents)
+        for text in (row.texts(key) if isinstance(row.data(key), list) else [row.optional(key)])
+    ]
+    options = _options(row)
+    prompt = row.text(question_key)
+    if row.delimiter and prompt.strip(" :").lower() in ("total", "grand total", "sum"):
+        raise InputError(f"{prompt!r} looks like a spreadsheet's total, not a question. Delete it.")
+    if options or any(passages):
+        listed = "\n".join(f"{label}. {text}" for label, text in options.items())
+        prompt = paragraphs(*passages, prompt, listed)
+    if options:
+        answers, is_math = _chosen(row, answer_key, options), False
+    elif documents and isinstance(row.data(answer_key), str):
+        answers, is_math = [row.text(answer_key).strip()], False  # as HotpotQA grades
+    else:
+        answers, is_math = _answers(row, answer_key)
+    task_id = row.identity(*ID_KEYS)
+    return Problem(
+        task_id=task_id,
+        task=Task(prompt=prompt, task_id=task_id),
+        answers=answers,
+        match="math" if is_math else "exact",
+        documents=documents,
+    )
+
+
+def _used_keys(row: Row, *keys: str) -> list[str]:
+    return [*keys, *ID_KEYS, *_PASSAGES, *_option_keys(row)]
+
+
+def _answers(row: Row, key: str) -> tuple[list[str], bool]:
+    """The accepted answers, and whether they are compared as numbers."""
+    value = row.values[key]
+    if isinstance(value, str):
+        data = row.data(key)
+        _, mark, number = row.text(key).strip().rpartition("####")
+        if mark and not number:
+            raise InputError(f"{key!r} has nothing after its ####.")
+        if mark:  # GSM8K's worked solution
+            return [number.strip().replace(",", "")], True
+        # Text such as "[1, 2]" is one answer: an interval, or a sorted list.
+        if isinstance(data, list) and any(isinstance(item, str) for item in data):
+            value = data
+        elif row.delimiter:
+            value = _typed(value.strip(), row.delimiter)
+    items = value if isinstance(value, list) else [value]
+    answers = [answer for item in items or [None] for answer in _spellings(item, key)]
+    return answers, all(type(item) in (int, float, Decimal) for item in items)
+
+
+def _spellings(answer: Any, key: str) -> list[str]:
+    if isinstance(answer, bool):
+        return ["true", "yes"] if answer else ["false", "no"]
+    if is_blank(answer) or (isinstance(answer, float) and math.isnan(answer)):
+        raise InputError(f"{key!r} is empty.")
+    if isinstance(answer, float | Decimal):
+        return [f"{Decimal(str(answer)):f}"]  # never 1e-05
+    if isinstance(answer, str | int):
+        return [str(answer).strip()]
+    kind = type(answer).__name__
+    raise InputError(f"{key!r} must be text, a number, a boolean or a list of them, not {kind}.")
+
+
+def _typed(cell: str, delimiter: str) -> str | bool | Decimal:
+    """The boolean or number that a CSV cell spells, or else its text."""
+    if cell.lower() in ("true", "false"):
+        return cell.lower() == "true"
+    if _SPREADSHEET_ERROR.fullmatch(cell):
+        raise InputError(f"The answer is a spreadsheet's error, {cell}. Fix its formula.")
+    text = cell.translate(_ASCII_DIGITS)
+    if negative := _ACCOUNTING.fullmatch(text):
+        raise _ambiguous(cell, f"-{negative[1] or negative[2]}", f'["{cell}"]')
+    fraction = _FRACTION.fullmatch(text)
+    if grouped := _GROUPED.fullmatch(text):
+        # Semicolons are how Excel saves where the comma is the decimal mark.
+        if text.count(grouped["mark"]) > 1 or grouped["mark"] not in ",.":
+            return Decimal(text.replace(grouped["mark"], ""))
+        if delimiter == ",":
+            return Decimal(text.replace(",", ""))
+        if delimiter == ";" or grouped["mark"] == ",":
+            raise _ambiguous(cell, re.sub("[.,]", "", text), text.replace(",", ".") + "0")
+    elif fraction and (whole := _GROUPED.fullmatch(fraction["whole"])):
+        if whole["mark"] != fraction["point"]:
+            text = f"{whole[0].replace(whole['mark'], '')}.{fraction['digits']}"
+    elif fraction and fraction["point"] == "," and _NUMBER.fullmatch(text.replace(",", ".")):
+        text = text.replace(",", ".")
+        if delimiter == ",":
+            raise _ambiguous(cell, text, cell.replace(",", ", "))
+    return Decimal(text) if _NUMBER.fullmatch(text) else cell
+
+
+def _ambiguous(cell: str, one: str, other: str) -> InputError:
+    return InputError(f"The answer {cell!r} can be read in two ways. Write {one!r} or {other!r}.")
+
+
+def _option_keys(row: Row) -> list[str]:
+    """The key of a list of options, or else the columns `A`, `B`... or `option_1`, `option_2`..."""
+    if key := next((key for key in ("choices", "options") if key in row.values), None):
+        return [key]
+    columns = [key for key in row.values if _OPTION.fullmatch(key)]
+    return sorted(columns, key=lambda key: (len(key), key)) if len(columns) > 1 else []
+
+
+def _options(row: Row) -> dict[str, str]:
+    """Each option's text, by its label."""
+    keys = _option_keys(row)
+    data = row.data(keys[0]) if len(keys) == 1 else [row.values[key] for key in keys]
+    match data:
+        case {"label": [*labels], "text": [*texts]} if len(labels) == len(texts):  # as in ARC
+            data = dict(zip(labels, texts, strict=True))
+        case [*texts] if len(texts) <= len(ascii_uppercase):
+            data = dict(zip(ascii_uppercase, texts, strict=False))
+    if is_blank(data):
+        return {}
+    if not isinstance(data, dict) or any(isinstance(each, dict | list) for each in data.values()):
+        raise InputError(f'{keys[0]!r} must be a list of up to 26 options, as in ["Cat", "Dog"].')
+    return {str(label): str(text).strip() for label, text in data.items() if not is_blank(text)}
+
+
+def _chosen(row: Row, key: str, options: dict[str, str]) -> list[str]:
+    """The right option's label, its text, and both. The key may give the label or the text."""
+    value, labels = row.values[key], list(options)
+    given = str(value).strip()
+    by_label = [label for label in labels if label.lower() == given.strip("().").lower()]
+    by_text = [label for label, text in options.items() if text.lower() == given.lower()]
+    if {"subject", "choices"} <= row.values.keys() and re.fullmatch(r"\d", given):
+        by_label = by_text = labels[int(given) :][:1]  # MMLU counts from 0
+    if len(found := by_label or by_text) != 1:
+        raise InputError(
+            f"{key!r} is {given[:60]!r}, which does not name one option. "
+            f"Write its text or its label: {', '.join(labels)}."
+        )
+    label, text = found[0], options[found[0]]
+    wrong = {normalised(each) for pair in options.items() if pair[0] != label for each in pair}
+    return [label, *(each for each in (text, f"{label}. {text}") if normalised(each) not in wrong)]
+
+
+def _is_searched(context: Any) -> bool:
+    """Whether a context holds documents to search, rather than text to show."""
+    if isinstance(context, list):
+        return not all(isinstance(each, str) for each in context)
+    return isinstance(context, dict)
 
 
 def _documents(context: Any) -> dict[str, list[str]]:
@@ -44,5 +204,18 @@ def _documents(context: Any) -> dict[str, list[str]]:
     return documents
 
 
-HOTPOTQA = Layout("HotpotQA", ("question", "answer", "context"), _question, unless=_CODE)
-GSM8K = Layout("GSM8K", ("question", "answer"), _question, unless=_CODE)
+def _layout(question: str, answer: str) -> Layout:
+    return Layout(
+        "a question",
+        (question, answer),
+        partial(_read, question_key=question, answer_key=answer),
+        unless=("checks", "hidden_checks", *(["prompt"] if question != "prompt" else [])),
+        ignored=lambda row: unused_keys(row, _used_keys(row, question, answer)),
+    )
+
+
+LAYOUTS = [
+    _layout(question, answer)
+    for question in ("question", "problem", "prompt")
+    for answer in ("answer", "answers")
+]
