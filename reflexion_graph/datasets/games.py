@@ -16,8 +16,8 @@ from reflexion_graph.datasets.download import cache_folder, digest_of
 from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
-from reflexion_graph.files.decoding import read_text
-from reflexion_graph.files.places import fault
+from reflexion_graph.files.errors import fault
+from reflexion_graph.files.text import read_text
 from reflexion_graph.types import Task
 
 _GAME = "game.tw-pddl"

@@ -13,7 +13,7 @@ from reflexion_graph.evaluators.answers import ExactMatch
 from reflexion_graph.evaluators.maths import MathAnswer
 from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.extraction.joining import join_to_prompt
-from reflexion_graph.files.places import located
+from reflexion_graph.files.errors import located
 from reflexion_graph.records import Record
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.sandboxes.patient import Patient

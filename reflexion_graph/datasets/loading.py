@@ -15,7 +15,7 @@ from reflexion_graph.datasets.problem import LeftOut, Problem
 from reflexion_graph.datasets.sources import SOURCES, source_named
 from reflexion_graph.decoding import refuse_surrogates
 from reflexion_graph.errors import InputError, unknown_name
-from reflexion_graph.files.places import StrPath, located
+from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.rows import read_rows, require_parquet
 from reflexion_graph.text import shorten
 

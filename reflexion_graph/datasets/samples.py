@@ -9,7 +9,7 @@ from typing import Any, Literal
 from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.errors import InputError
 from reflexion_graph.files.documents import plain_keys, refuse_misspelt
-from reflexion_graph.files.places import StrPath, located
+from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.rows import Row, read_rows
 from reflexion_graph.files.tasks import is_blank
 

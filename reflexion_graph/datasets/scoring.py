@@ -16,7 +16,7 @@ from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.datasets.samples import Sample, load_samples
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.places import StrPath
+from reflexion_graph.files.errors import StrPath
 from reflexion_graph.records import Record
 from reflexion_graph.sandboxes import Sandbox
 

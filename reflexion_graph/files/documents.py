@@ -11,8 +11,8 @@ import yaml
 
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files import limits
-from reflexion_graph.files.decoding import read_text
-from reflexion_graph.files.places import StrPath, fault, located, place, too_large
+from reflexion_graph.files.errors import StrPath, fault, located, place, too_large
+from reflexion_graph.files.text import read_text
 
 T = TypeVar("T")
 Prepare = Callable[[yaml.Node, str, StrPath], None]

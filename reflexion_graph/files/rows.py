@@ -14,7 +14,6 @@ from typing import Any, NamedTuple, TextIO
 
 from reflexion_graph.errors import InputError, missing_extra
 from reflexion_graph.files import limits
-from reflexion_graph.files.decoding import open_text
 from reflexion_graph.files.documents import (
     parse_json,
     parse_yaml,
@@ -23,8 +22,9 @@ from reflexion_graph.files.documents import (
     suffix,
     unfenced,
 )
-from reflexion_graph.files.places import StrPath, fault, located, place, too_large
+from reflexion_graph.files.errors import StrPath, fault, located, place, too_large
 from reflexion_graph.files.tasks import is_blank, keep_text
+from reflexion_graph.files.text import open_text
 
 UNNAMED = "unnamed_column_"
 """The key of a CSV column without a header is this and its number, from 1."""

@@ -23,7 +23,7 @@ from reflexion_graph.files.documents import (
     plain_keys,
     refuse_cut_text,
 )
-from reflexion_graph.files.places import StrPath, fault
+from reflexion_graph.files.errors import StrPath, fault
 from reflexion_graph.types import Task
 
 _TEXT_KEYS = {"prompt", "question", "task_id", "id", "entry_point", "call", "stdin", "stdout"}

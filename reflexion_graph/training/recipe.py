@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, JsonValue, PositiveInt, field_valid
 
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.documents import load_document, plain_keys
-from reflexion_graph.files.places import StrPath
+from reflexion_graph.files.errors import StrPath
 from reflexion_graph.prompts import check_prompts
 from reflexion_graph.records import Record
 from reflexion_graph.reflexicoder import RewardFunction

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.decoding import read_text
+from reflexion_graph.files.text import read_text
 
 TEXT = "prompt: café “x”\nchecks: []\n"
 
