@@ -72,6 +72,7 @@ def test_a_reply_and_no_attempt():
         grade(CODE, {"output": DOUBLE})
 
 
+@pytest.mark.slow
 def test_a_problem_may_give_its_tests_longer():
     slow = (
         "from time import process_time as now\n"
