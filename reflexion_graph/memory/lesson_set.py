@@ -216,7 +216,7 @@ def _with_counts(id_: str, record: LessonRecord, items: Iterable[Item]) -> Store
 
 def _read(kind: type[R], item: Item) -> R:
     what = f"stored lesson {item.key if kind is LessonRecord else item.namespace[-1]}"
-    check_format(what, item.value.get("format"))
+    check_format(what, item.value.get("format"), FORMAT)
     try:
         return kind.model_validate(item.value)
     except ValidationError as error:
