@@ -34,7 +34,7 @@ MEMBERS = {
     "Actor": "act",
     "Draft": "text",
     "Environment": "reset step",
-    "Evaluator": "prepare guidance extract evaluate review __call__ acall",
+    "Evaluator": "prepare guidance extract evaluate review snapshot restore __call__ acall",
     "Lessons": "recall remember list delete clear reindex find_store close",
     "LocalSandbox": "can_confine",
     "Memory": "recall remember",
