@@ -1,14 +1,16 @@
 """The few numbers that are kept in memory for each task. Drafts and feedback stay on disk."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple, Self
 
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.lines import RESAMPLE, Drawn, Finished, Graded, Key, Line, Setback
 from reflexion_graph.strategies import Tree
-from reflexion_graph.types import Attempt
+from reflexion_graph.types import Attempt, Verdict
+
+_RANKED_BY = ("passed", "score", "basis", "status", "support", "fingerprint")
 
 
 class Run(NamedTuple):
@@ -51,28 +53,29 @@ class Stage(NamedTuple):
 class Resampling:
     """One task's independent draws: those of its `resample` run, then any further ones."""
 
-    stages: list[Stage]
-    merit: tuple[bool, float] = (False, -1.0)
-    """Of the best draft, on the visible checks."""
+    stages: list[Stage] = field(default_factory=list)
     settled: bool = False
     """Resampling would draw no more, whatever its budget."""
+    _drafts: list[Attempt] = field(default_factory=list)
+    """What ranking needs of the earlier draws. Empty once settled."""
 
     def extend(self, graded: Graded) -> None:
+        if self.settled:
+            return
         attempts = graded.result.attempts
         before = self.stages[-1] if self.stages else Stage(False, 0, 0.0)
-        incumbent, passed = self.merit, before.passed
+        new = [_for_ranking(attempt, graded, len(self.stages)) for attempt in attempts]
+        passed = before.passed
         for round_ in dict.fromkeys(attempt.round for attempt in attempts) or [0]:
-            drawn = [attempt for attempt in attempts if attempt.round <= round_]
-            if drawn:
+            if drawn := self._drafts + [attempt for attempt in new if attempt.round <= round_]:
                 best = Tree(drawn).best
-                if (merit := (best.verdict.passed is True, best.score)) > incumbent:
-                    self.merit, self.settled = merit, best.verdict.settled
-                    passed = _passes(graded, best)
+                passed, self.settled = best.output is True, best.verdict.settled
             later = {attempt.id for attempt in attempts if attempt.round > round_}
             used = [each for id_, each in graded.spent.items() if id_ not in later]
             tokens = before.tokens + sum(each.tokens for each in used)
             cost = total([before.cost, *(each.cost for each in used)])
             self.stages.append(Stage(passed, tokens, cost))
+        self._drafts = [] if self.settled else self._drafts + new
 
     def after(self, draws: int) -> Stage:
         return self.stages[min(draws, len(self.stages)) - 1]
@@ -138,7 +141,7 @@ class Tally:
         outcome = self.outcomes.get(line.key)
         if isinstance(line, Finished):
             runs = {strategy: Run.of(graded) for strategy, graded in line.runs.items()}
-            outcome = self.outcomes[line.key] = Outcome(runs, Resampling([]), line.held_out)
+            outcome = self.outcomes[line.key] = Outcome(runs, Resampling(), line.held_out)
             outcome.resampling.extend(line.runs[RESAMPLE])
             self.setbacks.pop(line.key, None)
         elif isinstance(line, Drawn) and outcome:
@@ -162,3 +165,14 @@ def total(figures: Sequence[float | None]) -> float | None:
 
 def _passes(graded: Graded, attempt: Attempt) -> bool:
     return graded.marks[attempt.id].passed is True
+
+
+def _for_ranking(attempt: Attempt, graded: Graded, run: int) -> Attempt:
+    """The attempt with its grade in place of its text, and an id that no other draw has."""
+    return Attempt(
+        id=f"{run}:{attempt.id}",
+        parent=attempt.parent and f"{run}:{attempt.parent}",
+        round=attempt.round,
+        output=_passes(graded, attempt),
+        verdict=Verdict(**{name: getattr(attempt.verdict, name) for name in _RANKED_BY}),
+    )

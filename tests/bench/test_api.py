@@ -15,6 +15,7 @@ DOLLAR_A_TOKEN = {"scripted": {"input": 1e6, "output": 1e6}}
 STORED = Path(__file__).with_name("format-1")
 
 
+@pytest.mark.slow
 def test_the_figures_of_a_known_benchmark(go, tmp_path):
     model = ScriptedModel(Fates())
     results = go(["easy", "fixable", "overfit", "hopeless", "lucky3", "lucky6"], model)
@@ -116,6 +117,7 @@ def test_a_missing_library_is_found_before_paying(tmp_path):
     assert (results.missing_libraries, results.rows) == ({"no_such_module": 1}, [])
 
 
+@pytest.mark.slow
 def test_the_cap_holds_across_runs_and_can_be_raised(go):
     each = go(["easy"] * 5, limit=1, prices=DOLLAR_A_TOKEN).paid_cost
     for _ in range(2):
