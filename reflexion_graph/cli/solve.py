@@ -1,6 +1,5 @@
 """`reflexion solve`: one task, attempt by attempt."""
 
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from reflexion_graph.cli import options
 from reflexion_graph.cli.exits import NOT_PASSED
+from reflexion_graph.cli.terminal import note
 
 
 def solve(
@@ -85,8 +85,8 @@ def solve(
         check_run_output(out)
 
     from reflexion_graph.cli.lessons import open_lessons
-    from reflexion_graph.cli.parts import Models, open_sandbox
-    from reflexion_graph.cli.tasks import evaluator_for, has_tests, prompts_for, then_judge
+    from reflexion_graph.cli.parts import Models
+    from reflexion_graph.cli.tasks import names_left_out, open_evaluator, prompts_for
     from reflexion_graph.cli.watching import watch
     from reflexion_graph.graph import create_reflexion
 
@@ -94,14 +94,16 @@ def solve(
     models = Models.named(
         model, reflector=reflector, judge=judge, base_url=base_url, timeout=timeout, prices=price
     )
-    judged_only = criteria and not (generate_tests or has_tests(given))
-    with nullcontext() if judged_only else open_sandbox(sandbox) as place:
-        writer = models.actor if generate_tests else None
-        judged = bool(criteria)
-        checker = None if place is None else evaluator_for(given, place, writer, judged=judged)
+    with open_evaluator(
+        given,
+        sandbox,
+        test_writer=models.actor if generate_tests else None,
+        judge=models.judge or models.actor,
+        criteria=criteria,
+    ) as evaluator:
         graph = create_reflexion(
             models.acting(reflexicoder),
-            then_judge(checker, models.judge or models.actor, criteria),
+            evaluator,
             models.reflector,
             strategy=strategy,
             budget=budget,
@@ -112,5 +114,7 @@ def solve(
         models.start()
         about = {"task": given.dump(), "model": model, "strategy": strategy}
         result = watch(graph, given, models.prices, as_json=as_json, out=out, about=about)
+    if result.best and (missing := names_left_out(task, given.prompt, result.best.text)):
+        note(f"The model left out {', '.join(missing)}, which {task} defines.")
     if not result.passed:
         raise Exit(NOT_PASSED)

@@ -3,7 +3,8 @@
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,6 @@ from reflexion_graph.files.decoding import read_text, too_large
 from reflexion_graph.files.documents import read_document
 from reflexion_graph.files.places import located
 from reflexion_graph.prompts import default_prompts
-from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.types import Draft, Task, Verdict
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 _TASK_SUFFIXES = (".yaml", ".yml", ".json")
 _PROMPT_SUFFIXES = (".txt", ".md", ".py")
+_DEFINED = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
 
 
 def task_from(
@@ -67,26 +68,50 @@ def rubric_from(arguments: Sequence[str]) -> list[tuple[str, float]]:
 
 
 def prompts_for(argument: str) -> dict[str, str]:
-    """A Python file does not say what is to be done with it."""
-    is_code = argument.lower().endswith(".py") and os.path.exists(argument)
-    return {"task": default_prompts()["code_file"]} if is_code else {}
+    """A Python file is no request by itself, so a template asks for it to be corrected."""
+    return {"task": default_prompts()["code_file"]} if _is_python_file(argument) else {}
 
 
-def has_tests(task: Task) -> bool:
-    """The task, or the examples in its prompt, give `PythonTests` something to check."""
-    prepared = run_sync(PythonTests().prepare(task))
-    return bool(prepared.checks or prepared.forbid or prepared.generated_checks)
+def names_left_out(argument: str, source: str, program: str) -> list[str]:
+    """The functions and classes of a mended Python file that its new version lacks."""
+    if not _is_python_file(argument):
+        return []
+    before, after = (_DEFINED.findall(text) for text in (source, program))
+    return [name for name in dict.fromkeys(before) if name not in after]
 
 
-def then_judge(
-    tests: Evaluator | None, model: "BaseChatModel", criteria: Sequence[tuple[str, float]]
-) -> Evaluator | None:
-    """The tests, followed by a judge where there is a rubric."""
+@contextmanager
+def open_evaluator(
+    task: Task,
+    sandbox: str,
+    *,
+    test_writer: "BaseChatModel | None",
+    judge: "BaseChatModel",
+    criteria: Sequence[tuple[str, float]],
+) -> Iterator[Evaluator | None]:
+    """The tests, then a judge if there is a rubric. `None` if there is nothing to check."""
+    from reflexion_graph.cli.parts import open_sandbox
     from reflexion_graph.evaluators import Chain, Judge
 
-    if not criteria:
-        return tests
-    return Judge(model, criteria) if tests is None else Chain(tests, Judge(model, criteria))
+    task = run_sync(PythonTests().prepare(task))  # this adds the examples in the prompt
+    has_tests = bool(task.checks or task.forbid or task.generated_checks or test_writer)
+    if criteria and not has_tests:
+        yield Judge(judge, criteria)
+        return
+    with open_sandbox(sandbox) as place:
+        if any(isinstance(check, TestFile) for check in task.checks):
+            # Find a library that the tests lack now, before a draft is paid for.
+            empty = Draft(output="pass")
+            run_sync(PythonTests(place).evaluate(task.replace(generated_checks=[]), empty))
+        if not has_tests:
+            note("The task has no checks, so it cannot pass. Add some with --check or --tests.")
+            yield None
+            return
+        if test_writer and not task.checks:
+            note("The task has no checks, so it cannot pass. Generated tests only rank the drafts.")
+        names_only = criteria and not (task.checks or test_writer)
+        tests = ForbiddenNames(place) if names_only else PythonTests(place, test_writer)
+        yield Chain(tests, Judge(judge, criteria)) if criteria else tests
 
 
 class ForbiddenNames(PythonTests):
@@ -97,23 +122,8 @@ class ForbiddenNames(PythonTests):
         return Verdict(passed=True, basis="checks") if verdict.status == "no_checks" else verdict
 
 
-def evaluator_for(
-    task: Task, sandbox: Sandbox, generate: "BaseChatModel | None", *, judged: bool
-) -> Evaluator | None:
-    """The evaluator, once it has accepted the task; `None` if there is nothing to check."""
-    evaluator = PythonTests(sandbox)
-    prepared = run_sync(evaluator.prepare(task))
-    if any(isinstance(check, TestFile) for check in prepared.checks):
-        # A library that the tests lack is an error, which is better met before a draft is paid for.
-        run_sync(evaluator.evaluate(prepared.replace(generated_checks=[]), Draft(output="pass")))
-    if generate is not None:
-        if not prepared.checks:
-            note("The task has no checks, so it cannot pass. Generated tests only rank the drafts.")
-        return PythonTests(sandbox, generate)
-    if prepared.checks or prepared.forbid or prepared.generated_checks:
-        return ForbiddenNames(sandbox) if judged and not prepared.checks else evaluator
-    note("The task has no checks, so it cannot pass. Add some with --check or --tests.")
-    return None
+def _is_python_file(argument: str) -> bool:
+    return argument.lower().endswith(".py") and os.path.exists(argument)
 
 
 def _read(argument: str) -> Task:

@@ -255,6 +255,16 @@ def test_a_python_file_is_mended_against_its_tests(reflexion):
     assert Path("calc.py").read_text() == HALF_RIGHT
 
 
+def test_a_mended_script_is_whole_and_what_the_model_left_out_is_named(reflexion):
+    rest = '\n\n\ndef main():\n    print(double(2))\n\n\nif __name__ == "__main__":\n    main()\n'
+    Path("calc.py").write_text(HALF_RIGHT + rest)
+    with OpenAIServer([fenced(RIGHT + rest), fenced(RIGHT)]) as server:
+        whole, part = (reflexion("solve", "calc.py", *CHECKS, *at(server)) for _ in range(2))
+    assert (whole.code, whole.err) == (0, "")
+    assert f"\n{RIGHT}{rest}" in whole.out
+    assert part.err == "The model left out main, which calc.py defines.\n"
+
+
 def test_a_library_that_the_tests_lack_is_reported_before_any_call(reflexion):
     Path("test_calc.py").write_text("import no_such_lib\nimport calc\ndef test(): assert calc.x")
     with OpenAIServer() as server:
