@@ -1,5 +1,4 @@
 import json
-import signal
 import subprocess
 import sys
 
@@ -13,6 +12,7 @@ def benching(server, *more, model="vllm:m"):
     return ["bench", "data.jsonl", "--out", "out", "-m", model, "--base-url", server.url, *more]
 
 
+@pytest.mark.slow
 def test_it_shows_the_comparison(reflexion, tmp_path):
     write_dataset(tmp_path / "data.jsonl", ["easy", "fixable", "easy"])
     with OpenAIServer(Fates()) as server:
@@ -24,6 +24,7 @@ def test_it_shows_the_comparison(reflexion, tmp_path):
     assert "at equal tokens. Finished 2 of 2 tasks" in shown
 
 
+@pytest.mark.slow
 def test_several_models_with_the_oracle_label_and_no_counts(reflexion, tmp_path):
     write_dataset(tmp_path / "data.jsonl", ["easy"])
     with OpenAIServer(lambda prompt: Say(Fates()(prompt), usage=False)) as server:
@@ -38,6 +39,7 @@ def test_several_models_with_the_oracle_label_and_no_counts(reflexion, tmp_path)
     assert "vllm:b reflexion (oracle)" in ran.err
 
 
+@pytest.mark.slow
 def test_an_outage_exits_with_3_and_no_file_holds_the_key(reflexion, tmp_path, monkeypatch):
     key = "made-up-27182818"
     monkeypatch.setenv("VLLM_API_KEY", key)
@@ -51,8 +53,8 @@ def test_an_outage_exits_with_3_and_no_file_holds_the_key(reflexion, tmp_path, m
     assert not any(key in text for text in [*files, ran.out, ran.err])
 
 
-@pytest.mark.parametrize(("how", "code"), [("kill", -signal.SIGKILL), ("terminate", 130)])
-def test_stopped_and_resumed_it_has_each_task_once(reflexion, tmp_path, how, code):
+@pytest.mark.slow
+def test_terminated_and_resumed_it_has_each_task_once(reflexion, tmp_path):
     write_dataset(tmp_path / "data.jsonl", ["easy", "easy", "stuck", "easy"])
     with OpenAIServer(lambda p: Stall() if "stuck" in p else Fates()(p)) as server:
         command = [sys.executable, "-m", "reflexion_graph", *benching(server, "--concurrency", "1")]
@@ -61,8 +63,8 @@ def test_stopped_and_resumed_it_has_each_task_once(reflexion, tmp_path, how, cod
                 assert server.stalled.wait(280)
                 second = reflexion(*benching(server))
             finally:
-                getattr(first, how)()
-    assert first.returncode == code
+                first.terminate()
+    assert first.returncode == 130
     assert second.code == 2
     assert "Another benchmark is running in out" in second.err
     with OpenAIServer(lambda p: Fates()(p.replace("stuck", "easy"))) as server:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,7 @@ def benching(server):
     return ["bench", "data.jsonl", "--out", "out", "--concurrency", "1", *model]
 
 
+@pytest.mark.slow
 def test_a_benchmark_that_fills_the_disk_keeps_its_tasks_and_resumes(reflexion, tmp_path):
     write_dataset(tmp_path / "data.jsonl", ["easy"] * 6)
     with OpenAIServer(Fates()) as server:
@@ -49,16 +51,19 @@ def test_a_benchmark_that_fills_the_disk_keeps_its_tasks_and_resumes(reflexion, 
     assert [line["task_id"] for line in saved] == [f"t{n}" for n in range(6)]
 
 
+@pytest.mark.slow
 def test_a_run_that_does_not_fit_is_shown_and_leaves_the_earlier_file(tmp_path):
-    (out := tmp_path / "run.json").write_text("earlier")
+    earlier = (Path(__file__).parents[1] / "formats" / "run-1.json").read_text()
+    (out := tmp_path / "run.json").write_text(earlier)
     with OpenAIServer([fenced(f"{RIGHT}  # {'x' * 9000}")]) as server:
         ran = cramped(12_000, solving(server, "--out", str(out), "--json"))
     assert ran.returncode == 2
     assert json.loads(ran.stdout)["passed"]
     assert "run.json: File too large" in ran.stderr
-    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+    assert [file.read_text() for file in tmp_path.iterdir()] == [earlier]
 
 
+@pytest.mark.slow
 def test_stdout_on_a_full_disk_is_an_error_and_the_run_is_still_saved(tmp_path):
     out = tmp_path / "run.json"
     with OpenAIServer([fenced(RIGHT)]) as server, open("/dev/full", "w") as full:

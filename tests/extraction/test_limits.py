@@ -79,6 +79,7 @@ def test_a_corrected_helper_is_written_once():
     ],
     ids=["tildes", "runs in a fence", "one line"],
 )
+@pytest.mark.slow
 def test_what_would_take_quadratic_time_ends_under_a_cap(reply):
     script = (
         "import resource; resource.setrlimit(resource.RLIMIT_CPU, (30, 30))\n"

@@ -12,7 +12,7 @@ from reflexion_graph.testing import ScriptedModel
 from tests.support.bench import RIGHT, Fates, lines, write_dataset
 from tests.support.browser import chromium
 
-pytestmark = pytest.mark.xdist_group("chromium")
+pytestmark = [pytest.mark.xdist_group("chromium"), pytest.mark.slow]
 
 MARKUP = "</script></pre><!--<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 

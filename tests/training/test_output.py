@@ -81,6 +81,7 @@ with replacing(Path(sys.argv[1])) as draft:
 
 
 @pytest.mark.parametrize(("event", "left"), [("open", "old"), ("os.remove", "new")])
+@pytest.mark.slow
 def test_a_kill_while_a_model_is_replaced_leaves_a_whole_one(tmp_path, event, left):
     """It dies between the two files of the new model, or between deleting those of the old."""
     model = tmp_path / "model"
