@@ -11,8 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from reflexion_graph.bench.export import check_samples, export_samples
-from reflexion_graph.bench.folder import Folder, check_replaceable
+from reflexion_graph.bench.folder import Folder, check_replaceable, check_samples, export_samples
 from reflexion_graph.bench.lines import ONCE, RESAMPLE, Finished, Line, Settings, digest
 from reflexion_graph.bench.prompt_use import TrackingPrompts, digest_of_all, inferred_use
 from reflexion_graph.bench.results import Results, results_of

@@ -1,20 +1,114 @@
-"""A benchmark's figures, worked out from its folder."""
+"""A benchmark's figures, worked out from its folder.
 
+Estimates have 95% intervals, with the task as the unit: samples of one task are not independent.
+
+Resampling is matched to a strategy's tokens over the whole data set, by one limit on draws for all
+tasks. A match task by task would cut resampling short just where the other strategy was lucky.
+"""
+
+import math
 from collections import Counter
-from statistics import fmean
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist, fmean
 from typing import Literal
 
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.lines import FORMAT, ONCE, RESAMPLE, Settings
-from reflexion_graph.bench.matching import Matched, matched
-from reflexion_graph.bench.statistics import Estimate, paired_difference, pass_at_k, share
-from reflexion_graph.bench.tally import Sheet, Tally
+from reflexion_graph.bench.tally import Outcome, Sheet, Tally
 from reflexion_graph.files.places import StrPath
 from reflexion_graph.records import Record
+
+_Z = NormalDist().inv_cdf(0.975)
 
 Stop = Literal["max_cost", "cost_unknown", "outage"]
 
 _K = (2, 5, 10, 100)
+
+
+class Estimate(Record):
+    value: float
+    low: float
+    high: float
+
+
+def share(scores: Sequence[float]) -> Estimate:
+    """The mean of scores from 0 to 1, with Wilson's interval.
+
+    Scores between 0 and 1 vary less than passes and failures do, so for them it errs wide.
+    """
+    n, mean = len(scores), fmean(scores)
+    centre = (mean + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
+    reach = _Z * math.sqrt(mean * (1 - mean) / n + _Z**2 / (4 * n**2)) / (1 + _Z**2 / n)
+    return Estimate(value=mean, low=max(0.0, centre - reach), high=min(1.0, centre + reach))
+
+
+def paired_difference(scores: Sequence[float], baseline: Sequence[float]) -> Estimate:
+    """The mean gain on the same tasks, with Bonett and Price's adjusted Wald interval.
+
+    It adds one gain and one loss, so that a few tasks that all agree do not look like certainty.
+    """
+    gains = [ours - theirs for ours, theirs in zip(scores, baseline, strict=True)]
+    padded = [*gains, 1.0, -1.0]
+    centre = fmean(padded)
+    reach = _Z * math.sqrt(fmean((gain - centre) ** 2 for gain in padded) / len(padded))
+    return Estimate(
+        value=fmean(gains), low=max(-1.0, centre - reach), high=min(1.0, centre + reach)
+    )
+
+
+def pass_at_k(passes: Sequence[bool], k: int) -> float:
+    """The chance that k of a task's samples, drawn without replacement, hold a pass."""
+    return 1 - math.comb(passes.count(False), k) / math.comb(len(passes), k)
+
+
+class Matched(Record):
+    """Resampling that is allowed as many tokens as one strategy used."""
+
+    match: Literal["equal", "settled", "short", "over"]
+    """`settled`: it has nothing to spend more on. `short`: too few draws were made. `over`: its
+    first draft alone takes more."""
+    draws: float
+    """Its limit. 5.25 means six draws with a chance of one in four, and otherwise five."""
+    tokens: float
+    pass_at_1: Estimate
+    difference: Estimate
+    """The strategy's gain over it."""
+
+
+def matched(sheet: Sheet, strategy: str) -> Matched:
+    target, depth = sheet.tokens(strategy), sheet.depth()
+    spent = [sheet.resampled_tokens(draws) for draws in range(1, depth + 1)]
+    whole = max(1, sum(tokens <= target for tokens in spent))
+    tokens, part = spent[whole - 1], 0.0
+    if tokens < target and whole < depth:
+        tokens, part = target, (target - tokens) / (spent[whole] - tokens)
+
+    def chance(outcome: Outcome) -> float:
+        fewer, more = outcome.resampling.after(whole), outcome.resampling.after(whole + 1)
+        return fewer.passed + part * (more.passed - fewer.passed)
+
+    match: Literal["equal", "settled", "short", "over"]
+    if math.isclose(tokens, target):
+        match = "equal"
+    elif tokens > target:
+        match = "over"
+    else:
+        match = "settled" if all(o.resampling.settled for o in sheet.outcomes) else "short"
+    scores = sheet.scores(chance)
+    ours = sheet.scores(lambda outcome: outcome.runs[strategy].passed)
+    return Matched(
+        match=match,
+        draws=whole + part,
+        tokens=tokens,
+        pass_at_1=share(scores),
+        difference=paired_difference(ours, scores),
+    )
+
+
+def falls_short(sheet: Sheet, strategies: Iterable[str]) -> bool:
+    """More draws would bring resampling closer to some strategy's spend."""
+    rivals = (strategy for strategy in strategies if strategy not in (ONCE, RESAMPLE))
+    return any(matched(sheet, strategy).match == "short" for strategy in rivals)
 
 
 class Row(Record):

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.lines import Drawn, Key, Line, Setback, Settings
-from reflexion_graph.bench.matching import falls_short
-from reflexion_graph.bench.results import Stop
+from reflexion_graph.bench.results import Stop, falls_short
 from reflexion_graph.bench.tally import Tally
 from reflexion_graph.bench.work import Job
 from reflexion_graph.datasets import Problem

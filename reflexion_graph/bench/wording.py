@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from reflexion_graph.bench.results import Results, Row
-from reflexion_graph.bench.statistics import Estimate
+from reflexion_graph.bench.results import Estimate, Results, Row
 
 _CAUSES = 5
 _UNEQUAL = {

@@ -1,8 +1,8 @@
 """The `reflexion` command.
 
-Each subcommand is a function in a module of its own, with one line in `app.py`. Such a module
-imports whatever is heavy inside that function, so that `--help` stays quick. It reports a problem
-by raising a `ReflexionError`, which `exits.py` turns into a message and an exit code.
+Each subcommand is a function that `app.py` registers. It imports whatever is heavy in its body, so
+that `--help` stays quick. It reports a problem by raising a `ReflexionError`, which `terminal.py`
+turns into a message and an exit code.
 """
 
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from typing import NoReturn
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command, and exit with its code."""
-    from reflexion_graph.cli.exits import reporting
+    from reflexion_graph.cli.terminal import reporting
 
     with reporting():
         from reflexion_graph.cli.app import app

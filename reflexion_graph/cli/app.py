@@ -1,15 +1,59 @@
-"""The list of subcommands."""
+"""The list of subcommands, and the two that only call a library function."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
+from reflexion_graph.cli import options
 from reflexion_graph.cli.bench import bench
 from reflexion_graph.cli.lessons import lessons
-from reflexion_graph.cli.report import report
 from reflexion_graph.cli.score import score
 from reflexion_graph.cli.solve import solve
-from reflexion_graph.cli.train import train
+from reflexion_graph.cli.terminal import printable
+
+
+def report(
+    path: Annotated[
+        Path, Argument(metavar="PATH", help="A run saved by solve --out, or a benchmark's folder.")
+    ],
+    out: Annotated[
+        Path | None,
+        Option("--out", "-o", metavar="FILE", help="Default: beside the run, or in the folder."),
+    ] = None,
+) -> None:
+    """Write one HTML file for a run or a benchmark, and print its path."""
+    from reflexion_graph.cli.runs import check_output
+    from reflexion_graph.files.writing import write_atomic
+    from reflexion_graph.report import render_report
+    from reflexion_graph.report.rendering import is_report
+
+    page = render_report(path)
+    if out is None:
+        out = path / "report.html" if path.is_dir() else path.with_suffix(".html")
+    check_output(out, "report", is_report)
+    write_atomic(out, page)
+    print(printable(str(out)))
+
+
+def train(
+    config: Annotated[Path, Argument(metavar="CONFIG", help="A recipe, in YAML or JSON.")],
+    sandbox: options.Sandbox = "local",
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the recipe and its data, and load no weights.")
+    ] = False,
+) -> None:
+    """Train a model to correct its own code. Run it again to resume.
+
+    Exits with 0 when done, 2 for bad input, 3 for an outage and 130 for Ctrl-C.
+    """
+    from reflexion_graph import training
+    from reflexion_graph.cli.parts import open_sandbox
+
+    with open_sandbox(sandbox) as place:
+        training.train(config, sandbox=place, dry_run=dry_run)
+
 
 app = typer.Typer(
     add_completion=False,
@@ -38,7 +82,7 @@ def _show_version(asked: bool) -> None:
 def _root(
     version: Annotated[
         bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+        Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
     """Agents that check and correct their own work."""

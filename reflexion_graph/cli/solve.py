@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from reflexion_graph.cli import options
-from reflexion_graph.cli.exits import NOT_PASSED
-from reflexion_graph.cli.terminal import note
+from reflexion_graph.cli.terminal import NOT_PASSED, note
 
 
 def solve(

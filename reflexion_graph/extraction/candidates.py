@@ -6,20 +6,22 @@ import re
 from dataclasses import dataclass, replace
 from enum import IntEnum
 
-from reflexion_graph.extraction.blocks import Block, Place
+from reflexion_graph.extraction.blocks import DEFINITION, Block, Place, pieces
 from reflexion_graph.extraction.demos import is_test
-from reflexion_graph.extraction.prose import DEFINITION, pieces
 from reflexion_graph.extraction.starter import Starter
-from reflexion_graph.extraction.statements import DEFINITIONS, IMPORTS, Statement, split
 from reflexion_graph.extraction.syntax import (
+    DEFINITIONS,
+    IMPORTS,
     MAX_PARSED,
     Function,
+    Statement,
     dedent,
     first_line,
     indent,
     is_code,
     is_stub,
     parse,
+    split,
     squeeze,
     trim,
 )

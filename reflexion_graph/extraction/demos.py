@@ -5,8 +5,14 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from reflexion_graph.extraction.statements import BUILTINS, DEFINITIONS, IMPORTS, Statement
-from reflexion_graph.extraction.syntax import is_docstring, is_inert
+from reflexion_graph.extraction.syntax import (
+    BUILTINS,
+    DEFINITIONS,
+    IMPORTS,
+    Statement,
+    is_docstring,
+    is_inert,
+)
 
 _CONSOLE = {"print", "pprint", "input", "exit", "quit", "help", "display", "breakpoint"}
 _RUNNERS = {"unittest", "pytest", "doctest", "timeit"}

@@ -1,6 +1,6 @@
 import pytest
 
-from reflexion_graph.extraction.joining import join_to_prompt
+from reflexion_graph.extraction.assembly import join_to_prompt
 
 HELPERS = "import math\n\ndef half(x):\n    return x / 2\n\n"
 STUB = HELPERS + 'def f(x):\n    """Do it."""\n'
