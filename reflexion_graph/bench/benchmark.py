@@ -1,4 +1,4 @@
-"""A benchmark from start to end: check it, claim its folder, run it, and write what came of it."""
+"""A benchmark from start to end: check the input, lock the folder, run, and write the results."""
 
 import json
 import math
@@ -35,7 +35,7 @@ Strategies = str | Iterable[str] | Mapping[str, str | Strategy]
 
 _MOST = {"limit": 10**9, "samples": 1000, "concurrency": 1024}
 _RAY_CPUS = 0.5
-"""A task mostly waits for its model."""
+"""The Ray CPUs that a task reserves. It mostly waits for its model."""
 _MODEL_FIELDS = ("model_name", "model", "temperature", "top_p", "max_tokens", "reasoning_effort")
 
 
@@ -57,7 +57,7 @@ def run_benchmark(
     ray: str | None,
     progress: Callable[[Progress], None] | None,
 ) -> Results:
-    """`bench`, given a way to make each model. Bad input is refused before any is called."""
+    """`bench`, with a factory for each model. Bad input is refused before a model is called."""
     for name, count in (("limit", limit), ("samples", samples), ("concurrency", concurrency)):
         if count is not None and not (isinstance(count, int) and 1 <= count <= _MOST[name]):
             raise InputError(f"{name} must be from 1 to {_MOST[name]:,}, not {count!r}.")
@@ -199,7 +199,7 @@ def _about_entrant(entrant: Entrant) -> dict[str, Any]:
 
 
 def _about(part: object) -> dict[str, Any] | None:
-    """A part's name and plain settings. Of a model, only those that are known to be no secret."""
+    """A component's class name and plain settings. For a model, only those known to be public."""
     if part is None:
         return None
     about: dict[str, Any] = {"type": getattr(part, "__name__", type(part).__name__)}

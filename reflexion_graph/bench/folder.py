@@ -41,7 +41,7 @@ _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
 
 class Folder:
-    """Anyone may read it at any time. Only the process that has locked it writes."""
+    """Any process may read the folder at any time. Only the one that holds the lock writes."""
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
@@ -63,7 +63,7 @@ class Folder:
             return Settings.load(data)
 
     def read(self, kind: type[L]) -> Iterator[L]:
-        """One line at a time. A last line with no end was cut short, or is being written."""
+        """Read a log line by line. A last line with no newline is unfinished, and skipped."""
         file = self.path / _FILES[kind]
         if not file.exists():
             return
@@ -107,7 +107,7 @@ class Folder:
             lock.release()
 
     def begin(self, settings: Settings, used_prompts: Mapping[str, str]) -> None:
-        """Get a locked folder ready for more lines, once those that it has were read."""
+        """Get a locked folder ready for appending. Call it after its logs were read without error."""
         logs = [self.path / name for name in _FILES.values()]
         for log in logs:
             check_replaceable(log, _ends_as_a_log)
@@ -151,7 +151,7 @@ def _end_of_last_line(file: BinaryIO) -> int:
 
 
 def _ends_as_a_log(file: BinaryIO) -> bool:
-    """Whatever follows the last line is the start of one of ours, or zeros after a power cut."""
+    """Whether the bytes after the last newline start a record, or are zeros from a power cut."""
     file.seek(_end_of_last_line(file))
     return _LINE_START.startswith(file.read(len(_LINE_START)).strip(b"\0 \t\r"))
 
@@ -229,5 +229,6 @@ def _answer(line: Finished, best: Attempt | None) -> dict[str, Any]:
     if line.kind != "code":
         return {"reply": (best.reply or best.text) if best else ""}
     program = best.text if best else ""
-    # After a stub, a whole program defines the function again. Only `__future__` cannot follow.
+    # human-eval appends `completion` to the prompt's stub. A whole program works there, since it
+    # defines the function again, but a `__future__` import would be a syntax error.
     return {"solution": program, "completion": "\n" + _FUTURE.sub("", program)}

@@ -21,7 +21,7 @@ Key = tuple[str, str, int]
 
 
 class Settings(Record):
-    """All that could change a result. It holds no server's address and no key."""
+    """Every setting that could change a result. Server addresses and keys are never stored."""
 
     format: int = FORMAT
     dataset: str
@@ -53,7 +53,7 @@ class Mark(Record):
 
 
 class Spent(Record):
-    """Unlike in a result, an estimate stands in for a call that has no count."""
+    """An attempt's usage. Unlike in a result, a call with no token count is estimated."""
 
     tokens: int
     cost: float | None
@@ -64,7 +64,7 @@ class Graded(Record):
     marks: dict[str, Mark]
     """By attempt."""
     spent: dict[str, Spent]
-    """By attempt. What belongs to none is under an empty id."""
+    """By attempt id. Usage that belongs to no attempt is under the empty id."""
 
 
 class Line(Record):
@@ -72,7 +72,7 @@ class Line(Record):
     task_id: str
     sample: int
     paid_tokens: int
-    """What was really used: a shared draft counts once, and an estimate stands in for no count."""
+    """The tokens really used: a shared draft counts once, and missing counts are estimated."""
     paid_cost: float | None
 
     @property
@@ -96,7 +96,7 @@ class Drawn(Line):
 
 
 class Setback(Line):
-    """Work that says nothing about a strategy. The next run tries it again."""
+    """A task that an outage or a missing library stopped. The next run retries it."""
 
     kind: Literal["outage", "missing_library"]
     message: str

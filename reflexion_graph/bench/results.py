@@ -34,7 +34,7 @@ class Estimate(Record):
 def share(scores: Sequence[float]) -> Estimate:
     """The mean of scores from 0 to 1, with Wilson's interval.
 
-    Scores between 0 and 1 vary less than passes and failures do, so for them it errs wide.
+    Scores between 0 and 1 vary less than passes and failures do, so their interval is too wide.
     """
     n, mean = len(scores), fmean(scores)
     centre = (mean + _Z**2 / (2 * n)) / (1 + _Z**2 / n)
@@ -65,14 +65,14 @@ class Matched(Record):
     """Resampling that is allowed as many tokens as one strategy used."""
 
     match: Literal["equal", "settled", "short", "over"]
-    """`settled`: it has nothing to spend more on. `short`: too few draws were made. `over`: its
-    first draft alone takes more."""
+    """`settled`: no task needs another draw. `short`: too few draws were made. `over`: the first
+    draft alone uses more tokens than the strategy."""
     draws: float
-    """Its limit. 5.25 means six draws with a chance of one in four, and otherwise five."""
+    """The limit on draws. 5.25 weighs the result of five draws by 0.75 and that of six by 0.25."""
     tokens: float
     pass_at_1: Estimate
     difference: Estimate
-    """The strategy's gain over it."""
+    """The strategy's gain over resampling."""
 
 
 def matched(sheet: Sheet, strategy: str) -> Matched:
@@ -106,7 +106,7 @@ def matched(sheet: Sheet, strategy: str) -> Matched:
 
 
 def falls_short(sheet: Sheet, strategies: Iterable[str]) -> bool:
-    """More draws would bring resampling closer to some strategy's spend."""
+    """Whether resampling needs more draws to reach some strategy's tokens."""
     rivals = (strategy for strategy in strategies if strategy not in (ONCE, RESAMPLE))
     return any(matched(sheet, strategy).match == "short" for strategy in rivals)
 
@@ -132,7 +132,7 @@ class Row(Record):
     unjudged: int
     """Runs whose program imports a module that the sandbox lacks. They count as not passed."""
     estimated: int
-    """Runs with a call that has no count, for which the length of its text stands in."""
+    """Runs in which a call had no token count, so it was estimated from the text's length."""
     tokens: float
     cost: float | None
     seconds: float

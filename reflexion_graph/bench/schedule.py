@@ -1,4 +1,4 @@
-"""Handing out a benchmark's jobs, within its spending cap, and saving each as it ends."""
+"""Running a benchmark's jobs within its spending cap, and saving each as it ends."""
 
 import queue
 import threading
@@ -15,7 +15,7 @@ from reflexion_graph.bench.work import Job
 from reflexion_graph.datasets import Problem
 
 _OUTAGES = 5
-"""This many in a row end the run: the service is down."""
+"""After this many outages in a row, the service counts as down and the run stops."""
 _DEEPEST = 16
 """Resampling gets at most this many times the other strategies' attempts."""
 
@@ -50,7 +50,7 @@ class Schedule:
         self._draws = self._outages = 0
 
     def run(self, problems: Sequence[Problem]) -> Stop | None:
-        """Every unfinished task, then the draws that resampling still needs."""
+        """Run every unfinished task, then the draws that resampling still needs."""
         settings, tally = self._settings, self.tally
         by_id = {problem.task_id: problem for problem in problems}
         keys = [
@@ -60,7 +60,7 @@ class Schedule:
             for model in settings.models
             if (model, task_id, sample) not in tally.outcomes
         ]
-        # Tasks that always fail must not keep the untried ones from their turn.
+        # Untried tasks go first, so that tasks that always hit an outage cannot block them.
         keys.sort(key=lambda key: key in tally.setbacks)
         self._report()
         if stop := self._run(Job(model, by_id[task], sample) for model, task, sample in keys):
@@ -70,7 +70,7 @@ class Schedule:
             jobs = (Job(model, by_id[task], n, draw) for (model, task, n), draw in wanted)
             if (stop := self._run(jobs)) or self._outages > before:
                 return stop or "outage"
-            if wanted == self._wanted_draws():  # a library has gone since the tasks were run
+            if wanted == self._wanted_draws():  # no draw was saved: a library is now missing
                 break
         return "outage" if self._outages else None
 
@@ -89,7 +89,7 @@ class Schedule:
         ]
 
     def _run(self, jobs: Iterable[Job]) -> Stop | None:
-        """On daemon threads, since an executor's would hold up Ctrl-C until their tasks end."""
+        """Run jobs on daemon threads. A thread pool would delay Ctrl-C until its tasks end."""
         ended: queue.SimpleQueue[tuple[Line, dict[str, str]] | BaseException] = queue.SimpleQueue()
 
         def do(job: Job) -> None:
@@ -127,13 +127,13 @@ class Schedule:
             self._save(line)
 
     def _unaffordable(self, job: Job, running: int) -> Stop | None:
-        """Each job under way, and this one, is expected to cost the mean so far."""
+        """Why the cap forbids this job, if it and each running one cost the mean so far."""
         paid, finished = self.tally.paid_cost, len(self.tally.outcomes)
         if self._max_cost is None:
             return None
         if paid is None:
             return "cost_unknown"
-        if not finished:  # with nothing to forecast from, the first goes alone
+        if not finished:  # there is no mean yet, so the first task runs alone
             return "max_cost" if running or paid >= self._max_cost else None
         each = paid / finished
         if job.draw is not None:

@@ -55,7 +55,7 @@ class Resampling:
 
     stages: list[Stage] = field(default_factory=list)
     settled: bool = False
-    """Resampling would draw no more, whatever its budget."""
+    """Whether resampling would stop here, whatever its budget."""
     _drafts: list[Attempt] = field(default_factory=list)
     """What ranking needs of the earlier draws. Empty once settled."""
 
@@ -100,7 +100,7 @@ class Sheet:
         return [fmean(map(value, samples)) for samples in self.tasks]
 
     def mean(self, value: Callable[[Outcome], float | None]) -> float | None:
-        """Over the tasks, or `None` if any figure is unknown."""
+        """The mean over the tasks, or `None` if any figure is unknown."""
         if any(value(outcome) is None for outcome in self.outcomes):
             return None
         return fmean(self.scores(lambda outcome: value(outcome) or 0))
@@ -122,7 +122,7 @@ class Tally:
     def __init__(self) -> None:
         self.outcomes: dict[Key, Outcome] = {}
         self.setbacks: dict[Key, Setback] = {}
-        """Those of the tasks that are still not finished."""
+        """The latest outage or missing library of each unfinished task."""
         self.paid_tokens = 0
         self.paid_cost: float | None = 0.0
 

@@ -103,7 +103,7 @@ def bench(
         for name in names[1:]
     }
     try:
-        # Ray prints its own news, such as a node's death, to stdout.
+        # Ray prints its own messages, such as a node's death, to stdout.
         with open_sandbox(sandbox) as place, _progress() as progress, redirect_stdout(sys.stderr):
             results = run_benchmark(
                 dataset,

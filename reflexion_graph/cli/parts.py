@@ -1,4 +1,4 @@
-"""Models, prices and sandboxes from the values of the shared options. Import this late."""
+"""Models, prices and sandboxes from the values of the shared options. Slow to import."""
 
 import sys
 from collections.abc import Iterable
@@ -62,7 +62,7 @@ class Models:
         return ReflexiCoder(self.actor, enforce=reflexicoder == "enforced")
 
     def start(self) -> None:
-        """Download and load the local ones, so that no budget pays for that."""
+        """Download and load local models now, so that this does not count against `--seconds`."""
         for model in (self.actor, self.reflector, self.judge):
             if callable(start := getattr(model, "start", None)):
                 start()

@@ -47,9 +47,9 @@ def score(
         scoring = Scoring(dataset, samples, sandbox=place, workers=workers, ray=ray)
         total = len(scoring.samples)
         try:
-            # Lines that scroll by on the same terminal are progress enough.
+            # JSON lines on the same terminal already show the progress.
             bar = _progress(total, hidden=as_json and sys.stdout.isatty())
-            # Ray prints its own news, such as a node's death, to stdout.
+            # Ray prints its own messages, such as a node's death, to stdout.
             with bar as advance, redirect_stdout(sys.stderr), closing(scoring.run()) as results:
                 for grade in results:
                     grades.append(grade)

@@ -149,7 +149,7 @@ def _read(argument: str) -> Task:
 
 
 def _looks_like_path(text: str) -> bool:
-    """`tasks/sum.yml` does; "Write a parser for config.yml" does not."""
+    """True for `tasks/sum.yml`, and false for "Write a parser for config.yml"."""
     suffixed = text.lower().endswith((*_TASK_SUFFIXES, *_PROMPT_SUFFIXES, ".jsonl"))
     in_folder = os.path.isdir(os.path.dirname(text))
     if re.search(r"\s", text):

@@ -35,12 +35,12 @@ def note(message: str) -> None:
 
 
 def can_ask() -> bool:
-    """There is a person to answer a question."""
+    """Whether a person at a terminal can answer a question."""
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
 def exit_code(error: BaseException) -> int:
-    """A component that crashed has said nothing about the work, so it counts as an outage."""
+    """A crashed component counts as an outage, since it gave no verdict."""
     if isinstance(error, KeyboardInterrupt):
         return INTERRUPTED
     return BAD_INPUT if isinstance(error, InputError) else OUTAGE
@@ -48,7 +48,7 @@ def exit_code(error: BaseException) -> int:
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Run a command. Being terminated counts as Ctrl-C, so that it cleans up and keeps its work."""
+    """Turn errors into a message and an exit code. SIGTERM acts as Ctrl-C, so work is saved."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -66,7 +66,7 @@ def reporting() -> Iterator[None]:
             note(f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}.")
             _drop_unwritten()
             raise SystemExit(BAD_INPUT) from None
-        # A bug, which Python would report with the code for a failed task.
+        # A bug. Python would exit with 1, which here means that the task did not pass.
         import traceback
 
         from reflexion_graph.models.keys import redact
@@ -79,7 +79,7 @@ def reporting() -> Iterator[None]:
 
 
 def _drop_unwritten() -> None:
-    """Python would otherwise fail at exit on what stdout still holds, and change the code."""
+    """Discard stdout's buffer. Otherwise the flush at exit fails and changes the exit code."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -87,6 +87,6 @@ def _drop_unwritten() -> None:
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """Do what Ctrl-C would do now: an event loop has a handler of its own for it."""
+    """Call the current SIGINT handler, which an event loop may have replaced."""
     handler = signal.getsignal(signal.SIGINT)
     (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)

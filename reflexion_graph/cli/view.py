@@ -77,7 +77,7 @@ class View:
         if kind in _ACTIVITIES:
             self._busy[id_] = _ACTIVITIES[kind]
         if kind == "stopped":
-            # The run has outlived these. A fault that ends it is reported once, as the error.
+            # The run survived these faults. One that ends a run is reported as its error instead.
             for message in dict.fromkeys(self._faults):
                 self._print(_text(f"A step failed. {message}", "yellow"))
         if kind == "faulted":
@@ -135,7 +135,7 @@ class View:
         self._latest = None
 
     def _section(self, title: str, body: Text, style: str = "bold") -> None:
-        """A body is indented, so that nothing in it can pass for one of our own lines."""
+        """Print a titled section. The body is indented, so that it cannot imitate a title."""
         lines = [_text(title, style)]
         if body.plain.strip():
             rows = body.wrap(self._console, self._console.width - 2) if self.live else body.split()

@@ -27,7 +27,7 @@ _HAS_CODE = re.compile(r"^(?:def|class|async|import|from) ", re.MULTILINE)
 
 
 def assemble(chosen: Candidate, every: list[Candidate], starter: Starter, script: bool) -> str:
-    """The chosen block without its demos, amid the imports and helpers that it lacks."""
+    """The chosen block without the model's demos, plus the imports and helpers that it lacks."""
     entry = starter.entry
     position = every.index(chosen)
     earlier = [c for c in every[:position] if not c.quoted]
@@ -104,7 +104,7 @@ def supplied(
 
 
 def _offers(source: list[Statement], entry: str | None) -> dict[str, list[Statement]]:
-    """For each name, the statements that make it and fill it."""
+    """For each name, the statements that define it or change its value."""
     offers: dict[str, list[Statement]] = {}
     for statement in source:
         if entry in statement.binds or is_stub(statement.node):
@@ -117,7 +117,7 @@ def _offers(source: list[Statement], entry: str | None) -> dict[str, list[Statem
 
 
 def _acts(statement: Statement) -> bool:
-    """It fills a table, as opposed to naming a new value."""
+    """Whether it changes a value, such as by filling a table, and does not just bind a name."""
     naming = ast.Assign | ast.AnnAssign | DEFINITIONS | IMPORTS
     return not (isinstance(statement.node, naming) and statement.binds)
 

@@ -84,7 +84,7 @@ def pieces(text: str) -> Iterator[Piece]:
 
 
 def _is_sentence(line: str) -> bool:
-    """Python never has two names side by side."""
+    """Whether a line is prose. Two names side by side are never Python."""
     if DEFINITION.match(line) or '"""' in line or "'''" in line:
         return False
     code = without_strings(line)
@@ -151,7 +151,7 @@ def find_blocks(reply: str) -> list[Block]:
 
 
 def _usual_marks(text: str) -> str:
-    """Channels as tags, and a fence of quotes or of one backtick as a usual one."""
+    """Rewrite channel markers as tags, and a fence of quotes or one backtick as three backticks."""
     text = _CHANNEL.sub(lambda found: "<think>\n" if found[1] == "analysis" else "\n</think>", text)
     if "```" not in text and (found := _ODD_FENCE.search(text)):
         rest = text[found.end() :]
@@ -254,7 +254,7 @@ class _Reader:
         self.lead = ""
 
     def _fenced_lines(self, fence: str) -> tuple[list[str], bool]:
-        """Read to the fence's end. A fence in a string is text, if the block then parses."""
+        """Read to the closing fence. One inside a string is skipped, if the block then parses."""
         start, state = self.at, Open()
         ends: list[tuple[int, str, str]] = []
         for at in range(start, len(self.lines)):

@@ -70,7 +70,7 @@ class Candidate:
     block: Block
     text: str
     statements: list[Statement]
-    """None at all if the text does not parse."""
+    """Empty if the text does not parse."""
     fit: Fit
     quoted: bool
     """The reply shows it as the wrong or the old version."""
@@ -88,7 +88,7 @@ class Candidate:
 
 
 def shortlist(blocks: list[Block]) -> list[Block]:
-    """The blocks to read, in order. Of too many or too much, those most likely to be the answer."""
+    """The blocks to read, in order. Past the limits, the likeliest answers are kept."""
 
     def promise(at: int) -> tuple[int, ...]:
         return blocks[at].place, "def " in blocks[at].text, blocks[at].fenced, at
@@ -176,7 +176,7 @@ def _says_old(labels: list[str]) -> bool:
 
 
 def _without_old_versions(statements: list[Statement], starter: Starter) -> list[Statement]:
-    """A second definition would hide the first, even where a comment calls it the buggy one."""
+    """Drop a redefinition that the model's comment calls old: it would hide the good one."""
     seen: set[str] = set()
     kept = []
     for statement in statements:
@@ -239,7 +239,7 @@ def _judged(candidate: Candidate, starter: Starter) -> Candidate:
 
 
 def _stand_in(definitions: list[Statement], entry: str, starter: Starter) -> tuple[float, str]:
-    """What the model wrote in place of the entry point, and how like it that is."""
+    """The likeness and the name of what the model wrote in place of the entry point."""
     for statement in definitions:
         if isinstance(node := statement.node, ast.ClassDef) and _offers(node, entry):
             return _SAME, f"{node.name}().{entry}"
@@ -251,7 +251,7 @@ def _stand_in(definitions: list[Statement], entry: str, starter: Starter) -> tup
 
 
 def _likeness(function: Function, starter: Starter) -> float:
-    """0 if it cannot take the task's arguments."""
+    """How like the entry point's its name is, or 0 if it cannot take the task's arguments."""
     name, entry = (n.replace("_", "").lower()[:60] for n in (function.name, starter.entry or ""))
     if name == entry:
         return _SAME
@@ -265,7 +265,7 @@ def _likeness(function: Function, starter: Starter) -> float:
 
 
 def _offers(owner: ast.ClassDef, method: str) -> bool:
-    """The class has this method, and can be made without arguments."""
+    """Whether the class has this method, and can be built without arguments."""
     methods = {node.name: node for node in owner.body if isinstance(node, Function)}
     maker = methods.get("__init__")
     plain = maker is None or len(maker.args.args) - len(maker.args.defaults) <= 1

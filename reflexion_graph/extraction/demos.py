@@ -1,4 +1,4 @@
-"""Dropping what only shows a program off: example calls, its own tests and the main guard."""
+"""Dropping the demos from a program: example calls, its own tests and the main guard."""
 
 import ast
 import re
@@ -60,7 +60,7 @@ def without_demos(statements: list[Statement], entry: str | None) -> list[Statem
     needs.update(_index([s for s in statements if _asks(s)], lambda s: s.binds - provided))
     kept = _closure(roots, needs, lambda s: s.reads)
 
-    # What nothing uses may be there for the checks. What only the demos use goes with them.
+    # Keep unused values, since checks may need them. Drop those that only the demos use.
     spare = {s for s in quiet if s not in kept and _is_spare(s, entry, defined)}
     dropped = [s for s in statements if s not in kept and s not in spare]
     spare -= _closure(dropped, _index(spare, lambda s: s.reads), lambda s: s.binds)
@@ -118,7 +118,7 @@ def _called(statement: Statement) -> set[str]:
 
 
 def _is_action(statement: Statement) -> bool:
-    """It may change something other than the plain names that it binds."""
+    """Whether it may change something other than the plain names that it binds."""
     node = statement.node
     if isinstance(node, ast.Assign):
         return not all(isinstance(target, ast.Name | ast.Tuple) for target in node.targets)

@@ -251,7 +251,7 @@ def read_starter(prompt: str, entry_point: str | None) -> Starter:
 
 
 def _is_given(statement: Statement) -> bool:
-    """Amid prose, `n = 3` is an example and not a constant to use."""
+    """Whether unfenced code is meant to be used. There, `n = 3` is only an example."""
     return not isinstance(statement.node, ast.Assign | ast.AnnAssign)
 
 

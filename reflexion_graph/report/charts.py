@@ -18,7 +18,7 @@ XY = tuple[float, float]
 class Series:
     name: str
     style: int
-    """It picks the colour and the marker's shape."""
+    """Selects the colour and the marker's shape."""
     line: list[XY] = field(default_factory=list)
     marks: list[XY] = field(default_factory=list)
     interval: list[XY] = field(default_factory=list)
@@ -89,7 +89,7 @@ def _scaled(
     show: Callable[[float], str],
     series: list[Series],
 ) -> Chart:
-    """From the figures to places in the picture."""
+    """Convert the figures to SVG coordinates."""
     shares = [y for each in series for _, y in each.line + each.marks + each.interval]
     ys = _ticks(max(0, min(shares) - 0.02), min(1, max(shares) + 0.02))
 

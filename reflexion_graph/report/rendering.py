@@ -30,7 +30,7 @@ _OUR_HEAD = re.compile(
 )
 
 _LONGEST = 50_000
-"""Characters of one text. The run's own file has all of it."""
+"""The most characters shown of one text. The run's own file keeps all of it."""
 _DIFF_LINES = 2_000
 """Beyond this, difflib can take minutes."""
 
@@ -115,7 +115,7 @@ def _tasks(folder: Folder, strategies: list[str]) -> Iterator[dict[str, Any]]:
 
 
 def _kinds(run: Run, once: Run) -> list[str]:
-    """What the table can be filtered by. The last is shown."""
+    """The outcomes by which the table can filter this run. The cell shows the last one."""
     if run.passed:
         return ["passed"] if once.passed else ["passed", "fixed"]
     overfit = run.passed_visible and run.judged
@@ -150,7 +150,7 @@ def cut(text: str) -> str:
 
 
 def _attempt(attempt: Attempt, parent: Attempt | None, mark: Mark | None) -> dict[str, Any]:
-    """Empty parts are left out, which keeps a large benchmark's page small."""
+    """An attempt's data. Empty parts are left out, which keeps a large benchmark's page small."""
     verdict = attempt.verdict
     steps = (f"{s.thought}\n> {s.action}\n{s.observation}".strip() for s in attempt.steps)
     parts = {
