@@ -77,7 +77,7 @@ def bench(
     priced = {name: Price.load(price) for name, price in (prices or {}).items()}
     return run_benchmark(
         dataset,
-        {label: partial(_entrant, model, reflector, priced) for label, model in models.items()},
+        {label: partial(_subject, model, reflector, priced) for label, model in models.items()},
         out=out,
         strategies=strategies,
         budget=Budget.load(Budget() if budget is None else budget),
@@ -101,7 +101,7 @@ def _label(model: object) -> str:
     return next((name for name in names if isinstance(name, str)), type(model).__name__)
 
 
-def _entrant(
+def _subject(
     model: Model, reflector: str | BaseChatModel | None, prices: Mapping[str, Price]
 ) -> Entrant:
     from reflexion_graph.bench.work import Entrant

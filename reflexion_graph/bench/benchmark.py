@@ -12,8 +12,15 @@ from typing import Any
 from pydantic import BaseModel
 
 from reflexion_graph.bench.folder import Folder, check_replaceable, check_samples, export_samples
-from reflexion_graph.bench.lines import ONCE, RESAMPLE, Finished, Line, Settings, digest
 from reflexion_graph.bench.prompt_use import TrackingPrompts, digest_of_all, inferred_use
+from reflexion_graph.bench.records import (
+    ONCE,
+    RESAMPLE,
+    BenchSettings,
+    FinishedTask,
+    LogRecord,
+    digest,
+)
 from reflexion_graph.bench.results import Results, results_of
 from reflexion_graph.bench.schedule import Progress, Schedule
 from reflexion_graph.bench.work import Entrant, Job, Work
@@ -41,7 +48,7 @@ _MODEL_FIELDS = ("model_name", "model", "temperature", "top_p", "max_tokens", "r
 
 def run_benchmark(
     dataset: StrPath | Iterable[Problem],
-    recipes: Mapping[str, Callable[[], Entrant]],
+    factories: Mapping[str, Callable[[], Entrant]],
     *,
     out: StrPath,
     strategies: Strategies,
@@ -63,26 +70,26 @@ def run_benchmark(
             raise InputError(f"{name} must be from 1 to {_MOST[name]:,}, not {count!r}.")
     if max_cost is not None and not 0 < max_cost < math.inf:
         raise InputError(f"The spending cap must be more than 0 dollars, not {max_cost!r}.")
-    if not recipes:
+    if not factories:
         raise InputError("There is no model to run.")
     chosen = _with_baselines(strategies)
-    work = Work(recipes, chosen, budget, share_first, oracle, check_prompts(prompts), sandbox)
-    entrants = {model: work.entrant(model) for model in recipes}
-    if ray is not None and any(entrant.local_models for entrant in entrants.values()):
+    work = Work(factories, chosen, budget, share_first, oracle, check_prompts(prompts), sandbox)
+    subjects = {model: work.entrant(model) for model in factories}
+    if ray is not None and any(entrant.local_models for entrant in subjects.values()):
         raise InputError("On Ray, each worker would load the local model. Serve it: vllm:NAME.")
     name, every = _problems(dataset)
     problems = every[:limit]
     for problem in problems:
         run_sync(Grader(problem, sandbox).prepare())
-        if problem.kind == "episode" and any(each.actor for each in entrants.values()):
+        if problem.kind == "episode" and any(each.actor for each in subjects.values()):
             raise InputError(f"Task {problem.task_id} is played in steps: give it a plain model.")
     templates = {**default_prompts(), **prompts}
-    settings = Settings(
+    settings = BenchSettings(
         dataset=name,
         digest=digest(problem.compact() for problem in every),
         tasks=len(problems),
-        models={model: _about_entrant(entrant) for model, entrant in entrants.items()},
-        strategies={name: _about(strategy) for name, strategy in chosen.items()},
+        models={model: _describe_subject(entrant) for model, entrant in subjects.items()},
+        strategies={name: _describe(strategy) for name, strategy in chosen.items()},
         budget=budget,
         samples=samples,
         share_first=share_first,
@@ -92,7 +99,7 @@ def run_benchmark(
     )
     folder = Folder(out)
     with ExitStack() as stack:
-        do: Callable[[Job], tuple[Line, dict[str, str]]] = TrackingPrompts(work, templates)
+        do: Callable[[Job], tuple[LogRecord, dict[str, str]]] = TrackingPrompts(work, templates)
         if ray is not None:
             do = stack.enter_context(on_ray(ray, do, cpus=_RAY_CPUS)).call
         stack.enter_context(folder.locked())
@@ -111,7 +118,7 @@ def run_benchmark(
 
 
 def _check_resumable(
-    folder: Folder, settings: Settings, replacements: Mapping[str, str]
+    folder: Folder, settings: BenchSettings, replacements: Mapping[str, str]
 ) -> dict[str, str]:
     """Refuse settings that would mix two benchmarks. Returns the prompts that the folder used."""
     earlier = folder.settings()
@@ -121,12 +128,12 @@ def _check_resumable(
         changes.append(f"its data set, {old['dataset']}, had other contents")
     elif old["tasks"] > new["tasks"]:
         changes.append(f"it has {old['tasks']} tasks, and the limit may only be raised")
-    for key in Settings.model_fields:
+    for key in BenchSettings.model_fields:
         if key not in ("dataset", "digest", "tasks", "prompts"):
             changes += _changes(key, old[key], new[key])
     used = folder.used_prompts()
     if used is None:
-        kinds = {line.kind for line in folder.read(Finished)}
+        kinds = {line.kind for line in folder.read(FinishedTask)}
         used = inferred_use(earlier, kinds, default_prompts(), replacements) if kinds else {}
     if used is None:
         changes.append("it replaced some prompts with other text")
@@ -155,7 +162,7 @@ def _changes(name: str, old: object, new: object) -> Iterator[str]:
         yield f"{name} was {json.dumps(old)}, not {json.dumps(new)}"
 
 
-def _check_exports(folder: Folder, settings: Settings) -> None:
+def _check_exports(folder: Folder, settings: BenchSettings) -> None:
     check_replaceable(
         folder.path / "results.json", lambda file: bool(Results.load(json.load(file)))
     )
@@ -189,16 +196,16 @@ def _problems(dataset: StrPath | Iterable[Problem]) -> tuple[str, list[Problem]]
     return "custom", problems
 
 
-def _about_entrant(entrant: Entrant) -> dict[str, Any]:
+def _describe_subject(entrant: Entrant) -> dict[str, Any]:
     return {
-        "model": _about(entrant.model),
-        "actor": _about(entrant.actor),
-        "reflector": _about(entrant.reflector),
+        "model": _describe(entrant.model),
+        "actor": _describe(entrant.actor),
+        "reflector": _describe(entrant.reflector),
         "prices": {name: price.dump() for name, price in entrant.prices.items()},
     }
 
 
-def _about(part: object) -> dict[str, Any] | None:
+def _describe(part: object) -> dict[str, Any] | None:
     """A component's class name and plain settings. For a model, only those known to be public."""
     if part is None:
         return None

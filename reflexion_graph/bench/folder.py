@@ -11,13 +11,13 @@ from typing import Any, BinaryIO, TypeVar
 
 from filelock import FileLock, Timeout
 
-from reflexion_graph.bench.lines import (
+from reflexion_graph.bench.records import (
     FORMAT,
-    Drawn,
-    Finished,
-    Line,
-    Setback,
-    Settings,
+    BenchSettings,
+    ExtraDraw,
+    FinishedTask,
+    LogRecord,
+    SkippedTask,
     UsedPrompts,
 )
 from reflexion_graph.errors import InputError
@@ -26,14 +26,14 @@ from reflexion_graph.files.places import StrPath, located
 from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.types import Attempt
 
-L = TypeVar("L", bound=Line)
+L = TypeVar("L", bound=LogRecord)
 
 _SETTINGS, _PROMPTS, _LOCK = "settings.json", "prompts-used.json", ".lock"
 _LINE_START = b'{"model":"'
-_FILES: dict[type[Line], str] = {
-    Finished: "tasks.jsonl",
-    Drawn: "draws.jsonl",
-    Setback: "setbacks.jsonl",
+_FILES: dict[type[LogRecord], str] = {
+    FinishedTask: "tasks.jsonl",
+    ExtraDraw: "draws.jsonl",
+    SkippedTask: "setbacks.jsonl",
 }
 _BLOCK = 1 << 16
 
@@ -47,7 +47,7 @@ class Folder:
         self.path = Path(path)
         self._used: dict[str, str] = {}
 
-    def settings(self) -> Settings:
+    def settings(self) -> BenchSettings:
         file = self.path / _SETTINGS
         if not file.is_file():
             raise InputError(f"{self.path} is not a benchmark's folder: it has no {_SETTINGS}.")
@@ -60,14 +60,14 @@ class Folder:
                     f"It has format {version}, and this release reads up to {FORMAT}. "
                     "Upgrade reflexion-graph."
                 )
-            return Settings.load(data)
+            return BenchSettings.load(data)
 
     def read(self, kind: type[L]) -> Iterator[L]:
         """Read a log line by line. A last line with no newline is unfinished, and skipped."""
         file = self.path / _FILES[kind]
         if not file.exists():
             return
-        with refusing("read", file), file.open("rb") as lines:
+        with os_errors_as_input("read", file), file.open("rb") as lines:
             for number, text in enumerate(lines, 1):
                 if text.endswith(b"\n") and text.strip():
                     with located(f"{file}, line {number}"):
@@ -82,14 +82,14 @@ class Folder:
         file = self.path / _PROMPTS
         if not file.exists():
             return None
-        with refusing("read", file), located(str(file)):
+        with os_errors_as_input("read", file), located(str(file)):
             return UsedPrompts.load(_parsed(file.read_bytes())).used
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Lock a new or a benchmark's folder. The system frees the lock when its process ends."""
         lock = FileLock(self.path / _LOCK, timeout=0)
-        with refusing("write", self.path):
+        with os_errors_as_input("write", self.path):
             real = Path(os.path.realpath(self.path))  # `new/..` exists only once `new` is made
             if (real / _SETTINGS).exists():
                 Folder(self.path if self.path.exists() else real).settings()
@@ -106,7 +106,7 @@ class Folder:
         finally:
             lock.release()
 
-    def begin(self, settings: Settings, used_prompts: Mapping[str, str]) -> None:
+    def begin(self, settings: BenchSettings, used_prompts: Mapping[str, str]) -> None:
         """Get a locked folder ready for appending. Call it after its logs were read without error."""
         logs = [self.path / name for name in _FILES.values()]
         for log in logs:
@@ -116,7 +116,7 @@ class Folder:
         write_atomic(self.path / _SETTINGS, json.dumps(settings.dump(), indent=2) + "\n")
         for log in filter(Path.exists, logs):
             # Drop a last line that a kill cut short, so that the next one does not join it.
-            with refusing("write", log), log.open("r+b") as file:
+            with os_errors_as_input("write", log), log.open("r+b") as file:
                 file.truncate(_end_of_last_line(file))
 
     def add_used_prompts(self, used: Mapping[str, str]) -> None:
@@ -125,9 +125,9 @@ class Folder:
             record = UsedPrompts(format=FORMAT, used=self._used)
             write_atomic(self.path / _PROMPTS, json.dumps(record.dump(), indent=2) + "\n")
 
-    def append(self, line: Line) -> None:
+    def append(self, line: LogRecord) -> None:
         path = self.path / _FILES[type(line)]
-        with refusing("write", path), path.open("ab") as file:
+        with os_errors_as_input("write", path), path.open("ab") as file:
             file.write(json.dumps(line.dump(), separators=(",", ":")).encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
@@ -162,7 +162,7 @@ def check_replaceable(path: Path, is_ours: Callable[[BinaryIO], bool]) -> None:
         return
     if path.is_file():
         with (
-            refusing("read", path),
+            os_errors_as_input("read", path),
             path.open("rb") as file,
             suppress(InputError, ValueError, RecursionError),
         ):
@@ -172,14 +172,14 @@ def check_replaceable(path: Path, is_ours: Callable[[BinaryIO], bool]) -> None:
 
 
 @contextmanager
-def refusing(verb: str, path: Path) -> Iterator[None]:
+def os_errors_as_input(verb: str, path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise InputError(f"Cannot {verb} {path}: {error.strerror or error}.") from None
 
 
-def check_samples(folder: Folder, settings: Settings) -> None:
+def check_samples(folder: Folder, settings: BenchSettings) -> None:
     """Refuse a folder in which `export_samples` would replace a file of the user's."""
     place = folder.path / "samples"
     if not place.is_dir():
@@ -188,10 +188,10 @@ def check_samples(folder: Folder, settings: Settings) -> None:
         check_replaceable(place / name, lambda file: all(map(_is_exported, file)))
 
 
-def export_samples(folder: Folder, settings: Settings) -> None:
+def export_samples(folder: Folder, settings: BenchSettings) -> None:
     """Write each strategy's answers as a file that human-eval, evalplus and `score` all read."""
     place, names = folder.path / "samples", _file_names(settings)
-    with refusing("write", place):
+    with os_errors_as_input("write", place):
         place.mkdir(exist_ok=True)
         with TemporaryDirectory(prefix=".", dir=place) as drafts:
             with ExitStack() as stack:
@@ -199,7 +199,7 @@ def export_samples(folder: Folder, settings: Settings) -> None:
                     key: stack.enter_context(Path(drafts, name).open("w", encoding="ascii"))
                     for key, name in names.items()
                 }
-                for line in folder.read(Finished):
+                for line in folder.read(FinishedTask):
                     for strategy, run in line.runs.items():
                         row = {"task_id": line.task_id, **_answer(line, run.result.best)}
                         print(json.dumps(row), file=files[line.model, strategy])
@@ -207,7 +207,7 @@ def export_samples(folder: Folder, settings: Settings) -> None:
                 Path(drafts, name).replace(place / name)
 
 
-def _file_names(settings: Settings) -> dict[tuple[str, str], str]:
+def _file_names(settings: BenchSettings) -> dict[tuple[str, str], str]:
     """By model and strategy. They differ even where the file system ignores letter case."""
     names: dict[tuple[str, str], str] = {}
     for model in settings.models:
@@ -225,7 +225,7 @@ def _is_exported(line: bytes) -> bool:
     return isinstance(row, dict) and list(row) in layouts
 
 
-def _answer(line: Finished, best: Attempt | None) -> dict[str, Any]:
+def _answer(line: FinishedTask, best: Attempt | None) -> dict[str, Any]:
     if line.kind != "code":
         return {"reply": (best.reply or best.text) if best else ""}
     program = best.text if best else ""

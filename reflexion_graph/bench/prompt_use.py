@@ -13,7 +13,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.tracers.context import register_configure_hook
 
-from reflexion_graph.bench.lines import Line, Settings, digest
+from reflexion_graph.bench.records import BenchSettings, LogRecord, digest
 from reflexion_graph.bench.work import Job
 
 _FIELD = re.compile(r"\{[a-z_]+\}")
@@ -55,10 +55,10 @@ def _install_hook() -> None:
 class TrackingPrompts:
     """Runs a job, and also returns a digest of each template that a model was shown."""
 
-    run: Callable[[Job], Line]
+    run: Callable[[Job], LogRecord]
     templates: Mapping[str, str]
 
-    def __call__(self, job: Job) -> tuple[Line, dict[str, str]]:
+    def __call__(self, job: Job) -> tuple[LogRecord, dict[str, str]]:
         _install_hook()
         token = _requests.set(requests := _Requests(self.templates))
         try:
@@ -69,12 +69,12 @@ class TrackingPrompts:
 
 
 def digest_of_all(templates: Mapping[str, str]) -> str:
-    """The value of `Settings.prompts`."""
+    """The value of `BenchSettings.prompts`."""
     return digest(sorted(templates.items()))
 
 
 def inferred_use(
-    settings: Settings,
+    settings: BenchSettings,
     kinds: Collection[str],
     defaults: Mapping[str, str],
     replacements: Mapping[str, str],

@@ -13,8 +13,8 @@ from statistics import NormalDist, fmean
 from typing import Literal
 
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.lines import FORMAT, ONCE, RESAMPLE, Settings
-from reflexion_graph.bench.tally import Outcome, Sheet, Tally
+from reflexion_graph.bench.records import FORMAT, ONCE, RESAMPLE, BenchSettings
+from reflexion_graph.bench.tally import ModelOutcomes, Tally, TaskOutcome
 from reflexion_graph.files.places import StrPath
 from reflexion_graph.records import Record
 
@@ -75,15 +75,15 @@ class Matched(Record):
     """The strategy's gain over resampling."""
 
 
-def matched(sheet: Sheet, strategy: str) -> Matched:
-    target, depth = sheet.tokens(strategy), sheet.depth()
-    spent = [sheet.resampled_tokens(draws) for draws in range(1, depth + 1)]
+def matched(outcomes: ModelOutcomes, strategy: str) -> Matched:
+    target, depth = outcomes.tokens(strategy), outcomes.depth()
+    spent = [outcomes.resampled_tokens(draws) for draws in range(1, depth + 1)]
     whole = max(1, sum(tokens <= target for tokens in spent))
     tokens, part = spent[whole - 1], 0.0
     if tokens < target and whole < depth:
         tokens, part = target, (target - tokens) / (spent[whole] - tokens)
 
-    def chance(outcome: Outcome) -> float:
+    def chance(outcome: TaskOutcome) -> float:
         fewer, more = outcome.resampling.after(whole), outcome.resampling.after(whole + 1)
         return fewer.passed + part * (more.passed - fewer.passed)
 
@@ -93,9 +93,9 @@ def matched(sheet: Sheet, strategy: str) -> Matched:
     elif tokens > target:
         match = "over"
     else:
-        match = "settled" if all(o.resampling.settled for o in sheet.outcomes) else "short"
-    scores = sheet.scores(chance)
-    ours = sheet.scores(lambda outcome: outcome.runs[strategy].passed)
+        match = "settled" if all(o.resampling.settled for o in outcomes.samples) else "short"
+    scores = outcomes.scores(chance)
+    ours = outcomes.scores(lambda outcome: outcome.runs[strategy].passed)
     return Matched(
         match=match,
         draws=whole + part,
@@ -105,10 +105,10 @@ def matched(sheet: Sheet, strategy: str) -> Matched:
     )
 
 
-def falls_short(sheet: Sheet, strategies: Iterable[str]) -> bool:
+def needs_more_draws(outcomes: ModelOutcomes, strategies: Iterable[str]) -> bool:
     """Whether resampling needs more draws to reach some strategy's tokens."""
     rivals = (strategy for strategy in strategies if strategy not in (ONCE, RESAMPLE))
-    return any(matched(sheet, strategy).match == "short" for strategy in rivals)
+    return any(matched(outcomes, strategy).match == "short" for strategy in rivals)
 
 
 class Row(Record):
@@ -148,7 +148,7 @@ class Point(Record):
 
 class Results(Record):
     format: int = FORMAT
-    settings: Settings
+    settings: BenchSettings
     rows: list[Row]
     resampling: dict[str, list[Point]]
     """By model: with one draw, with two, and so on."""
@@ -179,23 +179,25 @@ def load_results(path: StrPath) -> Results:
     return results_of(folder.settings(), Tally.of(folder))
 
 
-def results_of(settings: Settings, tally: Tally) -> Results:
-    sheets = {model: sheet for model in settings.models if (sheet := tally.sheet(model)).tasks}
+def results_of(settings: BenchSettings, tally: Tally) -> Results:
+    by_model = {
+        model: outcomes for model in settings.models if (outcomes := tally.of_model(model)).tasks
+    }
 
     def causes(kind: str) -> dict[str, int]:
-        counts = Counter(each.message for each in tally.setbacks.values() if each.kind == kind)
+        counts = Counter(each.message for each in tally.skipped.values() if each.kind == kind)
         return dict(counts.most_common())
 
     return Results(
         settings=settings,
         rows=[
-            _row(model, sheet, strategy, settings)
-            for model, sheet in sheets.items()
+            _row(model, outcomes, strategy, settings)
+            for model, outcomes in by_model.items()
             for strategy in settings.strategies
         ],
         resampling={
-            model: [_point(sheet, draws) for draws in range(1, sheet.depth() + 1)]
-            for model, sheet in sheets.items()
+            model: [_point(outcomes, draws) for draws in range(1, outcomes.depth() + 1)]
+            for model, outcomes in by_model.items()
         },
         finished=len(tally.outcomes),
         planned=settings.tasks * len(settings.models) * settings.samples,
@@ -207,15 +209,15 @@ def results_of(settings: Settings, tally: Tally) -> Results:
     )
 
 
-def _row(model: str, sheet: Sheet, strategy: str, settings: Settings) -> Row:
-    pairs = [(outcome.runs[strategy], outcome.runs[ONCE]) for outcome in sheet.outcomes]
-    scores = sheet.scores(lambda outcome: outcome.runs[strategy].passed)
-    once = sheet.scores(lambda outcome: outcome.runs[ONCE].passed)
-    passes = [[outcome.runs[strategy].passed for outcome in samples] for samples in sheet.tasks]
+def _row(model: str, outcomes: ModelOutcomes, strategy: str, settings: BenchSettings) -> Row:
+    pairs = [(outcome.runs[strategy], outcome.runs[ONCE]) for outcome in outcomes.samples]
+    scores = outcomes.scores(lambda outcome: outcome.runs[strategy].passed)
+    once = outcomes.scores(lambda outcome: outcome.runs[ONCE].passed)
+    passes = [[outcome.runs[strategy].passed for outcome in samples] for samples in outcomes.tasks]
     fewest = min(map(len, passes))
 
     def after(trials: int) -> float:
-        return fmean(sheet.scores(lambda o: any(o.runs[strategy].by_trial[:trials][-1:])))
+        return fmean(outcomes.scores(lambda o: any(o.runs[strategy].by_trial[:trials][-1:])))
 
     return Row(
         model=model,
@@ -228,22 +230,22 @@ def _row(model: str, sheet: Sheet, strategy: str, settings: Settings) -> Row:
             if 1 < k <= fewest
         },
         over_once=None if strategy == ONCE else paired_difference(scores, once),
-        resampled=None if strategy in (ONCE, RESAMPLE) else matched(sheet, strategy),
+        resampled=None if strategy in (ONCE, RESAMPLE) else matched(outcomes, strategy),
         by_trial=[after(trials) for trials in range(1, settings.budget.attempts + 1)],
         fixed=sum(run.passed and not first.passed for run, first in pairs),
         broken=sum(first.passed and not run.passed for run, first in pairs),
         passed_visible_only=sum(r.passed_visible and r.judged and not r.passed for r, _ in pairs),
         unjudged=sum(not run.judged for run, _ in pairs),
         estimated=sum(run.estimated for run, _ in pairs),
-        tokens=sheet.tokens(strategy),
-        cost=sheet.mean(lambda outcome: outcome.runs[strategy].cost),
-        seconds=fmean(sheet.scores(lambda outcome: outcome.runs[strategy].seconds)),
+        tokens=outcomes.tokens(strategy),
+        cost=outcomes.mean(lambda outcome: outcome.runs[strategy].cost),
+        seconds=fmean(outcomes.scores(lambda outcome: outcome.runs[strategy].seconds)),
     )
 
 
-def _point(sheet: Sheet, draws: int) -> Point:
+def _point(outcomes: ModelOutcomes, draws: int) -> Point:
     return Point(
-        pass_at_1=fmean(sheet.scores(lambda outcome: outcome.resampling.after(draws).passed)),
-        tokens=sheet.resampled_tokens(draws),
-        cost=sheet.mean(lambda outcome: outcome.resampling.after(draws).cost),
+        pass_at_1=fmean(outcomes.scores(lambda outcome: outcome.resampling.after(draws).passed)),
+        tokens=outcomes.resampled_tokens(draws),
+        cost=outcomes.mean(lambda outcome: outcome.resampling.after(draws).cost),
     )

@@ -8,8 +8,8 @@ from contextvars import copy_context
 from dataclasses import dataclass
 
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.lines import Drawn, Key, Line, Setback, Settings
-from reflexion_graph.bench.results import Stop, falls_short
+from reflexion_graph.bench.records import BenchSettings, ExtraDraw, LogRecord, SkippedTask, TaskKey
+from reflexion_graph.bench.results import Stop, needs_more_draws
 from reflexion_graph.bench.tally import Tally
 from reflexion_graph.bench.work import Job
 from reflexion_graph.datasets import Problem
@@ -37,8 +37,8 @@ class Schedule:
     def __init__(
         self,
         folder: Folder,
-        settings: Settings,
-        work: Callable[[Job], tuple[Line, dict[str, str]]],
+        settings: BenchSettings,
+        work: Callable[[Job], tuple[LogRecord, dict[str, str]]],
         *,
         concurrency: int,
         max_cost: float | None,
@@ -61,7 +61,7 @@ class Schedule:
             if (model, task_id, sample) not in tally.outcomes
         ]
         # Untried tasks go first, so that tasks that always hit an outage cannot block them.
-        keys.sort(key=lambda key: key in tally.setbacks)
+        keys.sort(key=lambda key: key in tally.skipped)
         self._report()
         if stop := self._run(Job(model, by_id[task], sample) for model, task, sample in keys):
             return stop
@@ -74,12 +74,12 @@ class Schedule:
                 break
         return "outage" if self._outages else None
 
-    def _wanted_draws(self) -> list[tuple[Key, int]]:
+    def _wanted_draws(self) -> list[tuple[TaskKey, int]]:
         depths = {}
         for model in self._settings.models:
-            sheet = self.tally.sheet(model)
-            if sheet.tasks and falls_short(sheet, self._settings.strategies):
-                depths[model] = sheet.depth()
+            outcomes = self.tally.of_model(model)
+            if outcomes.tasks and needs_more_draws(outcomes, self._settings.strategies):
+                depths[model] = outcomes.depth()
         return [
             (key, drawn + 1)
             for key, (_, resampling, _) in self.tally.outcomes.items()
@@ -90,7 +90,9 @@ class Schedule:
 
     def _run(self, jobs: Iterable[Job]) -> Stop | None:
         """Run jobs on daemon threads. A thread pool would delay Ctrl-C until its tasks end."""
-        ended: queue.SimpleQueue[tuple[Line, dict[str, str]] | BaseException] = queue.SimpleQueue()
+        ended: queue.SimpleQueue[tuple[LogRecord, dict[str, str]] | BaseException] = (
+            queue.SimpleQueue()
+        )
 
         def do(job: Job) -> None:
             try:
@@ -104,7 +106,7 @@ class Schedule:
         while True:
             stop: Stop | None = "outage" if in_a_row >= _OUTAGES else None
             while waiting and running < self._concurrency and not (stop or failure):
-                if not (stop := self._unaffordable(waiting[0], running)):
+                if not (stop := self._cap_hit_by(waiting[0], running)):
                     start = (do, waiting.popleft())
                     threading.Thread(target=copy_context().run, args=start, daemon=True).start()
                     running += 1
@@ -118,7 +120,7 @@ class Schedule:
                 failure = failure or done  # the others are paid for, so they are still saved
                 continue
             line, prompts = done
-            if not isinstance(line, Setback):
+            if not isinstance(line, SkippedTask):
                 in_a_row = 0
                 self._folder.add_used_prompts(prompts)
             elif line.kind == "outage":
@@ -126,7 +128,7 @@ class Schedule:
                 self._outages += 1
             self._save(line)
 
-    def _unaffordable(self, job: Job, running: int) -> Stop | None:
+    def _cap_hit_by(self, job: Job, running: int) -> Stop | None:
         """Why the cap forbids this job, if it and each running one cost the mean so far."""
         paid, finished = self.tally.paid_cost, len(self.tally.outcomes)
         if self._max_cost is None:
@@ -143,10 +145,10 @@ class Schedule:
             each = (stages[-1].cost or 0.0) / len(stages)
         return "max_cost" if paid + (running + 1) * each > self._max_cost + 1e-12 else None
 
-    def _save(self, line: Line) -> None:
+    def _save(self, line: LogRecord) -> None:
         self._folder.append(line)
         self.tally.add(line)
-        self._draws += isinstance(line, Drawn)
+        self._draws += isinstance(line, ExtraDraw)
         self._report()
 
     def _report(self) -> None:

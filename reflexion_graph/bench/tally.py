@@ -6,14 +6,22 @@ from statistics import fmean
 from typing import NamedTuple, Self
 
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.lines import RESAMPLE, Drawn, Finished, Graded, Key, Line, Setback
+from reflexion_graph.bench.records import (
+    RESAMPLE,
+    ExtraDraw,
+    FinishedTask,
+    GradedRun,
+    LogRecord,
+    SkippedTask,
+    TaskKey,
+)
 from reflexion_graph.strategies import Tree
 from reflexion_graph.types import Attempt, Verdict
 
 _RANKED_BY = ("passed", "score", "basis", "status", "support", "fingerprint")
 
 
-class Run(NamedTuple):
+class RunSummary(NamedTuple):
     passed: bool
     judged: bool
     passed_visible: bool
@@ -25,7 +33,7 @@ class Run(NamedTuple):
     seconds: float
 
     @classmethod
-    def of(cls, graded: Graded) -> Self:
+    def of(cls, graded: GradedRun) -> Self:
         result = graded.result
         mark = graded.marks.get(result.best_id or "")
         trials = range(1, len(result.attempts) + 1)
@@ -41,7 +49,7 @@ class Run(NamedTuple):
         )
 
 
-class Stage(NamedTuple):
+class DrawTotals(NamedTuple):
     """Where resampling stands after some number of draws."""
 
     passed: bool
@@ -53,17 +61,17 @@ class Stage(NamedTuple):
 class Resampling:
     """One task's independent draws: those of its `resample` run, then any further ones."""
 
-    stages: list[Stage] = field(default_factory=list)
+    stages: list[DrawTotals] = field(default_factory=list)
     settled: bool = False
     """Whether resampling would stop here, whatever its budget."""
     _drafts: list[Attempt] = field(default_factory=list)
     """What ranking needs of the earlier draws. Empty once settled."""
 
-    def extend(self, graded: Graded) -> None:
+    def extend(self, graded: GradedRun) -> None:
         if self.settled:
             return
         attempts = graded.result.attempts
-        before = self.stages[-1] if self.stages else Stage(False, 0, 0.0)
+        before = self.stages[-1] if self.stages else DrawTotals(False, 0, 0.0)
         new = [_for_ranking(attempt, graded, len(self.stages)) for attempt in attempts]
         passed = before.passed
         for round_ in dict.fromkeys(attempt.round for attempt in attempts) or [0]:
@@ -74,34 +82,34 @@ class Resampling:
             used = [each for id_, each in graded.spent.items() if id_ not in later]
             tokens = before.tokens + sum(each.tokens for each in used)
             cost = total([before.cost, *(each.cost for each in used)])
-            self.stages.append(Stage(passed, tokens, cost))
+            self.stages.append(DrawTotals(passed, tokens, cost))
         self._drafts = [] if self.settled else self._drafts + new
 
-    def after(self, draws: int) -> Stage:
+    def after(self, draws: int) -> DrawTotals:
         return self.stages[min(draws, len(self.stages)) - 1]
 
 
-class Outcome(NamedTuple):
+class TaskOutcome(NamedTuple):
     """One sample of one task."""
 
-    runs: dict[str, Run]
+    runs: dict[str, RunSummary]
     resampling: Resampling
     held_out: bool
 
 
-class Sheet:
+class ModelOutcomes:
     """One model's outcomes: for each task, one for each of its samples."""
 
-    def __init__(self, tasks: Iterable[Sequence[Outcome]]) -> None:
+    def __init__(self, tasks: Iterable[Sequence[TaskOutcome]]) -> None:
         self.tasks = list(tasks)
-        self.outcomes = [outcome for samples in self.tasks for outcome in samples]
+        self.samples = [outcome for samples in self.tasks for outcome in samples]
 
-    def scores(self, value: Callable[[Outcome], float]) -> list[float]:
+    def scores(self, value: Callable[[TaskOutcome], float]) -> list[float]:
         return [fmean(map(value, samples)) for samples in self.tasks]
 
-    def mean(self, value: Callable[[Outcome], float | None]) -> float | None:
+    def mean(self, value: Callable[[TaskOutcome], float | None]) -> float | None:
         """The mean over the tasks, or `None` if any figure is unknown."""
-        if any(value(outcome) is None for outcome in self.outcomes):
+        if any(value(outcome) is None for outcome in self.samples):
             return None
         return fmean(self.scores(lambda outcome: value(outcome) or 0))
 
@@ -113,15 +121,15 @@ class Sheet:
 
     def depth(self) -> int:
         """The highest limit on draws for which every task's outcome is known."""
-        every = [outcome.resampling for outcome in self.outcomes]
+        every = [outcome.resampling for outcome in self.samples]
         unsettled = [len(each.stages) for each in every if not each.settled]
         return min(unsettled) if unsettled else max(len(each.stages) for each in every)
 
 
 class Tally:
     def __init__(self) -> None:
-        self.outcomes: dict[Key, Outcome] = {}
-        self.setbacks: dict[Key, Setback] = {}
+        self.outcomes: dict[TaskKey, TaskOutcome] = {}
+        self.skipped: dict[TaskKey, SkippedTask] = {}
         """The latest outage or missing library of each unfinished task."""
         self.paid_tokens = 0
         self.paid_cost: float | None = 0.0
@@ -129,32 +137,32 @@ class Tally:
     @classmethod
     def of(cls, folder: Folder) -> Self:
         tally = cls()
-        kinds: tuple[type[Line], ...] = (Setback, Finished, Drawn)
+        kinds: tuple[type[LogRecord], ...] = (SkippedTask, FinishedTask, ExtraDraw)
         for kind in kinds:
             for line in folder.read(kind):
                 tally.add(line)
         return tally
 
-    def add(self, line: Line) -> None:
+    def add(self, line: LogRecord) -> None:
         self.paid_tokens += line.paid_tokens
         self.paid_cost = total([self.paid_cost, line.paid_cost])
         outcome = self.outcomes.get(line.key)
-        if isinstance(line, Finished):
-            runs = {strategy: Run.of(graded) for strategy, graded in line.runs.items()}
-            outcome = self.outcomes[line.key] = Outcome(runs, Resampling(), line.held_out)
+        if isinstance(line, FinishedTask):
+            runs = {strategy: RunSummary.of(graded) for strategy, graded in line.runs.items()}
+            outcome = self.outcomes[line.key] = TaskOutcome(runs, Resampling(), line.held_out)
             outcome.resampling.extend(line.runs[RESAMPLE])
-            self.setbacks.pop(line.key, None)
-        elif isinstance(line, Drawn) and outcome:
+            self.skipped.pop(line.key, None)
+        elif isinstance(line, ExtraDraw) and outcome:
             outcome.resampling.extend(line.run)
-        elif isinstance(line, Setback) and not outcome:
-            self.setbacks[line.key] = line
+        elif isinstance(line, SkippedTask) and not outcome:
+            self.skipped[line.key] = line
 
-    def sheet(self, model: str) -> Sheet:
-        tasks: dict[str, list[Outcome]] = {}
+    def of_model(self, model: str) -> ModelOutcomes:
+        tasks: dict[str, list[TaskOutcome]] = {}
         for key in sorted(self.outcomes):
             if key[0] == model:
                 tasks.setdefault(key[1], []).append(self.outcomes[key])
-        return Sheet(tasks.values())
+        return ModelOutcomes(tasks.values())
 
 
 def total(figures: Sequence[float | None]) -> float | None:
@@ -163,11 +171,11 @@ def total(figures: Sequence[float | None]) -> float | None:
     return sum(known) if len(known) == len(figures) else None
 
 
-def _passes(graded: Graded, attempt: Attempt) -> bool:
+def _passes(graded: GradedRun, attempt: Attempt) -> bool:
     return graded.marks[attempt.id].passed is True
 
 
-def _for_ranking(attempt: Attempt, graded: Graded, run: int) -> Attempt:
+def _for_ranking(attempt: Attempt, graded: GradedRun, run: int) -> Attempt:
     """The attempt with its grade in place of its text, and an id that no other draw has."""
     return Attempt(
         id=f"{run}:{attempt.id}",

@@ -24,7 +24,7 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML file for a run or a benchmark, and print its path."""
-    from reflexion_graph.cli.runs import check_output
+    from reflexion_graph.cli.outputs import check_output
     from reflexion_graph.files.writing import write_atomic
     from reflexion_graph.report import render_report
     from reflexion_graph.report.rendering import is_report
@@ -49,7 +49,7 @@ def train(
     Exits with 0 when done, 2 for bad input, 3 for an outage and 130 for Ctrl-C.
     """
     from reflexion_graph import training
-    from reflexion_graph.cli.parts import open_sandbox
+    from reflexion_graph.cli.factories import open_sandbox
 
     with open_sandbox(sandbox) as place:
         training.train(config, sandbox=place, dry_run=dry_run)

@@ -92,14 +92,14 @@ def bench(
     names = _listed(model or ["local"])
 
     from reflexion_graph.bench.benchmark import run_benchmark
-    from reflexion_graph.cli.parts import open_sandbox
+    from reflexion_graph.cli.factories import open_sandbox
 
-    recipe = partial(
-        _entrant, mode=reflexicoder, reflector=reflector, timeout=timeout, prices=price
+    factory = partial(
+        _subject, mode=reflexicoder, reflector=reflector, timeout=timeout, prices=price
     )
     provider = names[0].partition(":")[0]
-    recipes = {
-        name: partial(recipe, name, base_url=base_url if name.startswith(f"{provider}:") else None)
+    factories = {
+        name: partial(factory, name, base_url=base_url if name.startswith(f"{provider}:") else None)
         for name in names[1:]
     }
     try:
@@ -107,7 +107,7 @@ def bench(
         with open_sandbox(sandbox) as place, _progress() as progress, redirect_stdout(sys.stderr):
             results = run_benchmark(
                 dataset,
-                {names[0]: partial(recipe, names[0], base_url=base_url), **recipes},
+                {names[0]: partial(factory, names[0], base_url=base_url), **factories},
                 out=out,
                 strategies=strategies,
                 budget=budget,
@@ -140,9 +140,9 @@ def _listed(values: list[str]) -> list[str]:
     return list(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
 
 
-def _entrant(model: str, *, mode: str | None, **settings: Any) -> "Entrant":
+def _subject(model: str, *, mode: str | None, **settings: Any) -> "Entrant":
     from reflexion_graph.bench.work import Entrant
-    from reflexion_graph.cli.parts import Models
+    from reflexion_graph.cli.factories import Models
     from reflexion_graph.components import Actor
 
     models = Models.named(model, **settings)
@@ -152,7 +152,7 @@ def _entrant(model: str, *, mode: str | None, **settings: Any) -> "Entrant":
 
 
 def _status(now: "Progress") -> str:
-    from reflexion_graph.bench.wording import dollars
+    from reflexion_graph.bench.tables import dollars
 
     parts = [f"{now.finished:,} of {now.planned:,} tasks", f"{now.paid_tokens:,} tokens"]
     parts += [dollars(now.paid_cost)] if now.paid_cost else []
@@ -192,7 +192,7 @@ def _show(results: "Results", stream: TextIO) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from reflexion_graph.bench.wording import findings, notes, tables
+    from reflexion_graph.bench.tables import findings, notes, tables
 
     console = Console(file=stream, width=None if stream.isatty() else 200, highlight=False)
     for title, head, body in tables(results):

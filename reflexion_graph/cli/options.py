@@ -1,4 +1,4 @@
-"""The options that several subcommands share. `parts.py` turns their values into objects."""
+"""The options that several subcommands share. `factories.py` turns their values into objects."""
 
 from typing import Annotated
 

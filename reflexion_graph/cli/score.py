@@ -39,7 +39,7 @@ def score(
 
     Exits with 0 once all are graded, 2 for bad input, 3 for an outage and 130 for Ctrl-C.
     """
-    from reflexion_graph.cli.parts import open_sandbox
+    from reflexion_graph.cli.factories import open_sandbox
     from reflexion_graph.datasets.scoring import Scores, Scoring
 
     grades, stdout = [], sys.stdout

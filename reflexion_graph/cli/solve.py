@@ -67,7 +67,7 @@ def solve(
 
     Exits with 0 if it passed, 1 if not, 2 for bad input, 3 for an outage and 130 for Ctrl-C.
     """
-    from reflexion_graph.cli.runs import check_run_output
+    from reflexion_graph.cli.outputs import check_run_output
     from reflexion_graph.cli.tasks import rubric_from, task_from
     from reflexion_graph.errors import InputError
     from reflexion_graph.strategies import as_strategy
@@ -83,8 +83,8 @@ def solve(
     if out is not None:
         check_run_output(out)
 
+    from reflexion_graph.cli.factories import Models
     from reflexion_graph.cli.lessons import open_lessons
-    from reflexion_graph.cli.parts import Models
     from reflexion_graph.cli.tasks import names_left_out, open_evaluator, prompts_for
     from reflexion_graph.cli.watching import watch
     from reflexion_graph.graph import create_reflexion

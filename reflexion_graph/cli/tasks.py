@@ -90,7 +90,7 @@ def open_evaluator(
     criteria: Sequence[tuple[str, float]],
 ) -> Iterator[Evaluator | None]:
     """The tests, then a judge if there is a rubric. `None` if there is nothing to check."""
-    from reflexion_graph.cli.parts import open_sandbox
+    from reflexion_graph.cli.factories import open_sandbox
     from reflexion_graph.evaluators import Chain, Judge
 
     task = run_sync(PythonTests().prepare(task))  # this adds the examples in the prompt

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from reflexion_graph.bench.lines import RESAMPLE
+from reflexion_graph.bench.records import RESAMPLE
 from reflexion_graph.bench.results import Point, Results, Row
-from reflexion_graph.bench.wording import dollars, label
+from reflexion_graph.bench.tables import dollars, label
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 396, 12, 236
 _COLOURS = 8

@@ -12,11 +12,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reflexion_graph.bench import load_results, wording
+from reflexion_graph.bench import load_results, tables
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.lines import ONCE, Finished, Mark
-from reflexion_graph.bench.tally import Run
-from reflexion_graph.bench.wording import dollars
+from reflexion_graph.bench.records import ONCE, AttemptGrade, FinishedTask
+from reflexion_graph.bench.tables import dollars
+from reflexion_graph.bench.tally import RunSummary
 from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
 from reflexion_graph.files.decoding import read_text
@@ -82,7 +82,7 @@ def _run(path: Path) -> dict[str, Any]:
         "title": f"Run: {path.name}",
         "about": [str(data[key]) for key in ("model", "strategy") if data.get(key)],
         "prompt": cut(prompt),
-        "run": explored(result),
+        "run": run_data(result),
     }
 
 
@@ -94,27 +94,27 @@ def _benchmark(path: Path) -> dict[str, Any]:
         "title": f"Benchmark: {settings.dataset}" + (" (oracle)" if settings.oracle else ""),
         "about": [*settings.models, f"up to {settings.budget.attempts} attempts", first],
         "settings": settings,
-        "findings": list(wording.findings(results)),
-        "notes": list(wording.notes(results)),
-        "tables": wording.tables(results),
+        "findings": list(tables.findings(results)),
+        "notes": list(tables.notes(results)),
+        "tables": tables.tables(results),
         "charts": charts(results),
         "tasks": _tasks(Folder(path), list(settings.strategies)),
     }
 
 
 def _tasks(folder: Folder, strategies: list[str]) -> Iterator[dict[str, Any]]:
-    for line in folder.read(Finished):
+    for line in folder.read(FinishedTask):
         graded = {name: line.runs[name] for name in strategies}
-        once = Run.of(graded[ONCE])
-        runs = {name: explored(each.result, each.marks) for name, each in graded.items()}
+        once = RunSummary.of(graded[ONCE])
+        runs = {name: run_data(each.result, each.marks) for name, each in graded.items()}
         yield {
             "line": line,
-            "cells": [_kinds(Run.of(each), once) for each in graded.values()],
+            "cells": [_kinds(RunSummary.of(each), once) for each in graded.values()],
             "data": {"prompt": cut(line.prompt), "runs": list(runs.items())},
         }
 
 
-def _kinds(run: Run, once: Run) -> list[str]:
+def _kinds(run: RunSummary, once: RunSummary) -> list[str]:
     """The outcomes by which the table can filter this run. The cell shows the last one."""
     if run.passed:
         return ["passed"] if once.passed else ["passed", "fixed"]
@@ -123,7 +123,7 @@ def _kinds(run: Run, once: Run) -> list[str]:
     return ["failed", *(kind for kind, holds in kinds.items() if holds)]
 
 
-def explored(result: Result, marks: dict[str, Mark] | None = None) -> dict[str, Any]:
+def run_data(result: Result, marks: dict[str, AttemptGrade] | None = None) -> dict[str, Any]:
     by_id = {attempt.id: attempt for attempt in result.attempts}
     usage = result.usage
     tokens = "unknown" if usage.total_tokens is None else f"{usage.total_tokens:,}"
@@ -149,7 +149,7 @@ def cut(text: str) -> str:
     return shorten(text, _LONGEST)
 
 
-def _attempt(attempt: Attempt, parent: Attempt | None, mark: Mark | None) -> dict[str, Any]:
+def _attempt(attempt: Attempt, parent: Attempt | None, mark: AttemptGrade | None) -> dict[str, Any]:
     """An attempt's data. Empty parts are left out, which keeps a large benchmark's page small."""
     verdict = attempt.verdict
     steps = (f"{s.thought}\n> {s.action}\n{s.observation}".strip() for s in attempt.steps)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from reflexion_graph.cli import parts
+from reflexion_graph.cli import factories
 from reflexion_graph.sandboxes import LocalSandbox
 from reflexion_graph.types import Result
 from tests.cli.scripts import CHECKS, HALF_RIGHT, PROMPT, REFLECTION, RIGHT, WRONG, fenced, solving
@@ -185,7 +185,7 @@ def test_the_result_is_shown_even_if_saving_fails(reflexion):
     ],
 )
 def test_a_mistake_is_refused_before_a_model_starts(reflexion, monkeypatch, mistake, words):
-    monkeypatch.setattr(parts.Models, "start", lambda self: pytest.fail("a model was started"))
+    monkeypatch.setattr(factories.Models, "start", lambda self: pytest.fail("a model was started"))
     Path("test_it.py").write_text("def test_nothing(): pass")
     with OpenAIServer() as server:
         ran = reflexion(*solving(server, *mistake))
@@ -224,7 +224,7 @@ def test_running_unconfined_takes_a_yes_at_a_terminal(
     reflexion, monkeypatch, terminal, answer, code
 ):
     monkeypatch.setattr(LocalSandbox, "can_confine", lambda: False)
-    monkeypatch.setattr(parts, "can_ask", lambda: terminal)
+    monkeypatch.setattr(factories, "can_ask", lambda: terminal)
     monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
     with OpenAIServer([fenced(RIGHT)]) as server:
         ran = reflexion(*solving(server))
