@@ -107,7 +107,7 @@ class Folder:
             lock.release()
 
     def begin(self, settings: BenchSettings, used_prompts: Mapping[str, str]) -> None:
-        """Get a locked folder ready for appending. Call it after its logs were read without error."""
+        """Get a locked folder ready for appending, once its logs were read without error."""
         logs = [self.path / name for name in _FILES.values()]
         for log in logs:
             check_replaceable(log, _ends_as_a_log)
