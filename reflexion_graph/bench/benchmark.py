@@ -16,9 +16,9 @@ from reflexion_graph.bench.prompt_use import TrackingPrompts, digest_of_all, inf
 from reflexion_graph.bench.records import (
     ONCE,
     RESAMPLE,
-    BenchSettings,
     FinishedTask,
     LogRecord,
+    Settings,
     digest,
 )
 from reflexion_graph.bench.results import Results, results_of
@@ -84,7 +84,7 @@ def run_benchmark(
         if problem.kind == "episode" and any(each.actor for each in subjects.values()):
             raise InputError(f"Task {problem.task_id} is played in steps: give it a plain model.")
     templates = {**default_prompts(), **prompts}
-    settings = BenchSettings(
+    settings = Settings(
         dataset=name,
         digest=digest(problem.compact() for problem in every),
         tasks=len(problems),
@@ -118,7 +118,7 @@ def run_benchmark(
 
 
 def _check_resumable(
-    folder: Folder, settings: BenchSettings, replacements: Mapping[str, str]
+    folder: Folder, settings: Settings, replacements: Mapping[str, str]
 ) -> dict[str, str]:
     """Refuse settings that would mix two benchmarks. Returns the prompts that the folder used."""
     earlier = folder.settings()
@@ -128,7 +128,7 @@ def _check_resumable(
         changes.append(f"its data set, {old['dataset']}, had other contents")
     elif old["tasks"] > new["tasks"]:
         changes.append(f"it has {old['tasks']} tasks, and the limit may only be raised")
-    for key in BenchSettings.model_fields:
+    for key in Settings.model_fields:
         if key not in ("dataset", "digest", "tasks", "prompts"):
             changes += _changes(key, old[key], new[key])
     used = folder.used_prompts()
@@ -162,7 +162,7 @@ def _changes(name: str, old: object, new: object) -> Iterator[str]:
         yield f"{name} was {json.dumps(old)}, not {json.dumps(new)}"
 
 
-def _check_exports(folder: Folder, settings: BenchSettings) -> None:
+def _check_exports(folder: Folder, settings: Settings) -> None:
     check_replaceable(
         folder.path / "results.json", lambda file: bool(Results.load(json.load(file)))
     )

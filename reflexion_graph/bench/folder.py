@@ -13,10 +13,10 @@ from filelock import FileLock, Timeout
 
 from reflexion_graph.bench.records import (
     FORMAT,
-    BenchSettings,
     ExtraDraw,
     FinishedTask,
     LogRecord,
+    Settings,
     SkippedTask,
     UsedPrompts,
 )
@@ -47,7 +47,7 @@ class Folder:
         self.path = Path(path)
         self._used: dict[str, str] = {}
 
-    def settings(self) -> BenchSettings:
+    def settings(self) -> Settings:
         file = self.path / _SETTINGS
         if not file.is_file():
             raise InputError(f"{self.path} is not a benchmark's folder: it has no {_SETTINGS}.")
@@ -60,7 +60,7 @@ class Folder:
                     f"It has format {version}, and this release reads up to {FORMAT}. "
                     "Upgrade reflexion-graph."
                 )
-            return BenchSettings.load(data)
+            return Settings.load(data)
 
     def read(self, kind: type[L]) -> Iterator[L]:
         """Read a log line by line. A last line with no newline is unfinished, and skipped."""
@@ -106,7 +106,7 @@ class Folder:
         finally:
             lock.release()
 
-    def begin(self, settings: BenchSettings, used_prompts: Mapping[str, str]) -> None:
+    def begin(self, settings: Settings, used_prompts: Mapping[str, str]) -> None:
         """Get a locked folder ready for appending, once its logs were read without error."""
         logs = [self.path / name for name in _FILES.values()]
         for log in logs:
@@ -179,7 +179,7 @@ def os_errors_as_input(verb: str, path: Path) -> Iterator[None]:
         raise InputError(f"Cannot {verb} {path}: {error.strerror or error}.") from None
 
 
-def check_samples(folder: Folder, settings: BenchSettings) -> None:
+def check_samples(folder: Folder, settings: Settings) -> None:
     """Refuse a folder in which `export_samples` would replace a file of the user's."""
     place = folder.path / "samples"
     if not place.is_dir():
@@ -188,7 +188,7 @@ def check_samples(folder: Folder, settings: BenchSettings) -> None:
         check_replaceable(place / name, lambda file: all(map(_is_exported, file)))
 
 
-def export_samples(folder: Folder, settings: BenchSettings) -> None:
+def export_samples(folder: Folder, settings: Settings) -> None:
     """Write each strategy's answers as a file that human-eval, evalplus and `score` all read."""
     place, names = folder.path / "samples", _file_names(settings)
     with os_errors_as_input("write", place):
@@ -207,7 +207,7 @@ def export_samples(folder: Folder, settings: BenchSettings) -> None:
                 Path(drafts, name).replace(place / name)
 
 
-def _file_names(settings: BenchSettings) -> dict[tuple[str, str], str]:
+def _file_names(settings: Settings) -> dict[tuple[str, str], str]:
     """By model and strategy. They differ even where the file system ignores letter case."""
     names: dict[tuple[str, str], str] = {}
     for model in settings.models:

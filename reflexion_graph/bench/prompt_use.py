@@ -13,7 +13,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.tracers.context import register_configure_hook
 
-from reflexion_graph.bench.records import BenchSettings, LogRecord, digest
+from reflexion_graph.bench.records import LogRecord, Settings, digest
 from reflexion_graph.bench.work import Job
 
 _FIELD = re.compile(r"\{[a-z_]+\}")
@@ -69,12 +69,12 @@ class TrackingPrompts:
 
 
 def digest_of_all(templates: Mapping[str, str]) -> str:
-    """The value of `BenchSettings.prompts`."""
+    """The value of `Settings.prompts`."""
     return digest(sorted(templates.items()))
 
 
 def inferred_use(
-    settings: BenchSettings,
+    settings: Settings,
     kinds: Collection[str],
     defaults: Mapping[str, str],
     replacements: Mapping[str, str],

@@ -20,7 +20,7 @@ TaskKey = tuple[str, str, int]
 """A model, a task's id and the number of a sample."""
 
 
-class BenchSettings(Record):
+class Settings(Record):
     """Every setting that could change a result. Server addresses and keys are never stored."""
 
     format: int = FORMAT

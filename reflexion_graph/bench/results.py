@@ -13,7 +13,7 @@ from statistics import NormalDist, fmean
 from typing import Literal
 
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.records import FORMAT, ONCE, RESAMPLE, BenchSettings
+from reflexion_graph.bench.records import FORMAT, ONCE, RESAMPLE, Settings
 from reflexion_graph.bench.tally import ModelOutcomes, Tally, TaskOutcome
 from reflexion_graph.files.places import StrPath
 from reflexion_graph.records import Record
@@ -148,7 +148,7 @@ class Point(Record):
 
 class Results(Record):
     format: int = FORMAT
-    settings: BenchSettings
+    settings: Settings
     rows: list[Row]
     resampling: dict[str, list[Point]]
     """By model: with one draw, with two, and so on."""
@@ -179,7 +179,7 @@ def load_results(path: StrPath) -> Results:
     return results_of(folder.settings(), Tally.of(folder))
 
 
-def results_of(settings: BenchSettings, tally: Tally) -> Results:
+def results_of(settings: Settings, tally: Tally) -> Results:
     by_model = {
         model: outcomes for model in settings.models if (outcomes := tally.of_model(model)).tasks
     }
@@ -209,7 +209,7 @@ def results_of(settings: BenchSettings, tally: Tally) -> Results:
     )
 
 
-def _row(model: str, outcomes: ModelOutcomes, strategy: str, settings: BenchSettings) -> Row:
+def _row(model: str, outcomes: ModelOutcomes, strategy: str, settings: Settings) -> Row:
     pairs = [(outcome.runs[strategy], outcome.runs[ONCE]) for outcome in outcomes.samples]
     scores = outcomes.scores(lambda outcome: outcome.runs[strategy].passed)
     once = outcomes.scores(lambda outcome: outcome.runs[ONCE].passed)

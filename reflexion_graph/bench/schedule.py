@@ -8,7 +8,7 @@ from contextvars import copy_context
 from dataclasses import dataclass
 
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.records import BenchSettings, ExtraDraw, LogRecord, SkippedTask, TaskKey
+from reflexion_graph.bench.records import ExtraDraw, LogRecord, Settings, SkippedTask, TaskKey
 from reflexion_graph.bench.results import Stop, needs_more_draws
 from reflexion_graph.bench.tally import Tally
 from reflexion_graph.bench.work import Job
@@ -37,7 +37,7 @@ class Schedule:
     def __init__(
         self,
         folder: Folder,
-        settings: BenchSettings,
+        settings: Settings,
         work: Callable[[Job], tuple[LogRecord, dict[str, str]]],
         *,
         concurrency: int,
