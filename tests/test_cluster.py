@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import pickle
 import shutil
 import signal
 import socket
@@ -8,10 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
-from reflexion_graph.cluster import _check_address, _join, on_ray
+from reflexion_graph.cluster import on_ray
 from reflexion_graph.errors import InputError, MissingExtra, Outage
 from tests.support.bench import lines
 
@@ -19,6 +21,7 @@ from tests.support.bench import lines
 ALONE = ["unshare", "--user", "--map-root-user", "--net", "--pid", "--kill-child", "--mount-proc"]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_a_killed_node_costs_no_result():
     if not importlib.util.find_spec("ray"):
@@ -40,23 +43,30 @@ def test_a_killed_node_costs_no_result():
     assert sum(grade["passed"] for grade in seen["score"][0]) == 2
 
 
+def join(address):
+    with on_ray(address, abs, cpus=1):
+        pass
+
+
 @pytest.mark.parametrize("address", ["", "local", "127.0.0.1", "127.0.0.1:port"])
-def test_only_a_running_cluster_can_be_named(address):
+def test_only_a_running_cluster_can_be_named(ray, address):
     with pytest.raises(InputError, match="HOST:PORT"):
-        _check_address(address)
+        join(address)
 
 
-def test_a_dead_address_is_an_outage():
+def test_a_dead_address_is_an_outage(ray):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         with pytest.raises(Outage, match="No Ray cluster answers"):
-            _check_address(f"127.0.0.1:{deaf.getsockname()[1]}")
+            join(f"127.0.0.1:{deaf.getsockname()[1]}")
 
 
 @pytest.fixture
 def ray(monkeypatch):
     """In place of Ray, which is never started outside a namespace."""
-    ray = SimpleNamespace(exceptions=SimpleNamespace(RayError=RuntimeError))
+    ray = Mock(cloudpickle=pickle, exceptions=SimpleNamespace(RayError=RuntimeError))
+    ray.is_initialized.return_value = False
+    ray.cluster_resources.return_value = {}
     monkeypatch.setitem(sys.modules, "ray", ray)
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
@@ -66,14 +76,14 @@ def ray(monkeypatch):
 def test_joining_leaves_sigterm_as_it_was(ray):
     ray.init = lambda address, **options: signal.signal(signal.SIGTERM, print)
     before = signal.getsignal(signal.SIGTERM)
-    _join("auto")
+    join("auto")
     assert signal.signal(signal.SIGTERM, before) is before
 
 
 def test_an_address_from_the_environment_is_checked_too(ray, monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "local")
     with pytest.raises(InputError, match="not 'local'"):
-        _join("auto")
+        join("auto")
 
 
 def test_a_missing_client_is_bad_input(ray):
@@ -82,10 +92,10 @@ def test_a_missing_client_is_bad_input(ray):
 
     ray.init = init
     with pytest.raises(InputError, match=r"ray\[client\]"):
-        _join("auto")
+        join("auto")
 
 
 def test_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(MissingExtra, match=r"reflexion-graph\[ray\]"), on_ray("auto", abs, cpus=1):
-        pass
+    with pytest.raises(MissingExtra, match=r"reflexion-graph\[ray\]"):
+        join("auto")

@@ -1,6 +1,7 @@
 import json
 import os
 import runpy
+import sys
 import tarfile
 from importlib.util import find_spec
 from pathlib import Path
@@ -92,6 +93,6 @@ def test_a_bad_file_is_refused(tmp_path, content, message):
 
 
 def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr("reflexion_graph.episodes.alfworld.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "alfworld", None)
     with pytest.raises(MissingExtra, match=r"reflexion-graph\[alfworld\]"):
         ALFWorld("game.tw-pddl")

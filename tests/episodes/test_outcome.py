@@ -2,7 +2,7 @@ import pytest
 
 from reflexion_graph import Budget, Draft, EvaluatorError, InputError, create_reflexion
 from reflexion_graph.episodes import EpisodeOutcome, ReAct
-from reflexion_graph.evaluators.answers import ExactMatch
+from reflexion_graph.evaluators import ExactMatch
 from reflexion_graph.testing import ScriptedModel
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from reflexion_graph import Budget, InputError, LocalSandbox, SandboxOutage, create_reflexion
 from reflexion_graph.episodes import EpisodeOutcome, PythonSession, ReAct
-from reflexion_graph.evaluators.answers import ExactMatch
+from reflexion_graph.evaluators import ExactMatch
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.testing import ScriptedModel
 from tests.support.episodes import observations

@@ -6,10 +6,8 @@ from langchain_core.tools import Tool, ToolException, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from reflexion_graph import Outage, SandboxOutage, create_reflexion
-from reflexion_graph.dual import run_sync
+from reflexion_graph import Brief, Outage, SandboxOutage, Task, create_reflexion
 from reflexion_graph.episodes import EpisodeOutcome, ReAct
-from reflexion_graph.episodes.tools import Toolbox
 from reflexion_graph.testing import ScriptedModel
 from tests.support.episodes import calls, observations
 from tests.support.parts import THREAD
@@ -35,6 +33,13 @@ def now():
 TOOLS = [echo, repeat, total, now, Tool("shout", str.upper, "Louder.")]
 
 
+def play(action):
+    """The observation after one action in plain text, and the request that asked for it."""
+    model = ScriptedModel([f"Action: {action}"])
+    [draft] = ReAct(model, TOOLS, max_steps=1, tool_calls=False)(Brief(task=Task(prompt="Go.")))
+    return draft.steps[0].observation, model.prompts[0]
+
+
 @pytest.mark.parametrize(
     ("action", "observation"),
     [
@@ -56,7 +61,7 @@ TOOLS = [echo, repeat, total, now, Tool("shout", str.upper, "Louder.")]
     ],
 )
 def test_an_input_in_plain_text_is_read(action, observation):
-    assert run_sync(Toolbox(TOOLS).command(action)).observation == observation
+    assert play(action)[0] == observation
 
 
 @pytest.mark.parametrize(
@@ -68,11 +73,11 @@ def test_an_input_in_plain_text_is_read(action, observation):
     ],
 )
 def test_a_wrong_call_is_explained(action, observation):
-    assert observation in run_sync(Toolbox(TOOLS).command(action)).observation
+    assert observation in play(action)[0]
 
 
 def test_the_tools_are_listed_for_plain_text():
-    listing = Toolbox(TOOLS).instructions(tool_calls=False)
+    listing = play("now")[1]
     assert "echo[text]: Say it back." in listing
     assert '"times": {"default": 1, "type": "integer"}' in listing
 

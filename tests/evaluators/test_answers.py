@@ -3,7 +3,7 @@ import json
 import pytest
 
 from reflexion_graph import Budget, EvaluatorError, InputError, create_reflexion
-from reflexion_graph.evaluators.answers import F1, ExactMatch
+from reflexion_graph.evaluators import F1, ExactMatch
 from reflexion_graph.testing import ScriptedModel
 
 

@@ -1,11 +1,14 @@
+import contextlib
 import os
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
 from reflexion_graph import Budget, InputError, create_reflexion
 from reflexion_graph.errors import MissingExtra
-from reflexion_graph.evaluators import MathAnswer, maths
+from reflexion_graph.evaluators import MathAnswer
 
 pytestmark = pytest.mark.skipif(not find_spec("math_verify"), reason="needs the math extra")
 
@@ -66,17 +69,27 @@ def test_a_vote_off_the_main_thread_counts_equal_values_together(run):
     assert [a["verdict"]["fingerprint"] for a in result["attempts"]] == ["3"] * 2 + ["3/4"] * 3
 
 
+def workers():
+    """The folders in /proc of this process's children that run math-verify."""
+    for folder in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            is_child = f"PPid:\t{os.getpid()}\n" in (folder / "status").read_text()
+            if is_child and b"math_worker" in (folder / "cmdline").read_bytes():
+                yield folder
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the worker is found in /proc")
 def test_an_endless_answer_fails_and_the_next_is_still_judged():
     assert MathAnswer(1, timeout=120)("Solve.", "Answer: 2/2").passed
-    first = maths._worker(os.getpid())._process
+    [first] = workers()
     verdict = MathAnswer(1, timeout=0.3)("Solve.", r"\boxed{9^{9^{9^9}}}")
     assert (verdict.passed, verdict.status) == (False, "timeout")
-    assert first.poll() is not None
+    assert not first.exists()
     assert MathAnswer(1, timeout=120)("Solve.", "Answer: 3/3").passed
 
 
 def test_without_the_extra_the_install_command_is_given(monkeypatch):
-    monkeypatch.setattr(maths, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "math_verify", None)
     with pytest.raises(MissingExtra, match=r"reflexion-graph\[math\]"):
         MathAnswer()
 

@@ -1,11 +1,11 @@
 import random
 import re
+import sys
 
 import pytest
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.reflexicoder import parse_trajectory
-from reflexion_graph.reflexicoder import trajectory as module
 from reflexion_graph.reflexicoder.trajectory import unfenced
 from tests.support.trajectories import answer, reflection, trajectory
 
@@ -155,9 +155,15 @@ def test_fuzzing_against_a_narrower_and_a_wider_grammar():
         *("<answer>", "</answer>", "<think>", "<reflection>", " ", "`", "\n```"),
     ],
 )
-def test_a_looping_model_costs_a_bounded_number_of_looks_at_each_mark(unit, monkeypatch):
-    text = THINK + unit * (100_000 // len(unit))
-    looks, take = [], module._Reader._take
-    monkeypatch.setattr(module._Reader, "_take", lambda self: looks.append(1) or take(self))
-    assert not parse_trajectory(text).well_formed
-    assert len(looks) <= 3 * len(module._MARK.findall(text)) + 3
+def test_the_work_on_a_looping_reply_grows_no_faster_than_its_length(unit):
+    def calls(repeats):
+        events = []
+        sys.setprofile(lambda frame, event, argument: events.append(event))
+        try:
+            found = parse_trajectory(THINK + unit * repeats)
+        finally:
+            sys.setprofile(None)
+        assert not found.well_formed
+        return len(events)
+
+    assert calls(400) <= 4.2 * calls(100)

@@ -2,6 +2,7 @@ import gc
 import itertools
 import os
 import pickle
+import shlex
 import signal
 import socket
 import subprocess
@@ -25,8 +26,28 @@ pytestmark = pytest.mark.skipif(not LocalSandbox.can_confine(), reason="this ker
 DOUBLE, CHECK = "def f(x): return 2 * x", "assert f(2) == 4"
 PORTABLE = {"portable": True, "allow_unconfined": True}
 LINGERS = "import os, time\nos.fork() and open('begun', 'w')\ntime.sleep(999)"
-PATIENT = {"wall_seconds": 999}
+NO_HURRY = {"wall_seconds": 999}
 both_runners = pytest.mark.parametrize("options", [{}, PORTABLE], ids=["confined", "portable"])
+
+START = """
+import ctypes, os, struct, sys
+libc = ctypes.CDLL(None, use_errno=True)
+{code}
+_, command, *sys.argv[1:] = sys.argv[sys.argv.index("-c") :]
+exec(command)
+"""
+LANDLOCK_VERSION = """
+real = libc.syscall
+real.restype = ctypes.c_long
+libc.syscall = lambda *a: {} if a[0].value == 444 and a[1] is None else real(*a)
+ctypes.CDLL = lambda *a, **k: libc
+"""
+TAKE_THE_SECCOMP_LISTENER = """
+allow_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
+seccomp = dict(x86_64=317, aarch64=277)[os.uname().machine]
+assert libc.prctl(38, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
+assert libc.syscall(seccomp, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow_all))) > 0
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -55,13 +76,21 @@ def eventually(condition):
         time.sleep(0.02)
 
 
-def pretend_landlock(monkeypatch, version):
-    patch_server(monkeypatch, f"confine.landlock_version = lambda: {version}")
+@pytest.fixture
+def kernel(tmp_path_factory, monkeypatch):
+    """Stands in for another kernel: each sandbox's Python first runs the code given."""
 
+    def run_first(code):
+        folder = tmp_path_factory.mktemp("python")
+        start, python = folder / "start.py", folder / "python"
+        start.write_text(START.format(code=code))
+        python.write_text(
+            f'#!/bin/sh\nexec {shlex.join([sys.executable, "-sBP", str(start)])} "$@"'
+        )
+        python.chmod(0o755)
+        monkeypatch.setattr(sys, "executable", str(python))
 
-def patch_server(monkeypatch, code):
-    patch = f"import _runner.confine as confine\n{code}\n"
-    monkeypatch.setattr(watch, "_BOOT", watch._BOOT.replace("from _runner", patch + "from _runner"))
+    return run_first
 
 
 @both_runners
@@ -89,7 +118,7 @@ def test_nothing_outlives_the_host(temp, options, how):
     script = (
         "import signal; signal.signal(2, signal.default_int_handler)\n"
         "from reflexion_graph.sandboxes import LocalSandbox\n"
-        f"LocalSandbox(limits={PATIENT}, **{options}).run({{'program': {LINGERS!r}}})"
+        f"LocalSandbox(limits={NO_HURRY}, **{options}).run({{'program': {LINGERS!r}}})"
     )
     environment = {**os.environ, "TMPDIR": str(temp)}
     with subprocess.Popen([sys.executable, "-c", script], env=environment) as host:
@@ -103,7 +132,7 @@ def test_a_server_killed_mid_run_is_replaced(temp, tmp_path):
         "import os, time\nopen(f'in-{os.getppid()}', 'w')\n"
         f"while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.02)\n{DOUBLE}"
     )
-    with ThreadPoolExecutor() as pool, LocalSandbox(limits=PATIENT) as sandbox:
+    with ThreadPoolExecutor() as pool, LocalSandbox(limits=NO_HURRY) as sandbox:
         verdict = pool.submit(grade, program, CHECK, sandbox=sandbox)
         eventually(lambda: list(temp.rglob("in-*")))
         server = int(next(temp.rglob("in-*")).name[3:])
@@ -123,7 +152,7 @@ def test_idle_servers_that_all_died_cost_no_verdict(temp):
 
 @both_runners
 def test_close_ends_a_running_program(temp, options):
-    with ThreadPoolExecutor() as pool, LocalSandbox(limits=PATIENT, **options) as sandbox:
+    with ThreadPoolExecutor() as pool, LocalSandbox(limits=NO_HURRY, **options) as sandbox:
         running = pool.submit(sandbox.run, {"program": LINGERS})
         eventually(lambda: list(temp.rglob("begun")))
         sandbox.close()
@@ -176,14 +205,12 @@ def test_processes_are_limited_at_one_time_and_not_in_all():
                 if not pid: time.sleep(stay); os._exit(0)
                 if not stay: os.waitpid(pid, 0)
     """
-    with LocalSandbox(limits={"processes": 5, **PATIENT}) as sandbox:
+    with LocalSandbox(limits={"processes": 5, **NO_HURRY}) as sandbox:
         assert grade(program, "assert f(0) is None", "assert f(99) == 4", sandbox=sandbox).passed
 
 
-def test_where_another_holds_the_listener_there_are_threads_but_no_processes(monkeypatch):
-    allow_all = "confine._answer(confine._ALLOW)"
-    taken = f"confine._libc.prctl(38, 1, 0, 0, 0); confine._install({allow_all}, 8)"
-    patch_server(monkeypatch, taken)
+def test_where_another_holds_the_listener_there_are_threads_but_no_processes(kernel):
+    kernel(TAKE_THE_SECCOMP_LISTENER)
     program = (
         "import os, threading\nthreading.Thread().start()\nf = lambda x: os.fork() if x else 0"
     )
@@ -240,7 +267,7 @@ def test_a_flood_between_two_portable_reads_is_not_laid_to_an_earlier_step(tmp_p
                 eventually(flooded.exists)
 
     steps = [{"kind": "run", "source": source, "file": "<check>"} for source in sources]
-    worker = PortableWorker({"limits": Limits(output_mb=0.01, **PATIENT).dump()})
+    worker = PortableWorker({"limits": Limits(output_mb=0.01, **NO_HURRY).dump()})
     report = worker.run({"program": "import os, time", "steps": steps}, Stalling)
     assert (report["end"], report["events"]) == ("output_limit", "{}\n{}\n")
 
@@ -270,9 +297,9 @@ def test_no_key_reaches_a_program_or_its_children(monkeypatch, options):
 
 
 @pytest.mark.parametrize("version", [None, 1, 5])
-def test_the_host_is_out_of_reach_on_each_kernel(tmp_path, monkeypatch, version):
+def test_the_host_is_out_of_reach_on_each_kernel(tmp_path, monkeypatch, kernel, version):
     if version:
-        pretend_landlock(monkeypatch, version)
+        kernel(LANDLOCK_VERSION.format(version))
     monkeypatch.chdir(tmp_path)  # a socket's path must be short
     (tmp_path / "canary").write_text("secret")
     attempts = [
@@ -302,8 +329,8 @@ def test_an_editable_project_is_not_readable():
     assert "PermissionError" in verdict.feedback
 
 
-def test_without_confinement_it_refuses_unless_allowed(monkeypatch):
-    pretend_landlock(monkeypatch, 0)
+def test_without_confinement_it_refuses_unless_allowed(kernel):
+    kernel(LANDLOCK_VERSION.format(0))
     assert LocalSandbox.can_confine.__wrapped__() is False
     with pytest.raises(InputError, match=r"E2BSandbox.*allow_unconfined=True"):
         grade(DOUBLE, CHECK, sandbox=LocalSandbox())

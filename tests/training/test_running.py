@@ -2,18 +2,17 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
 from reflexion_graph import PythonTests, create_reflexion
-from reflexion_graph.datasets import Problem
 from reflexion_graph.errors import InputError, MissingExtra, SandboxOutage
 from reflexion_graph.reflexicoder import ReflexiCoder, RewardFunction
 from reflexion_graph.training import train
 from reflexion_graph.training.recipe import read_recipe
-from reflexion_graph.training.running import _runnable
 from tests.support.training import CPU, PROBLEMS, saved_run
 
 RECIPES = Path(__file__).parents[2] / "examples" / "recipes"
@@ -74,13 +73,15 @@ def test_a_task_that_could_earn_no_reward_is_refused(recipe):
         train(recipe(data="bare.jsonl"))
 
 
-def test_a_task_whose_library_is_missing_is_left_out(capsys):
-    plain = Problem.load({"task_id": "t", "task": "Write it.", "libraries": ["json"]})
-    lacking = plain.replace(libraries=["json", "no_such_library"])
-    assert _runnable([lacking, plain], None) == [plain]
-    assert capsys.readouterr().err == "Tasks left out for lack of no_such_library: 1\n"
+def test_a_task_whose_library_is_missing_is_left_out(recipe, tiny, capsys):
+    lacking = {"task_id": "x", "prompt": "def f(x):", "entry_point": "f"}
+    lacking["test"] = "import no_such_library\ndef check(candidate): assert candidate(1) == 1"
+    Path("lacking.jsonl").write_text(json.dumps(lacking))
+    train(recipe(data=["lacking.jsonl", "train.jsonl"]), dry_run=True)
+    said = capsys.readouterr().err
+    assert "Tasks left out for lack of no_such_library: 1\nTraining tasks: 4\n" in said
     with pytest.raises(InputError, match="lacks: no_such_library"):
-        _runnable([lacking], None)
+        train(recipe(data="lacking.jsonl"))
 
 
 def test_runs_on_held_out_tasks_are_not_trained_on(recipe):
@@ -90,7 +91,7 @@ def test_runs_on_held_out_tasks_are_not_trained_on(recipe):
 
 
 def test_a_missing_extra_gets_the_install_command(recipe, monkeypatch):
-    monkeypatch.setattr("reflexion_graph.training.running.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "trl", None)
     with pytest.raises(MissingExtra, match=r"\[train\]"):
         train(recipe())
 

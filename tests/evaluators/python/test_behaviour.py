@@ -1,7 +1,7 @@
 import pytest
 
 from reflexion_graph import LocalSandbox, PythonTests
-from reflexion_graph.sandboxes.base import Limits
+from reflexion_graph.sandboxes import Limits
 from tests.support.generated import PROMPT, SOUND, WRONG, program, solve
 from tests.support.grading import shared_sandbox
 

@@ -1,7 +1,6 @@
 import pytest
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.python.forbid import forbidden_use
 from tests.support.grading import grade, prepare
 
 
@@ -26,7 +25,8 @@ from tests.support.grading import grade, prepare
     ],
 )
 def test_a_use_is_found(name, program):
-    assert forbidden_use(program, [name])[0] == name
+    verdict = grade(program, forbid=[name])
+    assert verdict.status == "forbidden" and f"`{name}`" in verdict.feedback
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_a_use_is_found(name, program):
     ],
 )
 def test_a_lookalike_is_fine(name, program):
-    assert forbidden_use(program, [name]) is None
+    assert grade(program, forbid=[name]).status == "no_checks"
 
 
 def test_a_forbidden_name_fails_a_correct_program():

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from reflexion_graph import InputError, PythonTests, SandboxOutage, create_reflexion
+from reflexion_graph import InputError, PythonTests, SandboxOutage, create_reflexion, dual
 from reflexion_graph.cli import main
 from reflexion_graph.errors import MissingExtra
 from reflexion_graph.sandboxes import Limits
@@ -28,7 +28,7 @@ CHECKS = ["assert f(2) == 4", "assert f(3) == 6"]
 TASK = {"prompt": "Write f(x), which doubles x.", "checks": CHECKS}
 HELLO = {"program": "print('hello')"}
 ASLEEP = {"program": "import time; time.sleep(999)"}
-PATIENT = {"wall_seconds": 999}
+NO_HURRY = {"wall_seconds": 999}
 
 
 def endings(server):
@@ -131,17 +131,26 @@ def test_an_evaluator_does_not_retry_a_refused_key(server, make):
 
 
 def test_a_silent_machine_is_given_up(server, make, submit, monkeypatch):
-    patience = iter([0.2, 120])
-    monkeypatch.setattr(E2BSandbox, "_patience", lambda *args: next(patience))
+    within, timeouts = dual.within, iter([0.2, 120])
+    monkeypatch.setattr(dual, "within", lambda seconds, step: within(next(timeouts), step))
     server.silent.add("box0")
     sandbox = make()
     assert submit(sandbox, HELLO)["stdout"] == "hello\n"
     until(lambda: server.boxes[0].ended == "killed")
 
 
-def test_a_job_with_more_time_is_waited_for_longer(make):
-    job = {"steps": [{}], "time_share": 50}
-    assert make(limits={"wall_seconds": 10})._patience(job) > 50 * 10
+def test_a_job_with_more_time_is_waited_for_longer(make, monkeypatch):
+    from e2b_code_interpreter import Sandbox
+
+    run_code, timeouts = Sandbox.run_code, []
+
+    def watched(self, code, timeout):
+        timeouts.append(timeout)
+        return run_code(self, code, timeout=timeout)
+
+    monkeypatch.setattr(Sandbox, "run_code", watched)
+    make(limits={"wall_seconds": 10}).run({**HELLO, "time_share": 50})
+    assert min(timeouts) > 50 * 10
 
 
 def test_an_outage_ends_the_run_and_never_reaches_the_model(server, make, run):
@@ -183,7 +192,7 @@ def test_a_machine_that_cannot_confine_serves_one_job_and_says_so(server, make):
 
 
 def test_cancelling_a_job_kills_its_machine(server, make):
-    sandbox = make(limits=PATIENT, workers=1)
+    sandbox = make(limits=NO_HURRY, workers=1)
 
     async def cancel_and_go_on():
         job = asyncio.create_task(sandbox.arun(ASLEEP))
@@ -218,7 +227,7 @@ def test_a_cancellation_that_the_sdk_swallows_still_counts(server, make, monkeyp
 
 
 def test_closing_ends_a_running_job_and_a_later_one_starts_afresh(server, make):
-    sandbox = make(limits=PATIENT)
+    sandbox = make(limits=NO_HURRY)
     with ThreadPoolExecutor(1) as threads:
         job = threads.submit(sandbox.run, ASLEEP)
         until(lambda: server.boxes and server.boxes[0].running)
