@@ -19,7 +19,7 @@ A = TypeVar("A")
 R = TypeVar("R")
 
 _RETRIES = 5
-"""How often a call is made again after its worker or its node has died."""
+"""How often a call is retried after its worker or its node has died."""
 _CONNECT_SECONDS = 10
 
 
@@ -78,7 +78,7 @@ def on_ray(address: str, function: Callable[[A], R], *, cpus: float) -> Iterator
 
 
 def _join(address: str) -> None:
-    """Ray would keep SIGTERM for itself, and so keep a command from saving its work."""
+    """Connect, then restore the SIGTERM handler: Ray's would stop a command saving its work."""
     import ray
 
     if address == "auto":  # Ray would take this one unchecked, and start a cluster for "local"
@@ -98,7 +98,7 @@ def _join(address: str) -> None:
 
 
 def _check_address(address: str) -> None:
-    """Ray itself would try a dead address for many minutes."""
+    """Fail fast on a bad or dead address, which Ray would retry for many minutes."""
     if address == "auto":
         return
     try:
@@ -124,5 +124,5 @@ def _call(packed: bytes, argument: object) -> object:
 
 @functools.lru_cache(maxsize=1)
 def _unpacked(packed: bytes) -> Any:
-    """Once for each worker process, so that its sandbox and its models stay warm."""
+    """Cached in each worker process, so that its sandbox and its models stay warm."""
     return pickle.loads(packed)

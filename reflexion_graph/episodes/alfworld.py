@@ -70,7 +70,7 @@ class ALFWorld:
 
     def step(self, action: str) -> tuple[str, float, bool]:
         command = " ".join(action.lower().split()).removesuffix(".")
-        if put := _PUT.fullmatch(command):  # each edition of the games knows only one wording
+        if put := _PUT.fullmatch(command):  # each version of the games knows only one wording
             command = self._put.format(*put.groups())
         observation, won = self._exchange(command)
         return observation, float(won), won

@@ -93,7 +93,7 @@ class Documents:
         return f"({place + 1} of {len(found)}) {found[place]}"
 
     def _ranked(self, query: str) -> list[str]:
-        """The titles that match: the very title asked for, then the rest by BM25."""
+        """The titles that match: an exact title first, then the rest by BM25."""
         words, total = _words(query), len(self._counts)
         mean = sum(counts.total() for counts in self._counts.values()) / total or 1
         scores: dict[str, float] = {}

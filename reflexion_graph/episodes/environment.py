@@ -28,7 +28,7 @@ Ending = Literal["answered", "done", "truncated", "step_limit", "repeated", "tok
 
 @dataclass(frozen=True)
 class Effect:
-    """What came of one action."""
+    """The result of one action."""
 
     observation: str
     reward: float | None = None
@@ -67,7 +67,7 @@ class World(ABC):
 
 
 def mistake(error: Exception) -> Effect:
-    """An action's error as an observation. One that is no fault of the model's is raised."""
+    """An action's error as an observation. An outage or an interrupt is raised instead."""
     if isinstance(error, GraphBubbleUp | ReflexionError):
         raise error
     fault = fault_of(error)

@@ -1,4 +1,4 @@
-"""From how an episode ended to a verdict."""
+"""The evaluator that judges an episode by its ending and its reward."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -63,7 +63,7 @@ class EpisodeOutcome(Evaluator):
     def _on_reward(self, draft: Draft, reward: float) -> Verdict:
         if reward >= self._goal or math.isclose(reward, self._goal):
             return Verdict(passed=True, basis="environment")
-        # A goal of zero or less has no shares, so the score falls with the distance from it.
+        # A share of a goal of zero or less means nothing, so score by the distance from it.
         score = max(0.0, reward / self._goal) if self._goal > 0 else 1 / (1 + self._goal - reward)
         shortfall = render("episode_reward", reward=f"{reward:g}", goal=f"{self._goal:g}")
         return _failure(draft, score, shortfall)

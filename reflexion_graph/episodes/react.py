@@ -43,7 +43,7 @@ class ReAct(Actor):
     """Thinks, acts and observes in turn. Each attempt is one trial, from a fresh start.
 
     The draft's `steps` are the trajectory, and its `metadata` has the `ending` and the total
-    `reward`. Give the graph `EpisodeOutcome()` as its evaluator: nothing else reads those.
+    `reward`. Use `EpisodeOutcome()` as the evaluator: no other one reads them.
 
     Args:
         model: A model string or a chat model.
@@ -100,7 +100,7 @@ class ReAct(Actor):
 
     @asynccontextmanager
     async def _world(self, task: Task) -> AsyncIterator[World]:
-        """A world for one trial, closed when the trial ends."""
+        """The tools or environment for one trial, closed when the trial ends."""
         source = self._source
         if isinstance(source, Toolbox):
             yield source
@@ -203,7 +203,7 @@ class Trial:
         self._steps: list[Step] = []
         self._rewards: list[float] = []
         self._unrewarded: list[tuple[str, str]] = []
-        """Each action since the last gain, with its whole observation."""
+        """Each action since the last positive reward, with its whole observation."""
         self._ending: Ending | None = None
         self._output = ""
         self._cycle: list[str] = []
@@ -229,7 +229,7 @@ class Trial:
         return Draft(output=self._output, steps=[*start, *self._steps], metadata=outcome)
 
     async def _ask(self, transcript: Transcript) -> Reply | None:
-        """The model's next reply, or `None` if the tokens would not cover it."""
+        """The model's next reply, or `None` if the token budget would not cover it."""
         room, allowed = self._limits.context_tokens, current_scope().tokens
         while not meter.abandoned():
             messages = transcript.messages()
@@ -253,7 +253,7 @@ class Trial:
                 continue
             if reply.text.strip() or reply.cut_off or not self._stop:
                 return reply
-            self._stop = False  # it was met in the model's reasoning, before any step
+            self._stop = False  # the stop sequence matched in the reasoning; retry without it
         return None
 
     async def _text(self, reply: Reply) -> list[BaseMessage]:

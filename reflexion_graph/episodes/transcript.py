@@ -47,14 +47,14 @@ def first_request(brief: Brief, opening: str) -> str:
 
 @dataclass
 class _Turn:
-    """A reply and what answered it. A tool call is never parted from its result."""
+    """A reply and its observations, kept together so that no tool call loses its result."""
 
     messages: list[BaseMessage]
     steps: list[Step]
 
 
 class Transcript:
-    """It only grows at its end, which keeps a server's prefix cache of use, until `shrink`."""
+    """An episode's messages. Until `shrink` it only appends, so a server's prefix cache holds."""
 
     def __init__(self, rules: str, request: str) -> None:
         self._rules = rules
@@ -74,7 +74,7 @@ class Transcript:
         return [*head, *(message for turn in self._turns for message in turn.messages)]
 
     def shrink(self) -> bool:
-        """Fold the older half of the turns into a line a step. False if nothing is left to cut."""
+        """Summarise the older half of the turns, one line per step. False if it cannot shrink."""
         if len(self._turns) > 1:
             self._fold(len(self._turns) // 2)
         elif self._folded and self._room > _LEAST_ROOM:

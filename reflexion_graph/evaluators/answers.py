@@ -84,7 +84,7 @@ class AnswerEvaluator(Evaluator):
 
     @abstractmethod
     async def compare(self, answer: str, accepted: list[str]) -> Verdict:
-        """The verdict on a final answer. `accepted` is empty where there is no key."""
+        """The verdict on a final answer. `accepted` is empty if no answer is expected."""
 
 
 class ExactMatch(AnswerEvaluator):
@@ -119,7 +119,7 @@ def check_threshold(threshold: float) -> float:
 
 
 def ballot(fingerprint: str) -> Verdict:
-    """The verdict on an answer that there is no key for."""
+    """The verdict when there is no expected answer: only a fingerprint, for a vote."""
     return Verdict(passed=None, basis="nothing", fingerprint=fingerprint)
 
 
@@ -188,7 +188,7 @@ def marked_answer(text: str) -> str | None:
 
 
 def final_answer(draft: Draft) -> str | None:
-    """A draft's marked answer, or else all of it. `None` if it is empty or ends too soon."""
+    """A draft's marked answer, or else all of it. `None` if it is empty or was cut off."""
     output = draft.output
     if isinstance(output, dict) and "answer" in output:
         output = output["answer"]
@@ -214,7 +214,7 @@ def normalised(answer: str) -> str:
 
 
 def _boxes(text: str) -> Iterator[tuple[int, str]]:
-    """The last box whose braces close."""
+    """The position and content of the last LaTeX box whose braces close."""
     for box in reversed(list(_BOX.finditer(text))[-20:]):
         depth = 1
         for brace in re.finditer(r"\\.|[{}]", text[box.end() : box.end() + _BOX_ROOM]):

@@ -16,7 +16,7 @@ def parse(text: str) -> Any:
 
 
 def spans(text: str) -> Iterator[str]:
-    """Each outermost object or array, valid or not. A part of a broken one is never given."""
+    """Each outermost object or array, valid or not. Nothing nested in a broken one is yielded."""
     end = 0
     while start := _START.search(text, end):
         depth, end = 0, len(text)

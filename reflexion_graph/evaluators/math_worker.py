@@ -28,7 +28,7 @@ def read(text: str) -> list[Any]:
 
 
 def canonical(value: Any) -> str:
-    """One text for the usual ways to write one value."""
+    """The same text for all the usual ways to write one value."""
     import sympy  # type: ignore[import-untyped]
 
     try:

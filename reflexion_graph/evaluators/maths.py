@@ -1,7 +1,7 @@
 """The evaluator of answers in mathematics.
 
 math-verify limits its time with signals, which work only on a main thread, and an answer such as
-9^9^9^9 holds the interpreter's lock for good. So it runs in a process of its own.
+9^9^9^9 holds the GIL indefinitely. So it runs in a process of its own.
 """
 
 import atexit
@@ -55,7 +55,7 @@ class MathAnswer(AnswerEvaluator):
         return render("math_form")
 
     async def compare(self, answer: str, accepted: list[str]) -> Verdict:
-        accepted = [marked_answer(key) or key for key in accepted]  # a key may be a worked solution
+        accepted = [marked_answer(key) or key for key in accepted]  # may be worked solutions
         if all(map(_WHOLE.fullmatch, [answer, *accepted])):
             found: dict[str, Any] | None = {"correct": answer in accepted, "form": answer}
         else:
@@ -73,7 +73,7 @@ class MathAnswer(AnswerEvaluator):
 
 
 class _Worker:
-    """Starts on first use, and again after each time-out."""
+    """Starts on first use, and again after each timeout."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -81,14 +81,14 @@ class _Worker:
         atexit.register(self._stop)
 
     def ask(self, job: dict[str, Any], timeout: float) -> dict[str, Any] | None:
-        """The worker's reply, or `None` if the job outlasted its time or its memory. Blocks."""
+        """The worker's reply, or `None` if the job ran out of time or memory. Blocks."""
         with self._lock:
             reply = b""
             try:
                 if self._process is None or self._process.poll() is not None:
                     self._start()
                 assert self._process and self._process.stdin and self._process.stdout
-                # Its own alarm ends it if this process is no longer there to.
+                # The worker also sets an alarm, in case this process dies first.
                 line = json.dumps(job | {"seconds": math.ceil(timeout) + 1})
                 timer = threading.Timer(timeout, self._process.kill)
                 timer.daemon = True

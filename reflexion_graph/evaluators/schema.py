@@ -20,7 +20,7 @@ _SHOWN = 10
 class Schema(Evaluator):
     """Passes JSON that a pydantic model accepts, or any other type that pydantic can validate.
 
-    The JSON in a reply becomes the attempt's output. The score is the share of fields that hold.
+    The JSON in a reply becomes the attempt's output. The score is the share of valid fields.
     """
 
     deterministic = thread_safe = True
@@ -70,7 +70,7 @@ class Schema(Evaluator):
         return Verdict(passed=True, basis="checks")
 
     def _data(self, text: str) -> Any:
-        """The JSON that is most like the schema's, and of several such the last."""
+        """The JSON in a reply that best matches the schema. In a tie, the last one wins."""
         try:
             return json_spans.parse(text)
         except ValueError:
@@ -111,7 +111,7 @@ class Schema(Evaluator):
         )
 
     def _share_valid(self, errors: list[ErrorDetails]) -> float:
-        """The whole counts as one more field: its validators run once all the others hold."""
+        """The model itself counts as one more field: its validators run after the fields' pass."""
         if any(not error["loc"] and error["type"].endswith("_type") for error in errors):
             return 0.0
         faulty = {error["loc"][0] for error in errors if error["loc"]}

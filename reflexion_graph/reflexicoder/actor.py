@@ -79,7 +79,7 @@ class ReflexiCoder(Actor):
 
 
 def request_for(brief: Brief, *, system: bool = True) -> list[BaseMessage]:
-    """What the model is asked, in use and in training alike."""
+    """The messages for the model, the same at inference and in training."""
     # On a retry, the model's own finding that its code was correct has been disproved.
     reflections = [text for text in brief.reflections if not text.startswith(CORRECT)]
     question = HumanMessage(render_brief(brief.replace(reflections=reflections)))

@@ -31,7 +31,7 @@ BROKEN = Reward(total=0.0, format=0.0, cycle=0.0, quality=0.0, efficiency=0.0)
 
 
 class Formula(Record):
-    """A preset and its constants. docs/reflexicoder.md shows where each one stands."""
+    """A preset and its constants. docs/reflexicoder.md shows the formula that uses them."""
 
     preset: Literal["published", "ordered"] = "published"
     without: tuple[Literal["format", "cycle", "quality", "efficiency"], ...] = ()
@@ -91,7 +91,7 @@ class Formula(Record):
         return math.exp(-self.cycle_decay * k) * ripple / damping
 
     def _published(self, scores: list[float]) -> tuple[float, float]:
-        """A step is paid for the change that it makes."""
+        """Quality and efficiency, rewarding each step for how much it changes the score."""
         first, last, n = scores[0], scores[-1], len(scores) - 1
         steps = [self._change(before, after) for before, after in pairwise(scores)]
         gain = (last - first) / (max(1, n - 1) + self.epsilon)
@@ -103,7 +103,7 @@ class Formula(Record):
         return self.stay_right if 1 - before <= self.tolerance else self.stay_wrong
 
     def _ordered(self, scores: list[float]) -> tuple[float, float]:
-        """A step is paid for the level that it holds, so no lower score ever earns more."""
+        """Quality and efficiency, rewarding the scores themselves: a lower one never earns more."""
         credit = [1.0 if score == 1 else self.partial_credit * score for score in scores]
         first, last, n = credit[0], credit[-1], len(scores) - 1
         steps = [(before + after) / 2 for before, after in pairwise(credit)]
@@ -114,7 +114,7 @@ class Formula(Record):
         if not steps:
             return 0.0
         powers = [self.step_growth * t for t in range(len(steps))]
-        top = max(powers)  # taken out, or a model that loops would overflow `exp`
+        top = max(powers)  # subtracted, or a very long trajectory would overflow `exp`
         weights = [math.exp(power - top) for power in powers]
         mean = math.fsum(w * m for w, m in zip(weights, steps, strict=True)) / math.fsum(weights)
         return self.step_weight * mean

@@ -31,7 +31,7 @@ class Graded:
     reward: Reward
 
     def metrics(self) -> dict[str, float]:
-        """What is logged. A figure that this trajectory does not have is left out of the mean."""
+        """The metrics to log. One that this trajectory lacks is left out of the batch's mean."""
         metrics = {f"reward/{name}": value for name, value in asdict(self.reward).items()}
         metrics["format_rate"] = float(self.trajectory.well_formed)
         metrics["reflections"] = float(sum(map(bool, self.trajectory.reflections)))
@@ -143,7 +143,7 @@ def _question(prompt: Text) -> str:
 
 
 def think_prefill(prompt: Text) -> str:
-    """The start of a think block, or an empty one, with which a chat template ends a prompt."""
+    """The open or empty think block that a chat template put at the end of a prompt, if any."""
     if not isinstance(prompt, str):
         return ""
     _, tag, rest = prompt.rpartition("<think>")
@@ -172,6 +172,8 @@ class Answers(NamedTuple):
 
 
 class AnswerGrader:
+    """Scores many answers at once, and runs each distinct program once for each set of tests."""
+
     def __init__(self, sandbox: Sandbox | None, *, share: bool, concurrency: int) -> None:
         self._tests = PythonTests(sandbox)
         self._share = share

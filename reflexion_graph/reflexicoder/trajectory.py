@@ -26,7 +26,7 @@ MAX_ANSWERS = 5
 # Thinking is left to the server's reasoning parser: a reasoning model that may write in a think
 # block here goes on until it is cut off. A reflection is a few short lines with no tag or code
 # block, or an untrained model would write its fix there and never close it. No line of code
-# starts with a tag, or a model that forgot to close its fence would stay in the code for good.
+# starts with a tag, or a model that forgot to close its fence could never leave the code.
 _BLOCKS = r"""
 root ::= "\n"? "\n"? think? answer turn1
 think ::= "<think>" "\n"? "\n"? "</think>" gap
@@ -204,13 +204,13 @@ class _Reader:
         return before not in "`'\"" or self._alone(tag)
 
     def _stands_out(self, tag: re.Match[str]) -> bool:
-        """The same, between blocks."""
+        """Whether a tag between blocks is meant, and not merely mentioned."""
         if self._think is not None or self._answers or self._alone(tag):
             return True
         return tag.start() == 0 or self._text[tag.start() - 1] in "\n>"
 
     def _alone(self, tag: re.Match[str]) -> bool:
-        """A line to itself, or straight before the next part of the structure."""
+        """Whether a tag has a line to itself, or comes right before the next block."""
         own_line = self._text.startswith(f"\n{tag[0]}\n", max(tag.start() - 1, 0))
         return own_line or _STRUCTURE_FOLLOWS.match(self._text, tag.end()) is not None
 
@@ -223,7 +223,7 @@ class _Reader:
 
 
 def _is_peer(mark: re.Match[str], opener: re.Match[str]) -> bool:
-    """A shorter fence, or one indented as in a docstring, belongs to the code."""
+    """Whether a fence can close `opener`. A shorter or more indented one is part of the code."""
     deeper = mark.end("indent") - mark.start() - (opener.end("indent") - opener.start())
     shorter = opener.end("fence") - opener.start("fence") > len(mark["fence"])
     return deeper < 4 and not shorter

@@ -42,9 +42,9 @@ class Limits(Record):
     seconds: Amount = 5
     """CPU time, for loading the program and again for each test."""
     wall_seconds: Amount | None = None
-    """Time on the clock for the same, not counting waits for a core. Default: 3 x `seconds`."""
+    """Wall-clock time for each of those, less waits for a core. Default: 3 x `seconds`."""
     memory_mb: Amount = 2048
-    """For each process."""
+    """Address space of each process."""
     output_mb: Amount = 16
     """All that it prints and returns."""
     file_mb: Amount = 64
@@ -62,14 +62,14 @@ class Sandbox(ABC):
 
     @abstractmethod
     def run(self, job: Job) -> Report:
-        """The runner's report, whatever the program did. A fault raises `SandboxOutage`."""
+        """The runner's report. Raise `SandboxOutage` if the sandbox fails, not the program."""
 
     async def arun(self, job: Job) -> Report:
         """Like `run`. Override it where there is a native async client."""
         return await offload(self.run, job)
 
     def close(self) -> None:  # noqa: B027
-        """Free all that is held. A later `run` starts afresh."""
+        """Release every resource. A later `run` starts the sandbox again."""
 
     async def aclose(self) -> None:
         await offload(self.close)
@@ -124,7 +124,7 @@ def runner_source() -> str:
 
 
 class Patient(Sandbox):
-    """Another sandbox, in which each test gets `factor` times as long."""
+    """Wraps a sandbox and multiplies each test's timeout, for a problem known to be slow."""
 
     def __init__(self, sandbox: Sandbox, factor: int) -> None:
         self._sandbox = sandbox
@@ -148,7 +148,7 @@ P = TypeVar("P", bound=_Closable)
 
 
 class PooledSandbox(Sandbox, Generic[P]):
-    """A pickled copy carries the settings, and opens a pool of its own."""
+    """A sandbox with a pool. A pickled copy keeps the settings, and opens a pool of its own."""
 
     _pool: P
 

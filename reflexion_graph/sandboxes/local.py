@@ -40,12 +40,12 @@ class LocalSandbox(PooledSandbox["_Pool"]):
         limits: What a program may use: `Limits`, or a mapping of its fields.
         workers: The most programs at one time. By default, one for each core.
         python: Another interpreter, 3.9 or later, or the folder of a virtual environment.
-        preload: Modules to import once, in place of once for each program.
-        files: What to lay in each program's folder, by name: text, bytes, or a `Path` to copy.
+        preload: Modules to import once, instead of once for each program.
+        files: Files to put in each program's folder, by name: text, bytes, or a `Path` to copy.
         readable: More files and folders that programs may read, and import from.
-        allow_unconfined: Where the kernel cannot confine, use the portable runner, under which a
-            program can do all that you can.
-        portable: Use the portable runner in any case. This needs `allow_unconfined` too.
+        allow_unconfined: Where the kernel cannot confine, use the portable runner, which gives a
+            program all of your permissions.
+        portable: Always use the portable runner. This needs `allow_unconfined` too.
 
     A pickled sandbox carries its settings, and starts its own pool.
     """
@@ -149,7 +149,7 @@ class _Pool:
                 sound = True
                 return report
             except (RunnerFault, OSError):
-                with self._lock:  # what killed this one may have killed those: retry on a new one
+                with self._lock:  # the idle workers may have died too, so retry on a new one
                     _close_all(self._idle)
                 raise
             finally:
@@ -168,7 +168,7 @@ class _Pool:
             _close_all(self._idle)
 
     def forget(self) -> None:
-        """In a fork of the host, the workers are the parent's and any lock may be held."""
+        """Reset in a forked child: the workers are the parent's, and a lock may be held."""
         for worker in (*self._idle, *self._busy):
             worker.abandon()
         self._idle.clear()
@@ -207,7 +207,7 @@ def _existing(path: StrPath) -> str:
 
 
 def _interpreter(python: StrPath) -> str:
-    """Links are not followed: a virtual environment's interpreter is one."""
+    """The interpreter's path. Symlinks are kept, or a virtual environment would be bypassed."""
     for path in (python, Path(python, "bin", "python"), Path(python, "Scripts", "python.exe")):
         if found := shutil.which(path):
             return os.path.abspath(found)
@@ -225,7 +225,10 @@ class Printed:
 
 
 class Interpreter:
-    """It has a worker to itself, so that waiting for a model holds up no other program."""
+    """One long-lived program that runs code step by step.
+
+    It has a worker of its own, so that waiting for a model does not block the sandbox's pool.
+    """
 
     def __init__(self, sandbox: LocalSandbox) -> None:
         self._sandbox = sandbox
@@ -242,7 +245,7 @@ class Interpreter:
         self._supervisor.start()
 
     def run(self, code: str) -> Printed:
-        """Take one step. After an exception, or a step with an `end`, only `close` is left."""
+        """Run one step. After an exception, or a step with an `end`, only `close` may be called."""
         self._requests.put(code)
         with self._sandbox._typed_faults():
             if isinstance(reply := self._replies.get(), Exception):
@@ -302,7 +305,7 @@ class _Dialogue(Watch):
         super().check(pid)
 
     def _send(self, code: str) -> None:
-        """The folder is the program's, so no name in it is ever opened: it may be a link."""
+        """Write a new file and rename it: the program may have left a symlink under any name."""
         self._running = True
         try:
             descriptor, path = tempfile.mkstemp(dir=self._folder)

@@ -116,7 +116,7 @@ def _build(section: str, kind: type, given: Mapping[str, Any], defaults: Mapping
 def _checked(place: str, field: "dataclasses.Field[Any]", hint: Any, value: Any) -> Any:
     if field.name == "scale_rewards" and isinstance(value, bool):  # its hint says only `str`
         return value
-    # A whole number stays one: where a float is allowed, it may mean steps and not a share.
+    # Do not turn an int into a float: in some settings it means steps, and a float a share.
     if hint in _PLAIN and not (type(value) is int and hint in (float, float | None)):
         try:
             value = TypeAdapter(hint).validate_python(value)
@@ -139,7 +139,7 @@ class Data:
 
 
 def fit_to_model(recipe: Recipe, data: Data, say: Callable[[str], None]) -> Data:
-    """The rows that fit the recipe's lengths. Nothing is cut short: half a task has no answer."""
+    """The rows that fit the recipe's lengths. Longer ones are dropped, never truncated."""
     sft = sft_config(recipe) if recipe.warm_start else None
     config, lora = grpo_config(recipe), lora_config(recipe)
     tokenizer = _inspect(recipe.model, config, lora)
@@ -164,7 +164,7 @@ def fit_to_model(recipe: Recipe, data: Data, say: Callable[[str], None]) -> Data
 
     try:
         prefill = think_prefill(render(data.train[0]["prompt"], prompt=True))
-    except Exception as error:  # a template raises what it likes
+    except Exception as error:  # a template can raise anything
         raise InputError(f"The chat template of {recipe.model} cannot be used: {error}") from None
 
     def tasks(what: str, rows: list[Row]) -> list[Row]:

@@ -21,7 +21,7 @@ def append(path: Path, stage: str, step: int, logs: Mapping[str, Any]) -> None:
 
 
 def rewind(path: Path, stage: str, step: int) -> None:
-    """A stage's steps after this one are about to be taken again, so their lines go."""
+    """Delete a stage's lines after `step`, since a resumed run takes those steps again."""
     if not path.exists():
         return
     kept = []

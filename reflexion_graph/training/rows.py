@@ -41,7 +41,10 @@ def chat_prompt(task: Task, prompts: Mapping[str, str], *, script: bool = False)
 
 
 def row_of(problem: Problem, prompts: Mapping[str, str], max_checks: int | None) -> Row:
-    """Hidden checks go to the reward alone. The task is JSON text: Arrow cannot mix its kinds."""
+    """A problem as a row. Hidden checks reach only the reward, never the prompt.
+
+    The task is JSON text, because an Arrow column cannot mix kinds of check.
+    """
     with located(f"Task {problem.task_id}"):
         graded = run_sync(PythonTests().prepare(problem.graded_task()))
         if not graded.checks:
@@ -53,7 +56,7 @@ def row_of(problem: Problem, prompts: Mapping[str, str], max_checks: int | None)
 
 
 def _longest(checks: list[Check], limit: int | None) -> list[Check]:
-    """Checks written in Python are all kept, since one may set up the next."""
+    """The `limit` longest input-output checks, and all Python ones, which may depend on others."""
     if limit is None:
         return checks
     sizes = {
@@ -162,7 +165,7 @@ def _answer(attempt: Attempt) -> str:
 
 
 def _reflection(attempt: Attempt) -> str:
-    """The status is the checks'. A model's own reflection is kept only if it agreed with them."""
+    """The checks decide the status. The model's reflection is kept only if it agrees."""
     own = (attempt.reflection or "").strip()
     if attempt.verdict.passed:
         text = own if own.startswith(CORRECT) else f"{CORRECT}\n{render('reflexicoder_correct')}"

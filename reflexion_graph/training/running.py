@@ -1,4 +1,4 @@
-"""A training from start to end. Whatever can be refused is refused first, the cheapest first."""
+"""Runs a training from start to end. Bad input is refused first, the cheapest checks first."""
 
 import os
 import sys
@@ -81,7 +81,7 @@ def _rows(
 
 
 def _runnable(problems: list[Problem], sandbox: Sandbox | None) -> list[Problem]:
-    """Without a library that its tests need, even a right answer would be scored as wrong."""
+    """Drop problems that need a library which the sandbox lacks: no answer could pass them."""
     if not problems:
         return []
     needed = sorted({name for problem in problems for name in problem.libraries})

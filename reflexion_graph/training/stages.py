@@ -33,7 +33,7 @@ _TRAINER_FILES = shutil.ignore_patterns(
 
 class _GRPOTrainer(GRPOTrainer):  # type: ignore[misc]
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        """An evaluation needs only the rewards. Its loss would cost as much again, in vain."""
+        """Skip the loss: an evaluation needs only the rewards, and it would double the cost."""
         self._prepare_inputs(inputs)
         return None, None, None
 
@@ -108,7 +108,7 @@ def _finished(state: dict[str, Any], config: Any) -> bool:
 
 
 def _publish(weights: Path, base: str, config: Any, folder: Path) -> None:
-    """A whole model, which `local:` and vLLM load as it is: an adapter is merged into its base."""
+    """Save a full model that `local:` and vLLM can load, merging any adapter into its base."""
     if not (weights / "adapter_config.json").exists():
         _copy(weights, folder)
         return

@@ -64,11 +64,11 @@ async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict |
 
 
 NO_VALUE = "-"
-"""In place of a digest, after a crash. It agrees with nothing."""
+"""Stands for a probe's digest when the program crashed. It agrees with nothing."""
 
 _DISTRUSTED = "distrusted"
 _OVERRULING = 2
-"""So many independent drafts with one answer overrule a test that no draft passes."""
+"""If no draft passes a test, this many independent drafts with the same answer overrule it."""
 _SHOWN = 3
 
 T = TypeVar("T")
@@ -95,7 +95,7 @@ def _certain_fault(tests: Trial) -> Verdict | None:
 
 
 def _tolerant(case: Case) -> Case:
-    """A model cannot know the last bits of a float."""
+    """Compare floats to nine digits, since a model cannot know the last bits."""
     if case.expects is None or case.expects.test is not operator.eq:
         return case
     expects = replace(case.expects, test=lambda a, b: a == b or _rounded(a) == _rounded(b))
@@ -118,7 +118,7 @@ async def _outputs(sandbox: Sandbox, task: Task, program: str) -> list[str]:
         Case(call, {"kind": "value", "source": call, "listed": True}, Expectation(keep, place))
         for place, call in enumerate(calls)
     ]
-    # A variant may be no valid input, on which a sound program never ends.
+    # A variant may be an invalid input, on which even a correct program never ends.
     await Trial(sandbox, program, task.entry_point, hurried=True).run(Plan(probing))
     return outputs
 
@@ -150,7 +150,7 @@ class _Evidence:
 def weigh(attempts: Sequence[Attempt]) -> dict[str, Verdict]:
     """New verdicts for the attempts that ran the generated tests."""
     drafts = [evidence for attempt in attempts if (evidence := _evidence(attempt))]
-    # A draft that the user's checks reject cannot vouch for a test against one that they accept.
+    # If any draft passes the user's checks, only such drafts can make a test trusted.
     witnesses = [draft for draft in drafts if draft.attempt.verdict.passed] or drafts
     columns = list(zip(*(draft.tests for draft in witnesses), strict=True))
     trusted = [any(row.passed for row in rows) for rows in columns]
@@ -166,7 +166,7 @@ def weigh(attempts: Sequence[Attempt]) -> dict[str, Verdict]:
         verdict = draft.attempt.verdict
         verdict = verdict.replace(
             checks=[*(row for row in verdict.checks if not row.generated), *rows],
-            # All the agreement there can be is worth one test, so it only breaks ties.
+            # Full agreement is worth one test, so it only breaks ties.
             support=(sum(row.passed for row in counted) + agreement) / (len(counted) + 1),
         )
         if verdict.basis == "generated_tests":
@@ -191,14 +191,17 @@ def _unmarked(row: CheckResult) -> CheckResult:
 
 
 def _overruled(drafts: list[_Evidence], test: int) -> bool:
-    """A revision is no second opinion: it has its parent's answer unless told to change it."""
+    """Only first drafts count, because a revision tends to repeat its parent's answer."""
     rows = [draft.tests[test] for draft in drafts if draft.attempt.parent is None]
     answers = Counter(row.actual for row in rows if row.status == "failed")
     return max(answers.values(), default=0) >= _OVERRULING
 
 
 def _on_tests_alone(verdict: Verdict, trusted: list[CheckResult], undecided: int) -> Verdict:
-    """An undecided test keeps every score below 1, so that the run goes on, but is never shown."""
+    """Score and feedback for a task that has only generated tests.
+
+    An undecided test is never shown, but it keeps every score below 1 so that the run goes on.
+    """
     failed = [row for row in trusted if not row.passed]
     if failed:
         shown = sorted(failed, key=lambda row: row.status == "not_run")[:_SHOWN]
@@ -222,7 +225,7 @@ def _describe(row: CheckResult) -> str:
 
 @functools.lru_cache(maxsize=256)
 def probes(entry_point: str, sources: tuple[str, ...]) -> list[str]:
-    """The calls on literals in some tests, then variants of them. The same in every process."""
+    """The tests' calls with literal arguments, then seeded random variants of them."""
     given = {
         text: call
         for source in sources
@@ -251,7 +254,7 @@ def _variant(call: ast.Call, calls: list[ast.Call], rng: random.Random) -> ast.C
 
 
 def _change(node: ast.expr, peer: ast.expr, rng: random.Random) -> None:
-    """`peer` stands in the same place in some call, and lends its parts."""
+    """Mutate an argument in place, borrowing parts from `peer`, that argument in another call."""
     match node:
         case ast.Constant(bool(value)):
             node.value = not value

@@ -1,4 +1,4 @@
-"""What a prompt tells: the name to define, and examples that can serve as checks."""
+"""Reads a prompt for the name to define, and for examples that can serve as checks."""
 
 import ast
 import builtins
@@ -80,7 +80,7 @@ def _called(plan: Plan) -> Iterator[str]:
 
 
 def find_examples(prompt: str, entry_point: str | None) -> list[Check]:
-    """The prompt's doctests and lines such as `f(1) => 2`. What is in doubt is left out."""
+    """The prompt's doctests and lines such as `f(1) => 2`. Unclear ones are left out."""
     checks: list[Check] = []
     session = _session(prompt)
     if not all(_stands_alone(source, want) for source, want in session):
@@ -120,7 +120,7 @@ def _session(prompt: str) -> list[tuple[str, str]]:
 
 
 def _stands_alone(source: str, want: str) -> bool:
-    """Whether an example needs no other, and no reading of printed text."""
+    """Whether an example depends on neither another example nor printed output."""
     try:
         body = parse(source).body
     except SyntaxError:
@@ -137,7 +137,7 @@ def _as_doctest(source: str, want: str) -> str:
 
 
 def _is_call(text: str) -> bool:
-    """A call of a name, on literals."""
+    """Whether the text is a call of a plain name, with literal arguments."""
     with contextlib.suppress(SyntaxError):
         match parse(text).body:
             case [ast.Expr(ast.Call(ast.Name(name)) as call)] if name != "print":
@@ -193,7 +193,7 @@ def _by_parameter(prompt: str, name: str) -> Iterator[tuple[str, str | None]]:
 
 
 def _check(call: str, value: str) -> Check:
-    """A float in a prompt is seldom exact to the last bit."""
+    """An example as a check. Floats get a tolerance, since a prompt's are seldom exact."""
     call = ast.unparse(parse(call))
     node = ast.parse(value, mode="eval").body
     expected: Any = literal(node)

@@ -1,4 +1,4 @@
-"""Finds a program's use of forbidden names. It reads the text: a task's rule, not a barrier."""
+"""Finds a program's use of forbidden names. This enforces a task's rule, not security."""
 
 import ast
 import builtins
@@ -11,7 +11,7 @@ from reflexion_graph.evaluators.python.source import called_name, parse
 def forbidden_use(program: str, forbid: Sequence[str]) -> tuple[str, int] | None:
     """The first forbidden name that the program uses, and the line.
 
-    A built-in's name means that built-in. Any other means a module, what lies in one, or a method.
+    A built-in's name means that built-in. Any other means a module, a member or a method.
     """
     try:
         tree = parse(program)

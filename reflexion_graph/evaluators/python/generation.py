@@ -1,4 +1,4 @@
-"""Having tests written for a task, by a model or a function that sees no draft."""
+"""Asks a model or a function to write tests for a task. It never sees a draft."""
 
 import functools
 import re
@@ -71,7 +71,7 @@ def _request(task: Task) -> str:
 
 
 def _asserts_in(lines: list[str]) -> Iterator[str]:
-    """Each assert of a reply, whatever stands around it and however much of that is broken."""
+    """Each valid assert in a reply, even among prose or broken code."""
     for number, line in enumerate(lines):
         if len(line) <= LONGEST and (start := _START.fullmatch(line.strip())):
             for end in range(number + 1, number + _MOST_LINES):

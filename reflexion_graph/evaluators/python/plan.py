@@ -45,11 +45,13 @@ class Case:
     """A doctest example's output and option flags."""
     message: str | None = None
     setup: bool = False
-    """It tests nothing, and later cases need it."""
+    """Whether it only sets up later cases, and tests nothing itself."""
 
 
 @dataclass(frozen=True, slots=True)
 class Suite:
+    """A test file, and the names under which it imports the program."""
+
     text: str
     step: Step
     imports: dict[str, list[str]]
@@ -199,7 +201,7 @@ def _needs_own_frame(check: ast.FunctionDef) -> bool:
 
 
 def _helpers(body: list[ast.stmt]) -> set[str]:
-    """The functions here whose call is a test."""
+    """The functions defined here that assert, so that calling one is a test."""
     helpers: set[str] = set()
     for node in body:
         if isinstance(node, _FUNCTIONS) and _asserts(node, helpers):
@@ -306,7 +308,7 @@ def plan_suite(text: str, file: str, module: str | None) -> Suite:
     stem = re.sub(r"\W", "_", PurePath(file).stem)
     subject = stem.removeprefix("test_").removesuffix("_test")
     taken = _imports(source.tree, subject)
-    # The file's own subject is replaced even if it is installed, as the user's project may be.
+    # The module under test is replaced even if it is installed, as the user's project may be.
     sure = [module] if module else [name for name in taken if _is_subject(name, subject)]
     maybe = {name: used for name, used in taken.items() if not sure and _may_be_program(name)}
     step: Step = {

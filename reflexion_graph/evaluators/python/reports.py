@@ -45,7 +45,7 @@ class Failure:
 
 
 def read_events(report: Report, token: str) -> tuple[list[Event], Failure]:
-    """The events, and what befell the step after the last of them."""
+    """The events, and how the process ended, which is the failure of the next step."""
     events = []
     for line in report["events"].split("\n")[:-1]:
         try:
@@ -95,7 +95,7 @@ def raised(event: Event, sources: Mapping[str, str]) -> Failure:
     if kinds[0] == "OSError" and "File too large" in message:
         status = "file_limit"
     frames = [frame for frame in event.get("frames", ()) if frame[0] in sources]
-    if status == "recursion":  # where the stack ran out is chance
+    if status == "recursion":  # the frame at which the stack ran out varies
         frames, message = sorted({tuple(f) for f in frames[:-4]})[:3], "too deep"
     places, line = [], ""
     for file, number, function in frames[-4:]:

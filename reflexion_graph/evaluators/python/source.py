@@ -1,4 +1,4 @@
-"""Pieces of a check's text, by syntax node."""
+"""Parses a check, cuts its text up by syntax node, and wraps what it compares in guards."""
 
 import ast
 import itertools
@@ -14,7 +14,7 @@ _warnings_lock = threading.Lock()
 
 
 def parse(text: str) -> ast.Module:
-    """Every way in which text can fail to be Python is a `SyntaxError` here."""
+    """Like `ast.parse`, but quiet, and every failure is a `SyntaxError`."""
     try:
         if "\\" not in text:
             return ast.parse(text)
@@ -64,7 +64,7 @@ class Source:
         return self._bytes[start:end].decode()
 
     def statement(self, node: ast.stmt, *, guarded: bool = False) -> str:
-        """A statement that runs on its own. One that is indented gets a block to stand in."""
+        """A statement that runs on its own. An indented block is put under `if True:`."""
         start, end = self._span(node)
         head = ""
         if decorators := getattr(node, "decorator_list", None):
@@ -92,7 +92,7 @@ class Source:
         return "".join(pieces) + self._bytes[start:end].decode()
 
     def _guards(self, root: ast.AST, *, claims: bool = True) -> Iterator[tuple[int, int, str]]:
-        """Insertions, keyed so that those at one position nest. `claims` get their `assert`."""
+        """Texts to insert, sortable so that they nest. `claims` adds each missing `assert`."""
         asserted: set[ast.AST] = set()
         pending = [root]
         while pending:

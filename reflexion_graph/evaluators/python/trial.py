@@ -48,7 +48,7 @@ class Outcome:
     name: str
     failure: Failure | None = None
     output: str = ""
-    """What the program gave, in full, unless passing already says what that was."""
+    """The program's full result, for the fingerprint. Empty if a pass already implies it."""
 
     def result(self) -> CheckResult:
         failure = asdict(self.failure) if self.failure else {}
@@ -56,10 +56,10 @@ class Outcome:
 
 
 class Trial:
-    """A process that dies costs one test: the rest go on in a fresh one.
+    """Runs tests on one program. If its process dies, one test fails and the rest get a new one.
 
-    After a time-out each test gets a tenth of the time, and after five the rest are not run.
-    A `hurried` trial gives each test that tenth from the start.
+    After a timeout each test gets a tenth of the time, and after five the rest are not run.
+    With `hurried`, each test gets that tenth from the start.
     """
 
     def __init__(
@@ -192,7 +192,7 @@ class Trial:
             return None, ""
         try:
             return _judge_value(case, event)
-        except Exception:  # no runner writes this
+        except Exception:  # the runner never writes a malformed value, so the program did
             return TAMPERED, ""
 
     async def _run_suite(self, suite: Suite) -> None:
@@ -257,7 +257,7 @@ def _pause_after(outage: Exception, tries: int) -> float | None:
 
 
 def _missing_library(event: Event) -> str | None:
-    """What a test file itself imports in vain. No program could put that right."""
+    """A module that the test file itself fails to import, which no program could fix."""
     if "needs" in event:
         return "pytest"
     found = re.fullmatch(r"No module named '([\w.]+)'", event.get("message", ""))
@@ -300,7 +300,7 @@ def verdict_of(trial: Trial) -> Verdict:
         )
     failures = [outcome.failure for outcome in outcomes if outcome.failure]
     outputs = [(each.failure and each.failure.status, each.output) for each in outcomes]
-    # Programs that crash alike have not thereby given the same answer.
+    # Two programs that crash the same way do not agree, so they get no fingerprint.
     answered = all(failure.status == "failed" for failure in failures)
     return Verdict(
         passed=not failures,

@@ -51,7 +51,7 @@ _DECODERS: dict[str, Callable[[Any], Any]] = {
 
 
 def decode(data: Any) -> Any:
-    """The reverse of the runner's `encode`. Data that it did not write raises some `Exception`."""
+    """The reverse of the runner's `encode`. Malformed data may raise any `Exception`."""
     if isinstance(data, list):
         return [decode(item) if isinstance(item, list | dict) else item for item in data]
     if not isinstance(data, dict):
@@ -62,7 +62,7 @@ def decode(data: Any) -> Any:
 
 
 def _hashable(value: Any) -> Any:
-    """A program's own hashable class may have come as the list that it equals."""
+    """A key or set member. A program's hashable object may arrive as the list that it equals."""
     try:
         hash(value)
     except TypeError:
@@ -139,7 +139,7 @@ def has_literal_arguments(call: ast.Call) -> bool:
 
 
 def near(actual: Any, expected: Any, tolerance: float) -> bool:
-    """Equality with a value from JSON, which has no tuples, sets or keys but text."""
+    """Equality with a value from JSON, which has no tuples or sets, and only text keys."""
     if isinstance(expected, list):
         if isinstance(actual, set | frozenset):
             return (
@@ -197,7 +197,7 @@ def digest(value: object) -> str:
 
 
 def steady(text: str) -> str:
-    """Text from a program, without what differs from run to run, or cannot be stored."""
+    """A program's text without memory addresses, or characters that cannot be stored."""
     return _ADDRESS.sub("", text).encode(errors="replace").decode().replace("\0", "\\x00")
 
 
@@ -241,7 +241,7 @@ _RELATIONS: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
 
 
 def split(test: ast.expr) -> tuple[ast.expr, Expectation] | None:
-    """An asserted expression as the part to run and what it must give, if it is data."""
+    """Split an assertion into what to run and what to expect, if it expects a literal."""
     with contextlib.suppress(NotLiteral):
         match test:
             case ast.Compare(
@@ -295,7 +295,7 @@ def of_call(expected: Any, tolerance: float) -> Expectation:
 
 
 def same_output(actual: str, expected: str, tolerance: float) -> bool:
-    """Line by line and word by word. Blank lines and the width of a space do not count."""
+    """Compare output line by line and word by word, ignoring blank lines and spacing."""
     ours, theirs = (
         [words for line in text.splitlines() if (words := line.split())]
         for text in (actual, expected)

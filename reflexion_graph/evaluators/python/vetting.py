@@ -1,4 +1,4 @@
-"""Which generated tests are fit to run, as far as their text can tell."""
+"""Drops generated tests that are invalid or contradictory, judging by their text alone."""
 
 import ast
 import builtins
@@ -22,7 +22,7 @@ _DEFINITION = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
 
 
 def takes_asserts(task: Task) -> bool:
-    """A script that reads its input, say, has nothing for an assert to call."""
+    """Whether the task has a function to call. A script that reads stdin has none."""
     return not task.checks or (bool(task.entry_point) and not plan_checks(task.checks).scripts)
 
 
@@ -42,7 +42,7 @@ def with_tests(task: Task, written: Iterable[str]) -> Task:
     def stands(plan: Plan) -> bool:
         case = plan.cases[-1]
         subject = _subject(case, entry_point)
-        # What the user says of a call settles it. Otherwise, of two that clash, neither is kept.
+        # The user's check of a call wins. If two generated tests conflict, both are dropped.
         rivals = [] if _has_state(plan) else given[subject] or guessed[subject]
         return not any(_excludes(case, rival) or _excludes(rival, case) for rival in rivals)
 
@@ -100,7 +100,7 @@ def _claims(plans: Iterable[Plan], entry_point: str) -> defaultdict[str, list[Ca
 
 
 def _has_state(plan: Plan) -> bool:
-    """The same call may then give different values."""
+    """Whether a test has set-up, after which the same call may give another value."""
     steps = (case.text for case in plan.cases if case.setup)
     return not all(text.startswith(("import ", "from ", "METADATA")) for text in steps)
 

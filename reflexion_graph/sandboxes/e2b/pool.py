@@ -31,11 +31,11 @@ from reflexion_graph.sandboxes.e2b.sdk import BRIEF_SECONDS, LEASE_SECONDS, Faul
 _RENEW_SECONDS = LEASE_SECONDS / 4
 _TICK = 1.0
 _PAUSES = (0.5, 1.0, 2.0)
-"""Before each new try at a start. The SDK has tried again already, heeding `Retry-After`."""
+"""Seconds before each retry of a failed start. The SDK has already obeyed `Retry-After`."""
 _AGE_SHARE = 0.9
-"""A machine gets no new job after this much of the longest life."""
+"""A machine gets no new job after this share of `max_age_seconds`."""
 _MOST_TRAFFIC = 50 << 20
-"""Jupyter keeps every cell and its output in memory."""
+"""A machine is replaced after this many characters: Jupyter keeps every cell and its output."""
 
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
@@ -50,7 +50,7 @@ class Quota(Record):
 
 @dataclass(eq=False)
 class Member:
-    """A machine, and what is known of it."""
+    """A machine, and the pool's record of it."""
 
     machine: Machine
     born: float
@@ -59,9 +59,9 @@ class Member:
     traffic: int = 0
     """The characters of all its cells and answers."""
     doubted: bool = False
-    """Another machine was lost, so this one is not lent until a renewal has found it."""
+    """Another machine vanished, so this one is not lent until a renewal shows it is alive."""
     dismissed: bool = False
-    """The pool was closed under it."""
+    """The pool was closed, which killed it."""
 
 
 class Pool:
@@ -74,8 +74,8 @@ class Pool:
         self.forget()
 
     def forget(self) -> None:
-        """Start empty. In a fork of the host, the machines are the parent's."""
-        self._changed = threading.Condition()  # re-entrant, as a signal's handler needs
+        """Empty the pool without killing anything. A forked child must not use its parent's."""
+        self._changed = threading.Condition()  # re-entrant, for the SIGTERM handler
         self._waiting: deque[Future[Member]] = deque()
         self._idle: list[Member] = []
         self._lent: set[Member] = set()
@@ -111,7 +111,7 @@ class Pool:
                 self._tend()
 
     def retire(self, member: Member, *, lost: bool = False) -> None:
-        """Kill a borrowed machine. What `lost` one, such as the host's sleep, may have lost all."""
+        """Kill a borrowed machine. If it was `lost`, check that the idle ones are still alive."""
         with self._changed:
             self._end(member)
             if lost:
@@ -137,7 +137,10 @@ class Pool:
             self._changed.wait_for(lambda: not (self._starting or self._ending), 2 * BRIEF_SECONDS)
 
     def _tend(self) -> None:
-        """Do all that is due. Here and below, the lock is held unless a method takes it."""
+        """Retire, lend and start machines as needed.
+
+        From here on, a method either takes the lock itself or is called with it held.
+        """
         now = time.monotonic()
         for member in [member for member in self._idle if self._is_spent(member, now)]:
             self._end(member)
@@ -160,7 +163,7 @@ class Pool:
         )
 
     def _lend(self) -> None:
-        """The machine used last goes first, so that spare ones fall idle."""
+        """Lend the most recently used machine first, so that spare ones time out."""
         ready = [member for member in self._idle if not member.doubted]
         while self._waiting and ready:
             turn = self._waiting.popleft()
@@ -176,7 +179,7 @@ class Pool:
         return len(self._waiting) > coming and alive < self._quota.workers
 
     def _refuse(self, error: Callable[[], ReflexionError]) -> None:
-        """Each borrower gets an error of its own, since its run's attempts are put on it."""
+        """Fail every waiting borrower. Each gets its own error, to carry its run's attempts."""
         self._refusals = 0
         while self._waiting:
             turn = self._waiting.popleft()
@@ -194,7 +197,7 @@ class Pool:
         _in_background(self._kill, member)
 
     def _keep(self) -> None:
-        """Keep time, for as long as there is anything to look after."""
+        """The timer thread: renews leases, and runs until there is no machine or borrower."""
         with self._changed:
             while self._waiting or self._starting or self._idle or self._lent:
                 self._tend()
@@ -229,7 +232,10 @@ class Pool:
             self._lend()
 
     def _note_refusal(self, fault: Fault, began: float) -> None:
-        """While any machine works, borrowers share it: the plan may allow fewer than `workers`."""
+        """Back off after a failed start, and give up only if no machine is running.
+
+        The plan may allow fewer machines than `workers`, and borrowers then share those.
+        """
         if began < self._last_refusal:  # starts that overlap count as one try
             return
         now = self._last_refusal = time.monotonic()
@@ -268,7 +274,10 @@ def _in_background(work: Callable[..., None], *args: Any) -> None:
 
 
 def close_at_exit(pool: Pool) -> None:
-    """An application's own handler of SIGTERM is left alone: it ends by an ordinary exit."""
+    """Kill the pool's machines when the process ends, since they cost money until then.
+
+    If the application has its own SIGTERM handler, that is kept, and `atexit` does the work.
+    """
     _pools.add(pool)
     _install_hooks()
     on_main_thread = threading.current_thread() is threading.main_thread()
@@ -298,4 +307,4 @@ def _terminate(number: int, frame: FrameType | None) -> None:
     signal.signal(number, signal.SIG_DFL)
     _close_all()
     signal.raise_signal(number)
-    raise SystemExit(128 + number)  # a container's first process is immune to the default
+    raise SystemExit(128 + number)  # PID 1 in a container ignores the default action

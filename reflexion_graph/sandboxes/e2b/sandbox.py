@@ -35,7 +35,7 @@ from reflexion_graph.sandboxes.runner.workers import ISOLATION as UNCONFINED
 _MEMORY_MB = 1024
 """E2B's own template has 2048 MB, which a program must share with Jupyter."""
 _PAUSES = (0.5, 2.0)
-"""Before each new try at a job."""
+"""Seconds before each retry of a job."""
 _SLACK_SECONDS = 120
 
 _SETUP = """
@@ -66,8 +66,8 @@ class E2BSandbox(PooledSandbox[Pool]):
         limits: What a program may use: `Limits`, or a mapping of its fields. Unless it is given,
             `memory_mb` is 1024 here.
         template: A template of your own, built on E2B's code interpreter.
-        preload: Modules to import once, in place of once for each program.
-        files: What to lay in each program's folder, by name: text, bytes, or a `Path` to copy.
+        preload: Modules to import once, instead of once for each program.
+        files: Files to put in each program's folder, by name: text, bytes, or a `Path` to copy.
         api_key: By default, the value of `E2B_API_KEY`.
         workers: The most E2B sandboxes at one time. Each runs one program at a time.
         starts_per_second: How fast new ones may be started.
@@ -167,7 +167,7 @@ class E2BSandbox(PooledSandbox[Pool]):
         return read_answer(printed, mark)
 
     def _patience(self, job: Job) -> float:
-        """Far longer than the runner lets a job take, so that silence is never the program's."""
+        """Far longer than the runner allows a job, so that a slow program is never an outage."""
         _, total = wall_seconds(job, self._settings["limits"])
         return _SLACK_SECONDS + min(2 * total, self._quota.max_age_seconds)
 
@@ -184,7 +184,7 @@ def setup_cell(settings: Settings) -> str:
 def read_answer(printed: str, mark: str) -> dict[str, Any] | None:
     """The `report` or the `refusal`, or `None` from a kernel that is not set up.
 
-    The marks and zlib's checksum show any answer that is cut, damaged or another cell's.
+    The marks and zlib's checksum detect an answer that is cut, damaged or from another cell.
     """
     found = re.search(rf"{mark} (\S+) {mark}", printed)
     if not found:

@@ -14,7 +14,7 @@ from reflexion_graph.errors import InputError, ReflexionError, missing_extra
 from reflexion_graph.sandboxes.base import FinalOutage
 
 LEASE_SECONDS = 60
-"""How long a machine outlives its last renewal, and so a host that died without a word."""
+"""How long a machine lives after its last renewal, which bounds the cost of a host's crash."""
 BRIEF_SECONDS = 10
 """How long a renewal or a kill may take."""
 
@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 class Fault(Exception):
-    """A request failed. Only words are kept of the SDK's error, whose request holds the key."""
+    """A request failed. Only the SDK error's text is kept, because its request holds the key."""
 
     def __init__(self, detail: str, status: int | None = None) -> None:
         super().__init__(" ".join(detail.split())[:400].rstrip("."))
@@ -89,10 +89,10 @@ class Machine:
             raise self._fault(error) from None
 
     async def execute(self, cell: str, seconds: float) -> str:
-        """What a cell printed. A stream that is cut cleanly raises nothing, so this may be part."""
+        """What a cell printed. It may be incomplete: a stream closed early raises no error."""
         running = dual.either(self._client.run_code, self._run_async, cell, timeout=seconds)
         try:
-            # The SDK's blocking call is deaf to Ctrl-C; `within` waits for it and is not.
+            # The SDK's blocking call ignores Ctrl-C, so wait for it in `within`, which does not.
             execution = await dual.within(seconds, running)
         except dual.OutOfTime:
             raise Fault(f"no answer came in {seconds:.0f} s") from None
@@ -135,7 +135,7 @@ class Machine:
 
 @functools.cache
 def _first_user() -> int:
-    """The process that has the threads of the SDK's transport."""
+    """The first process to use the SDK. Its transport's threads do not survive a fork."""
     return os.getpid()
 
 
@@ -144,7 +144,7 @@ def _client_class() -> Any:
     from e2b_code_interpreter import AsyncSandbox, Sandbox  # type: ignore[import-untyped]
 
     class Client(Sandbox):  # type: ignore[misc]
-        """With an async client of the same machine. Neither is bound to an event loop."""
+        """A sync client, and an async one for the same machine. Neither is tied to a loop."""
 
         def __init__(self, **address: Any) -> None:
             super().__init__(**address)

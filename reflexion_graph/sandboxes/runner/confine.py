@@ -62,8 +62,9 @@ move_pages inotify_add_watch fanotify_init open_by_handle_at syslog memfd_create
 """
 # These succeed and do nothing, so that `shutil.copy` and `start_new_session=True` still work.
 _IGNORED = "chmod fchmod fchmodat utime utimes futimesat utimensat setsid setpgid"
-# From 424 on, all machines share numbers. All but these look absent, io_uring and clone3 too:
-# pidfd_open, close_range, faccessat2, epoll_pwait2, landlock_restrict_self.
+# From 424 on, all architectures share numbers. Those calls, io_uring and clone3 among them, fail
+# with ENOSYS, except these: pidfd_open, close_range, faccessat2, epoll_pwait2,
+# landlock_restrict_self.
 _FIRST_RECENT, _RECENT_ALLOWED = 424, (434, 436, 439, 441, 446)
 # TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
 _IOCTLS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
@@ -112,7 +113,7 @@ class Confinement:
                 raise OSError(ctypes.get_errno(), "prctl failed")
         _drop_capabilities()
         self.listener: int | None = None
-        """Where the supervisor is asked about each new process."""
+        """The seccomp listener, on which the supervisor approves each new process."""
         try:
             self.listener = _install(server_filter(self._version, ask=True), _NEW_LISTENER)
         except OSError as error:
@@ -122,7 +123,7 @@ class Confinement:
         self._needs_filter = bool(self._program_filter())
 
     def enter(self) -> None:
-        """Confine this process for good."""
+        """Confine this process. It cannot be undone."""
         _libc.prctl(_SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
         if _libc.syscall(*self._restrict):
             raise OSError(ctypes.get_errno(), "Landlock refused")
@@ -151,7 +152,7 @@ def _ruleset(version: int, folder: str, readable: list[str]) -> int:
 
 
 def _python_paths() -> list[str]:
-    """Not all of `sys.path`: an editable install puts a project there, with its secrets."""
+    """What Python must read. Not `sys.path`: an editable install puts a whole project there."""
     prefixes = {sys.prefix, sys.base_prefix, sys.base_exec_prefix}
     return [
         *_SYSTEM.split(),
@@ -164,7 +165,10 @@ def _python_paths() -> list[str]:
 
 
 def _drop_capabilities() -> None:
-    """Root keeps only leave to read, since its interpreter may lie in another user's home."""
+    """Drop every capability but `CAP_DAC_READ_SEARCH`.
+
+    Root needs that one if its interpreter is in another user's home folder.
+    """
     header = ctypes.create_string_buffer(struct.pack("Ii", 0x20080522, 0)).raw
     for kept in (_CAP_DAC_READ_SEARCH, 0):
         try:
@@ -182,7 +186,7 @@ def _install(program: bytes, flags: int = 0) -> int:
 
 
 def group_members(group: int) -> dict[int, int]:
-    """The number of threads of each process in a group, but its leader, by process id."""
+    """The thread count of each process in a process group, by pid, without the leader."""
     members = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
@@ -225,8 +229,8 @@ def _on(names: str, body: bytes) -> bytes:
 def server_filter(landlock: int, *, ask: bool) -> bytes:
     """The filter that a fork server installs once, and that all its forks inherit.
 
-    With `ask`, each new process or thread waits for the supervisor's leave, since `RLIMIT_NPROC`
-    does not bind root.
+    With `ask`, each new process or thread waits for the supervisor's approval, since
+    `RLIMIT_NPROC` does not apply to root.
     """
     allow, deny, absent = _answer(_ALLOW), _answer(_DENY), _answer(_ERRNO | errno.ENOSYS)
     spawn = _NOTIFY if ask else _ALLOW
@@ -246,12 +250,12 @@ def server_filter(landlock: int, *, ask: bool) -> bytes:
         _on("clone", _if_argument(0, (0,), spawn, deny, _CLONE_PARENT | _CLONE_NAMESPACES)),
         _on("fork vfork", _answer(spawn)),
         _on("prlimit64", _if_argument(0, (0,), _ALLOW, deny)),
-        # asyncio needs a stream pair. One of datagrams could send to any socket by its path.
+        # asyncio needs a stream pair. A datagram pair could send to any socket by its path.
         _on("socketpair", _if_argument(1, (1,), _ALLOW, deny, mask=0xF)),
         _on(refused, deny),
         _on(_IGNORED, _answer(_ERRNO)),
     ]
-    if landlock < 3:  # it does not yet see truncation
+    if landlock < 3:  # older Landlock does not restrict truncation
         mask = os.O_TRUNC | os.O_ACCMODE
         for name, index in (("open", 1), ("openat", 2)):
             rules.append(_on(name, _if_argument(index, (os.O_TRUNC, mask), _DENY, allow, mask)))
@@ -262,10 +266,10 @@ def server_filter(landlock: int, *, ask: bool) -> bytes:
 def program_filter(landlock: int, *, asks: bool) -> bytes:
     """What one program's process must add on a kernel that lacks a feature. Usually nothing."""
     deny, rules = _answer(_DENY), b""
-    if landlock < 6:  # it does not yet scope signals
+    if landlock < 6:  # older Landlock does not restrict signals
         senders = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
         rules += _on(senders, _if_argument(0, (os.getpid(),), _ALLOW, deny))
-    if not asks:  # nobody counts processes, so there are none; memory bounds the threads
+    if not asks:  # with no listener to count processes, refuse them; memory limits threads
         rules += _on("clone", _if_argument(0, (_CLONE_THREAD,), _ALLOW, deny, _CLONE_THREAD))
         rules += _on("fork vfork", deny)
     return rules and _op(_LOAD, 0) + rules + _on("seccomp", deny) + _answer(_ALLOW)

@@ -1,4 +1,4 @@
-"""A program's folder. What it left there may be deep, unreadable or a link to elsewhere."""
+"""Fills, measures and empties a program's folder, which may be deep, locked or hold symlinks."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def lay(folder: str, files: dict[str, str]) -> None:
 
 
 def empty(folder: str) -> None:
-    """Inner folders are moved to the top before they are opened, so that no depth is too great."""
+    """Delete the contents. Subfolders are first moved to the top, so that depth has no limit."""
     while names := os.listdir(folder):
         for name in names:
             path = os.path.join(folder, name)

@@ -45,8 +45,8 @@ class ForkWorker:
             raise
 
     def _launch(self, theirs: int) -> None:
-        # Python notes whether each standard stream can seek, so the server's are of the kinds
-        # that a program's will be.
+        # Python records at start-up whether each standard stream can seek, and forks inherit
+        # that. So the server gets the same kinds of stream as a program will.
         control = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 5)
         try:
             self._server = subprocess.Popen(
@@ -121,7 +121,7 @@ class ForkWorker:
                 os.close(descriptor)
 
     def _supervise(self, seen: watch.Watch, streams: dict[int, bytearray]) -> int:
-        """Wait for the exit code. Most programs end before their pipes need a first look."""
+        """Wait for the exit code. The first tick reads no pipes: most programs end within it."""
         assert self._server
         control, pid = self._control.fileno(), None
         next_check, give_up, looking = time.monotonic() + _FIRST_TICK, None, False
@@ -166,7 +166,7 @@ class ForkWorker:
                 waiting.register(descriptor, select.POLLIN)
         ready = dict(waiting.poll(seconds * 1000))
         if self._listener is not None and ready.get(self._listener, 0) & select.POLLIN:
-            with contextlib.suppress(FileNotFoundError):  # whoever asked has died since
+            with contextlib.suppress(FileNotFoundError):  # the process that asked has died
                 self._admit(self._listener)
         return set(ready)
 
@@ -202,7 +202,7 @@ class ForkWorker:
         folders.remove(self._folder)
 
     def abandon(self) -> None:
-        """Drop this process's descriptors, as a fork of the supervisor must."""
+        """Close this process's descriptors without stopping the server, as a forked child must."""
         self._control.close()
         if self._server and self._server.stdout:
             self._server.stdout.close()

@@ -29,7 +29,7 @@ _write, _exit, _utime = os.write, os._exit, os.utime
 
 
 def resource_limits(limits: dict[str, Any]) -> list[tuple[int, int]]:
-    """Memory is counted from what the interpreter and its preloaded modules already take."""
+    """The rlimits to set. `memory_mb` is on top of what the interpreter already uses."""
     if sys.platform == "win32":
         return []
     used = 0
@@ -68,13 +68,13 @@ def main(
 
 
 def _utime_of_existing(path: Any, *args: Any, **options: Any) -> None:
-    """Seccomp feigns success even for a missing file, which `Path.touch` then never makes."""
+    """Raise for a missing file. Seccomp fakes success, so `Path.touch` would create nothing."""
     os.stat(path, **{key: value for key, value in options.items() if key not in ("times", "ns")})
     _utime(path, *args, **options)
 
 
 def warm_up() -> None:
-    """Do once, before any fork, what each program's first steps would otherwise pay for."""
+    """Run a small job before any fork, so that every program starts with warm caches."""
     steps: list[Step] = [{"kind": "value", "source": "f(1)", "file": "<check>"}] * 4
     program = "from typing import List, Tuple\ndef f(x: List[int]) -> Tuple[int]: return [x, 'a']"
     sink = os.open(os.devnull, os.O_WRONLY)
@@ -110,7 +110,7 @@ class Run:
             signal.setitimer(signal.ITIMER_PROF, self.seconds * share)
 
     def report(self, event: dict[str, Any]) -> bool:
-        """Send an event, give the next step its time, and say whether this one went well."""
+        """Send an event and restart the CPU timer. Returns whether the step succeeded."""
         if os.getpid() != self.pid:  # the program forked, and its child came back here
             _exit(0)
         data = f"{self.token}{_to_json(event)}\n".encode()

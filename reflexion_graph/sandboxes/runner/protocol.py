@@ -26,7 +26,7 @@ class Step(TypedDict, total=False):
     modules: list[str]
     """Names under which a test file imports the program."""
     maybe_modules: dict[str, list[str]]
-    """More such names, with what the file takes from each. They may be libraries instead."""
+    """Imports that may be the program or a library, with the names taken from each."""
 
 
 class Job(TypedDict, total=False):
@@ -34,7 +34,7 @@ class Job(TypedDict, total=False):
 
     program: str
     entry_point: str | None
-    """What the steps know as `candidate`."""
+    """The function that the steps call as `candidate`."""
     steps: list[Step]
     stdin: str
     """If present, the program runs as `__main__` on this input."""
@@ -42,7 +42,7 @@ class Job(TypedDict, total=False):
     """Starts each line of `Report.events`."""
     stop_on_error: bool
     time_share: float
-    """What the time limits are multiplied by for each step."""
+    """A multiplier for each step's timeouts."""
 
 
 class Report(TypedDict):
@@ -60,14 +60,14 @@ class Report(TypedDict):
 
 
 class Settings(TypedDict, total=False):
-    """What holds for all of a worker's jobs."""
+    """The settings that apply to all of a worker's jobs."""
 
     limits: dict[str, Any]
     python: str
     preload: list[str]
     readable: list[str]
     files: dict[str, str]
-    """Base64 contents by relative path, laid in each program's folder."""
+    """Base64 contents by relative path, written to each program's folder."""
 
 
 class RunnerFault(Exception):

@@ -16,7 +16,7 @@ from typing import Any
 
 _POLL = 0.02
 _GRACE = 1.0
-"""More CPU seconds, after which a step that would not be interrupted is ended with its process."""
+"""Extra CPU seconds, after which a step that ignores the interruption has its process killed."""
 
 
 class TimeLimit(BaseException):
@@ -62,7 +62,7 @@ def _run(source: str, name: str, names: dict[str, Any]) -> None:
 
 
 def _allow(seconds: float, *, interrupt: bool) -> None:
-    """Restart the clocks. The first raises in the step; SIGPROF ends the process."""
+    """Restart the CPU timers: SIGVTALRM raises in the step, and SIGPROF kills the process."""
 
     def expire(*_: object) -> None:
         raise TimeLimit(f"the step was stopped after {seconds:g} s of CPU time")

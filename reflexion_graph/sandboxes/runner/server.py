@@ -29,7 +29,7 @@ _KILL = 9
 def serve(settings: dict[str, Any]) -> None:
     """Fork a confined process for each request, until the supervisor is gone.
 
-    A request is only descriptors. The server never reads a job, so a fork inherits none.
+    A request is only descriptors. The server never reads a job, so no fork can see an earlier one.
     """
     import socket
 
@@ -68,7 +68,7 @@ def _answer_requests(
     limits: list[tuple[int, int]],
     settings: dict[str, Any],
 ) -> None:
-    """Each page that this loop touches is copied after each fork, so it touches few."""
+    """Keep this loop small: each memory page that it touches is copied after every fork."""
     import select
     import socket
 
@@ -107,7 +107,7 @@ def _answer_requests(
 
 
 def _end_descendants() -> None:
-    """None can leave the server's process group, and each orphan becomes the server's child."""
+    """Kill and reap what a program left. Orphans stay in this group, and become our children."""
     try:
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:

@@ -42,7 +42,7 @@ def run(job: LoadedProgram, step: Step) -> None:
         _alias(name, job.module)
     with open(str(job.module.__file__), "w", encoding="utf-8") as file:
         file.write(job.job["program"])
-    # Tests that import nothing use the program's names as their own. Its tests are not theirs.
+    # A test file that imports nothing sees the program's names, but not its tests or fixtures.
     names = {
         name: value
         for name, value in job.names.items()
@@ -59,7 +59,7 @@ def _is_public(name: str, step: Step) -> bool:
 
 
 def _skipped(job: LoadedProgram, error: BaseException | None) -> dict[str, Any]:
-    """With the frames, so that the host can tell who asked for the skip."""
+    """The event for a skipped test. Its frames tell the host who asked for the skip."""
     asked = error is not None and type(error).__name__ in ("Skipped", "SkipTest", "XFailed")
     return {"skipped": True, "frames": job.describe(error)["frames"] if error and asked else []}
 
@@ -89,7 +89,7 @@ def _alias(name: str, module: ModuleType) -> None:
 
 
 def _to_the_end(test: Any) -> Any:
-    """Merely calling an `async def` or a generator would pass without running it."""
+    """Run an async or generator test to its end. Merely calling it would always pass."""
 
     @functools.wraps(test)
     def run(**fixtures: Any) -> None:
@@ -128,7 +128,7 @@ def _unittest(job: LoadedProgram, step: Step, names: dict[str, Any]) -> None:
     pending = list(tests.values())[step.get("skip", 0) :]
 
     class Result(unittest.TestResult):
-        """A class's failed `setUpClass` is the outcome of each of its tests, which never start."""
+        """Reports each test. If `setUpClass` fails, each test of the class gets that error."""
 
         event: dict[str, Any] = {}
 

@@ -1,4 +1,4 @@
-"""Values as plain data, so that no method of the program's takes part in a comparison."""
+"""Encodes values as plain data, so that the program's own `__eq__` cannot decide a check."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Set
 from typing import Any, Callable
 
 GUARD = "_operand_"
-"""The name under which checks that are code call `guard`."""
+"""The name of `guard` in a check that runs in the program's process."""
 
 operands: dict[int, Any] = {}
 """The two sides of the comparison that is being asserted."""
@@ -62,7 +62,7 @@ def encode(value: Any, depth: int = 0) -> Any:
 
 
 def _plain_forms(value: Any) -> Any:
-    """The plain values that an object stands for. They come from it alone, never from a check."""
+    """The plain values that an object equals, derived from it and never from a check."""
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, (numpy.ndarray, numpy.generic)):
         plain = value.tolist()
@@ -132,7 +132,7 @@ def _wildcard() -> Any:
 
 
 def guard(value: Any, side: int | None = None) -> Any:
-    """Hand back an operand of a comparison, unless some part of it claims to equal anything."""
+    """Return an operand of a comparison. Fail if any part of it claims to equal anything."""
     if side is not None:
         if side == 0:
             operands.clear()

@@ -40,7 +40,7 @@ def command(settings: Settings, **more: Any) -> list[str]:
 
 
 def environment(folder: str) -> dict[str, str]:
-    """Nothing of the host's, but what an interpreter may need in order to start."""
+    """A clean environment. Only what an interpreter may need to start comes from the host."""
     return {
         **{key: os.environ[key] for key in ("SYSTEMROOT", "LD_LIBRARY_PATH") if key in os.environ},
         **dict.fromkeys(("HOME", "TMPDIR", "TEMP"), folder),
@@ -54,13 +54,13 @@ def environment(folder: str) -> dict[str, str]:
 
 
 def job_bytes(job: Job) -> tuple[bytes, bytes]:
-    """The job, and apart from it the program's standard input."""
+    """The job as JSON, and the program's standard input as separate bytes."""
     stdin = job.get("stdin", "").encode(errors="replace")
     return json.dumps({**job, "stdin": ""} if stdin else job).encode(), stdin
 
 
 def wall_seconds(job: Job, limits: dict[str, Any]) -> tuple[float, float]:
-    """The limit on the clock for loading a program, and for its whole job."""
+    """The wall-clock timeouts for loading a program, and for its whole job."""
     wall = limits["wall_seconds"] or 3 * limits["seconds"]
     steps = sum(_TESTS_IN_FILE if "skip" in step else 1 for step in job.get("steps", ()))
     return wall, wall * (1 + steps) * max(job.get("time_share", 1), 1)
@@ -79,7 +79,7 @@ class Watch:
         self._wall, self._total = wall_seconds(job, limits)
         self._share = job.get("time_share", 1)
         self._loading = 0 if "stdin" in job else 1 + sum("skip" in s for s in job.get("steps", ()))
-        """Until this many lines have come it is still loading, and has the whole limit."""
+        """The first events are for loading, whose timeout `time_share` does not scale."""
         self._lines = self._counted = 0
         self._last = time.monotonic()
         self._step = self._waited = 0.0
@@ -94,7 +94,7 @@ class Watch:
     def check(self, pid: int | None) -> None:
         """Call this every so often, for as long as the program runs."""
         now, waited = time.monotonic(), max(_waited(pid), self._waited)
-        # A long gap between checks is the supervisor's own stall, or the machine's sleep.
+        # A long gap between checks means that the supervisor stalled or the machine slept.
         spent = min(now - self._last, 1) - (waited - self._waited)
         self._last, self._waited = now, waited
         lines = self.events.count(b"\n", self._counted)
@@ -131,7 +131,7 @@ Watcher = Callable[[Job, Settings, str], Watch]
 
 
 def _waited(pid: int | None) -> float:
-    """How long a process has waited for a core, where the system tells."""
+    """How long a process has waited for a core, where the system reports that."""
     try:
         with open(f"/proc/{pid}/schedstat") as file:
             return int(file.read().split()[1]) / 1e9

@@ -29,7 +29,7 @@ class Worker(Protocol):
     def close(self) -> None: ...
 
     def abandon(self) -> None:
-        """In a fork of the supervisor: let go of it, and leave it running."""
+        """In a forked child: close the inherited descriptors, and leave the worker running."""
 
 
 def open_worker(settings: Settings, *, unconfined: bool = True) -> Worker:
@@ -47,7 +47,7 @@ def open_worker(settings: Settings, *, unconfined: bool = True) -> Worker:
 
 
 class PortableWorker:
-    """Output goes to files, since Windows cannot wait on several pipes."""
+    """A fresh, unconfined process for each job. Output goes to files: Windows cannot poll pipes."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -87,7 +87,7 @@ class PortableWorker:
                 if process.returncode is None:
                     seen.check(process.pid)
         if seen.broken == "output_limit" and (at := seen.events.find(b"File too large")) >= 0:
-            # Between two looks, its printing filled the file. That step is the one that broke off.
+            # Its output filled the file between two reads. Drop the events from that step on.
             del seen.events[seen.events.rfind(b"\n", 0, at) + 1 :]
         if process.returncode in (1, 2, BAD_SETTINGS) and not seen.events:
             raise BadSettings(seen.stderr[-2000:].decode(errors="replace").strip())
@@ -115,7 +115,7 @@ class PortableWorker:
 
 
 def _gather(readers: Sequence[BinaryIO], seen: watch.Watch) -> None:
-    """Output is never read ahead of the events, which tell which step printed it."""
+    """Read the events before the output, so that a flood is blamed on the right step."""
     ends = {reader: os.fstat(reader.fileno()).st_size for reader in reversed(readers)}
     for reader, buffer in zip(readers, (seen.events, seen.stdout, seen.stderr)):
         while not seen.broken and reader.tell() < ends[reader]:
