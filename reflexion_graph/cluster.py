@@ -24,14 +24,16 @@ _CONNECT_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Remote(Generic[A, R]):
+class RemoteFunction(Generic[A, R]):
     call: Callable[[A], R]
     """Blocks as the function itself would, and may be called from many threads."""
     cores: int
 
 
 @contextmanager
-def on_ray(address: str, function: Callable[[A], R], *, cpus: float) -> Iterator[Remote[A, R]]:
+def on_ray(
+    address: str, function: Callable[[A], R], *, cpus: float
+) -> Iterator[RemoteFunction[A, R]]:
     """Join a running cluster, or use the connection that this process has. None is ever started.
 
     A call may be made more than once, so the function must save nothing itself.
@@ -50,30 +52,30 @@ def on_ray(address: str, function: Callable[[A], R], *, cpus: float) -> Iterator
     own = not ray.is_initialized()
     if own:
         _join(address)
-    under_way: set[Any] = set()
+    pending: set[Any] = set()
     try:
         remote = ray.remote(num_cpus=cpus, max_retries=_RETRIES, scheduling_strategy="SPREAD")
         task, stored = remote(_call), ray.put(packed)
 
         def call(argument: A) -> R:
             reference: Any = task.remote(stored, argument)
-            under_way.add(reference)
+            pending.add(reference)
             try:
                 value: R | ReflexionError = reference.future().result()
             except (ray.exceptions.RayError, ConnectionError) as error:
                 raise Outage(f"The Ray cluster failed: {error}") from None
             finally:
-                under_way.discard(reference)
+                pending.discard(reference)
             if isinstance(value, ReflexionError):
                 raise value
             return value
 
-        yield Remote(call, int(ray.cluster_resources().get("CPU", 0)))
+        yield RemoteFunction(call, int(ray.cluster_resources().get("CPU", 0)))
     finally:
         if own:
             ray.shutdown()
         else:
-            for reference in list(under_way):
+            for reference in list(pending):
                 ray.cancel(reference)
 
 

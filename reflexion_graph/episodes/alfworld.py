@@ -48,7 +48,7 @@ class ALFWorld:
         self.goal = goal[1]
         self._put = "move {} to {}" if '"move {o} to {r}"' in grammar else "put {} in/on {}"
         self._process: subprocess.Popen[str] | None = None
-        self._held = ExitStack()
+        self._resources = ExitStack()
 
     @property
     def instructions(self) -> str:
@@ -56,7 +56,7 @@ class ALFWorld:
 
     def reset(self) -> str:
         self.close()
-        self._log = self._held.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-P", _ENGINE, self._path],
             stdin=subprocess.PIPE,
@@ -64,8 +64,8 @@ class ALFWorld:
             stderr=self._log,
             text=True,
         )
-        self._held.enter_context(self._process)
-        self._held.callback(self._process.kill)
+        self._resources.enter_context(self._process)
+        self._resources.callback(self._process.kill)
         return _BANNER.sub("", self._exchange(None)[0])
 
     def step(self, action: str) -> tuple[str, float, bool]:
@@ -78,7 +78,7 @@ class ALFWorld:
     def close(self) -> None:
         self._process = None
         with suppress(BrokenPipeError):
-            self._held.close()
+            self._resources.close()
 
     def _exchange(self, command: str | None) -> tuple[str, bool]:
         process = self._process

@@ -65,7 +65,7 @@ class Documents:
         if not ranked:
             return f"No document matches {query}. Try other words."
         # A model that rewords its search wants something new, not the page that it has just read.
-        if ranked[0] == self._open and ranked[1:] and not _names(_words(query), ranked[0]):
+        if ranked[0] == self._open and ranked[1:] and not _is_title(_words(query), ranked[0]):
             del ranked[0]
         self.reset()
         self._open, *others = ranked
@@ -105,13 +105,18 @@ class Documents:
                 gain = rarity * counts[word] / (counts[word] + damping)
                 scores[title] = scores.get(title, 0.0) + gain
 
-        def merit(title: str) -> tuple[bool, bool, bool, float]:
-            return title == query, self._titles[title] == words, _names(words, title), scores[title]
+        def rank_key(title: str) -> tuple[bool, bool, bool, float]:
+            return (
+                title == query,
+                self._titles[title] == words,
+                _is_title(words, title),
+                scores[title],
+            )
 
-        return sorted(scores, key=merit, reverse=True)
+        return sorted(scores, key=rank_key, reverse=True)
 
 
-def _names(words: list[str], title: str) -> bool:
+def _is_title(words: list[str], title: str) -> bool:
     """Whether the words are this title. "Mercury (planet)" is also called "Mercury"."""
     return words in (_words(title), _words(title.partition(" (")[0]))
 

@@ -27,7 +27,7 @@ Ending = Literal["answered", "done", "truncated", "step_limit", "repeated", "tok
 
 
 @dataclass(frozen=True)
-class Effect:
+class ActionResult:
     """The result of one action."""
 
     observation: str
@@ -54,11 +54,11 @@ class World(ABC):
         """A tool call as the text of an action."""
 
     @abstractmethod
-    async def call(self, name: str, arguments: dict[str, Any]) -> Effect:
+    async def call(self, name: str, arguments: dict[str, Any]) -> ActionResult:
         """Carry out a tool call."""
 
     @abstractmethod
-    async def command(self, action: str) -> Effect:
+    async def command(self, action: str) -> ActionResult:
         """Carry out an action given in plain text."""
 
     async def start(self) -> str:
@@ -66,7 +66,7 @@ class World(ABC):
         return ""
 
 
-def mistake(error: Exception) -> Effect:
+def error_as_observation(error: Exception) -> ActionResult:
     """An action's error as an observation. An outage or an interrupt is raised instead."""
     if isinstance(error, GraphBubbleUp | ReflexionError):
         raise error
@@ -74,10 +74,10 @@ def mistake(error: Exception) -> Effect:
     # A service that answers "not found" or "bad request" is up, and the model asked it wrongly.
     if fault and (fault.of_model or fault.kind not in ("missing", "refused", "overflow")):
         raise fault.outage() from None
-    return Effect(redact(f"{type(error).__name__}: {error}", sent_keys(error)))
+    return ActionResult(redact(f"{type(error).__name__}: {error}", sent_keys(error)))
 
 
-class Lane:
+class SerialThread:
     """Runs calls in order on one thread, as an SQLite connection or a browser driver needs.
 
     Without an event loop, that is the caller's own thread.
@@ -151,9 +151,9 @@ def is_environment(value: object) -> bool:
 
 
 class EnvironmentWorld(World):
-    def __init__(self, environment: Environment, lane: Lane) -> None:
+    def __init__(self, environment: Environment, thread: SerialThread) -> None:
         self._environment = environment
-        self._lane = lane
+        self._thread = thread
         self.takes_answer = bool(getattr(environment, "takes_answer", True))
         self.multiline = bool(getattr(environment, "multiline", False))
 
@@ -170,18 +170,20 @@ class EnvironmentWorld(World):
     def describe(self, name: str, arguments: dict[str, Any]) -> str:
         return _action(name, arguments) or f"{name}[{_text(arguments)}]"
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Effect:
+    async def call(self, name: str, arguments: dict[str, Any]) -> ActionResult:
         if (action := _action(name, arguments)) is None:
-            return Effect('The only tool is "act", and its one argument is the text "action".')
+            return ActionResult(
+                'The only tool is "act", and its one argument is the text "action".'
+            )
         return await self.command(action)
 
-    async def command(self, action: str) -> Effect:
+    async def command(self, action: str) -> ActionResult:
         try:
-            value = await self._lane.call(self._environment.step, action)
+            value = await self._thread.call(self._environment.step, action)
         except Exception as error:
-            return mistake(error)
+            return error_as_observation(error)
         try:
-            return _effect(value)
+            return _action_result(value)
         except (TypeError, ValueError):
             raise ComponentError(
                 f"{type(self._environment).__name__}.step returned {reprlib.repr(value)}. It must "
@@ -190,7 +192,7 @@ class EnvironmentWorld(World):
             ) from None
 
     async def start(self) -> str:
-        value = await self._lane.call(self._environment.reset)
+        value = await self._thread.call(self._environment.reset)
         with_info = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
         return _text(value[0] if with_info else value)
 
@@ -200,16 +202,16 @@ def _action(name: str, arguments: dict[str, Any]) -> str | None:
     return str(action) if isinstance(action, str | int | float) else None
 
 
-def _effect(value: Any) -> Effect:
+def _action_result(value: Any) -> ActionResult:
     if value is None:
         raise TypeError
     if not isinstance(value, tuple):
-        return Effect(_text(value))
+        return ActionResult(_text(value))
     observation, reward, done, *rest = value
     if len(rest) > 2 or (reward is not None and not math.isfinite(reward)):
         raise ValueError
     truncated = len(rest) == 2 and rest[0]
-    return Effect(
+    return ActionResult(
         _text(observation),
         None if reward is None else float(reward),
         "done" if done else "truncated" if truncated else None,

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import SupportsFloat
 
 from reflexion_graph.components import Evaluator
-from reflexion_graph.episodes.transcript import clip
+from reflexion_graph.episodes.transcript import one_line
 from reflexion_graph.errors import EvaluatorError, InputError
 from reflexion_graph.evaluators.function import EvaluatorLike, as_evaluator
 from reflexion_graph.prompts import render
@@ -77,7 +77,7 @@ def _failure(draft: Draft, score: float, shortfall: str = "") -> Verdict:
     status, reason = "low_reward", ""
     if _unfinished(draft):
         status, cycle = str(draft.metadata["ending"]), draft.metadata.get("repeated")
-        actions = [f'"{clip(str(a), 200)}"' for a in cycle] if isinstance(cycle, list) else []
+        actions = [f'"{one_line(str(a), 200)}"' for a in cycle] if isinstance(cycle, list) else []
         reason = render(f"episode_{status}", actions=", then ".join(actions))
     feedback = f"{reason} {shortfall}".strip()
     return Verdict(passed=False, score=score, feedback=feedback, basis="environment", status=status)

@@ -20,7 +20,7 @@ _TAGGED_CALL = re.compile(r"<tool_call>\s*(.*?)\s*(?:</tool_call>|\Z)", re.DOTAL
 
 
 @dataclass(frozen=True)
-class Written:
+class ParsedStep:
     """The first step of a reply. What a model imagines after that is dropped."""
 
     thought: str = ""
@@ -49,7 +49,7 @@ class _Section:
         return "\n".join(self.lines).strip()
 
 
-def parse_step(reply: str, *, multiline: bool = False) -> Written:
+def parse_step(reply: str, *, multiline: bool = False) -> ParsedStep:
     """The thought, and the action or the answer, in a reply."""
     sections = _sections(reply)
     thoughts: list[str] = []
@@ -62,15 +62,17 @@ def parse_step(reply: str, *, multiline: bool = False) -> Written:
             continue
         if section.label == "action":
             if (inner := _LABEL.match(body)) and inner[1].lower().endswith("answer"):
-                return Written(thought, answer=body[inner.end() :].strip() or None, last=not later)
+                return ParsedStep(
+                    thought, answer=body[inner.end() :].strip() or None, last=not later
+                )
             action, whole = _action(body, multiline)
             if later and later[0].label == "action input":
                 given, whole = _action(later[0].body, multiline)
                 action, later = f"{action}[{given}]", later[1:]
             if action.strip():
-                return Written(thought, action=action, last=not (later or whole))
+                return ParsedStep(thought, action=action, last=not (later or whole))
         elif section.label.endswith("answer") and body:
-            return Written(thought, answer=body, last=not later)
+            return ParsedStep(thought, answer=body, last=not later)
         else:
             thoughts.append(body)
     return _unlabelled("\n".join(filter(None, thoughts)), bare=len(sections) == 1)
@@ -143,10 +145,10 @@ def _balanced(lines: list[str]) -> int:
     return 1
 
 
-def _unlabelled(text: str, *, bare: bool) -> Written:
+def _unlabelled(text: str, *, bare: bool) -> ParsedStep:
     """With no label, a fenced block is an action, and so is a reply of one line."""
     if (block := _FENCE.search(text)) and block[2].strip():
-        return Written(text[: block.start()].strip(), block[2].strip("\n"), last=not block[3])
+        return ParsedStep(text[: block.start()].strip(), block[2].strip("\n"), last=not block[3])
     if bare and text and "\n" not in text:
-        return Written(action=_action(text, multiline=False)[0] or None)
-    return Written(text)
+        return ParsedStep(action=_action(text, multiline=False)[0] or None)
+    return ParsedStep(text)

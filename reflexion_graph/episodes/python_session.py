@@ -2,7 +2,7 @@
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.prompts import render
-from reflexion_graph.sandboxes.local import Interpreter, LocalSandbox, Printed, default_sandbox
+from reflexion_graph.sandboxes.local import Interpreter, LocalSandbox, StepOutput, default_sandbox
 from reflexion_graph.text import paragraphs
 
 
@@ -51,7 +51,7 @@ class PythonSession:
             interpreter.close()
 
 
-def _cause(printed: Printed) -> str:
+def _cause(printed: StepOutput) -> str:
     causes = {
         "timeout": "ran out of time",
         "output_limit": "printed too much",

@@ -16,10 +16,10 @@ from reflexion_graph import dual
 from reflexion_graph.adapters import name_of
 from reflexion_graph.components import Actor
 from reflexion_graph.episodes.environment import (
-    Effect,
+    ActionResult,
     Ending,
     EnvironmentWorld,
-    Lane,
+    SerialThread,
     World,
     is_environment,
 )
@@ -73,7 +73,7 @@ class ReAct(Actor):
         context_tokens: int | None = None,
     ) -> None:
         self.model = resolve_model(model)
-        self._limits = Limits(
+        self._limits = EpisodeLimits(
             _count("max_steps", max_steps),
             None if max_repeats is None else _count("max_repeats", max_repeats, least=2),
             _count("max_observation", max_observation),
@@ -96,7 +96,7 @@ class ReAct(Actor):
             calls = self._tool_calls
             if calls is None:
                 calls = isinstance(world, Toolbox) and _can_call_tools(self.model)
-            return [await Trial(self.model, world, brief, self._limits, tool_calls=calls).play()]
+            return [await Episode(self.model, world, brief, self._limits, tool_calls=calls).play()]
 
     @asynccontextmanager
     async def _world(self, task: Task) -> AsyncIterator[World]:
@@ -105,7 +105,7 @@ class ReAct(Actor):
         if isinstance(source, Toolbox):
             yield source
             return
-        lane = Lane()
+        thread = SerialThread()
         made: Any = None
 
         def make() -> Any:
@@ -117,23 +117,23 @@ class ReAct(Actor):
             return made.close() if callable(getattr(made, "close", None)) else None
 
         try:
-            made = await lane.call(make)
-            yield self._adopt(made, lane)
+            made = await thread.call(make)
+            yield self._as_world(made, thread)
         except BaseException:
-            if lane.busy:  # a cancelled run does not wait for a step that hangs
-                lane.submit(lambda: dual.run_sync(Lane().call(close)))
+            if thread.busy:  # a cancelled run does not wait for a step that hangs
+                thread.submit(lambda: dual.run_sync(SerialThread().call(close)))
             else:
                 with suppress(Exception):  # the first error is the one to report
-                    await lane.call(close)
+                    await thread.call(close)
             raise
         else:
-            await lane.call(close)
+            await thread.call(close)
         finally:
-            lane.end()
+            thread.end()
 
-    def _adopt(self, made: Any, lane: Lane) -> World:
+    def _as_world(self, made: Any, thread: SerialThread) -> World:
         if is_environment(made):
-            return EnvironmentWorld(made, lane)
+            return EnvironmentWorld(made, thread)
         if isinstance(made, list | tuple):
             return Toolbox(made)
         raise InputError(
@@ -181,16 +181,22 @@ def _wants_task(factory: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class Limits:
+class EpisodeLimits:
     max_steps: int
     max_repeats: int | None
     max_observation: int
     context_tokens: int | None
 
 
-class Trial:
+class Episode:
     def __init__(
-        self, model: BaseChatModel, world: World, brief: Brief, limits: Limits, *, tool_calls: bool
+        self,
+        model: BaseChatModel,
+        world: World,
+        brief: Brief,
+        limits: EpisodeLimits,
+        *,
+        tool_calls: bool,
     ) -> None:
         self._model = model
         self._world = world
@@ -260,13 +266,13 @@ class Trial:
         step = parse_step(reply.text, multiline=self._world.multiline)
         thought = step.thought or reply.reasoning or ""
         if reply.cut_off and step.last:
-            seen = self._note(thought, NO_ACTION, Effect(render("episode_cut_off")))
+            seen = self._record(thought, NO_ACTION, ActionResult(render("episode_cut_off")))
         elif step.action is not None:
-            seen = self._note(thought, step.action, await self._world.command(step.action))
+            seen = self._record(thought, step.action, await self._world.command(step.action))
         elif step.answer is not None and self._world.takes_answer:
             return self._answer(thought, step.answer)
         else:
-            seen = self._note(thought, NO_ACTION, Effect(render("episode_no_action")))
+            seen = self._record(thought, NO_ACTION, ActionResult(render("episode_no_action")))
         observation = render("episode_observation", observation=seen)
         return [AIMessage(str(step) or NO_ACTION), HumanMessage(observation)]
 
@@ -289,15 +295,15 @@ class Trial:
             if text and self._world.takes_answer and not (reply.cut_off or unreadable):
                 return self._answer(reply.reasoning or "", text)
             note = "cut_off" if reply.cut_off else "bad_call" if unreadable else "no_call"
-            seen = self._note(thought, NO_ACTION, Effect(render(f"episode_{note}")))
+            seen = self._record(thought, NO_ACTION, ActionResult(render(f"episode_{note}")))
             return [AIMessage(text or NO_ACTION), HumanMessage(seen)]
 
         results: list[BaseMessage] = []
         for call in message.tool_calls:
             if self._ending is None:
-                effect = await self._world.call(call["name"], call["args"])
+                result = await self._world.call(call["name"], call["args"])
                 action = self._world.describe(call["name"], call["args"])
-                seen = self._note("" if results else thought, action, effect)
+                seen = self._record("" if results else thought, action, result)
                 results.append(ToolMessage(seen, tool_call_id=call["id"] or "", name=call["name"]))
         for broken in message.invalid_tool_calls:  # a provider wants a result for every call
             results.append(ToolMessage(render("episode_bad_call"), tool_call_id=broken["id"] or ""))
@@ -308,19 +314,19 @@ class Trial:
         self._ending, self._output = "answered", answer
         return []
 
-    def _note(self, thought: str, action: str, effect: Effect) -> str:
+    def _record(self, thought: str, action: str, result: ActionResult) -> str:
         """Record a step and whether it ends the trial. Returns what the model is to see."""
-        observation = shorten(effect.observation, self._limits.max_observation)
+        observation = shorten(result.observation, self._limits.max_observation)
         self._steps.append(Step(thought=thought, action=action, observation=observation))
-        self._unrewarded.append((" ".join(action.split()), effect.observation))
-        if effect.reward is not None:
-            self._rewards.append(effect.reward)
-            if effect.reward > 0:
+        self._unrewarded.append((" ".join(action.split()), result.observation))
+        if result.reward is not None:
+            self._rewards.append(result.reward)
+            if result.reward > 0:
                 self._unrewarded.clear()
         left = self._limits.max_steps - len(self._steps)
-        if effect.ending:
-            self._ending = effect.ending
-            self._output = effect.observation if effect.ending == "done" else ""
+        if result.ending:
+            self._ending = result.ending
+            self._output = result.observation if result.ending == "done" else ""
         elif cycle := _cycle(self._unrewarded, self._limits.max_repeats):
             self._ending, self._cycle = "repeated", [action for action, _ in cycle]
         elif left <= 0:

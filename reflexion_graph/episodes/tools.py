@@ -13,7 +13,7 @@ from pydantic import ValidationError
 
 from reflexion_graph import dual
 from reflexion_graph.adapters import name_of
-from reflexion_graph.episodes.environment import Effect, World, mistake
+from reflexion_graph.episodes.environment import ActionResult, World, error_as_observation
 from reflexion_graph.episodes.parsing import split_action
 from reflexion_graph.errors import InputError, invalid, unknown_name
 from reflexion_graph.prompts import render
@@ -35,7 +35,7 @@ class Toolbox(World):
         lines = []
         for name, tool in self._tools.items():
             parameters = self._parameters(name)
-            shown = self._sole_text(name) or (_json(parameters) if parameters else "")
+            shown = self._only_text_parameter(name) or (_json(parameters) if parameters else "")
             lines.append(f"{name}[{shown}]: {' '.join(tool.description.split())}")
         return render("episode_tools", tools="\n".join(lines))
 
@@ -47,9 +47,9 @@ class Toolbox(World):
         plain = len(values) == 1 and isinstance(values[0], str)
         return f"{name}[{values[0] if plain else _json(arguments) if arguments else ''}]"
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> Effect:
+    async def call(self, name: str, arguments: dict[str, Any]) -> ActionResult:
         if (tool := self._tools.get(name)) is None:
-            return Effect(str(unknown_name("tool", name, self._tools)))
+            return ActionResult(str(unknown_name("tool", name, self._tools)))
         request = {"type": "tool_call", "id": "call", "name": name, "args": arguments}
         try:
             if getattr(tool, "coroutine", None) and getattr(tool, "func", None) is None:
@@ -57,31 +57,35 @@ class Toolbox(World):
             else:
                 message = await dual.either(tool.invoke, tool.ainvoke, request)
         except ValidationError as error:
-            return Effect(str(invalid(f"arguments for {name}", error)))
+            return ActionResult(str(invalid(f"arguments for {name}", error)))
         except Exception as error:
-            return mistake(error)
+            return error_as_observation(error)
         final = tool.return_direct and getattr(message, "status", None) != "error"
-        return Effect(str(getattr(message, "text", message)), ending="done" if final else None)
+        return ActionResult(
+            str(getattr(message, "text", message)), ending="done" if final else None
+        )
 
-    async def command(self, action: str) -> Effect:
+    async def command(self, action: str) -> ActionResult:
         name, text = split_action(action)
         if name not in self._tools:
             name = next((known for known in self._tools if known.lower() == name.lower()), name)
         if name not in self._tools:
             if name.lower() in ("finish", "answer"):
-                return Effect(text, ending="done")
+                return ActionResult(text, ending="done")
             return await self.call(name, {})
         arguments = self._arguments(name, text)
         if arguments is None:
             names = ", ".join(self._parameters(name))
-            return Effect(f"The input of {name} must be a JSON object with the keys: {names}.")
+            return ActionResult(
+                f"The input of {name} must be a JSON object with the keys: {names}."
+            )
         return await self.call(name, arguments)
 
     def _parameters(self, name: str) -> dict[str, Any]:
         parameters: dict[str, Any] = self._schemas[name]["function"]["parameters"]
         return dict(parameters.get("properties", {}))
 
-    def _sole_text(self, name: str) -> str | None:
+    def _only_text_parameter(self, name: str) -> str | None:
         """The name of a tool's only parameter, if it is text."""
         parameters = self._parameters(name)
         texts = [key for key, schema in parameters.items() if schema.get("type") == "string"]

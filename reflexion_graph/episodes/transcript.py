@@ -10,8 +10,8 @@ from reflexion_graph.prompts import render
 from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import Brief, Step
 
-_SUMMARY_ROOM = 4_000
-_LEAST_ROOM = 250
+_MAX_SUMMARY = 4_000
+_MIN_SUMMARY = 250
 
 
 def system_prompt(world: World, max_steps: int, *, tool_calls: bool) -> str:
@@ -32,7 +32,7 @@ def first_request(brief: Brief, opening: str) -> str:
     if brief.lessons:
         parts.append(render("lessons", lessons="\n".join(f"- {text}" for text in brief.lessons)))
     if brief.previous and brief.previous.steps:
-        lines = (f"{n}. {clip(s.action, 200)}" for n, s in enumerate(brief.previous.steps, 1))
+        lines = (f"{n}. {one_line(s.action, 200)}" for n, s in enumerate(brief.previous.steps, 1))
         parts.append(render("episode_previous", actions=shorten("\n".join(lines), 2_000)))
     if brief.feedback:
         parts.append(render("episode_feedback", feedback=brief.feedback))
@@ -60,8 +60,8 @@ class Transcript:
         self._rules = rules
         self._request = request
         self._turns: list[_Turn] = []
-        self._folded: list[Step] = []
-        self._room = _SUMMARY_ROOM
+        self._summarised: list[Step] = []
+        self._summary_limit = _MAX_SUMMARY
 
     def add(self, messages: Sequence[BaseMessage], steps: Sequence[Step]) -> None:
         self._turns.append(_Turn(list(messages), list(steps)))
@@ -76,28 +76,31 @@ class Transcript:
     def shrink(self) -> bool:
         """Summarise the older half of the turns, one line per step. False if it cannot shrink."""
         if len(self._turns) > 1:
-            self._fold(len(self._turns) // 2)
-        elif self._folded and self._room > _LEAST_ROOM:
-            self._room //= 2
+            self._summarise(len(self._turns) // 2)
+        elif self._summarised and self._summary_limit > _MIN_SUMMARY:
+            self._summary_limit //= 2
         elif self._turns:
-            self._fold(1)
+            self._summarise(1)
         else:
             return False
         return True
 
-    def _fold(self, count: int) -> None:
-        self._folded += [step for turn in self._turns[:count] for step in turn.steps]
+    def _summarise(self, count: int) -> None:
+        self._summarised += [step for turn in self._turns[:count] for step in turn.steps]
         del self._turns[:count]
 
     def _summary(self) -> str:
-        if not self._folded:
+        if not self._summarised:
             return ""
-        each = max(60, self._room // len(self._folded))
-        lines = [f"{clip(s.action, each)} -> {clip(s.observation, each)}" for s in self._folded]
-        return render("episode_folded", steps=shorten("\n".join(lines), self._room))
+        each = max(60, self._summary_limit // len(self._summarised))
+        lines = [
+            f"{one_line(s.action, each)} -> {one_line(s.observation, each)}"
+            for s in self._summarised
+        ]
+        return render("episode_folded", steps=shorten("\n".join(lines), self._summary_limit))
 
 
-def clip(text: str, limit: int) -> str:
+def one_line(text: str, limit: int) -> str:
     """The start of a text, on one line."""
     line = " ".join(text.split())
     return line if len(line) <= limit else f"{line[:limit]}..."

@@ -20,11 +20,11 @@ from reflexion_graph.types import Draft, Task, Verdict, as_text
 Answer = str | float | Decimal
 Expected = Answer | Collection[Answer] | Callable[[Task], Any] | None
 
-_QUOTED = 200
-_CLOSED = {"yes", "no", "noanswer"}
+_MAX_QUOTED = 200
+_YES_OR_NO = {"yes", "no", "noanswer"}
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
-_BOX_ROOM = 2_000
+_MAX_BOX_LENGTH = 2_000
 _CODE = re.compile(r"^```[a-z].*?(?:^```|\Z)", re.MULTILINE | re.DOTALL)
 _VALUE = r"[\s*_]*?(?P<value>(?:\$\$|\\\[)[\s\S]{1,2000}?(?:\$\$|\\\])|[^\s*_].*)"
 _MARKS = [
@@ -80,7 +80,7 @@ class AnswerEvaluator(Evaluator):
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
         accepted = await self.accepted(task)
         answer = final_answer(draft)
-        return await self.compare(answer, accepted) if answer else unanswered(accepted)
+        return await self.compare(answer, accepted) if answer else no_answer_verdict(accepted)
 
     @abstractmethod
     async def compare(self, answer: str, accepted: list[str]) -> Verdict:
@@ -93,8 +93,8 @@ class ExactMatch(AnswerEvaluator):
     async def compare(self, answer: str, accepted: list[str]) -> Verdict:
         form = normalised(answer)
         if not accepted:
-            return ballot(form)
-        return graded(answer, form, float(form in map(normalised, accepted)))
+            return fingerprint_verdict(form)
+        return scored_verdict(answer, form, float(form in map(normalised, accepted)))
 
 
 class F1(AnswerEvaluator):
@@ -107,9 +107,9 @@ class F1(AnswerEvaluator):
     async def compare(self, answer: str, accepted: list[str]) -> Verdict:
         form = normalised(answer)
         if not accepted:
-            return ballot(form)
+            return fingerprint_verdict(form)
         score = max(_f1(form, normalised(each)) for each in accepted)
-        return graded(answer, form, score, self.threshold)
+        return scored_verdict(answer, form, score, self.threshold)
 
 
 def check_threshold(threshold: float) -> float:
@@ -118,12 +118,12 @@ def check_threshold(threshold: float) -> float:
     return float(threshold)
 
 
-def ballot(fingerprint: str) -> Verdict:
+def fingerprint_verdict(fingerprint: str) -> Verdict:
     """The verdict when there is no expected answer: only a fingerprint, for a vote."""
     return Verdict(passed=None, basis="nothing", fingerprint=fingerprint)
 
 
-def unanswered(accepted: list[str]) -> Verdict:
+def no_answer_verdict(accepted: list[str]) -> Verdict:
     return Verdict(
         passed=False if accepted else None,
         basis="checks" if accepted else "nothing",
@@ -132,7 +132,7 @@ def unanswered(accepted: list[str]) -> Verdict:
     )
 
 
-def graded(answer: str, fingerprint: str, score: float, threshold: float = 1.0) -> Verdict:
+def scored_verdict(answer: str, fingerprint: str, score: float, threshold: float = 1.0) -> Verdict:
     passed = score >= threshold
     fault = render("answer_partial" if score else "answer_wrong", answer=quoted(answer))
     return Verdict(
@@ -145,7 +145,7 @@ def graded(answer: str, fingerprint: str, score: float, threshold: float = 1.0) 
 
 
 def quoted(answer: str) -> str:
-    return f'"{shorten(answer, _QUOTED)}"'
+    return f'"{shorten(answer, _MAX_QUOTED)}"'
 
 
 def _accepted(expected: object) -> list[str]:
@@ -169,7 +169,7 @@ def _is_answer(value: object) -> bool:
 
 
 def _f1(answer: str, expected: str) -> float:
-    if answer != expected and _CLOSED & {answer, expected}:
+    if answer != expected and _YES_OR_NO & {answer, expected}:
         return 0.0
     ours, theirs = Counter(answer.split()), Counter(expected.split())
     return 2 * (ours & theirs).total() / (ours.total() + theirs.total())
@@ -217,7 +217,7 @@ def _boxes(text: str) -> Iterator[tuple[int, str]]:
     """The position and content of the last LaTeX box whose braces close."""
     for box in reversed(list(_BOX.finditer(text))[-20:]):
         depth = 1
-        for brace in re.finditer(r"\\.|[{}]", text[box.end() : box.end() + _BOX_ROOM]):
+        for brace in re.finditer(r"\\.|[{}]", text[box.end() : box.end() + _MAX_BOX_LENGTH]):
             depth += {"{": 1, "}": -1}.get(brace[0], 0)
             if depth == 0 and brace.start():
                 yield box.end(), text[box.end() : box.end() + brace.start()]

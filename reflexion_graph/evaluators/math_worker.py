@@ -11,7 +11,7 @@ import sys
 from typing import Any
 
 _WORDS = re.compile(r"(?<![\\a-z{])([a-z]{3,}|is|it|so|of|to)\b(?!\s*[({])", re.IGNORECASE)
-_FORM_ROOM = 200
+_MAX_FORM_LENGTH = 200
 
 
 def read(text: str) -> list[Any]:
@@ -48,7 +48,7 @@ def compare(answer: str, accepted: list[str]) -> dict[str, Any]:
     found = read(answer)
     return {
         "correct": any(verify(key, found, timeout_seconds=None) for key in keys),
-        "form": canonical(found[0])[:_FORM_ROOM] if found else None,
+        "form": canonical(found[0])[:_MAX_FORM_LENGTH] if found else None,
     }
 
 

@@ -23,17 +23,17 @@ from reflexion_graph.errors import EvaluatorError, InputError, missing_extra
 from reflexion_graph.evaluators.answers import (
     AnswerEvaluator,
     Expected,
-    ballot,
-    graded,
+    fingerprint_verdict,
     marked_answer,
+    no_answer_verdict,
     normalised,
     quoted,
-    unanswered,
+    scored_verdict,
 )
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task, Verdict
 
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,30}")
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT")
 
 
@@ -56,23 +56,23 @@ class MathAnswer(AnswerEvaluator):
 
     async def compare(self, answer: str, accepted: list[str]) -> Verdict:
         accepted = [marked_answer(key) or key for key in accepted]  # may be worked solutions
-        if all(map(_WHOLE.fullmatch, [answer, *accepted])):
+        if all(map(_INTEGER.fullmatch, [answer, *accepted])):
             found: dict[str, Any] | None = {"correct": answer in accepted, "form": answer}
         else:
             job = {"answer": answer, "accepted": accepted}
             found = await dual.offload(_worker(os.getpid()).ask, job, self._timeout)
         if found is None:
             feedback = render("answer_too_slow", answer=quoted(answer))
-            return unanswered(accepted).replace(status="timeout", feedback=feedback)
+            return no_answer_verdict(accepted).replace(status="timeout", feedback=feedback)
         form = found["form"] or normalised(answer)
         if not accepted:
-            return ballot(form)
+            return fingerprint_verdict(form)
         # Some answers are words, such as a name, "odd" or "no solution".
         words = form.replace(" ", "").isalpha() and normalised(answer) in map(normalised, accepted)
-        return graded(answer, form, float(found["correct"] or words))
+        return scored_verdict(answer, form, float(found["correct"] or words))
 
 
-class _Worker:
+class _MathWorker:
     """Starts on first use, and again after each timeout."""
 
     def __init__(self) -> None:
@@ -126,6 +126,6 @@ class _Worker:
 
 
 @functools.cache
-def _worker(pid: int) -> _Worker:
+def _worker(pid: int) -> _MathWorker:
     """One for each process, since a fork must not share its parent's pipes."""
-    return _Worker()
+    return _MathWorker()

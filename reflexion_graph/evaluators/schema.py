@@ -14,7 +14,7 @@ from reflexion_graph.evaluators import json_spans
 from reflexion_graph.prompts import render
 from reflexion_graph.types import CheckResult, Draft, Task, Verdict
 
-_SHOWN = 10
+_MAX_SHOWN = 10
 
 
 class Schema(Evaluator):
@@ -79,11 +79,11 @@ class Schema(Evaluator):
             raise ValueError("there is no object or array in it")
         opening = "[" if self._root.get("type") == "array" else "{"
 
-        def likeness(span: str) -> tuple[bool, bool, int]:
+        def similarity(span: str) -> tuple[bool, bool, int]:
             named = sum(json.dumps(field, ensure_ascii=False) in span for field in self._fields)
             return span[0] == opening, '"properties"' not in span, named
 
-        return json_spans.parse(max(reversed(found), key=likeness))
+        return json_spans.parse(max(reversed(found), key=similarity))
 
     def _failure(self, errors: list[ErrorDetails]) -> Verdict:
         checks = [
@@ -94,13 +94,13 @@ class Schema(Evaluator):
                 actual=None if error["type"] == "missing" else reprlib.repr(error["input"]),
                 detail=error["msg"].removeprefix("Value error, "),
             )
-            for error in errors[:_SHOWN]
+            for error in errors[:_MAX_SHOWN]
         ]
         lines = [
             f"- {c.name}: {c.detail}" + (f" (got {c.actual})" if c.actual else "") for c in checks
         ]
-        if len(errors) > _SHOWN:
-            lines.append(f"- and {len(errors) - _SHOWN} more")
+        if len(errors) > _MAX_SHOWN:
+            lines.append(f"- and {len(errors) - _MAX_SHOWN} more")
         return Verdict(
             passed=False,
             score=self._share_valid(errors),

@@ -27,7 +27,7 @@ class Reward:
     efficiency: float
 
 
-BROKEN = Reward(total=0.0, format=0.0, cycle=0.0, quality=0.0, efficiency=0.0)
+NO_REWARD = Reward(total=0.0, format=0.0, cycle=0.0, quality=0.0, efficiency=0.0)
 
 
 class Formula(Record):
@@ -72,7 +72,7 @@ class Formula(Record):
     def reward(self, scores: list[float], *, well_formed: bool) -> Reward:
         gated = "format" not in self.without
         if not scores or (gated and not (well_formed and len(scores) > 1)):
-            return BROKEN
+            return NO_REWARD
         parts = self._published if self.preset == "published" else self._ordered
         quality, efficiency = parts(scores)
         quality = 0.0 if "quality" in self.without else quality

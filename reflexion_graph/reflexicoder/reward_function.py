@@ -13,18 +13,18 @@ from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.reflexicoder.reward import Formula, Reward
 from reflexion_graph.reflexicoder.trajectory import Trajectory, parse_trajectory, unfenced
 from reflexion_graph.sandboxes import Sandbox
-from reflexion_graph.sandboxes.base import Patient
+from reflexion_graph.sandboxes.base import ScaledTimeouts
 from reflexion_graph.text import MAX_REPLY
 from reflexion_graph.types import Draft, Task
 
 Text = str | Sequence[Mapping[str, Any]]
 """A prompt or a completion: plain text, or chat messages."""
 
-_REMEMBERED = 100_000
+_MAX_CACHED = 100_000
 
 
 @dataclass(frozen=True)
-class Graded:
+class GradedCompletion:
     trajectory: Trajectory
     scores: list[float]
     """Empty where the format is broken: such answers are not run."""
@@ -90,7 +90,7 @@ class RewardFunction:
 
     def _grade(
         self, prompts: Sequence[Text], completions: Sequence[Text], columns: Mapping[str, Any]
-    ) -> list[Graded]:
+    ) -> list[GradedCompletion]:
         given = _tasks(prompts, columns)
         if not len(prompts) == len(completions) == len(given):
             raise InputError("There must be one prompt and one set of checks for each completion.")
@@ -103,7 +103,9 @@ class RewardFunction:
         rows = zip(given, map(_time_factor, factors), answers, strict=True)
         scored = self._grader.grade([Answers(tasks[t], f, a) for t, f, a in rows])
         return [
-            Graded(each, scores, self._formula.reward(scores, well_formed=each.well_formed))
+            GradedCompletion(
+                each, scores, self._formula.reward(scores, well_formed=each.well_formed)
+            )
             for each, scores in zip(found, scored, strict=True)
         ]
 
@@ -178,10 +180,10 @@ class AnswerGrader:
         self._tests = PythonTests(sandbox)
         self._share = share
         self._concurrency = concurrency
-        self._known: dict[bytes, float] = {}
+        self._cache: dict[bytes, float] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_known": {}}
+        return {**vars(self), "_cache": {}}
 
     def prepare(self, task: Task) -> Task:
         prepared = run_sync(self._tests.prepare(task))
@@ -207,14 +209,14 @@ class AnswerGrader:
                         draft = self._program(task, answer)
                         key = tests[id(task)] + _digest(f"{factor} {draft.text}")
                         keys[id(task), factor, answer] = key
-                        if (known := self._known.get(key)) is not None:
+                        if (known := self._cache.get(key)) is not None:
                             scores[key] = known
                         elif key not in running:
                             running[key] = pool.submit(self._score, task, factor, draft)
                 scores |= {key: future.result() for key, future in running.items()}
             finally:
                 pool.shutdown(cancel_futures=True)
-        self._known = (self._known if len(self._known) < _REMEMBERED else {}) | scores
+        self._cache = (self._cache if len(self._cache) < _MAX_CACHED else {}) | scores
         return [
             [scores[keys[id(task), factor, answer]] for answer in answers]
             for task, factor, answers in batch
@@ -225,7 +227,7 @@ class AnswerGrader:
         return self._tests.extract(task, Draft(output=text))
 
     def _score(self, task: Task, factor: int, draft: Draft) -> float:
-        tests = PythonTests(Patient(self._tests.sandbox, factor), fail_fast=not self._share)
+        tests = PythonTests(ScaledTimeouts(self._tests.sandbox, factor), fail_fast=not self._share)
         verdict = run_sync(tests.evaluate(task, draft))
         return (verdict.score or 0.0) if self._share else float(verdict.passed is True)
 

@@ -65,7 +65,7 @@ def parse_trajectory(text: str, *, strict: bool = False) -> Trajectory:
     """
     if not isinstance(text, str):
         raise InputError(f"A trajectory is text, not {type(text).__name__}.")
-    trajectory = _Reader(text).read()
+    trajectory = _TrajectoryReader(text).read()
     if strict and trajectory.fault:
         raise InputError(f"The trajectory is malformed: {trajectory.fault}.")
     return trajectory
@@ -77,7 +77,7 @@ def unfenced(answer: str) -> str:
     return block[1] if block and "```" not in block[1] else answer
 
 
-class _Reader:
+class _TrajectoryReader:
     def __init__(self, text: str) -> None:
         self._text = text
         self._marks = list(_MARK.finditer(text))
@@ -94,18 +94,18 @@ class _Reader:
         if self._marks and self._marks[0][0] == "<think>":
             self._read_think()
         else:
-            self._note("it does not begin with <think>")
+            self._add_fault("it does not begin with <think>")
         while mark := self._take():
             if mark[0] == "</think>" and self._think is None and not self._answers:
                 self._think, self._end = self._text[: mark.start()].strip(), mark.end()
-            elif mark[0] in _OPENERS and self._stands_out(mark):
+            elif mark[0] in _OPENERS and self._opens_block(mark):
                 self._expect_blank(mark.start())
                 (self._read_answer if mark[0] == "<answer>" else self._read_reflection)(mark.end())
         self._expect_blank(len(self._text))
         if not self._reflections:
-            self._note("it has no <reflection>")
+            self._add_fault("it has no <reflection>")
         if len(self._answers) <= len(self._reflections):
-            self._note("it does not end with an <answer>")
+            self._add_fault("it does not end with an <answer>")
         answers, reflections = tuple(self._answers), tuple(self._reflections)
         return Trajectory(self._think, answers, reflections, self._unfinished, self._fault)
 
@@ -116,7 +116,7 @@ class _Reader:
         self._next = 1
         closer = self._seek("</think>")
         if closer is None:
-            self._note("<think> is not closed")
+            self._add_fault("<think> is not closed")
             self._next = 1
             self._think = self._prose(opener.end(), self._seek("<answer>"))
         else:
@@ -125,17 +125,17 @@ class _Reader:
     def _read_reflection(self, start: int) -> None:
         stop = self._seek("</reflection>", "<answer>")
         if stop is None or stop[0] != "</reflection>":
-            self._note("<reflection> is not closed")
+            self._add_fault("<reflection> is not closed")
         reflection = self._prose(start, stop)
         if len(self._reflections) < len(self._answers):
             self._reflections += [""] * (len(self._answers) - len(self._reflections) - 1)
             self._reflections.append(reflection)
         else:
-            self._note("a <reflection> does not follow an <answer>")
+            self._add_fault("a <reflection> does not follow an <answer>")
 
     def _read_answer(self, start: int) -> None:
         if len(self._answers) > len(self._reflections):
-            self._note("two answers have no <reflection> between them")
+            self._add_fault("two answers have no <reflection> between them")
         languages = []
         while mark := self._take():
             if mark["fence"]:
@@ -146,9 +146,9 @@ class _Reader:
         answer = self._prose(start, mark)
         closed = mark is not None and mark[0] == "</answer>"
         if not closed:
-            self._note("<answer> is not closed")
+            self._add_fault("<answer> is not closed")
         elif "python" not in languages:
-            self._note("an <answer> has no fenced python block")
+            self._add_fault("an <answer> has no fenced python block")
         if closed or languages:
             self._answers.append(answer)
         elif mark is None:
@@ -166,7 +166,7 @@ class _Reader:
                     real_tag = self._next - 1
                     if real_tag < self._seen:
                         break
-            elif _is_peer(mark, opener):
+            elif _can_close(mark, opener):
                 if not mark["language"].strip():
                     return True
                 if real_tag is not None:
@@ -203,7 +203,7 @@ class _Reader:
             return before == "\n" or (before != " " and self._alone(tag))
         return before not in "`'\"" or self._alone(tag)
 
-    def _stands_out(self, tag: re.Match[str]) -> bool:
+    def _opens_block(self, tag: re.Match[str]) -> bool:
         """Whether a tag between blocks is meant, and not merely mentioned."""
         if self._think is not None or self._answers or self._alone(tag):
             return True
@@ -216,13 +216,13 @@ class _Reader:
 
     def _expect_blank(self, until: int) -> None:
         if self._fault is None and self._text[self._end : until].strip():
-            self._note("there is text outside the blocks")
+            self._add_fault("there is text outside the blocks")
 
-    def _note(self, fault: str) -> None:
+    def _add_fault(self, fault: str) -> None:
         self._fault = self._fault or fault
 
 
-def _is_peer(mark: re.Match[str], opener: re.Match[str]) -> bool:
+def _can_close(mark: re.Match[str], opener: re.Match[str]) -> bool:
     """Whether a fence can close `opener`. A shorter or more indented one is part of the code."""
     deeper = mark.end("indent") - mark.start() - (opener.end("indent") - opener.start())
     shorter = opener.end("fence") - opener.start("fence") > len(mark["fence"])

@@ -18,17 +18,17 @@ from pydantic import Field, PositiveInt
 from reflexion_graph.dual import offload
 from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.records import Record
-from reflexion_graph.sandboxes.runner.protocol import Job, Report, Settings
+from reflexion_graph.sandboxes.runner.protocol import Job, Report, WorkerSettings
 
 __all__ = [
     "Amount",
     "FinalOutage",
     "Job",
     "Limits",
-    "Patient",
     "PooledSandbox",
     "Report",
     "Sandbox",
+    "ScaledTimeouts",
     "runner_script",
     "runner_source",
 ]
@@ -123,7 +123,7 @@ def runner_source() -> str:
     )
 
 
-class Patient(Sandbox):
+class ScaledTimeouts(Sandbox):
     """Wraps a sandbox and multiplies each test's timeout, for a problem known to be slow."""
 
     def __init__(self, sandbox: Sandbox, factor: int) -> None:
@@ -131,12 +131,12 @@ class Patient(Sandbox):
         self._factor = factor
 
     def run(self, job: Job) -> Report:
-        return self._sandbox.run(self._longer(job))
+        return self._sandbox.run(self._scaled(job))
 
     async def arun(self, job: Job) -> Report:
-        return await self._sandbox.arun(self._longer(job))
+        return await self._sandbox.arun(self._scaled(job))
 
-    def _longer(self, job: Job) -> Job:
+    def _scaled(self, job: Job) -> Job:
         return {**job, "time_share": job.get("time_share", 1) * self._factor}
 
 
@@ -156,9 +156,9 @@ class PooledSandbox(Sandbox, Generic[P]):
         self, limits: Limits, preload: Iterable[str], files: Mapping[str, str | bytes | Path] | None
     ) -> None:
         self.limits = limits
-        self._settings: Settings = {
+        self._settings: WorkerSettings = {
             "limits": limits.dump(),
-            "preload": many(preload),
+            "preload": as_list(preload),
             "files": {name: _encoded(name, content) for name, content in (files or {}).items()},
         }
 
@@ -176,7 +176,7 @@ class PooledSandbox(Sandbox, Generic[P]):
         self._pool = self._new_pool()
 
 
-def many(items: Any) -> list[Any]:
+def as_list(items: Any) -> list[Any]:
     """One name or path, or several, as a list."""
     return [items] if isinstance(items, str | os.PathLike) else list(items)
 

@@ -18,12 +18,12 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from reflexion_graph.errors import InputError, SandboxOutage
-from reflexion_graph.sandboxes.base import Job, Limits, PooledSandbox, Report, many
+from reflexion_graph.sandboxes.base import Job, Limits, PooledSandbox, Report, as_list
 from reflexion_graph.sandboxes.runner.protocol import (
     BadSettings,
     CannotConfine,
     RunnerFault,
-    Settings,
+    WorkerSettings,
 )
 from reflexion_graph.sandboxes.runner.watch import Watch
 
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 
 
-class LocalSandbox(PooledSandbox["_Pool"]):
+class LocalSandbox(PooledSandbox["_WorkerPool"]):
     """A pool of warm fork servers, confined by Landlock and seccomp.
 
     Args:
@@ -67,7 +67,7 @@ class LocalSandbox(PooledSandbox["_Pool"]):
         if portable and not allow_unconfined:
             raise InputError("The portable runner confines nothing: pass allow_unconfined=True.")
         super().__init__(Limits.load(limits or {}), preload, files)
-        self._settings["readable"] = [_existing(path) for path in many(readable)]
+        self._settings["readable"] = [_existing(path) for path in as_list(readable)]
         if python is not None:
             self._settings["python"] = _interpreter(python)
         self._workers = workers
@@ -75,8 +75,8 @@ class LocalSandbox(PooledSandbox["_Pool"]):
         self._portable = portable
         self._pool = self._new_pool()
 
-    def _new_pool(self) -> "_Pool":
-        return _Pool(self._workers or _cores())
+    def _new_pool(self) -> "_WorkerPool":
+        return _WorkerPool(self._workers or _cores())
 
     @staticmethod
     @functools.cache
@@ -93,11 +93,11 @@ class LocalSandbox(PooledSandbox["_Pool"]):
         return True
 
     def run(self, job: Job) -> Report:
-        with self._typed_faults():
+        with self._translate_errors():
             return self._pool.run(job, self._open_worker)
 
     @contextmanager
-    def _typed_faults(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except CannotConfine as error:
@@ -126,7 +126,7 @@ def default_sandbox() -> LocalSandbox:
     return LocalSandbox()
 
 
-class _Pool:
+class _WorkerPool:
     def __init__(self, size: int) -> None:
         self._size = size
         self._idle: list[Worker] = []
@@ -143,10 +143,10 @@ class _Pool:
                 worker = self._idle.pop() if self._idle else None
             worker = worker or open_worker()
             self._busy.add(worker)
-            sound = False
+            healthy = False
             try:
                 report = worker.run(job)
-                sound = True
+                healthy = True
                 return report
             except (RunnerFault, OSError):
                 with self._lock:  # the idle workers may have died too, so retry on a new one
@@ -154,11 +154,11 @@ class _Pool:
                 raise
             finally:
                 with self._lock:
-                    sound = sound and worker in self._busy
+                    healthy = healthy and worker in self._busy
                     self._busy.discard(worker)
-                    if sound:
+                    if healthy:
                         self._idle.append(worker)
-                if not sound:
+                if not healthy:
                     worker.close()
 
     def close(self) -> None:
@@ -167,7 +167,7 @@ class _Pool:
                 self._busy.pop().interrupt()
             _close_all(self._idle)
 
-    def forget(self) -> None:
+    def reset_after_fork(self) -> None:
         """Reset in a forked child: the workers are the parent's, and a lock may be held."""
         for worker in (*self._idle, *self._busy):
             worker.abandon()
@@ -177,18 +177,18 @@ class _Pool:
         self._lock = threading.Lock()
 
 
-_pools: "weakref.WeakSet[_Pool]" = weakref.WeakSet()
+_pools: "weakref.WeakSet[_WorkerPool]" = weakref.WeakSet()
 
 
 @functools.cache
 def _install_hooks() -> None:
-    def on_all(action: Callable[[_Pool], None]) -> None:
+    def on_all(action: Callable[[_WorkerPool], None]) -> None:
         for pool in list(_pools):
             action(pool)
 
-    atexit.register(on_all, _Pool.close)
+    atexit.register(on_all, _WorkerPool.close)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=lambda: on_all(_Pool.forget))
+        os.register_at_fork(after_in_child=lambda: on_all(_WorkerPool.reset_after_fork))
 
 
 def _close_all(workers: list["Worker"]) -> None:
@@ -215,7 +215,7 @@ def _interpreter(python: StrPath) -> str:
 
 
 @dataclass(frozen=True)
-class Printed:
+class StepOutput:
     """What one step printed."""
 
     text: str
@@ -234,20 +234,20 @@ class Interpreter:
         self._sandbox = sandbox
         self._mark = f".step-{os.urandom(8).hex()}"
         self._requests: SimpleQueue[str] = SimpleQueue()
-        self._replies: SimpleQueue[Printed | Exception] = SimpleQueue()
+        self._replies: SimpleQueue[StepOutput | Exception] = SimpleQueue()
         source = resources.files("reflexion_graph.sandboxes.runner").joinpath("repl.py")
         program = f"{source.read_text('utf-8')}\nserve({self._mark!a}, {sandbox.limits.seconds})\n"
-        with sandbox._typed_faults():
+        with sandbox._translate_errors():
             self._worker = sandbox._open_worker()
         self._supervisor = threading.Thread(
             target=self._supervise, args=({"program": program},), daemon=True
         )
         self._supervisor.start()
 
-    def run(self, code: str) -> Printed:
+    def run(self, code: str) -> StepOutput:
         """Run one step. After an exception, or a step with an `end`, only `close` may be called."""
         self._requests.put(code)
-        with self._sandbox._typed_faults():
+        with self._sandbox._translate_errors():
             if isinstance(reply := self._replies.get(), Exception):
                 raise reply
         return reply
@@ -258,28 +258,28 @@ class Interpreter:
         self._worker.close()
 
     def _supervise(self, job: Job) -> None:
-        def watch(job: Job, settings: Settings, folder: str) -> Watch:
-            return _Dialogue(job, settings, folder, self._mark, self._requests, self._replies)
+        def watch(job: Job, settings: WorkerSettings, folder: str) -> Watch:
+            return _StepWatch(job, settings, folder, self._mark, self._requests, self._replies)
 
         try:
             report = self._worker.run(job, watch)
         except Exception as error:
             self._replies.put(error)
         else:
-            self._replies.put(Printed(report["stdout"], report["end"], report["code"]))
+            self._replies.put(StepOutput(report["stdout"], report["end"], report["code"]))
 
 
-class _Dialogue(Watch):
+class _StepWatch(Watch):
     """Passes steps in through the program's folder, and applies the limits to each one."""
 
     def __init__(
         self,
         job: Job,
-        settings: Settings,
+        settings: WorkerSettings,
         folder: str,
         mark: str,
         requests: SimpleQueue[str],
-        replies: SimpleQueue[Printed | Exception],
+        replies: SimpleQueue[StepOutput | Exception],
     ) -> None:
         super().__init__(job, settings, folder)
         self._mark, self._requests, self._replies = mark, requests, replies
@@ -294,7 +294,7 @@ class _Dialogue(Watch):
             text = self.stdout[:place].decode(errors="replace")
             del self.stdout[: place + len(mark)]
             self._running, self._output = False, self._output_limit
-            self._replies.put(Printed(text))
+            self._replies.put(StepOutput(text))
 
     def check(self, pid: int | None) -> None:
         if not self._running and self._lines:
@@ -313,4 +313,4 @@ class _Dialogue(Watch):
                 file.write(code.encode(errors="replace"))
             os.replace(path, os.path.join(self._folder, self._mark))
         except IsADirectoryError:
-            self.broken = "crash"
+            self.limit_hit = "crash"

@@ -1,4 +1,4 @@
 # TEMPORARY
-from reflexion_graph.sandboxes.base import Patient
+from reflexion_graph.sandboxes.base import ScaledTimeouts as Patient
 
 __all__ = ["Patient"]

@@ -23,11 +23,11 @@ from reflexion_graph.models.keys import redact
 from reflexion_graph.reflexicoder.reward_function import think_prefill
 from reflexion_graph.training.output import Output
 from reflexion_graph.training.recipe import Recipe
-from reflexion_graph.training.rows import Row
+from reflexion_graph.training.rows import TrainingRow
 
-_OURS = ("output_dir", "resume_from_checkpoint", "eval_on_start", "remove_unused_columns")
+_RESERVED = ("output_dir", "resume_from_checkpoint", "eval_on_start", "remove_unused_columns")
 # TRL checks these only once it is training. Their help texts list the values.
-_WORDS = (
+_ENUM_SETTINGS = (
     *("loss_type", "vllm_mode", "importance_sampling_level", "multi_objective_aggregation"),
     "vllm_importance_sampling_mode",
 )
@@ -84,7 +84,7 @@ def _eval_group(recipe: Recipe) -> Any:
 def _trainer_config(
     section: str, kind: type, given: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> Any:
-    for name in _OURS:
+    for name in _RESERVED:
         if name in given:
             raise InputError(f"{section}.{name} is set by `reflexion train`. Remove it.")
     config = _build(section, kind, given, {"report_to": "none", **defaults})
@@ -124,7 +124,7 @@ def _checked(place: str, field: "dataclasses.Field[Any]", hint: Any, value: Any)
             raise InputError(f"{place}: {error.errors()[0]['msg']}, not {value!r}.") from None
     if field.name in _POSITIVE and isinstance(value, int | float) and not 0 < value < math.inf:
         raise InputError(f"{place} must be a finite number above 0, not {value}.")
-    if field.name in _WORDS and value is not None:
+    if field.name in _ENUM_SETTINGS and value is not None:
         words = set(re.findall(r"""['"`]([a-z_]+)['"`]""", field.metadata.get("help", "")))
         if words and value not in words:
             raise unknown_name(place, value, words)
@@ -132,25 +132,27 @@ def _checked(place: str, field: "dataclasses.Field[Any]", hint: Any, value: Any)
 
 
 @dataclass(frozen=True)
-class Data:
-    train: list[Row]
-    held_out: list[Row]
-    warm_start: list[Row]
+class TrainingData:
+    train: list[TrainingRow]
+    held_out: list[TrainingRow]
+    warm_start: list[TrainingRow]
 
 
-def fit_to_model(recipe: Recipe, data: Data, say: Callable[[str], None]) -> Data:
+def fit_to_model(recipe: Recipe, data: TrainingData, say: Callable[[str], None]) -> TrainingData:
     """The rows that fit the recipe's lengths. Longer ones are dropped, never truncated."""
     sft = sft_config(recipe) if recipe.warm_start else None
     config, lora = grpo_config(recipe), lora_config(recipe)
     tokenizer = _inspect(recipe.model, config, lora)
     template = config.chat_template_kwargs or {}
 
-    def render(messages: list[Row], *, prompt: bool) -> str:
+    def render(messages: list[TrainingRow], *, prompt: bool) -> str:
         options = {"tokenize": False, "add_generation_prompt": prompt, **template}
         return str(tokenizer.apply_chat_template(messages, **options))
 
-    def within(limit: int | None, setting: str, what: str, rows: list[Row]) -> list[Row]:
-        def tokens(row: Row) -> int:
+    def within(
+        limit: int | None, setting: str, what: str, rows: list[TrainingRow]
+    ) -> list[TrainingRow]:
+        def tokens(row: TrainingRow) -> int:
             text = render(row["prompt"] + row.get("completion", []), prompt="completion" not in row)
             return len(tokenizer.encode(text, add_special_tokens=False))
 
@@ -167,7 +169,7 @@ def fit_to_model(recipe: Recipe, data: Data, say: Callable[[str], None]) -> Data
     except Exception as error:  # a template can raise anything
         raise InputError(f"The chat template of {recipe.model} cannot be used: {error}") from None
 
-    def tasks(what: str, rows: list[Row]) -> list[Row]:
+    def tasks(what: str, rows: list[TrainingRow]) -> list[TrainingRow]:
         kept = within(recipe.max_prompt_tokens, "max_prompt_tokens", what, rows)
         return [row | {"prefill": prefill} for row in kept]
 
@@ -176,7 +178,9 @@ def fit_to_model(recipe: Recipe, data: Data, say: Callable[[str], None]) -> Data
         raise InputError(f"One batch takes {batch} tasks, and there are only {len(train)}.")
     warm = [_for_template(row, prefill, template) for row in data.warm_start]
     limit = sft.max_length if sft else None
-    return Data(train, held_out, within(limit, "sft.max_length", "warm-start trajectories", warm))
+    return TrainingData(
+        train, held_out, within(limit, "sft.max_length", "warm-start trajectories", warm)
+    )
 
 
 def _inspect(name: str, config: Any, lora: Any) -> Any:
@@ -197,7 +201,7 @@ def _inspect(name: str, config: Any, lora: Any) -> Any:
     return tokenizer
 
 
-def _for_template(row: Row, prefill: str, template: dict[str, Any]) -> Row:
+def _for_template(row: TrainingRow, prefill: str, template: dict[str, Any]) -> TrainingRow:
     """A template that writes an empty think block itself must not be given a second."""
     text = row["completion"][0]["content"]
     if "</think>" in prefill:

@@ -66,12 +66,12 @@ def record_held_out(path: Path, step: int, samples: Iterable[Sample]) -> None:
 def held_out_summary(path: Path) -> list[str]:
     report = read_document(path)
     lines = [
-        f"Held-out reward {name} GRPO: {_words(report[name]['reward'])}"
+        f"Held-out reward {name} GRPO: {_format_estimate(report[name]['reward'])}"
         for name in ("before", "after")
         if report.get(name)
     ]
     if change := report.get("change"):
-        lines.append(f"Change, task by task: {_words(change, '+')}")
+        lines.append(f"Change, task by task: {_format_estimate(change, '+')}")
     return lines
 
 
@@ -84,7 +84,7 @@ def _estimate(values: list[float]) -> dict[str, Any]:
     return {"mean": fmean(values), "interval": [cuts[0], cuts[-1]]}
 
 
-def _words(estimate: Mapping[str, Any], sign: str = "") -> str:
+def _format_estimate(estimate: Mapping[str, Any], sign: str = "") -> str:
     mean = f"{estimate['mean']:{sign}.2f}"
     if estimate["interval"] is None:
         return mean

@@ -21,7 +21,7 @@ from reflexion_graph.reflexicoder.trajectory import BUG, CORRECT, MAX_ANSWERS, p
 from reflexion_graph.scope import Scope, scoped
 from reflexion_graph.types import Attempt, Brief, Result, Task
 
-Row = dict[str, Any]
+TrainingRow = dict[str, Any]
 
 _ROLES = {"system": "system", "human": "user"}
 
@@ -30,7 +30,9 @@ def load_problems(sources: Iterable[str]) -> list[Problem]:
     return [problem for source in sources for problem in load_dataset(source)]
 
 
-def chat_prompt(task: Task, prompts: Mapping[str, str], *, script: bool = False) -> list[Row]:
+def chat_prompt(
+    task: Task, prompts: Mapping[str, str], *, script: bool = False
+) -> list[TrainingRow]:
     tests = PythonTests()
     with scoped(Scope(prompts)):
         task = run_sync(tests.prepare(task))
@@ -40,7 +42,7 @@ def chat_prompt(task: Task, prompts: Mapping[str, str], *, script: bool = False)
     return [{"role": _ROLES[message.type], "content": str(message.text)} for message in messages]
 
 
-def row_of(problem: Problem, prompts: Mapping[str, str], max_checks: int | None) -> Row:
+def row_of(problem: Problem, prompts: Mapping[str, str], max_checks: int | None) -> TrainingRow:
     """A problem as a row. Hidden checks reach only the reward, never the prompt.
 
     The task is JSON text, because an Arrow column cannot mix kinds of check.
@@ -111,7 +113,9 @@ def read_runs(
             yield task, result
 
 
-def trajectory_rows(runs: Iterable[tuple[Task, Result]], prompts: Mapping[str, str]) -> list[Row]:
+def trajectory_rows(
+    runs: Iterable[tuple[Task, Result]], prompts: Mapping[str, str]
+) -> list[TrainingRow]:
     rows = {}
     for task, result in runs:
         with scoped(Scope(prompts)):

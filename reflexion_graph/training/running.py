@@ -13,7 +13,13 @@ from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.training.metrics import held_out_summary
 from reflexion_graph.training.output import Output
 from reflexion_graph.training.recipe import Recipe, read_recipe
-from reflexion_graph.training.rows import Row, load_problems, read_runs, row_of, trajectory_rows
+from reflexion_graph.training.rows import (
+    TrainingRow,
+    load_problems,
+    read_runs,
+    row_of,
+    trajectory_rows,
+)
 
 _EXTRA = ("trl", "peft", "transformers", "torch", "datasets", "accelerate")
 
@@ -32,12 +38,12 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
     rows = _rows(recipe, sandbox, warm=not output.warm_model.exists())
     if not all(map(find_spec, _EXTRA)):
         raise missing_extra("train", "Training")
-    _try_out(sandbox)
+    _check_sandbox(sandbox)
 
-    from reflexion_graph.training.configs import Data, fit_to_model
+    from reflexion_graph.training.configs import TrainingData, fit_to_model
 
     with located(str(config)):
-        data = fit_to_model(recipe, Data(*rows), _say)
+        data = fit_to_model(recipe, TrainingData(*rows), _say)
     if dry_run:
         _say("The recipe is ready to run.")
         return output.model
@@ -58,7 +64,7 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
 
 def _rows(
     recipe: Recipe, sandbox: Sandbox | None, *, warm: bool
-) -> tuple[list[Row], list[Row], list[Row]]:
+) -> tuple[list[TrainingRow], list[TrainingRow], list[TrainingRow]]:
     """The training, held-out and warm-start rows. A held-out task is in neither of the others."""
     problems, reserved = load_problems(recipe.data), load_problems(recipe.held_out or ())
     unseen = {problem.task.prompt.strip() for problem in reserved}
@@ -94,7 +100,7 @@ def _runnable(problems: list[Problem], sandbox: Sandbox | None) -> list[Problem]
     return kept
 
 
-def _try_out(sandbox: Sandbox | None) -> None:
+def _check_sandbox(sandbox: Sandbox | None) -> None:
     task = {"prompt": "Write f.", "checks": ["assert f() == 1"]}
     verdict = PythonTests(sandbox)(task, "def f():\n    return 1")
     if not verdict.passed:

@@ -17,13 +17,13 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl import GRPOTrainer, SFTTrainer
 
 from reflexion_graph.reflexicoder import RewardFunction
-from reflexion_graph.reflexicoder.reward_function import Graded, Text
+from reflexion_graph.reflexicoder.reward_function import GradedCompletion, Text
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.training import metrics
 from reflexion_graph.training.configs import grpo_config, lora_config, sft_config
 from reflexion_graph.training.output import Output, last_saved, replacing
 from reflexion_graph.training.recipe import Recipe
-from reflexion_graph.training.rows import Row
+from reflexion_graph.training.rows import TrainingRow
 
 _TRAINER_FILES = shutil.ignore_patterns(
     *("optimizer*", "scheduler*", "scaler*", "rng_state*", "trainer_state*", "training_args*"),
@@ -38,7 +38,7 @@ class _GRPOTrainer(GRPOTrainer):  # type: ignore[misc]
         return None, None, None
 
 
-def warm_start(recipe: Recipe, rows: list[Row]) -> None:
+def warm_start(recipe: Recipe, rows: list[TrainingRow]) -> None:
     output, config = Output(recipe), sft_config(recipe)
 
     def trainer() -> Any:
@@ -47,7 +47,7 @@ def warm_start(recipe: Recipe, rows: list[Row]) -> None:
             args=config,
             train_dataset=Dataset.from_list(rows),
             peft_config=lora_config(recipe),
-            callbacks=[MetricsFile(output.metrics, "warm_start")],
+            callbacks=[MetricsCallback(output.metrics, "warm_start")],
         )
 
     weights = _fit(trainer, config)
@@ -57,7 +57,9 @@ def warm_start(recipe: Recipe, rows: list[Row]) -> None:
     PartialState().wait_for_everyone()
 
 
-def grpo(recipe: Recipe, rows: list[Row], held_out: list[Row], sandbox: Sandbox | None) -> None:
+def grpo(
+    recipe: Recipe, rows: list[TrainingRow], held_out: list[TrainingRow], sandbox: Sandbox | None
+) -> None:
     output, config = Output(recipe), grpo_config(recipe)
     start = str(output.warm_model.resolve()) if recipe.warm_start else recipe.model
     config.eval_on_start = bool(held_out) and last_saved(output.checkpoints) is None
@@ -65,7 +67,7 @@ def grpo(recipe: Recipe, rows: list[Row], held_out: list[Row], sandbox: Sandbox 
     def trainer() -> Any:
         reward = RecordingReward(sandbox=sandbox, **recipe.reward)
         numbered = [row | {"held_out": place} for place, row in enumerate(held_out)]
-        measuring = [HeldOut(reward, output.held_out)] if held_out else []
+        measuring = [HeldOutCallback(reward, output.held_out)] if held_out else []
         return _GRPOTrainer(
             start,
             reward_funcs=reward,
@@ -73,7 +75,7 @@ def grpo(recipe: Recipe, rows: list[Row], held_out: list[Row], sandbox: Sandbox 
             train_dataset=Dataset.from_list(rows),
             eval_dataset=Dataset.from_list(numbered) if held_out else None,
             peft_config=lora_config(recipe),
-            callbacks=[MetricsFile(output.metrics, "grpo"), *measuring],
+            callbacks=[MetricsCallback(output.metrics, "grpo"), *measuring],
         )
 
     weights = _fit(trainer, config)
@@ -144,14 +146,16 @@ class RecordingReward(RewardFunction):
 
     def _grade(
         self, prompts: Sequence[Text], completions: Sequence[Text], columns: Mapping[str, Any]
-    ) -> list[Graded]:
+    ) -> list[GradedCompletion]:
         batch = super()._grade(prompts, completions, columns)
         if "held_out" in columns:
-            self.samples += zip(columns["held_out"], map(Graded.metrics, batch), strict=True)
+            self.samples += zip(
+                columns["held_out"], map(GradedCompletion.metrics, batch), strict=True
+            )
         return batch
 
 
-class HeldOut(TrainerCallback):  # type: ignore[misc]
+class HeldOutCallback(TrainerCallback):  # type: ignore[misc]
     """Evaluates at the last step, inside training: DeepSpeed's ZeRO-2 cannot do so outside it."""
 
     def __init__(self, reward: RecordingReward, path: Path) -> None:
@@ -166,7 +170,7 @@ class HeldOut(TrainerCallback):  # type: ignore[misc]
             metrics.record_held_out(self._path, state.global_step, samples)
 
 
-class MetricsFile(TrainerCallback):  # type: ignore[misc]
+class MetricsCallback(TrainerCallback):  # type: ignore[misc]
     """Appends each log to a JSON Lines file."""
 
     def __init__(self, path: Path, stage: str) -> None:

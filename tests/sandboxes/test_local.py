@@ -246,10 +246,10 @@ def test_a_longer_share_of_time_holds_for_the_whole_job_too(job, temp, monkeypat
     seen = watch.Watch({**job, "time_share": 20}, {"limits": Limits(wall_seconds=1).dump()}, temp)
     seen.add(seen.events, b"started\n{}\n")
     seconds = 0
-    while not seen.broken:
+    while not seen.limit_hit:
         seen.check(None)
         seconds += 1
-    assert seen.broken == "timeout" and 20 <= seconds <= 22
+    assert seen.limit_hit == "timeout" and 20 <= seconds <= 22
 
 
 def test_a_flood_between_two_portable_reads_is_not_laid_to_an_earlier_step(tmp_path):

@@ -18,9 +18,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
-from reflexion_graph.evaluators.python.plan import Case, Plan, plan_checks
+from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
 from reflexion_graph.evaluators.python.source import calls_of, parse
-from reflexion_graph.evaluators.python.trial import Trial
+from reflexion_graph.evaluators.python.trial import ProgramRun
 from reflexion_graph.evaluators.python.values import (
     Expectation,
     Opaque,
@@ -35,7 +35,7 @@ from reflexion_graph.text import paragraphs
 from reflexion_graph.types import UNCONFIRMED, Attempt, CheckResult, Task, Verdict
 
 _UNDEFINED = re.compile(r"^(NameError|ModuleNotFoundError|ImportError):", re.MULTILINE)
-_FACELESS = re.compile(r"<[^<>]* object\b|<function ")
+_DEFAULT_REPR = re.compile(r"<[^<>]* object\b|<function ")
 
 
 async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict | None) -> Verdict:
@@ -43,7 +43,7 @@ async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict |
 
     These run in processes of their own, so that they can change nothing about the user's checks.
     """
-    tests = Trial(sandbox, program, task.entry_point)
+    tests = ProgramRun(sandbox, program, task.entry_point)
     await tests.run(Plan([_tolerant(case) for case in plan_checks(task.generated_checks).cases]))
     if checked is None or checked.passed is None:
         if fault := _certain_fault(tests):
@@ -67,18 +67,18 @@ NO_VALUE = "-"
 """Stands for a probe's digest when the program crashed. It agrees with nothing."""
 
 _DISTRUSTED = "distrusted"
-_OVERRULING = 2
+_DRAFTS_TO_OVERRULE = 2
 """If no draft passes a test, this many independent drafts with the same answer overrule it."""
-_SHOWN = 3
+_MAX_SHOWN = 3
 
 T = TypeVar("T")
 
-_MOST_GIVEN = 24
+_MAX_GIVEN_CALLS = 24
 _VARIANTS = 40
-_LONGEST = 1000
+_MAX_LENGTH = 1000
 
 
-def _certain_fault(tests: Trial) -> Verdict | None:
+def _certain_fault(tests: ProgramRun) -> Verdict | None:
     """A failure that stands however wrong the tests are. Its feedback quotes none of them."""
     failures = [outcome.failure for outcome in tests.outcomes]
     undefined = all(each and _UNDEFINED.search(each.detail or "") for each in failures)
@@ -94,7 +94,7 @@ def _certain_fault(tests: Trial) -> Verdict | None:
     )
 
 
-def _tolerant(case: Case) -> Case:
+def _tolerant(case: CheckCase) -> CheckCase:
     """Compare floats to nine digits, since a model cannot know the last bits."""
     if case.expects is None or case.expects.test is not operator.eq:
         return case
@@ -110,16 +110,16 @@ async def _outputs(sandbox: Sandbox, task: Task, program: str) -> list[str]:
     outputs = [NO_VALUE] * len(calls)
 
     def keep(value: Any, place: int) -> bool:
-        if not (isinstance(value, Opaque) and _FACELESS.match(value.text)):
+        if not (isinstance(value, Opaque) and _DEFAULT_REPR.match(value.text)):
             outputs[place] = digest(show(_rounded(value), sort_keys=True))[:6]
         return True
 
     probing = [
-        Case(call, {"kind": "value", "source": call, "listed": True}, Expectation(keep, place))
+        CheckCase(call, {"kind": "value", "source": call, "listed": True}, Expectation(keep, place))
         for place, call in enumerate(calls)
     ]
     # A variant may be an invalid input, on which even a correct program never ends.
-    await Trial(sandbox, program, task.entry_point, hurried=True).run(Plan(probing))
+    await ProgramRun(sandbox, program, task.entry_point, short_timeouts=True).run(Plan(probing))
     return outputs
 
 
@@ -194,7 +194,7 @@ def _overruled(drafts: list[_Evidence], test: int) -> bool:
     """Only first drafts count, because a revision tends to repeat its parent's answer."""
     rows = [draft.tests[test] for draft in drafts if draft.attempt.parent is None]
     answers = Counter(row.actual for row in rows if row.status == "failed")
-    return max(answers.values(), default=0) >= _OVERRULING
+    return max(answers.values(), default=0) >= _DRAFTS_TO_OVERRULE
 
 
 def _on_tests_alone(verdict: Verdict, trusted: list[CheckResult], undecided: int) -> Verdict:
@@ -204,7 +204,7 @@ def _on_tests_alone(verdict: Verdict, trusted: list[CheckResult], undecided: int
     """
     failed = [row for row in trusted if not row.passed]
     if failed:
-        shown = sorted(failed, key=lambda row: row.status == "not_run")[:_SHOWN]
+        shown = sorted(failed, key=lambda row: row.status == "not_run")[:_MAX_SHOWN]
         status = shown[0].status
         feedback = render("generated_failed", failures=paragraphs(*map(_describe, shown)))
     elif undecided:
@@ -230,9 +230,9 @@ def probes(entry_point: str, sources: tuple[str, ...]) -> list[str]:
         text: call
         for source in sources
         for call in calls_of(entry_point, parse(source))
-        if has_literal_arguments(call) and len(text := ast.unparse(call)) <= _LONGEST
+        if has_literal_arguments(call) and len(text := ast.unparse(call)) <= _MAX_LENGTH
     }
-    texts = list(given)[:_MOST_GIVEN]
+    texts = list(given)[:_MAX_GIVEN_CALLS]
     calls, found = [given[text] for text in texts], dict.fromkeys(texts)
     rng = random.Random(0)
     for turn in range(4 * _VARIANTS if calls else 0):
@@ -264,12 +264,12 @@ def _change(node: ast.expr, peer: ast.expr, rng: random.Random) -> None:
         case ast.Constant(float(value)):
             node.value = round(value * rng.choice((0.5, 1, 2)) + rng.choice((0, 0.25, 0.5)), 6)
         case ast.Constant(str(value)):
-            lent = getattr(peer, "value", None)
-            lent = lent if isinstance(lent, str) else value
+            borrowed = getattr(peer, "value", None)
+            borrowed = borrowed if isinstance(borrowed, str) else value
             if " " in value and rng.random() < 0.5:
-                node.value = " ".join(_rearranged(value.split(" "), lent.split(), rng))
+                node.value = " ".join(_rearranged(value.split(" "), borrowed.split(), rng))
             else:
-                node.value = "".join(_rearranged(list(value), list(lent), rng))
+                node.value = "".join(_rearranged(list(value), list(borrowed), rng))
         case ast.UnaryOp(_, operand):
             _change(operand, operand, rng)
         case ast.List(items) if not items or rng.random() < 0.5:
@@ -278,13 +278,13 @@ def _change(node: ast.expr, peer: ast.expr, rng: random.Random) -> None:
             _change(rng.choice(items), rng.choice(items), rng)
 
 
-def _rearranged(items: list[T], lent: list[T], rng: random.Random) -> list[T]:
+def _rearranged(items: list[T], borrowed: list[T], rng: random.Random) -> list[T]:
     at = rng.randint(0, max(len(items) - 1, 0))
     match rng.randrange(4):
         case 0 if len(items) > 1:
             return items[:at] + items[at + 1 :]
         case 1:
             return rng.sample(items, len(items))
-        case 2 if lent:
-            return items[: at + 1] + lent[rng.randrange(len(lent)) :]
-    return items[:at] + rng.sample(lent, min(len(lent), 1)) + items[at:]
+        case 2 if borrowed:
+            return items[: at + 1] + borrowed[rng.randrange(len(borrowed)) :]
+    return items[:at] + rng.sample(borrowed, min(len(borrowed), 1)) + items[at:]

@@ -28,7 +28,7 @@ _INPUT_OUTPUT = re.compile(
     r"(?:Input:|For)\s+(\w+ ?= ?.{1,2000}?),?\s+(?:Output:|the (?:output|result) should be)\s*"
 )
 _WORDS = {"true": "True", "false": "False", "null": "None"}
-_LONGEST = 2000
+_MAX_LENGTH = 2000
 
 
 def find_entry_point(prompt: str, plan: Plan) -> str | None:
@@ -147,7 +147,7 @@ def _is_call(text: str) -> bool:
 
 def _value(text: str) -> str | None:
     """The longest literal that the text starts with, if nothing but a remark follows it."""
-    text = text[:_LONGEST]
+    text = text[:_MAX_LENGTH]
     if text.lstrip()[:1] not in "[({":
         text = text.partition("\n")[0]
     for end in range(len(text), 0, -1):
@@ -172,7 +172,7 @@ def _inline(prompt: str, name: str) -> Iterator[tuple[str, str | None]]:
         before = prompt[prompt.rfind("\n", 0, start.start()) + 1 : start.start()].rstrip()
         if re.search(r"[\w)\]] ?[-+*/%=]$|\bnot$", before):  # a part of a formula
             continue
-        text = prompt[start.start() : start.start() + _LONGEST]
+        text = prompt[start.start() : start.start() + _MAX_LENGTH]
         ends = (found.end() for found in re.finditer(r"\)", text))
         end = next((end for end in ends if _is_call(text[:end])), None)
         if end and (arrow := _ARROW.match(text, end)):

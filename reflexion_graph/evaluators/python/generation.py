@@ -14,7 +14,7 @@ from reflexion_graph.adapters import adapt, name_of
 from reflexion_graph.errors import EvaluatorError
 from reflexion_graph.evaluators.python.plan import plan_checks
 from reflexion_graph.evaluators.python.source import parse
-from reflexion_graph.evaluators.python.vetting import LONGEST
+from reflexion_graph.evaluators.python.vetting import MAX_TEST_LENGTH
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.complete import Reply, complete
 from reflexion_graph.prompts import render
@@ -25,7 +25,7 @@ GeneratorLike = str | Runnable[Any, Any] | Callable[[Task], Any]
 Writer = Callable[[Task], Coroutine[Any, Any, list[str]]]
 
 _START = re.compile(r"(?:[-*] |\d+[.)] |>>> )?`?((?:\w.*; *)?assert\b.*?)`?")
-_MOST_LINES = 12
+_MAX_LINES = 12
 
 
 def as_writer(generate: GeneratorLike) -> Writer:
@@ -73,8 +73,8 @@ def _request(task: Task) -> str:
 def _asserts_in(lines: list[str]) -> Iterator[str]:
     """Each valid assert in a reply, even among prose or broken code."""
     for number, line in enumerate(lines):
-        if len(line) <= LONGEST and (start := _START.fullmatch(line.strip())):
-            for end in range(number + 1, number + _MOST_LINES):
+        if len(line) <= MAX_TEST_LENGTH and (start := _START.fullmatch(line.strip())):
+            for end in range(number + 1, number + _MAX_LINES):
                 text = "\n".join([start[1], *lines[number + 1 : end]])
                 try:
                     parse(text)

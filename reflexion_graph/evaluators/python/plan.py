@@ -12,7 +12,7 @@ from pathlib import PurePath
 from reflexion_graph.checks import Call, Check, Stdio, TestFile
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.source import (
-    Source,
+    CheckSource,
     called_name,
     is_claim,
     must_compile,
@@ -21,12 +21,12 @@ from reflexion_graph.evaluators.python.source import (
 from reflexion_graph.evaluators.python.values import (
     Expectation,
     NotLiteral,
+    call_expectation,
     clip,
     literal,
-    of_call,
-    split,
+    split_assertion,
 )
-from reflexion_graph.sandboxes.runner.protocol import Step
+from reflexion_graph.sandboxes.runner.protocol import JobStep
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
@@ -34,12 +34,12 @@ _LIBRARIES = {"pytest", "numpy", "pandas", "scipy", "hypothesis", "mock", "matpl
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class CheckCase:
     """A step to run after the program has loaded."""
 
     text: str
     """As the user wrote it."""
-    step: Step
+    step: JobStep
     expects: Expectation | None = None
     want: tuple[str, int] | None = None
     """A doctest example's output and option flags."""
@@ -53,7 +53,7 @@ class Suite:
     """A test file, and the names under which it imports the program."""
 
     text: str
-    step: Step
+    step: JobStep
     imports: dict[str, list[str]]
     """The names that the file takes from each module that may be the program."""
 
@@ -64,7 +64,7 @@ class Suite:
 
 @dataclass
 class Plan:
-    cases: list[Case] = field(default_factory=list)
+    cases: list[CheckCase] = field(default_factory=list)
     suites: list[Suite] = field(default_factory=list)
     scripts: list[Stdio] = field(default_factory=list)
     entry_point: str | None = None
@@ -107,9 +107,9 @@ def _plan(check: Check) -> Plan:
         call = (check.call or f"candidate({', '.join(map(_as_python, check.args or []))})").strip()
         parse(f"({call}\n)")
         must_compile(f"({call}\n)")
-        step: Step = {"kind": "value", "source": f"({call}\n)"}
+        step: JobStep = {"kind": "value", "source": f"({call}\n)"}
         step["listed"] = isinstance(check.expected, list)
-        return Plan([Case(call, step, of_call(check.expected, check.tolerance))])
+        return Plan([CheckCase(call, step, call_expectation(check.expected, check.tolerance))])
     if check.source is None:
         raise InputError(f"names {check.file} without its source: use TestFile.read(path).")
     return Plan(suites=[plan_suite(check.source, check.file, check.module)])
@@ -130,11 +130,11 @@ def _plan_text(text: str) -> Plan:
     if text.lstrip().startswith(">>>"):
         return Plan(list(_doctest(textwrap.dedent(text))))
     try:
-        source = Source(text)
+        source = CheckSource(text)
     except SyntaxError:
         if re.search(r"^\s*>>> ", text, re.MULTILINE):
             return Plan(list(_doctest(text)))
-        source = Source(text := textwrap.dedent(text))
+        source = CheckSource(text := textwrap.dedent(text))
     must_compile(text)
     body = source.tree.body
     if check := next(filter(_is_check_function, body), None):
@@ -161,7 +161,7 @@ def _is_test(node: ast.stmt) -> bool:
     return node.name.startswith("test")
 
 
-def _check_function(source: Source, check: ast.FunctionDef) -> Plan:
+def _check_function(source: CheckSource, check: ast.FunctionDef) -> Plan:
     """HumanEval's layout: each statement of `check(candidate)` becomes a case."""
     plan, callers, others = Plan(), {"check"}, []
     for node in source.tree.body:
@@ -184,11 +184,11 @@ def _check_function(source: Source, check: ast.FunctionDef) -> Plan:
     if any(word in text for word in ("return", "nonlocal", "global")) and _needs_own_frame(check):
         plan.cases.append(_code(source, check, setup=True))
         call = f"check({target})"
-        plan.cases.append(Case(call, {"kind": "run", "source": call}))
+        plan.cases.append(CheckCase(call, {"kind": "run", "source": call}))
         return plan
     if (name := check.args.args[0].arg) != target:
         binding = f"{name} = {target}"
-        plan.cases.append(Case(binding, {"kind": "run", "source": binding}, setup=True))
+        plan.cases.append(CheckCase(binding, {"kind": "run", "source": binding}, setup=True))
     plan.cases += _statements(source, check.body, helpers)
     return plan
 
@@ -220,7 +220,9 @@ def _asserts(root: ast.stmt, helpers: set[str]) -> bool:
     return False
 
 
-def _statements(source: Source, body: list[ast.stmt], helpers: set[str]) -> Iterator[Case]:
+def _statements(
+    source: CheckSource, body: list[ast.stmt], helpers: set[str]
+) -> Iterator[CheckCase]:
     for node in body:
         match node:
             case ast.Assert(ast.Tuple([test, ast.Constant(str()) | ast.JoinedStr()])):
@@ -243,22 +245,24 @@ def _statements(source: Source, body: list[ast.stmt], helpers: set[str]) -> Iter
 def _always_true(test: ast.expr) -> bool:
     try:
         if isinstance(test, ast.Compare) and isinstance(test.left, ast.Constant):
-            parts = split(test)
+            parts = split_assertion(test)
             return bool(parts and parts[1].holds(literal(parts[0])))
         return isinstance(test, ast.Constant) and bool(test.value)
     except NotLiteral:
         return False
 
 
-def _assertion(source: Source, node: ast.stmt, test: ast.expr, message: ast.expr | None) -> Case:
-    parts = split(test)
+def _assertion(
+    source: CheckSource, node: ast.stmt, test: ast.expr, message: ast.expr | None
+) -> CheckCase:
+    parts = split_assertion(test)
     if parts is None:
         return _code(source, node, setup=False)
     run = source.text(parts[0])
     if "==" in run or "!=" in run or " in " in run:  # it may compare something on the way
-        run = Source(f"({run})").guarded()
+        run = CheckSource(f"({run})").guarded()
     said = message.value if isinstance(message, ast.Constant) else None
-    return Case(
+    return CheckCase(
         f"assert {source.text(test)}",
         {"kind": "value", "source": f"({run})"},
         parts[1],
@@ -266,14 +270,14 @@ def _assertion(source: Source, node: ast.stmt, test: ast.expr, message: ast.expr
     )
 
 
-def _code(source: Source, node: ast.stmt, *, setup: bool) -> Case:
+def _code(source: CheckSource, node: ast.stmt, *, setup: bool) -> CheckCase:
     text = source.statement(node)
     compares = not setup or re.search(r"[=!<>]=|[<>]|\bin\b|assert", text)
     code = source.statement(node, guarded=True) if compares else text
-    return Case(text, {"kind": "run", "source": code}, setup=setup)
+    return CheckCase(text, {"kind": "run", "source": code}, setup=setup)
 
 
-def _doctest(text: str) -> Iterator[Case]:
+def _doctest(text: str) -> Iterator[CheckCase]:
     import doctest
 
     try:
@@ -283,14 +287,14 @@ def _doctest(text: str) -> Iterator[Case]:
     for example in examples:
         if example.options.get(doctest.SKIP):
             continue
-        source = Source(example.source)
+        source = CheckSource(example.source)
         must_compile(example.source)
         body = source.tree.body
-        shows = len(body) == 1 and isinstance(getattr(body[0], "value", None), ast.Call)
-        if example.want or (shows and isinstance(body[0], ast.Expr) and _calls_name(body[0])):
+        is_call = len(body) == 1 and isinstance(getattr(body[0], "value", None), ast.Call)
+        if example.want or (is_call and isinstance(body[0], ast.Expr) and _calls_name(body[0])):
             flags = sum(flag for flag, on in example.options.items() if on)
-            step: Step = {"kind": "doctest", "source": source.guarded() + "\n"}
-            yield Case(example.source.strip(), step, want=(example.want, flags))
+            step: JobStep = {"kind": "doctest", "source": source.guarded() + "\n"}
+            yield CheckCase(example.source.strip(), step, want=(example.want, flags))
         else:
             yield from _statements(source, body, set())
 
@@ -303,7 +307,7 @@ def _calls_name(node: ast.Expr) -> bool:
 def plan_suite(text: str, file: str, module: str | None) -> Suite:
     # The file runs outside any package, so `from .calc import add` loses its dots.
     relative = re.sub(r"(?m)^([ \t]*)from \.+ import ", r"\1import ", text)
-    source = Source(re.sub(r"(?m)^([ \t]*from )\.+(?=\w)", r"\1", relative))
+    source = CheckSource(re.sub(r"(?m)^([ \t]*from )\.+(?=\w)", r"\1", relative))
     must_compile(text)
     stem = re.sub(r"\W", "_", PurePath(file).stem)
     subject = stem.removeprefix("test_").removesuffix("_test")
@@ -311,7 +315,7 @@ def plan_suite(text: str, file: str, module: str | None) -> Suite:
     # The module under test is replaced even if it is installed, as the user's project may be.
     sure = [module] if module else [name for name in taken if _is_subject(name, subject)]
     maybe = {name: used for name, used in taken.items() if not sure and _may_be_program(name)}
-    step: Step = {
+    step: JobStep = {
         "kind": "pytest" if "pytest" in taken or _needs_pytest(source.tree) else "unittest",
         "source": source.guarded(claims=True),
         "file": f"{stem}.py" if stem.startswith("test") else f"test_{stem}.py",

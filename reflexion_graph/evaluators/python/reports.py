@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
-from reflexion_graph.evaluators.python.values import clip, steady
+from reflexion_graph.evaluators.python.values import clip, sanitize
 from reflexion_graph.sandboxes.base import Report
 from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE
 
@@ -88,9 +88,9 @@ def ending(report: Report) -> Failure:
     return Failure(end, _ENDS[end])
 
 
-def raised(event: Event, sources: Mapping[str, str]) -> Failure:
+def failure_from_error(event: Event, sources: Mapping[str, str]) -> Failure:
     """An exception, with the frames that lie in `sources`, which are texts by file name."""
-    kinds, message = event["error"], steady(event.get("message", ""))
+    kinds, message = event["error"], sanitize(event.get("message", ""))
     status = next((_STATUS_OF_ERROR[kind] for kind in kinds if kind in _STATUS_OF_ERROR), "error")
     if kinds[0] == "OSError" and "File too large" in message:
         status = "file_limit"
@@ -102,12 +102,12 @@ def raised(event: Event, sources: Mapping[str, str]) -> Failure:
         lines = re.split(r"\r\n?|\n", sources[file])
         line = lines[number - 1].strip() if 0 < number <= len(lines) else ""
         where = "check" if file.startswith("<") else f"{file}, line {number}"
-        within = "" if function == "<module>" else f", in {clip(steady(function), 80)}"
-        places.append(f"{where}{within}: {clip(steady(line), 160)}")
-    name = clip(steady(kinds[0]), 80)
+        within = "" if function == "<module>" else f", in {clip(sanitize(function), 80)}"
+        places.append(f"{where}{within}: {clip(sanitize(line), 160)}")
+    name = clip(sanitize(kinds[0]), 80)
     summary = f"{name}: {clip(message, 500)}" if message else name
     detail = "\n".join([*places, summary, *([_NOTES[status]] if status in _NOTES else [])])
-    operands = [clip(steady(operand)) for operand in event.get("operands", ())]
+    operands = [clip(sanitize(operand)) for operand in event.get("operands", ())]
     if operands and frames and frames[-1][0] != PROGRAM_FILE and line.startswith("assert"):
         if " == " in line:
             return Failure(status, detail, expected=operands[1], actual=operands[0])

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from reflexion_graph.sandboxes.runner.values import GUARD
 
 _CLAIMS = ("all", "any", "isinstance", "isclose", "allclose", "array_equal")
-_ONLY_COMPILER_KNOWS = ("*", "return", "yield", "await", "break", "continue", "nonlocal")
+_NEEDS_COMPILING = ("*", "return", "yield", "await", "break", "continue", "nonlocal")
 _warnings_lock = threading.Lock()
 
 
@@ -27,7 +27,7 @@ def parse(text: str) -> ast.Module:
 def must_compile(text: str) -> None:
     """Raise for what parses and is still invalid, such as `return` outside a function."""
     several_keywords = text.replace("==", "").count("=") > 1
-    if several_keywords or any(mark in text for mark in _ONLY_COMPILER_KNOWS):
+    if several_keywords or any(mark in text for mark in _NEEDS_COMPILING):
         with _warnings_lock, warnings.catch_warnings(action="ignore"):
             compile(text, "<check>", "exec", dont_inherit=True)
 
@@ -53,7 +53,7 @@ def calls_of(entry_point: str, tree: ast.AST) -> Iterator[ast.Call]:
             yield node
 
 
-class Source:
+class CheckSource:
     def __init__(self, text: str) -> None:
         self.tree = parse(text)
         self._bytes = text.encode()

@@ -10,23 +10,23 @@ from itertools import zip_longest
 from reflexion_graph import dual
 from reflexion_graph.checks import Stdio
 from reflexion_graph.errors import InputError, SandboxOutage
-from reflexion_graph.evaluators.python.plan import Case, Plan, Suite
+from reflexion_graph.evaluators.python.plan import CheckCase, Plan, Suite
 from reflexion_graph.evaluators.python.reports import (
     TAMPERED,
     Event,
     Failure,
-    raised,
+    failure_from_error,
     read_events,
 )
 from reflexion_graph.evaluators.python.values import (
     clip,
     decode,
     digest,
-    raised_in,
+    doctest_matches,
+    expected_exception,
     same_output,
+    sanitize,
     show,
-    shows,
-    steady,
 )
 from reflexion_graph.retry import retry
 from reflexion_graph.sandboxes.base import FinalOutage, Job, Report, Sandbox
@@ -36,15 +36,15 @@ from reflexion_graph.types import CheckResult, Verdict
 _CANDIDATE = re.compile(r"\bcandidate(?=\()")
 _RETRY_PAUSES = (0, 0.5)
 _SHARE_AFTER_TIMEOUT = 0.1
-_MOST_TIMEOUTS = 5
-_MOST_LOST_PROCESSES = 20
+_MAX_TIMEOUTS = 5
+_MAX_LOST_PROCESSES = 20
 NOT_RUN = Failure("not_run")
 
-_SHOWN = 3
+_MAX_SHOWN = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CaseOutcome:
     name: str
     failure: Failure | None = None
     output: str = ""
@@ -55,11 +55,11 @@ class Outcome:
         return CheckResult(name=self.name, passed=self.failure is None, **failure)
 
 
-class Trial:
+class ProgramRun:
     """Runs tests on one program. If its process dies, one test fails and the rest get a new one.
 
     After a timeout each test gets a tenth of the time, and after five the rest are not run.
-    With `hurried`, each test gets that tenth from the start.
+    With `short_timeouts`, each test gets that tenth from the start.
     """
 
     def __init__(
@@ -69,16 +69,16 @@ class Trial:
         entry_point: str | None,
         *,
         fail_fast: bool = False,
-        hurried: bool = False,
+        short_timeouts: bool = False,
     ) -> None:
-        self.outcomes: list[Outcome] = []
+        self.outcomes: list[CaseOutcome] = []
         self.isolation: str | None = None
         self.load_failure: Failure | None = None
         self._sandbox = sandbox
         self._program = program
         self._entry_point = entry_point
         self._fail_fast = fail_fast
-        self._hurried = hurried
+        self._short_timeouts = short_timeouts
         self._timeouts = self._lost = 0
         self._stopped = False
 
@@ -99,15 +99,15 @@ class Trial:
                 self._fail_fast
                 or failure is TAMPERED
                 or failure is self.load_failure
-                or self._timeouts >= _MOST_TIMEOUTS
-                or self._lost >= _MOST_LOST_PROCESSES
+                or self._timeouts >= _MAX_TIMEOUTS
+                or self._lost >= _MAX_LOST_PROCESSES
             )
-        self.outcomes.append(Outcome(name, failure, output))
+        self.outcomes.append(CaseOutcome(name, failure, output))
 
     async def _submit(self, job: Job) -> tuple[list[Event], Failure, Report]:
         token = os.urandom(8).hex()
         job["program"], job["entry_point"], job["token"] = self._program, self._entry_point, token
-        if self._timeouts or self._hurried:
+        if self._timeouts or self._short_timeouts:
             job["time_share"] = _SHARE_AFTER_TIMEOUT
         report = await retry(
             lambda: dual.either(self._sandbox.run, self._sandbox.arun, job),
@@ -128,9 +128,9 @@ class Trial:
     def _raised(self, event: Event, sources: dict[str, str] | None = None) -> Failure:
         if self._entry_point and event.get("message") == "name 'candidate' is not defined":
             event = {**event, "message": f"name {self._entry_point!r} is not defined"}
-        return raised(event, {PROGRAM_FILE: self._program, **(sources or {})})
+        return failure_from_error(event, {PROGRAM_FILE: self._program, **(sources or {})})
 
-    async def _run_cases(self, cases: list[Case]) -> None:
+    async def _run_cases(self, cases: list[CheckCase]) -> None:
         done = 0
         broken: Failure | None = None  # a failed set-up, which fails the test that follows it
         failed_setups: set[int] = set()
@@ -164,7 +164,7 @@ class Trial:
         if broken:
             self._add(self._name(cases[max(failed_setups)]), broken)
 
-    def _name(self, case: Case) -> str:
+    def _name(self, case: CheckCase) -> str:
         text = case.text
         if "\n" in text:
             text = " ".join(textwrap.dedent(text.removeprefix("if True:\n")).split())
@@ -172,9 +172,9 @@ class Trial:
             text = _CANDIDATE.sub(self._entry_point, text)
         return clip(text)
 
-    def _judge(self, cases: list[Case], n: int, event: Event) -> tuple[Failure | None, str]:
+    def _judge(self, cases: list[CheckCase], n: int, event: Event) -> tuple[Failure | None, str]:
         case = cases[n]
-        raises = case.want and raised_in(case.want[0])
+        raises = case.want and expected_exception(case.want[0])
         if "error" in event:
             if raises in event["error"]:
                 return None, ""
@@ -214,7 +214,7 @@ class Trial:
                 for name in [file] if names is None else names[done:]:
                     self._add(name, failure)
                 return
-            names = names or [clip(steady(name)) for name in events[0]["tests"]]
+            names = names or [clip(sanitize(name)) for name in events[0]["tests"]]
             for name, event in zip(names[done:], [*events[1:], None], strict=False):
                 done += 1
                 if event is None:
@@ -245,7 +245,7 @@ class Trial:
         elif ending.status != "exit" or report["code"]:
             failure = ending
         elif not same_output(printed, script.stdout, script.tolerance):
-            failure = Failure("failed", None, expected, clip(steady(repr(printed))))
+            failure = Failure("failed", None, expected, clip(sanitize(repr(printed))))
         wrong = failure is not None and failure.status == "failed"
         return self._add(name, failure, " ".join(printed.split()) if wrong else "")
 
@@ -261,17 +261,19 @@ def _missing_library(event: Event) -> str | None:
     if "needs" in event:
         return "pytest"
     found = re.fullmatch(r"No module named '([\w.]+)'", event.get("message", ""))
-    blameless = all(frame[0] != PROGRAM_FILE for frame in event.get("frames", ()))
-    return found[1] if found and blameless else None
+    outside_program = all(frame[0] != PROGRAM_FILE for frame in event.get("frames", ()))
+    return found[1] if found and outside_program else None
 
 
-def _judge_value(case: Case, event: Event) -> tuple[Failure | None, str]:
+def _judge_value(case: CheckCase, event: Event) -> tuple[Failure | None, str]:
     value = decode(event["value"])
     if case.want:
         want, printed, shown = case.want[0], event["printed"], event["shown"]
-        if not raised_in(want) and shows(*case.want, printed=printed, shown=shown, value=value):
+        if not expected_exception(want) and doctest_matches(
+            *case.want, printed=printed, shown=shown, value=value
+        ):
             return None, ""
-        actual = steady(printed + shown).strip() or "None"
+        actual = sanitize(printed + shown).strip() or "None"
         return Failure("failed", None, clip(want.strip() or "None"), clip(actual)), actual
     assert case.expects
     if case.expects.holds(value):
@@ -288,15 +290,15 @@ def _judge_value(case: Case, event: Event) -> tuple[Failure | None, str]:
     return failure, show(value, sort_keys=True)
 
 
-def verdict_of(trial: Trial) -> Verdict:
-    outcomes = trial.outcomes
+def verdict_of(program_run: ProgramRun) -> Verdict:
+    outcomes = program_run.outcomes
     if not outcomes:
         return Verdict(
             passed=None,
             basis="nothing",
             status="no_tests",
             feedback="No test ran: none was collected, or all were skipped.",
-            isolation=trial.isolation,
+            isolation=program_run.isolation,
         )
     failures = [outcome.failure for outcome in outcomes if outcome.failure]
     outputs = [(each.failure and each.failure.status, each.output) for each in outcomes]
@@ -307,26 +309,26 @@ def verdict_of(trial: Trial) -> Verdict:
         score=(len(outcomes) - len(failures)) / len(outcomes),
         basis="checks",
         status=failures[0].status if failures else "passed",
-        feedback=_feedback(trial),
+        feedback=_feedback(program_run),
         checks=[outcome.result() for outcome in outcomes],
         fingerprint=digest(outputs) if answered else None,
-        isolation=trial.isolation,
+        isolation=program_run.isolation,
     )
 
 
-def _feedback(trial: Trial) -> str:
-    total = len(trial.outcomes)
-    failed = [(each.name, each.failure) for each in trial.outcomes if each.failure]
+def _feedback(program_run: ProgramRun) -> str:
+    total = len(program_run.outcomes)
+    failed = [(each.name, each.failure) for each in program_run.outcomes if each.failure]
     if not failed:
         return f"Passed {total} of {total} checks."
-    if len(failed) == total and failed[0][1] is trial.load_failure:
+    if len(failed) == total and failed[0][1] is program_run.load_failure:
         return f"The program failed before any check could run.\n{failed[0][1].detail}"
     ran = [(name, failure) for name, failure in failed if failure is not NOT_RUN]
     distinct: dict[object, str] = {}  # an error that many checks share is shown once
     for name, failure in ran:
         key = name if failure.status == "failed" else failure.detail
         distinct.setdefault(key, _describe(name, failure))
-    shown = list(distinct.values())[:_SHOWN]
+    shown = list(distinct.values())[:_MAX_SHOWN]
     parts = [f"Passed {total - len(failed)} of {total} checks.", *shown]
     counts = ((len(ran) - len(shown), "more failed"), (len(failed) - len(ran), "did not run"))
     if rest := [f"{count} {what}." for count, what in counts if count]:
@@ -343,3 +345,6 @@ def _describe(name: str, failure: Failure) -> str:
     said = (failure.detail or "").splitlines()
     lines += [line for line in said if line not in (f"check: {name}", "AssertionError")]
     return f"Failed: {name}\n{textwrap.indent(chr(10).join(lines), '  ')}".rstrip()
+
+
+Trial = ProgramRun  # TEMPORARY

@@ -187,7 +187,7 @@ def show(value: Any, *, sort_keys: bool = False) -> str:
         pairs = [f"{show(key)}: {show(item, sort_keys=sort_keys)}" for key, item in value.items()]
         return f"{{{', '.join(sorted(pairs) if sort_keys else pairs)}}}"
     try:
-        return steady(value.text) if isinstance(value, Opaque) else repr(value)
+        return sanitize(value.text) if isinstance(value, Opaque) else repr(value)
     except ValueError:  # too many digits
         return hex(value) if isinstance(value, int) else f"<a huge {type(value).__name__}>"
 
@@ -196,7 +196,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:16]
 
 
-def steady(text: str) -> str:
+def sanitize(text: str) -> str:
     """A program's text without memory addresses, or characters that cannot be stored."""
     return _ADDRESS.sub("", text).encode(errors="replace").decode().replace("\0", "\\x00")
 
@@ -240,7 +240,7 @@ _RELATIONS: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
 }
 
 
-def split(test: ast.expr) -> tuple[ast.expr, Expectation] | None:
+def split_assertion(test: ast.expr) -> tuple[ast.expr, Expectation] | None:
     """Split an assertion into what to run and what to expect, if it expects a literal."""
     with contextlib.suppress(NotLiteral):
         match test:
@@ -289,7 +289,7 @@ def _is_plain_call(node: ast.expr) -> bool:
     return isinstance(node, ast.Call) and bool(called_name(node)) and has_literal_arguments(node)
 
 
-def of_call(expected: Any, tolerance: float) -> Expectation:
+def call_expectation(expected: Any, tolerance: float) -> Expectation:
     wording = f"{{}} (within {tolerance:g})" if tolerance else "{}"
     return Expectation(lambda actual, value: near(actual, value, tolerance), expected, wording)
 
@@ -312,7 +312,7 @@ def same_output(actual: str, expected: str, tolerance: float) -> bool:
         return False
 
 
-def raised_in(want: str) -> str | None:
+def expected_exception(want: str) -> str | None:
     """The name of the exception that a doctest example expects."""
     if not want.startswith("Traceback ("):
         return None
@@ -320,7 +320,7 @@ def raised_in(want: str) -> str | None:
     return found[1] if found else "Exception"
 
 
-def shows(want: str, flags: int, *, printed: str, shown: str, value: Any) -> bool:
+def doctest_matches(want: str, flags: int, *, printed: str, shown: str, value: Any) -> bool:
     """Whether a doctest example holds. `"a"` is as good as `'a'`, and a set has no order."""
     import doctest
 

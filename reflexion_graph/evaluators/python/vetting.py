@@ -11,13 +11,13 @@ from collections.abc import Iterable
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.examples import find_entry_point
-from reflexion_graph.evaluators.python.plan import Case, Plan, plan_checks
+from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
 from reflexion_graph.evaluators.python.source import calls_of, parse
-from reflexion_graph.evaluators.python.values import show, shows
+from reflexion_graph.evaluators.python.values import doctest_matches, show
 from reflexion_graph.types import Task
 
-LONGEST = 2000
-_MOST = 20
+MAX_TEST_LENGTH = 2000
+_MAX_TESTS = 20
 _DEFINITION = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
 
 
@@ -28,7 +28,7 @@ def takes_asserts(task: Task) -> bool:
 
 def with_tests(task: Task, written: Iterable[str]) -> Task:
     """The task with those tests that are valid, and that contradict no check and no other test."""
-    tests = list(dict.fromkeys(filter(None, map(_tidied, written))))
+    tests = list(dict.fromkeys(filter(None, map(_normalised, written))))
     # Where neither the prompt nor a check names the function, the tests do.
     entry_point = task.entry_point or find_entry_point("", plan_checks(tests))
     if not entry_point or not takes_asserts(task):
@@ -36,26 +36,26 @@ def with_tests(task: Task, written: Iterable[str]) -> Task:
     known = {"candidate", *re.findall(r"\w+", entry_point), *_DEFINITION.findall(task.prompt)}
     runnable = (_self_contained(test, known) for test in tests if _calls(test, entry_point))
     plans = {test: plan_checks([test]) for test in filter(None, runnable)}
-    given = _claims([plan_checks(task.checks)], entry_point)
-    guessed = _claims(plans.values(), entry_point)
+    given = _cases_by_call([plan_checks(task.checks)], entry_point)
+    guessed = _cases_by_call(plans.values(), entry_point)
 
-    def stands(plan: Plan) -> bool:
+    def is_consistent(plan: Plan) -> bool:
         case = plan.cases[-1]
         subject = _subject(case, entry_point)
         # The user's check of a call wins. If two generated tests conflict, both are dropped.
         rivals = [] if _has_state(plan) else given[subject] or guessed[subject]
         return not any(_excludes(case, rival) or _excludes(rival, case) for rival in rivals)
 
-    kept = [test for test, plan in plans.items() if stands(plan)][:_MOST]
+    kept = [test for test, plan in plans.items() if is_consistent(plan)][:_MAX_TESTS]
     return task.replace(
         generated_checks=kept, entry_point=entry_point if kept else task.entry_point
     )
 
 
-def _tidied(text: str) -> str | None:
+def _normalised(text: str) -> str | None:
     """A test in a standard spelling, if it is one assert that can fail, after any set-up."""
     with contextlib.suppress(SyntaxError, InputError, RecursionError):
-        tree = parse(text.strip() if len(text) <= LONGEST else "")
+        tree = parse(text.strip() if len(text) <= MAX_TEST_LENGTH else "")
         match tree.body:
             case [*_, ast.Assert(ast.Compare(left, _, [right]))] if ast.dump(left) == ast.dump(
                 right
@@ -91,7 +91,7 @@ def _self_contained(test: str, known: set[str]) -> str | None:
     return "".join(f"import {name}\n" for name in sorted(modules)) + test
 
 
-def _claims(plans: Iterable[Plan], entry_point: str) -> defaultdict[str, list[Case]]:
+def _cases_by_call(plans: Iterable[Plan], entry_point: str) -> defaultdict[str, list[CheckCase]]:
     claims = defaultdict(list)
     for plan in plans:
         for case in [] if _has_state(plan) else plan.cases:
@@ -105,16 +105,16 @@ def _has_state(plan: Plan) -> bool:
     return not all(text.startswith(("import ", "from ", "METADATA")) for text in steps)
 
 
-def _subject(case: Case, entry_point: str) -> str:
+def _subject(case: CheckCase, entry_point: str) -> str:
     """The expression whose value a case is about."""
     return re.sub(r"\bcandidate\b", entry_point, ast.unparse(parse(case.step["source"])))
 
 
-def _excludes(one: Case, other: Case) -> bool:
+def _excludes(one: CheckCase, other: CheckCase) -> bool:
     """Whether the value that `one` demands would fail `other`."""
     if one.expects is None or one.expects.test not in (operator.eq, operator.is_):
         return False
     value = one.expects.value
     if other.want:
-        return not shows(*other.want, printed="", shown=show(value), value=value)
+        return not doctest_matches(*other.want, printed="", shown=show(value), value=value)
     return other.expects is not None and not other.expects.holds(value)

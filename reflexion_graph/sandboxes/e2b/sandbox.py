@@ -26,11 +26,11 @@ from reflexion_graph.sandboxes.base import (
     Report,
     runner_source,
 )
-from reflexion_graph.sandboxes.e2b.pool import Member, Pool, Quota, close_at_exit
-from reflexion_graph.sandboxes.e2b.sdk import Fault, Machine, read_key, require_sdk
-from reflexion_graph.sandboxes.runner.protocol import Settings
+from reflexion_graph.sandboxes.e2b.pool import MachinePool, PooledMachine, Quota, close_at_exit
+from reflexion_graph.sandboxes.e2b.sdk import Machine, RequestError, read_key, require_sdk
+from reflexion_graph.sandboxes.runner.protocol import WorkerSettings
 from reflexion_graph.sandboxes.runner.watch import wall_seconds
-from reflexion_graph.sandboxes.runner.workers import ISOLATION as UNCONFINED
+from reflexion_graph.sandboxes.runner.workers import UNCONFINED
 
 _MEMORY_MB = 1024
 """E2B's own template has 2048 MB, which a program must share with Jupyter."""
@@ -59,7 +59,7 @@ print({mark!a}, _reflexion_run({job!a}) if "_reflexion_run" in globals() else "-
 """
 
 
-class E2BSandbox(PooledSandbox[Pool]):
+class E2BSandbox(PooledSandbox[MachinePool]):
     """A pool of E2B sandboxes, cut off from the internet, that run `LocalSandbox`'s runner.
 
     Args:
@@ -107,10 +107,10 @@ class E2BSandbox(PooledSandbox[Pool]):
         require_sdk()
         self._pool = self._new_pool(read_key(api_key))
 
-    def _new_pool(self, key: str | None = None) -> Pool:
-        pool = Pool(self._quota, functools.partial(Machine, key, self._template))
+    def _new_pool(self, key: str | None = None) -> MachinePool:
+        pool = MachinePool(self._quota, functools.partial(Machine, key, self._template))
         close_at_exit(pool)
-        weakref.finalize(self, pool.dismiss).atexit = False
+        weakref.finalize(self, pool.kill_all).atexit = False
         return pool
 
     def run(self, job: Job) -> Report:
@@ -122,51 +122,53 @@ class E2BSandbox(PooledSandbox[Pool]):
     async def _run(self, job: Job) -> Report:
         """A job has no side effects, so it is run again if its answer does not arrive whole."""
         try:
-            return await retry(lambda: self._run_once(job), on=Fault, pauses=_PAUSES)
-        except Fault as fault:
+            return await retry(lambda: self._run_once(job), on=RequestError, pauses=_PAUSES)
+        except RequestError as fault:
             raise fault.outage() from None
 
     async def _run_once(self, job: Job) -> Report:
-        member = await self._pool.take()
+        member = await self._pool.acquire()
         try:
             report = await self._ask(member, job)
-        except Fault as fault:
+        except RequestError as fault:
             if fault.status == 429:
-                self._pool.give_back(member)
+                self._pool.release(member)
             else:
-                self._pool.retire(member, lost=True)
-            if member.dismissed:
+                self._pool.discard(member, lost=True)
+            if member.pool_closed:
                 raise FinalOutage("The E2B sandbox was closed.") from None
             raise
         except BaseException:  # the program may still be running
-            self._pool.retire(member)
+            self._pool.discard(member)
             raise
         if report["isolation"] == UNCONFINED:  # the program had the whole machine to itself
-            self._pool.retire(member)
+            self._pool.discard(member)
             return {**report, "isolation": "e2b"}
-        self._pool.give_back(member)
+        self._pool.release(member)
         return {**report, "isolation": f"e2b+{report['isolation']}"}
 
-    async def _ask(self, member: Member, job: Job) -> Report:
+    async def _ask(self, member: PooledMachine, job: Job) -> Report:
         answer = await self._execute(member, job) if member.traffic else None
         if answer is None:  # the machine is new, or its kernel has restarted
             setup = await dual.offload(setup_cell, self._settings)
             answer = await self._execute(member, job, setup)
         if answer is None:
-            raise Fault("its kernel did not load the runner")
+            raise RequestError("its kernel did not load the runner")
         if "refusal" in answer:
             raise InputError(f"The E2B sandbox cannot start its Python: {answer['refusal']}")
         report: Report = answer["report"]
         return report
 
-    async def _execute(self, member: Member, job: Job, setup: str = "") -> dict[str, Any] | None:
+    async def _execute(
+        self, member: PooledMachine, job: Job, setup: str = ""
+    ) -> dict[str, Any] | None:
         mark = os.urandom(8).hex()  # the answer stands between two marks that no other cell has
         cell = setup + _JOB.format(job=json.dumps(job), mark=mark)
-        printed = await member.machine.execute(cell, self._patience(job))
+        printed = await member.machine.execute(cell, self._timeout(job))
         member.traffic += len(cell) + len(printed)
         return read_answer(printed, mark)
 
-    def _patience(self, job: Job) -> float:
+    def _timeout(self, job: Job) -> float:
         """Far longer than the runner allows a job, so that a slow program is never an outage."""
         _, total = wall_seconds(job, self._settings["limits"])
         return _SLACK_SECONDS + min(2 * total, self._quota.max_age_seconds)
@@ -176,7 +178,7 @@ class E2BSandbox(PooledSandbox[Pool]):
         return self
 
 
-def setup_cell(settings: Settings) -> str:
+def setup_cell(settings: WorkerSettings) -> str:
     """What a kernel must run once, before any job."""
     return runner_source() + _SETUP.format(settings=json.dumps(settings))
 
@@ -188,11 +190,11 @@ def read_answer(printed: str, mark: str) -> dict[str, Any] | None:
     """
     found = re.search(rf"{mark} (\S+) {mark}", printed)
     if not found:
-        raise Fault("its answer was cut short")
+        raise RequestError("its answer was cut short")
     if found[1] == "-":
         return None
     try:
         answer: dict[str, Any] = json.loads(zlib.decompress(base64.b64decode(found[1])))
     except (ValueError, zlib.error):
-        raise Fault("its answer was damaged") from None
+        raise RequestError("its answer was damaged") from None
     return answer

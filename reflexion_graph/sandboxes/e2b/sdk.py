@@ -15,13 +15,13 @@ from reflexion_graph.sandboxes.base import FinalOutage
 
 LEASE_SECONDS = 60
 """How long a machine lives after its last renewal, which bounds the cost of a host's crash."""
-BRIEF_SECONDS = 10
+REQUEST_SECONDS = 10
 """How long a renewal or a kill may take."""
 
 _log = logging.getLogger(__name__)
 
 
-class Fault(Exception):
+class RequestError(Exception):
     """A request failed. Only the SDK error's text is kept, because its request holds the key."""
 
     def __init__(self, detail: str, status: int | None = None) -> None:
@@ -29,7 +29,7 @@ class Fault(Exception):
         self.status = status
 
     @property
-    def is_lasting(self) -> bool:
+    def is_permanent(self) -> bool:
         return self.status in (400, 401, 402, 403, 404)
 
     def failed_start(self) -> ReflexionError:
@@ -69,7 +69,7 @@ class Machine:
     def __init__(self, key: str | None, template: str | None) -> None:
         require_sdk()
         self._key = read_key(key)
-        if _first_user() != os.getpid():
+        if _first_pid() != os.getpid():
             raise InputError(
                 "E2B's SDK hangs in a fork of a process that has used it. Start processes with "
                 "multiprocessing's 'spawn' or 'forkserver' method."
@@ -95,16 +95,16 @@ class Machine:
             # The SDK's blocking call ignores Ctrl-C, so wait for it in `within`, which does not.
             execution = await dual.within(seconds, running)
         except dual.OutOfTime:
-            raise Fault(f"no answer came in {seconds:.0f} s") from None
+            raise RequestError(f"no answer came in {seconds:.0f} s") from None
         except Exception as error:
             raise self._fault(error) from None
         if execution.error:
-            raise Fault(f"{execution.error.name}: {execution.error.value}")
+            raise RequestError(f"{execution.error.name}: {execution.error.value}")
         return "".join(execution.logs.stdout)
 
     async def _run_async(self, cell: str, timeout: float) -> Any:
         """In a task of its own, since the SDK's `wait_for` can swallow a cancellation on 3.11."""
-        task = asyncio.ensure_future(self._client.twin.run_code(cell, timeout=timeout))
+        task = asyncio.ensure_future(self._client.async_client.run_code(cell, timeout=timeout))
         task.add_done_callback(lambda done: done.cancelled() or done.exception())
         try:
             return await asyncio.shield(task)
@@ -113,28 +113,28 @@ class Machine:
 
     def renew(self) -> None:
         try:
-            self._client.set_timeout(LEASE_SECONDS, request_timeout=BRIEF_SECONDS)
+            self._client.set_timeout(LEASE_SECONDS, request_timeout=REQUEST_SECONDS)
         except Exception as error:
             raise self._fault(error) from None
 
     def kill(self) -> None:
         try:
-            self._client.kill(request_timeout=BRIEF_SECONDS)
+            self._client.kill(request_timeout=REQUEST_SECONDS)
         except Exception as error:
             message = "The E2B sandbox %s could not be killed (%s). It expires within %d s."
             _log.warning(message, self._client.sandbox_id, self._fault(error), LEASE_SECONDS)
 
-    def _fault(self, error: Exception) -> Fault:
+    def _fault(self, error: Exception) -> RequestError:
         """The SDK's classes do not share a base, and most give the status only in their text."""
         kind, text = type(error).__name__, str(error).replace(self._key, "***")
         if stated := re.match(r"[45]\d\d\b", text):
-            return Fault(text, int(stated[0]))
+            return RequestError(text, int(stated[0]))
         gone = kind == "SandboxNotFoundException"
-        return Fault(f"{kind}: {text}", 404 if gone else getattr(error, "status_code", None))
+        return RequestError(f"{kind}: {text}", 404 if gone else getattr(error, "status_code", None))
 
 
 @functools.cache
-def _first_user() -> int:
+def _first_pid() -> int:
     """The first process to use the SDK. Its transport's threads do not survive a fork."""
     return os.getpid()
 
@@ -148,6 +148,6 @@ def _client_class() -> Any:
 
         def __init__(self, **address: Any) -> None:
             super().__init__(**address)
-            self.twin = AsyncSandbox(**address)
+            self.async_client = AsyncSandbox(**address)
 
     return Client

@@ -10,7 +10,7 @@ import stat
 _BLOCK = 4096
 
 
-def lay(folder: str, files: dict[str, str]) -> None:
+def write_files(folder: str, files: dict[str, str]) -> None:
     for name, content in files.items():
         path = os.path.join(folder, name)
         os.makedirs(os.path.dirname(path), exist_ok=True)

@@ -16,19 +16,27 @@ import time
 
 from . import folders, watch
 from .confine import group_members
-from .protocol import BAD_SETTINGS, BadSettings, CannotConfine, Job, Report, RunnerFault, Settings
+from .protocol import (
+    BAD_SETTINGS,
+    BadSettings,
+    CannotConfine,
+    Job,
+    Report,
+    RunnerFault,
+    WorkerSettings,
+)
 
 ISOLATION = "landlock+seccomp"
 _RECEIVE, _RESPOND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _FIRST_TICK, _TICK = 0.02, 0.1
-_PATIENCE = 120
+_SERVER_TIMEOUT = 120
 """Seconds for which a server may be silent while it starts, or ends a program."""
 
 
 class ForkWorker:
     """Runs one job at a time. After any exception, close it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
         self._listener: int | None = None
         self._server: subprocess.Popen[bytes] | None = None
@@ -65,8 +73,8 @@ class ForkWorker:
     def _await_ready(self) -> None:
         server = self._server
         assert server and server.stdout
-        output, said = server.stdout.fileno(), b""
-        deadline = time.monotonic() + _PATIENCE
+        output, printed_so_far = server.stdout.fileno(), b""
+        deadline = time.monotonic() + _SERVER_TIMEOUT
         while time.monotonic() < deadline:
             ready = self._wait(_TICK, output)
             if self._control.fileno() in ready:
@@ -82,33 +90,35 @@ class ForkWorker:
                     raise CannotConfine(message.decode().partition(" ")[2])
             if output in ready:
                 data = os.read(output, 1 << 16)
-                said = (said + data)[-2000:]
+                printed_so_far = (printed_so_far + data)[-2000:]
                 if not data:
                     kind = BadSettings if server.wait() in (1, 2, BAD_SETTINGS) else RunnerFault
-                    raise kind(said.decode(errors="replace").strip() or "the fork server ended")
+                    raise kind(
+                        printed_so_far.decode(errors="replace").strip() or "the fork server ended"
+                    )
         raise RunnerFault("the fork server did not start in time")
 
     def run(self, job: Job, watcher: watch.Watcher = watch.Watch) -> Report:
-        folders.lay(self._folder, self._settings.get("files", {}))
-        seen = watcher(job, self._settings, self._folder)
+        folders.write_files(self._folder, self._settings.get("files", {}))
+        monitor = watcher(job, self._settings, self._folder)
         streams: dict[int, bytearray] = {}
         try:
-            self._send(job, seen, streams)
-            code = self._supervise(seen, streams)
+            self._send(job, monitor, streams)
+            code = self._supervise(monitor, streams)
             for stream in reversed(list(streams)):  # every writer is gone
-                while self._read(stream, seen, streams):
+                while self._read(stream, monitor, streams):
                     pass
         finally:
             for stream in streams:
                 os.close(stream)
         folders.empty(self._folder)
-        return seen.report(code, ISOLATION)
+        return monitor.report(code, ISOLATION)
 
-    def _send(self, job: Job, seen: watch.Watch, streams: dict[int, bytearray]) -> None:
+    def _send(self, job: Job, monitor: watch.Watch, streams: dict[int, bytearray]) -> None:
         text, stdin = watch.job_bytes(job)
         theirs = [_file_of(stdin)]
         try:
-            for buffer in (seen.stdout, seen.stderr, seen.events):
+            for buffer in (monitor.stdout, monitor.stderr, monitor.events):
                 reader, writer = os.pipe()
                 streams[reader] = buffer
                 theirs.append(writer)
@@ -120,7 +130,7 @@ class ForkWorker:
             for descriptor in theirs:
                 os.close(descriptor)
 
-    def _supervise(self, seen: watch.Watch, streams: dict[int, bytearray]) -> int:
+    def _supervise(self, monitor: watch.Watch, streams: dict[int, bytearray]) -> int:
         """Wait for the exit code. The first tick reads no pipes: most programs end within it."""
         assert self._server
         control, pid = self._control.fileno(), None
@@ -135,24 +145,24 @@ class ForkWorker:
                 return int(answer)
             for stream in reversed(list(streams)):  # events first: they tell which step printed
                 if stream in ready:
-                    self._read(stream, seen, streams)
+                    self._read(stream, monitor, streams)
             if time.monotonic() >= next_check:
                 if looking:
                     pid = pid or min(group_members(self._server.pid), default=None)
-                    seen.check(pid)
+                    monitor.check(pid)
                 looking, next_check = True, time.monotonic() + _TICK
-            if seen.broken and not give_up:
+            if monitor.limit_hit and not give_up:
                 self._control.send(b"kill")
-                give_up = time.monotonic() + _PATIENCE
+                give_up = time.monotonic() + _SERVER_TIMEOUT
             if give_up and time.monotonic() > give_up:
                 raise RunnerFault("the fork server does not answer")
 
-    def _read(self, stream: int, seen: watch.Watch, streams: dict[int, bytearray]) -> bool:
+    def _read(self, stream: int, monitor: watch.Watch, streams: dict[int, bytearray]) -> bool:
         try:
             data = os.read(stream, 1 << 16)
         except BlockingIOError:
             return False
-        seen.add(streams[stream], data)
+        monitor.add(streams[stream], data)
         if not data:
             del streams[stream]
             os.close(stream)
@@ -167,18 +177,18 @@ class ForkWorker:
         ready = dict(waiting.poll(seconds * 1000))
         if self._listener is not None and ready.get(self._listener, 0) & select.POLLIN:
             with contextlib.suppress(FileNotFoundError):  # the process that asked has died
-                self._admit(self._listener)
+                self._answer_spawn_request(self._listener)
         return set(ready)
 
-    def _admit(self, listener: int) -> None:
+    def _answer_spawn_request(self, listener: int) -> None:
         assert self._server
         request = bytearray(80)
         fcntl.ioctl(listener, _RECEIVE, request)
         ticket, pid = struct.unpack_from("QI", request)
-        most = self._settings["limits"]["processes"]
-        if self._tasks >= most:  # an upper bound, since some may have ended
+        limit = self._settings["limits"]["processes"]
+        if self._tasks >= limit:  # an upper bound, since some may have ended
             self._tasks = sum(group_members(self._server.pid).values())
-        allowed = self._tasks < most or pid == self._server.pid
+        allowed = self._tasks < limit or pid == self._server.pid
         self._tasks += allowed
         answer = (0, _CONTINUE) if allowed else (-errno.EAGAIN, 0)
         fcntl.ioctl(listener, _RESPOND, struct.pack("QqiI", ticket, 0, *answer))

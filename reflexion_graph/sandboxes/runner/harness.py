@@ -17,7 +17,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 from . import suites, values
-from .protocol import MB, PROGRAM_FILE, Job, Step
+from .protocol import MB, PROGRAM_FILE, Job, JobStep
 
 if sys.platform != "win32":
     import resource
@@ -43,8 +43,8 @@ def resource_limits(limits: dict[str, Any]) -> list[tuple[int, int]]:
     ]
     ceilings = {kind: resource.getrlimit(kind)[1] for kind, _ in wanted}
     return [
-        (kind, most if ceilings[kind] == resource.RLIM_INFINITY else min(most, ceilings[kind]))
-        for kind, most in wanted
+        (kind, limit if ceilings[kind] == resource.RLIM_INFINITY else min(limit, ceilings[kind]))
+        for kind, limit in wanted
         if sys.platform != "darwin" or kind != resource.RLIMIT_AS  # macOS refuses it
     ]
 
@@ -54,14 +54,14 @@ def main(
 ) -> NoReturn:
     job: Job = json.loads(os.read(job_file, os.fstat(job_file).st_size).decode())
     os.close(job_file)
-    for kind, most in limits:
-        resource.setrlimit(kind, (most, most))
+    for kind, limit in limits:
+        resource.setrlimit(kind, (limit, limit))
     random.seed(0)
     os.utime = _utime_of_existing
-    run = Run(job, events, settings["limits"]["seconds"])
+    run = Harness(job, events, settings["limits"]["seconds"])
     _write(events, b"started\n")
     try:
-        run.everything()
+        run.run_all()
         _flush()
     finally:
         _exit(0)
@@ -75,16 +75,16 @@ def _utime_of_existing(path: Any, *args: Any, **options: Any) -> None:
 
 def warm_up() -> None:
     """Run a small job before any fork, so that every program starts with warm caches."""
-    steps: list[Step] = [{"kind": "value", "source": "f(1)", "file": "<check>"}] * 4
+    steps: list[JobStep] = [{"kind": "value", "source": "f(1)", "file": "<check>"}] * 4
     program = "from typing import List, Tuple\ndef f(x: List[int]) -> Tuple[int]: return [x, 'a']"
     sink = os.open(os.devnull, os.O_WRONLY)
     for _ in range(12):
-        Run({"program": program, "steps": steps}, sink, 0).everything()
+        Harness({"program": program, "steps": steps}, sink, 0).run_all()
     os.close(sink)
     del sys.modules["solution"]
 
 
-class Run:
+class Harness:
     def __init__(self, job: Job, events: int, seconds: float) -> None:
         self.job = job
         self.events = events
@@ -96,7 +96,7 @@ class Run:
         self.module.__file__ = PROGRAM_FILE
         self.names: dict[str, Any] = {}
 
-    def everything(self) -> None:
+    def run_all(self) -> None:
         self.start_clock(self.share if "stdin" in self.job else 1)
         if not self.report(self.attempt(self.load)):
             return
@@ -177,7 +177,7 @@ class Run:
         self.module.__dict__.clear()  # closes the files that it left open
         gc.collect()
 
-    def step(self, step: Step) -> dict[str, Any]:
+    def step(self, step: JobStep) -> dict[str, Any]:
         kind = step["kind"]
         values.allow_any = kind != "value" and "ANY" in step["source"]
         if kind in ("unittest", "pytest"):

@@ -10,7 +10,7 @@ BAD_SETTINGS = 78
 MB = 1 << 20
 
 
-class Step(TypedDict, total=False):
+class JobStep(TypedDict, total=False):
     """One thing to do once the program has loaded."""
 
     kind: str
@@ -35,7 +35,7 @@ class Job(TypedDict, total=False):
     program: str
     entry_point: str | None
     """The function that the steps call as `candidate`."""
-    steps: list[Step]
+    steps: list[JobStep]
     stdin: str
     """If present, the program runs as `__main__` on this input."""
     token: str
@@ -59,7 +59,7 @@ class Report(TypedDict):
     """The exit code, or minus the signal."""
 
 
-class Settings(TypedDict, total=False):
+class WorkerSettings(TypedDict, total=False):
     """The settings that apply to all of a worker's jobs."""
 
     limits: dict[str, Any]

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
     from .confine import Confinement
 
-_USUAL = "bisect cmath collections copy functools heapq itertools math operator re string typing"
+_COMMON_MODULES = (
+    "bisect cmath collections copy functools heapq itertools math operator re string typing"
+)
 _EVENTS, _JOB = 3, 4
 _DESCRIPTORS = struct.Struct("5i")
 """What a request carries: the three standard streams, the events and the job."""
@@ -46,7 +48,7 @@ def serve(settings: dict[str, Any]) -> None:
         socket.send_fds(control, [b"confined"], listeners)
         for listener in listeners:
             os.close(listener)
-        _import(_USUAL.split())
+        _import(_COMMON_MODULES.split())
         _prepare(settings)
         harness.warm_up()
         gc.collect()

@@ -13,7 +13,7 @@ from collections.abc import Coroutine, Iterator
 from types import FunctionType, ModuleType
 from typing import Any, Protocol
 
-from .protocol import Job, Step
+from .protocol import Job, JobStep
 
 
 class LoadedProgram(Protocol):
@@ -30,38 +30,38 @@ class LoadedProgram(Protocol):
     def describe(self, error: BaseException) -> dict[str, Any]: ...
 
 
-def run(job: LoadedProgram, step: Step) -> None:
-    job.start_clock(1)  # importing the file is a part of loading
-    ours = {*job.names, job.job.get("entry_point")}
+def run(program: LoadedProgram, step: JobStep) -> None:
+    program.start_clock(1)  # importing the file is a part of loading
+    ours = {*program.names, program.job.get("entry_point")}
     missing = [
         name
         for name, taken in step.get("maybe_modules", {}).items()
         if (not taken or ours.intersection(taken)) and not _installed(name)
     ]
     for name in (*step.get("modules", ()), *missing):
-        _alias(name, job.module)
-    with open(str(job.module.__file__), "w", encoding="utf-8") as file:
-        file.write(job.job["program"])
+        _alias(name, program.module)
+    with open(str(program.module.__file__), "w", encoding="utf-8") as file:
+        file.write(program.job["program"])
     # A test file that imports nothing sees the program's names, but not its tests or fixtures.
     names = {
         name: value
-        for name, value in job.names.items()
+        for name, value in program.names.items()
         if not name.startswith("__") and not _is_fixture(name, value)
     }
-    public = [name for name in names if name in vars(job.module) and _is_public(name, step)]
-    job.module.__dict__.setdefault("__all__", public)
-    (_pytest if step["kind"] == "pytest" else _unittest)(job, step, names)
+    public = [name for name in names if name in vars(program.module) and _is_public(name, step)]
+    program.module.__dict__.setdefault("__all__", public)
+    (_pytest if step["kind"] == "pytest" else _unittest)(program, step, names)
 
 
-def _is_public(name: str, step: Step) -> bool:
+def _is_public(name: str, step: JobStep) -> bool:
     is_test = name.lower().startswith("test") and name not in step["source"]
     return not is_test and not name.startswith("_")
 
 
-def _skipped(job: LoadedProgram, error: BaseException | None) -> dict[str, Any]:
+def _skipped(program: LoadedProgram, error: BaseException | None) -> dict[str, Any]:
     """The event for a skipped test. Its frames tell the host who asked for the skip."""
     asked = error is not None and type(error).__name__ in ("Skipped", "SkipTest", "XFailed")
-    return {"skipped": True, "frames": job.describe(error)["frames"] if error and asked else []}
+    return {"skipped": True, "frames": program.describe(error)["frames"] if error and asked else []}
 
 
 def _is_fixture(name: str, value: Any) -> bool:
@@ -88,7 +88,7 @@ def _alias(name: str, module: ModuleType) -> None:
         setattr(sys.modules[parent], last, module)
 
 
-def _to_the_end(test: Any) -> Any:
+def _run_to_completion(test: Any) -> Any:
     """Run an async or generator test to its end. Merely calling it would always pass."""
 
     @functools.wraps(test)
@@ -104,7 +104,7 @@ def _to_the_end(test: Any) -> Any:
     return run
 
 
-def _unittest(job: LoadedProgram, step: Step, names: dict[str, Any]) -> None:
+def _unittest(program: LoadedProgram, step: JobStep, names: dict[str, Any]) -> None:
     import unittest
 
     module = ModuleType(step["file"].removesuffix(".py"))
@@ -123,8 +123,8 @@ def _unittest(job: LoadedProgram, step: Step, names: dict[str, Any]) -> None:
     for name, value in module.__dict__.items():
         is_own = getattr(value, "__module__", None) == module.__name__
         if name.startswith("test") and is_own and isinstance(value, FunctionType):
-            tests[name] = unittest.FunctionTestCase(_to_the_end(value))
-    job.report({"tests": list(tests)})
+            tests[name] = unittest.FunctionTestCase(_run_to_completion(value))
+    program.report({"tests": list(tests)})
     pending = list(tests.values())[step.get("skip", 0) :]
 
     class Result(unittest.TestResult):
@@ -143,11 +143,11 @@ def _unittest(job: LoadedProgram, step: Step, names: dict[str, Any]) -> None:
 
         def finish(self) -> None:
             pending.pop(0)
-            if not job.report(self.event) and job.job.get("stop_on_error"):
+            if not program.report(self.event) and program.job.get("stop_on_error"):
                 os._exit(0)
 
         def addError(self, test: Any, err: Any) -> None:
-            self.event = self.event or job.describe(err[1])
+            self.event = self.event or program.describe(err[1])
 
         addFailure = addError
 
@@ -156,24 +156,24 @@ def _unittest(job: LoadedProgram, step: Step, names: dict[str, Any]) -> None:
                 self.addError(test, err)
 
         def addSkip(self, test: Any, reason: str) -> None:
-            self.event = self.event or _skipped(job, sys.exc_info()[1])
+            self.event = self.event or _skipped(program, sys.exc_info()[1])
 
         def addUnexpectedSuccess(self, test: Any) -> None:
-            self.event = job.describe(AssertionError("it passed, but is marked to fail"))
+            self.event = program.describe(AssertionError("it passed, but is marked to fail"))
 
     result = Result()
     unittest.TestSuite(pending).run(result)
     while pending:
         if not result.event:
-            result.event = job.describe(RuntimeError("the test did not run"))
+            result.event = program.describe(RuntimeError("the test did not run"))
         result.finish()
 
 
-def _pytest(job: LoadedProgram, step: Step, names: dict[str, Any]) -> None:
+def _pytest(program: LoadedProgram, step: JobStep, names: dict[str, Any]) -> None:
     import builtins
 
     if not _installed("pytest"):
-        job.report({"needs": "pytest"})
+        program.report({"needs": "pytest"})
         return
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     import pytest
@@ -198,11 +198,13 @@ def _pytest(job: LoadedProgram, step: Step, names: dict[str, Any]) -> None:
                 inspect.iscoroutinefunction(getattr(item, "obj", None))
                 and type(item) is pytest.Function
             ):
-                item.obj = _to_the_end(item.obj)
+                item.obj = _run_to_completion(item.obj)
 
         def pytest_collection_finish(self, session: Any) -> None:
             if not errors:
-                job.report({"tests": [item.nodeid.partition("::")[2] for item in session.items]})
+                program.report(
+                    {"tests": [item.nodeid.partition("::")[2] for item in session.items]}
+                )
             del session.items[: step.get("skip", 0)]
 
         @pytest.hookimpl(hookwrapper=True, tryfirst=True)
@@ -211,12 +213,12 @@ def _pytest(job: LoadedProgram, step: Step, names: dict[str, Any]) -> None:
             report = (yield).get_result()
             if report.failed and "error" not in self.event:
                 error = call.excinfo.value if call.excinfo else AssertionError(report.longreprtext)
-                self.event = job.describe(error)
+                self.event = program.describe(error)
             elif report.skipped and not self.event:
-                self.event = _skipped(job, error)
+                self.event = _skipped(program, error)
 
         def pytest_runtest_logfinish(self) -> None:
-            if not job.report(self.event) and job.job.get("stop_on_error"):
+            if not program.report(self.event) and program.job.get("stop_on_error"):
                 os._exit(0)
             self.event = {}
 

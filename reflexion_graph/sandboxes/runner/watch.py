@@ -10,7 +10,7 @@ import time
 from typing import Any, Callable
 
 from . import folders
-from .protocol import MB, Job, Report, RunnerFault, Settings
+from .protocol import MB, Job, Report, RunnerFault, WorkerSettings
 
 _STARTED = b"started\n"
 _START_SECONDS = 120
@@ -28,15 +28,15 @@ main()
 """
 
 
-def command(settings: Settings, **more: Any) -> list[str]:
-    told = {
+def command(settings: WorkerSettings, **more: Any) -> list[str]:
+    arguments = {
         "limits": settings["limits"],
         "preload": settings.get("preload", []),
         "readable": settings.get("readable", []),
         **more,
     }
     python, package = settings.get("python") or sys.executable, os.path.dirname(__file__)
-    return [python, "-s", "-B", "-c", _BOOT, json.dumps(told), os.path.abspath(package)]
+    return [python, "-s", "-B", "-c", _BOOT, json.dumps(arguments), os.path.abspath(package)]
 
 
 def environment(folder: str) -> dict[str, str]:
@@ -69,10 +69,10 @@ def wall_seconds(job: Job, limits: dict[str, Any]) -> tuple[float, float]:
 class Watch:
     """Gathers one program's output, and says when it has broken a limit."""
 
-    def __init__(self, job: Job, settings: Settings, folder: str) -> None:
+    def __init__(self, job: Job, settings: WorkerSettings, folder: str) -> None:
         limits = settings["limits"]
         self.stdout, self.stderr, self.events = bytearray(), bytearray(), bytearray()
-        self.broken: str | None = None
+        self.limit_hit: str | None = None
         self._folder = folder
         self._output = limits["output_mb"] * MB
         self._disk = limits["file_mb"] * MB + sum(map(len, settings.get("files", {}).values()))
@@ -87,7 +87,7 @@ class Watch:
     def add(self, stream: bytearray, data: bytes) -> None:
         self._output -= len(data)
         if self._output < 0:
-            self.broken = self.broken or "output_limit"
+            self.limit_hit = self.limit_hit or "output_limit"
         else:
             stream += data
 
@@ -107,13 +107,13 @@ class Watch:
         self._total -= spent
         share = self._share if self._lines > self._loading else 1
         if self._step > self._wall * share or self._total < 0:
-            self.broken = self.broken or "timeout"
+            self.limit_hit = self.limit_hit or "timeout"
         elif folders.exceeds(self._folder, self._disk):
-            self.broken = self.broken or "file_limit"
+            self.limit_hit = self.limit_hit or "file_limit"
 
     def report(self, code: int, isolation: str) -> Report:
         stderr = self.stderr[-4000:].decode(errors="replace")
-        if not self.events.startswith(_STARTED) and self.broken != "output_limit":
+        if not self.events.startswith(_STARTED) and self.limit_hit != "output_limit":
             raise RunnerFault(f"the runner ended with {code} before the program began. {stderr}")
         end = "timeout" if code in _CPU_SIGNALS else "exit" if 0 <= code < 256 else "crash"
         return {
@@ -121,12 +121,12 @@ class Watch:
             "events": self.events[len(_STARTED) :].decode(errors="replace"),
             "stdout": self.stdout.decode(errors="replace"),
             "stderr": stderr,
-            "end": self.broken or end,
+            "end": self.limit_hit or end,
             "code": code,
         }
 
 
-Watcher = Callable[[Job, Settings, str], Watch]
+Watcher = Callable[[Job, WorkerSettings, str], Watch]
 """Makes the `Watch` of a job, given its folder."""
 
 

@@ -12,9 +12,17 @@ from collections.abc import Sequence
 from typing import BinaryIO, Protocol
 
 from . import folders, watch
-from .protocol import BAD_SETTINGS, BadSettings, CannotConfine, Job, Report, RunnerFault, Settings
+from .protocol import (
+    BAD_SETTINGS,
+    BadSettings,
+    CannotConfine,
+    Job,
+    Report,
+    RunnerFault,
+    WorkerSettings,
+)
 
-ISOLATION = "unconfined"
+UNCONFINED = "unconfined"
 _TICK = 0.02
 
 
@@ -32,7 +40,7 @@ class Worker(Protocol):
         """In a forked child: close the inherited descriptors, and leave the worker running."""
 
 
-def open_worker(settings: Settings, *, unconfined: bool = True) -> Worker:
+def open_worker(settings: WorkerSettings, *, unconfined: bool = True) -> Worker:
     """A confined worker. Where there can be none, a portable one if `unconfined` allows it."""
     try:
         if sys.platform != "linux":
@@ -49,7 +57,7 @@ def open_worker(settings: Settings, *, unconfined: bool = True) -> Worker:
 class PortableWorker:
     """A fresh, unconfined process for each job. Output goes to files: Windows cannot poll pipes."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
         self._interrupted = False
         self._process: subprocess.Popen[bytes] | None = None
@@ -60,11 +68,11 @@ class PortableWorker:
             stack.callback(folders.remove, top)
             folder = os.path.join(top, "program")
             os.mkdir(folder)
-            folders.lay(folder, self._settings.get("files", {}))
+            folders.write_files(folder, self._settings.get("files", {}))
             for name, data in zip(("job", "stdin"), watch.job_bytes(job)):
                 with open(os.path.join(top, name), "wb") as file:
                     file.write(data)
-            seen = watcher(job, self._settings, folder)
+            monitor = watcher(job, self._settings, folder)
             paths = [os.path.join(top, name) for name in ("events", "stdout", "stderr")]
             writers = [stack.enter_context(open(path, "wb")) for path in paths]
             readers = [stack.enter_context(open(path, "rb", buffering=0)) for path in paths]
@@ -78,20 +86,23 @@ class PortableWorker:
                 start_new_session=True,
             )
             stack.callback(self._end, process)
-            while process.returncode is None and not seen.broken:
+            while process.returncode is None and not monitor.limit_hit:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(_TICK)
                 if self._interrupted:
                     raise RunnerFault("the sandbox was closed")
-                _gather(readers, seen)
+                _gather(readers, monitor)
                 if process.returncode is None:
-                    seen.check(process.pid)
-        if seen.broken == "output_limit" and (at := seen.events.find(b"File too large")) >= 0:
+                    monitor.check(process.pid)
+        if (
+            monitor.limit_hit == "output_limit"
+            and (at := monitor.events.find(b"File too large")) >= 0
+        ):
             # Its output filled the file between two reads. Drop the events from that step on.
-            del seen.events[seen.events.rfind(b"\n", 0, at) + 1 :]
-        if process.returncode in (1, 2, BAD_SETTINGS) and not seen.events:
-            raise BadSettings(seen.stderr[-2000:].decode(errors="replace").strip())
-        return seen.report(process.returncode, ISOLATION)
+            del monitor.events[monitor.events.rfind(b"\n", 0, at) + 1 :]
+        if process.returncode in (1, 2, BAD_SETTINGS) and not monitor.events:
+            raise BadSettings(monitor.stderr[-2000:].decode(errors="replace").strip())
+        return monitor.report(process.returncode, UNCONFINED)
 
     def _end(self, process: subprocess.Popen[bytes]) -> None:
         if sys.platform != "win32":
@@ -114,11 +125,11 @@ class PortableWorker:
             self._process.stdin.close()
 
 
-def _gather(readers: Sequence[BinaryIO], seen: watch.Watch) -> None:
+def _gather(readers: Sequence[BinaryIO], monitor: watch.Watch) -> None:
     """Read the events before the output, so that a flood is blamed on the right step."""
     ends = {reader: os.fstat(reader.fileno()).st_size for reader in reversed(readers)}
-    for reader, buffer in zip(readers, (seen.events, seen.stdout, seen.stderr)):
-        while not seen.broken and reader.tell() < ends[reader]:
+    for reader, buffer in zip(readers, (monitor.events, monitor.stdout, monitor.stderr)):
+        while not monitor.limit_hit and reader.tell() < ends[reader]:
             if not (data := reader.read(min(ends[reader] - reader.tell(), 1 << 16))):
                 break
-            seen.add(buffer, data)
+            monitor.add(buffer, data)
