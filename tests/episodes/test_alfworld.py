@@ -36,6 +36,7 @@ def walkthrough(shared_data, tmp_path, monkeypatch):
 
 @needs_alfworld
 @pytest.mark.parametrize("number", WALKTHROUGHS)
+@pytest.mark.slow
 def test_a_walkthrough_wins_through_the_example(walkthrough, tmp_path, number):
     row = walkthrough(number)
     model = ScriptedModel(acts(*(step["action"] for step in row["steps"])))
@@ -49,6 +50,7 @@ def test_a_walkthrough_wins_through_the_example(walkthrough, tmp_path, number):
 
 
 @needs_alfworld
+@pytest.mark.slow
 def test_a_newer_game_takes_either_wording(walkthrough, tmp_path):
     walkthrough(0)
     path = tmp_path / "game.tw-pddl"
@@ -70,6 +72,7 @@ def test_a_newer_game_takes_either_wording(walkthrough, tmp_path):
 
 
 @needs_alfworld
+@pytest.mark.slow
 def test_a_game_that_the_engine_cannot_load_is_a_crash(tmp_path, monkeypatch):
     monkeypatch.setenv("ALFWORLD_DATA", str(tmp_path))
     parts = {"pddl_domain": "(", "pddl_problem": "(", "grammar": '"Your task is to: rest."'}

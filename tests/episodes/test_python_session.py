@@ -11,6 +11,8 @@ from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.testing import ScriptedModel
 from tests.support.episodes import observations
 
+pytestmark = pytest.mark.slow
+
 
 def session_of(portable=False, **limits):
     if not (portable or LocalSandbox.can_confine()):

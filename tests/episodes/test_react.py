@@ -194,6 +194,7 @@ def test_a_cancelled_trial_returns_at_once_and_closes_when_it_can(stage):
     assert closed.wait(60)
 
 
+@pytest.mark.slow
 def test_a_trial_that_is_out_of_time_takes_no_further_step(run):
     release, closed = threading.Event(), threading.Event()
 

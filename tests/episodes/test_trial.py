@@ -172,6 +172,7 @@ def test_old_steps_are_folded_to_stay_within_the_context():
     assert all(len(step.observation) > 1000 for step in draft.steps)
 
 
+@pytest.mark.slow
 def test_a_server_with_a_small_context_gets_whole_tool_exchanges():
     pages = Pages()
     pages.reset()

@@ -91,6 +91,7 @@ def test_no_answer_is_normalised_away(text):
 
 @pytest.mark.parametrize("start", ["", "1.", "#### 1"])
 @pytest.mark.parametrize("filler", ["0", "*", " "])
+@pytest.mark.slow
 def test_a_reply_that_repeats_one_character_is_read_in_linear_time(start, filler):
     assert marked_answer(reply := f"{start}{filler * 200_000}1\nx") is None
     assert normalised(reply).endswith("1 x")
@@ -114,6 +115,7 @@ def test_a_vote_with_no_evaluator_tells_programs_apart(run):
     assert voted(run, ["f(a - b)", "f(a * b)", "f(a  * b)"])["best_id"] == "2"
 
 
+@pytest.mark.slow
 def test_recorded_gsm8k_solutions_are_graded_as_openai_graded_them(shared_data):
     with gzip.open(shared_data / "replies" / "gsm8k_solutions.jsonl.gz", "rt") as lines:
         rows = [json.loads(line) for line in lines]

@@ -42,6 +42,7 @@ WRONG = [
 ]
 
 
+@pytest.mark.slow
 def test_answers_are_compared_by_their_value():
     # One test, so that the worker starts once however the tests are spread over processes.
     for key, reply in RIGHT:
@@ -56,6 +57,7 @@ def test_the_feedback_keeps_the_key():
     assert "1234" not in verdict.model_dump_json()
 
 
+@pytest.mark.slow
 def test_a_vote_off_the_main_thread_counts_equal_values_together(run):
     replies = ["#### 3", "Answer: 3", "Answer: 0.75", r"\boxed{\frac{6}{8}}", "Answer: 3/4"]
     graph = create_reflexion(
@@ -79,6 +81,7 @@ def workers():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the worker is found in /proc")
+@pytest.mark.slow
 def test_an_endless_answer_fails_and_the_next_is_still_judged():
     assert MathAnswer(1, timeout=120)("Solve.", "Answer: 2/2").passed
     [first] = workers()

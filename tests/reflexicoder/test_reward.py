@@ -37,6 +37,7 @@ def test_the_cycle_penalty_starts_at_the_sixth_reflection():
 
 @settings(max_examples=300)
 @given(scores, st.floats(0, 1), st.data())
+@pytest.mark.slow
 def test_ordered_never_pays_for_a_lower_score(values, factor, data):
     for place in (0, data.draw(st.integers(0, len(values) - 1))):
         lowered = [*values[:place], values[place] * factor, *values[place + 1 :]]
@@ -44,6 +45,7 @@ def test_ordered_never_pays_for_a_lower_score(values, factor, data):
 
 
 @settings(max_examples=300)
+@pytest.mark.slow
 @given(scores, score.filter(lambda last: last < 1))
 def test_ordered_ranks_right_then_fixed_then_wrong(values, last):
     assert ordered([1, 1]) > ordered([0, 1]) > ordered([0, 0, 1]) > ordered([*values[1:], last])

@@ -70,6 +70,7 @@ def test_each_program_runs_once_for_each_set_of_tests():
     assert rewards(function, batch[0], checks=["assert add(3, 1) == 2"]) == [total(1, 0)]
 
 
+@pytest.mark.slow
 def test_a_slow_task_gets_its_time_and_a_score_of_its_own():
     slow = (
         "from time import process_time as now\n"
@@ -115,6 +116,7 @@ def test_an_outage_is_retried_then_raised_and_never_remembered(no_backoff):
     ],
     ids=["exit", "loop", "always equal", "import", "surrogate", "huge", "empty"],
 )
+@pytest.mark.slow
 def test_a_bad_program_is_a_wrong_answer(program):
     with LocalSandbox(limits={"seconds": 0.3}, workers=1) as sandbox:
         found = rewards(RewardFunction(sandbox=sandbox), trajectory(program, program))
@@ -130,6 +132,7 @@ def test_it_survives_pickling_after_use():
     assert copy.__name__ == "trajectory"
 
 
+@pytest.mark.slow
 def test_a_pickled_function_runs_answers_through_e2bs_sdk(monkeypatch):
     pytest.importorskip("e2b_code_interpreter", reason="the 'e2b' extra is not installed")
     from reflexion_graph.sandboxes.e2b import E2BSandbox

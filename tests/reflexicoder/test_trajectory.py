@@ -122,6 +122,7 @@ SHAPE = re.compile(
 )
 
 
+@pytest.mark.slow
 def test_fuzzing_against_a_narrower_and_a_wider_grammar():
     rng = random.Random(0)
     accepted = 0

@@ -21,7 +21,10 @@ from reflexion_graph.sandboxes.runner import watch
 from reflexion_graph.sandboxes.runner.workers import PortableWorker
 from tests.support.grading import grade, statuses
 
-pytestmark = pytest.mark.skipif(not LocalSandbox.can_confine(), reason="this kernel cannot confine")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not LocalSandbox.can_confine(), reason="this kernel cannot confine"),
+]
 
 DOUBLE, CHECK = "def f(x): return 2 * x", "assert f(2) == 4"
 PORTABLE = {"portable": True, "allow_unconfined": True}

@@ -10,6 +10,7 @@ from reflexion_graph.testing import SandboxConformance
 from tests.support.grading import grade, statuses
 
 
+@pytest.mark.slow
 class TestLocal(SandboxConformance):
     def make_sandbox(self, limits):
         if not LocalSandbox.can_confine():
@@ -17,6 +18,7 @@ class TestLocal(SandboxConformance):
         return LocalSandbox(limits=limits)
 
 
+@pytest.mark.slow
 class TestPortable(SandboxConformance):
     confines = False
 
@@ -24,6 +26,7 @@ class TestPortable(SandboxConformance):
         return LocalSandbox(limits=limits, portable=True, allow_unconfined=True)
 
 
+@pytest.mark.slow
 def test_a_users_own_sandbox_needs_one_method():
     class Own(Sandbox):
         def run(self, job):

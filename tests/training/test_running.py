@@ -73,6 +73,7 @@ def test_a_task_that_could_earn_no_reward_is_refused(recipe):
         train(recipe(data="bare.jsonl"))
 
 
+@pytest.mark.slow
 def test_a_task_whose_library_is_missing_is_left_out(recipe, tiny, capsys):
     lacking = {"task_id": "x", "prompt": "def f(x):", "entry_point": "f"}
     lacking["test"] = "import no_such_library\ndef check(candidate): assert candidate(1) == 1"
@@ -96,6 +97,7 @@ def test_a_missing_extra_gets_the_install_command(recipe, monkeypatch):
         train(recipe())
 
 
+@pytest.mark.slow
 def test_bad_settings_are_refused_before_any_weights_load(recipe, tiny):
     (tiny / "model.safetensors").unlink()
     save_runs(PROBLEMS[0])
@@ -124,6 +126,7 @@ def test_bad_settings_are_refused_before_any_weights_load(recipe, tiny):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_the_recipes_load_into_trls_own_classes(trl, monkeypatch):
     """All that is stood in for is the GPU's bf16, and that vLLM is installed."""
     from accelerate.commands.config.config_args import load_config_from_file
@@ -152,6 +155,7 @@ def test_the_recipes_load_into_trls_own_classes(trl, monkeypatch):
     assert (launch.distributed_type, launch.deepspeed_config["zero_stage"]) == ("DEEPSPEED", 2)
 
 
+@pytest.mark.slow
 def test_two_real_steps_of_smollm2(recipe, trl):
     from huggingface_hub import snapshot_download
 
@@ -167,6 +171,7 @@ def test_two_real_steps_of_smollm2(recipe, trl):
     shutil.rmtree("out")
 
 
+@pytest.mark.slow
 def test_warm_start_outage_resume_and_use(recipe, tiny, monkeypatch, tmp_path, capsys):
     """The tiny model learns two answers by heart, and GRPO scores what it makes of four tasks."""
     save_runs(*PROBLEMS[:2])
@@ -218,6 +223,7 @@ def test_warm_start_outage_resume_and_use(recipe, tiny, monkeypatch, tmp_path, c
     assert result["passed"] and len(result["attempts"]) == 2
 
 
+@pytest.mark.slow
 def test_lora_leaves_an_adapter_and_a_merged_model(recipe, tiny):
     save_runs(*PROBLEMS[:2])
     warm = {"runs": "runs.jsonl", "sft": CPU | {"max_steps": 2, "learning_rate": 1e-2}}

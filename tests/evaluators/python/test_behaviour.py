@@ -43,6 +43,7 @@ def test_a_generated_test_cannot_disturb_the_users_checks():
     assert (found.passed, found.score, found.feedback) == (True, 1, "Passed 2 of 2 checks.")
 
 
+@pytest.mark.slow
 def test_an_endless_loop_on_a_derived_input_is_no_failure():
     code = "def double(x):\n    while x > 3:\n        pass\n    return 2 * x"
     with LocalSandbox(limits=Limits(seconds=1, wall_seconds=60), allow_unconfined=True) as sandbox:

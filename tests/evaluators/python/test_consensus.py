@@ -102,6 +102,7 @@ def test_a_draft_that_was_cut_off_still_says_so():
         assert attempt["verdict"]["feedback"].count("cut off") == 1
 
 
+@pytest.mark.slow
 def test_a_resumed_run_writes_no_new_tests_and_ends_the_same(run):
     written = []
     tests = PythonTests(shared_sandbox(), lambda task: written.append(1) or [*SOUND, WRONG])

@@ -74,6 +74,7 @@ def test_arguments_need_an_entry_point():
         prepare("Double it.", checks={"args": [1], "expected": 2})
 
 
+@pytest.mark.slow
 def test_humanevals_examples_hold_but_where_its_prompts_are_wrong(shared_data):
     with gzip.open(shared_data / "tasks" / "HumanEval.jsonl.gz") as file:
         rows = [json.loads(line) for line in file]

@@ -65,6 +65,7 @@ if __name__ == "__main__":
     assert "line 14, in test_2_parts" in verdict.feedback and "4 != 2" in verdict.feedback
 
 
+@pytest.mark.slow
 def test_pytest():
     source = """
 import pytest
@@ -95,6 +96,7 @@ def test_a_missing_name_fails(runner):
 
 
 @pytest.mark.parametrize("runner", ["unittest", "pytest"])
+@pytest.mark.slow
 def test_a_program_cannot_skip_its_hard_tests(runner):
     program = "import unittest\ndef f(x):\n    if x: raise unittest.SkipTest\n    return 0"
     source = f"import {runner}\ndef test_a(): assert f(0) == 0\ndef test_b(): assert f(1) == 1"

@@ -29,6 +29,7 @@ class Mimic:
 """
 
 
+@pytest.mark.slow
 @given(data)
 def test_data_survives_the_trip(value):
     back = decode(json.loads(json.dumps(encode(value))))

@@ -6,6 +6,8 @@ from reflexion_graph.testing import SandboxConformance
 from reflexion_graph.types import Draft
 from tests.support.e2b_server import serving
 
+pytestmark = pytest.mark.slow
+
 TASK = {"prompt": 'def f(x):\n    """Twice x."""\n', "checks": ["assert f(3) == 6"]}
 RIGHT, WRONG = "def f(x):\n    return 2 * x\n", "def f(x):\n    return x * x\n"
 REPLIES = {

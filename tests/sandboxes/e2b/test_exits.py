@@ -7,6 +7,8 @@ import pytest
 from reflexion_graph.sandboxes.e2b import E2BSandbox
 from tests.support.e2b_server import until
 
+pytestmark = pytest.mark.slow
+
 START = """
 import asyncio, os, signal
 from reflexion_graph.sandboxes.e2b import E2BSandbox

@@ -12,6 +12,8 @@ from reflexion_graph.sandboxes.e2b.pool import MachinePool, Quota
 from reflexion_graph.sandboxes.e2b.sdk import Machine
 from tests.support.e2b_server import KEY, until
 
+pytestmark = pytest.mark.slow
+
 QUOTA = Quota(workers=4, starts_per_second=1000, max_age_seconds=3600, idle_seconds=3600)
 
 

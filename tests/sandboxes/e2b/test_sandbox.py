@@ -23,6 +23,8 @@ from reflexion_graph.testing import ScriptedModel
 from tests.support.e2b_server import KEY, E2BServer, until
 from tests.support.grading import grade, statuses
 
+pytestmark = pytest.mark.slow
+
 RIGHT, WRONG = "def f(x):\n    return 2 * x", "def f(x):\n    return x * x"
 CHECKS = ["assert f(2) == 4", "assert f(3) == 6"]
 TASK = {"prompt": "Write f(x), which doubles x.", "checks": CHECKS}
