@@ -19,7 +19,7 @@ from langgraph.errors import GraphBubbleUp
 
 from reflexion_graph import dual
 from reflexion_graph.errors import ComponentError, ReflexionError
-from reflexion_graph.models.faults import fault_of
+from reflexion_graph.models.errors import fault_of
 from reflexion_graph.models.keys import redact, sent_keys
 from reflexion_graph.prompts import render
 

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import SupportsFloat
 
+from reflexion_graph.adapters import EvaluatorLike, as_evaluator
 from reflexion_graph.components import Evaluator
 from reflexion_graph.episodes.transcript import one_line
 from reflexion_graph.errors import EvaluatorError, InputError
-from reflexion_graph.evaluators.function import EvaluatorLike, as_evaluator
+from reflexion_graph.evaluators.unchecked import Unchecked
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Attempt, Draft, Task, Verdict
 
@@ -30,10 +31,9 @@ class EpisodeOutcome(Evaluator):
             raise InputError(f"goal must be a finite number, not {goal!r}.")
         self._goal = float(goal)
         self._by_reward = answer is None
-        self._answer = as_evaluator(answer)
-        if answer is not None:
-            self.deterministic &= getattr(self._answer, "deterministic", False)
-            self.thread_safe &= getattr(self._answer, "thread_safe", False)
+        self._answer = Unchecked() if answer is None else as_evaluator(answer)
+        self.deterministic &= self._answer.deterministic
+        self.thread_safe &= self._answer.thread_safe
 
     async def prepare(self, task: Task) -> Task:
         return await self._answer.prepare(task)

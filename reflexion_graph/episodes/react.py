@@ -26,9 +26,9 @@ from reflexion_graph.episodes.environment import (
 from reflexion_graph.episodes.parsing import parse_step, tagged_calls
 from reflexion_graph.episodes.tools import Toolbox
 from reflexion_graph.episodes.transcript import Transcript, first_request, system_prompt
-from reflexion_graph.errors import ContextOverflow, InputError
+from reflexion_graph.errors import ContextOverflow, InputError, check_count
 from reflexion_graph.models import meter, resolve_model
-from reflexion_graph.models.complete import Reply, complete
+from reflexion_graph.models.call import Reply, complete
 from reflexion_graph.prompts import render
 from reflexion_graph.scope import current_scope
 from reflexion_graph.text import paragraphs, shorten
@@ -73,12 +73,13 @@ class ReAct(Actor):
         context_tokens: int | None = None,
     ) -> None:
         self.model = resolve_model(model)
-        self._limits = EpisodeLimits(
-            _count("max_steps", max_steps),
-            None if max_repeats is None else _count("max_repeats", max_repeats, least=2),
-            _count("max_observation", max_observation),
-            None if context_tokens is None else _count("context_tokens", context_tokens),
-        )
+        check_count("max_steps", max_steps)
+        check_count("max_observation", max_observation)
+        if max_repeats is not None:
+            check_count("max_repeats", max_repeats, least=2)
+        if context_tokens is not None:
+            check_count("context_tokens", context_tokens)
+        self._limits = EpisodeLimits(max_steps, max_repeats, max_observation, context_tokens)
         if tool_calls and not _can_call_tools(self.model):
             raise InputError(
                 f"{type(self.model).__name__} cannot call tools: use tool_calls=False."
@@ -141,12 +142,6 @@ class ReAct(Actor):
             "an object with `reset` and `step`, or a list of tools. If it is a tool itself, put "
             "it in a list."
         )
-
-
-def _count(name: str, value: int, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return value
 
 
 def _can_call_tools(model: BaseChatModel) -> bool:

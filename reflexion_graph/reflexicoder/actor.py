@@ -7,13 +7,11 @@ from typing import Any, Literal
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
-from reflexion_graph.actors.briefing import render_brief
-from reflexion_graph.actors.model import reply_to
+from reflexion_graph.actors.basic import render_brief, reply_to
 from reflexion_graph.components import Actor
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.complete import Reply
-from reflexion_graph.models.settings import is_openai
+from reflexion_graph.models.call import Reply, is_openai
 from reflexion_graph.prompts import render
 from reflexion_graph.reflexicoder.trajectory import (
     CORRECT,

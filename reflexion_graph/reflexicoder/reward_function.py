@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
 from reflexion_graph.dual import run_sync
-from reflexion_graph.errors import InputError, unknown_name
+from reflexion_graph.errors import InputError, check_count, unknown_name
 from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.reflexicoder.reward import Formula, Reward
 from reflexion_graph.reflexicoder.trajectory import Trajectory, parse_trajectory, unfenced
@@ -67,8 +67,7 @@ class RewardFunction:
     ) -> None:
         if scoring not in ("all", "share"):
             raise unknown_name("scoring", scoring, ("all", "share"))
-        if not isinstance(concurrency, int) or concurrency < 1:
-            raise InputError(f"concurrency must be a whole number from 1 up, not {concurrency!r}.")
+        check_count("concurrency", concurrency)
         self.__name__ = "trajectory"  # TRL's name for it in the logs
         self._formula = Formula.of(preset, settings)
         self._grader = AnswerGrader(sandbox, share=scoring == "share", concurrency=concurrency)
@@ -130,11 +129,10 @@ def _task(text: str) -> Task:
         raise InputError(f"The 'task' column must hold JSON, not {text[:40]!r}.") from None
 
 
-def _time_factor(value: object) -> int:
+def _time_factor(value: int | None) -> int:
     if value is None:
         return 1
-    if not isinstance(value, int) or value < 1:
-        raise InputError(f"A 'time_factor' must be a whole number from 1 up, not {value!r}.")
+    check_count("time_factor", value)
     return value
 
 

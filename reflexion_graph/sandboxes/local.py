@@ -17,7 +17,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from reflexion_graph.errors import InputError, SandboxOutage
+from reflexion_graph.errors import InputError, SandboxOutage, check_count
 from reflexion_graph.sandboxes.base import Job, Limits, PooledSandbox, Report, as_list
 from reflexion_graph.sandboxes.runner.protocol import (
     BadSettings,
@@ -62,8 +62,8 @@ class LocalSandbox(PooledSandbox["_WorkerPool"]):
         allow_unconfined: bool = False,
         portable: bool = False,
     ) -> None:
-        if workers is not None and (not isinstance(workers, int) or workers < 1):
-            raise InputError(f"workers must be a whole number from 1 up, not {workers!r}.")
+        if workers is not None:
+            check_count("workers", workers)
         if portable and not allow_unconfined:
             raise InputError("The portable runner confines nothing: pass allow_unconfined=True.")
         super().__init__(Limits.load(limits or {}), preload, files)

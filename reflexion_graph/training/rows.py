@@ -13,7 +13,7 @@ from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python_tests import PythonTests
-from reflexion_graph.files.places import StrPath, located
+from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.rows import read_rows
 from reflexion_graph.prompts import check_prompts, render
 from reflexion_graph.reflexicoder.actor import request_for

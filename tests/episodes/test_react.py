@@ -258,7 +258,7 @@ def ping() -> str:
         (lambda a, b: None, {}, "takes the task or nothing"),
         (Corridor, {"max_steps": 0}, "max_steps"),
         (Corridor, {"max_steps": None}, "max_steps"),
-        (Corridor, {"max_repeats": 1}, "at least 2"),
+        (Corridor, {"max_repeats": 1}, "2 or more"),
         (Corridor, {"context_tokens": 1.5}, "context_tokens"),
     ],
 )

@@ -173,7 +173,7 @@ def test_a_task_column_carries_any_kind_of_check():
         ({"checks": [[]]}, "has no checks"),
         ({"checks": []}, "one set of checks for each"),
         ({"task": ["coding"]}, "must hold JSON"),
-        ({"checks": [CHECKS], "time_factor": [0]}, "whole number from 1 up"),
+        ({"checks": [CHECKS], "time_factor": [0]}, "time_factor must be a whole number"),
     ],
 )
 def test_a_data_set_without_checks_is_refused(columns, words):

@@ -16,7 +16,7 @@ from reflexion_graph.evaluators.python.plan import plan_checks
 from reflexion_graph.evaluators.python.source import parse
 from reflexion_graph.evaluators.python.vetting import MAX_TEST_LENGTH
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.complete import Reply, complete
+from reflexion_graph.models.call import Reply, complete
 from reflexion_graph.prompts import render
 from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Task
