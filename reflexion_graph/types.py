@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -69,7 +70,8 @@ class Price(Record):
     output: NonNegativeFloat
 
 
-class Spend(Record):
+@dataclass(frozen=True)
+class Spend:
     """One model call."""
 
     role: str

@@ -19,7 +19,7 @@ from reflexion_graph.models.meter import metered
 from reflexion_graph.nodes import RunSettings
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.strategies import Move, Strategy, Tree
-from reflexion_graph.types import Brief, Budget, Json, Price, Result, Spend
+from reflexion_graph.types import Budget, Json, Price, Result, Spend
 
 _DRAW_SEEDS = 10_000
 """A sample's runs have its number as their seed. Its further draws step on from there by this."""
@@ -148,7 +148,7 @@ def _spent(ledger: list[StepUsage]) -> dict[str, Spent]:
     calls: dict[str, list[Spend]] = {}
     for entry in ledger:
         for spend in entry.get("spends", []):
-            calls.setdefault(entry.get("attempt", ""), []).append(Spend.load(spend))
+            calls.setdefault(entry.get("attempt", ""), []).append(Spend(**spend))
     return {
         id_: Spent(tokens=sum(s.tokens for s in spends), cost=total_cost(spends))
         for id_, spends in calls.items()
@@ -164,7 +164,7 @@ class _SharedFirstDraft(Engine):
         move = job["move"]
         if move["id"] != "1" or move["round"] or move["temperature"]:
             return await super().act(job)
-        if self._first and len(self._first["attempts"]) <= Brief.load(job["brief"]).max_drafts:
+        if self._first and len(self._first["attempts"]) <= job["brief"]["max_drafts"]:
             return self._first.copy()
         update = await super().act(job)
         if update["attempts"] and not self._first:

@@ -5,6 +5,7 @@ import json
 import sys
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -101,10 +102,10 @@ class _Progress:
     def _unfinished(self, spends: list[Spend]) -> StepUsage:
         """What the steps that were cut short had used: the calls that the ledger lacks."""
         ledger = self._state["ledger"]
-        left = [spend.replace(role=self._role) for spend in spends]
+        left = [replace(spend, role=self._role) for spend in spends]
         for entry in ledger:
             for booked in entry.get("spends", []):
-                if (spend := Spend.load(booked).replace(role=self._role)) in left:
+                if (spend := replace(Spend(**booked), role=self._role)) in left:
                     left.remove(spend)
         seconds = time.monotonic() - self._since
         return StepUsage(

@@ -180,7 +180,7 @@ def counted(role: str, limits: StepLimits, attempt: str | None) -> Iterator[Step
 
 
 def stored_spends(spends: Sequence[Spend]) -> list[StoredSpend]:
-    return [cast(StoredSpend, spend.compact()) for spend in spends]
+    return [cast(StoredSpend, vars(spend).copy()) for spend in spends]
 
 
 def emit(event: Event) -> None:

@@ -23,19 +23,35 @@ from reflexion_graph.reflection import feedback_of
 from reflexion_graph.scope import Scope, scoped
 from reflexion_graph.strategies import Move, Strategy, Tree
 from reflexion_graph.text import paragraphs
-from reflexion_graph.types import Attempt, Brief, Draft, Json, StopReason, Task, Verdict
+from reflexion_graph.types import Attempt, Draft, Json, StopReason, Task, Verdict
 
 _STALL = 3
 """Repeated drafts in a row that end a run. The first of them only leads to a fresh start."""
 _ROUND_STEPS = 6
 """Graph steps from one `plan` to the end of a run that stops at the next."""
+DRAFT_FIELDS = set(Draft.model_fields)
+
+
+class StoredBrief(TypedDict, closed=True):
+    """A `Brief`."""
+
+    task: Json
+    guidance: str
+    previous: StoredAttempt | None
+    feedback: str
+    reflections: list[str]
+    lessons: list[str]
+    explain: bool
+    seed: int
+    temperature: float | None
+    max_drafts: int
 
 
 class ActJob(TypedDict, total=False, closed=True):
     """All that one `act` step needs. Parallel steps get theirs in a checkpointed `Send`."""
 
     move: Required[PlannedMove]
-    brief: Required[Json]
+    brief: Required[StoredBrief]
     terms: Required[StepLimits]
     snapshot: str
     """The outside state to start from."""
@@ -104,16 +120,17 @@ def act_jobs(state: ReflexionState) -> list[ActJob]:
     attempts: dict[str | None, StoredAttempt] = {a["id"]: a for a in state["attempts"]}
     recent = [attempts[id_]["reflection"] for id_ in state["window"]["ids"]]
     reflections = list(dict.fromkeys(filter(None, [state["window"]["summary"], *recent])))
-    task = Task.load(state["task"]).replace(generated_checks=[])
+    task = {key: value for key, value in _task(state).items() if key != "generated_checks"}
     jobs = []
     for move in moves:
         parent = attempts.get(move["parent"])
         failure = parent or attempts.get(move["reflect"])
         with scoped(Scope(run.prompts)):
             feedback = _feedback(failure) if failure else ""
-        brief = Brief(
+        brief = StoredBrief(
             task=task,
             guidance=run.guidance,
+            previous=parent,
             feedback=feedback,
             reflections=reflections if move["reflect"] else [],
             lessons=[lesson["text"] for lesson in state["lessons"]],
@@ -121,10 +138,8 @@ def act_jobs(state: ReflexionState) -> list[ActJob]:
             seed=(run.seed * 10_007 + int(move["id"])) % 2**31,
             temperature=move["temperature"],
             max_drafts=tracker.attempts_left // len(moves),
-        ).compact()
-        job = ActJob(
-            move=move, brief=brief | {"previous": parent}, terms=tracker.limits(len(moves))
         )
+        job = ActJob(move=move, brief=brief, terms=tracker.limits(len(moves)))
         if run.snapshot is not None:
             job["snapshot"] = (parent.get("snapshot") if parent else None) or run.snapshot
         jobs.append(job)
@@ -136,11 +151,10 @@ def evaluate_jobs(state: ReflexionState) -> list[EvaluateJob]:
     tracker = BudgetTracker(state)
     pending = [attempt for attempt in state["attempts"] if is_pending(attempt)]
     limits = tracker.limits(max(1, len(pending), len(state["agenda"]["moves"])))
-    task = state["task"] if isinstance(state["task"], dict) else Task.load(state["task"]).compact()
     jobs = []
     for attempt in pending:
-        draft = {key: value for key, value in attempt.items() if key in _DRAFT_FIELDS}
-        job = EvaluateJob(id=attempt["id"], task=task, draft=draft, terms=limits)
+        draft = {key: value for key, value in attempt.items() if key in DRAFT_FIELDS}
+        job = EvaluateJob(id=attempt["id"], task=_task(state), draft=draft, terms=limits)
         if tracker.run.snapshot is not None:
             job["restore"] = True
         first = next(other for other in state["attempts"] if same_draft(other, attempt))
@@ -152,9 +166,6 @@ def evaluate_jobs(state: ReflexionState) -> list[EvaluateJob]:
     return jobs
 
 
-_DRAFT_FIELDS = frozenset(Draft.model_fields)
-
-
 def same_draft(one: StoredAttempt, other: StoredAttempt) -> bool:
     def identity(a: StoredAttempt) -> str:
         # `repr` tells 1 from True and from 1.0, as `==` does not.
@@ -163,6 +174,11 @@ def same_draft(one: StoredAttempt, other: StoredAttempt) -> bool:
         )
 
     return one is other or (one["output"] == other["output"] and identity(one) == identity(other))
+
+
+def _task(state: ReflexionState) -> Json:
+    """`prepare` stores the task as JSON, but a step of the user's own may have replaced it."""
+    return state["task"] if isinstance(state["task"], dict) else Task.load(state["task"]).compact()
 
 
 def _feedback(attempt: StoredAttempt) -> str:

@@ -20,7 +20,7 @@ from reflexion_graph.engine.budget import (
     run_metered,
     step_limits,
 )
-from reflexion_graph.engine.plan import ActJob, EvaluateJob, decide
+from reflexion_graph.engine.plan import DRAFT_FIELDS, ActJob, EvaluateJob, decide
 from reflexion_graph.engine.state import (
     Agenda,
     ReflexionState,
@@ -264,10 +264,11 @@ class Engine:
         actor = self.actors[position]
 
         async def write() -> list[StoredAttempt]:
-            chain = await actor.act(await self.begin(job))
+            brief = await self.begin(job)
+            chain = await actor.act(brief)
             if not chain:
                 raise ComponentError(f"The actor {name_of(actor)!r} returned no draft.")
-            return await self._attempts_of(job, chain, position)
+            return await self._attempts_of(job, brief.task, chain, position)
 
         done = await run_metered("actor", name_of(actor), write(), job["terms"], move["id"])
         return _drafted(done)
@@ -282,15 +283,14 @@ class Engine:
 
     async def submit(self, job: ActJob, draft: Draft) -> ReflexionState:
         """The second half of `act`: take a draft that the driver has written."""
-        work = self._attempts_of(job, [draft], 0)
+        work = self._attempts_of(job, Task.load(job["brief"]["task"]), [draft], 0)
         limits = job["terms"] | {"seconds": None}  # a finished draft is kept, however late
         return _drafted(await run_metered("actor", "agent", work, limits, job["move"]["id"]))
 
     async def _attempts_of(
-        self, job: ActJob, chain: Sequence[Draft], actor: int
+        self, job: ActJob, task: Task, chain: Sequence[Draft], actor: int
     ) -> list[StoredAttempt]:
-        move, task = job["move"], Task.load(job["brief"]["task"])
-        room: int = job["brief"].get("max_drafts", 1)
+        move, room = job["move"], job["brief"]["max_drafts"]
         if len(chain) > room:  # the last draft is the one that the actor stands by
             chain = [*chain[: room - 1], chain[-1]]
         snapshot = await self.evaluator.snapshot(task) if "snapshot" in job else None
@@ -298,7 +298,7 @@ class Engine:
         for step, draft in enumerate(chain):
             id_ = f"{move['id']}.{step}" if step else move["id"]
             fields = self.evaluator.extract(task, _bounded(draft)).model_dump(
-                mode="json", include=set(Draft.model_fields), exclude_defaults=True
+                mode="json", include=DRAFT_FIELDS, exclude_defaults=True
             )
             attempt = StoredAttempt(id=id_, parent=parent, round=move["round"], actor=actor)
             attempt |= cast(StoredAttempt, fields)
@@ -362,7 +362,9 @@ class Engine:
         judged = [attempt for stored, attempt in pairs if not is_pending(stored)]
         with scoped(Scope(run.prompts)):
             verdicts = self.evaluator.review(Task.load(state["task"]), judged) if judged else {}
-        changed = {a.id: v for a in judged if (v := verdicts.get(a.id, a.verdict)) != a.verdict}
+        changed = {
+            a.id: verdicts[a.id] for a in judged if a.id in verdicts and verdicts[a.id] != a.verdict
+        }
         if not changed:
             return judged, ReflexionState()
         changes = [StoredAttempt(id=id_, verdict=v.compact()) for id_, v in changed.items()]
