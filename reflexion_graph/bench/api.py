@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from reflexion_graph.components import Actor
 from reflexion_graph.errors import InputError
 from reflexion_graph.models import resolve_model
-from reflexion_graph.types import Budget
-from reflexion_graph.usage import Price
+from reflexion_graph.types import Budget, Price
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from reflexion_graph.bench.schedule import Progress
     from reflexion_graph.bench.work import Entrant
     from reflexion_graph.datasets import Problem
-    from reflexion_graph.files.places import StrPath
+    from reflexion_graph.files.errors import StrPath
     from reflexion_graph.sandboxes import Sandbox
 
     Model = str | BaseChatModel | Actor

@@ -29,7 +29,7 @@ from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.datasets.grading import Grader
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.places import StrPath
+from reflexion_graph.files.errors import StrPath
 from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.models.keys import redact
 from reflexion_graph.prompts import check_prompts, default_prompts

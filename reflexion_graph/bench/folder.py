@@ -21,10 +21,10 @@ from reflexion_graph.bench.records import (
     UsedPrompts,
 )
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.decoding import read_text
-from reflexion_graph.files.places import StrPath, located
+from reflexion_graph.files.errors import StrPath, located
+from reflexion_graph.files.text import read_text
 from reflexion_graph.files.writing import write_atomic
-from reflexion_graph.types import Attempt
+from reflexion_graph.types import Attempt, check_format
 
 L = TypeVar("L", bound=LogRecord)
 
@@ -54,12 +54,8 @@ class Folder:
         text = read_text(file)
         with located(str(file)):
             data = _parsed(text)
-            version = data.get("format") if isinstance(data, dict) else None
-            if isinstance(version, int) and version > FORMAT:
-                raise InputError(
-                    f"It has format {version}, and this release reads up to {FORMAT}. "
-                    "Upgrade reflexion-graph."
-                )
+            if isinstance(data, dict):
+                check_format("benchmark folder", data.get("format"), FORMAT)
             return Settings.load(data)
 
     def read(self, kind: type[L]) -> Iterator[L]:

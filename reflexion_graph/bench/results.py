@@ -15,7 +15,7 @@ from typing import Literal
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import FORMAT, ONCE, RESAMPLE, Settings
 from reflexion_graph.bench.tally import ModelOutcomes, Tally, TaskOutcome
-from reflexion_graph.files.places import StrPath
+from reflexion_graph.files.errors import StrPath
 from reflexion_graph.records import Record
 
 _Z = NormalDist().inv_cdf(0.975)

@@ -9,7 +9,7 @@ from reflexion_graph.cli.terminal import can_ask, note
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.models import resolve_model
 from reflexion_graph.sandboxes import LocalSandbox, Sandbox
-from reflexion_graph.usage import Price
+from reflexion_graph.types import Price
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

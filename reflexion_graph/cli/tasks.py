@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 from reflexion_graph.checks import TestFile
 from reflexion_graph.cli.terminal import note
 from reflexion_graph.components import Evaluator
+from reflexion_graph.decoding import decode
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.files import limits, read_task
-from reflexion_graph.files.decoding import read_text, too_large
 from reflexion_graph.files.documents import read_document
-from reflexion_graph.files.places import located
+from reflexion_graph.files.errors import located, too_large
+from reflexion_graph.files.text import read_text
 from reflexion_graph.prompts import default_prompts
 from reflexion_graph.types import Draft, Task, Verdict
 
@@ -131,10 +132,7 @@ def _read(argument: str) -> Task:
         data = sys.stdin.buffer.read(limits.DOCUMENT_BYTES + 1)
         if len(data) > limits.DOCUMENT_BYTES:
             raise too_large("stdin", limits.DOCUMENT_BYTES)
-        try:
-            return Task.load(data.decode("utf-8-sig"))
-        except UnicodeDecodeError:
-            raise InputError("The prompt on stdin is not UTF-8 text.") from None
+        return Task.load(decode(data, "stdin"))
     if os.path.isdir(argument):
         raise InputError(f"{argument} is a folder. Name a task file, or give the prompt itself.")
     if os.path.exists(argument):

@@ -17,8 +17,7 @@ from rich.text import Text
 
 from reflexion_graph.cli.terminal import printable
 from reflexion_graph.text import shorten
-from reflexion_graph.types import Result, Verdict, as_text
-from reflexion_graph.usage import Spend
+from reflexion_graph.types import Result, Spend, Verdict, as_text
 
 _TAIL_LINES = 12
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}

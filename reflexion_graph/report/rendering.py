@@ -19,8 +19,8 @@ from reflexion_graph.bench.tables import dollars
 from reflexion_graph.bench.tally import RunSummary
 from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
-from reflexion_graph.files.decoding import read_text
-from reflexion_graph.files.places import StrPath, located
+from reflexion_graph.files.errors import StrPath, located
+from reflexion_graph.files.text import read_text
 from reflexion_graph.report.charts import charts
 from reflexion_graph.text import shorten
 from reflexion_graph.types import Attempt, CheckResult, Result, Task

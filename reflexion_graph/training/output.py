@@ -12,7 +12,7 @@ from typing import Any
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.files.documents import read_document
-from reflexion_graph.files.places import located
+from reflexion_graph.files.errors import located
 from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.training.recipe import Recipe
 

@@ -53,7 +53,7 @@ def test_a_text_file_is_a_prompt(solve):
     assert solve("task.md")[1] == ["note: not YAML"]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_prompt_may_come_from_stdin(solve, monkeypatch, encoding):
     data = "Sort by naïveté".encode(encoding)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
