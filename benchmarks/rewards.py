@@ -20,7 +20,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from reflexion_graph.extraction.joining import join_to_prompt
+from reflexion_graph.extraction.assembly import join_to_prompt
 from reflexion_graph.files.rows import read_rows
 from reflexion_graph.reflexicoder import RewardFunction, parse_trajectory, trajectory_reward
 from reflexion_graph.sandboxes import LocalSandbox

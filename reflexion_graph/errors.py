@@ -74,7 +74,7 @@ def unknown_name(kind: str, name: object, known: Iterable[str]) -> InputError:
 
 def check_count(name: str, value: object, least: int = 1) -> None:
     """Refuse a setting that is not a whole number of at least `least`."""
-    if not isinstance(value, int) or value < least:
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise InputError(f"{name} must be a whole number of {least} or more, not {value!r}.")
 
 

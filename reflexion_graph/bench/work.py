@@ -6,7 +6,15 @@ from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
 
-from reflexion_graph.bench.lines import Drawn, Finished, Graded, Line, Mark, Setback, Spent
+from reflexion_graph.bench.records import (
+    AttemptGrade,
+    AttemptUsage,
+    ExtraDraw,
+    FinishedTask,
+    GradedRun,
+    LogRecord,
+    SkippedTask,
+)
 from reflexion_graph.components import Actor
 from reflexion_graph.datasets import Problem, grade, loop_parts, missing_libraries
 from reflexion_graph.engine.plan import ActJob
@@ -70,14 +78,14 @@ class Work:
             self._entrants[model] = self.recipes[model]()
         return self._entrants[model]
 
-    def __call__(self, job: Job) -> Line:
+    def __call__(self, job: Job) -> LogRecord:
         entrant = self.entrant(job.model)
-        kind: type[Line]
+        kind: type[LogRecord]
         with metered("bench", entrant.prices) as meter:
             try:
                 kind, fields = self._do(job, entrant)
             except (Outage, ComponentError) as error:
-                kind, fields = Setback, {"kind": "outage", "message": redact(str(error))}
+                kind, fields = SkippedTask, {"kind": "outage", "message": redact(str(error))}
         return kind(
             model=job.model,
             task_id=job.problem.task_id,
@@ -87,10 +95,10 @@ class Work:
             **fields,
         )
 
-    def _do(self, job: Job, entrant: Entrant) -> tuple[type[Line], Json]:
+    def _do(self, job: Job, entrant: Entrant) -> tuple[type[LogRecord], Json]:
         problem = job.problem
         if missing := missing_libraries(problem, sandbox=self.sandbox):
-            return Setback, {"kind": "missing_library", "message": ", ".join(missing)}
+            return SkippedTask, {"kind": "missing_library", "message": ", ".join(missing)}
         for model in entrant.local_models:
             model.start()  # now, so that no strategy's time pays for loading it
         parts = loop_parts(problem, entrant.model, sandbox=self.sandbox, oracle=self.oracle)
@@ -116,41 +124,41 @@ class Work:
 
         graded = self._grader(problem)
         if job.draw is not None:
-            return Drawn, {"run": graded(run(_one_draw, job.sample + job.draw * _DRAW_SEEDS))}
+            return ExtraDraw, {"run": graded(run(_one_draw, job.sample + job.draw * _DRAW_SEEDS))}
         # Every graph has returned before the first hidden check runs.
         states = {name: run(strategy, job.sample) for name, strategy in self.strategies.items()}
-        return Finished, {
+        return FinishedTask, {
             "prompt": problem.task.prompt,
             "kind": problem.kind,
             "held_out": problem.held_out,
             "runs": {name: graded(state) for name, state in states.items()},
         }
 
-    def _grader(self, problem: Problem) -> Callable[[ReflexionState], Graded]:
+    def _grader(self, problem: Problem) -> Callable[[ReflexionState], GradedRun]:
         """Equal attempts are graded once, so a flaky check cannot set two strategies apart."""
-        known: dict[str, Mark] = {}
+        known: dict[str, AttemptGrade] = {}
 
-        def graded(state: ReflexionState) -> Graded:
+        def graded(state: ReflexionState) -> GradedRun:
             result, marks = Result.load(state["result"]), {}
             for attempt in result.attempts:
                 same = repr((attempt.output, attempt.cut_off, attempt.steps, attempt.metadata))
                 if same not in known:
                     found = grade(problem, attempt, sandbox=self.sandbox)
-                    known[same] = Mark(passed=found.passed, status=found.status)
+                    known[same] = AttemptGrade(passed=found.passed, status=found.status)
                 marks[attempt.id] = known[same]
-            return Graded(result=result, marks=marks, spent=_spent(state["ledger"]))
+            return GradedRun(result=result, marks=marks, spent=_spent(state["ledger"]))
 
         return graded
 
 
-def _spent(ledger: list[StepUsage]) -> dict[str, Spent]:
+def _spent(ledger: list[StepUsage]) -> dict[str, AttemptUsage]:
     """One request that timed out must not leave a whole benchmark's tokens unknown."""
     calls: dict[str, list[Spend]] = {}
     for entry in ledger:
         for spend in entry.get("spends", []):
             calls.setdefault(entry.get("attempt", ""), []).append(Spend(**spend))
     return {
-        id_: Spent(tokens=sum(s.tokens for s in spends), cost=total_cost(spends))
+        id_: AttemptUsage(tokens=sum(s.tokens for s in spends), cost=total_cost(spends))
         for id_, spends in calls.items()
     }
 

@@ -118,6 +118,8 @@ def open_evaluator(
 class ForbiddenNames(PythonTests):
     """For a task with a rubric and no checks: code that avoids the names goes on to the judge."""
 
+    deterministic = thread_safe = True
+
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
         verdict = await super().evaluate(task, draft)
         return Verdict(passed=True, basis="checks") if verdict.status == "no_checks" else verdict

@@ -12,7 +12,7 @@ from typing import Any
 from langgraph.pregel import Pregel
 from langgraph.types import StreamMode
 
-from reflexion_graph.cli.runs import save_run
+from reflexion_graph.cli.outputs import save_run
 from reflexion_graph.cli.terminal import note
 from reflexion_graph.cli.view import View
 from reflexion_graph.engine.budget import stored_spends

@@ -12,11 +12,11 @@ from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.answers import ExactMatch
 from reflexion_graph.evaluators.maths import MathAnswer
 from reflexion_graph.evaluators.python_tests import PythonTests
-from reflexion_graph.extraction.joining import join_to_prompt
+from reflexion_graph.extraction.assembly import join_to_prompt
 from reflexion_graph.files.errors import located
 from reflexion_graph.records import Record
 from reflexion_graph.sandboxes import Sandbox
-from reflexion_graph.sandboxes.patient import Patient
+from reflexion_graph.sandboxes.base import ScaledTimeouts
 from reflexion_graph.text import MAX_REPLY
 from reflexion_graph.types import Draft, Task, Verdict
 
@@ -84,7 +84,9 @@ class Grader:
     def __init__(self, problem: Problem, sandbox: Sandbox | None = None) -> None:
         self._problem = problem
         self._sandbox = PythonTests(sandbox).sandbox
-        self._tests = PythonTests(Patient(self._sandbox, problem.time_factor), fail_fast=True)
+        self._tests = PythonTests(
+            ScaledTimeouts(self._sandbox, problem.time_factor), fail_fast=True
+        )
         self._where = f"Task {problem.task_id}"
 
     async def prepare(self) -> tuple[Evaluator, Task]:

@@ -68,6 +68,8 @@ def loop_parts(
 class _Oracle(PythonTests):
     """The grade decides, and only the visible checks are quoted."""
 
+    deterministic = thread_safe = True
+
     def __init__(self, problem: Problem, sandbox: Sandbox | None) -> None:
         super().__init__(sandbox)
         self._grader = Grader(problem, sandbox)

@@ -6,13 +6,11 @@ from typing import TYPE_CHECKING
 
 from reflexion_graph.components import Evaluator
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.python.behaviour import observe
-from reflexion_graph.evaluators.python.consensus import weigh
+from reflexion_graph.evaluators.python.consensus import observe, weigh
 from reflexion_graph.evaluators.python.examples import find_entry_point, find_examples
 from reflexion_graph.evaluators.python.forbid import forbidden_use
 from reflexion_graph.evaluators.python.plan import Plan, plan_checks
-from reflexion_graph.evaluators.python.trial import Trial
-from reflexion_graph.evaluators.python.verdicts import verdict_of
+from reflexion_graph.evaluators.python.trial import ProgramRun, verdict_of
 from reflexion_graph.evaluators.python.vetting import takes_asserts, with_tests
 from reflexion_graph.extraction import extract_code
 from reflexion_graph.prompts import render
@@ -109,7 +107,7 @@ class PythonTests(Evaluator):
         if not task.checks:
             feedback = "The task has no checks, so the program was not run."
             return Verdict(passed=None, basis="nothing", status="no_checks", feedback=feedback)
-        trial = Trial(self.sandbox, program, task.entry_point, fail_fast=self._fail_fast)
+        trial = ProgramRun(self.sandbox, program, task.entry_point, fail_fast=self._fail_fast)
         await trial.run(plan_checks(task.checks))
         verdict = verdict_of(trial)
         if task.generated_checks and not trial.load_failure:

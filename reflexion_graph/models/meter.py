@@ -17,7 +17,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from reflexion_graph.dual import offload
 from reflexion_graph.models.errors import fault_of
 from reflexion_graph.models.keys import redact, scrub
-from reflexion_graph.usage import Price, Spend
+from reflexion_graph.types import Price, Spend
 
 # The price table's name for each of LangChain's providers.
 _HOSTS = {

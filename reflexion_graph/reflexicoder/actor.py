@@ -35,6 +35,7 @@ class ReflexiCoder(Actor):
     """
 
     model: BaseChatModel
+    side_effects = False
 
     def __init__(
         self,

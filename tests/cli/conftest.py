@@ -3,7 +3,6 @@ from dataclasses import dataclass
 import pytest
 
 from reflexion_graph.cli import main
-from reflexion_graph.models import faults
 
 
 @dataclass
@@ -14,13 +13,8 @@ class Ran:
 
 
 @pytest.fixture
-def reflexion(capsys, monkeypatch, tmp_path):
+def reflexion(capsys, monkeypatch, tmp_path, no_backoff):
     """Runs the real command in this process, in an empty folder, with instant back-off."""
-
-    async def no_pause(seconds):
-        pass
-
-    monkeypatch.setattr(faults, "pause", no_pause)
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):

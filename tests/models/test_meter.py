@@ -17,7 +17,7 @@ from langchain_core.tracers.context import _configure_hooks
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.meter import count_earlier, metered, recorded
 from reflexion_graph.testing.scripted import ScriptedModel
-from reflexion_graph.usage import Price, Spend, Totals
+from reflexion_graph.types import Price, Spend, Totals
 from tests.support.openai_server import Fail, OpenAIServer, Say, Stall
 
 SEVEN = Price(input=7, output=0)

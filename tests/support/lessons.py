@@ -3,7 +3,7 @@
 import uuid
 
 from reflexion_graph import Budget, Verdict, create_reflexion
-from reflexion_graph.usage import Usage
+from reflexion_graph.types import Usage
 
 DATES = "Parse a date string into a timestamp."
 MORE_DATES = "Parse the date string of a log line."

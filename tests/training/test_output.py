@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.training import held_out, metrics
+from reflexion_graph.training import metrics
 from reflexion_graph.training.output import Output, last_saved, replacing
 from reflexion_graph.training.recipe import Recipe
 
@@ -81,6 +81,7 @@ with replacing(Path(sys.argv[1])) as draft:
 
 
 @pytest.mark.parametrize(("event", "left"), [("open", "old"), ("os.remove", "new")])
+@pytest.mark.slow
 @pytest.mark.slow
 def test_a_kill_while_a_model_is_replaced_leaves_a_whole_one(tmp_path, event, left):
     """It dies between the two files of the new model, or between deleting those of the old."""
@@ -181,9 +182,9 @@ def test_format_1_is_still_what_is_written_and_read(tmp_path, monkeypatch):
     for step, reward in ((1, 1.0), (2, 2.5)):
         metrics.append(written.metrics, "grpo", step, {"loss": 0.0, "reward/total": reward})
     for step, reward in ((0, 1.0), (2, 2.5)):
-        held_out.record(written.held_out, step, [(n, {"reward/total": reward}) for n in (0, 1)])
+        metrics.record_held_out(written.held_out, step, [(n, {"reward/total": reward}) for n in (0, 1)])
     assert {path.name: path.read_text() for path in written.folder.iterdir()} == {
         path.name: path.read_text() for path in SAMPLES.iterdir()
     }
-    change = held_out.summary(SAMPLES / "held-out.json")[-1]
+    change = metrics.held_out_summary(SAMPLES / "held-out.json")[-1]
     assert change == "Change, task by task: +1.50 (95% interval +1.50 to +1.50)"

@@ -10,7 +10,7 @@ from typing import Any
 from reflexion_graph.datasets.layouts.own import ID_KEYS, refuse_other_tests, unused_keys
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.final_answer import normalised
+from reflexion_graph.evaluators.answers import normalised
 from reflexion_graph.files.rows import Row
 from reflexion_graph.files.tasks import is_blank
 from reflexion_graph.text import paragraphs

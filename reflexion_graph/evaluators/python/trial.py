@@ -345,6 +345,3 @@ def _describe(name: str, failure: Failure) -> str:
     said = (failure.detail or "").splitlines()
     lines += [line for line in said if line not in (f"check: {name}", "AssertionError")]
     return f"Failed: {name}\n{textwrap.indent(chr(10).join(lines), '  ')}".rstrip()
-
-
-Trial = ProgramRun  # TEMPORARY

@@ -1,1 +1,0 @@
-from reflexion_graph.actors.basic import reply_to as reply_to  # TEMPORARY

@@ -1,2 +1,0 @@
-# TEMPORARY
-from reflexion_graph.cli.outputs import save_run as save_run

@@ -1,4 +1,0 @@
-# TEMPORARY
-from reflexion_graph.models.call import Reply, complete
-
-__all__ = ["Reply", "complete"]

@@ -1,4 +1,0 @@
-# TEMPORARY
-from reflexion_graph.models.meter import load_prices as ready
-
-__all__ = ["ready"]
