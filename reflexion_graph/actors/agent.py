@@ -15,8 +15,7 @@ from reflexion_graph.actors.conversation import draft_of, refuse_aborted, steps_
 from reflexion_graph.adapters import name_of, text_of
 from reflexion_graph.components import Actor
 from reflexion_graph.errors import ComponentError, InputError
-from reflexion_graph.models.meter import count_earlier, record_of, tokens_used
-from reflexion_graph.scope import current_scope
+from reflexion_graph.models.meter import count_earlier, record_of, tokens_left
 from reflexion_graph.types import Brief, Draft
 
 
@@ -140,8 +139,8 @@ class _GraphRun:
 
     def _spent(self) -> bool:
         """The tokens are used up, and the agent is about to go back to its model."""
-        allowed = current_scope().tokens
-        if allowed is None or tokens_used() < allowed:
+        left = tokens_left()
+        if left is None or left > 0:
             return False
         messages = _messages(self.state)
         answered = not messages or self.state.get("structured_response") is not None

@@ -25,7 +25,7 @@ from reflexion_graph.events import Event, Faulted
 from reflexion_graph.models.errors import as_outage
 from reflexion_graph.models.keys import redact, scrub
 from reflexion_graph.models.meter import metered
-from reflexion_graph.scope import Scope, scoped
+from reflexion_graph.prompts import using_prompts
 from reflexion_graph.types import Json, Price, Spend, StopReason
 
 T = TypeVar("T")
@@ -150,7 +150,7 @@ async def run_metered(
     """Run a component within its limits, and count what it used even if it fails."""
     value = fault = None
     with (
-        scoped(Scope(limits["prompts"], limits["tokens"])),
+        using_prompts(limits["prompts"]),
         counted(role, limits, attempt) as usage,
     ):
         try:
@@ -172,7 +172,8 @@ def counted(role: str, limits: StepLimits, attempt: str | None) -> Iterator[Step
     if attempt is not None:
         usage["attempt"] = attempt
     start = time.perf_counter()
-    with metered(role, {name: Price.load(p) for name, p in limits["prices"].items()}) as meter:
+    prices = {name: Price.load(price) for name, price in limits["prices"].items()}
+    with metered(role, prices, limits["tokens"]) as meter:
         yield usage
     usage["seconds"] = time.perf_counter() - start
     if spends := meter.spends:

@@ -18,9 +18,8 @@ from reflexion_graph.engine.state import (
     turn_of,
 )
 from reflexion_graph.errors import ComponentError
-from reflexion_graph.prompts import render
+from reflexion_graph.prompts import render, using_prompts
 from reflexion_graph.reflection import feedback_of
-from reflexion_graph.scope import Scope, scoped
 from reflexion_graph.strategies import Move, Strategy, Tree
 from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Attempt, Draft, Json, StopReason, Task, Verdict
@@ -125,7 +124,7 @@ def act_jobs(state: ReflexionState) -> list[ActJob]:
     for move in moves:
         parent = attempts.get(move["parent"])
         failure = parent or attempts.get(move["reflect"])
-        with scoped(Scope(run.prompts)):
+        with using_prompts(run.prompts):
             feedback = _feedback(failure) if failure else ""
         brief = StoredBrief(
             task=task,

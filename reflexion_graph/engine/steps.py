@@ -47,9 +47,8 @@ from reflexion_graph.events import (
 from reflexion_graph.memory.callers import Caller, authenticated_user, calling, run_user
 from reflexion_graph.memory.lessons import Lessons
 from reflexion_graph.models import resolve_model
-from reflexion_graph.prompts import check_prompts, render
+from reflexion_graph.prompts import check_prompts, render, using_prompts
 from reflexion_graph.reflection import ReflectorLike, Window, as_reflector
-from reflexion_graph.scope import Scope, scoped
 from reflexion_graph.strategies import Strategy, Tree, as_strategy
 from reflexion_graph.text import MAX_REPLY, paragraphs, shorten
 from reflexion_graph.types import (
@@ -360,7 +359,7 @@ class Engine:
         """The judged attempts after the evaluator's review of them, and what that changed."""
         pairs = zip(state["attempts"], load_attempts(state), strict=True)
         judged = [attempt for stored, attempt in pairs if not is_pending(stored)]
-        with scoped(Scope(run.prompts)):
+        with using_prompts(run.prompts):
             verdicts = self.evaluator.review(Task.load(state["task"]), judged) if judged else {}
         changed = {
             a.id: verdicts[a.id] for a in judged if a.id in verdicts and verdicts[a.id] != a.verdict

@@ -30,7 +30,6 @@ from reflexion_graph.errors import ContextOverflow, InputError, check_count
 from reflexion_graph.models import meter, resolve_model
 from reflexion_graph.models.call import Reply, complete
 from reflexion_graph.prompts import render
-from reflexion_graph.scope import current_scope
 from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import Brief, Draft, Step, Task
 
@@ -231,13 +230,13 @@ class Episode:
 
     async def _ask(self, transcript: Transcript) -> Reply | None:
         """The model's next reply, or `None` if the token budget would not cover it."""
-        room, allowed = self._limits.context_tokens, current_scope().tokens
+        room = self._limits.context_tokens
         while not meter.abandoned():
             messages = transcript.messages()
             size = meter.estimate_tokens(messages, self._tools)
             if room is not None and size > room and transcript.shrink():
                 continue
-            if self._steps and allowed is not None and meter.tokens_used() + size >= allowed:
+            if self._steps and (left := meter.tokens_left()) is not None and size >= left:
                 break
             try:
                 reply = await complete(

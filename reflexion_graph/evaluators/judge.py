@@ -17,9 +17,8 @@ from reflexion_graph.evaluators.rubric import Grade, Rubric, RubricLike, Unreada
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import Reply, complete, is_openai
 from reflexion_graph.models.errors import fault_of
-from reflexion_graph.models.meter import estimate_tokens, tokens_used
+from reflexion_graph.models.meter import estimate_tokens, tokens_left
 from reflexion_graph.prompts import render
-from reflexion_graph.scope import current_scope
 from reflexion_graph.text import fenced, paragraphs, shorten
 from reflexion_graph.types import CheckResult, Draft, Step, Task, Verdict, as_text
 
@@ -191,8 +190,8 @@ def _majority(votes: Sequence[Grade]) -> Grade:
 
 
 def _affordable(messages: Sequence[BaseMessage]) -> bool:
-    allowed = current_scope().tokens
-    return allowed is None or tokens_used() + estimate_tokens(messages) < allowed
+    left = tokens_left()
+    return left is None or estimate_tokens(messages) < left
 
 
 def _may_be_about_schema(outage: ModelOutage) -> bool:

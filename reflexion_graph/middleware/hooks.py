@@ -34,9 +34,9 @@ from reflexion_graph.middleware.messages import (
 from reflexion_graph.middleware.turn import Answer, Turn, TurnEditor, merge_turn
 from reflexion_graph.models.call import bind_settings, supported_settings
 from reflexion_graph.nodes import with_run_settings
+from reflexion_graph.prompts import using_prompts
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.replay import checkpointed
-from reflexion_graph.scope import Scope, scoped
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Brief, Budget, Json, Result, Task
 from reflexion_graph.unstable import DeltaChannel, PrivateStateAttr
@@ -100,7 +100,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         run = with_run_settings(self._engine.defaults)
         fields = await dual.call(self._task, state) if callable(self._task) else self._task
         if isinstance(fields, Mapping):
-            with scoped(Scope(run.prompts)):
+            with using_prompts(run.prompts):
                 fields = {"prompt": request_of(state["messages"]), **fields}
         loop = await self._engine.prepare(Task.load(fields), run)
         if self._engine.memory is not None:

@@ -15,9 +15,8 @@ from reflexion_graph.dual import either, offload
 from reflexion_graph.errors import Outage
 from reflexion_graph.models.connection import NO_KEEP_ALIVE, TIMEOUT
 from reflexion_graph.models.errors import Fault, fault_of, fault_of_bad_reply
-from reflexion_graph.models.meter import estimate_tokens, load_prices, tokens_used
+from reflexion_graph.models.meter import estimate_tokens, load_prices, tokens_left
 from reflexion_graph.retry import retry
-from reflexion_graph.scope import current_scope
 from reflexion_graph.unstable import uses_responses_api, with_client_options
 
 T = TypeVar("T")
@@ -218,9 +217,9 @@ def _fixed_temperature(model: Any) -> bool:
 
 
 def _cap(messages: Sequence[BaseMessage], tools: Sequence[Any] | None) -> int | None:
-    if (allowed := current_scope().tokens) is None:
+    if (left := tokens_left()) is None:
         return None
-    return max(allowed - tokens_used() - estimate_tokens(messages, tools), _SMALLEST_CAP)
+    return max(left - estimate_tokens(messages, tools), _SMALLEST_CAP)
 
 
 def _cut_off_reply(error: Any) -> Reply | None:

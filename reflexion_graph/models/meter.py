@@ -101,7 +101,10 @@ class Meter(BaseCallbackHandler):
     run_inline = True
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
-    def __init__(self, role: str, prices: Mapping[str, Price], outer: "Meter | None") -> None:
+    def __init__(
+        self, role: str, prices: Mapping[str, Price], tokens: int | None, outer: "Meter | None"
+    ) -> None:
+        self._limit = tokens
         self._role = role
         self._prices = prices
         # An outer meter may also hear of a call through an inherited config, so each event is
@@ -192,10 +195,13 @@ class Meter(BaseCallbackHandler):
 
 
 @contextmanager
-def metered(role: str, prices: Mapping[str, Price]) -> Iterator[Meter]:
-    """Count the calls made inside the block, at any depth, as spends of `role`."""
+def metered(role: str, prices: Mapping[str, Price], tokens: int | None = None) -> Iterator[Meter]:
+    """Count the calls made inside the block, at any depth, as spends of `role`.
+
+    `tokens` is the most that the block may use. The code inside asks `tokens_left` to keep to it.
+    """
     _install_hook()
-    meter = Meter(role, prices, _current.get())
+    meter = Meter(role, prices, tokens, _current.get())
     token = _current.set(meter)
     try:
         yield meter
@@ -239,11 +245,13 @@ def abandoned() -> bool:
     return meter is not None and not meter._open
 
 
-def tokens_used() -> int:
-    """The tokens that the innermost `metered` block has used so far."""
+def tokens_left() -> int | None:
+    """The tokens that the innermost `metered` block may still use, or `None` with no limit."""
     meter = _current.get()
-    counts = [call.counts() for call in list(meter._calls.values())] if meter else []
-    return sum(tokens.input + tokens.output for tokens in counts)
+    if meter is None or meter._limit is None:
+        return None
+    counts = [call.counts() for call in list(meter._calls.values())]
+    return meter._limit - sum(tokens.input + tokens.output for tokens in counts)
 
 
 async def load_prices() -> None:

@@ -8,15 +8,19 @@ import functools
 import importlib
 import pkgutil
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import MappingProxyType
 
 from reflexion_graph.errors import InputError, unknown_name
-from reflexion_graph.scope import current_scope
 
 __all__ = ["default_prompts"]
 
 _FIELD = re.compile(r"(?<!\{)\{([a-z_]+)\}(?!\})")
+_replacements: ContextVar[Mapping[str, str]] = ContextVar(
+    "reflexion_prompts", default=MappingProxyType({})
+)
 
 
 @functools.cache
@@ -42,7 +46,17 @@ def check_prompts(prompts: Mapping[str, str]) -> dict[str, str]:
     return dict(prompts)
 
 
+@contextmanager
+def using_prompts(replacements: Mapping[str, str]) -> Iterator[None]:
+    """Inside the block, at any depth, `render` prefers these templates to ours."""
+    token = _replacements.set(replacements)
+    try:
+        yield
+    finally:
+        _replacements.reset(token)
+
+
 def render(name: str, /, **fields: object) -> str:
     """Fill the named template, or the running graph's replacement for it."""
-    template = current_scope().prompts.get(name, default_prompts()[name])
+    template = _replacements.get().get(name, default_prompts()[name])
     return _FIELD.sub(lambda field: str(fields[field[1]]), template)

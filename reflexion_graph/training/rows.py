@@ -15,10 +15,9 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.rows import read_rows
-from reflexion_graph.prompts import check_prompts, render
+from reflexion_graph.prompts import check_prompts, render, using_prompts
 from reflexion_graph.reflexicoder.actor import request_for
 from reflexion_graph.reflexicoder.trajectory import BUG, CORRECT, MAX_ANSWERS, parse_trajectory
-from reflexion_graph.scope import Scope, scoped
 from reflexion_graph.types import Attempt, Brief, Result, Task
 
 TrainingRow = dict[str, Any]
@@ -34,7 +33,7 @@ def chat_prompt(
     task: Task, prompts: Mapping[str, str], *, script: bool = False
 ) -> list[TrainingRow]:
     tests = PythonTests()
-    with scoped(Scope(prompts)):
+    with using_prompts(prompts):
         task = run_sync(tests.prepare(task))
         # With no visible check, the evaluator cannot tell that a script is wanted.
         guidance = render("code_script") if script and not task.checks else tests.guidance(task)
@@ -118,7 +117,7 @@ def trajectory_rows(
 ) -> list[TrainingRow]:
     rows = {}
     for task, result in runs:
-        with scoped(Scope(prompts)):
+        with using_prompts(prompts):
             text = _trajectory(result)
         if text is not None:
             completion = [{"role": "assistant", "content": text}]

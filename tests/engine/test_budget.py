@@ -12,8 +12,8 @@ from langchain_core.language_models import GenericFakeChatModel
 
 from reflexion_graph import Budget, PythonTests, ReflexionMiddleware, create_reflexion
 from reflexion_graph.evaluators import Chain
+from reflexion_graph.models.meter import tokens_left
 from reflexion_graph.nodes import result_of
-from reflexion_graph.scope import current_scope
 from reflexion_graph.testing import ScriptedModel
 from tests.support.parts import Recorder, numbered, outputs, scoring, using
 
@@ -48,7 +48,7 @@ def test_preparing_a_task_is_held_to_the_budget(run):
     released, allowed = threading.Event(), []
 
     def write_tests(task):
-        allowed.append(current_scope().tokens)
+        allowed.append(tokens_left())
         released.wait(120)
 
     actor, budget = Recorder(), Budget(tokens=1000, seconds=1)

@@ -15,7 +15,6 @@ from reflexion_graph.errors import ContextOverflow, ModelOutage
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import Reply, complete
 from reflexion_graph.models.meter import metered
-from reflexion_graph.scope import Scope, scoped
 from reflexion_graph.testing.scripted import ScriptedModel
 from tests.support.openai_server import Drop, Fail, OpenAIServer, Raw, Say, Stall
 
@@ -226,7 +225,7 @@ def test_other_providers_get_settings_through_their_own_fields():
             return self._reply([HumanMessage(f"{self.temperature} {self.num_predict}")])
 
     model = Fielded(lambda text: text)
-    with scoped(Scope(tokens=112)):
+    with metered("actor", {}, 112):
         assert run_sync(complete(model, ASK, seed=1, temperature=0.5)).text == "0.5 101"
     assert model.temperature is None
 
@@ -234,7 +233,7 @@ def test_other_providers_get_settings_through_their_own_fields():
 def test_the_calls_of_a_step_stay_inside_its_tokens():
     with OpenAIServer(["word " * 30, "word " * 500]) as server:
         model = resolve_model("vllm:m", base_url=server.url)
-        with scoped(Scope(tokens=100)), metered("actor", {}) as meter:
+        with metered("actor", {}, 100) as meter:
             replies = [run_sync(complete(model, ASK)) for _ in range(2)]
     assert [reply.cut_off for reply in replies] == [False, True]
     assert 80 < sum(spend.tokens for spend in meter.spends) <= 100
@@ -244,14 +243,14 @@ def test_the_calls_of_a_step_stay_inside_its_tokens():
     ("settings", "sent"), [({"max_tokens": 50}, 50), ({"model": "gpt-4o"}, None)]
 )
 def test_a_models_own_cap_is_never_raised(settings, sent):
-    with OpenAIServer(["hello"]) as server, scoped(Scope(tokens=10**6)):
+    with OpenAIServer(["hello"]) as server, metered("actor", {}, 10**6):
         run_sync(complete(own(server, **settings), ASK))
     assert server.requests[0].get("max_completion_tokens") == sent
 
 
 def test_a_cap_beyond_the_servers_context_is_left_out():
     too_large = Fail(400, "max_tokens is too large. This model's maximum context length is 4096")
-    with OpenAIServer([too_large, "hello"]) as server, scoped(Scope(tokens=10**6)):
+    with OpenAIServer([too_large, "hello"]) as server, metered("actor", {}, 10**6):
         assert run_sync(complete(own(server), ASK)).text == "hello"
     assert "max_completion_tokens" not in server.requests[1]
 

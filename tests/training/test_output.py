@@ -182,7 +182,9 @@ def test_format_1_is_still_what_is_written_and_read(tmp_path, monkeypatch):
     for step, reward in ((1, 1.0), (2, 2.5)):
         metrics.append(written.metrics, "grpo", step, {"loss": 0.0, "reward/total": reward})
     for step, reward in ((0, 1.0), (2, 2.5)):
-        metrics.record_held_out(written.held_out, step, [(n, {"reward/total": reward}) for n in (0, 1)])
+        metrics.record_held_out(
+            written.held_out, step, [(n, {"reward/total": reward}) for n in (0, 1)]
+        )
     assert {path.name: path.read_text() for path in written.folder.iterdir()} == {
         path.name: path.read_text() for path in SAMPLES.iterdir()
     }
