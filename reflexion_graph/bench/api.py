@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from reflexion_graph.bench.benchmark import Strategies
     from reflexion_graph.bench.results import Results
     from reflexion_graph.bench.schedule import Progress
-    from reflexion_graph.bench.work import Entrant
+    from reflexion_graph.bench.work import BenchSubject
     from reflexion_graph.datasets import Problem
     from reflexion_graph.files.errors import StrPath
     from reflexion_graph.sandboxes import Sandbox
@@ -102,12 +102,12 @@ def _label(model: object) -> str:
 
 def _subject(
     model: Model, reflector: str | BaseChatModel | None, prices: Mapping[str, Price]
-) -> Entrant:
-    from reflexion_graph.bench.work import Entrant
+) -> BenchSubject:
+    from reflexion_graph.bench.work import BenchSubject
 
     other = None if reflector is None else resolve_model(reflector)
     if not isinstance(model, Actor):
-        return Entrant(resolve_model(model), None, other, prices)
+        return BenchSubject(resolve_model(model), None, other, prices)
     if model.model is None:
         raise InputError(f"The actor {type(model).__name__} has no model to benchmark.")
-    return Entrant(model.model, model, other, prices)
+    return BenchSubject(model.model, model, other, prices)

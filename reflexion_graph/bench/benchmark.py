@@ -23,7 +23,7 @@ from reflexion_graph.bench.records import (
 )
 from reflexion_graph.bench.results import Results, results_of
 from reflexion_graph.bench.schedule import Progress, Schedule
-from reflexion_graph.bench.work import Entrant, Job, Work
+from reflexion_graph.bench.work import BenchJob, BenchSubject, TaskRunner
 from reflexion_graph.cluster import on_ray
 from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.datasets.grading import Grader
@@ -48,7 +48,7 @@ _MODEL_FIELDS = ("model_name", "model", "temperature", "top_p", "max_tokens", "r
 
 def run_benchmark(
     dataset: StrPath | Iterable[Problem],
-    factories: Mapping[str, Callable[[], Entrant]],
+    factories: Mapping[str, Callable[[], BenchSubject]],
     *,
     out: StrPath,
     strategies: Strategies,
@@ -73,9 +73,11 @@ def run_benchmark(
     if not factories:
         raise InputError("There is no model to run.")
     chosen = _with_baselines(strategies)
-    work = Work(factories, chosen, budget, share_first, oracle, check_prompts(prompts), sandbox)
-    subjects = {model: work.entrant(model) for model in factories}
-    if ray is not None and any(entrant.local_models for entrant in subjects.values()):
+    work = TaskRunner(
+        factories, chosen, budget, share_first, oracle, check_prompts(prompts), sandbox
+    )
+    subjects = {model: work.subject(model) for model in factories}
+    if ray is not None and any(subject.local_models for subject in subjects.values()):
         raise InputError("On Ray, each worker would load the local model. Serve it: vllm:NAME.")
     name, every = _problems(dataset)
     problems = every[:limit]
@@ -88,7 +90,7 @@ def run_benchmark(
         dataset=name,
         digest=digest(problem.compact() for problem in every),
         tasks=len(problems),
-        models={model: _describe_subject(entrant) for model, entrant in subjects.items()},
+        models={model: _describe_subject(subject) for model, subject in subjects.items()},
         strategies={name: _describe(strategy) for name, strategy in chosen.items()},
         budget=budget,
         samples=samples,
@@ -99,7 +101,9 @@ def run_benchmark(
     )
     folder = Folder(out)
     with ExitStack() as stack:
-        do: Callable[[Job], tuple[LogRecord, dict[str, str]]] = TrackingPrompts(work, templates)
+        do: Callable[[BenchJob], tuple[LogRecord, dict[str, str]]] = TrackingPrompts(
+            work, templates
+        )
         if ray is not None:
             do = stack.enter_context(on_ray(ray, do, cpus=_RAY_CPUS)).call
         stack.enter_context(folder.locked())
@@ -196,12 +200,12 @@ def _problems(dataset: StrPath | Iterable[Problem]) -> tuple[str, list[Problem]]
     return "custom", problems
 
 
-def _describe_subject(entrant: Entrant) -> dict[str, Any]:
+def _describe_subject(subject: BenchSubject) -> dict[str, Any]:
     return {
-        "model": _describe(entrant.model),
-        "actor": _describe(entrant.actor),
-        "reflector": _describe(entrant.reflector),
-        "prices": {name: price.dump() for name, price in entrant.prices.items()},
+        "model": _describe(subject.model),
+        "actor": _describe(subject.actor),
+        "reflector": _describe(subject.reflector),
+        "prices": {name: price.dump() for name, price in subject.prices.items()},
     }
 
 

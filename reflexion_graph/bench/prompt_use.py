@@ -14,7 +14,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.tracers.context import register_configure_hook
 
 from reflexion_graph.bench.records import LogRecord, Settings, digest
-from reflexion_graph.bench.work import Job
+from reflexion_graph.bench.work import BenchJob
 
 _FIELD = re.compile(r"\{[a-z_]+\}")
 _NOT_IN_BENCHMARKS = (
@@ -55,10 +55,10 @@ def _install_hook() -> None:
 class TrackingPrompts:
     """Runs a job, and also returns a digest of each template that a model was shown."""
 
-    run: Callable[[Job], LogRecord]
+    run: Callable[[BenchJob], LogRecord]
     templates: Mapping[str, str]
 
-    def __call__(self, job: Job) -> tuple[LogRecord, dict[str, str]]:
+    def __call__(self, job: BenchJob) -> tuple[LogRecord, dict[str, str]]:
         _install_hook()
         token = _requests.set(requests := _Requests(self.templates))
         try:

@@ -11,7 +11,7 @@ from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import ExtraDraw, LogRecord, Settings, SkippedTask, TaskKey
 from reflexion_graph.bench.results import Stop, needs_more_draws
 from reflexion_graph.bench.tally import Tally
-from reflexion_graph.bench.work import Job
+from reflexion_graph.bench.work import BenchJob
 from reflexion_graph.datasets import Problem
 
 _OUTAGES = 5
@@ -38,7 +38,7 @@ class Schedule:
         self,
         folder: Folder,
         settings: Settings,
-        work: Callable[[Job], tuple[LogRecord, dict[str, str]]],
+        work: Callable[[BenchJob], tuple[LogRecord, dict[str, str]]],
         *,
         concurrency: int,
         max_cost: float | None,
@@ -63,11 +63,11 @@ class Schedule:
         # Untried tasks go first, so that tasks that always hit an outage cannot block them.
         keys.sort(key=lambda key: key in tally.skipped)
         self._report()
-        if stop := self._run(Job(model, by_id[task], sample) for model, task, sample in keys):
+        if stop := self._run(BenchJob(model, by_id[task], sample) for model, task, sample in keys):
             return stop
         while wanted := self._wanted_draws():
             before = self._outages
-            jobs = (Job(model, by_id[task], n, draw) for (model, task, n), draw in wanted)
+            jobs = (BenchJob(model, by_id[task], n, draw) for (model, task, n), draw in wanted)
             if (stop := self._run(jobs)) or self._outages > before:
                 return stop or "outage"
             if wanted == self._wanted_draws():  # no draw was saved: a library is now missing
@@ -88,13 +88,13 @@ class Schedule:
             and drawn < _DEEPEST * self._settings.budget.attempts
         ]
 
-    def _run(self, jobs: Iterable[Job]) -> Stop | None:
+    def _run(self, jobs: Iterable[BenchJob]) -> Stop | None:
         """Run jobs on daemon threads. A thread pool would delay Ctrl-C until its tasks end."""
         ended: queue.SimpleQueue[tuple[LogRecord, dict[str, str]] | BaseException] = (
             queue.SimpleQueue()
         )
 
-        def do(job: Job) -> None:
+        def do(job: BenchJob) -> None:
             try:
                 ended.put(self._work(job))
             except BaseException as error:
@@ -128,7 +128,7 @@ class Schedule:
                 self._outages += 1
             self._save(line)
 
-    def _cap_hit_by(self, job: Job, running: int) -> Stop | None:
+    def _cap_hit_by(self, job: BenchJob, running: int) -> Stop | None:
         """Why the cap forbids this job, if it and each running one cost the mean so far."""
         paid, finished = self.tally.paid_cost, len(self.tally.outcomes)
         if self._max_cost is None:

@@ -34,7 +34,7 @@ _DRAW_SEEDS = 10_000
 
 
 @dataclass(frozen=True)
-class Entrant:
+class BenchSubject:
     """One model, as it takes part."""
 
     model: BaseChatModel
@@ -49,7 +49,7 @@ class Entrant:
 
 
 @dataclass(frozen=True)
-class Job:
+class BenchJob:
     model: str
     problem: Problem
     sample: int
@@ -58,32 +58,32 @@ class Job:
 
 
 @dataclass
-class Work:
-    """Pickled, it holds only the recipes for its models, so keys stay on their own machine."""
+class TaskRunner:
+    """Pickled, it holds only the factories for its models, so keys stay on their own machine."""
 
-    recipes: Mapping[str, Callable[[], Entrant]]
+    factories: Mapping[str, Callable[[], BenchSubject]]
     strategies: Mapping[str, Strategy]
     budget: Budget
     share_first: bool
     oracle: bool
     prompts: Mapping[str, str]
     sandbox: Sandbox | None
-    _entrants: dict[str, Entrant] = field(default_factory=dict, init=False)
+    _subjects: dict[str, BenchSubject] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_entrants": {}}
+        return vars(self) | {"_subjects": {}}
 
-    def entrant(self, model: str) -> Entrant:
-        if model not in self._entrants:
-            self._entrants[model] = self.recipes[model]()
-        return self._entrants[model]
+    def subject(self, model: str) -> BenchSubject:
+        if model not in self._subjects:
+            self._subjects[model] = self.factories[model]()
+        return self._subjects[model]
 
-    def __call__(self, job: Job) -> LogRecord:
-        entrant = self.entrant(job.model)
+    def __call__(self, job: BenchJob) -> LogRecord:
+        subject = self.subject(job.model)
         kind: type[LogRecord]
-        with metered("bench", entrant.prices) as meter:
+        with metered("bench", subject.prices) as meter:
             try:
-                kind, fields = self._do(job, entrant)
+                kind, fields = self._do(job, subject)
             except (Outage, ComponentError) as error:
                 kind, fields = SkippedTask, {"kind": "outage", "message": redact(str(error))}
         return kind(
@@ -95,20 +95,20 @@ class Work:
             **fields,
         )
 
-    def _do(self, job: Job, entrant: Entrant) -> tuple[type[LogRecord], Json]:
+    def _do(self, job: BenchJob, subject: BenchSubject) -> tuple[type[LogRecord], Json]:
         problem = job.problem
         if missing := missing_libraries(problem, sandbox=self.sandbox):
             return SkippedTask, {"kind": "missing_library", "message": ", ".join(missing)}
-        for model in entrant.local_models:
+        for model in subject.local_models:
             model.start()  # now, so that no strategy's time pays for loading it
-        parts = loop_parts(problem, entrant.model, sandbox=self.sandbox, oracle=self.oracle)
+        parts = loop_parts(problem, subject.model, sandbox=self.sandbox, oracle=self.oracle)
         engine = (_SharedFirstDraft if self.share_first else Engine)(
-            as_actors(entrant.actor or parts.actor),
+            as_actors(subject.actor or parts.actor),
             parts.evaluator,
-            entrant.reflector or entrant.model,
+            subject.reflector or subject.model,
             budget=self.budget,
             prompts=self.prompts,
-            prices=entrant.prices,
+            prices=subject.prices,
         )
         graph = compile_graph(engine, checkpointer=False)
 

@@ -17,7 +17,7 @@ from reflexion_graph.cli.terminal import note, printable
 if TYPE_CHECKING:
     from reflexion_graph.bench import Results
     from reflexion_graph.bench.schedule import Progress
-    from reflexion_graph.bench.work import Entrant
+    from reflexion_graph.bench.work import BenchSubject
 
 _LOG_EVERY = 30
 """Seconds between lines of progress, where stderr is not a terminal."""
@@ -140,15 +140,15 @@ def _listed(values: list[str]) -> list[str]:
     return list(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
 
 
-def _subject(model: str, *, mode: str | None, **settings: Any) -> "Entrant":
-    from reflexion_graph.bench.work import Entrant
+def _subject(model: str, *, mode: str | None, **settings: Any) -> "BenchSubject":
+    from reflexion_graph.bench.work import BenchSubject
     from reflexion_graph.cli.factories import Models
     from reflexion_graph.components import Actor
 
     models = Models.named(model, **settings)
     actor = models.acting(mode)
     own = actor if isinstance(actor, Actor) else None
-    return Entrant(models.actor, own, models.reflector, models.prices)
+    return BenchSubject(models.actor, own, models.reflector, models.prices)
 
 
 def _status(now: "Progress") -> str:
