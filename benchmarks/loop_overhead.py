@@ -124,23 +124,30 @@ def cpu_per_attempt() -> None:
 
 
 def checkpoint_size() -> None:
-    def megabytes(build: Callable[[SqliteSaver], Any]) -> float:
+    def graph(saver: SqliteSaver, count: int) -> Any:
+        budget = Budget(attempts=count)
+        return create_reflexion(writer(4000), fails, budget=budget, checkpointer=saver)
+
+    def middleware(saver: SqliteSaver, count: int) -> Any:
+        check = ReflexionMiddleware(fails, budget=Budget(attempts=count))
+        return create_agent(writer(4000), middleware=[check], checkpointer=saver)
+
+    def peer(saver: SqliteSaver, count: int) -> Any:
+        return bare_loop(writer(4000), lambda _: False, count, checkpointer=saver)
+
+    def megabytes(build: Callable[[SqliteSaver, int], Any], count: int) -> float:
         with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
-            config = {"configurable": {"thread_id": "1"}}
-            build(SqliteSaver(database)).invoke({"task": TASK}, config)
+            given = {"task": TASK, "messages": [("user", TASK)]}
+            build(SqliteSaver(database), count).invoke(given, {"configurable": {"thread_id": "1"}})
             return len(database.serialize()) / 1e6
 
-    print("SQLite file after one run, with drafts of 4 kB")
+    print("SQLite file after one run, with drafts and reflections of 4 kB")
     for count in (25, 50, 100):
-        mine = megabytes(
-            lambda saver, n=count: create_reflexion(
-                writer(4000), fails, budget=Budget(attempts=n), checkpointer=saver
-            )
+        mine, hooked, theirs = (megabytes(build, count) for build in (graph, middleware, peer))
+        print(
+            f"  {count:3} attempts: graph {mine:5.2f} MB ({mine / theirs:.3f}x); "
+            f"middleware {hooked:5.2f} MB ({hooked / theirs:.3f}x); bare {theirs:6.2f} MB"
         )
-        theirs = megabytes(
-            lambda saver, n=count: bare_loop(writer(4000), lambda _: False, n, checkpointer=saver)
-        )
-        print(f"  {count:3} attempts: {mine:5.2f} MB; bare {theirs:6.2f} MB; {mine / theirs:.3f}x")
 
 
 if __name__ == "__main__":
