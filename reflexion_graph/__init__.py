@@ -30,6 +30,7 @@ _HOMES = {
     "Attempt": "types",
     "Brief": "types",
     "Budget": "types",
+    "Command": "evaluators.command",
     "ComponentError": "errors",
     "ContextOverflow": "errors",
     "Draft": "types",
@@ -50,6 +51,7 @@ _HOMES = {
     "SandboxOutage": "errors",
     "Task": "types",
     "Verdict": "types",
+    "Workspace": "workspace",
     "create_reflexion": "graph",
     "from_agent": "actors.agent",
 }

@@ -76,6 +76,22 @@ class Evaluator(ABC):
         """
         return None
 
+    async def apply(self, task: Task, draft: Draft) -> None:
+        """Put an extracted draft into the outside state, before that is saved."""
+        return
+
+    async def diff(self, task: Task, old: str, new: str) -> str:
+        """How two saved states differ, for the reflector and for people."""
+        return ""
+
+    def improves(self, task: Task, verdict: Verdict) -> bool:
+        """Whether a state with this verdict should replace the one that the run found."""
+        return True
+
+    async def release(self, task: Task) -> None:
+        """The run has ended, paused or been interrupted. Give up any lock on the outside state."""
+        return
+
     async def restore(self, task: Task, snapshot: str) -> None:
         """Bring a saved state back: the parent's before a draft, and the best at the end."""
         raise InputError(f"{type(self).__name__} cannot restore the state that this run has saved.")
@@ -84,7 +100,12 @@ class Evaluator(ABC):
         """Judge one draft outside a graph."""
         prepared = await self.prepare(Task.load(task))
         whole = draft if isinstance(draft, Draft) else Draft(output=draft)
-        return await self.evaluate(prepared, self.extract(prepared, whole))
+        try:
+            extracted = self.extract(prepared, whole)
+            await self.apply(prepared, extracted)
+            return await self.evaluate(prepared, extracted)
+        finally:
+            await self.release(prepared)
 
     def __call__(self, task: Task | str | Mapping[str, Any], draft: Draft | str) -> Verdict:
         return run_sync(self.acall(task, draft))

@@ -1,6 +1,6 @@
 """The progress of a run, as seen with `stream_mode="custom"`. Each event is plain JSON."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -35,6 +35,8 @@ class Drafted(TypedDict):
     attempt: str
     parent: str | None
     output: Any
+    diff: NotRequired[str]
+    """How the attempt changed the outside state, if the evaluator keeps any."""
 
 
 class Evaluated(TypedDict):

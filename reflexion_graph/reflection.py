@@ -17,7 +17,7 @@ from reflexion_graph.models.call import complete
 from reflexion_graph.prompts import render
 from reflexion_graph.records import Record
 from reflexion_graph.text import fenced, paragraphs, shorten
-from reflexion_graph.types import Attempt, Step, Task, Verdict
+from reflexion_graph.types import Attempt, Draft, Step, Task, Verdict
 
 ReflectorLike = str | Runnable[Any, Any] | Callable[[Task, Attempt], Any]
 Reflector = Callable[[Task, Attempt], Coroutine[Any, Any, str]]
@@ -25,7 +25,7 @@ Reflector = Callable[[Task, Attempt], Coroutine[Any, Any, str]]
 _LABEL = re.compile(r"^[\s#*\d.-]{0,8}(what failed|why|next)[* ]*:[* ]*", re.I | re.M)
 
 _LONGEST = 50_000
-_STEPS_ROOM = 12_000
+_STEPS_ROOM = _FEEDBACK_ROOM = _DIFF_ROOM = 12_000
 _TIGHT_ROOM = 2_000
 """Characters for each part of the request, once the whole has overflowed the model's context."""
 
@@ -71,7 +71,9 @@ class Window:
 
 
 def feedback_of(verdict: Verdict) -> str:
-    return verdict.feedback or render("no_feedback", score=f"{verdict.score or 0:.2g}")
+    """The feedback as a model is shown it. A long log loses its middle."""
+    feedback = verdict.feedback or render("no_feedback", score=f"{verdict.score or 0:.2g}")
+    return shorten(feedback, _FEEDBACK_ROOM)
 
 
 def as_reflector(reflector: ReflectorLike | None) -> Reflector:
@@ -113,9 +115,16 @@ def _request(task: Task, attempt: Attempt, room: int | None = None) -> str:
         "reflect",
         prompt=fit(task.prompt).strip("\n"),
         steps=render("steps", steps=steps) if steps else "",
-        output=fenced(fit(attempt.text)),
+        output=paragraphs(fenced(fit(attempt.text)), render_diff(attempt, room)),
         feedback=fit(feedback_of(attempt.verdict)),
     )
+
+
+def render_diff(draft: Draft, room: int | None = None) -> str:
+    """What a draft changed outside its text, for a model. Empty if that is nothing."""
+    if not draft.diff:
+        return ""
+    return render("diff", diff=fenced(shorten(draft.diff, room or _DIFF_ROOM)))
 
 
 def _render_steps(steps: Sequence[Step], room: int) -> str:

@@ -1,9 +1,10 @@
 """The values that pass between the nodes, and between the graph and its components."""
 
 import json
+from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NoReturn, Self
 
 from pydantic import (
     BeforeValidator,
@@ -41,7 +42,9 @@ StopReason = Literal[
     "error",
     "interrupted",
 ]
-Basis = Literal["checks", "judge", "generated_tests", "person", "environment", "custom", "nothing"]
+Basis = Literal[
+    "checks", "judge", "sources", "generated_tests", "person", "environment", "custom", "nothing"
+]
 UNCONFIRMED = "unconfirmed"
 """The status of a verdict that doubts a draft, but has no trusted evidence to revise it by."""
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
@@ -131,7 +134,28 @@ class Usage(Totals):
         )
 
 
-class Task(Record):
+class _Textual(Record):
+    """A record that is mostly one text. `in`, `==` and `str` work on that text."""
+
+    @property
+    @abstractmethod
+    def text(self) -> str: ...
+
+    def __contains__(self, part: str) -> bool:
+        return part in self.text
+
+    def __eq__(self, other: object) -> bool:
+        return self.text == other if isinstance(other, str) else super().__eq__(other)
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __iter__(self) -> NoReturn:
+        name = type(self).__name__.lower()
+        raise TypeError(f"A {name} cannot be looped over. Use {name}.text.")
+
+
+class Task(_Textual):
     """What to do, and what the loop may check it against. Nothing in a task is hidden."""
 
     prompt: str
@@ -145,6 +169,16 @@ class Task(Record):
     """The caller's own data, for their actor or evaluator."""
     generated_checks: list[str] = Field(default_factory=list)
     """Checks that a model wrote. They rank attempts and never certify one. No actor sees them."""
+    prepared: dict[str, JsonValue] = Field(default_factory=dict)
+    """What an evaluator's `prepare` keeps for the rest of the run."""
+    messages: list[Any] = Field(default_factory=list, exclude=True)
+    """For an agent's evaluator: the conversation that led to the draft, as LangChain messages."""
+    state: dict[str, Any] = Field(default_factory=dict, exclude=True)
+    """For an agent's evaluator: the agent's own state."""
+
+    @property
+    def text(self) -> str:
+        return self.prompt
 
     @model_validator(mode="before")
     @classmethod
@@ -191,7 +225,7 @@ class Step(Record):
     thought: str = ""
 
 
-class Draft(Record):
+class Draft(_Textual):
     """What an actor made."""
 
     output: Output
@@ -208,6 +242,10 @@ class Draft(Record):
     """The actor's own data for the evaluator, such as an episode's reward."""
     snapshot: str | None = None
     """Names the state outside the text, such as files, as the actor left it."""
+    diff: str | None = None
+    """How that state differs from the one that the actor started from."""
+    invalid: str | None = None
+    """Why the reply does not fit the actor's own schema. It then fails without being judged."""
     data: dict[str, JsonValue] = Field(default_factory=dict, exclude=True)
     """In a `Chain`: the `data` of the earlier stages' verdicts on this draft."""
 
@@ -360,6 +398,8 @@ class Result(Record):
     attempts: list[Attempt]
     lessons: list[Lesson] = Field(default_factory=list)
     """The lessons that were recalled for this run."""
+    snapshot: str | None = None
+    """The outside state that the run left: the best attempt's, or else the one that it found."""
 
     @classmethod
     def load(cls, value: Any) -> Self:

@@ -168,9 +168,8 @@ def evaluate_jobs(state: ReflexionState) -> list[EvaluateJob]:
 def same_draft(one: StoredAttempt, other: StoredAttempt) -> bool:
     def identity(a: StoredAttempt) -> str:
         # `repr` tells 1 from True and from 1.0, as `==` does not.
-        return repr(
-            (a["output"], a.get("steps"), a.get("metadata"), a.get("cut_off"), a.get("snapshot"))
-        )
+        flaws = a.get("cut_off"), a.get("invalid")
+        return repr((a["output"], a.get("steps"), a.get("metadata"), a.get("snapshot"), flaws))
 
     return one is other or (one["output"] == other["output"] and identity(one) == identity(other))
 

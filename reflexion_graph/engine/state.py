@@ -82,6 +82,8 @@ class StoredAttempt(TypedDict, total=False, closed=True):
     reflection: str | None
     metadata: Json
     snapshot: str | None
+    diff: str | None
+    invalid: str | None
     verdict: Json
     repeats: str | None
 

@@ -1,7 +1,8 @@
 """The steps of the loop. Each reads the state or a job, and returns an update to the state."""
 
 import uuid
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, Protocol, TypeVar, cast
 
 from langchain_core.language_models import BaseChatModel
@@ -58,9 +59,11 @@ from reflexion_graph.types import (
     Brief,
     Budget,
     Draft,
+    Json,
     Lesson,
     Price,
     Result,
+    StopReason,
     Task,
     Verdict,
 )
@@ -130,8 +133,9 @@ class Engine:
 
         async def ready() -> tuple[Task, Run]:
             prepared = await self.evaluator.prepare(task)
-            snapshot = await self.evaluator.snapshot(prepared)
-            guidance = self.evaluator.guidance(prepared)
+            async with self.releasing(prepared):
+                snapshot = await self.evaluator.snapshot(prepared)
+                guidance = self.evaluator.guidance(prepared)
             return prepared, run.replace(guidance=guidance, snapshot=snapshot)
 
         # Preparing may call a model, and must leave tokens for a draft.
@@ -197,8 +201,8 @@ class Engine:
             raise
         if not isinstance(decision, str):
             return update | ReflexionState(agenda=Agenda(moves=decision, judged=len(tree)))
-        result = result_of(updated(state, update), decision)
-        if fault := await self._restore_best(state, result):
+        result, fault = await self._finish(updated(state, update), decision)
+        if fault:
             fault.result = result.dump()
             raise fault
         emit(Stopped(type="stopped", stop_reason=decision, best_id=result.best_id))
@@ -206,8 +210,8 @@ class Engine:
 
     async def fail(self, state: ReflexionState, error: ReflexionError) -> ReflexionError:
         """End the run on an error. The error is returned, holding the attempts so far."""
-        result = result_of(state, "error")
-        if fault := await self._restore_best(state, result):
+        result, fault = await self._finish(state, "error")
+        if fault:
             error.add_note(f"The best state could not be restored: {fault}")
         error.result = result.dump()
         return error
@@ -236,7 +240,8 @@ class Engine:
                 emit(Reflected(type="reflected", attempt=id_, reflection=done.value))
             return done
 
-        outcomes = await dual.gather(map(explain, unexplained))
+        async with self.releasing(task):
+            outcomes = await dual.gather(map(explain, unexplained))
         update = ReflexionState(
             attempts=[StoredAttempt(id=i, reflection=texts[i]) for i in unexplained if i in texts]
         )
@@ -269,7 +274,8 @@ class Engine:
                 raise ComponentError(f"The actor {name_of(actor)!r} returned no draft.")
             return await self._attempts_of(job, brief.task, chain, position)
 
-        done = await run_metered("actor", name_of(actor), write(), job["terms"], move["id"])
+        async with self.releasing(job["brief"]["task"]):
+            done = await run_metered("actor", name_of(actor), write(), job["terms"], move["id"])
         return _drafted(done)
 
     async def begin(self, job: ActJob) -> Brief:
@@ -292,17 +298,16 @@ class Engine:
         move, room = job["move"], job["brief"]["max_drafts"]
         if len(chain) > room:  # the last draft is the one that the actor stands by
             chain = [*chain[: room - 1], chain[-1]]
-        snapshot = await self.evaluator.snapshot(task) if "snapshot" in job else None
-        attempts, parent = [], move["parent"]
+        attempts, parent, before = [], move["parent"], job.get("snapshot")
         for step, draft in enumerate(chain):
             id_ = f"{move['id']}.{step}" if step else move["id"]
-            fields = self.evaluator.extract(task, _bounded(draft)).model_dump(
-                mode="json", include=DRAFT_FIELDS, exclude_defaults=True
-            )
+            draft = self.evaluator.extract(task, _bounded(draft))
+            if before is not None:
+                draft = await self._with_snapshot(task, draft, before)
+                before = draft.snapshot
+            fields = draft.model_dump(mode="json", include=DRAFT_FIELDS, exclude_defaults=True)
             attempt = StoredAttempt(id=id_, parent=parent, round=move["round"], actor=actor)
             attempt |= cast(StoredAttempt, fields)
-            if snapshot is not None:
-                attempt["snapshot"] = snapshot
             if not step:
                 attempt["move"] = StoredMove(
                     reflect=move["reflect"],
@@ -313,6 +318,12 @@ class Engine:
             parent = id_
         return attempts
 
+    async def _with_snapshot(self, task: Task, draft: Draft, before: str) -> Draft:
+        await self.evaluator.apply(task, draft)
+        snapshot = await self.evaluator.snapshot(task) or before
+        diff = await self.evaluator.diff(task, before, snapshot)
+        return draft.replace(snapshot=snapshot, diff=shorten(diff, MAX_REPLY) or None)
+
     async def evaluate(self, job: EvaluateJob, *, alone: bool = True) -> ReflexionState:
         """Give one draft its verdict. A step that is not `alone` is on a pool's thread already."""
         id_, earlier = job["id"], job.get("earlier")
@@ -322,14 +333,13 @@ class Engine:
             verdict = Verdict.model_validate(earlier["verdict"])
         else:
             draft = Draft.load(job["draft"])
-            done = await run_metered(
-                "evaluator",
-                name_of(self.evaluator),
-                self._verdict_on(Task.load(job["task"]), draft, job.get("restore", False)),
-                job["terms"],
-                id_,
-                same_thread=alone and not self.evaluator.thread_safe,
-            )
+            task = Task.load(job["task"])
+            work = self._verdict_on(task, draft, job.get("restore", False))
+            name, pinned = name_of(self.evaluator), alone and not self.evaluator.thread_safe
+            async with self.releasing(task):
+                done = await run_metered(
+                    "evaluator", name, work, job["terms"], id_, same_thread=pinned
+                )
             update = done.update()
             if done.value is None:
                 return update
@@ -353,6 +363,7 @@ class Engine:
             done.fault.result = state["result"]
             raise done.fault
         counted = result_of(updated(state, done.update()), result.stop_reason)
+        counted = counted.replace(snapshot=result.snapshot)
         return done.update() | ReflexionState(result=counted.dump())
 
     def _reviewed(self, state: ReflexionState, run: Run) -> tuple[list[Attempt], ReflexionState]:
@@ -374,6 +385,8 @@ class Engine:
         if draft.cut_off and not draft.text.strip():
             feedback = render("cut_off")
             return Verdict(passed=False, basis="nothing", status="cut_off", feedback=feedback)
+        if draft.invalid is not None:
+            return Verdict(passed=False, basis="checks", status="invalid", feedback=draft.invalid)
         if draft.snapshot is not None and restore:
             await self.evaluator.restore(task, draft.snapshot)
         verdict = await self.evaluator.evaluate(task, draft)
@@ -387,15 +400,39 @@ class Engine:
         pure = bool(self.actors) and not any(actor.side_effects for actor in self.actors)
         return pure or draft.snapshot is not None
 
-    async def _restore_best(self, state: ReflexionState, result: Result) -> ReflexionError | None:
-        """Leave the outside state as the best judged attempt left it, or else as it was found."""
-        run, best = Run.of(state), result.best
+    async def _finish(
+        self, state: ReflexionState, reason: StopReason
+    ) -> tuple[Result, ReflexionError | None]:
+        """The result, and any fault in leaving the outside state as the best attempt left it."""
+        result, run = result_of(state, reason), Run.of(state)
         if run.snapshot is None:
-            return None
-        judged = best.snapshot if best and best.verdict.status != "pending" else None
-        work = self.evaluator.restore(Task.load(state["task"]), judged or run.snapshot)
+            return result, None
+        task, found = Task.load(state["task"]), run.snapshot
+
+        async def restore() -> str:
+            try:
+                judged = [
+                    attempt for attempt in result.attempts if attempt.verdict.status != "pending"
+                ]
+                gains = (a for a in Tree(judged).ranked if self.evaluator.improves(task, a.verdict))
+                snapshot = next((attempt.snapshot for attempt in gains), None) or found
+                await self.evaluator.restore(task, snapshot)
+                return snapshot
+            finally:
+                await self.evaluator.release(task)
+
         limits = step_limits(run, len(state["ledger"]))
-        return (await run_metered("evaluator", name_of(self.evaluator), work, limits)).fault
+        done = await run_metered("evaluator", name_of(self.evaluator), restore(), limits)
+        return result.replace(snapshot=done.value), done.fault
+
+    @asynccontextmanager
+    async def releasing(self, task: Task | Json | str) -> AsyncIterator[None]:
+        """Release the outside state if the block pauses the run, or is interrupted."""
+        try:
+            yield
+        except BaseException:
+            await self.evaluator.release(Task.load(task))
+            raise
 
     async def _use_memory(
         self, state: ReflexionState, run: Run, work: Coroutine[Any, Any, T]
@@ -425,7 +462,12 @@ def _drafted(done: StepOutcome[list[StoredAttempt]]) -> ReflexionState:
     """Report new attempts to the stream, and add them to the state."""
     attempts = done.value or []
     for new in attempts:
-        emit(Drafted(type="drafted", attempt=new["id"], parent=new["parent"], output=new["output"]))
+        event = Drafted(
+            type="drafted", attempt=new["id"], parent=new["parent"], output=new["output"]
+        )
+        if diff := new.get("diff"):
+            event["diff"] = diff
+        emit(event)
         if reflection := new.get("reflection"):
             emit(Reflected(type="reflected", attempt=new["id"], reflection=reflection))
     return done.update() | ReflexionState(attempts=attempts)

@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 # Names are imported on first use, so that one evaluator does not load what the others need.
 _HOMES = {
     "Chain": "evaluators.chain",
+    "Command": "evaluators.command",
     "Evaluator": "components",
     "ExactMatch": "evaluators.answers",
     "F1": "evaluators.answers",
+    "Grounded": "evaluators.grounded",
     "Judge": "evaluators.judge",
     "MathAnswer": "evaluators.maths",
     "Person": "evaluators.person",
     "PythonTests": "evaluators.python_tests",
+    "SQL": "evaluators.sql",
     "Schema": "evaluators.schema",
 }
 

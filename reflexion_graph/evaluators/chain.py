@@ -77,6 +77,23 @@ class Chain(Evaluator):
             if name is not None:
                 await stage.restore(task, name)
 
+    async def apply(self, task: Task, draft: Draft) -> None:
+        for stage in self._stages:
+            await stage.apply(task, draft)
+
+    async def diff(self, task: Task, old: str, new: str) -> str:
+        pairs = zip(self._stages, json.loads(old), json.loads(new), strict=True)
+        return paragraphs(*[await stage.diff(task, a, b) for stage, a, b in pairs if a is not None])
+
+    def improves(self, task: Task, verdict: Verdict) -> bool:
+        """A stage that the draft did not reach is asked about a failure with no score."""
+        verdicts = [*verdict.stages, *[Verdict(passed=False)] * len(self._stages)]
+        return all(s.improves(task, own) for s, own in zip(self._stages, verdicts, strict=False))
+
+    async def release(self, task: Task) -> None:
+        for stage in self._stages:
+            await stage.release(task)
+
     def review(self, task: Task, attempts: Sequence[Attempt]) -> Mapping[str, Verdict]:
         """Each stage reviews its own verdicts, on the attempts that reached it."""
         parts = {attempt.id: list(attempt.verdict.stages) for attempt in attempts}

@@ -6,6 +6,7 @@ TEMPLATES = {
     "wordless": "Answer the user's message, which has no text.",
     "lessons": "Lessons from other tasks. Use any that apply, and copy no answer:\n{lessons}",
     "previous": "Your previous attempt:\n{output}",
+    "diff": "The changes that it made:\n{diff}",
     "feedback": "It was checked and did not pass:\n{feedback}",
     "set_aside": "An earlier attempt did not pass, and has been set aside:\n{feedback}",
     "reflections": "Your reflections on what went wrong, oldest first:\n\n{reflections}",

@@ -21,6 +21,7 @@ class Board(Evaluator):
     """Scores a string that the actor appends to."""
 
     deterministic = True
+    released = 0
 
     def __init__(self, **scores):
         self.text, self.scores, self.judged = "_", scores, []
@@ -34,6 +35,12 @@ class Board(Evaluator):
 
     async def restore(self, task, snapshot):
         self.text = snapshot
+
+    async def diff(self, task, old, new):
+        return f"+{new.removeprefix(old)}"
+
+    async def release(self, task):
+        self.released += 1
 
     async def evaluate(self, task, draft):
         if isinstance(score := self.scores.get(self.text, 0.0), Exception):
@@ -56,6 +63,7 @@ def test_each_draft_starts_from_its_parents_state_and_the_best_is_left(run, stra
     result = run(create_reflexion(board.actor, board, strategy=strategy, budget=Budget(attempts=3)))
     assert board.judged == [attempt["snapshot"] for attempt in result["attempts"]] == judged
     assert (result["best_id"], board.text) == ("1", "_1")
+    assert (result["snapshot"], board.released) == ("_1", 1)
 
 
 def test_a_draft_that_leaves_the_same_state_shares_its_verdict(run):
@@ -112,3 +120,30 @@ def test_the_middleware_restores_too():
     check = ReflexionMiddleware(board, lambda task, attempt: "Again.", budget=Budget(attempts=3))
     create_agent(ScriptedModel(script), [append], middleware=[check]).invoke({"messages": "Go."})
     assert (board.judged, board.text) == (["_a", "_ab", "_ac"], "_a")
+
+
+def test_the_reflector_is_shown_the_diff(run):
+    board, reflector = Board(_12=1.0), ScriptedModel(["why"])
+    result = run(create_reflexion(board.actor, Chain(board), reflector))
+    assert [attempt["diff"] for attempt in result["attempts"]] == ["+1", "+2"]
+    assert "The changes that it made:\n```\n+1\n```" in reflector.prompts[0]
+
+
+@pytest.mark.parametrize(("score", "left"), [(0.2, "_"), (0.6, "_1")])
+def test_the_state_is_never_left_worse_than_it_was_found(run, score, left):
+    class Guarded(Board):
+        def improves(self, task, verdict):
+            return verdict.score > 0.5
+
+    board = Guarded(_1=score)
+    run(create_reflexion(board.actor, Chain(board), strategy="once"))
+    assert board.text == left
+
+
+def test_ctrl_c_releases_the_state():
+    def actor(brief):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        create_reflexion(actor, board := Board()).invoke({"task": "Go."})
+    assert board.released == 1
