@@ -35,6 +35,10 @@ _CUT_OFF = {
     *("length", "max_tokens", "max_output_tokens", "model_length", "token_limit", "repetition"),
     "model_context_window_exceeded",
 }
+_FILTERED = {
+    *("content_filter", "content_filtered", "guardrail_intervened", "safety", "recitation"),
+    *("blocklist", "prohibited_content", "spii", "image_safety", "image_prohibited_content"),
+}
 
 
 @dataclass(frozen=True)
@@ -46,15 +50,16 @@ class Reply:
     """The model was stopped at a length limit."""
     message: AIMessage
     """The reply as it came."""
+    refusal: str | None = None
+    """A sentence that says so, if the model refused or its provider's filter stopped it."""
 
     @classmethod
     def of(cls, message: AIMessage) -> Self:
         apart = _reasoning_field(message)
         thought, text = _split_thinking(str(message.text), opened=not apart)
         reasoning = "\n\n".join(part.strip() for part in (apart, thought) if part.strip())
-        return cls(
-            text, reasoning or None, not _CUT_OFF.isdisjoint(_finish_reasons(message)), message
-        )
+        cut_off = not _CUT_OFF.isdisjoint(_finish_reasons(message))
+        return cls(text, reasoning or None, cut_off, message, _refusal(message))
 
 
 async def complete(
@@ -68,37 +73,77 @@ async def complete(
 ) -> Reply:
     """Ask the model, and return its reply or raise `ModelOutage`. `request` is passed on as it is.
 
-    The reply is capped at the tokens that the step has left. The cap, the seed and the temperature
-    go only to a model that takes them, and one that the server refuses is left out.
+    The other arguments are those of `call_model`.
     """
+
+    def send(client: BaseChatModel, arguments: dict[str, Any]) -> Awaitable[AIMessage]:
+        runnable = client.bind_tools(tools) if tools else client
+        return either(runnable.invoke, runnable.ainvoke, list(messages), **arguments)
+
+    try:
+        message = await call_model(
+            model, messages, send, seed=seed, temperature=temperature, tools=tools, request=request
+        )
+    except Exception as error:
+        if (partial := reply_in(error)) is None:
+            raise
+        message = partial
+    return Reply.of(message)
+
+
+async def call_model(
+    model: BaseChatModel,
+    messages: Sequence[BaseMessage],
+    send: Callable[[BaseChatModel, dict[str, Any]], Awaitable[T]],
+    *,
+    seed: int | None = None,
+    temperature: float | None = None,
+    tools: Sequence[Any] | None = None,
+    request: Mapping[str, Any] | None = None,
+) -> T:
+    """Have `send` make a request, within the step's budget, and retry its transient faults.
+
+    `send` gets the model to use and its arguments, and returns an `AIMessage` or an object whose
+    `result` is a list of messages. `messages` and `tools` say what it will send. The cap, the seed
+    and the temperature go only to a model that takes them. Pass any error to `reply_in` first.
+    """
+    request = request or {}
     openai = is_openai(model)
     client = _without_retries(model) if openai else model
-    shape = request
-    if openai and tools and all(isinstance(tool, dict) for tool in tools):
-        shape = {**request, "tools": tools}  # A built-in tool selects the Responses API.
+    shape = dict(request)
+    if tools:  # They may select OpenAI's Responses API.
+        shape["tools"] = [tool if isinstance(tool, dict) else {} for tool in tools]
     settings = supported_settings(
         model, shape, seed=seed, temperature=temperature, cap=_cap(messages, tools)
     )
 
-    async def ask() -> Reply:
+    async def ask() -> T:
         while True:
-            bound, arguments = bind_settings(client, settings, request)
-            runnable = bound.bind_tools(tools) if tools else bound
             try:
-                reply = await either(runnable.invoke, runnable.ainvoke, list(messages), **arguments)
+                response = await send(*bind_settings(client, settings, request))
             except Exception as error:
-                if cut_off := _cut_off_reply(error):
-                    return cut_off
                 fault = _fault(error, model)
                 if not (refused := fault and fault.refused_setting(settings)):
                     raise
                 del settings[refused]
             else:
-                if fault := fault_in(reply):
-                    raise fault.error
-                return Reply.of(reply)
+                for message in getattr(response, "result", [response]):
+                    if isinstance(message, AIMessage) and (fault := fault_in(message)):
+                        raise fault.error
+                return response
 
     return await retrying(ask, model)
+
+
+def reply_in(error: Any) -> AIMessage | None:
+    """The cut-off or refused reply that an error from `call_model` stands for, if it is one."""
+    if type(error).__name__ == "LengthFinishReasonError":
+        text = error.completion.choices[0].message.content or ""
+        return AIMessage(text, response_metadata={"finish_reason": "length"})
+    reply = getattr(error, "ai_message", None)  # An agent's structured output did not parse.
+    if isinstance(reply, AIMessage) and ((read := Reply.of(reply)).cut_off or read.refusal):
+        return reply
+    return None
 
 
 async def retrying(step: Callable[[], Awaitable[T]], model: BaseChatModel | None = None) -> T:
@@ -222,12 +267,17 @@ def _cap(messages: Sequence[BaseMessage], tools: Sequence[Any] | None) -> int | 
     return max(left - estimate_tokens(messages, tools), _SMALLEST_CAP)
 
 
-def _cut_off_reply(error: Any) -> Reply | None:
-    """OpenAI's client raises an error when a reply with a `response_format` is cut off."""
-    if type(error).__name__ != "LengthFinishReasonError":
-        return None
-    text = error.completion.choices[0].message.content or ""
-    return Reply.of(AIMessage(text, response_metadata={"finish_reason": "length"}))
+def _refusal(message: AIMessage) -> str | None:
+    words = message.additional_kwargs.get("refusal")
+    if isinstance(message.content, list):
+        blocks = (block for block in message.content if isinstance(block, dict))
+        words = words or next((b.get("refusal") for b in blocks if b.get("refusal")), None)
+    reasons = _finish_reasons(message)
+    if words or "refusal" in reasons:
+        return f"The model refused to answer: {words}" if words else "The model refused to answer."
+    if filtered := sorted(reasons & _FILTERED):
+        return f"The provider's filter stopped the reply ({filtered[0]})."
+    return None
 
 
 def _finish_reasons(message: AIMessage) -> set[str]:
