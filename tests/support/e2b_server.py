@@ -87,8 +87,8 @@ class Box:
 class E2BServer(ThreadingHTTPServer):
     """`faults["create" | "renew" | "kill" | "execute"]` holds what befalls the next such requests.
 
-    A fault is an HTTP status, or a function to call first. For `execute` it may also be one of
-    `STREAM_FAULTS`. A sandbox whose name is in `silent` never finishes an answer.
+    A fault is an HTTP status, a status and its message, or a function to call first. For `execute`
+    it may also be one of `STREAM_FAULTS`. A sandbox named in `silent` never finishes an answer.
     """
 
     STREAM_FAULTS = ("vanish", "drop", "cut", "gap", "garbage", "empty", "stale", "restart")
@@ -168,6 +168,8 @@ class _Handler(BaseHTTPRequestHandler):
         key = self.headers["X-API-KEY"]
         if isinstance(fault, int):
             self._refuse(fault, "The stand-in was told to refuse")
+        elif isinstance(fault, tuple):
+            self._refuse(*fault)
         elif kind == "execute":
             self._execute(body["code"], fault)
         elif key != KEY:

@@ -2,12 +2,18 @@
 
 Those requests run on the pool's own threads, and a borrower only waits for the result. So a
 cancellation or Ctrl-C cannot leave a machine running that the pool does not know of.
+
+The plan's limits are for the whole account, and the processes that share it know nothing of each
+other. So a pool that finds the account full gives back its idle machines early, and a pool that
+can get no machine waits for the others to do so.
 """
 
 import asyncio
 import atexit
 import copy
 import functools
+import logging
+import math
 import os
 import signal
 import threading
@@ -32,12 +38,16 @@ _RENEW_SECONDS = LEASE_SECONDS / 4
 _TICK = 1.0
 _PAUSES = (0.5, 1.0, 2.0)
 """Seconds before each retry of a failed start. The SDK has already obeyed `Retry-After`."""
+_ROOM_WAIT_SECONDS = 300
+"""How long a pool with no machine waits for room: more than another's idle time and its lease."""
+_FULL_IDLE_SECONDS = 5
+"""How long an unused machine is kept while the account may be full."""
 _AGE_SHARE = 0.9
 """A machine gets no new job after this share of `max_age_seconds`."""
 _MAX_TRAFFIC = 50 << 20
 """A machine is replaced after this many characters: Jupyter keeps every cell and its output."""
 
-
+_log = logging.getLogger(__name__)
 _pools: "weakref.WeakSet[MachinePool]" = weakref.WeakSet()
 
 
@@ -82,6 +92,8 @@ class MachinePool:
         self._ending: set[PooledMachine] = set()
         self._starting = self._failed_starts = self._generation = 0
         self._next_start = self._last_failed_start = 0.0
+        self._last_refusal = -math.inf
+        self._shut_out_since: float | None = None
         self._timer_running = False
 
     async def acquire(self) -> PooledMachine:
@@ -91,6 +103,8 @@ class MachinePool:
             with self._changed:
                 if self._closed:
                     raise FinalOutage("The E2B sandbox is closed, since the process is ending.")
+                if not self._waiting:
+                    self._shut_out_since = None
                 self._waiting.append(waiter)
                 self._update()
             return await dual.either(waiter.result, lambda: asyncio.wrap_future(waiter))
@@ -147,6 +161,7 @@ class MachinePool:
         for member in [member for member in self._idle if self._is_expired(member, now)]:
             self._end(member)
         self._lend()
+        self._make_room(now)
         if self._wants_machine() and now >= self._next_start:
             self._next_start = now + 1 / self._quota.starts_per_second
             self._starting += 1
@@ -163,6 +178,18 @@ class MachinePool:
             or now - member.started_at > self._quota.max_age_seconds * _AGE_SHARE
             or member.traffic > _MAX_TRAFFIC
         )
+
+    def _make_room(self, now: float) -> None:
+        """Kill idle machines early if another process may be waiting for one.
+
+        After a 429 that is all of them. A pool that has reached `workers` may have filled the
+        account without ever being refused, so it gives back one.
+        """
+        refused = now - self._last_refusal < self._quota.idle_seconds
+        for member in list(self._idle):
+            at_limit = len(self._idle) + len(self._lent) >= self._quota.workers > 1
+            if (refused or at_limit) and now - member.used_at > _FULL_IDLE_SECONDS:
+                self._end(member)
 
     def _lend(self) -> None:
         """Lend the most recently used machine first, so that spare ones time out."""
@@ -227,6 +254,7 @@ class MachinePool:
         with self._changed:
             self._starting -= 1
             self._failed_starts = 0
+            self._shut_out_since = None
             member = PooledMachine(
                 machine, started_at=began, renewed_at=began, used_at=time.monotonic()
             )
@@ -243,6 +271,9 @@ class MachinePool:
         if began < self._last_failed_start:  # starts that overlap count as one try
             return
         now = self._last_failed_start = time.monotonic()
+        if fault.status == 429:
+            self._wait_for_room(fault, now)
+            return
         give_up = fault.is_permanent or self._failed_starts >= len(_PAUSES)
         if give_up and not (self._idle or self._lent):
             self._fail_waiters(fault.failed_start)
@@ -250,6 +281,18 @@ class MachinePool:
             pause = _PAUSES[min(self._failed_starts, len(_PAUSES) - 1)]
             self._next_start = max(self._next_start, now + pause)
             self._failed_starts += 1
+
+    def _wait_for_room(self, fault: RequestError, now: float) -> None:
+        """The account is at its limit of machines or of starts, which passes as others finish."""
+        self._last_refusal = now
+        self._next_start = max(self._next_start, now + _PAUSES[-1])
+        if self._idle or self._lent or self._ending or not self._waiting:
+            return
+        if self._shut_out_since is None:
+            self._shut_out_since = now
+            _log.warning("Waiting up to %d s for an E2B sandbox (%s).", _ROOM_WAIT_SECONDS, fault)
+        elif now - self._shut_out_since >= _ROOM_WAIT_SECONDS:
+            self._fail_waiters(fault.failed_start)
 
     def _renew(self, member: PooledMachine) -> None:
         gone = False

@@ -72,10 +72,13 @@ class E2BSandbox(PooledSandbox[MachinePool]):
         workers: The most E2B sandboxes at one time. Each runs one program at a time.
         starts_per_second: How fast new ones may be started.
         max_age_seconds: How long the plan lets one live. It is replaced before then.
-        idle_seconds: How long an unused one is kept, and paid for.
+        idle_seconds: The longest that an unused one is kept, and paid for.
 
-    The defaults fit E2B's free plan. A pickled sandbox carries its settings but not the key: it
-    reads `E2B_API_KEY` where it is used, and starts its own pool.
+    The defaults fit E2B's free plan. Its limits are for the whole account, so the ranks of a
+    distributed job (`WORLD_SIZE`) divide `workers` and `starts_per_second` among them.
+
+    A pickled sandbox carries its settings but not the key: it reads `E2B_API_KEY` where it is
+    used, and starts its own pool.
     """
 
     def __init__(
@@ -96,13 +99,18 @@ class E2BSandbox(PooledSandbox[MachinePool]):
             given = given.replace(memory_mb=_MEMORY_MB)
         super().__init__(given, preload, files)
         self._template = template
-        self._quota = Quota.load(
+        quota = Quota.load(
             {
                 "workers": workers,
                 "starts_per_second": starts_per_second,
                 "max_age_seconds": max_age_seconds,
                 "idle_seconds": idle_seconds,
             }
+        )
+        ranks = _world_size()
+        self._quota = quota.replace(
+            workers=max(quota.workers // ranks, 1),
+            starts_per_second=quota.starts_per_second / ranks,
         )
         require_sdk()
         self._pool = self._new_pool(read_key(api_key))
@@ -176,6 +184,12 @@ class E2BSandbox(PooledSandbox[MachinePool]):
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy of an evaluator shares the key and the plan's limits."""
         return self
+
+
+def _world_size() -> int:
+    """How many processes torchrun or accelerate started for this job."""
+    size = os.environ.get("WORLD_SIZE", "")
+    return max(int(size), 1) if size.isdecimal() else 1
 
 
 def setup_cell(settings: WorkerSettings) -> str:

@@ -34,17 +34,24 @@ class RequestError(Exception):
 
     def failed_start(self) -> ReflexionError:
         """What the user is told when no machine can be started."""
-        if self.status in (401, 403):
+        if self.status == 401:
             return FinalOutage(f"E2B refused the key ({self}). Check E2B_API_KEY, or api_key.")
-        if self.status in (400, 404):
+        # A 403 is for a blocked team or for another team's template. Only its words say which.
+        foreign_template = self.status == 403 and "access to template" in str(self)
+        if self.status in (400, 404) or foreign_template:
             return InputError(f"E2B cannot start such a sandbox ({self}). Check the template.")
+        if self.status in (402, 403):
+            return FinalOutage(
+                f"E2B does not let this team start a sandbox ({self}). Check the team's billing "
+                "and status in E2B's dashboard."
+            )
         return self.outage()
 
     def outage(self) -> FinalOutage:
         if self.status == 429:
             return FinalOutage(
-                f"E2B's rate limit was reached ({self}). Wait, end other sandboxes of this "
-                "account, or lower workers and starts_per_second."
+                f"E2B's rate limit was reached ({self}). It is for the whole account: end its "
+                "other sandboxes, or lower workers in the processes that share it."
             )
         return FinalOutage(f"The E2B sandbox failed: {self}.")
 

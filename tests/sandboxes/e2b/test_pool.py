@@ -77,7 +77,8 @@ def test_refusals_that_outlast_the_sdks_retries_are_waited_out(server, open_pool
     assert (len(server.requests["create"]), len(server.boxes)) == (10, 1)
 
 
-def test_endless_refusals_give_each_borrower_its_own_outage(server, open_pool):
+def test_endless_refusals_give_each_borrower_its_own_outage(server, open_pool, monkeypatch):
+    monkeypatch.setattr("reflexion_graph.sandboxes.e2b.pool._ROOM_WAIT_SECONDS", 0.1)
     server.most = 0
     pool = open_pool()
 
@@ -89,6 +90,45 @@ def test_endless_refusals_give_each_borrower_its_own_outage(server, open_pool):
     assert all(isinstance(e, SandboxOutage) and "rate limit" in str(e) for e in (first, second))
     server.most = 1
     assert acquire(pool)
+
+
+def test_a_pool_with_no_machine_waits_for_room_in_the_account(server, open_pool, caplog):
+    server.most = 1
+    first, second = open_pool(), open_pool()
+    acquire(first)
+    with ThreadPoolExecutor(1) as threads:
+        waiter = threads.submit(acquire, second)
+        until(lambda: waiter.done() or len(server.requests["create"]) > 80)
+        server.faults["create"] += [503] * 5  # the refusals have not used up the tries for these
+        first.close()
+        assert waiter.result()
+    assert caplog.text.count("Waiting up to 300 s for an E2B sandbox") == 1
+
+
+def test_a_refused_pool_gives_back_every_idle_machine(server, open_pool, monkeypatch):
+    monkeypatch.setattr("reflexion_graph.sandboxes.e2b.pool._FULL_IDLE_SECONDS", 0.05)
+    server.most = 3
+    first = open_pool()
+    busy, *done = asyncio.run(acquire_many(first, 3))
+    with ThreadPoolExecutor(1) as threads:
+        fourth = threads.submit(acquire, first)
+        until(lambda: len(server.requests["create"]) > 20)
+        first.release(busy)
+        assert fourth.result() is busy
+    for member in done:
+        first.release(member)
+    asyncio.run(acquire_many(open_pool(), 2))
+    assert [box.ended for box in server.boxes].count("killed") == 2
+
+
+def test_a_pool_that_filled_the_account_unrefused_gives_back_one(server, open_pool, monkeypatch):
+    monkeypatch.setattr("reflexion_graph.sandboxes.e2b.pool._FULL_IDLE_SECONDS", 0.05)
+    server.most = 4
+    first = open_pool()
+    for member in asyncio.run(acquire_many(first, 4)):
+        first.release(member)
+    acquire(open_pool())
+    assert [box.ended for box in server.boxes].count("killed") == 1
 
 
 def test_leases_are_renewed_lent_or_idle_and_past_a_failure(server, open_pool, monkeypatch):

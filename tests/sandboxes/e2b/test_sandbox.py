@@ -8,6 +8,7 @@ import runpy
 import socket
 import subprocess
 import sys
+import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -295,6 +296,35 @@ def test_a_refused_key_is_the_named_cause_and_is_not_shown(server, make, submit)
         submit(make(api_key=key), HELLO)
     assert key not in "".join(traceback.format_exception(raised.value))
     assert len(server.requests["create"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("status", "words", "error", "advice"),
+    [
+        (403, "team is blocked: payment required", SandboxOutage, "billing"),
+        (403, "team is banned", SandboxOutage, "billing"),
+        (402, "payment required", SandboxOutage, "billing"),
+        (403, "you don't have access to template 'theirs'", InputError, "Check the template"),
+    ],
+)
+def test_a_refusal_of_a_good_key_names_its_own_cause(server, make, status, words, error, advice):
+    server.faults["create"].append((status, words))
+    with pytest.raises(error, match=f"{words}.*{advice}") as raised:
+        make().run(HELLO)
+    assert "key" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("ranks", "started"), [(10, 2), (64, 1)])
+def test_ranks_divide_the_workers(server, make, monkeypatch, ranks, started):
+    monkeypatch.setenv("WORLD_SIZE", str(ranks))
+    sandbox, may_run = make(), threading.Event()
+    server.faults["execute"] += [may_run.wait] * started
+    with ThreadPoolExecutor(4) as threads:
+        reports = threads.map(sandbox.run, [HELLO] * 4)
+        until(lambda: len(server.requests["execute"]) >= started)
+        may_run.set()
+        assert len(list(reports)) == 4
+    assert len(server.boxes) == started
 
 
 @pytest.mark.parametrize(
