@@ -41,6 +41,8 @@ class Evaluator(ABC):
     """Under a time budget it may run on another thread, and be left there at the deadline."""
     favours_new_drafts: bool = False
     """Where repairs have stopped raising the score, a new draft does better than another repair."""
+    pauses: bool = False
+    """It calls `interrupt`, so the middleware runs it in a step of its own."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """A subclass that replaces `evaluate` has to make its own declarations."""

@@ -52,6 +52,10 @@ class ContextOverflow(ModelOutage):
     """The request does not fit the model's context window."""
 
 
+class ModelRefusal(ModelOutage):
+    """A judge refused to answer, or its provider's filter stopped the request or the reply."""
+
+
 class SandboxOutage(Outage):
     """A sandbox could not start or was lost."""
 

@@ -71,6 +71,9 @@ class Price(Record):
 
     input: NonNegativeFloat
     output: NonNegativeFloat
+    cache_read: NonNegativeFloat | None = None
+    """For input that is read from the provider's cache. By default, the price of input."""
+    cache_write: NonNegativeFloat | None = None
 
 
 @dataclass(frozen=True)
@@ -246,6 +249,8 @@ class Draft(_Textual):
     """How that state differs from the one that the actor started from."""
     invalid: str | None = None
     """Why the reply does not fit the actor's own schema. It then fails without being judged."""
+    refusal: str | None = None
+    """The model refused, or its provider's filter stopped the reply. It fails in the same way."""
     data: dict[str, JsonValue] = Field(default_factory=dict, exclude=True)
     """In a `Chain`: the `data` of the earlier stages' verdicts on this draft."""
 

@@ -168,7 +168,7 @@ def evaluate_jobs(state: ReflexionState) -> list[EvaluateJob]:
 def same_draft(one: StoredAttempt, other: StoredAttempt) -> bool:
     def identity(a: StoredAttempt) -> str:
         # `repr` tells 1 from True and from 1.0, as `==` does not.
-        flaws = a.get("cut_off"), a.get("invalid")
+        flaws = a.get("cut_off"), a.get("invalid"), a.get("refusal")
         return repr((a["output"], a.get("steps"), a.get("metadata"), a.get("snapshot"), flaws))
 
     return one is other or (one["output"] == other["output"] and identity(one) == identity(other))

@@ -5,7 +5,7 @@ A field typed `Json` holds a record, and is read only by loading that record.
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Required, cast
+from typing import Annotated, Any, Literal, Required, cast
 
 from langgraph.channels import UntrackedValue
 from langgraph.managed import RemainingSteps
@@ -84,6 +84,7 @@ class StoredAttempt(TypedDict, total=False, closed=True):
     snapshot: str | None
     diff: str | None
     invalid: str | None
+    refusal: str | None
     verdict: Json
     repeats: str | None
 
@@ -106,6 +107,8 @@ class StepUsage(TypedDict, total=False, closed=True):
     seconds: Required[float]
     attempt: str
     spends: list[StoredSpend]
+    short_of: Literal["tokens", "cost"]
+    """A request was not sent, because this limit could not pay for it."""
 
 
 class PlannedMove(TypedDict, closed=True):

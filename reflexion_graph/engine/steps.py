@@ -382,6 +382,8 @@ class Engine:
         return judged, ReflexionState(attempts=changes)
 
     async def _verdict_on(self, task: Task, draft: Draft, restore: bool) -> Verdict:
+        if draft.refusal is not None:
+            return Verdict(passed=False, basis="nothing", status="refused", feedback=draft.refusal)
         if draft.cut_off and not draft.text.strip():
             feedback = render("cut_off")
             return Verdict(passed=False, basis="nothing", status="cut_off", feedback=feedback)
