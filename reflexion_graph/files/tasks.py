@@ -27,7 +27,8 @@ from reflexion_graph.files.errors import StrPath, fault
 from reflexion_graph.types import Task
 
 _TEXT_KEYS = {"prompt", "question", "task_id", "id", "entry_point", "call", "stdin", "stdout"}
-_FREE_TEXT_KEYS = {"prompt", "question", "answer", "stdin", "stdout", "expected"}
+_TEXT_KEYS |= {"command", "write", "expect"}
+_FREE_TEXT_KEYS = {"prompt", "question", "answer", "stdin", "stdout", "expected", "expect"}
 _PYTHON_VALUE = re.compile(r"""None|-?inf|nan|[\w.]*\([^)]*\)*|\(.*\)|[\w.]+\(.*\)|b['"].*""")
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from reflexion_graph.checks import Call, Stdio
+from reflexion_graph.checks import Call, CommandCheck, Stdio
 from reflexion_graph.errors import InputError
 from reflexion_graph.files import read_task
 from reflexion_graph.types import Task
@@ -124,3 +124,28 @@ def test_an_expected_value_may_be_python(saved, typed, value):
 def test_python_that_json_cannot_hold_is_refused(saved, typed):
     with pytest.raises(InputError, match=r"line 3: .* may be Python or text"):
         read_task(saved("t.yaml", f"prompt: x\nchecks:\n- {typed}"))
+
+
+@pytest.mark.parametrize("files", ["[Main.txt]", "Main.txt", "{Main.txt: hello}", "{./Main.txt: }"])
+def test_a_command_check_holds_its_files_or_names_them(saved, files):
+    saved("Main.txt", "hello")
+    text = f"prompt: x\nchecks:\n- command: true\n  write: a.c\n  expect: 1.50\n  files: {files}"
+    check = CommandCheck(command="true", write="a.c", expect="1.50", files={"Main.txt": "hello"})
+    assert read_task(saved("t.yaml", text)).checks == [check]
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ("command: make", "write: Field required"),
+        ("command: ' ', write: a.c", "must be a shell command"),
+        ("command: make, write: ../a.c", "within the folder"),
+        ("command: make, write: a.c, files: [/a.h]", "within the folder"),
+        ("command: make, write: a.c, files: [gone.h]", "Cannot read .*gone.h"),
+        ("command: make, write: a, files: {a/b: x}", "both a file and a folder"),
+        ("command: make, write: a.c, file: b.c", "Did you mean 'files'"),
+    ],
+)
+def test_a_bad_command_check_is_refused(saved, keys, cause):
+    with pytest.raises(InputError, match=cause):
+        read_task(saved("t.yaml", f"prompt: x\nchecks:\n- {{{keys}}}"))
