@@ -1,0 +1,262 @@
+"""`Workspace`: the folder that attempts change."""
+
+import contextlib
+import hashlib
+import os
+import re
+import shutil
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from reflexion_graph.errors import InputError
+from reflexion_graph.workspace.diff import render_diff
+from reflexion_graph.workspace.ignore import IgnoreRules
+from reflexion_graph.workspace.lock import FolderLock, busy
+from reflexion_graph.workspace.patterns import Patterns, parents
+from reflexion_graph.workspace.restore import EditedMeanwhile, apply_changes
+from reflexion_graph.workspace.scan import Scan, Scanned
+from reflexion_graph.workspace.store import RULES, Change, Entry, Objects, Saved, Store
+
+START, ATTEMPT, REPLACED, RESTORED = "start", "attempt", "replaced", "restored"
+
+
+class Workspace:
+    """A folder whose states are saved outside it, and can be compared and brought back.
+
+    Args:
+        path: The folder. It need not be a git repository. If it is one, that is never written to.
+        protect: Files that attempts must not change, as patterns in the syntax of `.gitignore`.
+        store: Where to keep the snapshots. By default, a folder of this workspace's own under
+            `REFLEXION_STATE`, or under the user's state folder.
+
+    Paths are relative to the folder, with forward slashes. A snapshot is named by a hash of its
+    content, so equal states have equal names.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] = ".",
+        protect: str | Iterable[str] | None = None,
+        *,
+        store: str | os.PathLike[str] | None = None,
+    ) -> None:
+        self.path = Path(path).expanduser().resolve()
+        if not self.path.is_dir():
+            raise InputError(f"The workspace {os.fspath(path)!r} is not a folder.")
+        if shutil.which("git") is None:
+            raise InputError("A workspace keeps its snapshots with git, which is not installed.")
+        given = [protect] if isinstance(protect, str | os.PathLike) else protect
+        self.protect = None if given is None else tuple(map(self._pattern, given))
+        self.store = Path(store or _default_store(self.path)).expanduser().resolve()
+        if self.path.is_relative_to(self.store):
+            raise InputError(f"The store {self.store} must not hold the workspace itself.")
+        self._protected = Patterns(self.protect or ())
+        self._store = Store(self.store)
+        self._mutex = threading.RLock()
+        self._lock: FolderLock | None = None
+        self._rules, self._scanned = IgnoreRules(), Scanned()
+        self._rules_id = ""
+
+    def __repr__(self) -> str:
+        return f"Workspace({str(self.path)!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.path, self.protect, self.store)
+
+    def protects(self, path: str) -> bool:
+        """Whether `protect` covers this file."""
+        return path in self._protected
+
+    def lock(self, owner: str) -> None:
+        """Keep other runs out until `unlock`. The same owner may ask again."""
+        with self._mutex, self._explained():
+            if self._lock is None:
+                lock = FolderLock(self.path, owner)
+                self._store.create()
+                self._lock = lock
+            elif self._lock.owner != owner:
+                raise busy(self.path)
+
+    def unlock(self, owner: str | None = None) -> None:
+        """Let other runs in, if this owner has the lock. With no owner, whoever has it."""
+        with self._mutex:
+            if self._lock is not None and owner in (None, self._lock.owner):
+                self._lock.release()
+                self._lock = None
+
+    def snapshot(self, start: str | None = None, *, label: str | None = None) -> str:
+        """Save the folder, and return the snapshot's name.
+
+        `start` is the run's first snapshot, whose ignore rules then hold. Without it the rules are
+        read afresh. `label` is for the history, where an empty one makes no entry.
+        """
+        with self._locked():
+            snapshot = self._scan(start).id
+            if label != "":
+                self._store.record(snapshot, label or (ATTEMPT if start else START))
+            return snapshot
+
+    def restore(self, snapshot: str, paths: Iterable[str] | None = None) -> str:
+        """Bring back a snapshot, or only these files and folders of it.
+
+        The state that this replaces is saved first, and its name is returned.
+        """
+        chosen = None if paths is None else set(paths)
+        with self._locked():
+            target = self.find(snapshot)
+            for _ in range(5):
+                with contextlib.suppress(EditedMeanwhile):
+                    return self._restore(target, chosen)
+        raise InputError(f"Cannot restore {self.path}: another program keeps changing its files.")
+
+    def changed(self, old: str, new: str) -> dict[str, str]:
+        """The files and links that differ, each as "added", "modified" or "deleted"."""
+        with self._objects() as objects:
+            return {
+                path: "modified" if before and after else "added" if after else "deleted"
+                for path, before, after in _of_files(objects.changes(*map(self.find, (old, new))))
+            }
+
+    def diff(self, old: str, new: str) -> str:
+        """A unified diff. It names files such as `.env` without showing what they hold."""
+        with self._objects() as objects:
+            changes = _of_files(objects.changes(self.find(old), self.find(new)))
+            return render_diff(objects, changes)
+
+    def files(self, snapshot: str) -> list[str]:
+        """The files and links in a snapshot."""
+        with self._objects() as objects:
+            return [change.path for change in _of_files(objects.changes(None, self.find(snapshot)))]
+
+    def read(self, snapshot: str, path: str) -> bytes | None:
+        """What a file held, or where a link pointed. None if the snapshot has no such file."""
+        with self._objects() as objects:
+            entry: Entry | None = Entry(0o40755, self.find(snapshot))
+            for name in path.split("/"):
+                entry = objects.tree(entry.id).get(name) if entry and entry.is_folder else None
+            return None if entry is None or entry.is_folder else objects.read(entry.id)
+
+    def ignored(self) -> set[str]:
+        """What the latest snapshot or restore left out. A folder stands for all that it holds."""
+        return set(self._scanned.ignored_paths())
+
+    def history(self) -> list[Saved]:
+        """The saved states, oldest first."""
+        with self._explained():
+            return self._store.history()
+
+    def find(self, name: str) -> str:
+        """The full name of a snapshot, from its first four or more characters."""
+        if re.fullmatch("[0-9a-f]{40}", name):
+            return name
+        known = {saved.snapshot for saved in self.history() if saved.snapshot.startswith(name)}
+        if len(known) != 1 or len(name) < 4:
+            how_many = "more than one" if len(known) > 1 else "no"
+            raise InputError(f"{self.path} has {how_many} saved state named {name!r}.")
+        return known.pop()
+
+    def forget(self) -> None:
+        """Delete every snapshot of this folder. Its files stay as they are."""
+        with self._locked():
+            self._scanned = Scanned()
+            self._store.clear()
+
+    def _scan(self, start: str | None) -> Scanned:
+        with Objects(self._store) as objects:
+            if start is None:
+                self._use_rules(IgnoreRules.read(self.path, self.store), "")
+            elif not (stored := objects.tree(self.find(start)).get(RULES)):
+                raise InputError(f"{start!r} is not a snapshot.")
+            elif stored.id != self._rules_id:
+                self._use_rules(IgnoreRules(objects.read(stored.id)), stored.id)
+            if self._scanned.id and not objects.has(self._scanned.id):
+                self._scanned = Scanned()  # the store was deleted since the last scan
+            scanned = Scan(objects, self._rules).run(self.path, self._scanned)
+        self._scanned = scanned  # only now are its objects safely stored
+        return scanned
+
+    def _use_rules(self, rules: IgnoreRules, id_: str) -> None:
+        if rules.dump() != self._rules.dump():
+            self._rules, self._scanned = rules, Scanned()
+        self._rules_id = id_
+
+    def _restore(self, target: str, chosen: set[str] | None) -> str:
+        saved = self._scan(target)
+        with Objects(self._store) as objects:
+            changes = list(objects.changes(saved.id, target))
+            if chosen is not None:
+                changes = _within(changes, chosen)
+            if changes:
+                self._store.record(saved.id, REPLACED)
+                apply_changes(objects, self.path, saved, changes)
+                if chosen is None:
+                    self._store.record(target, RESTORED)
+        return saved.id
+
+    def _pattern(self, given: str | os.PathLike[str]) -> str:
+        """People also write `./tests`, and whole paths."""
+        return re.sub(rf"^(\./|{re.escape(str(self.path))}/)", "/", os.fspath(given))
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with self._mutex, self._explained():
+            if self._lock is not None:
+                yield
+                return
+            self.lock("")
+            try:
+                yield
+            finally:
+                self.unlock()
+
+    @contextlib.contextmanager
+    def _objects(self) -> Iterator[Objects]:
+        with self._explained(), Objects(self._store) as objects:
+            yield objects
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(
+                f"Cannot save or restore {self.path}: {error}. Its snapshots are in {self.store}, "
+                "and REFLEXION_STATE moves them."
+            ) from error
+
+
+def _default_store(path: Path) -> Path:
+    home = os.environ.get("REFLEXION_STATE") or platformdirs.user_state_dir("reflexion-graph")
+    digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+    return Path(home, "workspaces", f"{re.sub(r'[^A-Za-z0-9]+', '_', path.name)[:40]}-{digest}")
+
+
+def _reopen(path: Path, protect: tuple[str, ...] | None, store: Path) -> Workspace:
+    return Workspace(path, protect, store=store)
+
+
+def _of_files(changes: Iterable[Change]) -> list[Change]:
+    """The changes with folders left out."""
+    files = (
+        Change(path, *(None if entry is None or entry.is_folder else entry for entry in entries))
+        for path, *entries in changes
+    )
+    return [change for change in files if change.old or change.new]
+
+
+def _within(changes: list[Change], chosen: set[str]) -> list[Change]:
+    """The changes to the chosen paths and below them, and those to the folders that hold them."""
+    wanted = {c.path for c in changes if not chosen.isdisjoint((c.path, *parents(c.path)))}
+    above = {parent for path in wanted for parent in parents(path)}
+    kept = []
+    for path, old, new in changes:
+        if path in wanted:
+            kept.append(Change(path, old, new))
+        elif path in above:  # it is entered, and then made, kept, or removed if it is left empty
+            replaced_by_file = new is not None and not new.is_folder
+            kept.append(Change(path, old, old if replaced_by_file else new))
+    return kept

@@ -1,0 +1,179 @@
+"""Saving a folder. A file is read again only if `lstat` says that it may have changed.
+
+The walk is ours, not `git add`'s, which converts line endings, runs filters, forgets modes and
+empty folders, and stops at a nested repository.
+"""
+
+import contextlib
+import os
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reflexion_graph.errors import InputError
+from reflexion_graph.workspace.ignore import PARTIAL, IgnoreRules
+from reflexion_graph.workspace.store import LINK, RULES, Entry, Objects
+
+MAX_FILES = 1_000_000
+MAX_FILE_BYTES = 2 << 30
+MAX_DEPTH = 200
+
+OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+Signature = tuple[int, int, int, int]
+"""A file's mode, change time, size and inode. No program can set the change time back."""
+
+_ADVICE = "List it in .gitignore, and it is left alone."
+
+
+@dataclass
+class Scanned:
+    """One folder as a scan found it."""
+
+    id: str = ""
+    signatures: dict[str, Signature] = field(default_factory=dict)
+    entries: dict[str, Entry] = field(default_factory=dict)
+    folders: dict[str, "Scanned"] = field(default_factory=dict)
+    ignored: set[str] = field(default_factory=set)
+    recent: set[str] = field(default_factory=set)
+    """Files so new that another edit could still get the same change time."""
+
+    def ignored_paths(self, prefix: str = "") -> Iterator[str]:
+        yield from (prefix + name for name in self.ignored)
+        for name, folder in self.folders.items():
+            yield from folder.ignored_paths(f"{prefix}{name}/")
+
+
+class Scan:
+    """One pass over a folder, which writes what is new to the store."""
+
+    def __init__(self, objects: Objects, rules: IgnoreRules) -> None:
+        self._objects, self._rules = objects, rules
+        self._started = time.time_ns()
+        self._files = 0
+
+    def run(self, root: Path, last: Scanned) -> Scanned:
+        """`last` is the previous scan under the same rules, or an empty one."""
+        if not last.id:
+            self._objects.write_bytes(b"")  # a new file's diff starts from this
+        with closing(os.open(root, OPEN_FOLDER)) as descriptor:
+            return self._folder(descriptor, "", last)
+
+    def _folder(self, descriptor: int, prefix: str, last: Scanned) -> Scanned:
+        signatures = _signatures(descriptor)
+        if last.id and signatures == last.signatures and not last.recent:
+            now = Scanned(last.id, last.signatures, last.entries.copy(), {}, last.ignored)
+            names = list(last.folders)
+        else:
+            now = Scanned(last.id, signatures)
+            names = list(signatures)
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):  # deleted since it was listed
+                self._add(descriptor, prefix, name, last, now)
+        self._files += len(now.entries)
+        if self._files > MAX_FILES:
+            raise InputError(
+                f"A workspace holds at most {MAX_FILES:,} files. List folders of dependencies and "
+                "data in .gitignore, and they are left alone."
+            )
+        if not last.id or now.entries != last.entries:
+            entries = now.entries
+            if not prefix:
+                rules = self._objects.write_bytes(self._rules.dump())
+                entries = entries | {RULES: Entry(stat.S_IFREG | 0o644, rules)}
+            now.id = self._objects.write_tree(entries)
+        return now
+
+    def _add(self, folder: int, prefix: str, name: str, last: Scanned, now: Scanned) -> None:
+        signature, path = now.signatures[name], prefix + name
+        mode, changed, _, _ = signature
+        same = signature == last.signatures.get(name) and name not in last.recent
+        if same and name in last.entries and name not in last.folders:
+            now.entries[name] = last.entries[name]
+        elif name == PARTIAL:
+            with permitted(folder, ".", stat.S_IRWXU):
+                os.unlink(name, dir_fd=folder)  # a kill left it
+        elif self._rules.ignores(path, stat.S_ISDIR(mode)) or not _can_save(folder, name, mode):
+            now.ignored.add(name)
+        elif stat.S_ISDIR(mode):
+            if path.count("/") >= MAX_DEPTH:
+                top = path.partition("/")[0]
+                raise InputError(f"{top} is over {MAX_DEPTH} folders deep. {_ADVICE}")
+            with (
+                permitted(folder, name, stat.S_IRUSR | stat.S_IXUSR),
+                closing(os.open(name, OPEN_FOLDER, dir_fd=folder)) as inner,
+            ):
+                found = self._folder(inner, f"{path}/", last.folders.get(name) or Scanned())
+            now.folders[name], now.entries[name] = found, Entry(mode, found.id)
+        else:
+            now.entries[name] = self._file(folder, name, path, mode)
+            # Clocks of file systems tick every few milliseconds, or every second or two.
+            tick = 20_000_000 if changed % 1_000_000_000 else 2_100_000_000
+            if changed > self._started - tick:
+                now.recent.add(name)
+
+    def _file(self, folder: int, name: str, path: str, mode: int) -> Entry:
+        if stat.S_ISLNK(mode):
+            target = os.readlink(name, dir_fd=folder)
+            return Entry(LINK, self._objects.write_bytes(os.fsencode(target)))
+        with permitted(folder, name, stat.S_IRUSR):
+            opened = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        with open(opened, "rb", buffering=0) as file:
+            for _ in range(3):  # a file that shrinks while it is read is read again
+                if (size := os.fstat(opened).st_size) > MAX_FILE_BYTES:
+                    limit = MAX_FILE_BYTES >> 30
+                    raise InputError(f"{path} is over {limit} GB, too large to save. {_ADVICE}")
+                file.seek(0)
+                id_ = self._objects.write_blob(file, size)
+                if file.tell() == size:
+                    break
+        return Entry(mode, id_)
+
+
+def _signatures(folder: int) -> dict[str, Signature]:
+    """Nearly all the time of a snapshot is spent in this loop."""
+    found = {}
+    for name in os.listdir(folder):
+        try:
+            info = os.lstat(name, dir_fd=folder)
+        except FileNotFoundError:
+            continue
+        found[name] = (info.st_mode, info.st_ctime_ns, info.st_size, info.st_ino)
+    return found
+
+
+def _can_save(folder: int, name: str, mode: int) -> bool:
+    """Pipes, sockets, devices and other users' private files are left alone."""
+    if stat.S_ISLNK(mode):
+        return True
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        return False
+    needed = os.R_OK | os.X_OK if stat.S_ISDIR(mode) else os.R_OK
+    return (
+        os.access(name, needed, dir_fd=folder)
+        or os.lstat(name, dir_fd=folder).st_uid == os.geteuid()
+    )
+
+
+@contextlib.contextmanager
+def permitted(folder: int, name: str, bits: int) -> Iterator[None]:
+    """Give ourselves the permissions that a file of ours lacks, for the length of the block."""
+    info = os.lstat(name, dir_fd=folder)
+    if info.st_mode & bits == bits or info.st_uid != os.geteuid() or os.geteuid() == 0:
+        yield
+        return
+    os.chmod(name, stat.S_IMODE(info.st_mode) | bits, dir_fd=folder)
+    try:
+        yield
+    finally:
+        os.chmod(name, stat.S_IMODE(info.st_mode), dir_fd=folder)
+
+
+@contextlib.contextmanager
+def closing(descriptor: int) -> Iterator[int]:
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

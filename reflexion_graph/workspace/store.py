@@ -1,0 +1,240 @@
+"""Where snapshots are kept: a bare git repository of our own, and a list of what was saved when.
+
+A snapshot is a git tree. Only git's plumbing is used, with no index, no refs and none of the user's
+configuration. So bytes are never converted, and a kill leaves no lock behind.
+"""
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import shutil
+import stat
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import IO, NamedTuple, Self
+
+from reflexion_graph.errors import InputError
+
+MODES = ".reflexion-modes"
+"""Git keeps one bit of a mode. A tree lists the modes that this cannot express under this name."""
+RULES = ".reflexion-ignore"
+"""The name of the ignore rules in a snapshot's top tree."""
+LINK = stat.S_IFLNK | 0o777
+EMPTY = hashlib.sha1(b"blob 0\0", usedforsecurity=False).hexdigest()
+"""The id of an empty file, which every store holds."""
+
+_CHUNK = 1 << 20
+_USUAL_MODES = {
+    b"40000": stat.S_IFDIR | 0o755,
+    b"100644": stat.S_IFREG | 0o644,
+    b"100755": stat.S_IFREG | 0o755,
+    b"120000": LINK,
+}
+_SETTINGS = ("core.bigFileThreshold=4m", "core.compression=1", "core.attributesFile=/dev/null")
+
+
+class Entry(NamedTuple):
+    """A file, link or folder in a snapshot: its whole `st_mode`, and its git object."""
+
+    mode: int
+    id: str
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+
+class Change(NamedTuple):
+    path: str
+    old: Entry | None
+    new: Entry | None
+
+
+class Saved(NamedTuple):
+    """One line of a workspace's history."""
+
+    snapshot: str
+    time: str
+    label: str
+
+
+class Store:
+    """The store of one folder."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._history = path / "history.jsonl"
+
+    def create(self) -> None:
+        """Make the store if it is missing, and clear what a killed writer left. Needs the lock."""
+        self.path.mkdir(parents=True, exist_ok=True, mode=0o700)
+        for name in ("objects/pack", "refs"):
+            (self.path / name).mkdir(parents=True, exist_ok=True)
+        if not (self.path / "HEAD").exists():
+            (self.path / "HEAD.new").write_text("ref: refs/heads/main\n")
+            (self.path / "HEAD.new").replace(self.path / "HEAD")
+        for pattern in ("objects/pack/tmp_*", "objects/pack/*.keep", "fast_import_crash_*"):
+            for leftover in self.path.glob(pattern):
+                leftover.unlink(missing_ok=True)
+
+    def clear(self) -> None:
+        self._history.unlink(missing_ok=True)
+        for name in ("objects", "displaced"):
+            shutil.rmtree(self.path / name, ignore_errors=True)
+        (self.path / "objects/pack").mkdir(parents=True)
+
+    def record(self, snapshot: str, label: str) -> None:
+        now = datetime.now().astimezone().isoformat(timespec="seconds")
+        with self._history.open("a") as file:
+            # The newline comes first, so that a line that a kill cut short spoils no other.
+            file.write("\n" + json.dumps(Saved(snapshot, now, label)._asdict()))
+
+    def history(self) -> list[Saved]:
+        saved = []
+        for line in self._history.read_text().split("\n") if self._history.exists() else []:
+            with contextlib.suppress(ValueError):
+                saved.append(Saved(**json.loads(line)))
+        return saved
+
+    def set_aside(self, path: Path) -> None:
+        """Move a file or folder that no snapshot holds into the store."""
+        (self.path / "displaced").mkdir(exist_ok=True)
+        target = Path(tempfile.mkdtemp(dir=self.path / "displaced"), path.name)
+        if stat.S_IFMT(path.lstat().st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+            shutil.move(path, target)
+        else:
+            path.unlink()  # a pipe or a socket holds no data
+
+    def git(self, *arguments: str) -> "subprocess.Popen[bytes]":
+        settings = [part for setting in _SETTINGS for part in ("-c", setting)]
+        isolated = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "LC_ALL": "C"}
+        return subprocess.Popen(
+            ["git", "--bare", *settings, *arguments],
+            cwd=self.path,
+            env=git_environment() | isolated,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            process_group=0,  # Ctrl-C is for the caller to handle
+        )
+
+
+class Objects:
+    """Reads and writes a store's objects. What was written is stored when the block has ended."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._running: dict[tuple[str, ...], subprocess.Popen[bytes]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        ended = [(git, git.communicate()[1]) for git in self._running.values()]
+        causes = [said.decode(errors="replace").strip() for git, said in ended if git.returncode]
+        if causes and (error is None or isinstance(error, OSError)):
+            raise OSError(f"git failed in {self.store.path}: {causes[0]}") from error
+
+    def write_blob(self, file: IO[bytes], size: int) -> str:
+        """Store exactly `size` bytes of a file. If it has shrunk, zeros make up the rest."""
+        pipe, _ = self._pipes("fast-import", "--quiet", "--depth=0")
+        pipe.write(b"blob\ndata %d\n" % size)
+        digest = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+        while size:
+            chunk = file.read(min(size, _CHUNK)) or bytes(min(size, _CHUNK))
+            pipe.write(chunk)
+            digest.update(chunk)
+            size -= len(chunk)
+        return digest.hexdigest()
+
+    def write_bytes(self, data: bytes) -> str:
+        return self.write_blob(io.BytesIO(data), len(data))
+
+    def write_tree(self, entries: dict[str, Entry]) -> str:
+        unusual = {n: e.mode for n, e in entries.items() if e.mode not in _USUAL_MODES.values()}
+        if unusual:
+            modes = self.write_bytes(json.dumps(unusual, sort_keys=True).encode())
+            entries = entries | {MODES: Entry(_USUAL_MODES[b"100644"], modes)}
+        lines = (f"{_git_kind(entry.mode)} {entry.id}\t{name}\0" for name, entry in entries.items())
+        request = os.fsencode("".join(lines) + "\0")
+        return self._ask(request, "mktree", "-z", "--missing", "--batch")[0].decode()
+
+    def chunks(self, id_: str) -> Iterator[bytes]:
+        """An object's content, which must be read to its end before the next one is asked for."""
+        answer = self._ask(f"{id_}\n".encode(), "cat-file", "--batch")
+        if len(answer) != 3:
+            raise InputError(f"The object {id_[:12]} is missing from {self.store.path}.")
+        _, pipe = self._pipes("cat-file", "--batch")
+        left = int(answer[2])
+        while left:
+            if not (chunk := pipe.read(min(left, _CHUNK))):
+                raise OSError("git stopped early")
+            left -= len(chunk)
+            yield chunk
+        pipe.read(1)
+
+    def has(self, id_: str) -> bool:
+        try:
+            self.read(id_)
+        except InputError:
+            return False
+        return True
+
+    def read(self, id_: str) -> bytes:
+        return b"".join(self.chunks(id_))
+
+    def tree(self, id_: str) -> dict[str, Entry]:
+        data, start, entries = self.read(id_), 0, {}
+        while start < len(data):
+            end = data.index(b"\0", start)
+            mode, _, name = data[start:end].partition(b" ")
+            start = end + 21
+            entries[os.fsdecode(name)] = Entry(_USUAL_MODES[mode], data[end + 1 : start].hex())
+        if modes := entries.pop(MODES, None):
+            for path, whole in json.loads(self.read(modes.id)).items():
+                entries[path] = entries[path]._replace(mode=whole)
+        return entries
+
+    def changes(self, old: str | None, new: str | None, prefix: str = "") -> Iterator[Change]:
+        """Each path that differs between two trees, a folder before what it holds."""
+        if old == new:
+            return
+        before, after = (self.tree(id_) if id_ else {} for id_ in (old, new))
+        for name in sorted({name for name, _ in before.items() ^ after.items()} - {RULES}):
+            pair = before.get(name), after.get(name)
+            yield Change(prefix + name, *pair)
+            inner = [entry.id if entry and entry.is_folder else None for entry in pair]
+            yield from self.changes(inner[0], inner[1], f"{prefix}{name}/")
+
+    def _pipes(self, *command: str) -> tuple[IO[bytes], IO[bytes]]:
+        if command not in self._running:
+            self._running[command] = self.store.git(*command)
+        git = self._running[command]
+        assert git.stdin and git.stdout
+        return git.stdin, git.stdout
+
+    def _ask(self, request: bytes, *command: str) -> list[bytes]:
+        requests, answers = self._pipes(*command)
+        requests.write(request)
+        requests.flush()
+        if not (answer := answers.readline().split()):
+            raise OSError("git stopped early")
+        return answer
+
+
+def git_environment() -> dict[str, str]:
+    """Inside a git hook, variables point at the user's index and objects. They are left out."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+
+
+def _git_kind(mode: int) -> str:
+    if stat.S_ISDIR(mode):
+        return "040000 tree"
+    if stat.S_ISLNK(mode):
+        return "120000 blob"
+    return "100755 blob" if mode & stat.S_IXUSR else "100644 blob"
