@@ -7,7 +7,7 @@ import re
 import shutil
 import threading
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import platformdirs
@@ -17,9 +17,14 @@ from reflexion_graph.workspace.diff import render_diff
 from reflexion_graph.workspace.ignore import IgnoreRules
 from reflexion_graph.workspace.lock import FolderLock, busy
 from reflexion_graph.workspace.patterns import Patterns, parents
-from reflexion_graph.workspace.restore import EditedMeanwhile, apply_changes
+from reflexion_graph.workspace.restore import (
+    EditedMeanwhile,
+    apply_changes,
+    remove_litter,
+    write_path,
+)
 from reflexion_graph.workspace.scan import Scan, Scanned
-from reflexion_graph.workspace.store import RULES, Change, Entry, Objects, Saved, Store
+from reflexion_graph.workspace.store import RULES, Change, Entry, Objects, Saved, Store, by_folder
 
 START, ATTEMPT, REPLACED, RESTORED = "start", "attempt", "replaced", "restored"
 
@@ -112,6 +117,38 @@ class Workspace:
                 with contextlib.suppress(EditedMeanwhile):
                     return self._restore(target, chosen)
         raise InputError(f"Cannot restore {self.path}: another program keeps changing its files.")
+
+    @contextlib.contextmanager
+    def scratch(self, start: str | None = None) -> Iterator[None]:
+        """Afterwards, undo what the block did to the folder, and remove new ignored files too."""
+        before, ignored = self.snapshot(start, label=""), self.ignored()
+        try:
+            yield
+        finally:
+            with self._locked():
+                after = self._scan(before).id
+                for path in self.ignored() - ignored:
+                    remove_litter(self._store, self.path / path)
+                if after != before:
+                    self.restore(before)
+
+    def write(self, path: str, data: bytes) -> None:
+        """Replace a file in one step, keeping its mode, or create it. No link is followed."""
+        parts = PurePosixPath(path).parts
+        if not parts or parts[0] == "/" or ".." in parts or "\0" in path:
+            raise InputError(f"{path!r} is not a path inside the workspace.")
+        with self._locked():
+            try:
+                write_path(self.path, parts, data)
+            except OSError as error:
+                raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+
+    def revert(self, snapshot: str, source: str, paths: Iterable[str]) -> str:
+        """The name of `snapshot` with these paths as they are in `source`. No file is touched."""
+        snapshot, source = self.find(snapshot), self.find(source)
+        with self._locked(), Objects(self._store) as objects:
+            changes = _within(list(objects.changes(snapshot, source)), set(paths))
+            return objects.patched(snapshot, by_folder(changes))
 
     def changed(self, old: str, new: str) -> dict[str, str]:
         """The files and links that differ, each as "added", "modified" or "deleted"."""
@@ -257,6 +294,5 @@ def _within(changes: list[Change], chosen: set[str]) -> list[Change]:
         if path in wanted:
             kept.append(Change(path, old, new))
         elif path in above:  # it is entered, and then made, kept, or removed if it is left empty
-            replaced_by_file = new is not None and not new.is_folder
-            kept.append(Change(path, old, old if replaced_by_file else new))
+            kept.append(Change(path, old, new if new is None or new.is_folder else old))
     return kept

@@ -16,7 +16,7 @@ from reflexion_graph.workspace.store import MODES, RULES, git_environment
 PARTIAL = ".reflexion-partial"
 """A restore writes each file under this name first, and then renames it."""
 
-_NEVER_SAVED = frozenset({".git", ".hg", ".svn", ".jj", MODES, RULES, PARTIAL})
+NEVER_SAVED = frozenset({".git", ".hg", ".svn", ".jj", MODES, RULES, PARTIAL})
 
 
 class IgnoreRules:
@@ -63,7 +63,7 @@ class IgnoreRules:
 
     def ignores(self, path: str, is_folder: bool) -> bool:
         """Whether to leave out a path whose folder is not left out."""
-        if path.rpartition("/")[2] in _NEVER_SAVED:
+        if path.rpartition("/")[2] in NEVER_SAVED:
             return True
         return path not in self._tracked and self._excluded(path, is_folder)
 

@@ -7,13 +7,16 @@ rename, so a kill leaves it whole, and a hard link to it elsewhere keeps its con
 import contextlib
 import errno
 import os
+import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from reflexion_graph.workspace.ignore import PARTIAL
+from reflexion_graph.workspace.ignore import NEVER_SAVED, PARTIAL
 from reflexion_graph.workspace.scan import OPEN_FOLDER, Scanned, closing, permitted
-from reflexion_graph.workspace.store import Change, Entry, Objects
+from reflexion_graph.workspace.store import Change, Entry, Objects, Store, by_folder
+
+_SMALL_FILE = 1 << 20
 
 
 class EditedMeanwhile(Exception):
@@ -22,12 +25,10 @@ class EditedMeanwhile(Exception):
 
 def apply_changes(objects: Objects, root: Path, saved: Scanned, changes: list[Change]) -> None:
     """`saved` is the scan that gave the old side of the changes."""
-    by_folder: dict[str, list[Change]] = {}
-    for change in changes:
-        by_folder.setdefault(change.path.rpartition("/")[0], []).append(change)
+    grouped = by_folder(changes)
 
     def update(folder: int, path: str, scanned: Scanned) -> None:
-        for inner, old, new in by_folder.get(path, []):
+        for inner, old, new in grouped.get(path, []):
             name = inner.rpartition("/")[2]
             was_folder = old is not None and old.is_folder
             if old is not None and was_folder:
@@ -60,16 +61,47 @@ def apply_changes(objects: Objects, root: Path, saved: Scanned, changes: list[Ch
         update(top, "", saved)
 
 
-def write_file(folder: int, name: str, chunks: Iterable[bytes], mode: int) -> None:
+def write_path(root: Path, parts: Sequence[str], data: bytes) -> None:
+    """Write one file, making its folders. A link in its place is replaced."""
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(closing(os.open(root, OPEN_FOLDER)))
+        for name in parts[:-1]:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(name, dir_fd=folder)
+            folder = stack.enter_context(closing(os.open(name, OPEN_FOLDER, dir_fd=folder)))
+        mode = os.lstat(parts[-1], dir_fd=folder).st_mode if _exists(folder, parts[-1]) else 0
+        _write_file(folder, parts[-1], [data], mode if stat.S_ISREG(mode) else None)
+
+
+def remove_litter(store: Store, path: Path) -> None:
+    """Remove something ignored that appeared while a command ran.
+
+    A small file is moved to the store instead, since the user may have written it just then.
+    """
+    with contextlib.suppress(OSError):
+        if path.name in NEVER_SAVED:
+            return
+        info = path.lstat()
+        if stat.S_ISDIR(info.st_mode):
+            shutil.rmtree(path)
+        elif info.st_size <= _SMALL_FILE and not info.st_mode & stat.S_IXUSR:
+            store.set_aside(path)
+        else:
+            path.unlink()
+
+
+def _write_file(folder: int, name: str, chunks: Iterable[bytes], mode: int | None) -> None:
     """The file gets the present time, so that build tools see that it has changed."""
     owner = os.lstat(name, dir_fd=folder) if _exists(folder, name) else os.fstat(folder)
-    created = os.open(PARTIAL, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
+    flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+    created = os.open(PARTIAL, flags, 0o666 if mode is None else 0o600, dir_fd=folder)
     try:
         with open(created, "wb") as file:
             file.writelines(chunks)
             file.flush()
             _inherit_owner(created, owner)
-            os.fchmod(created, stat.S_IMODE(mode))
+            if mode is not None:
+                os.fchmod(created, stat.S_IMODE(mode))
         os.rename(PARTIAL, name, src_dir_fd=folder, dst_dir_fd=folder)
     finally:
         with contextlib.suppress(FileNotFoundError):
@@ -81,7 +113,7 @@ def _write(objects: Objects, folder: int, name: str, entry: Entry) -> None:
         os.symlink(objects.read(entry.id), PARTIAL, dir_fd=folder)
         os.rename(PARTIAL, name, src_dir_fd=folder, dst_dir_fd=folder)
     else:
-        write_file(folder, name, objects.chunks(entry.id), entry.mode)
+        _write_file(folder, name, objects.chunks(entry.id), entry.mode)
 
 
 def _inherit_owner(descriptor: int, owner: os.stat_result) -> None:

@@ -28,6 +28,7 @@ LINK = stat.S_IFLNK | 0o777
 EMPTY = hashlib.sha1(b"blob 0\0", usedforsecurity=False).hexdigest()
 """The id of an empty file, which every store holds."""
 
+_EMPTY_TREE = hashlib.sha1(b"tree 0\0", usedforsecurity=False).hexdigest()
 _CHUNK = 1 << 20
 _USUAL_MODES = {
     b"40000": stat.S_IFDIR | 0o755,
@@ -211,6 +212,21 @@ class Objects:
             inner = [entry.id if entry and entry.is_folder else None for entry in pair]
             yield from self.changes(inner[0], inner[1], f"{prefix}{name}/")
 
+    def patched(self, id_: str | None, changes: dict[str, list[Change]], path: str = "") -> str:
+        """A tree with changes made to it, which are grouped by folder."""
+        entries = self.tree(id_) if id_ else {}
+        for inner, old, new in changes.get(path, []):
+            name = inner.rpartition("/")[2]
+            entries.pop(name, None)
+            was = old if old and old.is_folder else None
+            if (folder := new or was) and folder.is_folder:
+                tree = self.patched(was.id if was else None, changes, inner)
+                if new or tree != _EMPTY_TREE:
+                    entries[name] = Entry(folder.mode, tree)
+            elif new:
+                entries[name] = new
+        return self.write_tree(entries)
+
     def _pipes(self, *command: str) -> tuple[IO[bytes], IO[bytes]]:
         if command not in self._running:
             self._running[command] = self.store.git(*command)
@@ -225,6 +241,13 @@ class Objects:
         if not (answer := answers.readline().split()):
             raise OSError("git stopped early")
         return answer
+
+
+def by_folder(changes: list[Change]) -> dict[str, list[Change]]:
+    grouped: dict[str, list[Change]] = {}
+    for change in changes:
+        grouped.setdefault(change.path.rpartition("/")[0], []).append(change)
+    return grouped
 
 
 def git_environment() -> dict[str, str]:

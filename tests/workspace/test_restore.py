@@ -131,8 +131,11 @@ def test_chosen_paths_come_back_alone(root, workspace):
     start = workspace.snapshot()
     shutil.rmtree(root / "tests")
     fill(root, {"a.py": "2", "new/conftest.py": "2", "new/keep.py": "2"})
-    workspace.restore(start, ["tests/t.py", "new/conftest.py"])
-    assert workspace.changed(start, workspace.snapshot(start)) == {
+    paths = ["tests/t.py", "new/conftest.py"]
+    foreseen = workspace.revert(workspace.snapshot(start), start, paths)
+    workspace.restore(start, paths)
+    assert workspace.snapshot(start) == foreseen
+    assert workspace.changed(start, foreseen) == {
         "a.py": "modified",
         "new/keep.py": "added",
         "tests/u.py": "deleted",
@@ -190,3 +193,25 @@ def test_an_unknown_state_is_refused_and_changes_nothing(root, workspace, name):
     with pytest.raises(InputError, match=r"no saved state|missing"):
         workspace.restore(name)
     assert contents(root) == expected
+
+
+def test_scratch_leaves_no_litter_and_keeps_the_ignored_files_that_were_there(root, workspace):
+    expected = contents(fill(root, {".gitignore": "*.o\nbuild/\n", "a.c": "1", "old.o": "mine"}))
+    with workspace.scratch():
+        fill(root, {"a.c": "2", "a.out": "", "build/x": "", "new/a.o": ""})
+    assert contents(root) == expected
+
+
+def test_write_keeps_the_mode_and_stays_inside(root, workspace, tmp_path):
+    outside = fill(tmp_path / "outside", {"a": "theirs"})
+    (fill(root, {"run.sh": "old"}) / "run.sh").chmod(0o750)
+    (root / "folder").symlink_to(outside)
+    (root / "file").symlink_to(outside / "a")
+    for path in ("run.sh", "file", "new/b"):
+        workspace.write(path, b"new")
+    for path in ("folder/a", "../outside/a", str(outside / "a"), ""):
+        with pytest.raises(InputError):
+            workspace.write(path, b"new")
+    assert contents(root)["run.sh"] == (0o100750, b"new")
+    assert [(root / path).read_text() for path in ("file", "new/b")] == ["new", "new"]
+    assert (outside / "a").read_text() == "theirs"
