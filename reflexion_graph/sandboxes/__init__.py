@@ -1,6 +1,17 @@
-"""Places where programs run."""
+"""Places where programs and commands run."""
 
 from reflexion_graph.sandboxes.base import Job, Limits, Report, Sandbox, runner_script
+from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, CommandRunner
 from reflexion_graph.sandboxes.local import LocalSandbox
 
-__all__ = ["Job", "Limits", "LocalSandbox", "Report", "Sandbox", "runner_script"]
+__all__ = [
+    "CommandJob",
+    "CommandReport",
+    "CommandRunner",
+    "Job",
+    "Limits",
+    "LocalSandbox",
+    "Report",
+    "Sandbox",
+    "runner_script",
+]

@@ -4,11 +4,14 @@ A sandbox turns a job into a report, both plain JSON. It judges nothing, and nev
 expected value.
 """
 
+import asyncio
 import base64
 import functools
 import os
+import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Generic, Protocol, Self, TypeVar
@@ -34,6 +37,7 @@ __all__ = [
 ]
 
 Amount = Annotated[float, Field(gt=0, le=1e6)]
+T = TypeVar("T")
 
 
 class Limits(Record):
@@ -55,6 +59,53 @@ class Limits(Record):
 
 class FinalOutage(SandboxOutage):
     """An outage that callers must not retry: the sandbox already has, or no retry could help."""
+
+
+class Cancellation:
+    """Lets a cancelled task stop the work that it began on a thread."""
+
+    def __init__(self) -> None:
+        self.requested = False
+        self._stop: Callable[[], None] | None = None
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def calling(self, stop: Callable[[], None]) -> Iterator[None]:
+        """Within the block, a cancellation calls `stop`. So does one that came earlier."""
+        with self._lock:
+            self._stop = stop
+            if self.requested:
+                stop()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._stop = None
+
+    def request(self) -> None:
+        with self._lock:
+            self.requested = True
+            if self._stop:
+                self._stop()
+
+
+async def cancellable(work: Callable[[Cancellation], T], *, wait: bool) -> T:
+    """Like `offload`, but cancelling stops the work and, with `wait`, waits until it has."""
+    cancellation, ended = Cancellation(), threading.Event()
+
+    def run() -> T:
+        try:
+            return work(cancellation)
+        finally:
+            ended.set()
+
+    try:
+        return await offload(run)
+    except asyncio.CancelledError:
+        cancellation.request()
+        if wait:
+            await offload(ended.wait)
+        raise
 
 
 class Sandbox(ABC):

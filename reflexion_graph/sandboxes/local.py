@@ -18,7 +18,17 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from reflexion_graph.errors import InputError, SandboxOutage, check_count
-from reflexion_graph.sandboxes.base import Job, Limits, PooledSandbox, Report, as_list
+from reflexion_graph.sandboxes.base import (
+    Cancellation,
+    Job,
+    Limits,
+    PooledSandbox,
+    Report,
+    as_list,
+    cancellable,
+)
+from reflexion_graph.sandboxes.commands import CommandJob, CommandReport
+from reflexion_graph.sandboxes.local_commands import CommandPool
 from reflexion_graph.sandboxes.runner.protocol import (
     BadSettings,
     CannotConfine,
@@ -96,6 +106,20 @@ class LocalSandbox(PooledSandbox["_WorkerPool"]):
         with self._translate_errors():
             return self._pool.run(job, self._open_worker)
 
+    def run_command(self, job: CommandJob) -> CommandReport:
+        """Run a shell command in a folder. The job has limits of its own."""
+        return self._run_command(job, Cancellation())
+
+    async def arun_command(self, job: CommandJob) -> CommandReport:
+        return await cancellable(functools.partial(self._run_command, job), wait=True)
+
+    def _run_command(self, job: CommandJob, cancellation: Cancellation) -> CommandReport:
+        request = job.request()
+        request["readable"] += self._settings["readable"]
+        request.update(allow_unconfined=self._allow_unconfined, portable=self._portable)
+        with self._translate_errors():
+            return self._pool.commands.run(request, cancellation)
+
     @contextmanager
     def _translate_errors(self) -> Iterator[None]:
         try:
@@ -128,6 +152,7 @@ def default_sandbox() -> LocalSandbox:
 
 class _WorkerPool:
     def __init__(self, size: int) -> None:
+        self.commands = CommandPool()
         self._size = size
         self._idle: list[Worker] = []
         self._busy: set[Worker] = set()
@@ -162,6 +187,7 @@ class _WorkerPool:
                     worker.close()
 
     def close(self) -> None:
+        self.commands.close()
         with self._lock:
             while self._busy:
                 self._busy.pop().interrupt()
@@ -171,6 +197,8 @@ class _WorkerPool:
         """Reset in a forked child: the workers are the parent's, and a lock may be held."""
         for worker in (*self._idle, *self._busy):
             worker.abandon()
+        self.commands.abandon()
+        self.commands = CommandPool()
         self._idle.clear()
         self._busy.clear()
         self._slots = threading.Semaphore(self._size)

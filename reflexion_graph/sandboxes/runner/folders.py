@@ -6,16 +6,58 @@ import binascii
 import contextlib
 import os
 import stat
+from collections.abc import Iterator
 
 _BLOCK = 4096
 
 
 def write_files(folder: str, files: dict[str, str]) -> None:
     for name, content in files.items():
-        path = os.path.join(folder, name)
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "wb") as file:
+        with open(_with_parents(folder, name), "wb") as file:
             file.write(binascii.a2b_base64(content))
+
+
+def write_texts(folder: str, texts: dict[str, str]) -> None:
+    for name, text in texts.items():
+        with open(_with_parents(folder, name), "wb") as file:
+            file.write(text.encode(errors="replace"))
+
+
+def link_all(folder: str, targets: dict[str, str]) -> None:
+    for name, target in targets.items():
+        os.symlink(target, _with_parents(folder, name))
+
+
+def _with_parents(folder: str, name: str) -> str:
+    path = os.path.join(folder, name)
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    return path
+
+
+def inside(path: str, folder: str) -> bool:
+    """Whether the path is the folder or lies within it, going by their names alone."""
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def matching(folder: str, pattern: str) -> Iterator[str]:
+    """The regular files that match a glob pattern. No symlink is followed."""
+    from fnmatch import fnmatchcase
+
+    first, _, rest = pattern.partition("/")
+    if first in ("**", ".", "") and pattern:
+        yield from matching(folder, rest or "*")
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted(listing, key=lambda entry: entry.name)
+    except OSError:
+        return
+    for entry in entries:
+        if not fnmatchcase(entry.name, first):
+            continue
+        if entry.is_dir(follow_symlinks=False) and (rest or first == "**"):
+            yield from matching(entry.path, pattern if first == "**" else rest)
+        elif entry.is_file(follow_symlinks=False) and not rest and first != "**":
+            yield entry.path
 
 
 def empty(folder: str) -> None:
@@ -44,6 +86,7 @@ def _unlock_folder(path: str) -> bool:
 
 def remove(folder: str) -> None:
     with contextlib.suppress(OSError):
+        _unlock_folder(folder)
         empty(folder)
         os.rmdir(folder)
 

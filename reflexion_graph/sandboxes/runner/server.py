@@ -74,7 +74,7 @@ def _answer_requests(
     import select
     import socket
 
-    from .confine import open_process
+    from .kernel import open_process
 
     room = socket.CMSG_LEN(_DESCRIPTORS.size)
     waiting = select.poll()

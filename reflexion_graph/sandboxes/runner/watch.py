@@ -23,9 +23,14 @@ import sys, types
 sys.path[:] = [path for path in sys.path if path]
 package = sys.modules["_runner"] = types.ModuleType("_runner")
 package.__path__ = [sys.argv.pop()]
-from _runner.server import main
+from _runner.{} import main
 main()
 """
+
+
+def boot(module: str, *arguments: str) -> list[str]:
+    """Python's arguments for calling `main` in one of the runner's modules."""
+    return ["-c", _BOOT.format(module), *arguments, os.path.abspath(os.path.dirname(__file__))]
 
 
 def command(settings: WorkerSettings, **more: Any) -> list[str]:
@@ -35,14 +40,19 @@ def command(settings: WorkerSettings, **more: Any) -> list[str]:
         "readable": settings.get("readable", []),
         **more,
     }
-    python, package = settings.get("python") or sys.executable, os.path.dirname(__file__)
-    return [python, "-s", "-B", "-c", _BOOT, json.dumps(arguments), os.path.abspath(package)]
+    python = settings.get("python") or sys.executable
+    return [python, "-s", "-B", *boot("server", json.dumps(arguments))]
+
+
+def startup_variables() -> dict[str, str]:
+    """Those of the host's variables that an interpreter may need to start."""
+    return {key: os.environ[key] for key in ("SYSTEMROOT", "LD_LIBRARY_PATH") if key in os.environ}
 
 
 def environment(folder: str) -> dict[str, str]:
-    """A clean environment. Only what an interpreter may need to start comes from the host."""
+    """A clean environment for a program."""
     return {
-        **{key: os.environ[key] for key in ("SYSTEMROOT", "LD_LIBRARY_PATH") if key in os.environ},
+        **startup_variables(),
         **dict.fromkeys(("HOME", "TMPDIR", "TEMP"), folder),
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
         "LD_BIND_NOW": "1",  # or each fork would resolve the same symbols again

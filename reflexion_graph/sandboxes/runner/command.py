@@ -1,0 +1,271 @@
+"""The supervisor of one shell command. It outlives a host that is killed, to clean up.
+
+It reads a job as one line of JSON, and prints the report as another. Anything more on standard
+input, or its end, stops the command.
+"""
+
+from __future__ import annotations
+
+import binascii
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from typing import IO, Any
+
+from . import folders, git_guard
+from .protocol import MB, CannotConfine, RunnerFault
+from .toolchains import Toolchains
+
+_TEMPORARY = "$TMPDIR"
+_TICK = 0.1
+_COLLECTED = 64 * MB
+
+
+class Output:
+    """Keeps both ends of a stream."""
+
+    def __init__(self, keep: int) -> None:
+        self._half = keep // 2
+        self._head, self._tail = bytearray(), bytearray()
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        self.size += len(data)
+        room = self._half - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[: max(len(self._tail) - self._half, 0)]
+
+    @property
+    def omitted(self) -> int:
+        return self.size - len(self._head) - len(self._tail)
+
+    def text(self) -> str:
+        gap = f"\n[{self.omitted:,} bytes left out]\n".encode() if self.omitted else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+class Unconfined:
+    """In place of a jail: the command has all of the user's permissions."""
+
+    isolation = "unconfined"
+
+    def __init__(self, job: dict[str, Any], tools: Toolchains, scratch: str) -> None:
+        self.temporary = os.path.join(scratch, "tmp")
+        self.env = {**tools.env, "TEMP": self.temporary, "TMP": self.temporary}
+
+    def enter(self) -> None:
+        pass
+
+
+class Supervisor:
+    def __init__(self, job: dict[str, Any]) -> None:
+        self._job = job
+        self._output = Output(int(job["keep_kb"] * 1024))
+        self._wake = threading.Event()
+        self._stopped = self.host_is_gone = False
+        if sys.platform == "linux":
+            from . import kernel, processes
+
+            kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
+            self._descendants = processes.Descendants()
+
+    def run(self) -> dict[str, Any]:
+        """Run the command in the strongest jail that this machine allows."""
+        job, reason = self._job, "this is not Linux"
+        os.makedirs(job["cache"], exist_ok=True)
+        tools = Toolchains(job["command"], job["folder"], job["host_env"], job["env"])
+        for kind in _jails(job):
+            scratch = tempfile.mkdtemp(prefix="reflexion_")
+            try:
+                return self._run_in(kind, tools, scratch)
+            except CannotConfine as error:
+                reason = str(error)
+            finally:
+                folders.remove(scratch)
+        return {"unconfined": reason}
+
+    def _run_in(self, kind: Any, tools: Toolchains, scratch: str) -> dict[str, Any]:
+        job, temporary = self._job, os.path.join(scratch, "tmp")
+        os.mkdir(temporary)
+        os.mkdir(os.path.join(scratch, "home"))
+        folders.write_texts(temporary, job["temp_files"])
+        folders.write_texts(scratch, {"stdin": job["stdin"]})
+        with git_guard.guarded(job["folder"]) as locked:
+            jail = kind({**job, "locked": locked}, tools, scratch)
+            try:
+                began = time.monotonic()
+                process = self._start(jail, os.path.join(scratch, "stdin"))
+                reader = _in_thread(self._read, process.stdout)
+                try:
+                    end = self._watch(process, began + job["seconds"])
+                finally:
+                    _kill_group(process)
+                code, seconds = process.wait(), time.monotonic() - began
+            finally:
+                if sys.platform == "linux":
+                    self._descendants.end()
+        reader.join(None if sys.platform == "linux" else 1)  # elsewhere, a daemon may hold the pipe
+        return {
+            "code": code if code >= 0 else 128 - code,
+            "output": self._output.text(),
+            "end": "output_limit" if self._flooded() else end,
+            "isolation": jail.isolation,
+            "seconds": seconds,
+            "omitted": self._output.omitted,
+            "files": _collect(job["collect"], job["folder"], temporary),
+        }
+
+    def _start(self, jail: Any, stdin: str) -> subprocess.Popen[bytes]:
+        job = self._job
+        given = {
+            name: text.replace(_TEMPORARY, jail.temporary) for name, text in job["env"].items()
+        }
+        complaints, complain = os.pipe()
+
+        def confine() -> None:
+            try:
+                _set_limits(job)
+                jail.enter()
+            except BaseException as error:
+                os.write(complain, (str(error) or repr(error)).encode(errors="replace"))
+                raise
+
+        try:
+            with open(stdin, "rb") as source:
+                return subprocess.Popen(
+                    job["command"],
+                    shell=True,
+                    cwd=job["folder"],
+                    env={**jail.env, "TMPDIR": jail.temporary, **given},
+                    stdin=source,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                    preexec_fn=None if sys.platform == "win32" else confine,
+                )
+        except subprocess.SubprocessError:
+            raise CannotConfine(os.read(complaints, 1000).decode(errors="replace")) from None
+        finally:
+            os.close(complaints)
+            os.close(complain)
+
+    def _watch(self, process: subprocess.Popen[bytes], deadline: float) -> str:
+        """Wait until the command ends or breaks a limit, and say which."""
+        _in_thread(self._await_host)
+        _in_thread(self._await_exit, process)
+        while True:
+            self._wake.wait(max(min(_TICK, deadline - time.monotonic()), 0))
+            if self._stopped:
+                raise RunnerFault("the command was stopped")
+            if process.returncode is not None:
+                return "exit"
+            if self._flooded():
+                return "output_limit"
+            if time.monotonic() >= deadline:
+                return "timeout"
+            if sys.platform == "linux" and (limit := self._limit_hit()):
+                return limit
+
+    def _limit_hit(self) -> str | None:
+        from .processes import own_share
+
+        found, memory = self._descendants.scan(), self._job["memory_mb"] * MB
+        if sum(threads for threads, _ in found.values()) > self._job["processes"] + 2:
+            return "process_limit"  # two of them are the jail's own
+        if sum(size for _, size in found.values()) <= memory:
+            return None
+        shares = (own_share(pid, size) for pid, (_, size) in found.items())
+        return "memory_limit" if sum(shares) > memory else None
+
+    def _flooded(self) -> bool:
+        return bool(self._output.size > self._job["output_mb"] * MB)
+
+    def _read(self, stream: IO[bytes]) -> None:
+        while not self._flooded() and (data := os.read(stream.fileno(), 1 << 16)):
+            self._output.add(data)
+        if self._flooded():
+            self._wake.set()
+
+    def _await_exit(self, process: subprocess.Popen[bytes]) -> None:
+        process.wait()
+        self._wake.set()
+
+    def _await_host(self) -> None:
+        self.host_is_gone = not os.read(0, 1)
+        self._stopped = True
+        self._wake.set()
+
+
+def _jails(job: dict[str, Any]) -> list[Any]:
+    kinds: list[Any] = []
+    if sys.platform == "linux" and not job["portable"]:
+        from .jail import NamespaceJail
+
+        kinds += [NamespaceJail]
+    return [*kinds, Unconfined] if job["allow_unconfined"] else kinds
+
+
+def _set_limits(job: dict[str, Any]) -> None:
+    import resource
+
+    for kind, limit in ((resource.RLIMIT_FSIZE, job["file_mb"] * MB), (resource.RLIMIT_CORE, 0)):
+        ceiling = resource.getrlimit(kind)[1]
+        limit = int(limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling))
+        resource.setrlimit(kind, (limit, limit))
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+    else:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def _in_thread(work: Any, *arguments: Any) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _collect(patterns: list[str], folder: str, temporary: str) -> dict[str, str]:
+    """The regular files that match, in base64. A link that leads elsewhere is not followed."""
+    files, room = {}, _COLLECTED
+    for pattern in patterns:
+        prefix = f"{_TEMPORARY}/" if pattern.startswith(f"{_TEMPORARY}/") else ""
+        root = os.path.realpath(temporary if prefix else folder)
+        for path in folders.matching(root, pattern[len(prefix) :]):
+            name = prefix + os.path.relpath(path, root).replace(os.sep, "/")
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                if name not in files and os.path.getsize(path) <= room:
+                    data = file.read()
+                    room -= len(data)
+                    files[name] = binascii.b2a_base64(data, newline=False).decode()
+    return files
+
+
+def main() -> None:
+    line = bytearray()
+    while b"\n" not in (data := os.read(0, 1 << 16)):
+        if not data:
+            return
+        line += data
+    last, _, more = data.partition(b"\n")
+    if more:
+        sys.exit("the command was stopped")
+    job = json.loads(line + last)
+    supervisor = Supervisor(job)
+    try:
+        print(json.dumps(supervisor.run()), flush=True)
+    except RunnerFault as error:
+        sys.exit(str(error))
+    finally:
+        if supervisor.host_is_gone and job.get("temporary_cache"):
+            folders.remove(job["cache"])
