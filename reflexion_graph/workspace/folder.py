@@ -63,6 +63,8 @@ class Workspace:
         self._store = Store(self.store)
         self._mutex = threading.RLock()
         self._lock: FolderLock | None = None
+        self._owner: str | None = None
+        self._reservations = 0
         self._rules, self._scanned = IgnoreRules(), Scanned()
         self._rules_id = ""
 
@@ -78,20 +80,31 @@ class Workspace:
 
     def lock(self, owner: str) -> None:
         """Keep other runs out until `unlock`. The same owner may ask again."""
-        with self._mutex, self._explained():
-            if self._lock is None:
-                lock = FolderLock(self.path, owner)
-                self._store.create()
-                self._lock = lock
-            elif self._lock.owner != owner:
+        with self._mutex:
+            if self._owner not in (None, owner):
                 raise busy(self.path)
+            self._acquire()
+            self._owner = owner
 
     def unlock(self, owner: str | None = None) -> None:
         """Let other runs in, if this owner has the lock. With no owner, whoever has it."""
         with self._mutex:
-            if self._lock is not None and owner in (None, self._lock.owner):
-                self._lock.release()
-                self._lock = None
+            if owner in (None, self._owner):
+                self._owner = None
+                self._release_if_unused()
+
+    @contextlib.contextmanager
+    def reserved(self) -> Iterator[None]:
+        """For the length of the block, only runs that use this very object may work here."""
+        with self._mutex:
+            self._acquire()
+            self._reservations += 1
+        try:
+            yield
+        finally:
+            with self._mutex:
+                self._reservations -= 1
+                self._release_if_unused()
 
     def snapshot(self, start: str | None = None, *, label: str | None = None) -> str:
         """Save the folder, and return the snapshot's name.
@@ -104,6 +117,12 @@ class Workspace:
             if label != "":
                 self._store.record(snapshot, label or (ATTEMPT if start else START))
             return snapshot
+
+    def current(self) -> str:
+        """Save the folder, with no entry in the history. In a run, the run's ignore rules hold."""
+        with self._locked():
+            in_run = self._owner is not None and self._scanned.id
+            return self._scan(self._scanned.id if in_run else None).id
 
     def restore(self, snapshot: str, paths: Iterable[str] | None = None) -> str:
         """Bring back a snapshot, or only these files and folders of it.
@@ -118,19 +137,18 @@ class Workspace:
                     return self._restore(target, chosen)
         raise InputError(f"Cannot restore {self.path}: another program keeps changing its files.")
 
-    @contextlib.contextmanager
-    def scratch(self, start: str | None = None) -> Iterator[None]:
-        """Afterwards, undo what the block did to the folder, and remove new ignored files too."""
-        before, ignored = self.snapshot(start, label=""), self.ignored()
-        try:
-            yield
-        finally:
-            with self._locked():
-                after = self._scan(before).id
-                for path in self.ignored() - ignored:
-                    remove_litter(self._store, self.path / path)
-                if after != before:
-                    self.restore(before)
+    def clean_up(self, snapshot: str, ignored: set[str]) -> dict[str, str]:
+        """After a command: go back to `snapshot`, and remove new ignored files too.
+
+        `ignored` is what `ignored()` gave before the command. Returns what the command had changed.
+        """
+        with self._locked():
+            found = self._scan(snapshot).id
+            for path in self.ignored() - ignored:
+                remove_litter(self._store, self.path / path)
+            if found == snapshot:
+                return {}
+            return self.changed(snapshot, self.restore(snapshot))
 
     def write(self, path: str, data: bytes) -> None:
         """Replace a file in one step, keeping its mode, or create it. No link is followed."""
@@ -180,6 +198,16 @@ class Workspace:
     def ignored(self) -> set[str]:
         """What the latest snapshot or restore left out. A folder stands for all that it holds."""
         return set(self._scanned.ignored_paths())
+
+    def ignores(self, path: str) -> bool:
+        """Whether a file at this path is left out, by the rules of the latest snapshot."""
+        rules = self._rules
+        return rules.ignores(path, False) or any(rules.ignores(p, True) for p in parents(path))
+
+    def record(self, snapshot: str, label: str) -> None:
+        """Add a line to the history."""
+        with self._locked():
+            self._store.record(snapshot, label)
 
     def history(self) -> list[Saved]:
         """The saved states, oldest first."""
@@ -240,15 +268,24 @@ class Workspace:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        with self._mutex, self._explained():
-            if self._lock is not None:
-                yield
-                return
-            self.lock("")
-            try:
-                yield
-            finally:
-                self.unlock()
+        with self._mutex, self.reserved(), self._explained():
+            yield
+
+    def _acquire(self) -> None:
+        if self._lock is None:
+            with self._explained():
+                lock = FolderLock(self.path)
+                try:
+                    self._store.create()
+                except BaseException:
+                    lock.release()
+                    raise
+                self._lock = lock
+
+    def _release_if_unused(self) -> None:
+        if self._lock is not None and self._owner is None and not self._reservations:
+            self._lock.release()
+            self._lock = None
 
     @contextlib.contextmanager
     def _objects(self) -> Iterator[Objects]:

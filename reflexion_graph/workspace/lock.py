@@ -15,8 +15,7 @@ class FolderLock:
     themselves are locked: no file can go stale, and the system frees a dead process's locks.
     """
 
-    def __init__(self, path: Path, owner: str) -> None:
-        self.owner = owner
+    def __init__(self, path: Path) -> None:
         held: list[int] = []
         self.release = weakref.finalize(self, _release, held, os.getpid())
         try:

@@ -195,10 +195,11 @@ def test_an_unknown_state_is_refused_and_changes_nothing(root, workspace, name):
     assert contents(root) == expected
 
 
-def test_scratch_leaves_no_litter_and_keeps_the_ignored_files_that_were_there(root, workspace):
+def test_clean_up_leaves_no_litter_and_keeps_the_ignored_files_that_were_there(root, workspace):
     expected = contents(fill(root, {".gitignore": "*.o\nbuild/\n", "a.c": "1", "old.o": "mine"}))
-    with workspace.scratch():
-        fill(root, {"a.c": "2", "a.out": "", "build/x": "", "new/a.o": ""})
+    before, ignored = workspace.snapshot(), workspace.ignored()
+    fill(root, {"a.c": "2", "a.out": "", "build/x": "", "new/a.o": ""})
+    assert workspace.clean_up(before, ignored) == {"a.c": "modified", "a.out": "added"}
     assert contents(root) == expected
 
 
