@@ -1,0 +1,65 @@
+"""Cutting a command's log down to its first failures."""
+
+import re
+from collections.abc import Sequence
+
+from reflexion_graph.evaluators.command.results import Case
+from reflexion_graph.text import paragraphs, shorten
+
+_IN_FULL, _BY_NAME = 3, 5
+_DETAIL, _LOG, _LINE = 600, 1500, 200
+_PYTEST_LINE = re.compile(r"[>E] {3}|\S+:\d+:( |$)")
+_NOISE = re.compile(
+    r"""\s*(?:
+        [\^~]+$ | \d+:\s.*::.* | stack\ backtrace: | note:\ .*RUST_BACKTRACE | goroutine\ \d
+        | (?:duration_ms|failureType|code|operator):\s | stack:\ \|-$
+        | .*(?:\bnode:[a-z]|/rustc/|<frozen\ |\(<anonymous>\)|async\ Promise\.all)
+        | at\ (?:java\.base/|org\.junit\.|junit\.|org\.apache\.maven\.)
+        | (?:testing|runtime)[./] | created\ by\ testing | \S*/src/(?:testing|runtime)/
+    )""",
+    re.VERBOSE,
+)
+_ERROR = re.compile(r"(?i:\b(?:error|fail(?:ed|ure|ing)?|panic(?:ked)?)\b)|\w(Error|Exception)\b|●")
+_TRACEBACK = "Traceback (most recent call last)"
+
+
+def first_failures(failures: Sequence[Case], output: str) -> str:
+    """The first few failures in full, and the names of the next. Else the log from its error."""
+    named = [case for case in failures if case.name]
+    shown: list[str] = []
+    seen = set()
+    for case in named[:_IN_FULL]:
+        detail = trimmed(case.detail)
+        shown.append(f"FAILED {case.name[:_LINE]}\n{'' if detail in seen else detail}".rstrip())
+        seen.add(detail)
+    if rest := [case.name for case in named[_IN_FULL:]]:
+        shown.append(f"Also failed: {listed(rest)}")
+    return paragraphs(*shown, "" if any(seen) else excerpt(output))
+
+
+def listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _BY_NAME} more" if len(names) > _BY_NAME else ""
+    return ", ".join(name[:_LINE] for name in names[:_BY_NAME]) + more
+
+
+def trimmed(detail: str) -> str:
+    """One failure without the frames of its test runner."""
+    lines = detail.split("\n")
+    if any(line.startswith("E   ") for line in lines):
+        lines = [line for line in lines if _PYTEST_LINE.match(line)]
+    return shorten("\n".join(_useful(lines)), _DETAIL)
+
+
+def excerpt(output: str) -> str:
+    """A short log in full, and a long one from just before its first error."""
+    lines = _useful(output.split("\n"))
+    if sum(map(len, lines)) > _LOG:
+        errors = (at for at, line in enumerate(lines) if _ERROR.search(line) or _TRACEBACK in line)
+        first = next(errors, None)
+        lines = lines[-20:] if first is None else lines[max(0, first - 2) :]
+    return shorten("\n".join(lines), _LOG)
+
+
+def _useful(lines: list[str]) -> list[str]:
+    cut = (line[:_LINE].rstrip() + " ..." * (len(line) > _LINE) for line in lines)
+    return [line for line in cut if line and not _NOISE.match(line)]

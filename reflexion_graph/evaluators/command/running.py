@@ -1,0 +1,156 @@
+"""Running a command in a sandbox so that its tests' results can be read."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from reflexion_graph import dual
+from reflexion_graph.evaluators.command.results import Results, read_results
+from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, CommandRunner
+from reflexion_graph.text import shorten
+
+OUTPUT_MB = 64
+_USUAL_REPORTS = """
+*.xml */*.xml */*/*junit*.xml target/*-reports/*.xml */target/*-reports/*.xml target/nextest/*/*.xml
+build/test-results/*/*.xml */build/test-results/*/*.xml
+"""
+# pytest writes its XML to a pipe, so that one run does not overwrite another's. It expands
+# variables in the path, which sends the XML of a pytest that a test starts elsewhere.
+# Go prints the names of passing tests only with -v. Only reports that this run wrote are read.
+_SCRIPT = """\
+_out="$TMPDIR/.reflexion"
+pwd -P >"$_out/folder"
+mkfifo "$_out/"'$PYTEST_CURRENT_TEST.xml'
+cat "$_out/"'$PYTEST_CURRENT_TEST.xml' >"$_out/pytest" &
+exec 9>"$_out/"'$PYTEST_CURRENT_TEST.xml'
+for _name in {programs}; do command -v "$_name" >/dev/null || echo "$_name"; done >"$_out/missing"
+sleep 0.01
+PYTEST_ADDOPTS="$PYTEST_ADDOPTS --junitxml='$_out/\\$PYTEST_CURRENT_TEST.xml'" \\
+GOFLAGS="$GOFLAGS -v" /bin/sh -c {command} 9>&-
+_code=$?
+exec 9>&-
+wait
+find {reports} -type f -newer "$_out/folder" -exec grep -q '<testsuite' {{}} \\; \\
+  -exec cat {{}} \\; -exec printf '\\0' \\; >"$_out/junit" 2>/dev/null
+exit $_code
+"""
+_OUT = "$TMPDIR/.reflexion/"
+_OURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|^-+ generated xml file: .*\n", re.M)
+_NOT_FOUND = re.compile(
+    r"""^(?:\S*sh|make(?:\[\d+\])?|\S*env|timeout|\S+\.sh):\ (?:(?:line\ )?\d+:\ )?(?:exec:\ )?
+        ['\u2018]?(?P<name>[^:\n]+?)['\u2019]?:
+        \ (?:(?:[Cc]ommand\ )?not\ found|No\ such\ file\ or\ directory|Permission\ denied)$""",
+    re.VERBOSE | re.M,
+)
+_BAD_START = re.compile(
+    r"""^(?:
+        \S*python[\d.]*:\ (?:No\ module\ named\ |can't\ open\ file\ ).*
+        | /bin/sh:\ (?:-c:\ )?(?:line\ )?\d+:
+          \ (?:[Ss]yntax\ error|unexpected\ EOF|cannot\ open\ |can't\ cd).*
+        | (?:ba)?sh:\ (?:0:\ cannot\ open\ .*|\S+\.sh:\ No\ such\ file.*)
+        | \S*(?:pytest|__main__\.py):\ error:\ unrecognized\ arguments.*
+        | ERROR:\ file\ or\ directory\ not\ found.*
+        | npm\ (?:error|ERR!)\ (?:Missing\ script|enoent\ Could\ not\ read\ package\.json).*
+        | make:\ \*\*\*\ (?:No\ targets\ specified|No\ rule\ to\ make\ target\ '[^']*'\.).*
+        | error:\ could\ not\ find\ `Cargo\.toml`.*
+        | go:\ (?:go\.mod\ file\ not|cannot\ find\ main).*
+        | .*\ (?:module\ lookup\ disabled\ by\ GOPROXY=off|does\ not\ contain\ main\ module.*)
+    )$""",
+    re.VERBOSE | re.M,
+)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One run of a command. Paths in its text are relative to the command's folder."""
+
+    code: int
+    end: str
+    output: str
+    isolation: str
+    results: Results
+    missing: list[str]
+    """Programs in the command line that are not on the PATH."""
+
+
+async def run(
+    sandbox: CommandRunner, job: CommandJob, *, report: str | None, format: str | None
+) -> Outcome:
+    """Run a job. Once a `format` is known, results in any other are not believed."""
+    wrapped = job.replace(
+        command=_SCRIPT.format(
+            command=shlex.quote(job.command),
+            programs=shlex.join(_programs(job.command)),
+            reports=_report_paths(job.command, report),
+        ),
+        env={"PYTHONDONTWRITEBYTECODE": "1", **job.env},
+        temp_files={".reflexion/folder": ""},
+        collect=[_OUT + name for name in ("folder", "missing", "pytest", "junit")],
+        output_mb=OUTPUT_MB,
+        keep_kb=OUTPUT_MB << 10,
+    )
+    done = await dual.either(sandbox.run_command, sandbox.arun_command, wrapped)
+    return await dual.offload(_outcome, done, job.folder, format)
+
+
+def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
+    def file(name: str) -> bytes:
+        return done.files.get(_OUT + name, b"")
+
+    root = (file("folder").decode(errors="replace").strip() or str(folder)).rstrip("/") + "/"
+    output = done.output if done.end == "exit" else shorten(done.output, 1 << 20)
+    output = _OURS.sub("", output.replace("\r\n", "\n"))
+    output = output.replace(f"file://{root}", "").replace(root, "")
+    reports = (file("pytest") + b"\0" + file("junit")).replace(root.encode(), b"").split(b"\0")
+    results = read_results(output, filter(None, reports), format)
+    missing = file("missing").decode(errors="replace").split()
+    return Outcome(done.code, done.end, output, done.isolation, results, missing)
+
+
+def why_not_started(command: str, outcome: Outcome, unwritten: str | None) -> str | None:
+    """What keeps a command from starting. The file `unwritten` is not there yet, as is expected."""
+    if outcome.code == 0 or outcome.end != "exit":
+        return None
+    if outcome.missing:
+        return f"there is no program {outcome.missing[0]!r} on the PATH"
+    if outcome.results.cases:
+        return None
+    causes = [found[0] for found in _BAD_START.finditer(outcome.output)]
+    if outcome.code in (126, 127) or re.search(r"\] Error 12[67]$", outcome.output, re.M):
+        # A path later in the command may be that of a program which failed to build.
+        causes += [
+            found[0]
+            for found in _NOT_FOUND.finditer(outcome.output)
+            if "/" not in found["name"] or command.split()[0] == found["name"]
+        ]
+    ours = unwritten and re.compile(rf"\b{re.escape(Path(unwritten).stem)}\b")
+    return next((cause for cause in causes if not (ours and ours.search(cause))), None)
+
+
+def _programs(command: str) -> list[str]:
+    """The programs that a plain command line looks for on the PATH."""
+    if re.search(r"[$`(){}\n]|<<|\|\||PATH=|(^|[;&]) *(\.|source|if|for|while|case) ", command):
+        return []
+    words = shlex.shlex(command, posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    programs, first = [], True
+    try:
+        for word in words:
+            if first and re.fullmatch(r"[A-Za-z][\w.+-]*", word):
+                programs.append(word)
+            first = word in ("&&", ";", "|") or (first and "=" in word)
+    except ValueError:  # the shell will report the open quote
+        return []
+    return programs
+
+
+def _report_paths(command: str, report: str | None) -> str:
+    """Where `find` is to look for JUnit XML."""
+    if report is not None:
+        pattern = "./" + report.removeprefix("./").replace("**/", "*")
+        top = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
+        return f"{shlex.quote(top)} -path {shlex.quote(pattern)}"
+    named = re.findall(r"(?:^|(?<=[\s=:>'\"]))([\w./-]+\.xml)\b", command)
+    paths = [name if name[0] == "/" else f"./{name}" for name in named if name.count("/") > 1]
+    return " ".join([*(f"./{glob}" for glob in _USUAL_REPORTS.split()), *paths, "-prune"])
