@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reflexion_graph.checks import TestFile
+from reflexion_graph.checks import TestFile, has_commands
 from reflexion_graph.cli.terminal import note
 from reflexion_graph.components import Evaluator
 from reflexion_graph.decoding import decode
@@ -94,6 +94,15 @@ def open_evaluator(
     from reflexion_graph.cli.factories import open_sandbox
     from reflexion_graph.evaluators import Chain, Judge
 
+    if has_commands(task.checks):
+        from reflexion_graph.evaluators.command import CommandChecks
+
+        if test_writer:
+            raise InputError("--generate-tests writes Python tests. This task has command checks.")
+        with open_sandbox(sandbox) as place:
+            commands = CommandChecks(place)
+            yield Chain(commands, Judge(judge, criteria)) if criteria else commands
+        return
     task = run_sync(PythonTests().prepare(task))  # this adds the examples in the prompt
     has_tests = bool(task.checks or task.forbid or task.generated_checks or test_writer)
     if criteria and not has_tests:
