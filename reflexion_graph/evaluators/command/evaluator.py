@@ -15,7 +15,6 @@ from reflexion_graph.evaluators.command import running
 from reflexion_graph.evaluators.command.exits import ended_by_mark, with_exits_marked
 from reflexion_graph.evaluators.command.feedback import listed
 from reflexion_graph.evaluators.command.folders import (
-    Cleanup,
     outdate_bytecode,
     temporary_folder,
 )
@@ -241,15 +240,8 @@ class Command(Evaluator):
             return
         if (workspace.path / name).is_dir():
             raise InputError(f"write={name!r} is a folder. Name a file.")
-        if workspace.ignored().isdisjoint([name, *map(str, Path(name).parents)]):
-            clean_up = Cleanup(workspace, start)
-            try:
-                workspace.write(name, b"")
-            finally:
-                saved = name in clean_up()
-            if saved:
-                return
-        raise InputError(f"write={name!r} is ignored by git, so it could not be restored.")
+        if workspace.ignores(name):
+            raise InputError(f"write={name!r} is ignored by git, so it could not be restored.")
 
     def _allowed(self, start: str, state: str) -> str:
         guard = self._guard
@@ -259,8 +251,9 @@ class Command(Evaluator):
     async def _first_run(self, start: str | None) -> Baseline:
         base = Baseline(snapshot=start or "")
         unwritten = self.write if await offload(self._first_text, base) is None else None
+        rewritten: list[str] = []
         if start is None:
-            outcome, rewritten = await self._run_on(base, {}), []
+            outcome = await self._run_on(base, {})
         else:
             outcome, rewritten = await self._run_at(base, start)
         if cause := running.why_not_started(self.command, outcome, unwritten):
@@ -351,7 +344,7 @@ class Command(Evaluator):
         """
         workspace = self._guard.workspace
         seen = instead or state
-        clean_up = Cleanup(workspace, seen)
+        ignored = workspace.ignored()
 
         def set_up() -> None:
             if seen != state:
@@ -364,7 +357,7 @@ class Command(Evaluator):
             await offload(set_up)
             outcome = await self._run(base, self._job)
         finally:
-            changed = await offload(clean_up)
+            changed = await offload(workspace.clean_up, seen, ignored)
             if seen != state:
                 await offload(workspace.restore, state)
         return outcome, sorted(path for path, kind in changed.items() if kind != "added")

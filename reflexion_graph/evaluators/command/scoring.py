@@ -57,7 +57,8 @@ def verdict_of(
 ) -> Verdict:
     """The score is the share of tests that passed. A test that is gone counts as failed."""
     results = outcome.results
-    passes, failures, skips = map(results.having, ("passed", "failed", "skipped"))
+    passes, failures = results.having("passed"), results.having("failed")
+    skips = results.having("skipped")
     ran = _groups(results.cases, "passed", "failed")
     gone = Counter(base.ran) - ran
     for start in base.unloaded:
