@@ -15,7 +15,7 @@ from reflexion_graph import dual
 from reflexion_graph.components import Evaluator
 from reflexion_graph.errors import EvaluatorError, InputError
 from reflexion_graph.models.call import retrying
-from reflexion_graph.types import Draft, Task, Verdict
+from reflexion_graph.types import CheckResult, Draft, Task, Verdict
 
 EvaluatorLike = Evaluator | Runnable[Any, Any] | Callable[[Task, Draft], Any]
 
@@ -80,20 +80,38 @@ class FunctionEvaluator(Evaluator):
         self.deterministic = getattr(function, "deterministic", False)
         self.thread_safe = getattr(function, "thread_safe", inspect.iscoroutinefunction(function))
         self.favours_new_drafts = getattr(function, "favours_new_drafts", False)
+        self.pauses = getattr(function, "pauses", False)
         self._call = adapt("evaluator", function, ("task", "draft"))
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
         value = await self._call(task, draft)
         if isinstance(value, Verdict):
             return value
+        if verdict := _from_openevals(value):
+            return verdict
         if getattr(value, "shape", None) == ():  # a numpy scalar
             value = value.item()
         if isinstance(value, numbers.Real) and 0 <= float(value) <= 1:
             return Verdict(score=float(value))
         raise EvaluatorError(
             f"The evaluator {self.name!r} returned {reprlib.repr(value)}. "
-            "It must return a bool, a number from 0 to 1, or a Verdict."
+            "It must return a bool, a number from 0 to 1, a Verdict or an openevals result."
         )
+
+
+def _from_openevals(value: object) -> Verdict | None:
+    """A result such as `{"key": ..., "score": True, "comment": ...}`, or a list of them."""
+    results: list[Any] = value if isinstance(value, list) else [value]
+    scores = [r.get("score") if isinstance(r, dict) and "key" in r else None for r in results]
+    shares = [float(s) for s in scores if isinstance(s, numbers.Real) and 0 <= float(s) <= 1]
+    if not shares or len(shares) < len(results):
+        return None
+    checks = [
+        CheckResult(name=str(result["key"]), passed=share == 1, detail=result.get("comment"))
+        for result, share in zip(results, shares, strict=True)
+    ]
+    failures = [check.detail or f"{check.name} failed." for check in checks if not check.passed]
+    return Verdict(score=sum(shares) / len(shares), feedback="\n".join(failures), checks=checks)
 
 
 def _check_function(role: str, function: Any, names: tuple[str, ...]) -> None:

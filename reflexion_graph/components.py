@@ -23,6 +23,8 @@ class Actor(ABC):
     """The model that also reflects, unless the graph is given a reflector."""
     side_effects: bool = True
     """Acting may change something outside the draft, so equal drafts may be different work."""
+    takes_turns: bool = False
+    """Each draft must know what the earlier ones did, so none are made in parallel."""
 
     @abstractmethod
     async def act(self, brief: Brief) -> list[Draft]:

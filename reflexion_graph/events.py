@@ -12,6 +12,7 @@ __all__ = [
     "Evaluated",
     "Event",
     "Faulted",
+    "Guarded",
     "Recalled",
     "Reflected",
     "Reflecting",
@@ -46,6 +47,15 @@ class Evaluated(TypedDict):
     repeats: str | None
 
 
+class Guarded(TypedDict):
+    """A guard has judged a tool call."""
+
+    type: Literal["guarded"]
+    attempt: str
+    tool: str
+    verdict: dict[str, Any]
+
+
 class Reflecting(TypedDict):
     type: Literal["reflecting"]
     attempt: str
@@ -71,4 +81,6 @@ class Stopped(TypedDict):
     best_id: str | None
 
 
-Event = Recalled | Drafting | Drafted | Evaluated | Reflecting | Reflected | Faulted | Stopped
+Event = (
+    Recalled | Drafting | Drafted | Evaluated | Guarded | Reflecting | Reflected | Faulted | Stopped
+)

@@ -16,8 +16,8 @@ from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import complete
 from reflexion_graph.prompts import render
 from reflexion_graph.records import Record
-from reflexion_graph.text import fenced, paragraphs, shorten
-from reflexion_graph.types import Attempt, Draft, Step, Task, Verdict
+from reflexion_graph.text import STEPS_ROOM, fenced, paragraphs, render_steps, shorten
+from reflexion_graph.types import Attempt, Draft, Task, Verdict
 
 ReflectorLike = str | Runnable[Any, Any] | Callable[[Task, Attempt], Any]
 Reflector = Callable[[Task, Attempt], Coroutine[Any, Any, str]]
@@ -25,7 +25,7 @@ Reflector = Callable[[Task, Attempt], Coroutine[Any, Any, str]]
 _LABEL = re.compile(r"^[\s#*\d.-]{0,8}(what failed|why|next)[* ]*:[* ]*", re.I | re.M)
 
 _LONGEST = 50_000
-_STEPS_ROOM = _FEEDBACK_ROOM = _DIFF_ROOM = 12_000
+_FEEDBACK_ROOM = _DIFF_ROOM = 12_000
 _TIGHT_ROOM = 2_000
 """Characters for each part of the request, once the whole has overflowed the model's context."""
 
@@ -110,7 +110,7 @@ def _request(task: Task, attempt: Attempt, room: int | None = None) -> str:
     def fit(text: str) -> str:
         return shorten(text, room) if room else text
 
-    steps = _render_steps(attempt.steps, room or _STEPS_ROOM)
+    steps = render_steps(attempt.steps, room or STEPS_ROOM)
     return render(
         "reflect",
         prompt=fit(task.prompt).strip("\n"),
@@ -125,21 +125,3 @@ def render_diff(draft: Draft, room: int | None = None) -> str:
     if not draft.diff:
         return ""
     return render("diff", diff=fenced(shorten(draft.diff, room or _DIFF_ROOM)))
-
-
-def _render_steps(steps: Sequence[Step], room: int) -> str:
-    """A numbered trajectory. Long thoughts and observations are cut before any step is."""
-
-    def text(limit: int) -> str:
-        lines = []
-        for number, step in enumerate(steps, 1):
-            lines.append(f"Step {number}")
-            for label in ("thought", "action", "observation"):
-                if value := getattr(step, label):
-                    lines.append(f"  {label}: {shorten(value, limit)}")
-        return "\n".join(lines)
-
-    limit = room
-    while len(whole := text(limit)) > room and limit > 160:
-        limit //= 2
-    return shorten(whole, room)

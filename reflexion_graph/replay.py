@@ -15,6 +15,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
 from reflexion_graph import dual
+from reflexion_graph.internals import sharing_events
 from reflexion_graph.unstable import has_checkpointer
 
 Memo = TypeVar("Memo")
@@ -41,7 +42,9 @@ async def checkpointed(
     graph, token = _graph(cast(Any, schema)), _work.set(run)
     try:
         # Under the parent's durability "exit", a subgraph that finishes would save nothing.
-        memo = await dual.either(graph.invoke, graph.ainvoke, {}, get_config(), durability="sync")
+        memo = await dual.either(
+            graph.invoke, graph.ainvoke, {}, sharing_events(get_config()), durability="sync"
+        )
     finally:
         _work.reset(token)
     # The checkpoint in this place is empty if it was written by a graph with other channels.

@@ -1,9 +1,15 @@
 """Fitting text into a prompt, a report or a terminal."""
 
 import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reflexion_graph.types import Step
 
 MAX_REPLY = 1_000_000
 """The most characters in a model's reply. About 250,000 tokens, which no model writes at once."""
+STEPS_ROOM = 12_000
 
 
 def shorten(text: str, limit: int) -> str:
@@ -25,3 +31,21 @@ def fenced(text: str) -> str:
 def paragraphs(*parts: str) -> str:
     """Join the parts that are not blank."""
     return "\n\n".join(part.strip("\n") for part in parts if part.strip())
+
+
+def render_steps(steps: Sequence["Step"], room: int = STEPS_ROOM) -> str:
+    """A numbered trajectory. Long thoughts and observations are cut before any step is."""
+
+    def text(limit: int) -> str:
+        lines = []
+        for number, step in enumerate(steps, 1):
+            lines.append(f"Step {number}")
+            for label in ("thought", "action", "observation"):
+                if value := getattr(step, label):
+                    lines.append(f"  {label}: {shorten(value, limit)}")
+        return "\n".join(lines)
+
+    limit = room
+    while len(whole := text(limit)) > room and limit > 160:
+        limit //= 2
+    return shorten(whole, room)

@@ -228,6 +228,15 @@ class Step(Record):
     thought: str = ""
 
 
+class Conversation(Record):
+    """What a wrapped agent's model saw. The evaluator and the reflector get it in their task."""
+
+    messages: list[Json]
+    prompt: str | None = None
+    """The task's prompt, if the agent's middleware changed it, as by redacting."""
+    state: Json = Field(default_factory=dict)
+
+
 class Draft(_Textual):
     """What an actor made."""
 
@@ -253,6 +262,8 @@ class Draft(_Textual):
     """The model refused, or its provider's filter stopped the reply. It fails in the same way."""
     data: dict[str, JsonValue] = Field(default_factory=dict, exclude=True)
     """In a `Chain`: the `data` of the earlier stages' verdicts on this draft."""
+    conversation: Conversation | None = Field(default=None, exclude=True)
+    """Kept in checkpoints, and left out of results."""
 
     @property
     def text(self) -> str:
@@ -387,6 +398,10 @@ class Brief(Record):
     temperature: float | None = None
     max_drafts: int = 1
     """The longest chain that the budget has room for."""
+    calls: list[Step] = Field(default_factory=list)
+    """The tool calls that a wrapped agent made in earlier attempts."""
+    restored: bool = False
+    """The outside state is not as the last attempt left it."""
 
 
 class Result(Record):
@@ -413,6 +428,10 @@ class Result(Record):
             check_format("run", value.get("format"))
             value = {key: item for key, item in value.items() if key not in _SAVED_BESIDE}
         return super().load(value)
+
+    def __getitem__(self, key: str) -> Any:
+        """A field as plain JSON, as in `state["result"]`."""
+        return self.model_dump(mode="json", include={key})[key]
 
     @property
     def best(self) -> Attempt | None:

@@ -152,6 +152,8 @@ def test_an_unusable_verdict_names_the_evaluator_and_the_value(run, value):
         (Verdict(passed=None, score=0.5), None, 0.5),
         (Verdict(passed=None, score=1), None, 1),
         (Verdict(score=1), True, 1),
+        ({"key": "correct", "score": True, "comment": None}, True, 1),
+        ([{"key": "a", "score": 0.5, "comment": "Vague."}, {"key": "b", "score": 1}], False, 0.75),
     ],
 )
 def test_what_an_evaluator_may_return(value, passed, score):

@@ -1,22 +1,37 @@
 """Any agent or compiled graph as an actor."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing, closing, suppress
-from typing import Any
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
-from langchain_core.runnables import Runnable
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import ensure_config, merge_configs
 from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 
 from reflexion_graph import dual
 from reflexion_graph.actors.basic import render_brief
-from reflexion_graph.actors.conversation import draft_of, refuse_aborted, steps_of
+from reflexion_graph.actors.conversation import (
+    draft_of,
+    plain_json,
+    refuse_aborted,
+    steps_of,
+    stored_messages,
+)
 from reflexion_graph.adapters import name_of, text_of
 from reflexion_graph.components import Actor
 from reflexion_graph.errors import ComponentError, InputError
+from reflexion_graph.internals import with_model_wrapper
+from reflexion_graph.models.call import reply_in
 from reflexion_graph.models.meter import count_earlier, record_of, tokens_left
-from reflexion_graph.types import Brief, Draft
+from reflexion_graph.prompts import render
+from reflexion_graph.types import Brief, Conversation, Draft
+
+if TYPE_CHECKING:
+    from reflexion_graph.actors.agent_model import AgentReply
 
 
 def from_agent(
@@ -26,7 +41,7 @@ def from_agent(
     output: Callable[[Any], Any] | None = None,
     context: Any = None,
 ) -> Actor:
-    """Run an agent afresh for each attempt. The reflector sees its tool calls.
+    """Run an agent afresh for each attempt. Later attempts and the reflector see its tool calls.
 
     Args:
         agent: What `create_agent` returns, another compiled graph, or any Runnable.
@@ -55,6 +70,41 @@ def _as_messages(brief: Brief) -> dict[str, Any]:
     return {"messages": [HumanMessage(render_brief(brief))]}
 
 
+@dataclass
+class _Watch:
+    """What the model of an agent from `create_agent` has done in one attempt."""
+
+    brief: Brief
+    last: "AgentReply | None" = None
+    error: Exception | None = None
+    """Why the last call failed."""
+    seen: dict[str | None, BaseMessage] = field(default_factory=dict)
+    """Every message that the model was sent, by id. A summary may remove them from the state."""
+
+
+_watch: ContextVar[_Watch] = ContextVar("reflexion_agent_attempt")
+
+
+async def _ask(request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+    # Imported late, because `langchain.agents` is slow to load and only such an agent needs it.
+    from reflexion_graph.actors.agent_model import ask_agent_model
+
+    watch = _watch.get()
+    try:
+        reply = await ask_agent_model(request, handler, watch.brief)
+    except Exception as error:
+        watch.error = error
+        raise
+    watch.last, watch.error = reply, None
+    watch.seen = {m.id: m for m in reply.seen if m.type == "system" and m.id is None} | watch.seen
+    watch.seen |= {m.id: m for m in reply.seen if m.id not in watch.seen}
+    return reply.response
+
+
+def _ask_sync(request: Any, handler: Callable[[Any], Any]) -> Any:
+    return dual.run_sync(_ask(request, lambda edited: dual.offload(handler, edited)))
+
+
 class _AgentActor(Actor):
     def __init__(
         self,
@@ -64,23 +114,51 @@ class _AgentActor(Actor):
         context: Any,
     ) -> None:
         self.name = name_of(agent)
+        self._watched = False
+        if isinstance(agent, Pregel):
+            self.takes_turns = "tools" in agent.nodes
+            if wrapped := with_model_wrapper(agent, _ask_sync, _ask):
+                agent, self._watched = wrapped, True
         self._agent, self._input, self._output, self._context = agent, input, output, context
 
     async def act(self, brief: Brief) -> list[Draft]:
-        given = self._input(brief)
-        if isinstance(self._agent, Pregel):
-            run = _GraphRun(self._agent, given, self._context)
-            await dual.either(run.follow, run.afollow)
-            if not run.finished:
-                return [Draft(output="", cut_off=True, steps=steps_of(_messages(run.state)))]
-            state = run.state
-        else:
-            state = await dual.either(self._agent.invoke, self._agent.ainvoke, given)
-        return [self._draft(state)]
+        given, watch = self._input(brief), _Watch(brief)
+        config = RunnableConfig()
+        if brief.temperature is not None and not self._watched:
+            config["configurable"] = {"temperature": brief.temperature, "seed": brief.seed}
+        token = _watch.set(watch)
+        try:
+            if isinstance(self._agent, Pregel):
+                run = _GraphRun(self._agent, given, self._context, config)
+                await dual.either(run.follow, run.afollow)
+                state, finished = run.state, run.finished
+            else:
+                state = await dual.either(self._agent.invoke, self._agent.ainvoke, given, config)
+                finished = True
+        except Exception as error:
+            if (reply := reply_in(error)) is None:
+                raise
+            state, finished = {"messages": [*_messages(given), reply]}, True
+        finally:
+            _watch.reset(token)
+        if watch.error is not None:  # the agent's middleware has put a notice in the model's place
+            raise watch.error
+        messages = _whole_conversation(watch, _messages(state))
+        draft = (
+            self._draft(state, messages, watch)
+            if finished or (watch.last and watch.last.invalid)
+            else None
+        )
+        draft = draft or Draft(output="", cut_off=True, steps=steps_of(messages))
+        return [draft.replace(conversation=_conversation(brief, given, state, messages, watch))]
 
-    def _draft(self, state: Any) -> Draft:
-        messages = _messages(state)
+    def _draft(self, state: Any, messages: list[BaseMessage], watch: _Watch) -> Draft:
         refuse_aborted(messages[-1:] or [state])
+        if watch.last and watch.last.invalid:
+            return draft_of(messages, invalid=watch.last.invalid)
+        if self._watched and (not watch.last or watch.last.open_calls) and _is_reply(messages):
+            notice = render("agent_stopped", notice=messages[-1].text)
+            return Draft(output="", invalid=notice, steps=steps_of(messages))
         if self._output is not None:
             value = text_of(self._output(state))
             return (
@@ -96,19 +174,62 @@ class _AgentActor(Actor):
         return draft_of(messages, state.get("structured_response"))
 
 
-def _messages(state: Any) -> list[Any]:
+def _messages(state: Any) -> list[BaseMessage]:
     return convert_to_messages(state.get("messages") or []) if isinstance(state, Mapping) else []
+
+
+def _is_reply(messages: list[BaseMessage]) -> bool:
+    return bool(messages) and isinstance(messages[-1], AIMessage)
+
+
+def _off_schema() -> bool:
+    last = _watch.get().last
+    return last is not None and last.invalid is not None
+
+
+def _whole_conversation(watch: _Watch, final: list[BaseMessage]) -> list[BaseMessage]:
+    """All that the model saw, as it saw it, and then what the agent added afterwards."""
+    if not watch.seen:
+        return final
+    last_seen = max((n for n, m in enumerate(final) if m.id in watch.seen), default=-1)
+    return [*watch.seen.values(), *final[last_seen + 1 :]]
+
+
+def _conversation(
+    brief: Brief, given: Any, state: Any, messages: list[BaseMessage], watch: _Watch
+) -> Conversation:
+    rest = state if isinstance(state, Mapping) else {}
+    replies = [n for n, message in enumerate(messages) if isinstance(message, AIMessage)]
+    answered = bool(replies) and not (watch.last and watch.last.open_calls)
+    return Conversation(
+        messages=stored_messages(messages[: replies[-1]] if answered else messages),
+        prompt=_prompt_as_seen(brief.task.prompt, _messages(given), messages),
+        state=plain_json({key: value for key, value in rest.items() if key != "messages"}),
+    )
+
+
+def _prompt_as_seen(prompt: str, sent: list[BaseMessage], seen: list[BaseMessage]) -> str | None:
+    """The prompt as the agent's model got it, if the agent's middleware changed the request."""
+    asked = next((m for m in sent if prompt.strip() in m.text), None)
+    same = [m for m in seen if asked and m.id == asked.id] or [m for m in seen if m.type == "human"]
+    if asked is None or not same or prompt.strip() in same[0].text:
+        return None
+    before, _, after = asked.text.partition(prompt.strip())
+    return str(same[0].text).removeprefix(before).removesuffix(after)
 
 
 class _GraphRun:
     """Follows a graph step by step, so that its work is known even if it has to be stopped."""
 
-    def __init__(self, graph: Pregel[Any, Any, Any, Any], given: Any, context: Any) -> None:
+    def __init__(
+        self, graph: Pregel[Any, Any, Any, Any], given: Any, context: Any, config: RunnableConfig
+    ) -> None:
         self._graph, self._given = graph, given
         self._options: dict[str, Any] = {
             "stream_mode": "values",
             "output_keys": graph.output_channels,
             "context": context,
+            "config": merge_configs(ensure_config(), config) if config else None,
         }
         self.state: Any = None
         self.finished = False
@@ -135,7 +256,8 @@ class _GraphRun:
             earlier = _messages(state)[len(_messages(self._given)) :]
             count_earlier(record_of(reply) for reply in earlier if isinstance(reply, AIMessage))
         self.state = state
-        return not self._spent()
+        # After an off-schema reply the agent would ask again by itself, with no limit.
+        return not self._spent() and not _off_schema()
 
     def _spent(self) -> bool:
         """The tokens are used up, and the agent is about to go back to its model."""

@@ -13,7 +13,7 @@ from reflexion_graph.components import Actor
 from reflexion_graph.errors import ComponentError, ContextOverflow
 from reflexion_graph.models.call import Reply, complete
 from reflexion_graph.prompts import render
-from reflexion_graph.text import fenced, paragraphs
+from reflexion_graph.text import fenced, paragraphs, render_steps
 from reflexion_graph.types import Brief, Draft
 
 
@@ -31,6 +31,11 @@ def render_advice(brief: Brief, *, quote: bool = True) -> str:
     parts = []
     if brief.lessons:
         parts.append(render("lessons", lessons="\n".join(f"- {text}" for text in brief.lessons)))
+    if brief.calls and quote:
+        parts.append(render("calls", steps=render_steps(brief.calls)))
+    if brief.restored and (brief.calls or not quote):
+        when = render("restored_parent" if brief.previous else "restored_start")
+        parts.append(render("restored", when=when))
     if brief.previous and quote:
         parts.append(render("previous", output=fenced(brief.previous.text)))
     if brief.feedback:

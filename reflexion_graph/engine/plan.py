@@ -4,7 +4,7 @@ import itertools
 import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, Required
+from typing import Any, Literal, NotRequired, Required
 
 from typing_extensions import TypedDict
 
@@ -44,6 +44,8 @@ class StoredBrief(TypedDict, closed=True):
     seed: int
     temperature: float | None
     max_drafts: int
+    calls: NotRequired[list[Json]]
+    restored: NotRequired[bool]
 
 
 class ActJob(TypedDict, total=False, closed=True):
@@ -120,6 +122,7 @@ def act_jobs(state: ReflexionState) -> list[ActJob]:
     recent = [attempts[id_]["reflection"] for id_ in state["window"]["ids"]]
     reflections = list(dict.fromkeys(filter(None, [state["window"]["summary"], *recent])))
     task = {key: value for key, value in _task(state).items() if key != "generated_checks"}
+    calls = [step for a in attempts.values() if "conversation" in a for step in a.get("steps", [])]
     jobs = []
     for move in moves:
         parent = attempts.get(move["parent"])
@@ -138,9 +141,13 @@ def act_jobs(state: ReflexionState) -> list[ActJob]:
             temperature=move["temperature"],
             max_drafts=tracker.attempts_left // len(moves),
         )
+        if calls:
+            brief["calls"] = calls
         job = ActJob(move=move, brief=brief, terms=tracker.limits(len(moves)))
         if run.snapshot is not None:
             job["snapshot"] = (parent.get("snapshot") if parent else None) or run.snapshot
+            left = [attempt.get("snapshot") for attempt in state["attempts"][-1:]]
+            brief["restored"] = left not in ([], [job["snapshot"]])
         jobs.append(job)
     return jobs
 

@@ -85,6 +85,7 @@ class StoredAttempt(TypedDict, total=False, closed=True):
     diff: str | None
     invalid: str | None
     refusal: str | None
+    conversation: Json
     verdict: Json
     repeats: str | None
 
@@ -218,7 +219,7 @@ def load_attempts(state: ReflexionState) -> list[Attempt]:
                 by_move[turn_of(id_)] += spends
     attempts = []
     for stored in state.get("attempts", []):
-        fields: Json = {**stored, "usage": Totals.of(used[stored["id"]])}
+        fields: Json = {**stored, "usage": Totals.of(used[stored["id"]]), "conversation": None}
         if (move := stored.get("move")) is not None:
             # A reflection is paid for by the first move that asked for it.
             spends = by_move[stored["id"]] + reflections.pop(move.get("reflect"), [])

@@ -3,11 +3,15 @@
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
 from contextlib import asynccontextmanager
+from traceback import walk_tb
 from typing import Any, Protocol, TypeVar, cast
 
+from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import messages_from_dict
 from langchain_core.runnables import Runnable
 from langgraph.pregel import Pregel
+from pydantic import ValidationError
 
 from reflexion_graph import dual
 from reflexion_graph.actors.agent import from_agent
@@ -34,6 +38,7 @@ from reflexion_graph.engine.state import (
     result_of,
     updated,
 )
+from reflexion_graph.engine.tracing import traced
 from reflexion_graph.errors import ComponentError, InputError, Outage, ReflexionError
 from reflexion_graph.evaluators.unchecked import Unchecked
 from reflexion_graph.events import (
@@ -69,6 +74,9 @@ from reflexion_graph.types import (
 )
 
 T = TypeVar("T")
+
+_PARSERS = ("openai.", "langchain_core.output_parsers.", "langchain_core.language_models.")
+_TRACED = {"passed", "score", "feedback"}
 
 ActorLike = str | Actor | Runnable[Any, Any] | Callable[[Brief], Any]
 Actors = ActorLike | list[Any] | tuple[Any, ...]
@@ -188,9 +196,10 @@ class Engine:
         judged, update = self._reviewed(state, run)
         tree = Tree(judged, tracker.attempts_left, run.seed, self.evaluator.favours_new_drafts)
         strategy = as_strategy(run.strategy or self.strategy)
+        # There is only one copy of the outside state, so drafts that change it take turns.
+        in_turn = run.snapshot is not None or any(actor.takes_turns for actor in self.actors)
         try:
-            # Drafts that change outside state take turns, because there is only one copy of it.
-            decision = decide(state, tree, strategy, tracker, width if run.snapshot is None else 1)
+            decision = decide(state, tree, strategy, tracker, 1 if in_turn else width)
             if fault := state.get("fault"):
                 # An outage ends the run only if nothing else in its round got through.
                 if not isinstance(fault, Outage) or len(tree) == state["agenda"]["judged"]:
@@ -201,12 +210,16 @@ class Engine:
             raise
         if not isinstance(decision, str):
             return update | ReflexionState(agenda=Agenda(moves=decision, judged=len(tree)))
-        result, fault = await self._finish(updated(state, update), decision)
+        return update | await self.stop(updated(state, update), decision)
+
+    async def stop(self, state: ReflexionState, reason: StopReason) -> ReflexionState:
+        """End the run with its result."""
+        result, fault = await self._finish(state, reason)
         if fault:
             fault.result = result.dump()
             raise fault
-        emit(Stopped(type="stopped", stop_reason=decision, best_id=result.best_id))
-        return update | ReflexionState(result=result.dump())
+        emit(Stopped(type="stopped", stop_reason=reason, best_id=result.best_id))
+        return ReflexionState(result=result.dump())
 
     async def fail(self, state: ReflexionState, error: ReflexionError) -> ReflexionError:
         """End the run on an error. The error is returned, holding the attempts so far."""
@@ -233,7 +246,11 @@ class Engine:
 
         async def explain(id_: str) -> StepOutcome[str]:
             emit(Reflecting(type="reflecting", attempt=id_))
-            work = write(task, Attempt.model_validate(attempts[id_]))
+            failed = Attempt.model_validate(attempts[id_])
+            work = write(_as_seen(task, failed), failed)
+            work = traced(
+                "reflector", id_, work, lambda text: {"reflection": text}, score=failed.score
+            )
             done = await run_metered("reflector", name, work, limits, id_)
             if done.value is not None:
                 texts[id_] = done.value
@@ -269,13 +286,20 @@ class Engine:
 
         async def write() -> list[StoredAttempt]:
             brief = await self.begin(job)
-            chain = await actor.act(brief)
+            chain = await _drafts(actor, brief)
             if not chain:
                 raise ComponentError(f"The actor {name_of(actor)!r} returned no draft.")
             return await self._attempts_of(job, brief.task, chain, position)
 
+        work = traced(
+            "actor",
+            move["id"],
+            write(),
+            lambda new: {"output": new[-1]["output"]},
+            parent=move["parent"],
+        )
         async with self.releasing(job["brief"]["task"]):
-            done = await run_metered("actor", name_of(actor), write(), job["terms"], move["id"])
+            done = await run_metered("actor", name_of(actor), work, job["terms"], move["id"])
         return _drafted(done)
 
     async def begin(self, job: ActJob) -> Brief:
@@ -308,6 +332,8 @@ class Engine:
             fields = draft.model_dump(mode="json", include=DRAFT_FIELDS, exclude_defaults=True)
             attempt = StoredAttempt(id=id_, parent=parent, round=move["round"], actor=actor)
             attempt |= cast(StoredAttempt, fields)
+            if draft.conversation is not None:
+                attempt["conversation"] = draft.conversation.compact()
             if not step:
                 attempt["move"] = StoredMove(
                     reflect=move["reflect"],
@@ -333,8 +359,9 @@ class Engine:
             verdict = Verdict.model_validate(earlier["verdict"])
         else:
             draft = Draft.load(job["draft"])
-            task = Task.load(job["task"])
+            task = _as_seen(Task.load(job["task"]), draft)
             work = self._verdict_on(task, draft, job.get("restore", False))
+            work = traced("evaluator", id_, work, lambda v: v.model_dump(include=_TRACED))
             name, pinned = name_of(self.evaluator), alone and not self.evaluator.thread_safe
             async with self.releasing(task):
                 done = await run_metered(
@@ -458,6 +485,25 @@ def _as_actor(actor: ActorLike) -> Actor:
     if isinstance(actor, str | BaseChatModel):
         return ModelActor(resolve_model(actor))
     return from_agent(actor) if isinstance(actor, Pregel) else FunctionActor(actor)
+
+
+async def _drafts(actor: Actor, brief: Brief) -> list[Draft]:
+    """A model's reply that does not fit the actor's schema is a failed draft, and no crash."""
+    try:
+        return await actor.act(brief)
+    except (OutputParserException, ValidationError) as error:
+        modules = (frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__))
+        if not any(str(module).startswith(_PARSERS) for module in modules):
+            raise  # it is the actor's own code that failed
+        return [Draft(output=getattr(error, "llm_output", None) or "", invalid=str(error))]
+
+
+def _as_seen(task: Task, draft: Draft) -> Task:
+    """The task with what a wrapped agent's model saw of it."""
+    if (seen := draft.conversation) is None:
+        return task
+    messages = messages_from_dict(seen.messages)
+    return task.replace(prompt=seen.prompt or task.prompt, messages=messages, state=seen.state)
 
 
 def _drafted(done: StepOutcome[list[StoredAttempt]]) -> ReflexionState:

@@ -1,73 +1,132 @@
-"""Editing the host agent's messages: what one attempt added, and what its model is shown."""
+"""What the agent's model is shown beyond the thread, and what evaluators are shown of that."""
 
-from collections.abc import Collection, Sequence
-from itertools import takewhile
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
-from langgraph.types import Command
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
 from reflexion_graph.actors.basic import render_advice
-from reflexion_graph.engine.state import StepUsage
 from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Brief
 
-_USAGE_KEY = "reflexion_entry"
+_INSERTED = "reflexion-brief"
+_EDITS_KEY = "reflexion_edits"
+_THINKING = ("thinking", "redacted_thinking", "reasoning_content")
 
 
-def added(messages: Sequence[AnyMessage], before: Collection[str | None]) -> list[AnyMessage]:
-    """What the agent has said and done since the user spoke."""
+class BriefedRequest:
+    """The thread with the brief put in where the attempt began. The thread never holds the brief.
 
-    def is_ours(message: AnyMessage) -> bool:
-        return isinstance(message, AIMessage | ToolMessage) and message.id not in before
+    Claude refuses a thinking block unless the messages before it are the ones that it was written
+    after. So a reply is marked with a digest of our edits, and loses its thinking once they differ.
+    """
 
-    return list(takewhile(is_ours, reversed(messages)))[::-1]
+    def __init__(
+        self,
+        thread: Sequence[AnyMessage],
+        brief: Brief,
+        attempt_ids: Collection[str | None],
+        rejections: Mapping[str, str],
+    ) -> None:
+        self.messages: list[AnyMessage] = []
+        self._edits = ""
+        self._advice = paragraphs(render_advice(brief, quote=False), brief.guidance)
+        start = next((n for n, m in enumerate(thread) if m.id in attempt_ids), len(thread))
+        for place, message in enumerate([*thread, None]):
+            if place == start and self._advice:
+                self._insert(brief)
+            if isinstance(message, ToolMessage) and message.id in rejections:
+                feedback = paragraphs(message.text, rejections[str(message.id)])
+                self._add(message.model_copy(update={"content": feedback}), edited=True)
+            elif isinstance(message, AIMessage) and _has_thinking(message):
+                stale = message.response_metadata.get(_EDITS_KEY, "") != self._edits
+                self._add(_without_thinking(message) if stale else message, edited=stale)
+            elif message is not None:
+                self._add(message, edited=False)
+
+    def mark(self, reply: Sequence[BaseMessage]) -> None:
+        """Note on the model's reply which edits it was written after."""
+        for message in reply:
+            if self._edits and _has_thinking(message):
+                message.response_metadata[_EDITS_KEY] = self._edits
+
+    def without_brief(self, seen: Sequence[BaseMessage]) -> list[BaseMessage]:
+        """The request as the model got it, less what we put in."""
+        messages = [m for m in seen if not (m.id or "").startswith(_INSERTED)]
+        return [self._without_advice(m) if self._advice else m for m in messages]
+
+    def _insert(self, brief: Brief) -> None:
+        asked = self.messages[-1] if self.messages else None
+        if brief.previous:
+            answer = (brief.previous.reply or brief.previous.text).strip() or "..."
+            self._add(AIMessage(answer, id=f"{_INSERTED}-draft"), edited=True)
+        elif isinstance(asked, HumanMessage):
+            # Some chat templates refuse two user messages in a row.
+            content = (
+                f"{asked.content}\n\n{self._advice}"
+                if isinstance(asked.content, str)
+                else [*asked.content, {"type": "text", "text": self._advice}]
+            )
+            self._add(self.messages.pop().model_copy(update={"content": content}), edited=True)
+            return
+        self._add(HumanMessage(self._advice, id=_INSERTED), edited=True)
+
+    def _add(self, message: AnyMessage, *, edited: bool) -> None:
+        if edited:
+            edit = f"{self._edits} {len(self.messages)} {message.text}"
+            self._edits = hashlib.sha256(edit.encode(errors="replace")).hexdigest()[:16]
+        self.messages.append(message)
+
+    def _without_advice(self, message: BaseMessage) -> BaseMessage:
+        if not isinstance(message, HumanMessage):
+            return message
+        content: Any = message.content
+        if isinstance(content, str):
+            content = content.removesuffix(f"\n\n{self._advice}")
+        elif content[-1:] == [{"type": "text", "text": self._advice}]:
+            content = content[:-1]
+        return (
+            message
+            if content == message.content
+            else message.model_copy(update={"content": content})
+        )
 
 
-def without_answer(transcript: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """The tool calls and results that led to an answer."""
-    spoken = [n for n, message in enumerate(transcript) if isinstance(message, AIMessage)]
-    return list(transcript[: spoken[-1]] if spoken else [])
+def _is_thinking(block: object) -> bool:
+    if not isinstance(block, dict):
+        return False
+    signed = block.get("type") == "reasoning" and "signature" in block.get("extras", {})
+    return signed or block.get("type") in _THINKING
 
 
-def insert_brief(
-    messages: Sequence[AnyMessage], brief: Brief, after: str | None
-) -> list[AnyMessage]:
-    """The messages with the brief put in where the attempt began. The state never holds it."""
-    advice = paragraphs(render_advice(brief, quote=False), brief.guidance)
-    if not advice:
-        return list(messages)
-    ids = [message.id for message in messages]
-    cut = ids.index(after) + 1 if after in ids else len(messages)
-    head, tail = list(messages[:cut]), messages[cut:]
-    if brief.previous:
-        answer = brief.previous.reply or brief.previous.text
-        return [*head, AIMessage(answer.strip() or "..."), HumanMessage(advice), *tail]
-    if not head or not isinstance(asked := head[-1], HumanMessage):
-        return [*head, HumanMessage(advice), *tail]
-    # Some chat templates refuse two user messages in a row.
-    content = (
-        paragraphs(asked.content, advice)
-        if isinstance(asked.content, str)
-        else [*asked.content, {"type": "text", "text": advice}]
+def _has_thinking(message: BaseMessage) -> bool:
+    return isinstance(message.content, list) and any(map(_is_thinking, message.content))
+
+
+def _without_thinking(message: AIMessage) -> AIMessage:
+    content = [block for block in message.content if not _is_thinking(block)]
+    return message.model_copy(
+        update={"content": content if content or message.tool_calls else "..."}
     )
-    return [*head[:-1], asked.model_copy(update={"content": content}), *tail]
 
 
-def attach_usage(result: ToolMessage | Command[Any], usage: StepUsage) -> None:
-    """Other middleware expects a tool's message and no state update, so usage rides on that."""
-    update = result.update if isinstance(result, Command) else None
-    for message in update.get("messages", []) if isinstance(update, dict) else [result]:
-        if isinstance(message, ToolMessage):
-            message.response_metadata[_USAGE_KEY] = usage
-            break
+def only_open_calls(reply: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """A reply that calls tools, without any structured answer that it gave in the same breath.
 
-
-def detach_usage(messages: Sequence[AnyMessage]) -> tuple[list[StepUsage], list[AnyMessage]]:
-    """The usage that messages carry, and copies of those messages without it."""
-    carriers = [message for message in messages if _USAGE_KEY in message.response_metadata]
-    cleaned = []
-    for message in carriers:
-        rest = {key: value for key, value in message.response_metadata.items() if key != _USAGE_KEY}
-        cleaned.append(message.model_copy(update={"response_metadata": rest}))
-    return [message.response_metadata[_USAGE_KEY] for message in carriers], cleaned
+    That answer was written before the tools' results, and must not reach the thread unjudged.
+    """
+    answered = {message.tool_call_id for message in reply if isinstance(message, ToolMessage)}
+    if not answered:
+        return list(reply)
+    message = next(message for message in reply if isinstance(message, AIMessage))
+    content = message.content
+    if isinstance(content, list):
+        content = [
+            block
+            for block in content
+            if isinstance(block, str)
+            or answered.isdisjoint([block.get("id"), block.get("call_id")])
+        ]
+    calls = [call for call in message.tool_calls if call["id"] not in answered]
+    return [message.model_copy(update={"content": content, "tool_calls": calls})]

@@ -1,70 +1,177 @@
 """The state of one user turn, kept in a private channel of the agent."""
 
-from collections.abc import Sequence
-from typing import Any
+import json
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+from typing import Any, Literal, cast
 
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, messages_from_dict
 from typing_extensions import TypedDict
 
+from reflexion_graph.actors.conversation import stored_messages
 from reflexion_graph.engine.state import ReflexionState, updated
+
+Phase = Literal["prepare", "begin", "act", "submit", "judge", "plan", "remember", "reply", "sent"]
+"""The next thing to do. A turn goes round from `begin` to `plan` once for each attempt."""
 
 
 class Answer(TypedDict):
-    """What one attempt added to the agent's state."""
+    """An attempt's final reply, which stays out of the thread unless it is chosen."""
 
-    messages: list[AnyMessage]
+    messages: str
+    """Encoded, so that no stream takes them for part of the conversation."""
     structured: Any
+    invalid: str | None
 
 
-class Turn(TypedDict, total=False):
-    """A turn under way, or a change to it."""
+class TurnState(TypedDict, total=False):
+    """A turn under way, or a change to it. A change adds to the dicts, and replaces the rest."""
 
+    new: Literal[True]
+    """This is no change, but the start of a turn."""
+    phase: Phase
     loop: ReflexionState
-    before: list[str | None]
-    """The ids of the messages that were there when the user spoke."""
-    after: str | None
-    """The id of the message that the current attempt follows."""
+    own_prompt: bool
+    """The developer gave the task's prompt, so it does not follow the conversation."""
+    result_key: str
     answers: dict[str, Answer]
     """By attempt id."""
-    briefed: bool
-    """The current attempt has had its reflection."""
-    unfinished: bool
-    """The budget ran out in the middle of an attempt. Absent until the model is first called."""
+    asked: dict[str, str]
+    """The id of each message that called tools, with the id of its attempt."""
+    log: dict[str, str]
+    """Those messages and their results as the model saw them, encoded, by id. A summary may
+    remove them from the thread."""
+    history: str | None
+    """The rest of what the model saw, encoded, while a draft waits to be judged."""
+    held: list[str]
+    """The ids of messages that stand in the thread only until our next hook."""
+    direct: bool
+    """The last calls were to tools whose result is the answer."""
+    rejections: dict[str, str]
+    """The feedback of the guards, by the id of the tool message that reports the rejection."""
+    unknown_tools: list[str]
+    """Names in `once` and `guards` that the model was not offered."""
+    undo: dict[str, Any]
+    """What a key of the agent's state held before an attempt's tools wrote it, by "attempt key"."""
+    snapshot: str | None
+    """The outside state after the attempt's last tool call."""
+    deliveries: int
+    """How often the agent has been sent back to its model node for the reply."""
 
 
-def changed(turn: Turn, change: Turn | None) -> Turn:
-    """`None` ends the turn, and a change that has `before` starts a new one."""
-    if change is None or "before" in change:
+_MERGED = ("answers", "asked", "log", "rejections", "undo")
+
+
+def changed(turn: TurnState, change: TurnState | None) -> TurnState:
+    """`None` ends the turn. Release 0.1.0 wrote whole turns, which have the key `before`."""
+    if change is None or "new" in change or "before" in change:
         return change or {}
-    merged = turn | change
+    old, new = cast(dict[str, Any], turn), cast(dict[str, Any], change)
+    merged = cast(TurnState, old | new | {k: old.get(k, {}) | new[k] for k in _MERGED if k in new})
     if "loop" in change:
         merged["loop"] = updated(turn.get("loop", {}), change["loop"])
-    if "answers" in change:
-        merged["answers"] = turn.get("answers", {}) | change["answers"]
     return merged
 
 
-def merge_turn(turn: Turn, writes: Sequence[Turn | None]) -> Turn:
+def merge_turn(turn: TurnState, writes: Sequence[TurnState | None]) -> TurnState:
     for write in writes:
         turn = changed(turn, write)
     return turn
 
 
-class TurnEditor:
-    """A hook's view of the turn. It also collects the changes, which are all that is stored."""
+class Turn:
+    """A hook's view of the turn. It collects the hook's changes, which are all that is stored."""
 
-    def __init__(self, turn: Turn) -> None:
-        self.turn = turn
-        self.changes = Turn()
+    def __init__(self, agent_state: Mapping[str, Any], *, answered: bool = False) -> None:
+        self.state: TurnState = agent_state.get("reflexion") or TurnState()
+        self.changes = TurnState()
+        if self.state and "phase" not in self.state:
+            self.set(_upgraded(agent_state, answered))
+        if unsaved := agent_state.get("reflexion_unsaved"):
+            self.set(unsaved)
+
+    @property
+    def phase(self) -> Phase | None:
+        return self.state.get("phase")
 
     @property
     def loop(self) -> ReflexionState:
-        return self.turn["loop"]
+        return self.state["loop"]
 
-    def set(self, change: Turn) -> None:
-        self.turn = changed(self.turn, change)
+    @property
+    def attempt(self) -> str:
+        """The id of the attempt under way."""
+        return self.loop["agenda"]["moves"][0]["id"]
+
+    def set(self, change: TurnState) -> None:
+        self.state = changed(self.state, change)
         self.changes = changed(self.changes, change)
 
-    def step(self, update: ReflexionState) -> None:
+    def step(self, update: ReflexionState, phase: Phase | None = None) -> None:
         """Apply one step of the engine."""
-        self.set(Turn(loop=update))
+        self.set(TurnState(loop=update) if phase is None else TurnState(loop=update, phase=phase))
+
+    def record(self, messages: Sequence[BaseMessage]) -> None:
+        """Log this turn's tool calls and results among the messages, if they are new."""
+        log = self.state.get("log", {})
+        new = {m.id: encode([m]) for m in self._exchanges(messages) if m.id and m.id not in log}
+        if new:
+            self.set({"log": new})
+
+    def transcript(self, live: Sequence[BaseMessage] = ()) -> list[BaseMessage]:
+        """This turn's tool calls and results: those in the log, and then any more in `live`."""
+        log = self.state.get("log", {})
+        logged = [message for text in log.values() for message in decode(text)]
+        return [*logged, *(m for m in self._exchanges(live) if m.id not in log)]
+
+    def _exchanges(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+        found, ours = [], False
+        for message in messages:
+            if not isinstance(message, ToolMessage):
+                ours = message.id in self.state.get("asked", {})
+            if ours:
+                found.append(message)
+        return found
+
+
+def encode(messages: Sequence[BaseMessage]) -> str:
+    """Artifacts are left out: they may be large, and the thread has them."""
+    bare = [m.model_copy(update={"artifact": None}) if m.type == "tool" else m for m in messages]
+    return json.dumps(stored_messages(bare), ensure_ascii=False)
+
+
+def decode(text: str) -> list[BaseMessage]:
+    return messages_from_dict(json.loads(text))
+
+
+def _upgraded(agent_state: Mapping[str, Any], answered: bool) -> TurnState:
+    """A turn that release 0.1.0 paused. It kept each draft in the thread while judging it."""
+    old = agent_state["reflexion"]
+    attempt = old["job"]["move"]["id"]
+
+    def is_new(message: BaseMessage) -> bool:
+        return isinstance(message, AIMessage | ToolMessage) and message.id not in old["before"]
+
+    def split(messages: list[Any]) -> tuple[list[Any], list[Any]]:
+        last = max((n for n, m in enumerate(messages) if isinstance(m, AIMessage)), default=0)
+        return messages[:last], messages[last:]
+
+    def answer(messages: list[Any], structured: Any) -> Answer:
+        return Answer(messages=encode(split(messages)[1]), structured=structured, invalid=None)
+
+    calls = list(takewhile(is_new, reversed(agent_state["messages"])))[::-1]
+    answers = {id_: answer(a["messages"], a["structured"]) for id_, a in old["answers"].items()}
+    turn = TurnState(phase="act", answers=answers, result_key="result")
+    if answered and "model" in old and not old.get("unfinished"):
+        answers[attempt] = answer(calls, agent_state.get("structured_response"))
+        calls, draft = split(calls)
+        turn |= {"phase": "submit", "held": [message.id for message in draft]}
+    ids = [message.id for message in calls]
+    start = ids.index(old["after"]) + 1 if old["after"] in ids else 0
+    turn["asked"] = {
+        str(message.id): attempt if place >= start else ""
+        for place, message in enumerate(calls)
+        if isinstance(message, AIMessage)
+    }
+    turn["own_prompt"] = True
+    return turn

@@ -1,54 +1,38 @@
 import asyncio
 import itertools
+import operator
+import re
 import sqlite3
 import threading
 from contextlib import closing
+from typing import Annotated
 
 import pytest
-from langchain.agents import create_agent
+from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware, before_model
-from langchain.agents.structured_output import ToolStrategy
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain.tools import ToolRuntime
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command, interrupt
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
+from typing_extensions import TypedDict
 
-from reflexion_graph import Budget, ModelOutage, Outage, ReflexionMiddleware, Verdict
+from reflexion_graph import (
+    Budget,
+    ComponentError,
+    ModelOutage,
+    Outage,
+    ReflexionMiddleware,
+    Verdict,
+)
+from reflexion_graph.evaluators import Evaluator
 from reflexion_graph.strategies import STRATEGIES
 from reflexion_graph.testing import ScriptedModel
+from tests.support.agents import Outbox, agent_of, calls, hint, look_up, texts
 from tests.support.parts import THREAD, calling, outputs, scoring, using
-
-
-@pytest.fixture(params=["invoke", "ainvoke"])
-def chat(request):
-    def chat(agent, said="Write it.", config=None):
-        value = {"messages": [("user", said)]} if isinstance(said, str) else said
-        if request.param == "invoke":
-            return agent.invoke(value, config)
-        return asyncio.run(agent.ainvoke(value, config))
-
-    return chat
-
-
-@tool
-def look_up(word: str) -> str:
-    """Look a word up."""
-    return f"entry for {word}"
-
-
-def hint(task, attempt):
-    return f"hint {attempt.id}"
-
-
-def agent_of(model, evaluator, reflector=hint, tools=(), agent=None, **options):
-    middleware = [ReflexionMiddleware(evaluator, reflector, **options)]
-    return create_agent(model, tools, middleware=middleware, **agent or {})
-
-
-def texts(state):
-    return [message.text for message in state["messages"]]
 
 
 def test_the_conversation_ends_on_the_best_answer_with_no_critique(chat):
@@ -82,13 +66,13 @@ def test_a_revision_keeps_the_tool_calls_and_the_reflector_sees_them(chat):
     assert not any(m.response_metadata for m in state["messages"] if m.type == "tool")
 
 
-def test_an_earlier_best_comes_back_with_its_own_tool_calls(chat):
+def test_every_call_stays_in_view_and_in_the_thread_whichever_attempt_wins(chat):
     script = [calling("look_up", word="cat"), "draft 1", calling("look_up", word="dog"), "draft 2"]
     options = {"strategy": "resample", "budget": Budget(attempts=2)}
     model = ScriptedModel(script)
     state = chat(agent_of(model, scoring(0.5, 0), tools=[look_up], **options))
-    assert texts(state) == ["Write it.", "", "entry for cat", "draft 1"]
-    assert model.prompts[2] == "Write it."
+    assert texts(state) == ["Write it.", "", "entry for cat", "", "entry for dog", "draft 1"]
+    assert [message.text for message in model.requests[2]] == ["Write it.", "", "entry for cat"]
 
 
 def test_each_turn_of_a_thread_is_its_own_run(chat):
@@ -201,7 +185,8 @@ def test_the_token_budget_ends_an_endless_tool_loop_and_counts_models_in_tools(c
     )
     model = ScriptedModel(lambda prompt: next(replies))
     state = chat(agent_of(model, scoring(0.5), tools=[ask], budget=Budget(tokens=500)))
-    assert (texts(state), state["result"]["stop_reason"]) == (["Write it.", "draft 1"], "tokens")
+    assert texts(state) == ["Write it.", *["", "more"] * len(inner.prompts), "draft 1"]
+    assert state["result"]["stop_reason"] == "tokens"
     spoken = sum(len(prompt.split()) for prompt in model.prompts) + 2
     assert state["result"]["usage"]["total_tokens"] == 100 * len(inner.prompts) + spoken
 
@@ -313,3 +298,240 @@ def test_checkpoints_grow_linearly():
 
     assert (size := megabytes(25)) < 3
     assert megabytes(50) < 2.2 * size
+
+
+@pytest.mark.parametrize(
+    ("scores", "on_fail", "reply", "passed"),
+    [
+        ((0.2, 0.5), None, "draft 2", False),
+        ((0.2, 0.5), "A person will write to you.", "A person will write to you.", False),
+        (
+            (0.2, 0.5),
+            lambda result: f"{result.score} {result['stop_reason']}",
+            "0.5 attempts",
+            False,
+        ),
+        ((0.2, 1), "A person will write to you.", "draft 2", True),
+    ],
+)
+def test_the_reply_says_whether_it_passed(chat, scores, on_fail, reply, passed):
+    model = ScriptedModel(["draft 1", "draft 2"])
+    state = chat(agent_of(model, scoring(*scores), budget=Budget(attempts=2), on_fail=on_fail))
+    assert texts(state) == ["Write it.", reply]
+    assert state["messages"][-1].response_metadata["reflexion"]["passed"] is passed
+    assert state["result"]["output"] == "draft 2"
+
+
+def test_a_draft_that_nothing_speaks_against_is_no_failure(chat):
+    agent = agent_of(
+        ScriptedModel(["draft 1"]), lambda t, d: Verdict(passed=None), on_fail="Sorry."
+    )
+    reply = chat(agent)["messages"][-1]
+    assert (reply.text, reply.response_metadata["reflexion"]["passed"]) == ("draft 1", None)
+
+
+def test_a_fallback_that_crashes_carries_the_result(chat):
+    agent = agent_of(
+        ScriptedModel(["draft 1"]), scoring(), strategy="once", on_fail=lambda r: 1 / 0
+    )
+    with pytest.raises(ComponentError, match=r"on_fail.*ZeroDivisionError") as caught:
+        chat(agent)
+    assert caught.value.result["output"] == "draft 1"
+
+
+@pytest.mark.parametrize("stuck", ["model", "evaluator"])
+def test_a_turn_with_no_judged_draft_still_ends_with_a_reply(chat, stuck):
+    async def evaluator(task, draft):
+        await asyncio.sleep(5)
+
+    model = ScriptedModel(["UNCHECKED"], delay=5 * (stuck == "model"))
+    state = chat(agent_of(model, evaluator, budget=Budget(seconds=0.1)))
+    assert texts(state) == ["Write it.", "Sorry, I could not finish an answer to this."]
+    assert state["result"]["stop_reason"] == "seconds"
+
+
+@pytest.mark.parametrize("stream", ["accepted", "drafts"])
+def test_a_draft_that_was_never_judged_is_not_in_the_thread(chat, stream):
+    def evaluator(task, draft):
+        if "UNCHECKED" in draft:
+            raise Outage("the judge is down")
+        return True
+
+    model = ScriptedModel(["UNCHECKED", "fine"])
+    agent = agent_of(model, evaluator, stream=stream, agent={"checkpointer": InMemorySaver()})
+    with pytest.raises(Outage):
+        chat(agent, "First.", THREAD)
+    assert "UNCHECKED" not in texts(agent.get_state(THREAD).values)
+    assert texts(chat(agent, "Second.", THREAD)) == ["First.", "Second.", "fine"]
+    assert [message.text for message in model.requests[1]] == ["First.", "Second."]
+
+
+class Rating(BaseModel):
+    stars: int = Field(le=5)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "reply"),
+    [
+        (ToolStrategy(Rating), lambda stars: calling("Rating", stars=stars)),
+        (ToolStrategy(Rating, handle_errors=False), lambda stars: calling("Rating", stars=stars)),
+        (ProviderStrategy(Rating), lambda stars: f'{{"stars": {stars}}}'),
+    ],
+)
+@pytest.mark.parametrize("last", [4, 8])
+def test_an_off_schema_reply_is_a_failed_attempt(chat, strategy, reply, last):
+    model = ScriptedModel([reply(9), reply(last)])
+    options = {"agent": {"response_format": strategy}, "budget": Budget(attempts=2)}
+    state = chat(agent_of(model, lambda task, draft: True, **options))
+    assert state["result"]["attempts"][0]["verdict"]["status"] == "invalid"
+    assert "less than or equal to 5" in model.prompts[1]
+    assert state.get("structured_response") == (Rating(stars=4) if last == 4 else None)
+    assert (state["result"]["passed"], len(model.requests)) == (last == 4, 2)
+    assert texts(state)[-1].startswith("Sorry") == (last == 8)
+
+
+def test_the_turn_never_ends_on_a_losers_structured_response(chat):
+    model = ScriptedModel(["draft 1", calling("Rating", stars=1)])
+    options = {"agent": {"response_format": ToolStrategy(Rating)}, "budget": Budget(attempts=2)}
+    state = chat(agent_of(model, lambda task, draft: 0.5 * (draft == "draft 1"), **options))
+    assert (texts(state), state["structured_response"]) == (["Write it.", "draft 1"], None)
+
+
+def test_a_structured_answer_given_beside_a_tool_call_is_asked_for_again(chat):
+    both = calls(("look_up", {"word": "cat"}), ("Rating", {"stars": 1}))
+    model = ScriptedModel([both, calling("Rating", stars=5)])
+    options = {"tools": [look_up], "agent": {"response_format": ToolStrategy(Rating)}}
+    state = chat(agent_of(model, lambda task, draft: True, **options))
+    assert outputs(state["result"]) == [{"stars": 5}]
+    assert [call["name"] for call in state["messages"][1].tool_calls] == ["look_up"]
+
+
+@pytest.mark.parametrize(("scores", "reply"), [((0, 1), "tool"), ((0.5, 0), "ai")])
+def test_the_result_of_a_return_direct_tool_is_the_draft(chat, scores, reply):
+    @tool(return_direct=True)
+    def answer(text: str) -> str:
+        """Answer."""
+        return text
+
+    model = ScriptedModel([calling("answer", text=f"draft {n}") for n in (1, 2)])
+    state = chat(agent_of(model, scoring(*scores), tools=[answer], budget=Budget(attempts=2)))
+    last = state["messages"][-1]
+    assert (last.type, last.text) == (reply, state["result"]["output"])
+    assert last.response_metadata == {
+        "reflexion": {key: state["result"][key] for key in ("passed", "score", "stop_reason")}
+    }
+
+
+def test_evaluators_get_the_whole_conversation_and_the_agents_state(chat):
+    class State(AgentState):
+        customer: str
+
+    @tool(response_format="content_and_artifact")
+    def fetch(page: str):
+        """Fetch a page."""
+        return f"text of {page}", {"url": page}
+
+    tasks = []
+    model = ScriptedModel([calling("fetch", page="a"), "one", calling("fetch", page="b"), "two"])
+    options = {"state_schema": State, "checkpointer": InMemorySaver(), "system_prompt": "Be kind."}
+    agent = agent_of(model, lambda task, d: not tasks.append(task), tools=[fetch], agent=options)
+    chat(agent, {"messages": "First.", "customer": "Ada"}, THREAD)
+    chat(agent, {"messages": "Second.", "rubric": "It is kind."}, THREAD)
+    task = tasks[1]
+    shown = ["Be kind.", "First.", "", "text of a", "one", "Second.", "", "text of b"]
+    assert [message.text for message in task.messages] == shown
+    assert [m.artifact for m in task.messages if m.type == "tool"] == [{"url": "a"}, {"url": "b"}]
+    assert (task.state["customer"], task.metadata) == ("Ada", {"rubric": "It is kind."})
+    assert "tool: text of a" in task.prompt
+
+
+@pytest.mark.parametrize(
+    "kind", [list, Annotated[list, operator.add], Annotated[dict, operator.or_]]
+)
+def test_an_agents_own_result_key_is_left_to_it(chat, kind):
+    own = {"rows": 42} if "dict" in str(kind) else [42]
+
+    def count(runtime: ToolRuntime):
+        """Count the rows."""
+        done = ToolMessage("42", tool_call_id=runtime.tool_call_id)
+        return Command(update={"result": own, "messages": [done]})
+
+    schema = TypedDict("State", {**AgentState.__annotations__, "result": kind})
+    model = ScriptedModel([calling("count"), "draft 1"])
+    state = chat(agent_of(model, scoring(1), tools=[count], agent={"state_schema": schema}))
+    assert (state["result"], state["reflexion_result"]["passed"]) == (own, True)
+
+
+def test_a_claude_thinking_block_is_only_sent_after_the_messages_that_it_followed(chat):
+    def thinking(message):
+        message = AIMessage(message) if isinstance(message, str) else message
+        block = {"type": "thinking", "thinking": "hm", "signature": "s"}
+        return message.model_copy(
+            update={"content": [block, {"type": "text", "text": message.text}]}
+        )
+
+    def kept(request):
+        return ["signature" in str(message.content) for message in request if message.type == "ai"]
+
+    script = [
+        calling("look_up", word="a"),
+        "draft 1",
+        calling("look_up", word="b"),
+        "draft 2",
+        "draft 2",
+    ]
+    model = ScriptedModel([thinking(line) for line in script])
+    agent = agent_of(model, scoring(0, 1), tools=[look_up], agent={"checkpointer": InMemorySaver()})
+    chat(agent, "First.", THREAD)
+    chat(agent, "Second.", THREAD)
+    assert kept(model.requests[3]) == [True, False, True]  # the second is our quote of draft 1
+    assert kept(model.requests[4]) == [True, False, False]  # those two followed a brief, now gone
+
+
+@pytest.mark.slow
+def test_a_long_chat_stores_at_most_four_times_what_the_bare_agent_does():
+    def size(*middleware):
+        with closing(sqlite3.connect(":memory:", check_same_thread=False)) as database:
+            model, saver = ScriptedModel(lambda prompt: "word " * 80), SqliteSaver(database)
+            agent = create_agent(model, middleware=middleware, checkpointer=saver)
+            for turn in range(50):
+                agent.invoke({"messages": f"question {turn} " + "ask " * 25}, THREAD)
+            return len(database.serialize())
+
+    assert size(ReflexionMiddleware(PassesAll())) <= 4 * size()
+
+
+class PassesAll(Evaluator):
+    """It has a `prepare` of its own, which makes the middleware store the most."""
+
+    async def prepare(self, task):
+        return task
+
+    async def evaluate(self, task, draft):
+        return Verdict(passed=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["batch", "abatch"])
+def test_two_hundred_threads_at_once_show_no_cross_talk(way):
+    outbox = Outbox()
+
+    def reply(prompt):
+        (user,) = set(re.findall(r"user\d+", prompt))
+        if "receipt" not in prompt or ("wrong" in prompt and prompt.count("receipt") == 1):
+            return calling("send", to=user)
+        return f"{'good' if 'wrong' in prompt else 'bad'} {user}"
+
+    def evaluator(task, draft):
+        return "good" in draft or Verdict(passed=False, feedback=f"wrong for {task.prompt}")
+
+    model, saver = ScriptedModel(reply, delay=0.01), {"checkpointer": InMemorySaver()}
+    agent = agent_of(model, evaluator, tools=[outbox.tool], once=["send"], agent=saver)
+    users = [f"user{n}" for n in range(200)]
+    inputs = [{"messages": user} for user in users]
+    configs = [{"configurable": {"thread_id": user}, "max_concurrency": 200} for user in users]
+    states = getattr(agent, way)(inputs, configs)
+    states = asyncio.run(states) if way == "abatch" else states
+    assert [outputs(s["result"]) for s in states] == [[f"bad {u}", f"good {u}"] for u in users]
+    assert [texts(s)[2] for s in states] == [texts(s)[4] for s in states]
+    assert sorted(outbox.sent) == sorted(users)

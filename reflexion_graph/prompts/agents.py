@@ -1,0 +1,21 @@
+"""What an agent's model, its guards and its user are told."""
+
+TEMPLATES = {
+    "calls": """\
+These tool calls were made for this task already, and really ran. Use their results, and do not \
+repeat one that has an effect:
+{steps}""",
+    "restored": """\
+The files have been put back as they were {when}. Changes made to them after that are gone.""",
+    "restored_start": "at the start",
+    "restored_parent": "after the attempt that you are revising",
+    "once": """\
+Not run again. This tool already ran in this turn, with the arguments {arguments}. Its result was:
+{result}""",
+    "once_parallel": "Not run again. The same call was made twice in this message.",
+    "guard": "To do this, the agent wants to call the tool `{tool}`. Its arguments are the draft.",
+    "guard_rejected": "This call was not run, because a check rejected it.",
+    "guard_out_of_time": "The time ran out before the call could be checked.",
+    "agent_stopped": "The agent was stopped before it answered: {notice}",
+    "no_answer": "Sorry, I could not finish an answer to this.",
+}
