@@ -139,7 +139,17 @@ def _time_factor(value: int | None) -> int:
 def _question(prompt: Text) -> str:
     if isinstance(prompt, str):
         return prompt
-    return "\n\n".join(message["content"] for message in prompt if message["role"] == "user")
+    return "\n\n".join(_content(message) for message in prompt if message["role"] == "user")
+
+
+def _content(message: Mapping[str, Any], kind: str = "text") -> str:
+    """The text of a message's parts of one type. Plain content is one part of type `text`."""
+    content = message.get("content") or []
+    parts = [
+        {"type": "text", "text": part} if isinstance(part, str) else part
+        for part in ([content] if isinstance(content, str | Mapping) else content)
+    ]
+    return "".join(p.get(kind) or p.get("text") or "" for p in parts if p.get("type") == kind)
 
 
 def think_prefill(prompt: Text) -> str:
@@ -156,9 +166,9 @@ def _trajectory(prefill: str, completion: Text) -> Trajectory:
         text = completion
     else:
         message = completion[-1] if completion else {}
-        text = message.get("content") or ""
+        text = _content(message)
         for key in ("reasoning_content", "reasoning", "thinking"):
-            if isinstance(thought := message.get(key), str):
+            if isinstance(thought := _content(message, key) or message.get(key), str):
                 return parse_trajectory(f"<think>{thought}</think>{text}")
     return parse_trajectory(text if text.lstrip().startswith("<think>") else prefill + text)
 

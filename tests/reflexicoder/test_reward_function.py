@@ -179,3 +179,17 @@ def test_a_task_column_carries_any_kind_of_check():
 def test_a_data_set_without_checks_is_refused(columns, words):
     with pytest.raises(InputError, match=words):
         RewardFunction()(["Write add."], [trajectory(RIGHT, RIGHT)], **columns)
+
+
+def test_content_in_typed_parts_earns_what_plain_text_does():
+    def message(role, *parts):
+        parts = [{"type": "text", "text": p} if isinstance(p, str) else p for p in parts]
+        return [{"role": role, "content": parts}]
+
+    function, text = RewardFunction(), trajectory(WRONG, RIGHT)
+    thought = {"type": "thinking", "thinking": "Easy."}
+    split = message("assistant", text[:30], text[30:])
+    apart = message("assistant", thought, text.partition("</think>")[2])
+    prompt = message("user", {"type": "image", "text": None}, "Write ", "add.")
+    [plain] = rewards(function, text)
+    assert plain > 0 and rewards(function, split, apart, prompt=prompt) == [plain] * 2
