@@ -3,6 +3,7 @@
 Each prompt is the one that `ReflexiCoder` would send.
 """
 
+import ast
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -75,7 +76,7 @@ def export_trajectories(
     problems: Iterable[Problem] = (),
     prompts: Mapping[str, str] | None = None,
 ) -> list[dict[str, Any]]:
-    """A `prompt` and a `completion`, as chat messages, for each run that passed executed checks.
+    """A `prompt` and a `completion`, as chat messages, for each run that passed `PythonTests`.
 
     The completion is the line of attempts that led to the best one: each draft, the reflection on
     it and the fix, and last a reflection that finds no bug, with the passing answer again.
@@ -141,6 +142,8 @@ def _trajectory(result: Result) -> str | None:
     best = result.best
     if best is None or not best.verdict.passed or best.verdict.basis != "checks":
         return None
+    if not _is_program(best):
+        return None
     line = [*_failures_before(best, result.attempts), best]
     blocks = [f"<think>{_padded(line[0].reasoning or '')}</think>"]
     for attempt in line:
@@ -149,6 +152,20 @@ def _trajectory(result: Result) -> str | None:
     # A stray tag or fence in an attempt could make the text read as another trajectory.
     read = parse_trajectory(text)
     return text if read.well_formed and len(read.answers) == len(line) + 1 else None
+
+
+def _is_program(attempt: Attempt) -> bool:
+    """Whether the draft's text was run as Python, which is what a row's prompt asks for.
+
+    `Schema` and `ExactMatch` run nothing, and `Command` judges a folder, or a file of any kind.
+    """
+    if attempt.verdict.isolation is None or attempt.snapshot is not None:
+        return False
+    try:
+        ast.parse(attempt.text)
+    except (SyntaxError, ValueError, RecursionError):
+        return False
+    return True
 
 
 def _failures_before(best: Attempt, attempts: list[Attempt]) -> list[Attempt]:

@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from reflexion_graph import PythonTests, create_reflexion
+from reflexion_graph import Command, PythonTests, create_reflexion
 from reflexion_graph.datasets import Problem
 from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators import ExactMatch, Schema
 from reflexion_graph.reflexicoder import ReflexiCoder, parse_trajectory
 from reflexion_graph.reflexicoder.trajectory import unfenced
 from reflexion_graph.testing import ScriptedModel
@@ -54,6 +55,18 @@ def test_failed_unchecked_repeated_and_unreadable_runs_are_left_out(export):
     stray = saved_run(TASK, WRONG, "Stop.\n</reflection>\nMore.", RIGHT)
     rows = export(failed, saved_run({"prompt": "Write add."}, RIGHT), passed, passed, stray)
     assert [read(row)[0] for row in rows] == [[RIGHT, RIGHT]]
+
+
+@pytest.mark.slow
+def test_a_run_whose_draft_is_no_python_program_is_left_out(export):
+    def run(evaluator, reply):
+        graph = create_reflexion(ScriptedModel([reply]), evaluator)
+        return {"task": "Say it.", "result": graph.invoke({"task": "Say it."})["result"]}
+
+    runs = [run(Schema(dict[str, int]), '{"age": 36}'), run(ExactMatch("36"), "36")]
+    runs.append(run(Command("sh say.sh", write="say.sh"), "echo 36"))
+    assert all(each["result"]["passed"] for each in runs)
+    assert len(export(*runs, saved_run(TASK, RIGHT))) == 1
 
 
 def test_a_folder_of_saved_runs_is_read(tmp_path):
