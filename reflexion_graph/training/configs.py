@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, get_type_hints
 
+import transformers
 from accelerate import init_empty_weights
 from peft import LoraConfig, get_peft_model
 from pydantic import TypeAdapter, ValidationError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoProcessor, AutoTokenizer
 from transformers.integrations.integration_utils import get_reporting_integration_callbacks
 from trl import GRPOConfig, SFTConfig
+from trl.trainer.utils import model_accepts_images
 
 from reflexion_graph.errors import InputError, missing_extra, unknown_name
 from reflexion_graph.models.keys import redact
@@ -190,15 +192,55 @@ def _inspect(name: str, config: Any, lora: Any) -> Any:
     try:
         layout = AutoConfig.from_pretrained(name, revision=given.get("revision"), **trust)
         tokenizer = AutoTokenizer.from_pretrained(name, revision=given.get("revision"), **trust)
-    except (OSError, ValueError) as error:
+        model = _without_weights(layout, trust)
+        if model_accepts_images(model):  # TRL loads it even for text
+            AutoProcessor.from_pretrained(name, revision=given.get("revision"), **trust)
+    except (OSError, ValueError, ImportError) as error:
         raise InputError(f"Cannot load the model {name!r}: {redact(str(error))}") from None
     if lora is not None:
-        try:
-            with init_empty_weights():
-                get_peft_model(AutoModelForCausalLM.from_config(layout, **trust), lora)
-        except ValueError as error:
-            raise InputError(f"Invalid lora: {error}") from None
+        _try_adapter(model, lora)
     return tokenizer
+
+
+def _without_weights(layout: Any, trust: Mapping[str, Any]) -> Any:
+    """The class that TRL will train, which is the first one that the model's config names."""
+    named = getattr(transformers, (layout.architectures or [""])[0], None)
+    with init_empty_weights():
+        if named is not None:
+            return named._from_config(layout)
+        if "AutoModelForImageTextToText" in getattr(layout, "auto_map", ()):
+            return transformers.AutoModelForImageTextToText.from_config(layout, **trust)
+        return AutoModelForCausalLM.from_config(layout, **trust)
+
+
+def _try_adapter(model: Any, lora: Any) -> None:
+    """Refuse an adapter that cannot be trained, or that merges into another model than it was."""
+    from peft.tuners.tuners_utils import BaseTunerLayer
+
+    if lora.layer_replication:
+        raise InputError("Invalid lora: layer_replication cannot be merged into a model.")
+    if "niter" in str(lora.init_lora_weights):
+        raise InputError(
+            f"Invalid lora: {lora.init_lora_weights} changes the base at random, so the adapter "
+            "could not be merged or resumed. Set init_lora_weights to pissa."
+        )
+    try:
+        with init_empty_weights():
+            adapted = get_peft_model(model, lora)
+    except ValueError as error:
+        raise InputError(f"Invalid lora: {error}") from None
+    if isinstance(adapted.get_output_embeddings(), BaseTunerLayer):
+        raise InputError(
+            "Invalid lora: GRPO cannot train an adapter on lm_head. Remove it from the targets. "
+            "To train that layer whole, name it in lora.modules_to_save."
+        )
+    configs = (model.config, model.config.get_text_config())
+    tied = any(getattr(config, "tie_word_embeddings", False) for config in configs)
+    if tied and isinstance(adapted.get_input_embeddings(), BaseTunerLayer):
+        raise InputError(
+            "Invalid lora: this model's embeddings are tied to lm_head, which merging an adapter "
+            "on them would change too. Move them from the targets to lora.modules_to_save."
+        )
 
 
 def _for_template(row: TrainingRow, prefill: str, template: dict[str, Any]) -> TrainingRow:

@@ -63,6 +63,14 @@ def record_held_out(path: Path, step: int, samples: Iterable[Sample]) -> None:
     write_atomic(path, json.dumps(report, indent=2) + "\n")
 
 
+def keep_held_out_of(path: Path, step: int) -> None:
+    """Delete an "after" that was measured on other weights than those of `step`."""
+    report = read_document(path) if path.exists() else {}
+    if "after" in report and report["after"]["step"] != step:
+        kept = {"format": 1, "before": report["before"]}
+        write_atomic(path, json.dumps(kept, indent=2) + "\n")
+
+
 def held_out_summary(path: Path) -> list[str]:
     report = read_document(path)
     lines = [

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,9 +17,19 @@ from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.training.recipe import Recipe
 
 _MAY_CHANGE = ("grpo", "output")
+_IN_CHECKPOINT = (
+    *("optim", "optim_args", "optim_target_modules", "weight_decay"),
+    *("adam_beta1", "adam_beta2", "adam_epsilon"),
+    *("seed", "data_seed", "shuffle_dataset", "metric_for_best_model", "greater_is_better"),
+    *("deepspeed", "fsdp", "fsdp_config", "parallelism_config"),
+)
+"""Settings that a checkpoint's state overrides, or depends on."""
+_SCHEDULE = ("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps")
 _FULL_BYTES = 1 << 20
 _WEIGHTS = re.compile(r"(pytorch_|adapter_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
 """Old weights must go, even where the new ones are split into other shards."""
+
+_Settings = Mapping[str, Any]
 
 
 class Output:
@@ -47,15 +57,49 @@ class Output:
         self._refuse_foreign_files()
         if not self._has_progress():
             return
-        saved = read_document(self._saved_recipe)
-        with located(str(self._saved_recipe)):
-            earlier = Recipe.load(saved)
+        earlier = self._earlier_recipe()
         fixed = (name for name in Recipe.model_fields if name not in _MAY_CHANGE)
         if changed := [n for n in fixed if getattr(earlier, n) != getattr(self._recipe, n)]:
             raise InputError(
                 f"{self.folder} holds a training with another {' and '.join(changed)}. Only 'grpo' "
                 "may change when one is resumed. To start afresh, name a new output."
             )
+        if settings := self._fixed_changes(earlier.grpo, self._recipe.grpo):
+            raise InputError(
+                f"{self.folder} holds a training with another {_listed(settings)}, which cannot "
+                "change when it is resumed. Change that back, or name a new output."
+            )
+
+    def check_steps_left(self, config: Any) -> None:
+        """Refuse a change to a `GRPOConfig` that no step is left to use."""
+        _, state = last_saved(self.checkpoints) or (None, {})
+        if not state or not is_finished(state, config):
+            return
+        changed = _changes(self._earlier_recipe().grpo, self._recipe.grpo)
+        if config.max_steps == state["global_step"]:  # this ends a training at its checkpoint
+            changed -= {"max_steps"}
+        if changed:
+            raise InputError(
+                f"{self.folder} is already trained to step {state['global_step']}, so the change "
+                f"to {_listed(changed)} would have no effect. Raise grpo.max_steps to train on, "
+                "or name a new output."
+            )
+
+    def _earlier_recipe(self) -> Recipe:
+        saved = read_document(self._saved_recipe)
+        with located(str(self._saved_recipe)):
+            return Recipe.load(saved)
+
+    def _fixed_changes(self, old: _Settings, new: _Settings) -> set[str]:
+        """The changed settings of `grpo` that the work done so far has fixed."""
+        fixed = set()
+        if self._recipe.warm_start:
+            fixed.add("chat_template_kwargs")
+        if last_saved(self.checkpoints):
+            fixed |= _fixed_by_checkpoint(old) | _fixed_by_checkpoint(new)
+        if fixed and _weights_loaded(old) != _weights_loaded(new):
+            fixed.add("model_init_kwargs")
+        return fixed & _changes(old, new)
 
     def claim(self) -> None:
         """A start that saved no weights may have had another recipe, so its figures go."""
@@ -99,6 +143,40 @@ class Output:
         return self.warm_model.exists() or self.model.exists() or any(map(last_saved, stages))
 
 
+def _changes(old: _Settings, new: _Settings) -> set[str]:
+    return {name for name in (*old, *new) if old.get(name) != new.get(name)}
+
+
+def _listed(names: set[str]) -> str:
+    return " and ".join(f"grpo.{name}" for name in sorted(names))
+
+
+def _fixed_by_checkpoint(settings: _Settings) -> set[str]:
+    """The trainer reads all other settings afresh, or `stages.ResumeCallback` applies them."""
+    fixed = set(_IN_CHECKPOINT)
+    has_own_schedule = (
+        settings.get("lr_scheduler_type") in ("reduce_lr_on_plateau", "greedy")
+        or str(settings.get("optim")).endswith("layerwise")
+        or settings.get("deepspeed")
+        or os.environ.get("ACCELERATE_USE_DEEPSPEED") == "true"
+    )
+    if has_own_schedule:
+        fixed.update(_SCHEDULE)
+    if settings.get("use_adaptive_entropy"):
+        fixed.add("entropy_coef")
+    if settings.get("auto_find_batch_size"):
+        fixed.add("per_device_train_batch_size")
+    return fixed
+
+
+def _weights_loaded(settings: _Settings) -> Any:
+    """`model_init_kwargs`, without those that leave the weights as they are."""
+    loading = settings.get("model_init_kwargs") or {}
+    if not isinstance(loading, dict):
+        return loading
+    return {k: v for k, v in loading.items() if k not in ("attn_implementation", "device_map")}
+
+
 def _is_saved_recipe(path: Path) -> bool:
     """Whether `claim` wrote this file, unlike a recipe of the user's that has the same name."""
     try:
@@ -134,6 +212,13 @@ def last_saved(folder: Path) -> tuple[Path, dict[str, Any]] | None:
         except ValueError:
             continue
     return max(saved, key=lambda each: each[1]["global_step"], default=None)
+
+
+def is_finished(state: Mapping[str, Any], config: Any) -> bool:
+    """Whether a checkpoint has taken all the steps that a trainer's config asks for."""
+    if config.max_steps > 0:
+        return bool(state["global_step"] >= config.max_steps)
+    return bool(state["epoch"] >= config.num_train_epochs)
 
 
 @contextmanager

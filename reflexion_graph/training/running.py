@@ -40,10 +40,11 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
         raise missing_extra("train", "Training")
     _check_sandbox(sandbox)
 
-    from reflexion_graph.training.configs import TrainingData, fit_to_model
+    from reflexion_graph.training.configs import TrainingData, fit_to_model, grpo_config
 
     with located(str(config)):
         data = fit_to_model(recipe, TrainingData(*rows), _say)
+    output.check_steps_left(grpo_config(recipe))
     if dry_run:
         _say("The recipe is ready to run.")
         return output.model
@@ -78,7 +79,10 @@ def _rows(
         runs = read_runs(recipe.warm_start.runs, [*problems, *reserved])
         usable = (run for run in runs if run[0].prompt.strip() not in unseen)
         if not (trajectories := trajectory_rows(usable, recipe.prompts)):
-            raise InputError("No run under warm_start.runs passed its checks on a training task.")
+            raise InputError(
+                "No run under warm_start.runs is of a Python program that passed its checks on a "
+                "training task."
+            )
     training, measuring = (
         [row_of(problem, recipe.prompts, recipe.max_checks) for problem in _runnable(each, sandbox)]
         for each in (seen, reserved)

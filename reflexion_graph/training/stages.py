@@ -2,6 +2,7 @@
 
 # mypy: disable-error-code="import-not-found"
 
+import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,23 +13,30 @@ from accelerate.utils import gather_object
 from accelerate.utils.memory import clear_device_cache
 from datasets import Dataset
 from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
+from transformers import TrainerCallback
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl import GRPOTrainer, SFTTrainer
+from trl.trainer.utils import create_model_from_path
 
+from reflexion_graph.files.documents import read_document
+from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.reflexicoder import RewardFunction
 from reflexion_graph.reflexicoder.reward_function import GradedCompletion, Text
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.training import metrics
 from reflexion_graph.training.configs import grpo_config, lora_config, sft_config
-from reflexion_graph.training.output import Output, last_saved, replacing
+from reflexion_graph.training.output import Output, is_finished, last_saved, replacing
 from reflexion_graph.training.recipe import Recipe
 from reflexion_graph.training.rows import TrainingRow
 
-_TRAINER_FILES = shutil.ignore_patterns(
+_TRAINER_FILES = (
     *("optimizer*", "scheduler*", "scaler*", "rng_state*", "trainer_state*", "training_args*"),
     *("global_step*", "latest", "zero_to_fp32.py"),
 )
+_ADAPTER_FILES = ("adapter_*", "README.md")
+_TOKENS = "tokens.json"
+"""Beside a stage's checkpoints: the vocabulary's size and the special tokens, as trained."""
+_TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 class _GRPOTrainer(GRPOTrainer):  # type: ignore[misc]
@@ -50,7 +58,7 @@ def warm_start(recipe: Recipe, rows: list[TrainingRow]) -> None:
             callbacks=[MetricsCallback(output.metrics, "warm_start")],
         )
 
-    weights = _fit(trainer, config)
+    weights, _ = _fit(trainer, config)
     if PartialState().is_main_process:
         _publish(weights, recipe.model, config, output.warm_model)
         shutil.rmtree(output.warm_checkpoints)
@@ -78,8 +86,9 @@ def grpo(
             callbacks=[MetricsCallback(output.metrics, "grpo"), *measuring],
         )
 
-    weights = _fit(trainer, config)
+    weights, step = _fit(trainer, config)
     if PartialState().is_main_process:
+        metrics.keep_held_out_of(output.held_out, step)
         if recipe.lora is not None:
             _copy(weights, output.adapter)
         _publish(weights, start, config, output.model)
@@ -87,26 +96,30 @@ def grpo(
     PartialState().wait_for_everyone()
 
 
-def _fit(make_trainer: Callable[[], Any], config: Any) -> Path:
-    """Take the steps that are left. The folder returned holds the weights, or their adapter."""
+def _fit(make_trainer: Callable[[], Any], config: Any) -> tuple[Path, int]:
+    """Take the steps that are left. Return the folder of the weights or adapter, and its step."""
     folder = Path(config.output_dir)
     checkpoint, state = last_saved(folder) or (None, {})
-    if checkpoint and _finished(state, config):
-        return checkpoint
+    if checkpoint and is_finished(state, config):
+        step = _final_step(state, config)
+        return folder / f"checkpoint-{step}", step
     trainer = make_trainer()
+    trainer.add_callback(TokensCallback())
+    if checkpoint:
+        trainer.add_callback(ResumeCallback())
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
     trainer.save_model(str(folder / "final"))
+    step = _final_step(vars(trainer.state), config)
     trainer.accelerator.wait_for_everyone()
     trainer.accelerator.free_memory()
     del trainer
     clear_device_cache(garbage_collection=True)
-    return folder / "final"
+    return folder / "final", step
 
 
-def _finished(state: dict[str, Any], config: Any) -> bool:
-    if config.max_steps > 0:
-        return bool(state["global_step"] >= config.max_steps)
-    return bool(state["epoch"] >= config.num_train_epochs)
+def _final_step(state: Mapping[str, Any], config: Any) -> int:
+    best = config.load_best_model_at_end and state.get("best_model_checkpoint")
+    return int(state["best_global_step" if best else "global_step"])
 
 
 def _publish(weights: Path, base: str, config: Any, folder: Path) -> None:
@@ -117,24 +130,41 @@ def _publish(weights: Path, base: str, config: Any, folder: Path) -> None:
     unset_hf_deepspeed_config()  # or ZeRO-3 would spread this copy over all processes
     loading = {
         "trust_remote_code": config.trust_remote_code,
-        "dtype": "float32",
         **(config.model_init_kwargs or {}),
         "device_map": None,
         "attn_implementation": None,
     }
-    model = AutoModelForCausalLM.from_pretrained(base, **loading)
+    loading.pop("quantization_config", None)  # quantized weights would round the adapter away
+    # This loads the class that TRL trained. An auto class may give the layers other names.
+    model = create_model_from_path(base, **loading)
+    tokens = weights.with_name(_TOKENS)
+    resized = tokens.exists() and _set_tokens(model, read_document(tokens))
+    # With a resized vocabulary PEFT saves lm_head twice, and then reports the spare key.
+    check = "warn" if resized else "error"
+    adapted = PeftModel.from_pretrained(
+        model, weights, torch_device="cpu", strict_adapter_check=check
+    )
     with replacing(folder) as draft:
-        adapted = PeftModel.from_pretrained(model, weights, torch_device="cpu")
         adapted.merge_and_unload().save_pretrained(draft)
-        tokenizer = AutoTokenizer.from_pretrained(
-            weights, trust_remote_code=loading["trust_remote_code"]
-        )
-        tokenizer.save_pretrained(draft)
+        # The rest is the trainer's tokenizer or processor, with its chat template.
+        others = shutil.ignore_patterns(*_TRAINER_FILES, *_ADAPTER_FILES)
+        shutil.copytree(weights, draft, ignore=others, dirs_exist_ok=True)
+
+
+def _set_tokens(model: Any, tokens: Mapping[str, Any]) -> bool:
+    """Give a base the tokens that it was trained with. True if its vocabulary was resized."""
+    resized: bool = model.config.get_text_config().vocab_size != tokens["vocab_size"]
+    if resized:
+        model.resize_token_embeddings(tokens["vocab_size"])
+    model.config.get_text_config().update(tokens["config"])
+    for name, value in tokens["generation_config"].items():
+        setattr(model.generation_config, name, value)
+    return resized
 
 
 def _copy(weights: Path, folder: Path) -> None:
     with replacing(folder) as draft:
-        shutil.copytree(weights, draft, ignore=_TRAINER_FILES)
+        shutil.copytree(weights, draft, ignore=shutil.ignore_patterns(*_TRAINER_FILES))
 
 
 class RecordingReward(RewardFunction):
@@ -153,6 +183,37 @@ class RecordingReward(RewardFunction):
                 columns["held_out"], map(GradedCompletion.metrics, batch), strict=True
             )
         return batch
+
+
+class TokensCallback(TrainerCallback):  # type: ignore[misc]
+    """Saves what TRL has changed in the model outside any adapter, such as the end-of-turn id."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **event: Any) -> None:
+        if not state.is_world_process_zero:
+            return
+        text, generation = event["model"].config.get_text_config(), event["model"].generation_config
+        tokens = {
+            "vocab_size": text.vocab_size,
+            "config": {name: getattr(text, name, None) for name in _TOKEN_IDS},
+            "generation_config": {name: getattr(generation, name) for name in _TOKEN_IDS},
+        }
+        write_atomic(Path(args.output_dir, _TOKENS), json.dumps(tokens))
+
+
+class ResumeCallback(TrainerCallback):  # type: ignore[misc]
+    """Applies the recipe's intervals and learning rate, which a checkpoint has just overwritten."""
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **event: Any) -> None:
+        state.compute_steps(args, state.max_steps)
+        schedule = event["lr_scheduler"]
+        if not hasattr(schedule, "lr_lambdas"):  # `Output.check` lets no other kind change
+            return
+        groups = schedule.optimizer.param_groups
+        schedule.base_lrs = [args.learning_rate] * len(groups)
+        schedule.last_epoch = state.global_step
+        schedule._last_lr = [args.learning_rate * f(state.global_step) for f in schedule.lr_lambdas]
+        for group, rate in zip(groups, schedule.get_last_lr(), strict=True):
+            group.update(initial_lr=args.learning_rate, lr=rate)
 
 
 class HeldOutCallback(TrainerCallback):  # type: ignore[misc]

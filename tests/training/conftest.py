@@ -64,3 +64,36 @@ def tiny(trl, tmp_path):
     layout = LlamaConfig(vocab_size=len(tokenizer), num_hidden_layers=1, **size, **ends)
     LlamaForCausalLM(layout).save_pretrained(tmp_path / "tiny")
     return tmp_path / "tiny"
+
+
+@pytest.fixture
+def qwen(tiny, tmp_path, monkeypatch):
+    """A Qwen3.5 with random weights: both kinds of layer, a vision tower, `tiny`'s tokenizer."""
+    import transformers
+
+    folder, tokenizer = tmp_path / "qwen", transformers.AutoTokenizer.from_pretrained(tiny)
+    # Read from this folder, the tokenizer gains Qwen's own special tokens.
+    text = {"vocab_size": len(tokenizer) + 16, "eos_token_id": tokenizer.eos_token_id}
+    text |= {"hidden_size": 32, "intermediate_size": 32, "head_dim": 32}
+    text |= {"num_attention_heads": 2, "num_key_value_heads": 1}
+    text |= {"num_hidden_layers": 2, "layer_types": ["linear_attention", "full_attention"]}
+    text |= {"linear_key_head_dim": 8, "linear_num_key_heads": 1}
+    text |= {"linear_value_head_dim": 8, "linear_num_value_heads": 2}
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2}
+    vision |= {"out_hidden_size": 32, "num_position_embeddings": 4}
+    layout = transformers.Qwen3_5Config(text_config=text, vision_config=vision)
+    transformers.Qwen3_5ForConditionalGeneration(layout).save_pretrained(folder)
+
+    class TextProcessor(transformers.ProcessorMixin):
+        """Stands in for Qwen's own processor, which needs torchvision."""
+
+        def __init__(self, tokenizer, chat_template=None):
+            super().__init__(tokenizer, chat_template=chat_template)
+
+        def __call__(self, text, **options):
+            return super().__call__(text=[text] if isinstance(text, str) else text, **options)
+
+    registry = transformers.PROCESSOR_MAPPING._extra_content
+    monkeypatch.setitem(registry, transformers.PreTrainedConfig, TextProcessor)
+    TextProcessor(tokenizer, tokenizer.chat_template).save_pretrained(folder)
+    return folder

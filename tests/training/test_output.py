@@ -44,6 +44,46 @@ def test_once_there_is_progress_only_grpo_may_change(tmp_path):
         output(tmp_path, model="other", lora=True).check()
 
 
+PLATEAU, ADAPTIVE = {"lr_scheduler_type": "reduce_lr_on_plateau"}, {"use_adaptive_entropy": True}
+
+
+@pytest.mark.parametrize(
+    ("old", "change"),
+    [
+        ({}, {"weight_decay": 0.1}),
+        ({"adam_beta2": 0.99}, {"adam_beta2": 0.9}),
+        ({}, {"optim": "sgd"}),
+        ({}, {"seed": 1}),
+        ({}, {"model_init_kwargs": {"revision": "other"}}),
+        ({}, PLATEAU),
+        (PLATEAU, {"learning_rate": 1e-7}),
+        ({"deepspeed": "zero.json"}, {"learning_rate": 1e-7}),
+        (ADAPTIVE, {"entropy_coef": 0.1}),
+        ({"auto_find_batch_size": True}, {"per_device_train_batch_size": 1}),
+    ],
+)
+def test_a_setting_that_a_checkpoint_fixes_may_not_change(tmp_path, old, change):
+    output(tmp_path, grpo=old).claim()
+    output(tmp_path, grpo=old | change).check()
+    checkpoint(tmp_path / "checkpoints", 1)
+    free = {"beta": 0.1, "save_steps": 5, "model_init_kwargs": {"attn_implementation": "eager"}}
+    output(tmp_path, grpo=old | free).check()
+    with pytest.raises(InputError, match=f"another grpo.{next(iter(change))}, which cannot"):
+        output(tmp_path, grpo=old | change).check()
+
+
+def test_what_a_warm_start_has_used_may_not_change(tmp_path):
+    warm = {"runs": "r"}
+    output(tmp_path, warm_start=warm).claim()
+    checkpoint(tmp_path / "warm-start-checkpoints", 1)
+    output(tmp_path, warm_start=warm, grpo={"seed": 1, "optim": "sgd"}).check()
+    with pytest.raises(InputError, match="another warm_start"):
+        output(tmp_path, warm_start=warm | {"sft": {"learning_rate": 1}}).check()
+    for name in ("model_init_kwargs", "chat_template_kwargs"):
+        with pytest.raises(InputError, match=f"another grpo.{name}"):
+            output(tmp_path, warm_start=warm, grpo={name: {"a": 1}}).check()
+
+
 def test_a_half_written_checkpoint_is_passed_over(tmp_path):
     checkpoint(tmp_path, 9)
     checkpoint(tmp_path, 10)
@@ -81,7 +121,6 @@ with replacing(Path(sys.argv[1])) as draft:
 
 
 @pytest.mark.parametrize(("event", "left"), [("open", "old"), ("os.remove", "new")])
-@pytest.mark.slow
 @pytest.mark.slow
 def test_a_kill_while_a_model_is_replaced_leaves_a_whole_one(tmp_path, event, left):
     """It dies between the two files of the new model, or between deleting those of the old."""

@@ -115,6 +115,9 @@ def test_bad_settings_are_refused_before_any_weights_load(recipe, tiny):
         ({"grpo": {"gradient_accumulation_steps": 5}}, "takes 5 tasks.*only 4"),
         ({"lora": {"rank": 4}}, r"lora\.rank"),
         ({"lora": {"target_modules": ["nothing"]}}, "Invalid lora"),
+        ({"lora": {"target_modules": ["v_proj", "lm_head"]}}, "adapter on lm_head"),
+        ({"lora": {"init_lora_weights": "pissa_niter_2"}}, "changes the base at random"),
+        ({"lora": {"layer_replication": [[0, 1], [0, 1]]}}, "cannot be merged"),
         ({"max_prompt_tokens": 3}, "All 4 training tasks are longer"),
         ({"model": "./missing"}, "Cannot load the model"),
         ({"warm_start": {"runs": "runs.jsonl", "sft": CPU | {"max_length": 9}}}, "max_length"),
@@ -235,3 +238,162 @@ def test_lora_leaves_an_adapter_and_a_merged_model(recipe, tiny):
 
     train(recipe(lora={"r": 2}, warm_start=warm, grpo={"max_steps": 3}))
     assert [entry["step"] for entry in logs("grpo")] == [1, 2, 3]
+
+
+def logits(model):
+    import torch
+
+    with torch.no_grad():
+        return model.eval()(torch.arange(40, 52)[None]).logits
+
+
+def load(folder):
+    from trl.trainer.utils import create_model_from_path
+
+    return create_model_from_path(str(folder))
+
+
+@pytest.fixture
+def trained(trl, monkeypatch):
+    """The logits of each stage's model as its trainer leaves it. Rewards differ, so it learns."""
+    from transformers import Trainer
+
+    found, fit, grade = [], Trainer.train, RewardFunction.__call__
+
+    def watched(self, **options):
+        fit(self, **options)
+        found.append(logits(self.model))
+
+    def rewards(self, **batch):
+        return [reward + n % 2 for n, reward in enumerate(grade(self, **batch))]
+
+    monkeypatch.setattr(Trainer, "train", watched)
+    monkeypatch.setattr(RewardFunction, "__call__", rewards)
+    return found
+
+
+def same(one, other):
+    return one.allclose(other, atol=1e-4)
+
+
+FAST = {"max_steps": 1, "learning_rate": 1e-2}
+WARM = {"runs": "runs.jsonl", "sft": CPU | FAST}
+
+
+@pytest.mark.slow
+def test_lora_on_qwen3_5_publishes_what_each_stage_trained(recipe, qwen, trained):
+    """Its auto class has other names for the layers than the class that TRL trains."""
+    from transformers import AutoProcessor
+
+    save_runs(*PROBLEMS[:2])
+    folder = train(recipe(model=str(qwen), lora={"r": 2}, warm_start=WARM, grpo=FAST))
+    base, (warm, final) = logits(load(qwen)), trained
+    assert not same(base, warm) and not same(warm, final)
+    assert same(logits(load("out/warm-start")), warm) and same(logits(load(folder)), final)
+    assert type(AutoProcessor.from_pretrained(folder)).__name__ == "TextProcessor"
+    assert not list(folder.glob("adapter_*"))
+
+
+@pytest.mark.slow
+def test_a_model_whose_processor_cannot_load_is_refused_in_a_dry_run(recipe, qwen):
+    (qwen / "processor_config.json").write_text('{"processor_class": "Qwen3VLProcessor"}')
+    with pytest.raises(InputError, match="Cannot load the model"):
+        train(recipe(model=str(qwen)), dry_run=True)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+def test_tied_embeddings_are_published_as_trained_or_refused(recipe, tiny, trained):
+    model = load(tiny)
+    model.config.tie_word_embeddings = True
+    model.tie_weights()
+    model.save_pretrained(tiny)
+    with pytest.raises(InputError, match="tied to lm_head"):
+        train(recipe(lora={"target_modules": ["embed_tokens", "v_proj"]}))
+    folder = train(recipe(lora={"r": 2, "modules_to_save": ["embed_tokens"]}, grpo=FAST))
+    assert same(logits(load(folder)), trained[0]) and not same(logits(load(tiny)), trained[0])
+
+
+@pytest.mark.slow
+def test_an_adapter_that_does_not_fit_its_base_is_never_published(recipe, tiny):
+    from safetensors.torch import load_file, save_file
+
+    path = recipe(lora={"r": 2}, grpo=FAST)
+    shutil.rmtree(train(path))
+    saved = "out/checkpoints/checkpoint-1/adapter_model.safetensors"
+    save_file({k.replace("layers", "blocks"): v for k, v in load_file(saved).items()}, saved)
+    with pytest.raises(RuntimeError, match="missing adapter keys"):
+        train(path)
+    assert not Path("out/model").exists()
+
+
+@pytest.mark.slow
+def test_a_base_model_is_published_with_its_end_of_turn(recipe, tiny):
+    from transformers import AutoTokenizer, GenerationConfig
+
+    tokenizer, model = AutoTokenizer.from_pretrained(tiny), load(tiny)
+    end_of_turn, end_of_text = tokenizer.eos_token_id, tokenizer.bos_token_id
+    tokenizer.add_special_tokens(
+        {"eos_token": "<|im_start|>", "extra_special_tokens": ["<|im_end|>"]}
+    )
+    model.config.eos_token_id = model.generation_config.eos_token_id = end_of_text
+    for part in (tokenizer, model):
+        part.save_pretrained(tiny)
+    path = recipe(lora={"r": 2}, grpo=FAST)
+    for _ in ("after the training", "from its last checkpoint"):
+        ends = GenerationConfig.from_pretrained(train(path)).eos_token_id
+        assert ends == [end_of_text, end_of_turn]
+        shutil.rmtree("out/model")
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+def test_tokens_that_a_warm_start_adds_are_published(recipe, tiny, trained):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(tiny)
+    tokenizer.add_tokens(["<|new|>"])
+    tokenizer.save_pretrained("template")
+    save_runs(*PROBLEMS[:2])
+    warm = WARM | {"sft": WARM["sft"] | {"chat_template_path": "./template"}}
+    folder = train(recipe(lora={"r": 2}, warm_start=warm, grpo=FAST))
+    assert same(logits(load("out/warm-start")), trained[0])
+    assert same(logits(load(folder)), trained[1])
+
+
+@pytest.mark.slow
+def test_the_best_checkpoint_is_published_without_the_last_ones_figures(recipe, tiny, trained):
+    best = {"load_best_model_at_end": True, "eval_strategy": "steps", "eval_steps": 1}
+    best |= {"metric_for_best_model": "reward", "max_steps": 2}
+    path = recipe(grpo=FAST | best, held_out="held-out.jsonl")
+    for _ in ("after the training", "from its checkpoints"):
+        assert not differ(weights(train(path)), weights("out/checkpoints/checkpoint-1"))
+    assert differ(weights("out/model"), weights("out/checkpoints/checkpoint-2"))
+    assert "after" not in json.loads(Path("out/held-out.json").read_text())
+
+
+@pytest.mark.slow
+def test_a_resume_applies_a_new_rate_schedule_and_intervals(recipe, tiny, trained):
+    train(recipe(grpo={"max_steps": 2, "learning_rate": 1e-2, "save_steps": 2}))
+    again = {"max_steps": 4, "learning_rate": 1e-4, "lr_scheduler_type": "constant"}
+    train(recipe(grpo=again | {"save_steps": 1}))
+    assert [entry["learning_rate"] for entry in logs("grpo")] == [1e-2, 5e-3, 1e-4, 1e-4]
+    before, after = (weights(f"out/checkpoints/checkpoint-{step}") for step in (2, 3))
+    # Adam moves a weight by about the learning rate at most.
+    assert 1e-5 < max((after[name] - before[name]).abs().max() for name in before) < 2e-4
+
+    train(recipe(grpo=again | {"max_steps": 6, "logging_steps": 2}))
+    assert [entry["step"] for entry in logs("grpo")] == [1, 2, 3, 4, 6]
+
+
+@pytest.mark.slow
+def test_a_change_that_no_step_is_left_to_use_is_refused(recipe, tiny):
+    train(recipe())
+    saved = Path("out/recipe.json").read_text()
+    for name, value in (("learning_rate", 1e-3), ("max_steps", 1)):
+        with pytest.raises(InputError, match=f"step 2, so the change to grpo.{name} would"):
+            train(recipe(grpo={name: value}))
+    assert Path("out/recipe.json").read_text() == saved
+    shutil.rmtree("out/checkpoints/checkpoint-2")
+    folder = train(recipe(grpo={"max_steps": 1}))
+    assert not differ(weights(folder), weights("out/checkpoints/checkpoint-1"))
