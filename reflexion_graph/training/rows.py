@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from reflexion_graph.checks import Call, Check, Stdio
+from reflexion_graph.checks import Call, Check, CommandCheck, Stdio
 from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
@@ -118,6 +118,8 @@ def trajectory_rows(
 ) -> list[TrainingRow]:
     rows = {}
     for task, result in runs:
+        if any(isinstance(check, CommandCheck) for check in task.checks):
+            continue
         with using_prompts(prompts):
             text = _trajectory(result)
         if text is not None:

@@ -65,6 +65,8 @@ def test_a_run_whose_draft_is_no_python_program_is_left_out(export):
 
     runs = [run(Schema(dict[str, int]), '{"age": 36}'), run(ExactMatch("36"), "36")]
     runs.append(run(Command("sh say.sh", write="say.sh"), "echo 36"))
+    by_command = {"prompt": "Say it.", "checks": [{"command": "ruby a.rb", "write": "a.rb"}]}
+    runs.append({**run(Command("true", write="a.rb"), "print(36)"), "task": by_command})
     assert all(each["result"]["passed"] for each in runs)
     assert len(export(*runs, saved_run(TASK, RIGHT))) == 1
 
