@@ -35,6 +35,18 @@ def main_of(name):
     ("name", "script", "printed"),
     [
         ("middleware", ["long " * 20, "Be brief.", "Now on Monday"], "ends on: 'Now on Monday'"),
+        (
+            "support_agent",
+            [
+                calling("refund", order="A17", amount=50),
+                calling("refund", order="A17", amount=30),
+                "Refunded.",
+                "Give the ticket.",
+                calling("refund", order="A17", amount=29),
+                "Refunded: T-204.",
+            ],
+            "Its result was:\nRefunded $30. The ticket is T-204.\nai: Refunded: T-204.",
+        ),
         ("wrap_agent", ["Many.", "Look.", calling("stock", item="bolts"), "412."], "'412.' passed"),
         (
             "as_a_node",

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.openai_server import Fail, OpenAIServer
+from tests.support.openai_server import Fail, OpenAIServer, Say
 from tests.support.parts import outputs
 
 pytest.importorskip("langgraph_api", reason="needs the 'studio' extra")
@@ -32,6 +32,10 @@ HINT = "What failed: the empty list.\nWhy: it has no item 0.\nNext: test for no 
 
 
 def reply(prompt):
+    if "support agent" in prompt and "T-204" not in prompt:
+        return Say("", tool_calls=[("look_up", {"order": "A17"})])
+    if "support agent" in prompt:
+        return "Your ticket is T-204." if "did not pass" in prompt else "A rough text."
     if "Grade this response" in prompt:
         verdict = "pass" if "polished" in prompt.rpartition("The response:")[2] else "fail"
         numbers = re.findall(r"^(\d+)\. ", prompt, re.M)
@@ -81,7 +85,7 @@ def server(model, tmp_path_factory):
         client = get_sync_client(url=url, api_key=None)
         while process.poll() is None:
             with suppress(httpx.TransportError):
-                if len(client.assistants.search()) == 4:
+                if len(client.assistants.search()) == 5:
                     break
             time.sleep(0.2)
         assert process.poll() is None, log.read_text()
@@ -106,6 +110,8 @@ def thread(client):
 
 def test_the_forms_offer_the_task_and_the_settings_and_no_secret(client):
     for assistant in client.assistants.search():
+        if assistant["graph_id"] == "support":  # its clients get no result and no settings
+            continue
         schemas = client.assistants.get_schemas(assistant["assistant_id"])
         assert "result" in schemas["output_schema"]["properties"]
         assert schemas["state_schema"]["properties"]
@@ -115,7 +121,7 @@ def test_the_forms_offer_the_task_and_the_settings_and_no_secret(client):
         assert {"strategy", "attempts", "tokens", "seconds", "cost", "prompts"} <= settings.keys()
         assert not [name for name in settings if re.search("key|url|path|model", name)]
         if assistant["graph_id"] == "chat":
-            assert list(inputs) == ["messages"]
+            assert list(inputs) == ["messages", "rubric"]
             continue
         assert list(inputs) == ["task"]
         assert list(inputs["task"]["properties"]) == ["prompt", "checks", "forbid"]
@@ -188,3 +194,20 @@ def test_an_outage_is_named_to_the_client(server, model, monkeypatch):
     with pytest.raises(Exception, match=r"ModelOutage: .* refused the key"):
         client.runs.wait(thread(client), "reviewed", input={"task": "A note."})
     assert "serializ" not in log.read_text().lower()
+
+
+def test_a_client_of_the_support_agent_sees_only_the_accepted_answer(client):
+    id_, modes = thread(client), ["messages-tuple", "updates", "values", "custom"]
+    asked = {"messages": [{"role": "user", "content": "Where is order A17?"}]}
+    parts = list(
+        client.runs.stream(id_, "support", input=asked, stream_mode=modes, stream_subgraphs=True)
+    )
+    said = [part.data[0] for part in parts if part.event == "messages"]
+    answers = [message["content"] for message in said if message["type"] == "ai"]
+    assert list(filter(None, answers)) == ["Your ticket is T-204."]
+    progress = [part.data["type"] for part in parts if part.event == "custom"]
+    assert progress.count("evaluated") == 2
+    everything = str([parts, client.threads.get_state(id_), client.threads.get_history(id_)])
+    assert [
+        text for text in ("rough", "Give the ticket", "What failed") if text in everything
+    ] == []
