@@ -237,18 +237,19 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         def task() -> Task:
             return Task.load(driver.task(turn, request.state, request.state["messages"]))
 
-        try:
-            async with driver.engine.releasing(turn.loop["task"]):
+        async with driver.engine.releasing(turn.loop["task"]):
+            try:
                 with using_prompts(Run.of(turn.loop).prompts), self._streams():
                     rules.check_names(turn, request)
                     allowed = rules.repeat_of(turn, request) or await rules.guard(
                         turn, request, task
                     )
-                if isinstance(allowed, ToolMessage):
-                    return with_changes(allowed, turn.changes)
-                return with_changes(await rules.run(turn, allowed, handler), turn.changes)
-        except ReflexionError as error:
-            raise await driver.engine.fail(turn.loop, error) from error.__cause__
+            except ReflexionError as error:
+                await driver.engine.fail(turn.loop, error)
+                raise
+            if isinstance(allowed, ToolMessage):
+                return with_changes(allowed, turn.changes)
+            return with_changes(await rules.run(turn, allowed, handler), turn.changes)
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: _State, runtime: Any) -> Any:
