@@ -12,6 +12,9 @@ from reflexion_graph.types import UNCONFIRMED, Attempt
 
 __all__ = ["Move", "Reflexion", "Strategy", "Tree", "TreeSearch", "Vote"]
 
+_NO_CANDIDATE = ("pending", "cut_off", "no_answer")
+"""With these statuses `passed` may be `None`, but no evaluator has seen a whole answer."""
+
 
 @dataclass(frozen=True)
 class Move:
@@ -47,7 +50,7 @@ class Tree:
 
     @cached_property
     def ranked(self) -> list[Attempt]:
-        """Best first: passed, then score, then support, then agreement, then earliest."""
+        """Best first: passed, not known to fail, then by score, support, agreement and age."""
         votes = Counter(a.verdict.fingerprint for a in self if a.verdict.fingerprint is not None)
         # With no evidence about either, an actor's own revision stands for the draft before it.
         revised = {a.parent for a in self if a.verdict.basis == "nothing" and "." in a.id}
@@ -56,6 +59,7 @@ class Tree:
             verdict = attempt.verdict
             return (
                 verdict.passed is True,
+                verdict.passed is None and verdict.status not in _NO_CANDIDATE,
                 attempt.score,
                 verdict.support or 0.0,
                 verdict.status != "pending",

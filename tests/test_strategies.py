@@ -225,3 +225,13 @@ def test_a_strategy_sees_each_move_and_what_it_cost():
     assert [(m.tokens, m.cost) for m in moves] == [(10, 10), (120, 120), (30, 30)]
     assert [attempt.usage.total_tokens for attempt in trees[-1]] == [110, 20, 30]
     assert [attempt["move"] for attempt in result["attempts"]] == [m.dump() for m in moves]
+
+
+@pytest.mark.parametrize("doubt", [Verdict(passed=None), Verdict(passed=None, score=0.2)])
+def test_a_draft_known_to_fail_never_beats_one_that_is_not_certified(doubt):
+    def check(task, draft):
+        return Verdict(passed=False, score=0.9) if draft.text == "1" else doubt
+
+    result = create_reflexion(lambda b: str(b.seed), check).invoke({"task": "Write."})["result"]
+    assert (result["output"], result["passed"]) == ("2", None)
+    assert len(result["attempts"]) == (2 if doubt.settled else 4)
