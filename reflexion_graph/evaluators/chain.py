@@ -7,7 +7,6 @@ from typing import Any, TypedDict
 from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
 from reflexion_graph.components import Evaluator
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.person import Person
 from reflexion_graph.models.meter import count_earlier, recorded
 from reflexion_graph.replay import checkpointed
 from reflexion_graph.text import paragraphs
@@ -35,6 +34,7 @@ class Chain(Evaluator):
         self.deterministic = all(stage.deterministic for stage in self._stages)
         self.thread_safe = all(stage.thread_safe for stage in self._stages)
         self.favours_new_drafts = any(stage.favours_new_drafts for stage in self._stages)
+        self.pauses = any(stage.pauses for stage in self._stages)
 
     async def prepare(self, task: Task) -> Task:
         for stage in self._stages:
@@ -51,21 +51,48 @@ class Chain(Evaluator):
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
         verdicts: list[Verdict] = []
-        for place, stage in enumerate(self._stages):
-            pauses_later = any(isinstance(later, Person) for later in self._stages[place + 1 :])
-            if pauses_later and not isinstance(stage, Person):
-                verdict = await _evaluate_once(stage, task, draft)
-            else:
-                verdict = await stage.evaluate(task, draft)
-            if verdict.edited is not None:
-                draft = draft.replace(output=verdict.edited, data={})
-                verdicts = [_superseded(earlier) for earlier in verdicts]
-            if verdict.data:
-                draft = draft.replace(data=draft.data | verdict.data)
+        for place in range(len(self._stages)):
+            verdict, draft = await self._run(place, place, task, draft)
             verdicts.append(verdict)
-            if _stops(verdict):
+            if verdict.edited is not None:
+                verdicts, draft = await self._recheck(task, draft, verdicts)
+            if _stops(verdicts[-1]):
                 break
         return self._combined(verdicts)
+
+    async def _run(
+        self, place: int, reached: int, task: Task, draft: Draft
+    ) -> tuple[Verdict, Draft]:
+        """One stage's verdict, and the draft as the next stage gets it."""
+        stage = self._stages[place]
+        if not stage.pauses and any(later.pauses for later in self._stages[reached + 1 :]):
+            verdict = await _evaluate_once(stage, task, draft)
+        else:
+            verdict = await stage.evaluate(task, draft)
+        if verdict.edited is not None:
+            edit = draft.replace(output=verdict.edited, reply=None, cut_off=False, data={})
+            draft = self.extract(task, edit)
+            await self.apply(task, draft)
+        return verdict, draft.replace(data=draft.data | verdict.data) if verdict.data else draft
+
+    async def _recheck(
+        self, task: Task, draft: Draft, verdicts: list[Verdict]
+    ) -> tuple[list[Verdict], Draft]:
+        """The stages before an edit judge it as they would any draft. No person is asked again."""
+        *earlier, editor = verdicts
+        again: list[Verdict] = []
+        for place, old in enumerate(earlier):
+            if self._stages[place].pauses:
+                again.append(Verdict(passed=old.passed, basis=old.basis, status="superseded"))
+                continue
+            verdict, draft = await self._run(place, len(earlier), task, draft)
+            again.append(verdict)
+            if _stops(verdict):
+                break
+        else:
+            again.append(editor)
+        again[-1] = again[-1].replace(edited=draft.output)
+        return again, draft
 
     async def snapshot(self, task: Task) -> str | None:
         """One name for the states of all the stages that have any."""
@@ -160,11 +187,6 @@ async def _evaluate_once(stage: Evaluator, task: Task, draft: Draft) -> Verdict:
 
 def _stops(verdict: Verdict) -> bool:
     return verdict.passed is False or verdict.status == "ungraded"
-
-
-def _superseded(verdict: Verdict) -> Verdict:
-    """What is left of a verdict on a draft that has since been edited."""
-    return Verdict(passed=verdict.passed, basis=verdict.basis, status="superseded")
 
 
 def _conclusion(verdicts: list[Verdict]) -> tuple[Verdict, float | None]:

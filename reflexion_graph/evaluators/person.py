@@ -35,6 +35,8 @@ class Person(Evaluator):
     The graph needs a checkpointer. `question` is what the person is asked.
     """
 
+    pauses = True
+
     def __init__(self, question: str | None = None) -> None:
         if not isinstance(question, str | None):
             raise InputError(f"The question must be text, not {type(question).__name__}.")

@@ -71,12 +71,16 @@ def test_a_stage_that_certifies_nothing(verdicts, passed, settled):
     assert (verdict.passed, verdict.settled) == (passed, settled)
 
 
-def test_an_edit_is_judged_by_later_stages_and_voids_earlier_checks():
-    checked = Verdict(passed=True, checks=[CheckResult(name="old", passed=True)], fingerprint="x")
-    edit = Verdict(passed=True, edited="New.")
-    verdict = Chain(*giving(checked, edit), lambda t, d: d.output == "New.")("Write.", "Old.")
-    assert (verdict.passed, verdict.edited) == (True, "New.")
-    assert (verdict.checks, verdict.fingerprint) == ([], None)
+@pytest.mark.parametrize(("edit", "passed", "reached"), [("New.", True, 3), ("Bad.", False, 1)])
+def test_an_edit_is_judged_by_every_other_stage(edit, passed, reached):
+    def first(task, draft):
+        check = CheckResult(name=draft.text, passed=draft.text != "Bad.")
+        return Verdict(passed=check.passed, checks=[check], fingerprint=draft.text)
+
+    editor = giving(Verdict(passed=True, edited=edit))
+    verdict = Chain(first, *editor, lambda t, d: d.output == edit)("Write.", "Old.")
+    assert (verdict.passed, verdict.edited, len(verdict.stages)) == (passed, edit, reached)
+    assert ([check.name for check in verdict.checks], verdict.fingerprint) == ([edit], edit)
 
 
 class Hindsight(Evaluator):

@@ -6,7 +6,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command
 
 from reflexion_graph import Draft, InputError, create_reflexion
-from reflexion_graph.evaluators import Person
+from reflexion_graph.evaluators import Chain, Person, Schema
 from tests.support.parts import THREAD, Recorder, numbered
 
 
@@ -91,3 +91,20 @@ def test_a_parent_graph_lends_its_checkpointer(run):
     graph = parent.add_edge(START, "write").compile(checkpointer=InMemorySaver())
     assert run(graph, "Write it.", THREAD) is None
     assert run(graph, Command(resume=True), THREAD)["passed"]
+
+
+def test_an_edit_is_checked_like_any_draft(run):
+    seen = []
+
+    def short(task, draft):
+        seen.append(draft.output)
+        return len(draft.output) < 3
+
+    chain = Chain(Schema(list[int]), short, Person())
+    graph = create_reflexion(lambda b: f"[{b.seed}]", chain, checkpointer=InMemorySaver())
+    assert run(graph, "Write it.", THREAD) is None
+    assert run(graph, Command(resume={"edited": "[1, 2, 3]"}), THREAD) is None
+    result = run(graph, Command(resume={"edited": "Mine:\n```json\n[8, 9]\n```"}), THREAD)
+    judged = [(a["output"], a["verdict"]["passed"]) for a in result["attempts"]]
+    assert judged == [([1, 2, 3], False), ([8, 9], True)]
+    assert seen == [[1], [1, 2, 3], [2], [8, 9]]
