@@ -13,6 +13,12 @@ from typing import Any
 from reflexion_graph.adapters import adapt
 from reflexion_graph.components import Evaluator
 from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators.notation import (
+    DECORATION,
+    decoration,
+    plain_notation,
+    units_differ,
+)
 from reflexion_graph.prompts import render
 from reflexion_graph.text import shorten
 from reflexion_graph.types import Draft, Task, Verdict, as_text
@@ -27,27 +33,32 @@ _BOX = re.compile(r"\\(?:boxed|fbox)\s*\{")
 _MAX_BOX_LENGTH = 2_000
 _CODE = re.compile(r"^```[a-z].*?(?:^```|\Z)", re.MULTILINE | re.DOTALL)
 _VALUE = r"[\s*_]*?(?P<value>(?:\$\$|\\\[)[\s\S]{1,2000}?(?:\$\$|\\\])|[^\s*_].*)"
+_LEAD = rf"[#>*_ {DECORATION}-]{{0,12}}+"
 _MARKS = [
     re.compile(pattern, re.IGNORECASE | re.MULTILINE)
     for pattern in (
         r"<answer>(?P<value>[^<]*)</answer>",
         r"\bFinish\[(?P<value>.{1,2000})\]",
         r"^(?:####[ \t]*|A:[ \t]*)(?P<value>[-+$]*\.?\d.*+)\s*\Z",  # GSM8K's two layouts
-        rf"(?:^[#>*_-]*+ ?[*_]*+|\bfinal |[.!?] [*_]*)answer[*_]* ?[:\uff1a]{_VALUE}",
-        rf"^(?:#+ |\*\*)(?:final )?answer\**[ \t]*\n{_VALUE}",
+        rf"(?:^(?!  ){_LEAD}|\bfinal |[.!?] {_LEAD})answer[*_]* ?[:\uff1a]{_VALUE}",
+        rf"^(?=[#*{DECORATION}]){_LEAD}(?:final )?answer{_LEAD}\n{_VALUE}",
     )
 ]
 _SENTENCE = re.compile(rf"\b(?:the|my) (?:final |correct )?answer is\b:?{_VALUE}", re.IGNORECASE)
 # A full stop after a lower-case word or a number, unlike those in "St. Louis" and "J. Smith".
 _SENTENCE_END = re.compile(r"(?:\b[a-z]+|\w{5}|[\d$)*])\.(?= [A-Z])")
 
-_WRAPPER = re.compile(r"\\(?:text\w*|math(?:rm|bf))\s*\{([^{}]*)\}")
 _GROUPED = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?![\d]|,\d)")
 _DECIMAL = re.compile(r"(?<![\d.])\d++\.\d++(?!\.\d)")
 _BARE_POINT = re.compile(r"(?<![\w.])\.(?=\d)")
-_ARTICLE = re.compile(r"\b(?:an?|the) (?=\w)(?!(?:and|or)\b)")
-# The punctuation that changes what an answer means: -5, 3.5, 1/2, 9:30, (1,2), C#.
-_MEANINGFUL = re.compile(r"(?<!\w)-(?=\d)|(?<=\d)[-.,/:](?=\d)|(?<=\w)#")
+# The "a" of "a, b" or "a b c" is an item of a list.
+_ARTICLE = re.compile(r"\b(?:an|the|a(?! [a-z]\b(?![-.']))) (?=[\"'\u201c*]*\w)(?!(?:and|or)\b)")
+# The punctuation that changes what an answer means: -5, -x, 3.5, 1/2, 9:30, (1,2), C#, B-, 5*3.
+_MEANINGFUL = re.compile(
+    r"(?<!\w)-(?=\d|[a-z]\b)|(?<=\d)[-.,/:*](?=\d)|(?<=\w)#|(?<=\b[a-z])[-/*](?=[a-z\d]\b)"
+    r"|(?<=\b[a-z])-(?!\w)|(?<=\bab)-(?!\w)|(?<=\d )-(?= \d)"
+)
+_INTERVAL = re.compile(r"([(\[])[^()\[\],]+,[^()\[\],]+([)\]])")
 
 
 class AnswerEvaluator(Evaluator):
@@ -94,7 +105,7 @@ class ExactMatch(AnswerEvaluator):
         form = normalised(answer)
         if not accepted:
             return fingerprint_verdict(form)
-        return scored_verdict(answer, form, float(form in map(normalised, accepted)))
+        return scored_verdict(answer, form, float(any(same_words(answer, key) for key in accepted)))
 
 
 class F1(AnswerEvaluator):
@@ -108,7 +119,9 @@ class F1(AnswerEvaluator):
         form = normalised(answer)
         if not accepted:
             return fingerprint_verdict(form)
-        score = max(_f1(form, normalised(each)) for each in accepted)
+        score = max(
+            0.0 if _at_odds(answer, key) else _f1(form, normalised(key)) for key in accepted
+        )
         return scored_verdict(answer, form, score, self.threshold)
 
 
@@ -168,6 +181,23 @@ def _is_answer(value: object) -> bool:
     return isinstance(value, numbers.Number) and value == value  # NaN is a table's empty cell
 
 
+def same_words(answer: str, key: str) -> bool:
+    return normalised(answer) == normalised(key) and not _at_odds(answer, key)
+
+
+def _at_odds(answer: str, key: str) -> bool:
+    """Whether they differ in something that the normalised forms, or a count of words, lose."""
+    ends = [_INTERVAL.findall(text) for text in (answer, key)]
+    half_open = any(pair in (("(", "]"), ("[", ")")) for pairs in ends for pair in pairs)
+    ours, theirs = (re.findall(r"-?\d[\d.]*", normalised(text)) for text in (answer, key))
+    return (
+        units_differ(answer, key)
+        or not decoration(key) <= decoration(answer)
+        or (half_open and ends[0] != ends[1])
+        or (ours != theirs and sorted(ours) == sorted(theirs))
+    )
+
+
 def _f1(answer: str, expected: str) -> float:
     if answer != expected and _YES_OR_NO & {answer, expected}:
         return 0.0
@@ -199,18 +229,18 @@ def final_answer(draft: Draft) -> str | None:
 
 def normalised(answer: str) -> str:
     """Lower case, without articles or punctuation, as in SQuAD, except that numbers keep theirs."""
-    text = _WRAPPER.sub(r"\1", unicodedata.normalize("NFKC", answer)).casefold()
-    text = re.sub(r"[\u2010-\u2015\u2212]", "-", text.replace("{,}", ",").replace("\u2044", "/"))
-    text = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r"\1/\2", re.sub(r"\\?\$|`", "", text))
+    text = re.sub(r"\\?\$|`", "", plain_notation(answer).casefold())
     text = _GROUPED.sub(lambda number: number[0].replace(",", ""), _BARE_POINT.sub("0.", text))
     text = _DECIMAL.sub(lambda number: number[0].rstrip("0").rstrip("."), text)
+    text = _ARTICLE.sub("", " ".join(text.split()))
     kept = {mark.start() for mark in _MEANINGFUL.finditer(text)}
-    text = "".join(
-        letter
+    marked = "".join(
+        letter if place in kept or not unicodedata.category(letter).startswith("P") else "\0"
         for place, letter in enumerate(text)
-        if place in kept or not unicodedata.category(letter).startswith("P")
     )
-    return _ARTICLE.sub("", " ".join(text.split())) or answer.strip()
+    # Two numbers never join into one.
+    text = re.sub(r"(?<=\d)\0++(?=\d)", " ", marked).replace("\0", "")
+    return " ".join(text.split()) or answer.strip()
 
 
 def _boxes(text: str) -> Iterator[tuple[int, str]]:

@@ -14,6 +14,8 @@ import re
 import subprocess
 import sys
 import threading
+import unicodedata
+from decimal import Decimal
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -28,12 +30,33 @@ from reflexion_graph.evaluators.answers import (
     no_answer_verdict,
     normalised,
     quoted,
+    same_words,
     scored_verdict,
 )
+from reflexion_graph.evaluators.notation import SCALES, conclusion, undecorated, units_differ
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task, Verdict
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
+_SYMBOLS = str.maketrans(
+    {
+        "\u2212": "-",
+        "\u2013": "-",
+        "\u00d7": r"\times ",
+        "\u00b7": r"\cdot ",
+        "\u22c5": r"\cdot ",
+        "\u00f7": "/",
+        "\u00b1": r"\pm ",
+        "\u00b0": r"^\circ ",
+        "\u03c0": r"\pi ",
+        "\u221e": r"\infty ",
+        "\u2260": r"\ne ",
+        "\u2264": r"\le ",
+        "\u2265": r"\ge ",
+        "\u222a": r"\cup ",
+        "\u2205": r"\emptyset ",
+    }
+)
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT")
 
 
@@ -59,7 +82,13 @@ class MathAnswer(AnswerEvaluator):
         if all(map(_INTEGER.fullmatch, [answer, *accepted])):
             found: dict[str, Any] | None = {"correct": answer in accepted, "form": answer}
         else:
-            job = {"answer": answer, "accepted": accepted}
+            # A key with several numbers is compared with all of the answer's.
+            single = all(
+                len(re.findall(r"\d[\d.]*", key)) <= 1 or " " not in key for key in accepted
+            )
+            said = conclusion(answer) if single else answer
+            keys = [_as_latex(key) for key in accepted if not units_differ(said, key)]
+            job = {"answer": _as_latex(said), "accepted": keys}
             found = await dual.offload(_worker(os.getpid()).ask, job, self._timeout)
         if found is None:
             feedback = render("answer_too_slow", answer=quoted(answer))
@@ -68,8 +97,30 @@ class MathAnswer(AnswerEvaluator):
         if not accepted:
             return fingerprint_verdict(form)
         # Some answers are words, such as a name, "odd" or "no solution".
-        words = form.replace(" ", "").isalpha() and normalised(answer) in map(normalised, accepted)
+        words = form.replace(" ", "").isalpha() and any(same_words(answer, k) for k in accepted)
         return scored_verdict(answer, form, float(found["correct"] or words))
+
+
+def _as_latex(text: str) -> str:
+    """math-verify drops the symbols and the words of scale that it does not know."""
+    text = re.sub("[\u2070\u00b9\u00b2\u00b3\u2074-\u207f]+", r"^{\g<0>}", undecorated(text))
+    text = re.sub("[\u00bc-\u00be\u2150-\u215e]", r" \g<0>", text)
+    text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
+    text = re.sub(r" ?(?<!\d)(\d+)\u2044(\d+)", r"\\frac{\1}{\2}", text)
+    text = re.sub(r"\u221a ?(?:\(([^()]*)\)|\{([^{}]*)\}|([\d.]+|\w))", r"\\sqrt{\1\2\3}", text)
+    text = re.sub(r"(?<![*\w)])\*\*([^*]+)\*\*(?![\w(])", r"\1", text)  # bold, and not a power
+    text = re.sub(r"(?<![\d.])\d{1,3}(?: \d{3})+(?!\d)", lambda n: n[0].replace(" ", ""), text)
+    text = re.sub(r"(?<![\w^_.])(\d++) (?=\d++(?! ?/))", r"\1, ", text)  # it would add them up
+    scaled = (
+        rf"(?<![\d.,])(\d{{1,20}}(?:\.\d{{1,20}})?) ?(?:\\text\{{ ?)?({'|'.join(SCALES)})\b(\}})?"
+    )
+
+    def product(match: re.Match[str]) -> str:
+        value = f"{(Decimal(match[1]) * SCALES[match[2]]).normalize():f}"
+        opened, closed = "{" in match[0], match[3] or ""
+        return value + ("" if opened == bool(closed) else closed or r"\text{")
+
+    return re.sub(scaled, product, text)
 
 
 class _MathWorker:

@@ -87,3 +87,53 @@ def test_an_unusable_threshold_is_refused(threshold):
 def test_equal_drafts_may_share_a_verdict_unless_a_function_gives_the_key(kind):
     keys = (None, "Paris", lambda task: "Paris")
     assert [kind(key).deterministic for key in keys] == [True, True, False]
+
+
+@pytest.mark.parametrize("kind", [ExactMatch, F1])
+@pytest.mark.parametrize(
+    ("key", "reply"),
+    [
+        ("Oslo", "By a fjord.\n\n✅ **Answer:** Oslo"),
+        ("Oslo", "By a fjord.\n### 🎯 Final Answer\n➡️ **Oslo** ✔️"),
+        ("Oslo", "By a fjord.\n• Answer: Oslo 🇳🇴 🎉"),
+        ("👍", "Answer: 👍"),
+        ("x^2", "Answer: x²"),
+        ("2 1/2", "Answer: 2½"),
+        ("5", "Answer: 5%"),
+        ("$5", "Answer: 5"),
+        ("H2O", "Answer: H₂O"),
+        ("5 km", "Answer: 5 KM"),
+        ("Spider-Man", "Answer: spiderman"),
+        ("a T-shirt", "Answer: T-shirt"),
+    ],
+)
+def test_decoration_and_notation_do_not_fail_a_right_answer(kind, key, reply):
+    assert kind(key)("Say.", reply).passed
+
+
+@pytest.mark.parametrize("kind", [ExactMatch, F1])
+@pytest.mark.parametrize(
+    ("key", "answer"),
+    [
+        ("102", "10²"),
+        ("21/2", "2½"),
+        ("12", "1;2"),
+        ("12", "1 2"),
+        ("53", "5*3"),
+        ("$5", "5%"),
+        ("5%", "5‰"),
+        ("6'", '6"'),
+        ("5 MW", "5 mW"),
+        ("8 GB", "8 Gb"),
+        ("-x", "x"),
+        ("x-y", "xy"),
+        ("B-", "B"),
+        ("A, B, C", "B, C"),
+        ("1, 2, 3", "3, 2, 1"),
+        ("[0, 1)", "(0, 1]"),
+        ("A♠", "A♥"),
+        ("5 🍎", "5 🍌"),
+    ],
+)
+def test_leniency_passes_no_wrong_answer(kind, key, answer):
+    assert kind(key)("Say.", f"Answer: {answer}").passed is False

@@ -29,8 +29,61 @@ RIGHT = [
     (r"\{1,2\}", r"\boxed{\{2,1\}}"),
     ("odd", r"\boxed{\text{Odd}}"),
     ([2, -2], "Answer: -2"),
+    ("7, 12, 30", "Answer: 7, 12, and 30"),
+    ("2 and 5", r"\boxed{5 \text{ and } 2}"),
+    ("x = 2 or x = 3", "Answer: $x=3$ or $x=2$"),
+    (12, "Answer: 3 boxes hold 3 * 4 = 12 eggs."),
+    (r"\frac{1}{3^{60}}", r"\boxed{3^{-60}}"),
+    ("1/3", "Answer: 0.333333"),
+    (75, r"\boxed{75\%}"),
+    ("5 km", r"\boxed{5 \text{ kilometres}}"),
+    (5, r"\boxed{5\text{ cm}^2}"),
+    (12, "Answer: 12 cm²"),
+    (1_200_000, "Answer: 1.2 million"),
+    (r"2\sqrt{2}\pi", "✅ Answer: 2√2 π ✅"),
+    ("x^2+1", "Answer: x² + 1"),
+    (2.5, "Answer: 2½"),
+    (90, "Answer: 90°"),
+    (r"x \le 3", "Answer: x ≤ 3"),
+    (r"(-\infty, 2]", "Answer: (-∞, 2]"),
+    (r"\text{(C)}", "Answer: C"),
+    (r"\begin{pmatrix} 1 \\ 2 \end{pmatrix}", r"\boxed{\begin{pmatrix}1\\2.0\end{pmatrix}}"),
+    (72, "She sold 48 in April and 24 in May, so altogether she sold 72 clips."),
+    (0, r"\boxed{(x+1)^2-x^2-2x-1}"),
+    (r"\sin 2x", "Answer: sin 2x"),
+    ("x^2+xyz", r"\boxed{xyz+x^2}"),
+    (r"\text{Evelyn}", r"\boxed{Evelyn}"),
+    (72, "She sold 48, then 24.\nIn total: **72** clips"),
+    (1000, "Answer: 1 000"),
 ]
 WRONG = [
+    ("7 for the first one, 30 for the other", "Answer: 8 for the first one, 30 for the other"),
+    (30, "Answer: 7, 12, and 30"),
+    ("6abc", r"\boxed{6xyz}"),
+    (r"4:30 \text{ p.m.}", r"\boxed{4:30 \text{ a.m.}}"),
+    ("7, 12, and 30", "Answer: 8, 15, and 30"),
+    ("7, 12, and 30", "Answer: 30"),
+    ("3 hours 20 minutes", "Answer: 4 hours 20 minutes"),
+    ("3 hours 20 minutes", "Answer: 20 hours 3 minutes"),
+    ("3 cats and 5 dogs", "Answer: 5 cats and 3 dogs"),
+    (4, "Answer: either 3 or maybe 4"),
+    (4, "Answer: not 4"),
+    (4, "Answer: less than 4"),
+    (4, "Answer: 4 million"),
+    (3, "Answer: 1 2"),
+    (12, r"\boxed{1 2}"),
+    (r"\frac{1}{3^{60}}", r"\boxed{\frac{1}{3^{61}}}"),
+    (r"\frac{1}{50!}", r"\boxed{0}"),
+    (1e-9, "Answer: 0.0"),
+    (1e-9, "Answer: 0.000000002"),
+    (r"(1, 10^{-30})", r"\boxed{(1, 10^{-31})}"),
+    (r"\frac{x}{3^{60}}", r"\boxed{\frac{x}{3^{61}}}"),
+    ("5 km", "Answer: 5 miles"),
+    (r"5\text{ cm}", r"\boxed{5\text{ m}}"),
+    (r"5\text{ cm}^2", r"\boxed{5\text{ cm}^3}"),
+    ("30°C", "Answer: 30°F"),
+    (2, "Answer: √2"),
+    (102, "Answer: 10²"),
     (42, r"I first got 42, but it is \boxed{41}"),
     ("(1,2)", r"\boxed{(2,1)}"),
     (4, "Answer: 3 or 4"),
@@ -45,10 +98,11 @@ WRONG = [
 @pytest.mark.slow
 def test_answers_are_compared_by_their_value():
     # One test, so that the worker starts once however the tests are spread over processes.
-    for key, reply in RIGHT:
-        assert MathAnswer(key, timeout=120)("Solve.", reply).passed is True, reply
-    for key, reply in WRONG:
-        assert MathAnswer(key, timeout=120)("Solve.", reply).passed is False, reply
+    def passes(key, reply):
+        return MathAnswer(key, timeout=120)("Solve.", reply).passed
+
+    assert [case for case in RIGHT if passes(*case) is not True] == []
+    assert [case for case in WRONG if passes(*case) is not False] == []
 
 
 def test_the_feedback_keeps_the_key():

@@ -1,0 +1,111 @@
+"""How short answers are written: decoration, the notation of numbers, and units."""
+
+import re
+import unicodedata
+
+SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
+SCALES |= {"trillion": 10**12}
+
+DECORATION = (
+    "\u200b-\u200d\u2022\u2190-\u21ff\u220e\u25a0-\u25ff\u2600-\u2653\u2690-\u27bf\u2b00-\u2bff"
+    "\ufe0f\U0001f1e6-\U0001faff"
+)
+"""Ticks, arrows, bullets and emoji, as ranges for a regular expression. Suits and notes are not."""
+
+_DECORATED = re.compile(rf"[{DECORATION}]")
+_WRAPPER = re.compile(r"\\(?:text\w*|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
+_SUPERSCRIPT = re.compile("[\u2070\u00b9\u00b2\u00b3\u2074-\u2079\u207b\u207f]+")
+_BEFORE_SMALL_DIGITS = re.compile("(?<=\\d)(?=[\u00bc-\u00be\u2150-\u215e\u2080-\u2089])")
+_UNIT = re.compile(
+    r"(?P<before>[$\u00a2-\u00a5\u20a0-\u20bf])? ?\d[\d.,]*+[}$ ~]*+"
+    r"""(?P<after>[%\u2030'"\u2032\u00a2\u20ac]+|\u00b0 ?[CF]?\b|\u00b0|[^\W\d_]+(?:\^\{?\d)?"""
+    r"(?:(?:/| per )[^\W\d_]+)?)?"
+)
+_GAP = re.compile(r"(?<=\d)\D++(?=\d)")
+_TURN = re.compile(r"[a-z\d$)*]?[.!?]\s+(?=[A-Z])|\n|\b(?:so|thus|hence|therefore)\b")
+_JOINED = re.compile(r"\b(?:and|or|maybe|perhaps)\b|[-*\u2022] |\\(?:end|\\)|^$", re.IGNORECASE)
+_LABELLED = re.compile(r"(\d[\d.,]*+) ([^\W\d_]{3,})")
+_SAME_UNITS = """
+% percent pct; \u2030; $ dollar usd; \u20ac euro eur; \u00a5 yen; \u00a2 cent
+mm millimeter millimetre; cm centimeter centimetre; m meter metre; km kilometer kilometre
+" \u2032\u2032 inch inches; ' \u2032 ft foot feet; yd yard; mi mile
+mg milligram; g gram; kg kilogram; oz ounce; lb pound \u00a3 gbp; ton tonne
+ml milliliter millilitre; l liter litre; gal gallon; cup; pint; quart
+ms millisecond; s sec second; min minute; h hr hour; day; week; month; yr year
+\u00b0 deg degree; rad radian; \u00b0c celsius; \u00b0f fahrenheit; kelvin; mph mi/h; kph km/h; am; pm
+"""
+_UNITS = {
+    name: group.split()[0] for group in re.split("[;\n]", _SAME_UNITS) for name in group.split()
+}
+_PREFIXED = re.compile(r"[mM](?:W|V|A|J|Pa|Hz|\u03a9)|[kKMGT][bB](?:/s)?")
+"""Units whose case matters: a milliwatt is not a megawatt, nor a bit a byte."""
+
+
+def undecorated(text: str) -> str:
+    """Without the ticks and emoji at its ends, unless it is nothing else."""
+    kept = [n for n, letter in enumerate(text) if not (letter in "*` " or _DECORATED.match(letter))]
+    if not kept or not _DECORATED.search(text[: kept[0]] + text[kept[-1] + 1 :]):
+        return text
+    return text[kept[0] : kept[-1] + 1]
+
+
+def decoration(text: str) -> set[str]:
+    return {mark for mark in _DECORATED.findall(text) if mark.isprintable() and mark != "\ufe0f"}
+
+
+def plain_notation(text: str) -> str:
+    """One way to write signs, powers and simple fractions, from Unicode's and LaTeX's."""
+    text = _BEFORE_SMALL_DIGITS.sub(" ", _SUPERSCRIPT.sub(r"^\g<0>", undecorated(text)))
+    text = _WRAPPER.sub(r"\1", unicodedata.normalize("NFKC", text))
+    text = re.sub(r"[\u2010-\u2015\u2212]", "-", text.replace("{,}", ",").replace("\u2044", "/"))
+    text = re.sub(r"(?<=\d)(?=\\[dt]?frac)", " ", text)
+    return re.sub(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", text)
+
+
+def conclusion(text: str) -> str:
+    """The part of some prose that gives its last value, with any others that are listed with it."""
+    start = 0
+    for gap in _GAP.finditer(text):
+        if turns := list(_TURN.finditer(gap[0])):
+            turn = turns[-1].end()
+            if not _JOINED.match(gap[0][turn:].lstrip()):
+                start = gap.start() + turn
+        elif len(re.findall(r"(?<= )[a-z]{2,}", gap[0])) >= 3 and not _JOINED.search(gap[0]):
+            start = gap.start() + gap[0].index(" ")
+    return text[start:]
+
+
+def units_differ(answer: str, key: str) -> bool:
+    """Whether both name units, and other ones. Leaving a unit out is no difference."""
+    said, meant = (_labels(text) for text in (answer, key))
+    if len(meant) > 1 and any(said.get(word, number) != number for word, number in meant.items()):
+        return True  # "5 cats and 3 dogs" for "3 cats and 5 dogs"
+    ours, theirs = _units(answer), _units(key)
+    if {"\u00b0"} in (set(ours), set(theirs)):  # degrees, of whichever scale
+        ours, theirs = ([unit[0] for unit in units] for units in (ours, theirs))
+    return bool(ours and theirs) and ours[-len(theirs) :] != theirs[-len(ours) :]
+
+
+def _labels(text: str) -> dict[str, str]:
+    pairs = _LABELLED.findall(" ".join(plain_notation(text).casefold().split()))
+    return {word.removesuffix("s"): n.replace(",", "") for n, word in pairs if word != "and"}
+
+
+def _units(text: str) -> list[str]:
+    text = re.sub(r"\b([ap])\.m\b", r"\1m", text, flags=re.IGNORECASE)
+    text = re.sub(r"\^\{?\\circ\}?", "\u00b0", plain_notation(text))
+    text = re.sub(r"(?<!\\)\$([^$]*)(?<![\\ ])\$(?!\d)", r"\1", text)  # LaTeX's delimiters
+    text = re.sub(r"""(?<!\w)(['"])([^'"]*)\1""", r"\2", re.sub(r"\\[,; ]|\\(?=[$%])", " ", text))
+    names = (_unit(match[side] or "") for match in _UNIT.finditer(text) for side in (1, 2))
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _unit(written: str) -> str:
+    """A unit's usual symbol. It is empty for any other word."""
+    if _PREFIXED.fullmatch(written):
+        return written[0].replace("K", "k") + written[1:]
+    top, _, bottom = written.replace(" per ", "/").replace(" ", "").casefold().partition("/")
+    base, _, power = top.replace("{", "").partition("^")
+    symbol = _UNITS.get(base, _UNITS.get(base.removesuffix("s"), ""))
+    whole = symbol + (f"^{power}" if power else "") + (f"/{_unit(bottom)}" if bottom else "")
+    return _UNITS.get(whole, whole) if symbol else ""
