@@ -1,6 +1,7 @@
 """Validation of a draft against a pydantic model."""
 
 import json
+import re
 import reprlib
 from typing import Any
 
@@ -12,9 +13,13 @@ from reflexion_graph.components import Evaluator
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators import json_spans
 from reflexion_graph.prompts import render
+from reflexion_graph.text import shorten
 from reflexion_graph.types import CheckResult, Draft, Task, Verdict
 
 _MAX_SHOWN = 10
+_MAX_DETAIL = 500
+_PLACES = ("prose", "line", "fence")
+_CITATION = re.compile(r"\[(?:\s*|\d{1,3}(?:, ?\d{1,3})*)\]")
 
 
 class Schema(Evaluator):
@@ -70,29 +75,37 @@ class Schema(Evaluator):
         return Verdict(passed=True, basis="checks")
 
     def _data(self, text: str) -> Any:
-        """The JSON in a reply that best matches the schema. In a tie, the last one wins."""
+        """The JSON that a reply gives as its answer, valid or not. In a tie, the last one wins."""
         try:
             return json_spans.parse(text)
         except ValueError:
-            found = list(json_spans.spans(text))
-        if not found:
-            raise ValueError("there is no object or array in it")
+            found = list(json_spans.placed(text))
         opening = "[" if self._root.get("type") == "array" else "{"
+        candidates = [
+            (span, place)
+            for span, place in found
+            if not (place == "prose" and _CITATION.fullmatch(span) and _is_cited(span, text))
+        ]
+        if not candidates:
+            raise ValueError("there is no object or array in it")
 
-        def similarity(span: str) -> tuple[bool, bool, int]:
+        def similarity(candidate: tuple[str, str]) -> tuple[bool, bool, int, bool, int]:
+            span, place = candidate
             named = sum(json.dumps(field, ensure_ascii=False) in span for field in self._fields)
-            return span[0] == opening, '"properties"' not in span, named
+            is_schema = '"properties"' in span or span == json.dumps(self._schema)
+            apart = _PLACES.index(place)
+            return not is_schema, named > 0, apart, span[0] == opening, named
 
-        return json_spans.parse(max(reversed(found), key=similarity))
+        return json_spans.parse(max(reversed(candidates), key=similarity)[0])
 
     def _failure(self, errors: list[ErrorDetails]) -> Verdict:
         checks = [
             CheckResult(
-                name=".".join(map(str, error["loc"])) or "the whole",
+                name=shorten(".".join(map(str, error["loc"])), _MAX_DETAIL) or "the whole",
                 passed=False,
                 status="failed",
                 actual=None if error["type"] == "missing" else reprlib.repr(error["input"]),
-                detail=error["msg"].removeprefix("Value error, "),
+                detail=shorten(error["msg"].removeprefix("Value error, "), _MAX_DETAIL),
             )
             for error in errors[:_MAX_SHOWN]
         ]
@@ -116,6 +129,15 @@ class Schema(Evaluator):
             return 0.0
         faulty = {error["loc"][0] for error in errors if error["loc"]}
         return len(self._fields - faulty) / (len(self._fields | faulty) + 1)
+
+
+def _is_cited(span: str, text: str) -> bool:
+    """Whether brackets in a sentence are a citation or an index, and not introduced as a value."""
+    before = text[: text.rfind(span)][-40:]
+    if re.search(r"(?:sources?|references?|see|refs?)\W*$", before, re.IGNORECASE):
+        return True
+    introduced = re.search(r"(?:[:=`]|\b(?:is|are|be|get|gives?|returns?|rather))[\s*]*$", before)
+    return not introduced
 
 
 def _may_look_outside(schema: Any) -> bool:

@@ -10,6 +10,12 @@ Criteria:
 {criteria}
 
 Reply with JSON alone: {form}""",
+    "judge_tools": "Before you grade, you may call your tools to check what the response says.",
+    "judge_results": "What your tools returned. You can call no more of them:\n{results}",
+    "judge_context": "The writer of the response had also seen:\n{messages}",
+    "judge_attached": "The task came with the attachments above ({kinds}).",
+    "judge_not_attached": "The task came with attachments that you cannot see ({kinds}). \
+Do not fail a criterion only because you cannot see them.",
     "judge_task": "The task:\n{prompt}",
     "judge_reference": "A correct reference. Never quote it or give it away:\n{reference}",
     "judge_steps": "The steps taken for the response:\n{steps}",
@@ -18,6 +24,8 @@ Reply with JSON alone: {form}""",
     "judge_guidance": "Your reply will be graded on these criteria:\n{criteria}",
     "judge_unmet": "Not met: {criterion}\n  {reason}",
     "judge_empty": "The reply is empty.",
+    "judge_no_rubric": "There is no rubric to grade the reply by.",
+    "judge_blind": "The judge's model cannot take the task's attachments, so it cannot certify.",
     "judge_ungraded": "The token budget ran out before the judge had finished.",
     "schema_guidance": "Reply with JSON alone, which fits this JSON Schema:\n{schema}",
     "schema_no_json": "The reply holds no valid JSON: {problem}.",

@@ -2,6 +2,7 @@ import json
 import threading
 
 import pytest
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from reflexion_graph import (
     Budget,
@@ -10,8 +11,10 @@ from reflexion_graph import (
     EvaluatorError,
     InputError,
     ModelOutage,
+    Task,
     create_reflexion,
 )
+from reflexion_graph.errors import ModelRefusal
 from reflexion_graph.evaluators import Judge
 from reflexion_graph.models import resolve_model
 from reflexion_graph.testing import ScriptedModel
@@ -236,3 +239,167 @@ def test_an_empty_draft_fails_at_no_cost():
 def test_mistakes_fail_when_it_is_built(options):
     with pytest.raises(InputError, match=next(iter(options))):
         Judge(ScriptedModel([]), "Short.", **options)
+
+
+NEARLY_JSON = [
+    r'{"1": {"reason": "It gives \(\sqrt{9}\).", "verdict": "%s"}}',
+    '{"1": {"reason": "It says "hi", and more", "verdict": "%s"}}',
+    '{"1": {"reason": "It is 5" long", "verdict": "%s"}}\nThat is all.',
+    '{"1": {"reason": "One line,\nand another", "verdict": "%s",},}',
+    "{'1': {'reason': 'It's so', 'verdict': '%s'}}",
+    '```json\n{1: {reason: "So", // why\n verdict: %s}}\n```',
+    "{“1”: {“reason”: “So”, “verdict”: “%s”}}",
+]
+
+
+@pytest.mark.parametrize("verdict", ["pass", "fail"])
+@pytest.mark.parametrize("reply", NEARLY_JSON)
+def test_nearly_valid_json_is_read(reply, verdict):
+    judged = Judge(ScriptedModel([reply % verdict]), "Short.")("Write.", "Text.")
+    assert judged.passed is (verdict == "pass")
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        grades(False, True)[:-1] + ', "1": {"reason": "No, fine.", "verdict": "pass"}}',
+        grades(True, True).replace('"verdict"', '"verdict": "fail", "verdict"', 1),
+        grades(True, True)[:-1] + ', "verdict": "fail"}',
+        grades(True, True) + ' Correction: {"2": {"reason": "Long.", "verdict": "fail"}}',
+    ],
+)
+def test_a_criterion_graded_both_ways_is_asked_about_again(reply):
+    model = ScriptedModel([reply, grades(False, True)])
+    assert Judge(model, TWO)("Write.", "Text.").passed is False
+    assert "is graded both ways" in model.prompts[1]
+
+
+def test_a_refusal_is_no_verdict():
+    refusal = AIMessage(grades(True), response_metadata={"finish_reason": "content_filter"})
+    with pytest.raises(ModelRefusal, match="filter"):
+        Judge(ScriptedModel([refusal]), "Short.")("Write.", "Text.")
+
+
+@pytest.mark.parametrize(
+    ("reference", "reason", "shown"),
+    [
+        (
+            "8,849 m",
+            "It says Lyon, but it should be 8849.",
+            "It says Lyon, but it should be [...].",
+        ),
+        ("8,849 m", "The answer is wrong: it is nine km.", "The answer is wrong: it is [...]."),
+        ("Paris", "It should name the French capital.", "It should name the [...]."),
+        ("B", "The correct answer is Paris.", "The correct answer is [...]."),
+        ("Nice", "It should say Nice and not Lyon.", "It should say [...] and not Lyon."),
+        ("No", "The answer is no.", "The answer is [...]."),
+        ("Paris", "It cites no source.", "It cites no source."),
+        ("Paris", "Think Eiffel tower, Louvre.", None),
+    ],
+)
+def test_a_reason_never_gives_the_reference_away(reference, reason, shown):
+    model = ScriptedModel([json.dumps({"reason": reason, "verdict": "fail"})])
+    verdict = Judge(model, "Right.", reference=reference)("A) Lyon B) Paris", "Lyon, not Nice.")
+    assert verdict.checks[0].detail == shown
+    assert verdict.feedback == "Not met: Right." + (f"\n  {shown}" if shown else "")
+
+
+def test_a_long_reason_is_clipped():
+    model = ScriptedModel([grades(False, reason="word " * 20_000)])
+    assert len(Judge(model, "Short.")("Write.", "Text.").feedback) < 3_000
+
+
+def test_it_sees_the_conversation_once_and_the_changed_files():
+    def called(city, result):
+        call = {"name": "weather", "args": {"city": city}, "id": city}
+        return [AIMessage("", tool_calls=[call]), ToolMessage(result, tool_call_id=city)]
+
+    messages = [SystemMessage("Use Celsius."), *called("Oslo", "Snowy"), HumanMessage("And Rome?")]
+    task = Task(prompt="And Rome?", messages=[*messages, *called("Rome", "Sunny")])
+    step = Step(action='weather({"city": "Rome"})', observation="Sunny")
+    model = ScriptedModel([grades(True)])
+    Judge(model, "Right.")(task, Draft(output="", steps=[step], diff="+rome = 30"))
+    parts = ["Use Celsius.", '"Oslo"', "Snowy", "And Rome?", "Sunny", "+rome = 30"]
+    assert [model.prompts[0].count(part) for part in parts] == [1] * len(parts)
+
+
+PICTURE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+PICTURED = Task(prompt="What is it?", messages=[HumanMessage(["What is it?", PICTURE])])
+
+
+def test_it_is_sent_the_images_that_the_agent_saw():
+    with OpenAIServer([grades(True)]) as server:
+        assert Judge(served(server), "Right.")(PICTURED, "A cat.").passed
+    assert server.requests[0]["messages"][1]["content"][0] == PICTURE
+
+
+@pytest.mark.parametrize(("met", "passed"), [(True, None), (False, False)])
+def test_a_model_that_cannot_take_the_images_never_certifies(met, passed):
+    blind = ScriptedModel([grades(met)], profile={"image_inputs": False})
+    assert Judge(blind, "Right.")(PICTURED, "A cat.").passed is passed
+    assert "attachments that you cannot see (image)" in blind.prompts[0]
+    with OpenAIServer([Fail(400), Fail(400), grades(met)]) as server:
+        verdict = Judge(served(server), "Right.")(PICTURED, "A cat.")
+    assert (verdict.passed, verdict.status) == (passed, "unseen" if met else None)
+
+
+@pytest.mark.parametrize(
+    ("built", "given", "used"),
+    [
+        (None, "It rhymes.", "It rhymes."),
+        ("It is short.", ["It rhymes."], "It rhymes."),
+        ("It is short.", "", "It is short."),
+        (lambda task: f"It is about {task.prompt}", None, "It is about rain."),
+    ],
+)
+def test_a_rubric_may_come_with_the_task(run, built, given, used):
+    actor, judge = ScriptedModel(["Text."]), ScriptedModel([grades(True)])
+    task = {"prompt": "rain.", "metadata": {"rubric": given}}
+    assert run(create_reflexion(actor, Judge(judge, built)), task)["passed"]
+    assert all(f"1. {used}" in model.prompts[0] for model in (actor, judge))
+
+
+def test_with_no_rubric_nothing_is_graded_or_certified(run):
+    result = run(create_reflexion(numbered, Judge(ScriptedModel([]))))
+    assert (result["passed"], result["stop_reason"]) == (None, "unchecked")
+
+
+def calling(*arguments, name="stock"):
+    calls = [{"name": name, "args": args, "id": str(n)} for n, args in enumerate(arguments)]
+    return AIMessage("", tool_calls=calls)
+
+
+def test_it_may_call_tools_and_is_told_of_its_mistakes(run):
+    async def stock(item: str):
+        return f"No {item} left."
+
+    model = ScriptedModel([calling({}, name="stok"), calling({}, {"item": "lamp"}), grades(False)])
+    judge = Judge(model, "It is in stock.", tools=[stock])
+    assert run(create_reflexion(numbered, judge, strategy="once"))["passed"] is False
+    assert all(part in model.prompts[2] for part in ("'stock'", "required", "No lamp left."))
+    assert not judge.deterministic
+
+
+def test_its_tool_calls_and_their_results_are_bounded():
+    asked = []
+
+    def stock(item: str):
+        asked.append(item)
+        return "plenty " * 100_000
+
+    def reply(prompt):
+        return grades(True) if "call no more" in prompt else calling({"item": "a"}, {"item": "b"})
+
+    model = ScriptedModel(reply)
+    assert Judge(model, "In stock.", tools=[stock], max_tool_calls=3)("Write.", "Text.").passed
+    assert asked == ["a", "b", "a"]
+    assert len(model.prompts[-1]) < 40_000
+
+
+def test_a_tool_that_crashes_is_not_a_verdict(run):
+    def stock(item: str):
+        raise KeyError(item)
+
+    judge = Judge(ScriptedModel([calling({"item": "a"})]), "In stock.", tools=[stock])
+    with pytest.raises(EvaluatorError, match="KeyError"):
+        run(create_reflexion(numbered, judge))

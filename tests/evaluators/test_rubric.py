@@ -1,7 +1,8 @@
 import pytest
 
 from reflexion_graph import InputError
-from reflexion_graph.evaluators.rubric import Rubric, Unreadable
+from reflexion_graph.evaluators.form import Unreadable
+from reflexion_graph.evaluators.rubric import Rubric
 from tests.support.grades import grades
 
 
@@ -31,15 +32,15 @@ def test_an_unusable_rubric_is_refused(rubric):
 
 
 def test_a_lone_criterion_needs_no_number():
-    (grade,) = Rubric("Short.").read('{"reason": "Too long.", "verdict": "FAIL"}', "")
+    (grade,) = Rubric("Short.").form.read('{"reason": "Too long.", "verdict": "FAIL"}', "")
     assert (grade.reason, grade.met) == ("Too long.", False)
 
 
 def test_the_form_in_the_prompt_is_no_verdict():
     rubric = Rubric("Short.")
     with pytest.raises(Unreadable):
-        rubric.read(rubric.form, "")
-    assert rubric.read(f"As in {rubric.form}: {grades(True)}", "")[0].met
+        rubric.form.read(str(rubric.form), "")
+    assert rubric.form.read(f"As in {rubric.form}: {grades(True)}", "")[0].met
 
 
 def test_a_list_item_may_map_a_criterion_to_its_weight():

@@ -132,3 +132,24 @@ class WithHook(BaseModel):
 )
 def test_it_is_deterministic_only_if_no_validator_could_look_outside(model, deterministic):
     assert Schema(model).deterministic is deterministic
+
+
+@pytest.mark.parametrize(
+    ("reply", "output"),
+    [
+        ("```json\n[2, 3, 5]\n```\nThese are the primes, as in [1].", [2, 3, 5]),
+        ("[2, 3, 5]\n\nThe next ones are [7, 11].", [2, 3, 5]),
+        ("The primes are [2, 3, 5] (Euclid [1], and xs[0]).\n[1] Elements", [2, 3, 5]),
+        ("```json\n[2]\n```\n```python\nprint(\n[7]\n)\n```", [2]),
+        ("The list is [7].", [7]),
+        ("I cannot tell, as [1] explains.", None),
+        ("No idea. Sources: [1, 2]", None),
+        ("- [ ] find them", None),
+        ('```json\n["two"]\n```\nOne example is [1].', None),
+        ("```json\n[2, 3,\n```\nOne example is [1].", None),
+        ('```json\n{"primes": 2}\n```\nOne example is [1].', None),
+    ],
+)
+def test_the_answer_is_judged_and_never_a_citation_beside_it(run, reply, output):
+    result = run(create_reflexion(lambda brief: reply, Schema(list[int]), strategy="once"))
+    assert (result["output"] if result["passed"] else None) == output
