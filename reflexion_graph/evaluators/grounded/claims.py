@@ -1,0 +1,118 @@
+"""Splits an answer into claims. Code does it, so that no model can leave a part out."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from reflexion_graph.evaluators.grounded.wording import words
+
+_MARKER = re.compile(r"^\s*(?:[-*+\u2022>]|#+|\d{1,3}[.)])\s+")
+_HEADING = re.compile(r"^(?:#+ .*|\*\*[^*\n]*\*\*$|\|.*(?=\n\|[ :]*-))", re.MULTILINE)
+"""A title, or the first row of a table."""
+_END = re.compile(
+    r"""(?:[.!?]["'\u201d\u2019)*_]*+(?:\ ?\[[^\[\]]{1,80}\](?!\())*+\s+(?![a-z])"""
+    r"|[\u3002\uff01\uff1f](?:\[[^\[\]]{1,80}\])*+)"
+)
+_ABBREVIATION = re.compile(r"\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|No|vs|approx|e\.g|i\.e)\Z")
+_URL = re.compile(r"""https?://[^\s<>"\]]*[^\s<>"\]).,;:!?'*]""")
+_BRACKETS = re.compile(r"[\[\u3010]\^?([^\[\]\u3010\u3011]{1,200})[\]\u3011](?!\()")
+_PARENTHESES = re.compile(r"\(((?:source|doc(?:ument)?)s?\b[^()]{1,200})\)", re.IGNORECASE)
+_PREFIX = re.compile(r"^(?:source|doc(?:ument)?)s?(?:[:\s#]+|(?=\d))", re.IGNORECASE)
+_FILE = re.compile(r"[\w/-]+\.[a-z]{2,4}")
+_PERSONAL = re.compile(
+    r"\b(?:i|me|my|we|us|you|please|thanks?|sorry|hello|hi|dear|regards|welcome|here|hope|happy|glad"
+    r"|feel free|of course|no problem|good|great)\b",
+    re.IGNORECASE,
+)
+_FOOTNOTE = re.compile(rf"^\W*\[\^?(\w+)\]:?\s*<?({_URL.pattern})>?\s*$", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Claim:
+    text: str
+    statement: str
+    """The text without its citations."""
+    citations: list[str]
+    """The name, number or URL of each source that it cites."""
+    heading: bool = False
+
+    @property
+    def may_state_nothing(self) -> bool:
+        """Whether a model is believed when it says so. A plain statement always needs support."""
+        text = self.statement.strip(" *_")
+        if len(words(text)) <= 1:
+            return True
+        framing = self.heading or text.endswith(tuple("?!:\uff1f\uff01\uff1a"))
+        return not self.citations and (framing or _PERSONAL.search(text) is not None)
+
+
+def claims_of(output: Any, names: Collection[str]) -> list[Claim]:
+    """Each sentence, list item or table row of a text, or each value of a structured output."""
+    if isinstance(output, str):
+        footnotes = dict(_FOOTNOTE.findall(output))
+        body = _FOOTNOTE.sub(
+            lambda note: "" if output.count(f"{note[1]}]") > 1 else note[0], output
+        )
+        parts = _sentences(body)
+        headings = {_MARKER.sub("", line).strip() for line in _HEADING.findall(body)}
+    else:
+        footnotes, parts, headings = {}, _values(output, ""), set()
+    return [replace(_claim(p, names, footnotes), heading=p in headings) for p in parts]
+
+
+def _sentences(text: str) -> Iterator[str]:
+    for line in text.splitlines():
+        line, start = _MARKER.sub("", line).strip(), 0
+        if re.fullmatch(r"```\w*", line):
+            continue
+        ends = [
+            end.end()
+            for end in _END.finditer(line)
+            if not _ABBREVIATION.search(line, max(end.start() - 8, 0), end.start())
+        ]
+        for end in [*ends, len(line)]:
+            if re.search(r"[^\W_]", sentence := line[start:end].strip()):
+                yield sentence
+            start = end
+
+
+def _values(data: Any, path: str) -> Iterator[str]:
+    if isinstance(data, dict | list) and data:
+        for key, value in data.items() if isinstance(data, dict) else enumerate(data):
+            # A position is written in letters, since a number would be looked for in the sources.
+            name = key if isinstance(key, str) else f"({_letters(key)})"
+            yield from _values(value, f"{path} {name}".strip())
+        return
+    sentences = list(_sentences(data)) if isinstance(data, str) else []
+    for sentence in sentences or [json.dumps(data, ensure_ascii=False)]:
+        yield f"{path}: {sentence}" if path else sentence
+
+
+def _letters(position: int) -> str:
+    rest, last = divmod(position, 26)
+    return (_letters(rest - 1) if rest else "") + chr(ord("a") + last)
+
+
+def _claim(text: str, names: Collection[str], footnotes: dict[str, str]) -> Claim:
+    citations = _URL.findall(text)
+
+    def take(match: re.Match[str]) -> str:
+        """Other bracketed text, such as [sic] or a list of years, is part of the statement."""
+        inside = match[1].strip()
+        parts = [inside] if inside in names else re.split(r"\s*[,;]\s*", inside)
+        labels = [part if part in names else _PREFIX.sub("", part) for part in parts]
+        if not _PREFIX.match(inside) and not all(
+            label in names
+            or label in footnotes
+            or re.fullmatch(r"[1-9]\d?", label)
+            or _FILE.fullmatch(label)
+            for label in labels
+        ):
+            return match[0]
+        citations.extend(footnotes.get(label, label) for label in labels if label)
+        return ""
+
+    statement = _PARENTHESES.sub(take, _BRACKETS.sub(take, _URL.sub("", text)))
+    return Claim(text, statement, list(dict.fromkeys(citations)))

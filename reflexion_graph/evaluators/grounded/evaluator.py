@@ -1,0 +1,250 @@
+"""A model finds each claim's support, and code checks what it found."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from reflexion_graph.adapters import adapt
+from reflexion_graph.components import Evaluator
+from reflexion_graph.errors import ContextOverflow
+from reflexion_graph.evaluators.answers import check_threshold
+from reflexion_graph.evaluators.form import Form, Unreadable
+from reflexion_graph.evaluators.grader import Grader, quoted, ungraded
+from reflexion_graph.evaluators.grounded.claims import Claim, claims_of
+from reflexion_graph.evaluators.grounded.sources import (
+    Source,
+    cited,
+    excerpts,
+    found_sources,
+    given_sources,
+    labelled,
+    names_of,
+)
+from reflexion_graph.evaluators.grounded.wording import missing_numbers, numbers, wording
+from reflexion_graph.prompts import render
+from reflexion_graph.text import paragraphs, shorten
+from reflexion_graph.types import CheckResult, Draft, Json, Task, Verdict
+
+SourcesLike = str | Sequence[Any] | Mapping[str, Any] | Callable[..., Any] | None
+
+MAX_CLAIMS = 1_000
+_BATCH = 8
+"""Claims in one request, so that a reply stays well within a small model's length limit."""
+_ROOMS = (200_000, 50_000, 12_000, 3_000)
+"""Characters of sources in one request. Each overflow of the model's context moves to the next."""
+_SHORT = 500
+_MAX_SHOWN = 30
+_SUPPORTED = ("supported", "calculated")
+_VERDICTS = dict.fromkeys(_SUPPORTED, True) | {
+    "contradicted": False,
+    "unsupported": False,
+    "no claim": True,
+}
+_FIELDS: dict[str, Json] = {
+    "quotes": {"type": "array", "items": {"type": "string"}},
+    "difference": {"type": "string"},
+}
+
+
+@dataclass(frozen=True)
+class _Finding:
+    """What the model says of one claim."""
+
+    quotes: list[str]
+    difference: str
+    verdict: str
+
+
+class Grounded(Evaluator):
+    """Checks each claim of an answer against sources. The score is the share that they support.
+
+    Args:
+        model: A chat model or a model string.
+        sources: A text, a list of texts or documents, or a dict of them by name; or a function
+            of the task, or of the task and the draft, that gives these. By default they are the
+            results of the agent's tools, and the data of a chain's earlier stages.
+        threshold: The share of the claims that must be supported for a pass.
+    """
+
+    thread_safe = True
+
+    def __init__(
+        self, model: str | BaseChatModel, sources: SourcesLike = None, *, threshold: float = 1.0
+    ) -> None:
+        self._threshold = check_threshold(threshold)
+        self._fixed = None if sources is None or callable(sources) else given_sources(sources)
+        self._arguments = ("task", "draft")[: _arity(sources)] if callable(sources) else ()
+        self._look_up = adapt("sources", sources, self._arguments) if self._arguments else None
+        # Other sources can change while the draft stays the same.
+        self.deterministic = self._fixed is not None
+        self.thread_safe = self._look_up is None
+        self._grader = Grader(model)
+
+    def guidance(self, task: Task) -> str:
+        return render("grounded_guidance")
+
+    async def evaluate(self, task: Task, draft: Draft) -> Verdict:
+        sources = await self._sources(task, draft)
+        claims = claims_of(draft.output, names_of(sources))
+        if not claims:
+            return _failure("empty", render("judge_empty"))
+        if not sources:
+            return _failure("no_sources", render("grounded_no_sources"))
+        if len(claims) > MAX_CLAIMS:
+            feedback = render("grounded_too_long", count=len(claims), limit=MAX_CLAIMS)
+            return _failure("too_long", feedback)
+        findings: list[_Finding] = []
+        for start in range(0, len(claims), _BATCH):
+            if (batch := await self._ask(task, sources, claims, start)) is None:
+                return ungraded()
+            findings += batch
+        known = numbers("\n".join([task.prompt, *(f"{s.origin}\n{s.text}" for s in sources)]))
+        pairs = zip(claims, findings, strict=True)
+        return self._verdict([_checked(*pair, sources, known) for pair in pairs])
+
+    async def _sources(self, task: Task, draft: Draft) -> list[Source]:
+        if self._look_up:
+            return given_sources(await self._look_up(*(task, draft)[: len(self._arguments)]))
+        return found_sources(task, draft) if self._fixed is None else self._fixed
+
+    async def _ask(
+        self, task: Task, sources: list[Source], claims: list[Claim], start: int
+    ) -> list[_Finding] | None:
+        end = min(start + _BATCH, len(claims))
+        keys = [str(number + 1) for number in range(start, end)]
+        form = Form("claim", keys, _FIELDS, _VERDICTS, _finding)
+        # Earlier claims say what "it" stands for, and what a table's columns are.
+        lines = [f"{n + 1}. {claims[n].text}" for n in range(max(start - 3 * _BATCH, 0), end)]
+        request = paragraphs(
+            render("grounded_claims", claims=quoted("\n".join(lines))),
+            render("grounded_part", first=keys[0], last=keys[-1]) if start else "",
+        )
+        texts, tried, overflow = [claim.text for claim in claims[start:end]], "", None
+        for room in _ROOMS:
+            case = paragraphs(
+                *map(_shown, excerpts(sources, texts, room)),
+                render("grounded_task", prompt=quoted(shorten(task.prompt, room // 4))),
+                request,
+            )
+            try:
+                if case != tried:
+                    return await self._grader.grade(form, render("grounded"), case)
+            except ContextOverflow as error:
+                tried, overflow = case, error
+        assert overflow
+        raise overflow
+
+    def _verdict(self, claims: list[Json]) -> Verdict:
+        checks = [
+            CheckResult(
+                name=claim["claim"],
+                passed=claim["status"] == "supported",
+                status=None if claim["status"] == "supported" else claim["status"],
+                detail=claim["reason"] or _joined(claim["quotes"]),
+            )
+            for claim in claims
+            if claim["status"] != "no_claim"
+        ]
+        data: Json = {"claims": claims}
+        if not checks:
+            return _failure("no_claims", render("grounded_no_claims")).replace(data=data)
+        faults = [
+            render(
+                "grounded_miscited" if check.status == "miscited" else "grounded_unsupported",
+                claim=shorten(check.name, _SHORT),
+                reason=check.detail,
+            )
+            for check in checks
+            if not check.passed
+        ]
+        score = (len(checks) - len(faults)) / len(checks)
+        if len(faults) > _MAX_SHOWN:
+            faults[_MAX_SHOWN:] = [render("grounded_more", count=len(faults) - _MAX_SHOWN)]
+        return Verdict(
+            passed=score >= self._threshold,
+            score=score,
+            feedback="\n".join(faults),
+            basis="sources",
+            checks=checks,
+            data=data,
+        )
+
+
+def _checked(
+    claim: Claim, finding: _Finding, sources: list[Source], known: Collection[Decimal]
+) -> Json:
+    """The record of one claim. The model's word alone can fail it, but never pass it."""
+
+    def has_any(source: Source) -> bool:
+        return any(wording(quote) in source.wording for quote in real)
+
+    real = [q for q in finding.quotes if any(wording(q) in source.wording for source in sources)]
+    holders = [passage.name for passage in labelled(sources) if has_any(passage)]
+    holders = holders or [source.name for source in sources if has_any(source)]
+    missing = [] if finding.verdict == "calculated" else missing_numbers(claim.statement, known)
+    miscited = [
+        render("grounded_other_source", citation=f"[{name}]", sources=_joined(holders, "[]"))
+        if targets
+        else render("grounded_no_such_source", citation=f"[{name}]")
+        for name in claim.citations
+        if not (targets := cited(name, sources)) or (real and not any(map(has_any, targets)))
+    ]
+    if finding.verdict == "contradicted" and real:
+        status, reason = "contradicted", render("grounded_contradicted", quotes=_joined(real))
+    elif missing:
+        status, reason = "unsupported", render("grounded_numbers", numbers=", ".join(missing))
+    elif finding.verdict in _SUPPORTED and real and real == finding.quotes:
+        status, reason = "miscited" if miscited else "supported", ""
+    elif finding.verdict == "no claim" and claim.may_state_nothing:
+        status, reason = "miscited" if miscited else "no_claim", ""
+    else:
+        own = finding.difference if finding.verdict == "unsupported" else ""
+        status, reason = "unsupported", own or render("grounded_not_found")
+    return {
+        "claim": claim.text,
+        "status": status,
+        "quotes": [*real],
+        "sources": [*holders],
+        "reason": shorten(" ".join([reason, *miscited]).strip(), 2 * _SHORT),
+    }
+
+
+def _finding(key: str, verdict: str, fields: Json) -> _Finding:
+    quotes = fields.get("quotes") or fields.get("quote") or []
+    quotes = [quotes] if isinstance(quotes, str) else quotes
+    if not isinstance(quotes, list) or not all(isinstance(quote, str) for quote in quotes):
+        raise Unreadable(f'the "quotes" of claim {key} are not a list of texts')
+    pieces = [piece.strip() for quote in quotes for piece in re.split(r"\[?(?:\.{3}|…)\]?", quote)]
+    difference = str(fields.get("difference") or "").strip()
+    return _Finding(
+        [piece for piece in pieces if wording(piece).strip()],
+        "" if difference.lower().rstrip(".") == "none" else difference,
+        verdict,
+    )
+
+
+def _shown(source: Source) -> str:
+    origin = f"(From {shorten(source.origin, _SHORT)})\n" if source.origin else ""
+    return render("grounded_source", name=f"[{source.name}]", text=quoted(origin + source.text))
+
+
+def _joined(texts: Sequence[str], marks: str = '""') -> str:
+    return ", ".join(f"{marks[0]}{shorten(text, _SHORT)}{marks[1]}" for text in texts)
+
+
+def _failure(status: str, feedback: str) -> Verdict:
+    return Verdict(passed=False, basis="sources", status=status, feedback=feedback)
+
+
+def _arity(function: Callable[..., Any]) -> int:
+    """2 for a function that needs the draft as well as the task, and otherwise 1."""
+    try:
+        inspect.signature(function).bind("task")
+    except TypeError:
+        return 2
+    return 1

@@ -1,0 +1,281 @@
+import json
+import re
+from pathlib import Path
+
+import pytest
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+
+from reflexion_graph import Draft, EvaluatorError, InputError, Task, Verdict, create_reflexion
+from reflexion_graph.errors import ModelRefusal
+from reflexion_graph.evaluators import Chain, Grounded
+from reflexion_graph.models import resolve_model
+from reflexion_graph.testing import ScriptedModel
+from reflexion_graph.types import Step
+from tests.support.openai_server import Fail, OpenAIServer
+
+SOURCES = ["The bridge opened in 1932. It is 410 metres long.", "Tolls were dropped in 1960."]
+OPENED, TOLLS = "opened in 1932", "Tolls were dropped"
+
+
+def findings(*items, first=1):
+    """A reply with one finding for each item: a supporting quote, or a verdict and its quotes."""
+    items = [("supported", item) if isinstance(item, str) else item for item in items]
+    return json.dumps(
+        {
+            str(number): {"quotes": quotes, "difference": "none", "verdict": verdict}
+            for number, (verdict, *quotes) in enumerate(items, first)
+        }
+    )
+
+
+def check(answer, *items, sources=SOURCES, task="Tell me."):
+    draft = answer if isinstance(answer, Draft) else Draft(output=answer)
+    return Grounded(ScriptedModel([findings(*items)]), sources)(task, draft)
+
+
+def statuses(verdict):
+    return [claim["status"] for claim in verdict.data["claims"]]
+
+
+def called(name, result, **extra):
+    call = {"name": name, "args": {"id": 77}, "id": name}
+    return [AIMessage("", tool_calls=[call]), ToolMessage(result, tool_call_id=name, **extra)]
+
+
+def test_an_unsupported_claim_is_named_and_then_revised(run):
+    actor = ScriptedModel(["It opened in 1932. It is red.", "It opened in 1932."])
+    judge = ScriptedModel([findings(OPENED, ("unsupported",)), findings(OPENED)])
+    result = run(create_reflexion(actor, Grounded(judge, SOURCES), strategy="self-refine"))
+    first, second = (attempt["verdict"] for attempt in result["attempts"])
+    assert (first["passed"], first["score"], second["passed"]) == (False, 0.5, True)
+    assert "Not supported: It is red." in actor.prompts[1]
+    assert second["basis"] == "sources"
+    assert second["data"]["claims"] == [
+        {
+            "claim": "It opened in 1932.",
+            "status": "supported",
+            "quotes": [OPENED],
+            "sources": ["1"],
+            "reason": "",
+        }
+    ]
+    assert all(source in judge.prompts[0] for source in SOURCES)
+    assert judge.requests[0][0] == judge.requests[1][0]
+
+
+@pytest.mark.parametrize(
+    ("quotes", "passed"),
+    [
+        (["THE BRIDGE  opened\nin 1932"], True),
+        (["The bridge opened ... 410 metres long"], True),
+        (["The bridge is red"], False),
+        ([OPENED, "The bridge is red"], False),
+        (["10 metres long"], False),
+        (["long. Tolls"], False),
+        (["Tell me"], False),
+        (["", "..."], False),
+        ([], False),
+    ],
+)
+def test_a_supporting_quote_must_be_in_a_source(quotes, passed):
+    assert check("It is an old bridge.", ("supported", *quotes)).passed is passed
+
+
+@pytest.mark.parametrize(
+    ("source", "claim", "passed"),
+    [
+        ("sum 410", "It is 470.", False),
+        ("sum 410", "It is -410.", False),
+        ("sum 0.0004", "It is 0.0005.", False),
+        ("sum 0.0004", "It is 0.", False),
+        ("sum 2400000", "It is $2.4 million.", True),
+        ("sum 2400000", "It is $4.2 million.", False),
+        ("sum 1250.5", "It is 1,250.50, or 1.250,50.", True),
+        ("sum 0.256", "It is 26%.", True),
+        ("sum twelve", "It is 12.", True),
+        ("sum 2024-03-05", "It was on March 5, 2024.", True),
+        ('{"sum": [1,250]}', "It is 250.", True),
+    ],
+)
+def test_a_number_must_be_in_a_source_whatever_the_model_says(source, claim, passed):
+    assert check(claim, "sum", sources=source).passed is passed
+
+
+def test_a_number_may_be_calculated_from_real_quotes():
+    assert check("Tolls lasted 28 years.", ("calculated", OPENED, TOLLS)).passed
+    assert not check("Tolls lasted 28 years.", ("calculated",)).passed
+
+
+def test_a_contradiction_is_fed_back_with_its_quote():
+    verdict = check("Tolls were raised.", ("contradicted", TOLLS))
+    assert verdict.feedback == f'Not supported: Tolls were raised.\n  The sources say: "{TOLLS}"'
+
+
+@pytest.mark.parametrize(
+    ("output", "claims"),
+    [
+        (
+            "Dr. Lee paid 3.5 euros. [1] Was it fair?",
+            ["Dr. Lee paid 3.5 euros. [1]", "Was it fair?"],
+        ),
+        (
+            "# Red\n- Old\n2. Long\n\n|a|b|\n|-|-|\n```\nx\n```",
+            ["Red", "Old", "Long", "|a|b|", "x"],
+        ),
+        ("桥很长。桥很红。", ["桥很长。", "桥很红。"]),
+        ({"a": "Old. Red.", "b": [{"n": 2}]}, ["a: Old.", "a: Red.", "b (a) n: 2"]),
+    ],
+)
+def test_every_part_of_an_answer_is_a_claim(output, claims):
+    verdict = check(output, *[("unsupported",)] * len(claims))
+    assert [each.name for each in verdict.checks] == claims
+
+
+def test_a_claim_that_the_model_leaves_out_is_asked_for_and_never_passed():
+    model = ScriptedModel(lambda prompt: findings(OPENED))
+    with pytest.raises(EvaluatorError, match="claim 2 is not graded"):
+        Grounded(model, SOURCES)("Tell me.", "It opened in 1932. It is red.")
+    assert "claim 2 is not graded" in model.prompts[1]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "passed"),
+    [
+        ("Can I help with anything else?", True),
+        ("Here is what I found:", True),
+        ("I hope that helps, Maria!", True),
+        ("It cost 9 million.", False),
+        ("It is red [1].", False),
+        ("It was designed by Eiffel.", False),
+        ("The towers are painted red.", False),
+    ],
+)
+def test_the_model_cannot_wave_a_statement_through_as_no_claim(sentence, passed):
+    verdict = check(f"It opened in 1932. {sentence}", OPENED, ("no claim",), task="I am Maria.")
+    assert verdict.passed is passed
+
+
+def test_no_claim_or_no_source_is_never_a_pass():
+    unused = ScriptedModel([])
+    verdicts = [
+        check("Hello!", ("no claim",)),
+        Grounded(unused, SOURCES)("Tell me.", " "),
+        Grounded(unused)("Tell me.", "It is red."),
+        Grounded(unused, lambda task: [" "])("Tell me.", "It is red."),
+    ]
+    assert [(verdict.passed, verdict.status) for verdict in verdicts] == [
+        (False, "no_claims"),
+        (False, "empty"),
+        (False, "no_sources"),
+        (False, "no_sources"),
+    ]
+
+
+NAMED = {"history.md": SOURCES[0], "tolls.md": SOURCES[1]}
+PAGES = [
+    Document(text, metadata={"url": f"https://a.example/{name}"}) for name, text in NAMED.items()
+]
+SEARCH = f"[2] {SOURCES[0]}\n[1] {SOURCES[1]}"
+
+
+@pytest.mark.parametrize(
+    ("sources", "citation", "fault"),
+    [
+        (SOURCES, "[1]", ""),
+        (SOURCES, "[sic]", ""),
+        (SOURCES, "[2]", "[2] does not say this. The support is in [1]."),
+        (SOURCES, "[1, 3]", "[3] is not one of the sources."),
+        (SOURCES, "(Source 2)", "[2] does not say this"),
+        (NAMED, "[history.md]", ""),
+        (NAMED, "(source: tolls.md)", "[tolls.md] does not say this"),
+        (NAMED, "[other.md]", "[other.md] is not one"),
+        (PAGES, "[here](https://a.example/history.md)", ""),
+        (PAGES, "[here](https://a.example/tolls.md)", "does not say this"),
+        (PAGES, "[2]\n\n[2]: https://a.example/history.md", ""),
+        (PAGES, "https://a.example/hist", "is not one"),
+        (SEARCH, "[2]", ""),
+        (SEARCH, "[1]", "[1] does not say this. The support is in [2]."),
+    ],
+)
+def test_a_citation_must_point_at_the_support(sources, citation, fault):
+    verdict = check(f"It opened in 1932 {citation}", OPENED, sources=sources)
+    assert statuses(verdict) == ["miscited" if fault else "supported"]
+    assert fault in verdict.feedback
+    assert verdict.feedback.startswith("Wrong citation: It opened") == bool(fault)
+
+
+def test_the_default_sources_are_the_tools_results_of_every_turn():
+    messages = [
+        *called("history", "One hit.", artifact=[Document(SOURCES[0])]),
+        AIMessage("It is red."),
+        HumanMessage("It is blue."),
+        *called("owner", json.dumps({"name": "Zoë"}), artifact={"tolls": SOURCES[1]}),
+        *called("Answer", "Returning structured response: It is green."),
+    ]
+    answer = "It is old. Bridge 77 is Zoë's. It is free. It is red. It is blue. It is green."
+    quotes = [OPENED, '"name": "Zoë"', TOLLS, "It is red", "It is blue", "It is green"]
+    verdict = check(answer, *quotes, sources=None, task=Task(prompt="Well?", messages=messages))
+    assert statuses(verdict) == ["supported"] * 3 + ["unsupported"] * 3
+
+
+def test_steps_are_sources_but_the_agents_own_actions_are_not():
+    draft = Draft(output="It is old. It is red.", steps=[Step(action="red", observation=OPENED)])
+    assert statuses(check(draft, OPENED, "red", sources=None)) == ["supported", "unsupported"]
+
+
+def test_an_earlier_stages_rows_are_a_source_but_its_copy_of_the_draft_is_not():
+    def query(task, draft):
+        return Verdict(passed=True, data={"rows": [["Oslo", 12]], "query": "It is red"})
+
+    model = ScriptedModel([findings('"Oslo", 12', "It is red")])
+    verdict = Chain(query, Grounded(model))("Tell me.", "Oslo has 12. It is red.")
+    assert statuses(verdict.stages[1]) == ["supported", "unsupported"]
+
+
+def test_a_function_may_give_the_sources():
+    async def of_draft(task, draft):
+        return draft.metadata["read"]
+
+    draft = Draft(output="It is old.", metadata={"read": SOURCES})
+    task = {"prompt": "Tell me.", "metadata": {"pages": NAMED}}
+    for sources in (of_draft, lambda task: task.metadata["pages"]):
+        assert check(draft, OPENED, sources=sources, task=task).passed
+        assert not Grounded(ScriptedModel([]), sources).deterministic
+
+
+def test_a_long_answer_is_checked_in_parts_and_its_feedback_is_bounded():
+    def reply(prompt):
+        part = re.search(r"only claims (\d+) to (\d+)", prompt)
+        first, last = map(int, part.groups()) if part else (1, 8)
+        return findings(*[("unsupported",)] * (last - first + 1), first=first)
+
+    verdict = Grounded(ScriptedModel(reply), SOURCES)("Tell me.", f"It is {'so ' * 900}red. " * 50)
+    assert len(verdict.checks) == 50
+    assert verdict.feedback.endswith("20 more claims are not supported.")
+    assert len(verdict.feedback) < 20_000
+    assert Grounded(ScriptedModel([]), SOURCES)("Tell me.", "Red. " * 1001).status == "too_long"
+
+
+def test_sources_that_do_not_fit_are_cut_to_the_passages_that_matter():
+    def reply(prompt):
+        overflow = Fail(400, "This model's maximum context length is 100 tokens")
+        return overflow if len(prompt) > 20_000 else findings(OPENED)
+
+    filler = "Nothing of note happened.\n" * 2_000
+    with OpenAIServer(reply) as server:
+        model = resolve_model("vllm:judge", base_url=server.url)
+        assert Grounded(model, filler + SOURCES[0] + filler)("When?", "It opened in 1932.").passed
+    assert SOURCES[0] in server.prompts[-1]
+
+
+def test_a_refusal_is_no_verdict():
+    refusal = AIMessage(findings(OPENED), additional_kwargs={"refusal": "I cannot."})
+    with pytest.raises(ModelRefusal, match="I cannot"):
+        Grounded(ScriptedModel([refusal]), SOURCES)("Tell me.", "It is old.")
+
+
+@pytest.mark.parametrize("options", [{"sources": Path("a.txt")}, {"sources": 7}, {"threshold": 2}])
+def test_mistakes_fail_when_it_is_built(options):
+    with pytest.raises(InputError, match=next(iter(options))):
+        Grounded(ScriptedModel([]), **options)
