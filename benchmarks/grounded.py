@@ -95,7 +95,7 @@ def main():
     parser.add_argument("--base-url")
     parser.add_argument("--cases", type=Path, default=CASES, help="JSON Lines, as in the default")
     parser.add_argument("--evaluators", nargs="+", choices=EVALUATORS, default=EVALUATORS)
-    parser.add_argument("--workers", type=int, default=4)
+    parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=math.inf, help="start no more after this")
     options = parser.parse_args()
     model = resolve_model(options.model, base_url=options.base_url)

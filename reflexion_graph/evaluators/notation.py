@@ -32,7 +32,8 @@ mm millimeter millimetre; cm centimeter centimetre; m meter metre; km kilometer 
 mg milligram; g gram; kg kilogram; oz ounce; lb pound \u00a3 gbp; ton tonne
 ml milliliter millilitre; l liter litre; gal gallon; cup; pint; quart
 ms millisecond; s sec second; min minute; h hr hour; day; week; month; yr year
-\u00b0 deg degree; rad radian; \u00b0c celsius; \u00b0f fahrenheit; kelvin; mph mi/h; kph km/h; am; pm
+\u00b0 deg degree; rad radian; \u00b0c celsius; \u00b0f fahrenheit; kelvin
+mph mi/h; kph km/h; am; pm
 """
 _UNITS = {
     name: group.split()[0] for group in re.split("[;\n]", _SAME_UNITS) for name in group.split()

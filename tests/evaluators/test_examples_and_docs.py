@@ -48,10 +48,27 @@ def test_the_benchmark_shows_up_a_judge_that_passes_everything():
     assert outcomes == {"agrees": 10, "false pass": 10}
 
 
+def test_the_grounded_benchmark_resumes_and_counts_both_errors(tmp_path, capsys):
+    def reply(prompt):
+        invented = '{"1": {"quotes": ["invented"], "verdict": "supported"}}'
+        return grades(True) if "strict grader" in prompt else invented
+
+    benchmark, model = script("benchmarks/grounded.py"), ScriptedModel(reply)
+    cases = benchmark["read"](benchmark["CASES"])
+    for count in (0, 1, 1):
+        rows = benchmark["measure"](model, cases[:count], tmp_path / "verdicts.jsonl")
+    benchmark["report"](rows)
+    assert (len(cases), len(model.prompts)) == (30, 4)
+    assert re.findall(r"(\d) of 1", capsys.readouterr().out) == ["0", "1", "1", "0"]
+    assert benchmark["rate"](3, 30) == "3 of 30, 10% (3% to 26%)"
+
+
 @pytest.mark.slow
 @needs_math
 def test_the_snippets_in_the_docs_run(monkeypatch):
     def reply(prompt):
+        if "numbered claim" in prompt:
+            return '{"1": {"quotes": ["opened in 1932"], "verdict": "supported"}}'
         return grades(True, True, True) if "strict grader" in prompt else "Answer: 42"
 
     monkeypatch.setattr("reflexion_graph.models.local.local_model", lambda _: ScriptedModel(reply))

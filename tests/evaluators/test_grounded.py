@@ -23,7 +23,7 @@ def findings(*items, first=1):
     items = [("supported", item) if isinstance(item, str) else item for item in items]
     return json.dumps(
         {
-            str(number): {"quotes": quotes, "difference": "none", "verdict": verdict}
+            str(number): {"quotes": quotes, "verdict": verdict}
             for number, (verdict, *quotes) in enumerate(items, first)
         }
     )

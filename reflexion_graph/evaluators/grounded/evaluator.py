@@ -25,7 +25,13 @@ from reflexion_graph.evaluators.grounded.sources import (
     labelled,
     names_of,
 )
-from reflexion_graph.evaluators.grounded.wording import missing_numbers, numbers, wording
+from reflexion_graph.evaluators.grounded.wording import (
+    missing_numbers,
+    new_words,
+    numbers,
+    stems_of,
+    wording,
+)
 from reflexion_graph.prompts import render
 from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import CheckResult, Draft, Json, Task, Verdict
@@ -45,10 +51,7 @@ _VERDICTS = dict.fromkeys(_SUPPORTED, True) | {
     "unsupported": False,
     "no claim": True,
 }
-_FIELDS: dict[str, Json] = {
-    "quotes": {"type": "array", "items": {"type": "string"}},
-    "difference": {"type": "string"},
-}
+_FIELDS: dict[str, Json] = {"quotes": {"type": "array", "items": {"type": "string"}}}
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,6 @@ class _Finding:
     """What the model says of one claim."""
 
     quotes: list[str]
-    difference: str
     verdict: str
 
 
@@ -120,8 +122,16 @@ class Grounded(Evaluator):
         form = Form("claim", keys, _FIELDS, _VERDICTS, _finding)
         # Earlier claims say what "it" stands for, and what a table's columns are.
         lines = [f"{n + 1}. {claims[n].text}" for n in range(max(start - 3 * _BATCH, 0), end)]
+        stems = {stem for source in sources for stem in source.stems} | stems_of(task.prompt)
+        # A small model overlooks what is added to a true statement, unless it is pointed out.
+        hints = [
+            render("grounded_new_words", number=key, words=shorten(", ".join(new), _SHORT))
+            for key, claim in zip(keys, claims[start:end], strict=True)
+            if not claim.may_state_nothing and len(new := new_words(claim.statement, stems)) > 1
+        ]
         request = paragraphs(
             render("grounded_claims", claims=quoted("\n".join(lines))),
+            "\n".join(hints),
             render("grounded_part", first=keys[0], last=keys[-1]) if start else "",
         )
         texts, tried, overflow = [claim.text for claim in claims[start:end]], "", None
@@ -203,8 +213,7 @@ def _checked(
     elif finding.verdict == "no claim" and claim.may_state_nothing:
         status, reason = "miscited" if miscited else "no_claim", ""
     else:
-        own = finding.difference if finding.verdict == "unsupported" else ""
-        status, reason = "unsupported", own or render("grounded_not_found")
+        status, reason = "unsupported", render("grounded_not_found")
     return {
         "claim": claim.text,
         "status": status,
@@ -220,17 +229,14 @@ def _finding(key: str, verdict: str, fields: Json) -> _Finding:
     if not isinstance(quotes, list) or not all(isinstance(quote, str) for quote in quotes):
         raise Unreadable(f'the "quotes" of claim {key} are not a list of texts')
     pieces = [piece.strip() for quote in quotes for piece in re.split(r"\[?(?:\.{3}|…)\]?", quote)]
-    difference = str(fields.get("difference") or "").strip()
-    return _Finding(
-        [piece for piece in pieces if wording(piece).strip()],
-        "" if difference.lower().rstrip(".") == "none" else difference,
-        verdict,
-    )
+    return _Finding([piece for piece in pieces if wording(piece).strip()], verdict)
 
 
 def _shown(source: Source) -> str:
     origin = f"(From {shorten(source.origin, _SHORT)})\n" if source.origin else ""
-    return render("grounded_source", name=f"[{source.name}]", text=quoted(origin + source.text))
+    # A small model loses its way in a reply that has to escape JSON's quotation marks.
+    text = source.text.replace('"', "'") if source.text.startswith(("{", "[")) else source.text
+    return render("grounded_source", name=f"[{source.name}]", text=quoted(origin + text))
 
 
 def _joined(texts: Sequence[str], marks: str = '""') -> str:

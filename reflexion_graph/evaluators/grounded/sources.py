@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.grader import call_text
-from reflexion_graph.evaluators.grounded.wording import wording, words
+from reflexion_graph.evaluators.grounded.wording import stems_of, wording, words
 from reflexion_graph.types import Draft, Task
 
 _ECHO = "Returning structured response:"
@@ -35,6 +35,10 @@ class Source:
     @cached_property
     def wording(self) -> str:
         return wording(self.text)
+
+    @cached_property
+    def stems(self) -> set[str]:
+        return stems_of(f"{self.origin}\n{self.text}")
 
 
 def given_sources(value: Any) -> list[Source]:

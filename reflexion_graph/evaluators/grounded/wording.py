@@ -13,6 +13,7 @@ _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _SCALE = re.compile(r" ?(%|percent|per cent|thousand|million|billion|trillion|k|m|bn)(?![a-z])")
 _POWERS = {"%": -2, "percent": -2, "per cent": -2, "thousand": 3, "k": 3, "million": 6, "m": 6}
 _POWERS |= {"billion": 9, "bn": 9, "trillion": 12}
+_STEM = 4
 _SPELLED = (
     *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
     *("eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen"),
@@ -28,6 +29,16 @@ def words(text: str) -> list[str]:
 def wording(text: str) -> str:
     """A form in which `wording(quote) in wording(text)` says whether the text has the quote."""
     return f" {' '.join(words(text))} "
+
+
+def stems_of(text: str) -> set[str]:
+    return {word[:_STEM] for word in words(text)}
+
+
+def new_words(claim: str, stems: Collection[str]) -> list[str]:
+    """The claim's longer words that start like none of those known."""
+    long = (word for word in words(claim) if len(word) >= _STEM and word.isalpha())
+    return list(dict.fromkeys(word for word in long if word[:_STEM] not in stems))
 
 
 def numbers(text: str) -> set[Decimal]:
