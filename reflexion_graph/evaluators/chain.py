@@ -65,15 +65,23 @@ class Chain(Evaluator):
     ) -> tuple[Verdict, Draft]:
         """One stage's verdict, and the draft as the next stage gets it."""
         stage = self._stages[place]
+        own = draft.replace(snapshot=json.loads(draft.snapshot)[place]) if draft.snapshot else draft
         if not stage.pauses and any(later.pauses for later in self._stages[reached + 1 :]):
-            verdict = await _evaluate_once(stage, task, draft)
+            verdict = await _evaluate_once(stage, task, own)
         else:
-            verdict = await stage.evaluate(task, draft)
+            verdict = await stage.evaluate(task, own)
         if verdict.edited is not None:
-            edit = draft.replace(output=verdict.edited, reply=None, cut_off=False, data={})
-            draft = self.extract(task, edit)
-            await self.apply(task, draft)
+            draft = await self._edited(task, draft, verdict.edited)
         return verdict, draft.replace(data=draft.data | verdict.data) if verdict.data else draft
+
+    async def _edited(self, task: Task, draft: Draft, output: Any) -> Draft:
+        """An edit, extracted and put into the outside state as an actor's draft would be."""
+        edit = self.extract(task, draft.replace(output=output, reply=None, cut_off=False, data={}))
+        await self.apply(task, edit)
+        if not (draft.snapshot and (snapshot := await self.snapshot(task))):
+            return edit
+        diff = paragraphs(draft.diff or "", await self.diff(task, draft.snapshot, snapshot))
+        return edit.replace(snapshot=snapshot, diff=diff or None)
 
     async def _recheck(
         self, task: Task, draft: Draft, verdicts: list[Verdict]
@@ -110,7 +118,8 @@ class Chain(Evaluator):
 
     async def diff(self, task: Task, old: str, new: str) -> str:
         pairs = zip(self._stages, json.loads(old), json.loads(new), strict=True)
-        return paragraphs(*[await stage.diff(task, a, b) for stage, a, b in pairs if a is not None])
+        diffs = [await stage.diff(task, a, b) for stage, a, b in pairs if a is not None]
+        return paragraphs(*dict.fromkeys(diffs))  # stages may share one folder
 
     def improves(self, task: Task, verdict: Verdict) -> bool:
         """A stage that the draft did not reach is asked about a failure with no score."""

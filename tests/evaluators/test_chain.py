@@ -174,3 +174,34 @@ def test_a_verdicts_data_reaches_the_later_stages(run):
     result = run(create_reflexion(forger, Chain(query, inspect)))
     assert result["best_id"] == "2"
     assert result["attempts"][0]["verdict"]["stages"][0]["data"] == {"rows": [[1, "draft 1"]]}
+
+
+class Notes(Evaluator):
+    """Keeps the draft in outside state, and records the snapshot that it is asked to judge."""
+
+    def __init__(self):
+        self.text, self.judged = "blank", []
+
+    async def snapshot(self, task):
+        return self.text
+
+    async def restore(self, task, snapshot):
+        self.text = snapshot
+
+    async def apply(self, task, draft):
+        self.text = draft.text
+
+    async def diff(self, task, old, new):
+        return f"{old} -> {new}"
+
+    async def evaluate(self, task, draft):
+        self.judged.append((draft.snapshot, draft.diff))
+        return PASS
+
+
+def test_each_stage_gets_its_own_snapshot_and_a_new_one_after_an_edit(run):
+    first, second = Notes(), Notes()
+    chain = Chain(first, *giving(Verdict(passed=True, edited="edit")), second)
+    assert run(create_reflexion(numbered, chain))["output"] == "edit"
+    edited = ("edit", "blank -> draft 1\n\ndraft 1 -> edit")
+    assert (first.judged, second.judged) == ([("draft 1", "blank -> draft 1"), edited], [edited])
