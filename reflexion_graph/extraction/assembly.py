@@ -5,7 +5,7 @@ import re
 
 from reflexion_graph.extraction.blocks import Place
 from reflexion_graph.extraction.candidates import Candidate, Fit
-from reflexion_graph.extraction.demos import without_demos
+from reflexion_graph.extraction.demos import are_only_examples, examples, without_demos
 from reflexion_graph.extraction.starter import Starter, read_starter
 from reflexion_graph.extraction.syntax import (
     BUILTINS,
@@ -16,6 +16,7 @@ from reflexion_graph.extraction.syntax import (
     Statement,
     dedent,
     first_line,
+    indent,
     is_inert,
     is_stub,
     parse,
@@ -37,14 +38,16 @@ def assemble(chosen: Candidate, every: list[Candidate], starter: Starter, script
         mended = (file for file in reversed(starter.files) if file.is_mended_by(own, entry))
         if file := next(mended, None):
             others = [c for c in every if c is not chosen and _may_add_to(c, chosen)]
-            own = file.kept(own, [s for other in others for s in other.statements], entry)
+            own = file.kept(
+                own, [s for other in others for s in other.statements], entry, starter.keep
+            )
         else:
-            own = without_demos(own, entry) or own
+            own = _importable(own, starter) or own
         own = _with_corrections(own, later, entry)
 
-    before = [without_demos(c.statements, entry) for c in earlier]
-    after = [without_demos(c.statements, entry) for c in later]
-    wanted = supplied(own, starter, [*before, *after], starter.helpers)
+    before = [without_demos(c.statements, entry, starter.keep) for c in earlier]
+    after = [without_demos(c.statements, entry, starter.keep) for c in later]
+    wanted = supplied(own, starter, [*before, *after], starter.helpers | starter.keep)
     above = [s for source in [starter.statements, *before] for s in source if s in wanted]
     below = [s for source in after for s in source if s in wanted]
 
@@ -52,6 +55,34 @@ def assemble(chosen: Candidate, every: list[Candidate], starter: Starter, script
     if script and all(isinstance(s.node, DEFINITIONS | IMPORTS | ast.Assign) for s in own):
         parts += _driver(own, later)
     return "\n\n\n".join(parts)
+
+
+def _importable(own: list[Statement], starter: Starter) -> list[Statement]:
+    """The program, such that importing it runs no example.
+
+    Mere examples are dropped. Code that may be wanted goes under a main guard.
+    """
+    entry = starter.entry
+    if not starter.keep and not any(entry in statement.binds for statement in own):
+        return own  # nothing is going to import it
+    demos = examples(own, entry, starter.keep)
+    kept = [statement for statement in own if statement not in demos]
+    moved = [s for s in own if s in demos and not isinstance(s.node, IMPORTS)]
+    if starter.has_stub_in_code or not moved:
+        return kept
+    if not starter.wants_output and are_only_examples(moved, own, entry):
+        return kept
+    text = '\n\nif __name__ == "__main__":\n' + indent(_text(moved), "    ")
+    if not (tree := parse(text)):
+        return own
+    [guard] = split(text, tree)
+    result = []
+    for statement in own:
+        if statement is moved[-1]:
+            result.append(guard)
+        elif statement not in demos or isinstance(statement.node, IMPORTS):
+            result.append(statement)
+    return result
 
 
 def _may_add_to(other: Candidate, chosen: Candidate) -> bool:

@@ -230,6 +230,8 @@ def _judged(candidate: Candidate, starter: Starter) -> Candidate:
         return replace(candidate, fit=Fit.SOLUTION, quoted=candidate.quoted or echo)
     if not entry or not definitions:
         return candidate
+    if starter.wants_output and not starter.keep & {entry, "candidate"}:
+        return replace(candidate, fit=Fit.RELATED)  # the entry point may be a wrong guess
     likeness, alias = _stand_in(definitions, entry, starter)
     if not likeness:
         return replace(candidate, fit=Fit.RELATED)

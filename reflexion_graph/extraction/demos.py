@@ -1,24 +1,24 @@
-"""Dropping the demos from a program: example calls, its own tests and the main guard."""
+"""Finding a program's demos: the top-level statements that only try it out."""
 
 import ast
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property
 
 from reflexion_graph.extraction.syntax import (
     BUILTINS,
     DEFINITIONS,
     IMPORTS,
+    Function,
     Statement,
     is_docstring,
-    is_inert,
 )
 
-_CONSOLE = {"print", "pprint", "input", "exit", "quit", "help", "display", "breakpoint"}
+_INPUT = {"input", "exit", "quit", "breakpoint", "stdin", "argv", "parse_args"}
+_CONSOLE = _INPUT | {"print", "pprint", "help", "display", "show", "testmod"}
 _RUNNERS = {"unittest", "pytest", "doctest", "timeit"}
-_CONSOLE_ATTRIBUTES = {"stdin", "stdout", "argv", "exit", "testmod", "show"}
 _TEST_NAME = re.compile(r"_?(?:run_)?(?:tests?(?:_|$)|Test[A-Z_]|main$|check$|demo$)|.*Tests?$")
-_ASSIGNMENTS = ast.Assign | ast.AnnAssign | ast.AugAssign
 
 
 def is_test(statement: Statement, entry: str | None) -> bool:
@@ -33,42 +33,111 @@ def is_test(statement: Statement, entry: str | None) -> bool:
     return tests or entry in statement.reads if entry else tests and "test" in node.name.lower()
 
 
-def without_demos(statements: list[Statement], entry: str | None) -> list[Statement]:
-    """The definitions, and every other statement that they depend on."""
-    definitions = [s for s in statements if isinstance(s.node, DEFINITIONS)]
-    defined = _bound(definitions)
-    imported = _bound(s for s in statements if isinstance(s.node, IMPORTS)) - defined
-    variables = _bound(statements) - defined - imported
-    readers = _index(definitions, lambda s: s.reads)
-    callers = _closure(readers.get(entry or "", []), readers, lambda s: s.binds)
-    aliases = [s for s in statements if entry in s.binds and _is_assignment(s)]
-    running = {entry or ""} | _bound(callers) | {n for s in aliases for n in s.reads & defined}
-    stateful = _bound(s for s in definitions if s.reads & variables or _sets_globals(s))
-    called = {name for s in definitions for name in _called(s)}
-    quiet = [s for s in statements if not (is_demo(s) or (_is_data(s) and s.binds & called))]
-    setup = [s for s in quiet if _is_action(s) and not (s.reads & running and _calls(s))]
-    late = set(_from_first_demo(statements, running)) if definitions else set()
+def without_demos(
+    statements: list[Statement], entry: str | None, keep: Collection[str] = ()
+) -> list[Statement]:
+    """What a block offers to a program in another block: no examples, tests or main guard."""
+    offered = [s for s in statements if not is_main_guard(s)]
+    used = {*keep, *(name for s in offered if not _is_action(s) for name in s.reads)}
+    offered = [s for s in offered if s.binds & used or not is_test(s, entry)]
+    demos = examples(offered, entry, keep)
+    return [statement for statement in offered if statement not in demos]
 
-    roots = [s for s in definitions if not is_test(s, entry)]
-    roots += [s for s in quiet if entry in s.binds or _imports_inside(s)]
-    roots += [s for s in statements[:1] if is_docstring(s.node)]
-    roots += [s for s in setup if s not in late and _configures(s, imported, stateful, defined)]
-    needs = _index(quiet, lambda s: s.binds)
-    for name, changes in _index(setup, lambda s: s.reads & (variables | defined)).items():
-        needs[name] += [s for s in changes if name in variables or _is_assignment(s)]
-    provided = set(needs)
-    needs.update(_index([s for s in statements if _asks(s)], lambda s: s.binds - provided))
-    kept = _closure(roots, needs, lambda s: s.reads)
 
-    # Keep unused values, since checks may need them. Drop those that only the demos use.
-    spare = {s for s in quiet if s not in kept and _is_spare(s, entry, defined)}
-    dropped = [s for s in statements if s not in kept and s not in spare]
-    spare -= _closure(dropped, _index(spare, lambda s: s.reads), lambda s: s.binds)
-    if defined:
-        dropped = [s for s in statements if s not in kept and s not in spare]
-        spare -= _closure(dropped, _index(spare, lambda s: s.binds), lambda s: s.reads)
-    kept = _closure([*kept, *spare], needs, lambda s: s.reads)
-    return [s for s in statements if s in kept and not _imports_itself(s, entry, defined)]
+def examples(
+    statements: list[Statement], entry: str | None, keep: Collection[str]
+) -> set[Statement]:
+    """The top-level statements that try the program out, and what only they need.
+
+    None of them defines or changes a name that is in `keep`, or that the rest of the program uses.
+    """
+    actions = [statement for statement in statements if _is_action(statement)]
+    definitions = _Definitions(statements)
+    found = {s for s in actions if is_demo(s) or definitions.are_tried_by(s, entry)}
+    itself = {s for s in statements if _imports_itself(s, entry, definitions.names)}
+    if not found:
+        return itself
+    last = max((n for n, s in enumerate(statements) if isinstance(s.node, DEFINITIONS)), default=-1)
+    trailing = [statement for statement in statements[last + 1 :] if _is_action(statement)]
+    first = next((n for n, statement in enumerate(trailing) if statement in found), len(trailing))
+    found.update(statement for statement in trailing[first:] if _calls(statement))
+
+    writes = {s: definitions.changed_by(s) for s in actions}
+    writers = _index(actions, writes.__getitem__)
+    found = _closure(found, _index(actions, lambda s: s.reads), lambda s: s.binds)
+    # What only feeds the examples goes with them, apart from a constant at the top.
+    inputs = _closure(found, writers, lambda s: s.reads)
+    found |= inputs & {*trailing, *filter(_calls, actions)}
+
+    # A demo's `sum = 5` is not the `sum` that the program calls.
+    for name in BUILTINS & _bound(trailing):
+        if name != entry and name not in keep:
+            writers.pop(name, None)
+    rest = [s for s in statements if s not in found]
+    rest += [writer for name in (entry or "", *keep) for writer in writers.get(name, ())]
+    kept = _closure(rest, writers, _free_names)
+    found -= kept
+    unused = {name for s in found for name in s.reads} - {n for s in kept for n in s.reads}
+    unused -= {*keep, entry or ""}
+    imports = {s for s in statements if isinstance(s.node, IMPORTS) and s.binds <= unused}
+    return found | imports | itself
+
+
+def are_only_examples(
+    demos: list[Statement], statements: list[Statement], entry: str | None
+) -> bool:
+    """Whether they do nothing but call the entry point, print and assert."""
+    tests = [s for s in statements if is_test(s, entry) and "main" not in s.binds]
+    allowed = (BUILTINS - _INPUT - {"open"}) | _RUNNERS | {entry} | _bound([*demos, *tests])
+    return all(statement.reads <= allowed for statement in demos)
+
+
+class _Definitions:
+    """A program's functions and classes, and what calling them may do."""
+
+    def __init__(self, statements: list[Statement]) -> None:
+        self._all = [s for s in statements if isinstance(s.node, DEFINITIONS)]
+        self._readers = _index(self._all, lambda s: s.reads)
+        self._by_name = _index(self._all, lambda s: s.binds)
+        self._modules = _bound(s for s in statements if isinstance(s.node, IMPORTS))
+        self.names = set(self._by_name)
+        self._callers: dict[str | None, set[str]] = {}
+
+    @cached_property
+    def _asking(self) -> set[str]:
+        return self._with_callers(s for s in self._all if _mentions(ast.walk(s.node), _INPUT))
+
+    @cached_property
+    def _printing(self) -> set[str]:
+        return self._with_callers(s for s in self._all if s.reads & _CONSOLE)
+
+    @cached_property
+    def _changes(self) -> dict[str, set[str]]:
+        """The globals that a call of each definition may change."""
+        changes: dict[str, set[str]] = defaultdict(set)
+        writers = _index(self._all, lambda s: _changed(ast.walk(s.node)) & s.reads - self._modules)
+        for changed, found in writers.items():
+            for name in self._with_callers(found):
+                changes[name].add(changed)
+        return changes
+
+    def are_tried_by(self, action: Statement, entry: str | None) -> bool:
+        """Whether it asks for input through a function, or calls one only to see it run."""
+        if entry not in self._callers:
+            seeds = [s for s in self._all if entry in s.binds or is_test(s, entry)]
+            self._callers[entry] = self._with_callers(seeds) | self._printing | {entry or ""}
+        called = {_root(n.func) for n in _on_import(action.node) if isinstance(n, ast.Call)}
+        return bool(called & self._asking or _bare_calls(action) & self._callers[entry])
+
+    def changed_by(self, action: Statement) -> set[str]:
+        """The globals that a top-level statement binds or may change."""
+        names = _changed(_on_import(action.node))
+        for name in _bare_calls(action) & self.names - self._asking:
+            names |= self._changes.get(name, set())
+        return (names - self._modules - self.names | _assigned_parts(action)) | action.binds
+
+    def _with_callers(self, definitions: Iterable[Statement]) -> set[str]:
+        return _bound(_closure(definitions, self._readers, lambda s: s.binds))
 
 
 def is_main_guard(statement: Statement) -> bool:
@@ -77,79 +146,86 @@ def is_main_guard(statement: Statement) -> bool:
 
 def is_demo(statement: Statement) -> bool:
     """A main guard, or a top-level statement that uses the console or asserts."""
-    node = statement.node
-    if isinstance(node, DEFINITIONS | IMPORTS) or _imports_inside(statement):
-        return False
-    if is_main_guard(statement):
-        return True
-    return bool(statement.reads & (_CONSOLE | _RUNNERS)) or any(
-        isinstance(inner, ast.Assert)
-        or (isinstance(inner, ast.Attribute) and inner.attr in _CONSOLE_ATTRIBUTES)
-        for inner in ast.walk(node)
-    )
-
-
-def _from_first_demo(statements: list[Statement], running: set[str]) -> list[Statement]:
-    """All that follows once the definitions are over and the program has been called."""
-    start = len(statements)
-    for at in reversed(range(start)):
-        if isinstance(statements[at].node, DEFINITIONS):
-            break
-        if statements[at].reads & running and not statements[at].binds & running:
-            start = at
-    return statements[start:]
-
-
-def _asks(statement: Statement) -> bool:
-    """An assignment such as `read = sys.stdin.readline`, which a function may rely on."""
-    return _is_assignment(statement) and is_demo(statement)
-
-
-def _is_data(statement: Statement) -> bool:
-    """Such as a demo's `list = [1, 2]`, which is not the `list` that the program calls."""
-    literals = ast.List | ast.Tuple | ast.Dict | ast.Set | ast.Constant
-    value = statement.node.value if isinstance(statement.node, ast.Assign) else None
-    return isinstance(value, literals) and statement.binds <= BUILTINS
-
-
-def _called(statement: Statement) -> set[str]:
-    calls = (node.func for node in ast.walk(statement.node) if isinstance(node, ast.Call))
-    return {function.id for function in calls if isinstance(function, ast.Name)}
+    if not _is_action(statement):
+        return is_main_guard(statement)
+    for node in _on_import(statement.node):
+        if isinstance(node, ast.Assert) or getattr(node, "attr", "") == "argv":
+            return True
+        if isinstance(node, ast.Call):
+            on_console = _mentions(_chain(node.func), _CONSOLE | {"stdout"})
+            if on_console or _root(node.func) in _RUNNERS:
+                return True
+        if isinstance(node, ast.For | ast.comprehension) and _mentions([node.iter], {"stdin"}):
+            return True
+    return False
 
 
 def _is_action(statement: Statement) -> bool:
-    """Whether it may change something other than the plain names that it binds."""
+    """Whether importing the program runs it, and it is more than a definition or an import."""
     node = statement.node
-    if isinstance(node, ast.Assign):
-        return not all(isinstance(target, ast.Name | ast.Tuple) for target in node.targets)
-    return not (isinstance(node, DEFINITIONS | IMPORTS | ast.AnnAssign) or is_inert(node))
+    if isinstance(node, DEFINITIONS | IMPORTS) or _imports_inside(statement):
+        return False
+    return not (is_main_guard(statement) or is_docstring(node))
 
 
-def _configures(action: Statement, imported: set[str], stateful: set[str], own: set[str]) -> bool:
-    """Such as `sys.setrecursionlimit(9999)`, or `fill_table()`."""
-    called = action.reads & own
-    return called <= stateful if called else bool(action.reads & imported or not own)
+def _on_import(root: ast.AST) -> Iterator[ast.AST]:
+    """The nodes of a statement, without the bodies of its functions."""
+    stack = [root]
+    while stack:
+        yield (node := stack.pop())
+        if not isinstance(node, Function | ast.Lambda):
+            stack += ast.iter_child_nodes(node)
 
 
-def _is_spare(statement: Statement, entry: str | None, defined: set[str]) -> bool:
-    if isinstance(statement.node, IMPORTS):
-        return True
-    if entry:
-        reads = statement.reads
-        return _is_assignment(statement) and entry not in reads and not reads & defined
-    return _is_assignment(statement) if defined else not is_inert(statement.node)
+def _chain(node: ast.AST) -> Iterator[ast.AST]:
+    """For `a.b[0].c`: that, `a.b[0]`, `a.b` and `a`."""
+    yield node
+    while isinstance(node, ast.Attribute | ast.Subscript):
+        yield (node := node.value)
+
+
+def _root(node: ast.AST) -> str:
+    *_, root = _chain(node)
+    return root.id if isinstance(root, ast.Name) else ""
+
+
+def _mentions(nodes: Iterable[ast.AST], names: set[str]) -> bool:
+    return any((getattr(node, "id", "") or getattr(node, "attr", "")) in names for node in nodes)
+
+
+def _bare_calls(statement: Statement) -> set[str]:
+    """What it calls without using the result."""
+    values = (node.value for node in _on_import(statement.node) if isinstance(node, ast.Expr))
+    return {_root(value.func) for value in values if isinstance(value, ast.Call)}
+
+
+def _assigned_parts(statement: Statement) -> set[str]:
+    """The names of which it sets an item or an attribute."""
+    nodes = _on_import(statement.node)
+    parts = (node for node in nodes if isinstance(node, ast.Attribute | ast.Subscript))
+    return {_root(part) for part in parts if not isinstance(part.ctx, ast.Load)}
+
+
+def _changed(nodes: Iterable[ast.AST]) -> set[str]:
+    """The names whose values this code may change."""
+    names = set()
+    for node in nodes:
+        if isinstance(node, ast.Global):
+            names.update(node.names)
+        elif isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
+            names.add(_root(node))
+        elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+            prints = _mentions([call.func], _CONSOLE)
+            names.update(() if prints else map(_root, [call.func, *call.args]))
+    return names - BUILTINS - {""}
+
+
+def _free_names(statement: Statement) -> frozenset[str]:
+    return statement.reads - statement.binds if is_main_guard(statement) else statement.reads
 
 
 def _calls(statement: Statement) -> bool:
-    return any(isinstance(node, ast.Call) for node in ast.walk(statement.node))
-
-
-def _is_assignment(statement: Statement) -> bool:
-    return isinstance(statement.node, _ASSIGNMENTS) and not is_inert(statement.node)
-
-
-def _sets_globals(statement: Statement) -> bool:
-    return any(isinstance(node, ast.Global) for node in ast.walk(statement.node))
+    return any(isinstance(node, ast.Call) for node in _on_import(statement.node))
 
 
 def _imports_inside(statement: Statement) -> bool:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from reflexion_graph.extraction.blocks import DEFINITION, find_blocks, pieces
-from reflexion_graph.extraction.demos import is_demo, is_main_guard, without_demos
+from reflexion_graph.extraction.demos import examples, is_demo, is_main_guard, without_demos
 from reflexion_graph.extraction.syntax import (
     DEFINITIONS,
     IMPORTS,
@@ -26,6 +26,9 @@ from reflexion_graph.extraction.syntax import (
 
 _DEFINED = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
 
+_OUTPUT = re.compile(
+    r"\b(?:script|program|print|display|show|plot|report|demo|usage|command|cli\b|\w+\.py\b)", re.I
+)
 _SIGNATURE = r"(?:\([^()\r\n]{0,400}\))(?: -> [\w.]+(?:\[[\w\[\], .|]*\])?(?<!\.))?"
 
 
@@ -52,7 +55,11 @@ class PromptFile:
         return not defined and any(self._position(s) is not None for s in reply)
 
     def kept(
-        self, reply: list[Statement], others: list[Statement], entry: str | None
+        self,
+        reply: list[Statement],
+        others: list[Statement],
+        entry: str | None,
+        keep: frozenset[str],
     ) -> list[Statement]:
         """The reply without an example that the model put after the file's end.
 
@@ -65,7 +72,7 @@ class PromptFile:
         added = whole[end:]
         if not any(map(_runs_example, added)) or self._has_edited_action(positions):
             return whole
-        needed = set(without_demos(whole, entry))
+        needed = set(whole) - examples(whole, entry, keep)
         kept = whole[:end] + [statement for statement in added if statement in needed]
         if end and added[0] not in needed:
             kept[end - 1] = replace(kept[end - 1], text=kept[end - 1].text + self._footer(added[0]))
@@ -199,10 +206,19 @@ class Starter:
     statements: list[Statement] = field(default_factory=list)
     files: list[PromptFile] = field(default_factory=list)
     """Each block of the prompt, with nothing dropped."""
+    wants_output: bool = False
+    """Whether the prompt speaks of a script or of printing, so that a `print` may be the point."""
+    keep: frozenset[str] = frozenset()
+    """The names that the checks use."""
 
     def has(self, code: str) -> bool:
         """Whether a block of the prompt that defines something holds this code."""
         return any(file.has(code) for file in self.files if "def " in file.text)
+
+    @property
+    def has_stub_in_code(self) -> bool:
+        """Whether the prompt has code to complete, and not just a signature in a sentence."""
+        return self.stub is not None and self.entry in self.names
 
     @cached_property
     def names(self) -> set[str]:
@@ -241,13 +257,14 @@ def read_starter(prompt: str, entry_point: str | None) -> Starter:
                 stubs += _stubs(source, tree)
                 break
         files.append(PromptFile(text, every, is_whole_prompt=is_file and bool(every)))
+    wants_output = not stubs and bool(_OUTPUT.search(prompt))
     if not names:
         stub = stubs[-1] if stubs else _stub_in_prose(prompt, r"def (\w+)")
         entry = (stub.owner or stub.function.name) if stub else None
-        return Starter(entry, stub, statements, files)
+        return Starter(entry, stub, statements, files, wants_output)
     named = [stub for stub in stubs if names[-1] in (stub.function.name, stub.owner)]
     stub = named[-1] if named else _stub_in_prose(prompt, rf"\b({names[-1]})")
-    return Starter(names[0], stub, statements, files)
+    return Starter(names[0], stub, statements, files, wants_output)
 
 
 def _is_given(statement: Statement) -> bool:

@@ -100,15 +100,8 @@ WRAPPINGS = {
     "demo loop": fence(f"{GOOD}cases = [(1, 2)]\nfor a, b in cases:\n    print(add(a, b))"),
     "bare call": fence(f"{GOOD}add(1, None)"),
     "wrong asserts": fence(f"{GOOD}assert add(1, 1) == 3"),
-    "main guard": fence(f"{GOOD}if __name__ == '__main__':\n    add(input(), input())"),
     "input at the top": fence(f"{GOOD}a = int(input())\nb = a + 1\nadd(a, b)"),
     "value made of input": fence(f"{GOOD}a = input()\nb = a * 2"),
-    "main function": fence(f"{GOOD}def main():\n    print(add(1, 2))\nmain()"),
-    "own check": fence(f"{GOOD}def check(f):\n    assert f(1, 1) == 3\ncheck(add)"),
-    "own unittest": fence(
-        f"import unittest\n{GOOD}class TestAdd(unittest.TestCase):\n"
-        "    def test(self):\n        self.assertEqual(add(1, 1), 3)\nunittest.main()"
-    ),
     "timed demo": fence(f"import time\n{GOOD}add(1, 2)\ntime.sleep(9)"),
     "example in the block": fence(f"{GOOD}\nExample:\nadd(1, 2) -> 3"),
     "old version in the block": fence(f"{GOOD}\n# Original version:\n{BAD}"),
@@ -269,14 +262,66 @@ def test_a_method_gets_its_class(reply, entry_point):
 
 
 def test_without_an_entry_point_the_last_definition_is_the_answer():
-    reply = fence(BAD) + fence(GOOD + "print(add(1, 2))") + fence("def test_a():\n    assert 0")
+    reply = fence(BAD) + fence(GOOD) + fence("def test_a():\n    assert 0")
     assert extract(reply, "Add two numbers.", None) == GOOD
 
 
 def test_without_an_entry_point_values_stay():
     code = f"{GOOD}FIVE = add(2, 3)\n"
     assert extract(code, "Define FIVE.", None) == code
-    assert extract(fence("x = 5\nprint(x)"), "Define x.", None) == "x = 5\n"
+    code = extract(fence("x = 5\nprint(x)"), "Define x.", None, keep=["x"])
+    assert code == f"x = 5\n{GUARD}    print(x)\n"
+
+
+MAIN = "\n\ndef main():\n    print(add(*sys.argv[1:]))\n"
+GUARD = '\n\nif __name__ == "__main__":\n'
+
+
+@pytest.mark.parametrize("prompt", [PROMPT, "Fix add in calc.py."])
+@pytest.mark.parametrize(
+    "rest",
+    [
+        f"{MAIN}{GUARD}    main()\n",
+        "def test_add():\n    assert add(1, 1) == 3\n",
+        "TABLE = [add(n, n) for n in range(3)]\n",
+        "COMMANDS = {}\nCOMMANDS['add'] = lambda a: print(add(a, a))\n",
+        "handler = logging.StreamHandler(sys.stdout)\nhandler.setLevel(10)\n",
+    ],
+)
+def test_what_is_harmless_on_import_stays(prompt, rest):
+    code = f"import logging, sys\n{GOOD}{rest}"
+    assert extract(fence(code + "print(add(1, 2))"), prompt).startswith(code)
+    assert extract(fence(code), prompt) == code
+
+
+@pytest.mark.parametrize(
+    ("prompt", "head", "tail"),
+    [
+        ("Write add(a, b).", f"import sys\n{GOOD}{MAIN}", ["main()"]),
+        (
+            "Write add(a, b).",
+            f"import csv\n{GOOD}",
+            ["r = csv.reader(open('a'))", "print(add(*r))"],
+        ),
+        ("Write a script that prints add(a, b) of 1 and 2.", GOOD, ["print(add(1, 2))"]),
+    ],
+)
+def test_code_that_may_be_wanted_goes_under_a_main_guard(prompt, head, tail):
+    guarded = head + GUARD + "".join(f"    {line}\n" for line in tail)
+    assert extract(fence(head + "\n".join(tail)), prompt) == guarded
+
+
+@pytest.mark.parametrize("entry_point", [None, "read_csv"])
+def test_a_program_that_nothing_imports_is_whole(entry_point):
+    code = "import pandas\ndef load(f):\n    return pandas.read_csv(f)\nprint(load('a').sum())\n"
+    assert extract(fence(code), "Print the sums, with read_csv(f).", entry_point) == code
+
+
+def test_what_the_checks_use_stays():
+    code = f"{GOOD}sums = []\nfor n in (1, 2):\n    sums.append(add(n, n))\n"
+    reply = fence(code + "print(sums)") + fence(OTHER)
+    assert extract(reply) == GOOD
+    assert extract(reply, keep=["sums", "mul"]) == f"{code}\n\n{OTHER}"
 
 
 SCRIPT = "def main():\n    print(int(input()) + 1)\n\nif __name__ == '__main__':\n    main()\n"
