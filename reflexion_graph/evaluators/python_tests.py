@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 from reflexion_graph.components import Evaluator
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.consensus import observe, weigh
+from reflexion_graph.evaluators.python.contest import contest_rules
 from reflexion_graph.evaluators.python.examples import find_entry_point, find_examples
 from reflexion_graph.evaluators.python.forbid import forbidden_use
+from reflexion_graph.evaluators.python.given import names_used, with_given_code
 from reflexion_graph.evaluators.python.plan import Plan, plan_checks
 from reflexion_graph.evaluators.python.trial import ProgramRun, verdict_of
 from reflexion_graph.evaluators.python.vetting import takes_asserts, with_tests
@@ -63,6 +65,7 @@ class PythonTests(Evaluator):
         for name in task.forbid:
             if not _FORBIDDEN.fullmatch(name):
                 raise InputError(f"forbid takes names such as eval or os.system, not {name!r}.")
+        contest_rules(task)  # a mistake in them is reported now
         plan = plan_checks(task.checks)
         entry_point = task.entry_point
         if not entry_point or not _ENTRY_POINT.fullmatch(entry_point):
@@ -91,8 +94,14 @@ class PythonTests(Evaluator):
 
     def extract(self, task: Task, draft: Draft) -> Draft:
         reply = draft.text
-        script = _is_script(plan_checks(task.checks))
-        code = extract_code(reply, prompt=task.prompt, entry_point=task.entry_point, script=script)
+        plan = plan_checks(task.checks)
+        code = extract_code(
+            reply,
+            prompt=task.prompt,
+            entry_point=task.entry_point,
+            script=_is_script(plan),
+            keep=names_used(plan),
+        )
         return draft.replace(output=code, reply=reply if draft.reply is None else draft.reply)
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
@@ -107,8 +116,14 @@ class PythonTests(Evaluator):
         if not task.checks:
             feedback = "The task has no checks, so the program was not run."
             return Verdict(passed=None, basis="nothing", status="no_checks", feedback=feedback)
-        trial = ProgramRun(self.sandbox, program, task.entry_point, fail_fast=self._fail_fast)
-        await trial.run(plan_checks(task.checks))
+        trial = ProgramRun(
+            self.sandbox,
+            program,
+            task.entry_point,
+            fail_fast=self._fail_fast,
+            contest=contest_rules(task),
+        )
+        await trial.run(with_given_code(plan_checks(task.checks), task, program))
         verdict = verdict_of(trial)
         if task.generated_checks and not trial.load_failure:
             return await observe(self.sandbox, task, program, verdict)

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from reflexion_graph.evaluators.python.contest import contest_rules
 from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
 from reflexion_graph.evaluators.python.source import calls_of, parse
 from reflexion_graph.evaluators.python.trial import ProgramRun
@@ -43,7 +44,7 @@ async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict |
 
     These run in processes of their own, so that they can change nothing about the user's checks.
     """
-    tests = ProgramRun(sandbox, program, task.entry_point)
+    tests = ProgramRun(sandbox, program, task.entry_point, contest=contest_rules(task))
     await tests.run(Plan([_tolerant(case) for case in plan_checks(task.generated_checks).cases]))
     if checked is None or checked.passed is None:
         if fault := _certain_fault(tests):
@@ -119,7 +120,10 @@ async def _outputs(sandbox: Sandbox, task: Task, program: str) -> list[str]:
         for place, call in enumerate(calls)
     ]
     # A variant may be an invalid input, on which even a correct program never ends.
-    await ProgramRun(sandbox, program, task.entry_point, short_timeouts=True).run(Plan(probing))
+    run = ProgramRun(
+        sandbox, program, task.entry_point, short_timeouts=True, contest=contest_rules(task)
+    )
+    await run.run(Plan(probing))
     return outputs
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from reflexion_graph.checks import Call, Check
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.plan import Plan, plan_checks
-from reflexion_graph.evaluators.python.source import called_name, parse
+from reflexion_graph.evaluators.python.source import called_name, names_read, parse
 from reflexion_graph.evaluators.python.values import NotLiteral, has_literal_arguments, literal
 from reflexion_graph.sandboxes.runner.values import GUARD
 
@@ -40,18 +40,21 @@ def find_entry_point(prompt: str, plan: Plan) -> str | None:
         defined += [name for _, name in found if not name.startswith("_")]
     if defined and any("candidate(" in case.text for case in plan.cases):
         return str(defined[-1])
-    called = list(_called(plan))
+    calls = list(_calls(plan))
+    imported = [name for suite in plan.suites for names in suite.imports.values() for name in names]
+    called = [*imported, *map(called_name, calls)]
     for name in reversed(defined):
         if name in called:
             return str(name)
-    if own := [name for name in called if not hasattr(builtins, name)]:
+    if own := [name for name in called if name in imported or not hasattr(builtins, name)]:
         words = set(re.findall(r"\w+", prompt))
         mentioned = [name for name in own if name in words]
         return Counter(mentioned or own).most_common(1)[0][0]
     if defined and not plan.scripts:
         return str(defined[-1])
-    if called:
-        return called[-1]
+    # A built-in is the task's own function only where it is tried on literals: `sum(1, 2)`.
+    if tried := [called_name(call) for call in calls if has_literal_arguments(call)]:
+        return tried[-1]
     named = [name for name in _CALL.findall(prompt) if _is_own(name)]
     return Counter(named).most_common(1)[0][0] if named and not plan.scripts else None
 
@@ -60,10 +63,8 @@ def _is_own(name: str) -> bool:
     return not hasattr(builtins, name) and not keyword.iskeyword(name) and name != "O"
 
 
-def _called(plan: Plan) -> Iterator[str]:
-    """The names that the checks call but do not define."""
-    for suite in plan.suites:
-        yield from (name for names in suite.imports.values() for name in names)
+def _calls(plan: Plan) -> Iterator[ast.Call]:
+    """The calls of names that the checks do not define."""
     texts = [
         case.text if case.step["kind"] == "run" else case.step["source"] for case in plan.cases
     ]
@@ -76,7 +77,7 @@ def _called(plan: Plan) -> Iterator[str]:
         bound |= {getattr(node, key, None) for key in ("name", "asname", "arg")}
     for node in nodes:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-            yield from {called_name(node)} - bound
+            yield from [] if node.func.id in bound else [node]
 
 
 def find_examples(prompt: str, entry_point: str | None) -> list[Check]:
@@ -95,26 +96,39 @@ def find_examples(prompt: str, entry_point: str | None) -> list[Check]:
     for call, value in dict.fromkeys(pairs):
         if value is not None:
             checks.append(_check(call, value))
-    return checks
+    return checks or list(_asserts(prompt, entry_point))
+
+
+def _asserts(prompt: str, entry_point: str | None) -> Iterator[Check]:
+    """Lines such as `assert set(f(2)) == {1, 2}`, if they need only built-ins and `math`."""
+    for line in re.findall(r"^assert .*", prompt, re.MULTILINE) if entry_point else ():
+        with contextlib.suppress(SyntaxError, InputError):
+            names = {name for name in names_read(parse(line)) if not hasattr(builtins, name)}
+            if f"{entry_point}(" in line and names <= {entry_point, "math", "sys"}:
+                imports = "".join(f"import {name}\n" for name in sorted(names - {entry_point}))
+                plan_checks([imports + line])
+                yield imports + line
 
 
 def _session(prompt: str) -> list[tuple[str, str]]:
     """Doctest examples, read more leniently than `doctest` does: prompts are often untidy."""
     examples: list[tuple[str, str]] = []
-    is_open = False
+    is_open, margin = False, ""
     for raw in prompt.splitlines():
         line = raw.strip()
         last = line.endswith(('"""', "'''", "```"))
         line = line[:-3].rstrip() if last else line
         if start := re.match(r"""(?:"{3}|'{3})?\s*>>>\s*(.+)""", line):
             examples.append((start[1], ""))
-            is_open = True
+            is_open, margin = True, raw[: len(raw) - len(raw.lstrip())]
         elif is_open and line:
             source, want = examples[-1]
             if line.startswith("...") and not want:
                 examples[-1] = f"{source}\n{line[4:]}", want
             else:
-                examples[-1] = source, f"{want}{line}\n"
+                indent = raw[: len(raw) - len(raw.lstrip())]
+                extra = indent.removeprefix(margin) if indent.startswith(margin) else ""
+                examples[-1] = source, f"{want}{extra}{line}\n"
         is_open = is_open and bool(line) and not last
     return examples
 
@@ -200,5 +214,14 @@ def _check(call: str, value: str) -> Check:
     if any(isinstance(getattr(part, "value", None), float) for part in ast.walk(node)):
         with contextlib.suppress(TypeError, ValueError):
             as_json = json.loads(json.dumps(expected, allow_nan=False))
-            return Call(call=call, expected=as_json, tolerance=1e-6)
+            numbers = [getattr(part, "value", None) for part in ast.walk(node)]
+            return Call(call=call, expected=as_json, tolerance=_tolerance(numbers))
     return f"assert {call} == {value}"
+
+
+def _tolerance(values: list[Any]) -> float:
+    """The tolerance with which no number is off by more than 1e-6, or in its first four digits."""
+    sizes = [abs(value) for value in values if isinstance(value, int | float) and value]
+    # A tolerance is relative above 1. The last bits of a float are always allowed to differ.
+    each = (max(1e-6 / size, 1e-13) if size > 1 else min(1e-6, 1e-4 * size) for size in sizes)
+    return float(f"{min(each, default=1e-13):.1g}")

@@ -9,14 +9,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-from reflexion_graph.checks import Call, Check, Stdio, TestFile
+from reflexion_graph.checks import Call, Check, CommandCheck, Stdio, TestFile
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.source import (
     CheckSource,
     called_name,
     is_claim,
+    main_guard,
     must_compile,
+    names_read,
     parse,
+    without_main_guards,
 )
 from reflexion_graph.evaluators.python.values import (
     Expectation,
@@ -28,7 +31,12 @@ from reflexion_graph.evaluators.python.values import (
 )
 from reflexion_graph.sandboxes.runner.protocol import JobStep
 
+MAIN_GUARD_TEST = "test_main_guard"
+
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
+_FAILING_CALLS = ("raises", "fail")
+_CALLS_CHECK = re.compile(r"(?<![\w.])check\(")
 
 _LIBRARIES = {"pytest", "numpy", "pandas", "scipy", "hypothesis", "mock", "matplotlib", "sklearn"}
 
@@ -46,6 +54,17 @@ class CheckCase:
     message: str | None = None
     setup: bool = False
     """Whether it only sets up later cases, and tests nothing itself."""
+    comparison: tuple[CheckSource, ast.expr, ast.expr] | None = None
+    """For an assert against a literal: its source, its test, and the part of that which is run."""
+
+    def compared_in_process(self) -> JobStep:
+        """The step for a result that is not plain data. It holds the expected value."""
+        assert self.comparison
+        source, test, subject = self.comparison
+        return {
+            **self.step,
+            "test": f"lambda _value_: ({source.replaced(test, subject, '_value_')})",
+        }
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,14 +88,25 @@ class Plan:
     scripts: list[Stdio] = field(default_factory=list)
     entry_point: str | None = None
     """What the checks themselves pass to `check`."""
+    helpers: frozenset[str] = frozenset()
+    """The functions that the checks define, and that assert."""
 
 
 def plan_checks(checks: Sequence[Check]) -> Plan:
     """Raises `InputError` for a check that is not valid, or that could never fail."""
     plan = Plan()
     for number, check in enumerate(checks, 1):
+        if isinstance(check, CommandCheck):
+            raise InputError(
+                "PythonTests cannot run a command check. Use CommandChecks(), from "
+                "reflexion_graph.evaluators."
+            )
         try:
-            part = _plan(check)
+            if isinstance(check, str):
+                is_helper = "def check(" in check and any(map(_calls_check, checks[number:]))
+                part = _plan_text(check, plan.helpers, is_helper)
+            else:
+                part = _plan(check)
         except SyntaxError as error:
             line = (error.text or "").strip()
             where = f" in line {error.lineno}: {clip(line, 120)}" if line else ""
@@ -90,6 +120,8 @@ def plan_checks(checks: Sequence[Check]) -> Plan:
         plan.suites += part.suites
         plan.scripts += part.scripts
         plan.entry_point = plan.entry_point or part.entry_point
+        plan.helpers |= part.helpers
+    plan.cases += _uncalled(plan)
     if checks and not (plan.suites or plan.scripts) and all(case.setup for case in plan.cases):
         raise InputError(
             f"The checks test nothing: {clip(str(checks[0]), 80)!r} can never fail. "
@@ -98,9 +130,21 @@ def plan_checks(checks: Sequence[Check]) -> Plan:
     return plan
 
 
-def _plan(check: Check) -> Plan:
-    if isinstance(check, str):
-        return _plan_text(check)
+def _calls_check(check: Check) -> bool:
+    return isinstance(check, str) and "def check(" not in check and bool(_CALLS_CHECK.search(check))
+
+
+def _uncalled(plan: Plan) -> list[CheckCase]:
+    """A call of each function that asserts and takes no arguments, if no check calls it."""
+    calls = []
+    for name in sorted(plan.helpers):
+        mentions = [case for case in plan.cases if re.search(rf"\b{name}\b", case.text)]
+        if len(mentions) == 1 and re.match(rf"def {name}\(\).*\bassert", mentions[0].text, re.S):
+            calls.append(CheckCase(f"{name}()", {"kind": "run", "source": f"{name}()"}))
+    return calls
+
+
+def _plan(check: Call | Stdio | TestFile) -> Plan:
     if isinstance(check, Stdio):
         return Plan(scripts=[check])
     if isinstance(check, Call):
@@ -109,6 +153,8 @@ def _plan(check: Check) -> Plan:
         must_compile(f"({call}\n)")
         step: JobStep = {"kind": "value", "source": f"({call}\n)"}
         step["listed"] = isinstance(check.expected, list)
+        if check.call is None:
+            step["local"] = True
         return Plan([CheckCase(call, step, call_expectation(check.expected, check.tolerance))])
     if check.source is None:
         raise InputError(f"names {check.file} without its source: use TestFile.read(path).")
@@ -124,7 +170,8 @@ def _as_python(value: object) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan_text(text: str) -> Plan:
+def _plan_text(text: str, known: frozenset[str] = frozenset(), is_helper: bool = False) -> Plan:
+    """`known` are earlier checks' helpers. With `is_helper`, a later check calls its `check`."""
     if not text.strip():
         raise InputError("is empty.")
     if text.lstrip().startswith(">>>"):
@@ -137,98 +184,130 @@ def _plan_text(text: str) -> Plan:
         source = CheckSource(text := textwrap.dedent(text))
     must_compile(text)
     body = source.tree.body
-    if check := next(filter(_is_check_function, body), None):
-        assert isinstance(check, ast.FunctionDef)
-        return _check_function(source, check)
-    called = {called_name(node.value) for node in body if isinstance(node, ast.Expr)}
-    if any(_is_test(node) and getattr(node, "name", "") not in called for node in body):
+    if "__main__" in text:
+        body = without_main_guards(body)
+    if not is_helper and (plan := _check_function(source, body, known)):
+        return plan
+    if _has_uncalled_tests(body):
         return Plan(suites=[plan_suite(text, "test_solution.py", None)])
+    helpers = _helpers(body, known)
     match body:
-        case [ast.Expr(ast.Call(ast.Name()) | ast.Name()) as bare] if not _asserts(bare, set()):
+        case [ast.Expr(ast.Call(ast.Name()) | ast.Name()) as bare] if not _asserts(bare, helpers):
             raise InputError(f"can never fail: {clip(text, 80)!r}. Start it with 'assert'.")
-    return Plan(list(_statements(source, body, _helpers(body))))
-
-
-def _is_check_function(node: ast.stmt) -> bool:
-    return isinstance(node, ast.FunctionDef) and node.name == "check" and len(node.args.args) == 1
+    return Plan(list(_statements(source, body, helpers)), helpers=helpers)
 
 
 def _is_test(node: ast.stmt) -> bool:
     if isinstance(node, ast.ClassDef):
         return any(map(_is_test, node.body))
-    if not isinstance(node, _FUNCTIONS):
-        return False
-    return node.name.startswith("test")
+    return isinstance(node, _FUNCTIONS) and node.name.startswith("test")
 
 
-def _check_function(source: CheckSource, check: ast.FunctionDef) -> Plan:
-    """HumanEval's layout: each statement of `check(candidate)` becomes a case."""
-    plan, callers, others = Plan(), {"check"}, []
-    for node in source.tree.body:
-        inner = node.body[-1] if isinstance(node, ast.If | ast.FunctionDef) else node
-        if (
-            node is not check
-            and isinstance(inner, ast.Expr)
-            and called_name(inner.value) in callers
-        ):
-            assert isinstance(inner.value, ast.Call)
-            callers.add(getattr(node, "name", "check"))
-            if inner.value.args:
-                plan.entry_point = source.text(inner.value.args[0])
-        elif node is not check:
-            others.append(node)
-    helpers = _helpers([*others, *check.body])
-    plan.cases += _statements(source, others, helpers)
-    target = plan.entry_point if plan.entry_point not in (None, "check") else "candidate"
+def _has_uncalled_tests(body: list[ast.stmt]) -> bool:
+    """Whether it takes a test runner to run all of this."""
+    tests = [node for node in body if isinstance(node, _DEFINITIONS) and _is_test(node)]
+    if not tests or any(isinstance(node, ast.ClassDef) for node in tests):
+        return bool(tests)
+    functions = {node.name: node for node in body if isinstance(node, _FUNCTIONS)}
+    reached = names_read(*(node for node in body if not isinstance(node, _FUNCTIONS)))
+    while called := reached & functions.keys():
+        reached |= names_read(*(functions.pop(name) for name in called))
+    return any(node.name not in reached for node in tests)
+
+
+def _check_function(
+    source: CheckSource, body: list[ast.stmt], known: frozenset[str]
+) -> Plan | None:
+    """HumanEval's layout, a `check` that is called once or never: each statement is a case."""
+    found = [node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"]
+    if len(found) != 1 or len(found[0].args.args) != 1 or found[0].decorator_list:
+        return None
+    check, callers = found[0], {"check"}
+    before: list[ast.stmt] = []
+    after: list[ast.stmt] = []
+    targets: list[ast.expr] = []
+    for node in body:
+        match node:
+            case ast.Expr(ast.Call(ast.Name("check"), [given], [])):
+                targets.append(given)
+            case ast.FunctionDef(name, _, [ast.Expr(ast.Call(ast.Name("check"), [given], []))]) if (
+                name.startswith("test") and not node.args.args
+            ):
+                targets.append(given)
+                callers.add(name)
+            case ast.Expr(ast.Call(ast.Name(name), [], [])) if name in callers:
+                pass
+            case _ if node is not check:
+                (after if targets else before).append(node)
+    others = [*before, *after]
+    if len(targets) > 1 or callers & names_read(*others) or any(map(_is_test, others)):
+        return None
+
+    parameter = check.args.args[0].arg
+    target = source.text(targets[0]) if targets else "candidate"
+    helpers = _helpers([*others, *check.body], known)
+    if _needs_own_frame(source, check):
+        call = f"check({'candidate' if target == 'check' else target})"
+        inside = [
+            _code(source, check, setup=True),
+            CheckCase(call, {"kind": "run", "source": call}),
+        ]
+    else:
+        inside = list(_statements(source, check.body, helpers))
+        if parameter != target and (parameter, target) != ("candidate", "check"):
+            binding = f"{parameter} = ({target})"
+            inside.insert(0, CheckCase(binding, {"kind": "run", "source": binding}, setup=True))
+    if "global" not in (text := source.text(check)):
+        for case in inside:
+            case.step["local"] = True
+    cases = [*_statements(source, before, helpers), *inside, *_statements(source, after, helpers)]
+    is_called = parameter == "candidate" or f"{parameter}(" in text
+    return Plan(cases, entry_point=target if targets and is_called else None)
+
+
+def _needs_own_frame(source: CheckSource, check: ast.FunctionDef) -> bool:
     text = source.text(check)
-    if any(word in text for word in ("return", "nonlocal", "global")) and _needs_own_frame(check):
-        plan.cases.append(_code(source, check, setup=True))
-        call = f"check({target})"
-        plan.cases.append(CheckCase(call, {"kind": "run", "source": call}))
-        return plan
-    if (name := check.args.args[0].arg) != target:
-        binding = f"{name} = {target}"
-        plan.cases.append(CheckCase(binding, {"kind": "run", "source": binding}, setup=True))
-    plan.cases += _statements(source, check.body, helpers)
-    return plan
-
-
-def _needs_own_frame(check: ast.FunctionDef) -> bool:
-    outer = [node for node in check.body if not isinstance(node, (*_FUNCTIONS, ast.ClassDef))]
-    return any(isinstance(node, ast.Nonlocal) for node in ast.walk(check)) or any(
-        isinstance(inner, ast.Return | ast.Global) for node in outer for inner in ast.walk(node)
+    if not any(word in text for word in ("return", "nonlocal", "global")):
+        return False
+    outer = [node for node in check.body if not isinstance(node, _DEFINITIONS)]
+    return any(isinstance(node, ast.Nonlocal | ast.Global) for node in ast.walk(check)) or any(
+        isinstance(inner, ast.Return) for node in outer for inner in ast.walk(node)
     )
 
 
-def _helpers(body: list[ast.stmt]) -> set[str]:
+def _helpers(body: list[ast.stmt], known: frozenset[str], *, exits: bool = True) -> frozenset[str]:
     """The functions defined here that assert, so that calling one is a test."""
-    helpers: set[str] = set()
-    for node in body:
-        if isinstance(node, _FUNCTIONS) and _asserts(node, helpers):
-            helpers.add(node.name)
-    return helpers
+    functions = [node for node in body if isinstance(node, _FUNCTIONS)]
+    while new := {
+        f.name for f in functions if f.name not in known and _asserts(f, known, exits=exits)
+    }:
+        known |= new
+    return known
 
 
-def _asserts(root: ast.stmt, helpers: set[str]) -> bool:
+def _asserts(root: ast.stmt, helpers: frozenset[str], *, exits: bool = True) -> bool:
+    """Whether it can fail as a test does. With `exits`, an exit code counts as a result."""
     for node in ast.walk(root):
         if isinstance(node, ast.Assert | ast.Raise) or is_claim(node):
             return True
+        if isinstance(node, ast.Name) and node.id in helpers:
+            return True
         if isinstance(node, ast.Call):
             name = called_name(node)
-            if name in helpers or name.startswith("assert") or name in ("raises", "fail"):
+            if name.startswith("assert") or name in _FAILING_CALLS or (exits and name == "exit"):
                 return True
     return False
 
 
 def _statements(
-    source: CheckSource, body: list[ast.stmt], helpers: set[str]
+    source: CheckSource, body: list[ast.stmt], helpers: frozenset[str]
 ) -> Iterator[CheckCase]:
     for node in body:
         match node:
             case ast.Assert(ast.Tuple([test, ast.Constant(str()) | ast.JoinedStr()])):
-                yield from _plan_text(f"assert ({source.text(test)})").cases  # as it was meant
+                yield from _as_assert(source.text(test))
             case ast.Expr() if is_claim(node):
-                yield from _plan_text(f"assert ({source.text(node)})").cases
+                yield from _as_assert(source.text(node))
             case ast.Assert(ast.Tuple([_, *_]) | ast.List([_, *_]) | ast.GeneratorExp()):
                 raise InputError(f"can never fail: {clip(source.text(node), 80)!r} is always true.")
             case ast.Assert(test, message):
@@ -242,9 +321,16 @@ def _statements(
                 yield _code(source, node, setup=not _asserts(node, helpers))
 
 
+def _as_assert(test: str) -> Iterator[CheckCase]:
+    """The assert that a slip stands for."""
+    source = CheckSource(f"assert ({test})")
+    return _statements(source, source.tree.body, frozenset())
+
+
 def _always_true(test: ast.expr) -> bool:
     try:
-        if isinstance(test, ast.Compare) and isinstance(test.left, ast.Constant):
+        is_constant = isinstance(test, ast.Compare) and isinstance(test.left, ast.Constant)
+        if is_constant and not names_read(test):
             parts = split_assertion(test)
             return bool(parts and parts[1].holds(literal(parts[0])))
         return isinstance(test, ast.Constant) and bool(test.value)
@@ -264,9 +350,10 @@ def _assertion(
     said = message.value if isinstance(message, ast.Constant) else None
     return CheckCase(
         f"assert {source.text(test)}",
-        {"kind": "value", "source": f"({run})"},
+        {"kind": "value", "source": f"({run})", "needs": parts[1].needs},
         parts[1],
         message=said if isinstance(said, str) else None,
+        comparison=(source, test, parts[0]),
     )
 
 
@@ -290,17 +377,17 @@ def _doctest(text: str) -> Iterator[CheckCase]:
         source = CheckSource(example.source)
         must_compile(example.source)
         body = source.tree.body
-        is_call = len(body) == 1 and isinstance(getattr(body[0], "value", None), ast.Call)
-        if example.want or (is_call and isinstance(body[0], ast.Expr) and _calls_name(body[0])):
+        if not example.want and any(_asserts(node, frozenset()) for node in body):
+            yield from _statements(source, body, frozenset())
+        elif body:
             flags = sum(flag for flag, on in example.options.items() if on)
             step: JobStep = {"kind": "doctest", "source": source.guarded() + "\n"}
-            yield CheckCase(example.source.strip(), step, want=(example.want, flags))
-        else:
-            yield from _statements(source, body, set())
+            setup = not (example.want or _calls_name(body[0]))
+            yield CheckCase(example.source.strip(), step, want=(example.want, flags), setup=setup)
 
 
-def _calls_name(node: ast.Expr) -> bool:
-    return isinstance(getattr(node.value, "func", None), ast.Name) and not is_claim(node)
+def _calls_name(node: ast.stmt) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(getattr(node.value, "func", None), ast.Name)
 
 
 @functools.lru_cache(maxsize=64)
@@ -315,15 +402,37 @@ def plan_suite(text: str, file: str, module: str | None) -> Suite:
     # The module under test is replaced even if it is installed, as the user's project may be.
     sure = [module] if module else [name for name in taken if _is_subject(name, subject)]
     maybe = {name: used for name, used in taken.items() if not sure and _may_be_program(name)}
+    file = f"{stem}.py" if stem.startswith("test") else f"test_{stem}.py"
     step: JobStep = {
         "kind": "pytest" if "pytest" in taken or _needs_pytest(source.tree) else "unittest",
-        "source": source.guarded(claims=True),
-        "file": f"{stem}.py" if stem.startswith("test") else f"test_{stem}.py",
+        "source": source.guarded(claims=True) + _script_test(source, file),
+        "file": file,
         "skip": 0,
         "modules": sure,
         "maybe_modules": maybe,
     }
     return Suite(text, step, {name: taken.get(name, []) for name in sure or maybe})
+
+
+def _script_test(source: CheckSource, file: str) -> str:
+    """One more test, for what the file asserts as a script and no test runner would count."""
+    body = source.tree.body
+    guarded = [node for top in body for node in main_guard(top) if not source.starts_runner(node)]
+    if any(map(_is_test, guarded)):
+        raise InputError("defines tests under its main guard, where no test runner finds them.")
+    collected = [n for n in body if isinstance(n, _FUNCTIONS) and _is_test(n) and not n.args.args]
+    is_script = not any(map(_is_test, body))
+    helpers = _helpers([n for n in body if n not in collected], frozenset(), exits=is_script)
+    if not any(_asserts(node, helpers, exits=is_script) for node in guarded):
+        outer = [node for node in body if not (isinstance(node, _DEFINITIONS) or main_guard(node))]
+        loads = is_script and any(_asserts(node, helpers, exits=False) for node in outer)
+        return "\n\ndef test_top_level_asserts(): pass  # they ran on import" if loads else ""
+    lines = ["", "", f"def {MAIN_GUARD_TEST}():"]
+    for node in guarded:
+        code = source.statement(node, guarded=True)
+        code = "\n" * (node.lineno - 1 - code.startswith("if True:\n")) + code
+        lines.append(f"    exec(compile({code!r}, {file!r}, 'exec'), globals())")
+    return "\n".join(lines)
 
 
 def _imports(tree: ast.Module, subject: str) -> dict[str, list[str]]:
@@ -360,11 +469,14 @@ def _may_be_program(name: str) -> bool:
 
 def _needs_pytest(tree: ast.Module) -> bool:
     """Plain test functions and unittest's classes run without it."""
+    plain = {"object"}  # the classes that do not derive from `TestCase`
     for node in tree.body:
         if isinstance(node, ast.ClassDef):
-            if node.name.startswith("Test") and not node.bases:
-                return True
-        elif isinstance(node, ast.FunctionDef) and (
+            if all(getattr(base, "id", None) in plain for base in node.bases):
+                plain.add(node.name)
+                if node.name.startswith("Test"):
+                    return True
+        elif isinstance(node, _FUNCTIONS) and (
             node.name.startswith(("setup_", "teardown_"))
             or (node.name.startswith("test") and node.args.args)
         ):

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import re
 import threading
 import warnings
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from reflexion_graph.sandboxes.runner.values import GUARD
 
 _CLAIMS = ("all", "any", "isinstance", "isclose", "allclose", "array_equal")
 _NEEDS_COMPILING = ("*", "return", "yield", "await", "break", "continue", "nonlocal")
+_UNGUARDED = ast.Constant | ast.Starred | ast.GeneratorExp
+_RUNNER = re.compile(r"\b(?:unittest|pytest)\.main\(")
 _warnings_lock = threading.Lock()
 
 
@@ -37,7 +40,29 @@ def is_claim(node: ast.AST) -> bool:
     if not isinstance(node, ast.Expr):
         return False
     value = node.value.values[-1] if isinstance(node.value, ast.BoolOp) else node.value
-    return isinstance(value, ast.Compare | ast.UnaryOp) or called_name(value) in _CLAIMS
+    negated = isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.Not)
+    return negated or isinstance(value, ast.Compare) or called_name(value) in _CLAIMS
+
+
+def without_main_guards(body: list[ast.stmt]) -> list[ast.stmt]:
+    """The statements that run as a script, with those under a main guard in its place."""
+    return [inner for node in body for inner in main_guard(node) or [node]]
+
+
+def main_guard(node: ast.stmt) -> list[ast.stmt]:
+    """The body of `if __name__ == "__main__"`, or nothing for any other statement."""
+    match node:
+        case ast.If(
+            ast.Compare(ast.Name("__name__"), [ast.Eq()], [ast.Constant("__main__")])
+            | ast.Compare(ast.Constant("__main__"), [ast.Eq()], [ast.Name("__name__")])
+        ):
+            return node.body
+    return []
+
+
+def names_read(*roots: ast.AST) -> set[str]:
+    nodes = (node for root in roots for node in ast.walk(root))
+    return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
 
 
 def called_name(node: ast.AST) -> str:
@@ -62,6 +87,15 @@ class CheckSource:
     def text(self, node: ast.expr | ast.stmt) -> str:
         start, end = self._span(node)
         return self._bytes[start:end].decode()
+
+    def replaced(self, node: ast.expr, part: ast.expr, text: str) -> str:
+        """The text of `node`, with another text for a part of it."""
+        (start, end), (cut, resume) = self._span(node), self._span(part)
+        return self._bytes[start:cut].decode() + text + self._bytes[resume:end].decode()
+
+    def starts_runner(self, node: ast.stmt) -> bool:
+        """Such as `unittest.main()`, whose work the sandbox does."""
+        return isinstance(node, ast.Expr | ast.Raise) and bool(_RUNNER.search(self.text(node)))
 
     def statement(self, node: ast.stmt, *, guarded: bool = False) -> str:
         """A statement that runs on its own. An indented block is put under `if True:`."""
@@ -104,10 +138,12 @@ class CheckSource:
                 asserted.add(node.test)
             elif claims and isinstance(node, ast.Expr) and is_claim(node):
                 yield self._span(node)[0], -len(self._bytes) - 1, "assert "
+            elif isinstance(node, ast.Expr) and not node.col_offset and self.starts_runner(node):
+                yield self._span(node)[0], -len(self._bytes) - 1, "False and "
             operands = _operands(node)
             for side, operand in enumerate(operands):
                 shown = node in asserted and isinstance(node, ast.Compare) and len(operands) == 2
-                if shown or not isinstance(operand, ast.Constant | ast.Starred):
+                if shown or not isinstance(operand, _UNGUARDED):
                     start, end = self._span(operand)
                     yield start, -end, f"{GUARD}(("
                     yield end, -len(self._bytes) - 1 - start, f"), {side})" if shown else "))"

@@ -10,7 +10,8 @@ from itertools import zip_longest
 from reflexion_graph import dual
 from reflexion_graph.checks import Stdio
 from reflexion_graph.errors import InputError, SandboxOutage
-from reflexion_graph.evaluators.python.plan import CheckCase, Plan, Suite
+from reflexion_graph.evaluators.python.contest import ContestRules
+from reflexion_graph.evaluators.python.plan import MAIN_GUARD_TEST, CheckCase, Plan, Suite
 from reflexion_graph.evaluators.python.reports import (
     TAMPERED,
     Event,
@@ -19,6 +20,7 @@ from reflexion_graph.evaluators.python.reports import (
     read_events,
 )
 from reflexion_graph.evaluators.python.values import (
+    Opaque,
     clip,
     decode,
     digest,
@@ -38,7 +40,10 @@ _RETRY_PAUSES = (0, 0.5)
 _SHARE_AFTER_TIMEOUT = 0.1
 _MAX_TIMEOUTS = 5
 _MAX_LOST_PROCESSES = 20
+_EXIT = re.compile(r"\b(?:exit|quit)\(|\bSystemExit\b")
 NOT_RUN = Failure("not_run")
+_UNSTEADY = Failure("failed", "The result is of another type each time that the program is run.")
+_STOPPED = Failure("error", "The test runner was stopped before this test ended.")
 
 _MAX_SHOWN = 3
 
@@ -70,8 +75,11 @@ class ProgramRun:
         *,
         fail_fast: bool = False,
         short_timeouts: bool = False,
+        contest: ContestRules | None = None,
     ) -> None:
         self.outcomes: list[CaseOutcome] = []
+        self.idle_files: list[str] = []
+        """The test files of which no test ran."""
         self.isolation: str | None = None
         self.load_failure: Failure | None = None
         self._sandbox = sandbox
@@ -79,13 +87,17 @@ class ProgramRun:
         self._entry_point = entry_point
         self._fail_fast = fail_fast
         self._short_timeouts = short_timeouts
+        self._contest = contest
         self._timeouts = self._lost = 0
         self._stopped = False
 
     async def run(self, plan: Plan) -> None:
         await self._run_cases(plan.cases)
         for suite in plan.suites:
+            count = len(self.outcomes)
             await self._run_suite(suite)
+            if len(self.outcomes) == count:
+                self.idle_files.append(suite.step["file"])
         for script in plan.scripts:
             await self._run_script(script)
 
@@ -109,6 +121,8 @@ class ProgramRun:
         job["program"], job["entry_point"], job["token"] = self._program, self._entry_point, token
         if self._timeouts or self._short_timeouts:
             job["time_share"] = _SHARE_AFTER_TIMEOUT
+        if self._contest:
+            job["contest"] = True
         report = await retry(
             lambda: dual.either(self._sandbox.run, self._sandbox.arun, job),
             on=SandboxOutage,
@@ -140,14 +154,17 @@ class ProgramRun:
                 for n, case in enumerate(cases)
                 if n >= done or (case.setup and n not in failed_setups)
             ]
-            job: Job = {"steps": [{**cases[n].step, "file": f"<check {n}>"} for n in order]}
-            # A doctest may expect an error.
-            job["stop_on_error"] = self._fail_fast and not any(case.want for case in cases)
-            events, ending = await self._load(job)
+            events, ending, objects = await self._run_steps(cases, order)
             for n, event in zip(order, [*events, None], strict=False):
                 if n < done and event is not None:
                     continue
-                failure, output = (ending, "") if event is None else self._judge(cases, n, event)
+                if event is None:
+                    failure: Failure | None = ending
+                    output = ""
+                elif "object" in event or ("value" if n in objects else "holds") in event:
+                    failure, output = _UNSTEADY, ""
+                else:
+                    failure, output = self._judge(cases, n, event)
                 if not cases[n].setup:
                     self._add(self._name(cases[n]), broken or failure, output)
                     broken = None
@@ -164,6 +181,35 @@ class ProgramRun:
         if broken:
             self._add(self._name(cases[max(failed_setups)]), broken)
 
+    async def _run_steps(
+        self, cases: list[CheckCase], order: list[int]
+    ) -> tuple[list[Event], Failure, set[int]]:
+        """The events, the ending, and the cases whose result is an object and not plain data.
+
+        Only an object itself knows how it compares. If there is one, the steps run again, and
+        that case's comparison goes with them.
+        """
+        # A doctest may expect an error, and a check may end with `sys.exit(0)`.
+        stop = self._fail_fast and not any(
+            case.want or "exit" in case.text.lower() for case in cases
+        )
+
+        def job(objects: set[int]) -> Job:
+            steps = {
+                n: cases[n].compared_in_process() if n in objects else cases[n].step for n in order
+            }
+            return {
+                "steps": [{**steps[n], "file": f"<check {n}>"} for n in order],
+                "stop_on_error": stop,
+            }
+
+        events, ending = await self._load(job(set()))
+        pairs = zip(order, events, strict=False)
+        objects = {n for n, event in pairs if "object" in event and cases[n].comparison}
+        if objects:
+            events, ending = await self._load(job(objects))
+        return events, ending, objects
+
     def _name(self, case: CheckCase) -> str:
         text = case.text
         if "\n" in text:
@@ -176,13 +222,15 @@ class ProgramRun:
         case = cases[n]
         raises = case.want and expected_exception(case.want[0])
         if "error" in event:
-            if raises in event["error"]:
+            if raises == event["error"][0]:
                 return None, ""
             sources = {
                 f"<check {number}>": each.text
                 for number, each in enumerate(cases)
                 if each.step["kind"] == "run"
             }
+            if case.step["kind"] == "run" and _check_exited_well(event, sources):
+                return None, ""
             failure = self._raised(event, sources)
             expected = raises or (case.want[0].strip() if case.want else case.expects)
             if expected:
@@ -191,7 +239,7 @@ class ProgramRun:
         if case.step["kind"] == "run":
             return None, ""
         try:
-            return _judge_value(case, event)
+            return _judge_value(case, event, self._contest)
         except Exception:  # the runner never writes a malformed value, so the program did
             return TAMPERED, ""
 
@@ -215,17 +263,25 @@ class ProgramRun:
                     self._add(name, failure)
                 return
             names = names or [clip(sanitize(name)) for name in events[0]["tests"]]
+            closing = events[1 + len(names) - done :]
             for name, event in zip(names[done:], [*events[1:], None], strict=False):
                 done += 1
                 if event is None:
                     self._add(name, ending)
-                elif "error" in event:
+                elif "done" in event:
+                    self._add(name, _STOPPED)
+                    break
+                elif "error" in event and not (
+                    name == MAIN_GUARD_TEST and _check_exited_well(event, {file: suite.text})
+                ):
                     failure = self._raised(event, {file: suite.text})
                     self._add(name, failure, failure.detail or "")
                 elif "skipped" not in event:
                     self._add(name, None)
                 elif any(frame[0] == PROGRAM_FILE for frame in event.get("frames", ())):
                     self._add(name, Failure("failed", "The program itself skipped this test."))
+            if closing and "error" in closing[0]:  # such as a failed `tearDownClass`
+                self._add(file, self._raised(closing[0], {file: suite.text}))
         for name in [file] if names is None else names[done:]:
             self._add(name, NOT_RUN)
 
@@ -235,6 +291,7 @@ class ProgramRun:
             return self._add(name, NOT_RUN)
         events, ending, report = await self._submit({"stdin": script.stdin})
         printed, expected = report["stdout"], clip(repr(script.stdout))
+        compare = self._contest.same_output if self._contest else same_output
         failure: Failure | None = None
         if events and "error" in events[0]:
             failure = self._raised(events[0])
@@ -244,10 +301,10 @@ class ProgramRun:
                 failure = Failure(failure.status, failure.detail, expected)
         elif ending.status != "exit" or report["code"]:
             failure = ending
-        elif not same_output(printed, script.stdout, script.tolerance):
+        elif not compare(printed, script.stdout, script.tolerance):
             failure = Failure("failed", None, expected, clip(sanitize(repr(printed))))
         wrong = failure is not None and failure.status == "failed"
-        return self._add(name, failure, " ".join(printed.split()) if wrong else "")
+        return self._add(name, failure, printed.rstrip() if wrong else "")
 
 
 def _pause_after(outage: Exception, tries: int) -> float | None:
@@ -265,18 +322,36 @@ def _missing_library(event: Event) -> str | None:
     return found[1] if found and outside_program else None
 
 
-def _judge_value(case: CheckCase, event: Event) -> tuple[Failure | None, str]:
-    value = decode(event["value"])
+def _check_exited_well(event: Event, sources: dict[str, str]) -> bool:
+    """Whether a check's own line, such as `sys.exit(0 if ok else 1)`, reported success."""
+    if event["error"][0] != "SystemExit" or event.get("message") not in ("", "0", "None", "False"):
+        return False
+    frames = event.get("frames", [])
+    own = [frame for frame in frames if frame[0] in sources]
+    if not own or any(frame[0] == PROGRAM_FILE for frame in frames):
+        return False
+    file, number, _ = own[-1]
+    return bool(_EXIT.search("".join(sources[file].split("\n")[number - 1 : number])))
+
+
+def _judge_value(
+    case: CheckCase, event: Event, contest: ContestRules | None
+) -> tuple[Failure | None, str]:
     if case.want:
-        want, printed, shown = case.want[0], event["printed"], event["shown"]
+        want, printed = case.want[0], event["printed"]
         if not expected_exception(want) and doctest_matches(
-            *case.want, printed=printed, shown=shown, value=value
+            *case.want, printed, is_repr=event["is_repr"]
         ):
             return None, ""
-        actual = sanitize(printed + shown).strip() or "None"
-        return Failure("failed", None, clip(want.strip() or "None"), clip(actual)), actual
+        actual = sanitize(printed).rstrip() or "None"
+        return Failure("failed", None, clip(want.rstrip() or "None"), clip(actual)), actual
     assert case.expects
-    if case.expects.holds(value):
+    if event.get("holds") is True:
+        return None, ""
+    value = Opaque(event["shown"], False) if "holds" in event else decode(event["value"])
+    if contest and "listed" in case.step and contest.same_value(value, case.expects.value):
+        return None, ""
+    if "holds" not in event and case.expects.holds(value):
         return None, "" if case.expects.test is operator.eq else show(value, sort_keys=True)
     expected, actual = str(case.expects), show(value)
     notes = [case.message] if case.message else []
@@ -292,15 +367,16 @@ def _judge_value(case: CheckCase, event: Event) -> tuple[Failure | None, str]:
 
 def verdict_of(program_run: ProgramRun) -> Verdict:
     outcomes = program_run.outcomes
-    if not outcomes:
+    failures = [outcome.failure for outcome in outcomes if outcome.failure]
+    if not failures and (program_run.idle_files or not outcomes):
+        where = f" in {program_run.idle_files[0]}" if outcomes else ""
         return Verdict(
             passed=None,
             basis="nothing",
             status="no_tests",
-            feedback="No test ran: none was collected, or all were skipped.",
+            feedback=f"No test ran{where}: none was collected, or all were skipped.",
             isolation=program_run.isolation,
         )
-    failures = [outcome.failure for outcome in outcomes if outcome.failure]
     outputs = [(each.failure and each.failure.status, each.output) for each in outcomes]
     # Two programs that crash the same way do not agree, so they get no fingerprint.
     answered = all(failure.status == "failed" for failure in failures)

@@ -15,9 +15,10 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from reflexion_graph.evaluators.python.source import called_name
+from reflexion_graph.evaluators.python.source import called_name, parse
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'")
+NUMBER = re.compile(r"(?<!\S)([-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,4})?)(?!\S)", re.ASCII)
 _NUMBERS = (int, float, Fraction, Decimal)
 _LARGEST_BITS = 4096
 
@@ -138,40 +139,41 @@ def has_literal_arguments(call: ast.Call) -> bool:
     return True
 
 
-def near(actual: Any, expected: Any, tolerance: float) -> bool:
-    """Equality with a value from JSON, which has no tuples or sets, and only text keys."""
+def near(
+    actual: Any,
+    expected: Any,
+    tolerance: float,
+    same_number: Callable[[Any, int | float], bool] | None = None,
+) -> bool:
+    """Equality with a value from JSON, which has no tuples, and only text keys."""
     if isinstance(expected, list):
-        if isinstance(actual, set | frozenset):
-            return (
-                len(actual) == len(expected)
-                and all(
-                    any(near(item, wanted, tolerance) for item in actual) for wanted in expected
-                )
-                and all(
-                    any(near(item, wanted, tolerance) for wanted in expected) for item in actual
-                )
-            )
         return (
             isinstance(actual, list | tuple)
             and len(actual) == len(expected)
-            and all(near(a, b, tolerance) for a, b in zip(actual, expected, strict=True))
+            and all(
+                near(a, b, tolerance, same_number) for a, b in zip(actual, expected, strict=True)
+            )
         )
     if isinstance(expected, dict):
         if not isinstance(actual, dict) or len(actual) != len(expected):
             return False
         named = {str(k) if isinstance(k, int | float) else k: v for k, v in actual.items()}
         return named.keys() == expected.keys() and all(
-            near(named[key], expected[key], tolerance) for key in expected
+            near(named[key], expected[key], tolerance, same_number) for key in expected
         )
     if actual == expected:
         return True
     if isinstance(actual, Decimal):  # as a fraction, 1e999999999 would fill the host's memory
         actual = float(actual)
-    if tolerance and isinstance(actual, _NUMBERS) and type(expected) in (int, float):
-        return math.isfinite(expected) and abs(Fraction(actual) - Fraction(expected)) <= (
-            tolerance * max(1, abs(expected))
-        )
-    return False
+    if not isinstance(actual, _NUMBERS) or type(expected) not in (int, float):
+        return False
+    if same_number:
+        return same_number(actual, expected)
+    try:
+        error = abs(Fraction(actual) - Fraction(expected))
+        return error <= Fraction(tolerance) * Fraction(max(1, abs(expected)))
+    except (ValueError, OverflowError):  # an infinity, or not a number
+        return False
 
 
 def show(value: Any, *, sort_keys: bool = False) -> str:
@@ -213,6 +215,8 @@ class Expectation:
     """Takes the actual value and `value`."""
     value: Any = None
     wording: str = "{}"
+    needs: str = "exact"
+    """How much of the actual value it takes: see `JobStep.needs`."""
 
     def holds(self, actual: Any) -> bool:
         try:
@@ -224,8 +228,8 @@ class Expectation:
         return self.wording.replace("{}", show(self.value))
 
 
-_TRUE = Expectation(lambda actual, _: actual, wording="a true value")
-_FALSE = Expectation(lambda actual, _: not actual, wording="a false value")
+_TRUE = Expectation(lambda actual, _: actual, wording="a true value", needs="truth")
+_FALSE = Expectation(lambda actual, _: not actual, wording="a false value", needs="truth")
 _RELATIONS: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
     ast.Eq: (operator.eq, "{}"),
     ast.NotEq: (operator.ne, "anything but {}"),
@@ -260,10 +264,11 @@ def split_assertion(test: ast.expr) -> tuple[ast.expr, Expectation] | None:
                 return run, Expectation(relation, value, wording)
             case ast.Compare(left, [op], [right]):
                 value = literal(right)
-                if isinstance(op, ast.Is | ast.IsNot) and not isinstance(value, bool | None):
-                    return None
                 relation, wording = _RELATIONS[type(op)]
-                return left, Expectation(relation, value, wording)
+                if not isinstance(op, ast.Is | ast.IsNot):
+                    return left, Expectation(relation, value, wording)
+                if isinstance(value, bool | None):
+                    return left, Expectation(relation, value, wording, "identity")
             case ast.Call(ast.Attribute(ast.Name("math"), "isclose"), [a, b], keywords):
                 options = {str(keyword.arg): literal(keyword.value) for keyword in keywords}
                 run, value = _sides(a, b)
@@ -278,6 +283,9 @@ def split_assertion(test: ast.expr) -> tuple[ast.expr, Expectation] | None:
 
 
 def _sides(a: ast.expr, b: ast.expr) -> tuple[ast.expr, Any]:
+    """What to run, and the literal. In `[1] == sorted([1])`, `sorted` may be the program's."""
+    if isinstance(b, ast.Call) and not isinstance(a, ast.Call):
+        a, b = b, a
     try:
         return a, literal(b)
     except NotLiteral:
@@ -295,21 +303,20 @@ def call_expectation(expected: Any, tolerance: float) -> Expectation:
 
 
 def same_output(actual: str, expected: str, tolerance: float) -> bool:
-    """Compare output line by line and word by word, ignoring blank lines and spacing."""
-    ours, theirs = (
-        [words for line in text.splitlines() if (words := line.split())]
-        for text in (actual, expected)
+    """Compare output line by line. Only trailing white space does not count."""
+    ours, theirs = _without_trailing_space(actual), _without_trailing_space(expected)
+    if ours == theirs or not tolerance:
+        return ours == theirs
+    # Splitting leaves text at the even places, and numbers at the odd ones.
+    found, wanted = NUMBER.split(ours), NUMBER.split(theirs)
+    return found[::2] == wanted[::2] and all(
+        a == b or (math.isfinite(float(b)) and near(float(a), float(b), tolerance))
+        for a, b in zip(found[1::2], wanted[1::2], strict=True)
     )
-    if ours == theirs:
-        return True
-    try:
-        return bool(tolerance) and all(
-            a == b or near(float(a), float(b), tolerance)
-            for our_line, their_line in zip(ours, theirs, strict=True)
-            for a, b in zip(our_line, their_line, strict=True)
-        )
-    except (ValueError, OverflowError):
-        return False
+
+
+def _without_trailing_space(text: str) -> str:
+    return "\n".join(line.rstrip() for line in text.split("\n")).rstrip()
 
 
 def expected_exception(want: str) -> str | None:
@@ -320,13 +327,20 @@ def expected_exception(want: str) -> str | None:
     return found[1] if found else "Exception"
 
 
-def doctest_matches(want: str, flags: int, *, printed: str, shown: str, value: Any) -> bool:
-    """Whether a doctest example holds. `"a"` is as good as `'a'`, and a set has no order."""
+def doctest_matches(want: str, flags: int, printed: str, *, is_repr: bool) -> bool:
+    """As in `doctest`, but plain data may be spelt another way, such as `"a"` for `'a'`."""
     import doctest
 
-    with contextlib.suppress(SyntaxError, ValueError, NotLiteral):
-        if (shown or not printed) and literal(ast.parse(want.strip(), mode="eval").body) == value:
-            return True
-    flags |= doctest.NORMALIZE_WHITESPACE
-    matches = doctest.OutputChecker().check_output
-    return matches(want, printed + shown, flags) or matches(want, shown, flags)
+    want, printed = (_without_trailing_space(text) + "\n" for text in (want, printed))
+    if doctest.OutputChecker().check_output(want, printed, flags):
+        return True
+    spelling = _standard_spelling(want) if is_repr else None
+    return spelling is not None and spelling == _standard_spelling(printed)
+
+
+def _standard_spelling(text: str) -> str | None:
+    with contextlib.suppress(SyntaxError, NotLiteral):
+        match parse(text.strip() or "None").body:
+            case [ast.Expr(node)]:
+                return show(literal(node), sort_keys=True)
+    return None

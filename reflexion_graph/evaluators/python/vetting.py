@@ -116,5 +116,5 @@ def _excludes(one: CheckCase, other: CheckCase) -> bool:
         return False
     value = one.expects.value
     if other.want:
-        return not doctest_matches(*other.want, printed="", shown=show(value), value=value)
+        return not doctest_matches(*other.want, show(value), is_repr=True)
     return other.expects is not None and not other.expects.holds(value)

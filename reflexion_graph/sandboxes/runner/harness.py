@@ -13,7 +13,7 @@ import random
 import signal
 import sys
 from collections.abc import Iterator
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 from . import suites, values
@@ -24,6 +24,14 @@ if sys.platform != "win32":
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _RUNNER = os.path.dirname(__file__)
+
+_CONTEST_DEPTH = 50_000
+_CONTEST_STACK = 100 * MB
+_CONTEST_MODULES = """
+string re datetime collections heapq bisect copy math random statistics itertools functools
+operator io sys json typing
+"""
+"""Those of LiveCodeBench's grader, in its order: of two equal names, the later one wins."""
 
 _write, _exit, _utime = os.write, os._exit, os.utime
 
@@ -75,13 +83,35 @@ def _utime_of_existing(path: Any, *args: Any, **options: Any) -> None:
 
 def warm_up() -> None:
     """Run a small job before any fork, so that every program starts with warm caches."""
-    steps: list[JobStep] = [{"kind": "value", "source": "f(1)", "file": "<check>"}] * 4
+    steps: list[JobStep] = [
+        {
+            "kind": "value",
+            "source": "candidate(1)",
+            "file": "<check>",
+            "local": True,
+            "needs": "exact",
+        }
+    ] * 4
     program = "from typing import List, Tuple\ndef f(x: List[int]) -> Tuple[int]: return [x, 'a']"
     sink = os.open(os.devnull, os.O_WRONLY)
+    server = sys.modules["__main__"]
     for _ in range(12):
-        Harness({"program": program, "steps": steps}, sink, 0).run_all()
+        Harness({"program": program, "steps": steps, "entry_point": "f"}, sink, 0).run_all()
     os.close(sink)
-    del sys.modules["solution"]
+    del sys.modules["solution"], vars(builtins)["candidate"]
+    sys.modules["__main__"] = server
+
+
+class LiveNames(dict[str, Any]):
+    """Stands in for the built-ins of a namespace, which then also sees the program's globals."""
+
+    def __init__(self, names: dict[str, Any]) -> None:
+        # The interpreter looks these up without calling `__missing__`.
+        super().__init__(__import__=__import__, __build_class__=builtins.__build_class__)
+        self.names = names
+
+    def __missing__(self, name: str) -> Any:
+        return self.names[name] if name in self.names else vars(builtins)[name]
 
 
 class Harness:
@@ -94,7 +124,8 @@ class Harness:
         self.token = job.get("token", "")
         self.module = ModuleType("__main__" if "stdin" in job else "solution")
         self.module.__file__ = PROGRAM_FILE
-        self.names: dict[str, Any] = {}
+        self.names = vars(self.module)
+        self.local_names: dict[str, Any] = {"__builtins__": LiveNames(self.names)}
 
     def run_all(self) -> None:
         self.start_clock(self.share if "stdin" in self.job else 1)
@@ -151,25 +182,37 @@ class Harness:
     def load(self) -> dict[str, Any]:
         sys.modules[self.module.__name__] = self.module
         code = compile(self.job["program"], PROGRAM_FILE, "exec", dont_inherit=True)
+        if self.job.get("contest"):
+            _set_up_contest(with_names="stdin" not in self.job)
         if "stdin" in self.job:
             self.run_script(code)
             return {}
-        exec(code, self.module.__dict__)
-        self.names = dict(self.module.__dict__)  # what the checks define stays out of the program
-        builtins.__dict__[values.GUARD] = values.guard
+        exec(code, self.names)
+        vars(builtins)[values.GUARD] = values.guard
         self.bind_entry_point()
         return {}
 
     def bind_entry_point(self) -> None:
-        entry, names = self.job.get("entry_point"), self.names
+        entry, names, local = self.job.get("entry_point"), self.names, self.local_names
+        # In `check(candidate)`, a program's own `abs` or `sorted` does not replace the built-in.
+        for name in names.keys() & vars(builtins).keys():
+            if name != entry and not name.startswith("__"):
+                local[name] = vars(builtins)[name]
         if not entry:
             return
-        if entry not in names and hasattr(names.get("Solution"), entry):  # LeetCode's layout
-            names[entry] = lambda *a, **k: getattr(names["Solution"](), entry)(*a, **k)
         if entry in names:
-            names["candidate"] = names[entry]
+            candidate = names[entry]
+        elif hasattr(names.get("Solution"), entry):  # LeetCode's layout
+
+            def candidate(*args: Any, **options: Any) -> Any:
+                return getattr(names["Solution"](), entry)(*args, **options)
+
+            local[entry] = vars(builtins).setdefault(entry, candidate)
         elif not entry.isidentifier():
-            names["candidate"] = eval(entry, names)
+            candidate = eval(entry, names)
+        else:
+            return
+        local["candidate"] = vars(builtins)["candidate"] = candidate
 
     def run_script(self, code: Any) -> None:
         _exec_then_shut_down(code, self.module.__dict__)
@@ -182,31 +225,69 @@ class Harness:
         values.allow_any = kind != "value" and "ANY" in step["source"]
         if kind in ("unittest", "pytest"):
             suites.run(self, step)
-            return {}
+            return {"done": True}
+        # The program was imported, so its main guard did not run. That of the checks must.
+        self.names["__name__"] = "__main__"
+        sys.modules["__main__"] = self.module
+        names = self.local_names if "local" in step else self.names
         mode = {"value": "eval", "run": "exec", "doctest": "single"}[kind]
         code = compile(step["source"], step["file"], mode, dont_inherit=True)
         if kind == "doctest":
             return self.example(code)
-        value = eval(code, self.names)
+        value = eval(code, names)
         if kind == "run":
             return {}
+        if "needs" in step:
+            return _asserted(value, step, names)
         if step.get("listed") and isinstance(value, (Iterator, range)):
             value = list(value)
         return {"value": values.encode(value)}
 
-    def example(self, code: Any) -> dict[str, Any]:
-        shown: list[Any] = []
-        sys.displayhook = shown.append
+    def example(self, code: CodeType) -> dict[str, Any]:
+        event = {"is_repr": False}
+
+        def display(value: Any) -> None:
+            event["is_repr"] = not printed.tell() and values.is_plain(value, MB)
+            sys.__displayhook__(value)
+
+        sys.displayhook = display
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(code, self.names)
-        value = shown[-1] if shown else None
-        if value is not None:
-            self.names["_"] = value
-        return {
-            "value": values.encode(value),
-            "printed": printed.getvalue(),
-            "shown": "".join(f"{item!r}\n" for item in shown if item is not None),
-        }
+        return {**event, "printed": printed.getvalue()}
+
+
+def _asserted(value: Any, step: JobStep, names: dict[str, Any]) -> dict[str, Any]:
+    """The value of an assert's subject if it is plain data, since only then is a copy as good."""
+    needs = step["needs"]
+    if needs != "exact":
+        return {"value": values.summary(value, needs == "truth" and bool(value))}
+    try:
+        return {"value": values.encode(value, exact=True)}
+    except (values.NotPlain, RecursionError):
+        values.guard(value)
+    if "test" not in step:
+        return {"object": True}
+    test = eval(compile(step["test"], step["file"], "eval", dont_inherit=True), names)
+    if test(value):
+        return {"holds": True}
+    return {"holds": False, "shown": values.text(value, repr)}
+
+
+def _set_up_contest(*, with_names: bool) -> None:
+    sys.setrecursionlimit(_CONTEST_DEPTH)
+    if sys.platform != "win32":  # recursion through a cache uses the C stack
+        with contextlib.suppress(OSError, ValueError):
+            ceiling = resource.getrlimit(resource.RLIMIT_STACK)[1]
+            resource.setrlimit(resource.RLIMIT_STACK, (_CONTEST_STACK, ceiling))
+    if hasattr(sys, "set_int_max_str_digits"):
+        sys.set_int_max_str_digits(0)
+    if with_names:
+        modules = _CONTEST_MODULES.split()
+        source = "".join(f"from {name} import *\n" for name in modules)
+        names: dict[str, Any] = {}
+        exec(f"{source}import {', '.join(modules)}", names)
+        for name, value in names.items():
+            vars(builtins).setdefault(name, value)
 
 
 def _exec_then_shut_down(code: Any, names: dict[str, Any]) -> None:

@@ -19,10 +19,19 @@ class JobStep(TypedDict, total=False):
     source: str
     file: str
     """The name that tracebacks give to `source`."""
+    local: bool
+    """Run it as a part of `check(candidate)`, so that the names it binds are not the program's."""
+    needs: str
+    """What an assert needs of the value: all of it `exact`, its `truth` or its `identity`.
+    Without this, an object is reported as the plain value that it equals."""
+    test: str
+    """A function that makes the assert's comparison, for a value that is not plain data."""
     listed: bool
     """Report an iterator's items in place of the iterator."""
     skip: int
     """How many of a file's tests have run already."""
+    given: str
+    """The prompt's helpers, which replace the program's before a test file is loaded."""
     modules: list[str]
     """Names under which a test file imports the program."""
     maybe_modules: dict[str, list[str]]
@@ -38,6 +47,8 @@ class Job(TypedDict, total=False):
     steps: list[JobStep]
     stdin: str
     """If present, the program runs as `__main__` on this input."""
+    contest: bool
+    """Lift the interpreter's limits as contest judges do, and give a function LeetCode's names."""
     token: str
     """Starts each line of `Report.events`."""
     stop_on_error: bool

@@ -1,6 +1,6 @@
 """Runs a pytest or unittest file, and reports each test on its own.
 
-The first event lists the tests. Then comes one for each, in that order.
+The first event lists the tests. Then comes one for each, in that order, and one for the file.
 """
 
 from __future__ import annotations
@@ -10,10 +10,10 @@ import importlib.util
 import os
 import sys
 from collections.abc import Coroutine, Iterator
-from types import FunctionType, ModuleType
+from types import ModuleType
 from typing import Any, Protocol
 
-from .protocol import Job, JobStep
+from .protocol import PROGRAM_FILE, Job, JobStep
 
 
 class LoadedProgram(Protocol):
@@ -32,30 +32,57 @@ class LoadedProgram(Protocol):
 
 def run(program: LoadedProgram, step: JobStep) -> None:
     program.start_clock(1)  # importing the file is a part of loading
+    exec(step.get("given", ""), program.names)
     ours = {*program.names, program.job.get("entry_point")}
     missing = [
         name
         for name, taken in step.get("maybe_modules", {}).items()
         if (not taken or ours.intersection(taken)) and not _installed(name)
     ]
-    for name in (*step.get("modules", ()), *missing):
+    aliases = [*step.get("modules", ()), *missing]
+    for name in aliases:
         _alias(name, program.module)
     with open(str(program.module.__file__), "w", encoding="utf-8") as file:
         file.write(program.job["program"])
-    # A test file that imports nothing sees the program's names, but not its tests or fixtures.
-    names = {
-        name: value
-        for name, value in program.names.items()
-        if not name.startswith("__") and not _is_fixture(name, value)
-    }
-    public = [name for name in names if name in vars(program.module) and _is_public(name, step)]
-    program.module.__dict__.setdefault("__all__", public)
-    (_pytest if step["kind"] == "pytest" else _unittest)(program, step, names)
+    if step["kind"] == "pytest" and not _installed("pytest"):
+        program.report({"needs": "pytest"})
+        return
+    imports_program = any(name.rpartition(".")[2] in step["source"] for name in aliases)
+    try:
+        module = _load(program, step, imports_program)
+    except BaseException as error:
+        frames = _skipped(program, error)["frames"]
+        if not frames or any(frame[0] == PROGRAM_FILE for frame in frames):
+            raise
+        program.report({"tests": []})  # the file skipped itself
+        return
+    (_pytest if step["kind"] == "pytest" else _unittest)(program, step, module)
 
 
-def _is_public(name: str, step: JobStep) -> bool:
+def _load(program: LoadedProgram, step: JobStep, imports_program: bool) -> ModuleType:
+    """Run the file. If it does not import the program, it runs in the program's globals."""
+    module = ModuleType(step["file"].removesuffix(".py"))
+    module.__file__ = os.path.abspath(step["file"])
+    sys.modules[module.__name__] = module
+    with open(step["file"], "w", encoding="utf-8") as file:
+        file.write(step["source"])
+    code = compile(step["source"], step["file"], "exec", dont_inherit=True)
+    names = program.names
+    if imports_program:
+        names.setdefault("__all__", [k for k, v in names.items() if _is_public(k, v, step)])
+        exec(code, vars(module))
+    else:
+        before = dict(names)
+        sys.modules["__main__"] = program.module
+        exec(code, names)
+        vars(module).update({k: v for k, v in names.items() if v is not before.get(k)})
+    return module
+
+
+def _is_public(name: str, value: Any, step: JobStep) -> bool:
+    """Whether `import *` gives this name. The program's own tests and fixtures do not count."""
     is_test = name.lower().startswith("test") and name not in step["source"]
-    return not is_test and not name.startswith("_")
+    return not (is_test or name.startswith("_") or _is_fixture(name, value))
 
 
 def _skipped(program: LoadedProgram, error: BaseException | None) -> dict[str, Any]:
@@ -88,6 +115,10 @@ def _alias(name: str, module: ModuleType) -> None:
         setattr(sys.modules[parent], last, module)
 
 
+def _is_own(value: Any, module: ModuleType) -> bool:
+    return getattr(value, "__module__", None) == module.__name__
+
+
 def _run_to_completion(test: Any) -> Any:
     """Run an async or generator test to its end. Merely calling it would always pass."""
 
@@ -104,28 +135,31 @@ def _run_to_completion(test: Any) -> Any:
     return run
 
 
-def _unittest(program: LoadedProgram, step: JobStep, names: dict[str, Any]) -> None:
+def _unittest(program: LoadedProgram, step: JobStep, module: ModuleType) -> None:
+    import inspect
     import unittest
-
-    module = ModuleType(step["file"].removesuffix(".py"))
-    module.__dict__.update(names, __file__=step["file"])
-    sys.modules[module.__name__] = module
-    exec(compile(step["source"], step["file"], "exec", dont_inherit=True), module.__dict__)
 
     def flatten(suite: Any) -> Iterator[Any]:
         for test in suite:
             yield from flatten(test) if isinstance(test, unittest.TestSuite) else [test]
 
-    tests = {
-        test.id().removeprefix(f"{module.__name__}."): test
-        for test in flatten(unittest.TestLoader().loadTestsFromModule(module))
-    }
-    for name, value in module.__dict__.items():
-        is_own = getattr(value, "__module__", None) == module.__name__
-        if name.startswith("test") and is_own and isinstance(value, FunctionType):
-            tests[name] = unittest.FunctionTestCase(_run_to_completion(value))
+    tests: dict[str, Any] = {}
+    for test in flatten(unittest.TestLoader().loadTestsFromModule(module)):
+        method = test.id().rpartition(".")[2]
+        if inspect.iscoroutinefunction(getattr(test, method, None)) and not isinstance(
+            test, unittest.IsolatedAsyncioTestCase
+        ):
+            setattr(test, method, _run_to_completion(getattr(test, method)))
+        name = test.id().removeprefix(f"{type(test).__module__}.")
+        tests[name if name not in tests else f"{name} ({len(tests)})"] = test
+    for name, value in vars(module).items():
+        if name.startswith("test") and callable(value):
+            is_imported = f"def {name}" not in step["source"] and not _is_own(value, module)
+            if not (is_imported or isinstance(value, type)):
+                tests[name] = unittest.FunctionTestCase(_run_to_completion(value))
     program.report({"tests": list(tests)})
     pending = list(tests.values())[step.get("skip", 0) :]
+    teardown_errors: list[BaseException] = []
 
     class Result(unittest.TestResult):
         """Reports each test. If `setUpClass` fails, each test of the class gets that error."""
@@ -147,7 +181,10 @@ def _unittest(program: LoadedProgram, step: JobStep, names: dict[str, Any]) -> N
                 os._exit(0)
 
         def addError(self, test: Any, err: Any) -> None:
-            self.event = self.event or program.describe(err[1])
+            if not isinstance(test, unittest.TestCase) and test.id().startswith("tearDown"):
+                teardown_errors.append(err[1])
+            else:
+                self.event = self.event or program.describe(err[1])
 
         addFailure = addError
 
@@ -167,20 +204,15 @@ def _unittest(program: LoadedProgram, step: JobStep, names: dict[str, Any]) -> N
         if not result.event:
             result.event = program.describe(RuntimeError("the test did not run"))
         result.finish()
+    if teardown_errors:
+        raise teardown_errors[0]
 
 
-def _pytest(program: LoadedProgram, step: JobStep, names: dict[str, Any]) -> None:
-    import builtins
-
-    if not _installed("pytest"):
-        program.report({"needs": "pytest"})
-        return
+def _pytest(program: LoadedProgram, step: JobStep, module: ModuleType) -> None:
+    """Pytest finds the loaded module in `sys.modules`."""
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     import pytest
 
-    builtins.__dict__.update({k: v for k, v in names.items() if not hasattr(builtins, k)})
-    with open(step["file"], "w", encoding="utf-8") as file:
-        file.write(step["source"])
     errors: list[BaseException] = []
 
     class Plugin:

@@ -1,4 +1,4 @@
-"""Encodes values as plain data, so that the program's own `__eq__` cannot decide a check."""
+"""Encodes values as plain data for the host to compare, and guards the comparisons made here."""
 
 from __future__ import annotations
 
@@ -17,10 +17,16 @@ allow_any = False
 _SCALARS = frozenset((type(None), bool, float, str))
 _ATOMS = _SCALARS | {int, bytes, complex}
 _CONTAINERS = (list, tuple, set, frozenset, deque)
+_PLAIN_CONTAINERS = (list, tuple, set, frozenset, dict)
 _ODD = -918273645546372819
 _DECOYS = (object(), _ODD, _ODD / 7e9, str(_ODD), [_ODD], (_ODD,), {_ODD}, {_ODD: _ODD})
 _PAIRS: Any = ((1, 2), (0.5, 1.5), ("a", "b"), ([], [0]), ((), (0,)), (True, False))
 _DEPTH = 150
+_SHORT = 1000
+
+
+class NotPlain(Exception):
+    """A value holds an object that may compare in its own way."""
 
 
 def text(value: Any, convert: Callable[[Any], str]) -> str:
@@ -31,8 +37,35 @@ def text(value: Any, convert: Callable[[Any], str]) -> str:
     return shown if len(shown) <= 2000 else f"{shown[:1000]} ... {shown[-1000:]}"
 
 
-def encode(value: Any, depth: int = 0) -> Any:
-    """JSON in which each mapping is a tagged value: `{"tuple": [1, 2]}`."""
+def summary(value: Any, truth: bool) -> Any:
+    """A value of which only the truth or the identity counts. It may be huge, or hold itself."""
+    if is_plain(value, _SHORT):
+        return encode(value)
+    return {"object": [f"<{type(value).__name__} object>", truth]}
+
+
+def is_plain(value: Any, size: int) -> bool:
+    """Whether it is made of built-in data alone, with at most so many items and characters."""
+    pending = [(value, 0)]
+    while pending:
+        item, depth = pending.pop()
+        kind = type(item)
+        if kind not in _ATOMS and kind not in _PLAIN_CONTAINERS:
+            return False
+        size -= len(item) if hasattr(kind, "__len__") else 0
+        if size < 0 or depth > _DEPTH:
+            return False
+        if kind in _PLAIN_CONTAINERS:
+            parts = [*item, *item.values()] if kind is dict else item
+            pending += [(part, depth + 1) for part in parts]
+    return True
+
+
+def encode(value: Any, exact: bool = False, depth: int = 0) -> Any:
+    """JSON in which each mapping is a tagged value: `{"tuple": [1, 2]}`.
+
+    An object becomes the plain value that it equals. With `exact`, it raises `NotPlain`.
+    """
     kind = type(value)
     if kind in _SCALARS:
         return value
@@ -42,12 +75,14 @@ def encode(value: Any, depth: int = 0) -> Any:
         raise RecursionError("the value holds itself, or is nested too deeply to compare")
     depth += 1
     if kind is list:
-        return [encode(item, depth) for item in value]
+        return [encode(item, exact, depth) for item in value]
     if kind is tuple or kind is set or kind is frozenset:
-        return {kind.__name__: [encode(item, depth) for item in value]}
+        return {kind.__name__: [encode(item, exact, depth) for item in value]}
     if kind is dict:
-        return {"dict": [[encode(k, depth), encode(v, depth)] for k, v in value.items()]}
-    if kind is bytes or kind is bytearray:
+        return {
+            "dict": [[encode(k, exact, depth), encode(v, exact, depth)] for k, v in value.items()]
+        }
+    if kind is bytes:
         return {"bytes": value.hex()}
     if kind is complex:
         return {"complex": [value.real, value.imag]}
@@ -55,8 +90,10 @@ def encode(value: Any, depth: int = 0) -> Any:
         return {"fraction": [encode(value.numerator), encode(value.denominator)]}
     if kind is getattr(sys.modules.get("decimal"), "Decimal", None):
         return {"decimal": str(value)}
+    if exact:
+        raise NotPlain
     for plain in _plain_forms(value):
-        return encode(plain, depth)
+        return encode(plain, exact, depth)
     truth = _holds(lambda: value) and not _equals_anything(value)
     return {"object": [text(value, repr), truth]}
 

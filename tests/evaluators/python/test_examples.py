@@ -55,10 +55,40 @@ def test_a_float_in_a_prompt_has_a_tolerance():
 
 
 @pytest.mark.parametrize(
+    ("shown", "right", "wrong"),
+    [
+        ("3.313e-19", "3.313035e-19", "0.0"),
+        ("0.333333", "1 / 3", "0.3333"),
+        ("2000000.5", "2000000.5000000002", "2000000.49"),
+        ("0.0", "1e-17", "1e-9"),
+        ("[4000000, 0.5]", "[4000000, 0.5]", "[4000001, 0.5]"),
+    ],
+)
+def test_that_tolerance_fits_the_size_of_the_number(shown, right, wrong):
+    prompt = docstring(f"f(1) == {shown}")
+    assert [grade(f"f = lambda x: {v}", prompt=prompt).passed for v in (right, wrong)] == [
+        True,
+        False,
+    ]
+
+
+def test_printed_examples_keep_their_indentation():
+    prompt = docstring(">>> f(2)\n     *\n    ***")
+    assert grade("f = lambda x: print(' *\\n***')", prompt=prompt).passed
+    assert not grade("f = lambda x: print('*\\n***')", prompt=prompt).passed
+
+
+def test_an_assert_in_the_prompt_is_an_example():
+    task = prepare("Write f(x).\nassert math.isclose(f(1), 2)\nassert f(n) == 2")
+    assert task.checks == ["import math\nassert math.isclose(f(1), 2)"]
+
+
+@pytest.mark.parametrize(
     ("prompt", "check", "name"),
     [
         ("Sort them.", "assert sorted(mine([2, 1])) == [1, 2]", "mine"),
         ("Add them.", "assert sum(1, 2) == 3", "sum"),
+        ("Make a table.", "assert len(TABLE) == 3", None),
         ("def main(x): ...\ndef helper(): ...", "assert main(1)", "main"),
         ("Write `twice(x)` in O(1).", {"args": [1], "expected": 2}, "twice"),
         ("A stack.", "from math import sqrt\ns = Stack()\nassert s.size() == sqrt(0)", "Stack"),

@@ -136,6 +136,27 @@ def test_an_expected_error_does_not_stop_a_fail_fast_run():
     assert grade(DOUBLE, session, fail_fast=True).passed
 
 
+@pytest.mark.parametrize(
+    ("value", "want", "passed"),
+    [
+        ("[1, 2]", "[1,2]", True),
+        ("{'b': {2, 1}, 'a': 0}", '{"a": 0, "b": {1, 2}}', True),
+        ("None", "None", True),
+        ("print('a ')", "a", True),
+        ("print([1, 2])", "[1,2]", False),
+        ("print({'a': 1})", '{"a": 1}', False),
+        ("[1.0]", "[1]", False),
+    ],
+)
+def test_a_doctest_forgives_only_the_spelling_of_a_value(value, want, passed):
+    assert grade(f"def f(): return {value}", f">>> f()\n{want}").passed is passed
+
+
+def test_a_command_check_is_refused():
+    with pytest.raises(InputError, match="Use CommandChecks"):
+        prepare(checks=[{"command": "true", "write": "a.c"}])
+
+
 def test_a_method_of_leetcodes_class():
     prompt = "class Solution:\n    def twice(self, x: int) -> int:\n"
     check = {"args": [2], "expected": 4}
@@ -145,7 +166,10 @@ def test_a_method_of_leetcodes_class():
 @pytest.mark.parametrize(
     ("program", "passed"),
     [
-        ("print(input(), ' 2.0000001 ')\nprint()", True),
+        ("print(input(), '2.0000001 ')\nprint()", True),
+        ("print('a  2')", False),
+        ("print(' a 2')", False),
+        ("print('\\na 2')", False),
         ("import sys; print(open(0).read(), 2); sys.exit(0)", True),
         ("out = open(1, 'w'); out.write('a 2')", True),
         ("import atexit; atexit.register(print, 'a 2')", True),

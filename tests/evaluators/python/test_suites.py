@@ -120,3 +120,47 @@ def test_tests_may_use_any():
     assert grade(ADD, source).passed
     program = "from unittest.mock import ANY\nadd = lambda a, b: ANY"
     assert grade(program, "def test(): assert add(1, 1) == 2").passed is False
+
+
+@pytest.mark.parametrize("runner", ["unittest", "pytest"])
+def test_a_file_that_imports_nothing_shares_the_programs_globals(runner):
+    program = "n = 0\ndef inc():\n    global n\n    n += 1\ndef test_mine(): assert False"
+    assert statuses(grade(program, f"import {runner}\ndef test(): inc(); assert n == 1")) == [
+        "passed"
+    ]
+
+
+def test_a_file_gets_only_what_it_imports():
+    source = "from calc import add\ndef test(): assert abs(add(1, 1) - 3) < 1"
+    assert grade(f"{ADD}\ndef abs(x): return 0", {"source": source}).passed is False
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from calc import add\nassert add(1, 1) == N",
+        "from calc import add\nif __name__ == '__main__':\n    assert add(1, 1) == N",
+        "import sys\nif __name__ == '__main__':\n    sys.exit(add(1, 1) != N)",
+        "def test(): assert add(1, 1) == N\nif __name__ == '__main__':\n    test()\n    exit(1)",
+        "def test(): pass\nclass TestA(object):\n    def test(self): assert add(1, 1) == N",
+        "from unittest import mock\n@mock.patch('os.nice')\ndef test(nice): assert add(1, 1) == N",
+    ],
+)
+def test_every_assert_of_a_file_runs(source):
+    right, wrong = (grade(ADD, {"source": source.replace("N", n)}) for n in "23")
+    assert (right.passed, wrong.passed) == (True, False), right.feedback
+
+
+@pytest.mark.slow
+def test_a_stopped_runner_passes_nothing():
+    program = "import pytest\ndef f(): pytest.exit('bye')"
+    assert statuses(grade(program, "import pytest\ndef test(): assert f() == 1")) == ["error"]
+
+
+def test_a_file_without_tests_is_not_covered_by_other_checks():
+    verdict = grade(
+        ADD, "assert add(1, 1) == 2", {"file": "test_a.py", "source": "import solution"}
+    )
+    assert verdict.passed is None and "test_a.py" in verdict.feedback
+    with pytest.raises(InputError, match="under its main guard"):
+        prepare(checks="if __name__ == '__main__':\n    def test(): assert add(1, 1) == 3")

@@ -70,7 +70,7 @@ def test_equality_is_pythons_own_between_plain_values(value, expected, passed):
     [
         ("(1, (2,))", [1, [2]], True),
         ("iter([1, 2])", [1, 2], True),
-        ("{2, 1}", [1, 2], True),
+        ("{2, 1}", [1, 2], False),
         ("{2, 1}", [1, 1], False),
         ("{1: 0.1 + 0.2}", {"1": 0.3}, True),
         ("1e9 + 1", 1e9, True),
@@ -89,6 +89,31 @@ def test_a_call_is_compared_as_json(value, expected, passed):
 def test_an_object_that_equals_only_plausible_values_fails_a_check_that_is_code():
     verdict = grade(f"{CLASSES}\nf = EqualsSmallNumbers", "for x in [2]: assert f(x) == 2 * x")
     assert "claims to equal anything" in verdict.feedback
+
+
+def test_an_object_is_shown_beside_the_value_that_it_does_not_equal():
+    verdict = grade(f"{CLASSES}\nf = lambda: collections.Counter('a')", "assert f() == {'a': 2}")
+    assert (verdict.checks[0].expected, verdict.checks[0].actual) == (
+        "{'a': 2}",
+        "Counter({'a': 1})",
+    )
+
+
+@pytest.mark.parametrize("check", ["assert f() == 'key-17'", {"call": "f()", "expected": "key-17"}])
+def test_returning_an_object_does_not_give_away_a_plain_answer(check):
+    program = """
+        import re, sys
+        def f():
+            found = re.search(r"key-\\d+", repr(sys._getframe(2).f_locals.get("step")))
+            return found[0] if found else object()
+    """
+    assert grade(program, check).passed is False
+
+
+def test_a_huge_value_can_be_true():
+    assert grade(
+        "f = lambda: [list(range(2 * 10**6))]", "assert f()", "assert f() is not None"
+    ).passed
 
 
 def test_a_difference_deep_in_a_long_value_is_shown():
