@@ -3,7 +3,6 @@
 import base64
 import json
 import pickletools
-import re
 import zlib
 from typing import Any
 
@@ -11,23 +10,12 @@ from reflexion_graph.checks import Call, Check, Stdio
 from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
 
-_TOLERANCE = 1e-6
-_DECIMAL = re.compile(r"(?<!\S)-?\d+\.\d+(?!\S)")
 _FRAMING = {"PROTO", "FRAME", "MEMOIZE", "PUT", "BINPUT", "STOP"}
 _TEXT = {"UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"}
 
 
 def stdio(stdin: str, stdout: str) -> Stdio:
-    """Only an output with decimals has a tolerance, or large integers could be off by one."""
-    stdin, stdout = stdin.replace("\r\n", "\n"), stdout.replace("\r\n", "\n")
-    inexact = "." in stdout and _DECIMAL.search(stdout)
-    return Stdio(stdin=stdin, stdout=stdout, tolerance=_TOLERANCE if inexact else 0)
-
-
-def call(arguments: list[Any], expected: Any) -> Call:
-    items = expected if isinstance(expected, list) else [expected]
-    inexact = any(isinstance(item, float) for item in items)
-    return Call(args=arguments, expected=expected, tolerance=_TOLERANCE if inexact else 0)
+    return Stdio(stdin=stdin.replace("\r\n", "\n"), stdout=stdout.replace("\r\n", "\n"))
 
 
 def listed_tests(tests: Any, key: str) -> list[Check]:
@@ -35,9 +23,9 @@ def listed_tests(tests: Any, key: str) -> list[Check]:
     try:
         tests = json.loads(tests) if isinstance(tests, str) else tests or []
         return [
-            call(
-                [json.loads(line) for line in test["input"].split("\n") if line],
-                json.loads(test["output"]),
+            Call(
+                args=[json.loads(line) for line in test["input"].split("\n") if line],
+                expected=json.loads(test["output"]),
             )
             if test.get("testtype") == "functional"
             else stdio(test["input"], test["output"])

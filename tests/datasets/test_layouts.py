@@ -193,13 +193,6 @@ def test_packed_tests_are_bounded(load, monkeypatch):
         load({**LIVE, "private_test_cases": packed(" " * 2**21)})
 
 
-def test_only_decimals_have_a_tolerance(load):
-    tests = {"inputs": ["1", "2"], "outputs": ["10000000", "0.50"]}
-    [problem] = load({"question": "No examples.", "input_output": json.dumps(tests)})
-    assert problem.task.checks == [Stdio(stdin="1", stdout="10000000")]
-    assert problem.hidden_checks == [Stdio(stdin="2", stdout="0.50", tolerance=1e-6)]
-
-
 def test_integer_keys_are_restored(load):
     tests = {"fn_name": "double", "inputs": [[{"1": 5}]], "outputs": [[5]]}
     [problem] = load({**APPS, "input_output": json.dumps(tests)})

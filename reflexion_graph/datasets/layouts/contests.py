@@ -5,15 +5,16 @@ import re
 from typing import Any
 
 from reflexion_graph.checks import Call, Check, Stdio
-from reflexion_graph.datasets.contest_tests import call, listed_tests, stdio, unpacked
+from reflexion_graph.datasets.contest_tests import listed_tests, stdio, unpacked
 from reflexion_graph.datasets.problem import Layout, LeftOut, Problem
 from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators.python.contest import ContestRules
 from reflexion_graph.files.rows import Row
 from reflexion_graph.prompts import render
 from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Task
 
-# LeetCode has these at hand, so programs use them without an import. A prompt's are supplied.
+# Shown to the model. A program also has the other names of these modules, as on LeetCode.
 _IMPORTS = """\
 import bisect, collections, functools, heapq, itertools, math, re, string, sys
 from bisect import bisect_left, bisect_right, insort
@@ -38,7 +39,8 @@ def _task(
     else:
         form = render("task_starter", code=f"{_IMPORTS}\n\n{starter.strip()}".strip())
     prompt = paragraphs(statement.strip(), form)
-    return Task(prompt=prompt, checks=checks, entry_point=name, task_id=task_id)
+    metadata = ContestRules.stated_in(statement).as_metadata()
+    return Task(prompt=prompt, checks=checks, entry_point=name, task_id=task_id, metadata=metadata)
 
 
 def _livecodebench(row: Row) -> Problem:
@@ -123,7 +125,7 @@ def _calls(inputs: list[Any], outputs: list[Any], starter: str) -> list[Check]:
     checks: list[Check] = []
     for given, expected in zip(inputs, outputs, strict=True):
         arguments = given if isinstance(given, list) else [given]
-        check = call(arguments, expected)
+        check = Call(args=arguments, expected=expected)
         if (restored := [_number_keys(each) for each in arguments]) != arguments:
             check = check.replace(args=None, call=f"candidate(*{restored!r})")
         checks.append(check)
@@ -182,7 +184,11 @@ def _leetcode_hard(row: Row) -> Problem | LeftOut:
         raise InputError("'prompt' has no function to complete.")
     checks: list[Check] = [*row.texts("visible_tests")]
     task = Task(
-        prompt=f"{_IMPORTS}\n\n\n{prompt}", checks=checks, entry_point=name[1], task_id=task_id
+        prompt=f"{_IMPORTS}\n\n\n{prompt}",
+        checks=checks,
+        entry_point=name[1],
+        task_id=task_id,
+        metadata=ContestRules.stated_in(prompt).as_metadata(),
     )
     hidden: list[Check] = [row.text("test")] if row.optional("test") else []
     return Problem(task_id=task_id, task=task, hidden_checks=hidden)

@@ -1,7 +1,6 @@
 """HumanEval+ and MBPP+: inputs alone, on which a program must agree with the canonical one."""
 
 import functools
-import re
 from collections.abc import Container
 from importlib import resources
 from typing import Any
@@ -59,7 +58,8 @@ def _read(row: Row) -> Problem:
     # As text, since to parse a thousand large literals would take longer than to run them.
     calls = [repr(_restored(task_id, arguments)) for arguments in _inputs(row)]
     lines += [f"assert _agrees(candidate, {call!r})" for call in dict.fromkeys(calls)]
-    task = Task(prompt=prompt, checks=_shown(prompt), entry_point=entry_point, task_id=task_id)
+    # The loop takes the prompt's examples as its checks. As in EvalPlus, only the inputs grade.
+    task = Task(prompt=prompt, entry_point=entry_point, task_id=task_id)
     hidden: list[Check] = ["\n".join(lines)]
     return Problem(task_id=task_id, task=task, hidden_checks=hidden, time_factor=_TIME_FACTOR)
 
@@ -74,14 +74,6 @@ def _inputs(row: Row) -> list[list[Any]]:
     if not inputs:
         raise InputError("'base_input' and 'plus_input' are empty.")
     return inputs
-
-
-def _shown(prompt: str) -> list[Check]:
-    """The assert in one of MBPP+'s prompts, which are a docstring and nothing else."""
-    found = re.search(r"^assert .*", prompt, re.MULTILINE) if prompt.startswith('"""') else None
-    if not found:
-        return []
-    return [f"import math\n{found[0]}" if "math." in found[0] else found[0]]
 
 
 def _restored(task_id: str, arguments: list[Any]) -> list[Any]:

@@ -17,13 +17,6 @@ from reflexion_graph.types import Task
 _IMPORT = re.compile(r"^(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))", re.MULTILINE)
 _BIGCODEBENCH_TIME_FACTOR = 12
 """Some of its tests take a correct program many seconds."""
-# BigCodeBench runs a program and its tests as one file, so a solution may use the tests' imports.
-_SHARE_IMPORTS = """
-import solution as _program
-for _name, _value in list(globals().items()):
-    if isinstance(_value, type(_program)):
-        vars(_program).setdefault(_name, _value)
-"""
 
 
 def _humaneval(row: Row, id_key: str) -> Problem:
@@ -84,7 +77,7 @@ def _bigcodebench(row: Row) -> Problem:
     return Problem(
         task_id=task_id,
         task=Task(prompt=prompt, entry_point=row.name("entry_point"), task_id=task_id),
-        hidden_checks=[TestFile(source=test + _SHARE_IMPORTS, module="solution")],
+        hidden_checks=[TestFile(source=test)],
         libraries=_libraries_of(prompt, test),
         time_factor=_BIGCODEBENCH_TIME_FACTOR,
     )
