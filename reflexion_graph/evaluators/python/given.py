@@ -93,10 +93,9 @@ def _is_kept(given: Statement, own: list[Statement]) -> bool:
     A plain function or an import can always be run again.
     """
     node = given.node
+    is_plain = isinstance(node, Function) and not node.decorator_list
     has_state = any(isinstance(inner, ast.Global) for inner in ast.walk(node))
-    if isinstance(node, IMPORTS | Function) and not (
-        has_state or getattr(node, "decorator_list", 0)
-    ):
+    if isinstance(node, IMPORTS) or (is_plain and not has_state):
         return False
     copies = [s.node for s in own if s.binds & given.binds]
     if len(copies) != 1:
