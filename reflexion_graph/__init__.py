@@ -37,6 +37,7 @@ _HOMES = {
     "Draft": "types",
     "E2BSandbox": "sandboxes.e2b",
     "EvaluatorError": "errors",
+    "FileEditor": "actors.editor",
     "InputError": "errors",
     "Judge": "evaluators.judge",
     "Lessons": "memory.lessons",

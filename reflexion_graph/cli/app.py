@@ -8,7 +8,9 @@ from typer import Argument, Option
 
 from reflexion_graph.cli import options
 from reflexion_graph.cli.bench import bench
+from reflexion_graph.cli.fix import fix
 from reflexion_graph.cli.lessons import lessons
+from reflexion_graph.cli.restore import restore
 from reflexion_graph.cli.score import score
 from reflexion_graph.cli.solve import solve
 from reflexion_graph.cli.terminal import printable
@@ -16,7 +18,7 @@ from reflexion_graph.cli.terminal import printable
 
 def report(
     path: Annotated[
-        Path, Argument(metavar="PATH", help="A run saved by solve --out, or a benchmark's folder.")
+        Path, Argument(metavar="PATH", help="A run saved with --out, or a benchmark's folder.")
     ],
     out: Annotated[
         Path | None,
@@ -63,6 +65,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 app.command()(solve)
+app.command()(fix)
+app.command()(restore)
 app.command()(score)
 app.command()(bench)
 app.command()(report)

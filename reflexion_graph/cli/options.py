@@ -1,5 +1,6 @@
 """The options that several subcommands share. `factories.py` turns their values into objects."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -49,6 +50,10 @@ Sandbox = Annotated[
         metavar="local|process|e2b",
         help="Where programs run. 'process' confines nothing: they can do all that you can.",
     ),
+]
+Folder = Annotated[
+    Path,
+    Option("--folder", "-C", metavar="DIR", show_default=False, help="Default: the current one."),
 ]
 Ray = Annotated[
     str | None,

@@ -41,8 +41,9 @@ class View:
     Text from a model or a program passes through `printable`, and is never read as markup.
     """
 
-    def __init__(self, file: TextIO) -> None:
-        self._file = file
+    def __init__(self, file: TextIO, *, of_files: bool = False) -> None:
+        """With `of_files`, the work is in the files, and a draft's text only talks about it."""
+        self._file, self._of_files = file, of_files
         self._console = Console(file=file, markup=False, emoji=False, highlight=False)
         self.live = file.isatty() and self._console.is_interactive
         self._display: Live | None = None
@@ -83,6 +84,8 @@ class View:
             self._faults.append(event["message"])
         elif kind == "recalled" and event["lessons"]:
             self._section("Lessons", _text("\n".join(f"- {text}" for text in event["lessons"])))
+        elif kind == "drafted" and (self._of_files or "diff" in event):
+            self._edit(id_, event["parent"], as_text(event["output"]), event.get("diff", ""))
         elif kind == "drafted":
             self._draft(id_, event["parent"], as_text(event["output"]))
         elif kind == "evaluated":
@@ -109,6 +112,26 @@ class View:
             self._print(Text())
         self._print(_text(last_line(result, spends), "bold green" if result.passed else "bold"))
 
+    def start(self, command: str, verdict: Verdict) -> None:
+        """How the command fares before any attempt."""
+        self._outcome(
+            f"At the start, `{command}` {'passes' if verdict.passed else 'fails'}", verdict
+        )
+
+    def changes(self, title: str, diff: str) -> None:
+        self._section(title, _patch(diff))
+
+    def say(self, message: str) -> None:
+        self._print(Text(printable(message)))
+
+    def _edit(self, id_: str, parent: str | None, words: str, diff: str) -> None:
+        self._latest = id_
+        facts = [f"from attempt {parent}"] if parent else []
+        facts += [] if diff else ["no file changed"]
+        title = f"Attempt {id_} ({', '.join(facts)})" if facts else f"Attempt {id_}"
+        parts = [_text(shorten(words, 1000), "dim"), _patch(shorten(diff, 20_000))]
+        self._section(title, Text("\n").join(part for part in parts if part.plain.strip()))
+
     def _draft(self, id_: str, parent: str | None, output: str) -> None:
         self._outputs[id_] = output
         before = self._outputs.get(parent or "")
@@ -126,12 +149,15 @@ class View:
     def _verdict(self, id_: str, verdict: Verdict, repeats: str | None) -> None:
         words = outcome(verdict) + (f", as attempt {repeats} did" if repeats else "")
         title = words[0].upper() + words[1:] if id_ == self._latest else f"Attempt {id_}: {words}"
+        self._outcome(title, verdict, brief=bool(repeats))
+        self._latest = None
+
+    def _outcome(self, title: str, verdict: Verdict, *, brief: bool = False) -> None:
         colour = {True: "green", False: "red", None: "yellow"}[verdict.passed]
-        feedback = "" if verdict.passed or repeats else shorten(verdict.feedback, 2000)
+        feedback = "" if verdict.passed or brief else shorten(verdict.feedback, 2000)
         if verdict.checks:  # the title has the count already
             feedback = re.sub(r"\APassed \d+ of \d+ checks?\.\n", "", feedback)
         self._section(title, _text(feedback), f"bold {colour}")
-        self._latest = None
 
     def _section(self, title: str, body: Text, style: str = "bold") -> None:
         """Print a titled section. The body is indented, so that it cannot imitate a title."""
@@ -182,6 +208,16 @@ def _diff(before: str, after: str) -> Text | None:
     if not any(line.startswith(" ") and line.strip() for line in lines):
         return None
     rows = (Text("..." if x[0] == "@" else x, _DIFF_STYLES.get(x[0], "")) for x in lines)
+    return Text("\n").join(rows)
+
+
+def _patch(diff: str) -> Text:
+    """A unified diff in colour, without the header that the next two lines repeat."""
+    lines = re.sub(r"(?m)^diff --git .*\n(?=(?:\w+ file mode .*\n)?--- )", "", printable(diff))
+    rows = (
+        Text(line, "bold" if line[:4] in ("--- ", "+++ ") else _DIFF_STYLES.get(line[:1], ""))
+        for line in lines.strip("\n").split("\n")
+    )
     return Text("\n").join(rows)
 
 

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from langgraph.pregel import Pregel
 from langgraph.types import StreamMode
@@ -24,6 +24,16 @@ from reflexion_graph.types import Price, Result, Spend, StopReason, Task
 _ROLES = {"drafting": "actor", "drafted": "evaluator", "reflecting": "reflector"}
 
 
+class Files(Protocol):
+    """The folder that a run changes."""
+
+    def settle(self, result: Result) -> Result:
+        """Leave the best state, and name it in the result."""
+
+    def show(self, result: Result) -> None:
+        """Print what has changed."""
+
+
 def watch(
     graph: Pregel[Any, Any, Any, Any],
     task: Task,
@@ -32,9 +42,10 @@ def watch(
     as_json: bool,
     out: Path | None,
     about: Mapping[str, Any],
+    files: Files | None = None,
 ) -> Result:
     """Run, save and show. An error or Ctrl-C is raised again once that is done."""
-    view = View(sys.stderr if as_json else sys.stdout)
+    view = View(sys.stderr if as_json else sys.stdout, of_files=files is not None)
     progress = _Progress()
     failure: BaseException | None = None
     # An event loop, since only there can a request be cancelled half-way.
@@ -45,6 +56,9 @@ def watch(
         except (Exception, KeyboardInterrupt) as error:
             failure = error
         result = progress.result(failure, meter.spends)
+        if files is not None:
+            runner.close()  # steps that were cancelled must be done with the files
+            result = files.settle(result)
         try:
             if out is not None:
                 save_run(out, result, about)
@@ -54,7 +68,9 @@ def watch(
             failure = failure or error
         if as_json:
             print(json.dumps(result.dump()), flush=True)
-        view.finish(result, meter.spends, with_output=not as_json)
+        if files is not None:
+            files.show(result)
+        view.finish(result, meter.spends, with_output=not as_json and files is None)
     if failure is not None:
         raise failure
     return result

@@ -163,7 +163,7 @@ def _attempt(attempt: Attempt, parent: Attempt | None, mark: AttemptGrade | None
         "hidden": mark and mark.status.replace("_", " "),
         "repeats": attempt.repeats,
         "output": cut(attempt.text),
-        "diff": parent and _diff(cut(parent.text), cut(attempt.text)),
+        "diff": _changes(attempt, parent),
         "checks": [_check(check) for check in verdict.checks if not check.passed],
         "feedback": cut(verdict.feedback),
         "reflection": cut(attempt.reflection or ""),
@@ -181,6 +181,13 @@ def _check(check: CheckResult) -> list[tuple[str, str]]:
     name = "Model-written check" if check.generated else "Check"
     facts = {name: check.name, "Expected": check.expected, "Got": check.actual}
     return [(key, cut(text)) for key, text in (facts | {"Detail": check.detail}).items() if text]
+
+
+def _changes(attempt: Attempt, parent: Attempt | None) -> list[str]:
+    """How the attempt changed the files, or else how its text differs from its parent's."""
+    if attempt.snapshot is not None:
+        return cut(attempt.diff or "No file changed.").rstrip("\n").split("\n")
+    return _diff(cut(parent.text), cut(attempt.text)) if parent else []
 
 
 def _diff(before: str, after: str) -> list[str]:

@@ -12,7 +12,7 @@ from reflexion_graph.workspace.store import EMPTY, Change, Entry, Objects
 MAX_FILES = 200
 MAX_FILE_CHARACTERS = 50_000
 
-SECRETS = Patterns(
+_SECRETS = Patterns(
     [
         *(".env", ".env.*", "*.env", ".envrc", ".dev.vars", "!.env/", "!.env.example"),
         *(
@@ -32,14 +32,22 @@ SECRETS = Patterns(
         *("*.tfvars", "*.tfstate"),
     ]
 )
-"""Files whose content is never shown."""
+
+CACHES = Patterns(["__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/"])
+"""They are saved and restored like any file, but nobody wants to read about them."""
+
+
+def may_hold_secrets(path: str) -> bool:
+    """Whether a file's name says that its content must not be shown."""
+    return path in _SECRETS
 
 
 def render_diff(objects: Objects, changes: Sequence[Change]) -> str:
     """A unified diff of changes to files and links."""
     secret = {
-        entry.id for path, *entries in changes if path in SECRETS for entry in entries if entry
+        entry.id for path, *entries in changes if path in _SECRETS for entry in entries if entry
     }
+    changes = [change for change in changes if change.path not in CACHES]
     parts = [_file_diff(objects, change, secret) for change in changes[:MAX_FILES]]
     if len(changes) > MAX_FILES:
         parts.append(f"[... and {len(changes) - MAX_FILES:,} more files]\n")

@@ -215,9 +215,14 @@ class Workspace:
             return self._store.history()
 
     def find(self, name: str) -> str:
-        """The full name of a snapshot, from its first four or more characters."""
+        """The full name of a snapshot, from its first four or more characters.
+
+        "start" names the first state of the latest run.
+        """
         if re.fullmatch("[0-9a-f]{40}", name):
             return name
+        if name == START and (starts := [s for s in self.history() if s.label == START]):
+            return starts[-1].snapshot
         known = {saved.snapshot for saved in self.history() if saved.snapshot.startswith(name)}
         if len(known) != 1 or len(name) < 4:
             how_many = "more than one" if len(known) > 1 else "no"

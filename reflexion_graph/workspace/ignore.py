@@ -7,7 +7,10 @@ edits `.gitignore` can neither hide a file from a restore nor expose an ignored 
 import contextlib
 import json
 import os
+import re
+import stat
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from reflexion_graph.workspace.patterns import Patterns, parents
@@ -38,6 +41,10 @@ class IgnoreRules:
         rules = cls()
         if store.is_relative_to(root):
             rules._skipped.append(store.relative_to(root).as_posix())
+        for file in _open_for_writing():
+            if file.is_relative_to(root):
+                name = re.sub("-(wal|shm|journal)$", "", file.relative_to(root).as_posix())
+                rules._skipped += [name + end for end in ("", "-wal", "-shm", "-journal")]
         for place, folders, files in os.walk(root):
             folder = place[len(str(root)) :].lstrip("/")
             if folder and "pyvenv.cfg" in files:
@@ -56,7 +63,7 @@ class IgnoreRules:
         stored = {
             "files": self._files,
             "repositories": self._repositories,
-            "skipped": self._skipped,
+            "skipped": sorted(set(self._skipped)),
             "tracked": sorted(self._tracked),
         }
         return json.dumps(stored, sort_keys=True).encode()
@@ -110,6 +117,23 @@ class IgnoreRules:
         for name in tracked.split("\0")[:-1]:
             path = f"{folder}/{name}" if folder else name
             self._tracked.update([path, *parents(path)])
+
+
+def _open_for_writing() -> Iterator[Path]:
+    """What this program, or a `tee` that it is piped to, is writing: logs and SQLite checkpoints.
+
+    A restore would roll these back under their writer. Only Linux says which they are.
+    """
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (pid := int(process.name)) != os.getpid() and (
+                os.getpgid(pid) != os.getpgrp() or (process / "comm").read_text() != "tee\n"
+            ):
+                continue
+            for link in (process / "fd").iterdir():
+                with contextlib.suppress(OSError):
+                    if link.lstat().st_mode & stat.S_IWUSR:
+                        yield link.readlink()
 
 
 def _lines(file: Path) -> list[str]:

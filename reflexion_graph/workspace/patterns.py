@@ -55,7 +55,8 @@ def parents(path: str) -> Iterator[str]:
 def _parse(line: str) -> _Pattern | None:
     text = re.sub(r"(?<!\\) +$", "", line.removesuffix("\r"))
     body = text.removeprefix("!").removesuffix("/")
-    if text.startswith("#") or not body.strip("/"):
+    dangling = (len(body) - len(body.rstrip("\\"))) % 2  # an escape with nothing after it
+    if text.startswith("#") or dangling or not body.strip("/"):
         return None
     regexes, _ = glob.translate(body.removeprefix("/"), flags=_FLAGS)
     return _Pattern(re.compile(regexes[0]), "/" in body, text.endswith("/"), text.startswith("!"))

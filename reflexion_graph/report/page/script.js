@@ -28,6 +28,7 @@ function diff(lines) {
 
 function details(attempt) {
   const output = text(attempt.output || "(empty)");
+  const origin = attempt.parent ? `attempt ${attempt.parent}` : "the start";
   const checks = attempt.checks && make("div", "", attempt.checks.map((c) => facts(c, "check")));
   return [
     make("h2", "", `Attempt ${attempt.id}`),
@@ -39,7 +40,7 @@ function details(attempt) {
       ["Hidden checks", attempt.hidden],
       ["Same as attempt", attempt.repeats],
     ], "facts"),
-    attempt.diff && titled(`Changes from attempt ${attempt.parent}`, diff(attempt.diff)),
+    attempt.diff && titled(`Changes from ${origin}`, diff(attempt.diff)),
     (attempt.diff ? folded : titled)("Output", output),
     titled("Failing checks", checks),
     (checks ? folded : titled)("Feedback", text(attempt.feedback)),

@@ -1,0 +1,184 @@
+"""`reflexion fix`: edit a folder until a command passes."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Context, Exit, Option
+
+from reflexion_graph.cli import options
+from reflexion_graph.cli.terminal import NOT_PASSED, note
+from reflexion_graph.errors import InputError, unknown_name
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
+
+_EDITS = ("auto", "reply", "tools")
+_SELF_HOSTED = ("local", "vllm", "ollama", "huggingface")
+"""Their models are often too small to drive tools, or their servers are not set up for them."""
+_SMALL_ROOM, _LARGE_ROOM = 12_000, 60_000
+
+
+def _many(name: str, metavar: str, meaning: str) -> object:
+    return Option(name, metavar=metavar, help=f"{meaning} Repeatable.")
+
+
+def fix(
+    context: Context,
+    run: Annotated[
+        str, Option("--run", metavar="CMD", help="The command that must pass, such as 'pytest -q'.")
+    ],
+    task: Annotated[
+        str | None, Argument(metavar="[TASK]", help="What to do, if the failure does not say.")
+    ] = None,
+    model: options.Model = "local",
+    agent: Annotated[
+        str | None,
+        Option(
+            "--agent", metavar="CMD", help="A program that edits the files, instead of a model."
+        ),
+    ] = None,
+    edit: Annotated[
+        str,
+        Option("--edit", metavar="auto|reply|tools", help="How the model changes the files."),
+    ] = "auto",
+    file: Annotated[list[str] | None, _many("--file", "FILE", "A file to show the model.")] = None,
+    folder: options.Folder = Path("."),
+    protect: Annotated[
+        list[str] | None, _many("--protect", "PATTERN", "Guard these files, instead of the tests.")
+    ] = None,
+    editable: Annotated[
+        list[str] | None, _many("--editable", "PATTERN", "Let these tests be changed.")
+    ] = None,
+    env: Annotated[
+        list[str] | None, _many("--env", "NAME[=VALUE]", "A variable for the command.")
+    ] = None,
+    readable: Annotated[
+        list[Path] | None, _many("--readable", "PATH", "Let the command read this.")
+    ] = None,
+    writable: Annotated[
+        list[Path] | None, _many("--writable", "PATH", "Let the command write this.")
+    ] = None,
+    run_timeout: Annotated[
+        float, Option("--run-timeout", metavar="SECONDS", help="The longest that CMD may run.")
+    ] = 300,
+    sandbox: options.Sandbox = "local",
+    reflector: options.Reflector = None,
+    base_url: options.BaseUrl = None,
+    timeout: options.Timeout = None,
+    price: options.Prices = None,
+    strategy: Annotated[
+        str, Option("--strategy", metavar="NAME", help="As for solve.")
+    ] = "reflexion",
+    attempts: options.Attempts = 4,
+    tokens: options.Tokens = None,
+    seconds: options.Seconds = None,
+    cost: options.Cost = None,
+    out: Annotated[
+        Path | None, Option("--out", "-o", metavar="FILE", help="Save the run, as JSON.")
+    ] = None,
+    as_json: Annotated[bool, Option("--json", help="Print the result alone on stdout.")] = False,
+) -> None:
+    """Edit a folder until a command passes, and end on the best state.
+
+    Exits with 0 if it passed, 1 if not, 2 for bad input, 3 for an outage and 130 for Ctrl-C.
+    """
+    from reflexion_graph.cli.outputs import check_run_output
+    from reflexion_graph.prompts import render
+    from reflexion_graph.strategies import as_strategy
+    from reflexion_graph.types import Budget, Task
+    from reflexion_graph.workspace import Workspace
+
+    # The quick refusals come first, before the imports that take seconds.
+    source = context.get_parameter_source("model")
+    if agent is not None and ((source and source.name == "COMMANDLINE") or file or edit != "auto"):
+        raise InputError("--agent takes the place of --model, --edit and --file.")
+    if edit not in _EDITS:
+        raise unknown_name("way to edit", edit, _EDITS)
+    budget = Budget.load({"attempts": attempts, "tokens": tokens, "seconds": seconds, "cost": cost})
+    as_strategy(strategy)
+    given = Task.load(render("edit_task") if task is None else task)
+    variables = dict(map(_variable, env or ()))
+    workspace = Workspace(folder, protect or None)
+    if workspace.path in (Path.home().resolve(), Path("/")):
+        raise InputError(f"{workspace.path} is not a project. Run this in the project's folder.")
+    if out is not None:
+        check_run_output(out)
+
+    from reflexion_graph.actors.editor import FileEditor
+    from reflexion_graph.actors.program import Program
+    from reflexion_graph.cli.factories import Models, open_sandbox
+    from reflexion_graph.cli.fixing import Fixing, TrackedCommand
+    from reflexion_graph.cli.watching import watch
+    from reflexion_graph.components import Actor
+    from reflexion_graph.graph import create_reflexion
+
+    models = None
+    if name := model if agent is None else reflector:
+        models = Models.named(
+            name, reflector=reflector, base_url=base_url, timeout=timeout, prices=price
+        )
+    prices = models.prices if models else {}
+    with workspace.reserved(), open_sandbox(sandbox) as place:
+        check = TrackedCommand(
+            run,
+            workspace,
+            sandbox=place,
+            timeout=run_timeout,
+            env=variables,
+            readable=readable or (),
+            writable=writable or (),
+            editable=editable or (),
+        )
+        actor: Actor
+        if models is None or agent is not None:
+            actor = Program(agent or "", workspace)
+        else:
+            small = model.partition(":")[0] in _SELF_HOSTED
+            actor = FileEditor(
+                models.actor,
+                workspace,
+                files=file or (),
+                read_only=check.protects,
+                tools=edit == "tools"
+                or (edit == "auto" and not small and _has_tools(models.actor)),
+                room=_SMALL_ROOM if small else _LARGE_ROOM,
+            )
+        graph = create_reflexion(
+            actor,
+            check,
+            models.reflector if models else None,
+            strategy=strategy,
+            budget=budget,
+            prices=prices,
+        )
+        with Fixing(check, workspace, as_json=as_json) as fixing:
+            prepared = fixing.begin(given)
+            if task is None and check.baseline(prepared).passed:
+                fixing.nothing_to_do()
+                return
+            if models:
+                models.start()
+            about = {"task": given.dump(), "model": agent or model, "strategy": strategy}
+            result = watch(
+                graph, prepared, prices, as_json=as_json, out=out, about=about, files=fixing
+            )
+    if not result.passed:
+        raise Exit(NOT_PASSED)
+
+
+def _variable(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not (equals or name in os.environ):
+        raise InputError(f"--env {text!r} should be NAME=VALUE, or a variable that is set.")
+    return name, value if equals else os.environ[name]
+
+
+def _has_tools(model: "BaseChatModel") -> bool:
+    from importlib.util import find_spec
+
+    if (model.profile or {}).get("tool_calling") is False:
+        return False
+    if not (found := find_spec("deepagents") is not None):
+        note("The model edits without tools. For them: pip install 'reflexion-graph[tools]'")
+    return found

@@ -1,0 +1,101 @@
+"""`reflexion restore`: list a folder's saved states, or bring one back."""
+
+import os
+from itertools import pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from reflexion_graph.cli import options
+from reflexion_graph.cli.terminal import printable
+from reflexion_graph.errors import InputError
+
+if TYPE_CHECKING:
+    from reflexion_graph.workspace import Workspace
+
+
+def restore(
+    state: Annotated[
+        str | None,
+        Argument(metavar="[STATE]", help="Its name, or 'start' for that of the latest run."),
+    ] = None,
+    paths: Annotated[
+        list[str] | None, Argument(metavar="[PATH]...", help="Only these files or folders.")
+    ] = None,
+    folder: options.Folder = Path("."),
+    diff: Annotated[
+        bool, Option("--diff", help="Show what would change, and change nothing.")
+    ] = False,
+    forget: Annotated[
+        bool, Option("--forget", help="Delete all of the folder's saved states.")
+    ] = False,
+) -> None:
+    """Bring back a saved state of a folder. With no STATE, list them."""
+    from reflexion_graph.cli.recovery import Unfinished
+    from reflexion_graph.workspace import Workspace
+
+    workspace = Workspace(folder)
+    if forget and (state or diff):
+        raise InputError("--forget deletes every saved state, so it takes no STATE and no --diff.")
+    if not workspace.history():
+        raise InputError(f"{workspace.path} has no saved states. `reflexion fix` saves them.")
+    if state is None and not forget:
+        _list(workspace)
+        return
+    with workspace.reserved():
+        if state is None:
+            Unfinished(workspace).close()
+            workspace.forget()
+            print(printable(f"Deleted the saved states of {workspace.path}."))
+            return
+        target = workspace.find(state)
+        present = workspace.snapshot(target, label="")
+        chosen = [_known(workspace, path, present, target) for path in paths] if paths else None
+        wanted = workspace.revert(present, target, chosen) if chosen else target
+        if diff:
+            print(printable(workspace.diff(present, wanted)), end="")
+            return
+        replaced = workspace.restore(target, chosen)
+        Unfinished(workspace).close()
+    if changed := workspace.changed(replaced, wanted):
+        print(printable(f"Restored {target[:12]}, which changed {_some(list(changed))}."))
+        print(f"What was there is saved as {replaced[:12]}.")
+    else:
+        print(f"The files are already as in {target[:12]}.")
+
+
+def _known(workspace: "Workspace", name: str, *states: str) -> str:
+    path = os.path.relpath(workspace.path / name, workspace.path)
+    files = (file for state in states for file in workspace.files(state))
+    if not any(f"{file}/".startswith(f"{path}/") for file in files):
+        raise InputError(f"{name} is neither in that state nor among the files saved now.")
+    return path
+
+
+def _list(workspace: "Workspace") -> None:
+    """One line for each state of each run, oldest first, with how it differs from the start."""
+    from reflexion_graph.workspace.diff import CACHES
+
+    history = workspace.history()
+    start = history[0].snapshot
+    lines: dict[tuple[str, str], tuple[str, list[str]]] = {}
+    for snapshot, time, label in history:
+        start = snapshot if label == "start" else start
+        _, labels = lines.setdefault((start, snapshot), (time[:19].replace("T", " "), []))
+        if not labels or (label == "end" and label not in labels):
+            labels.append(label)
+    undone = {a.snapshot: b.snapshot for a, b in pairwise(history) if b.label == "restored"}
+    for (start, snapshot), (time, labels) in lines.items():
+        if labels == ["replaced"] and snapshot in undone:
+            paths = workspace.changed(undone[snapshot], snapshot)
+            if paths and all(path in CACHES for path in paths):
+                continue  # a test run's leftovers
+        changed = _some([path for path in workspace.changed(start, snapshot) if path not in CACHES])
+        print(printable(f"{snapshot[:12]}  {time}  {', '.join(labels):<13} {changed}").rstrip())
+    print(printable(f"\nThey are kept in {workspace.store}"))
+
+
+def _some(paths: list[str]) -> str:
+    names = ", ".join(path.replace("\n", r"\n") for path in paths[:3])
+    return f"{names} and {len(paths) - 3:,} more" if len(paths) > 3 else names
