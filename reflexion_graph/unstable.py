@@ -1,4 +1,4 @@
-"""Every use of a private or unstable API of LangChain, LangGraph or the OpenAI SDK.
+"""Every use of a private or unstable API of LangChain, LangGraph or a provider's SDK.
 
 A minor release of theirs may break these. `tests/test_unstable.py` checks what each one relies on.
 Importing this module imports neither `langchain_openai` nor `langchain.agents`.
@@ -6,7 +6,7 @@ Importing this module imports neither `langchain_openai` nor `langchain.agents`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 # This is in beta, and stored checkpoints depend on its format.
@@ -41,8 +41,10 @@ __all__ = [
     "PrivateStateAttr",
     "client_has_retried",
     "has_checkpointer",
+    "names_in_callbacks",
     "uses_responses_api",
     "with_client_options",
+    "without_client_retries",
 ]
 
 
@@ -59,9 +61,39 @@ def client_has_retried(request_headers: Mapping[str, str]) -> bool:
     return request_headers.get("x-stainless-retry-count", "0") != "0"
 
 
-def uses_responses_api(model: Any, request: Mapping[str, Any]) -> bool:
+def uses_responses_api(
+    model: Any, request: Mapping[str, Any], tools: Sequence[Any] | None = None
+) -> bool:
     """Whether a `ChatOpenAI` would send this request to the Responses API."""
-    return bool(model._use_responses_api({**model.model_kwargs, **request}))
+    payload = {**model.model_kwargs, **request}
+    if tools:  # Only a built-in tool, which is a dict, matters by its content.
+        payload["tools"] = [tool if isinstance(tool, dict) else {} for tool in tools]
+    return bool(model._use_responses_api(payload))
+
+
+def names_in_callbacks(model: BaseChatModel) -> tuple[str, str, str | None]:
+    """The provider, the model's name and the base URL, as a callback will hear them."""
+    about = model._get_ls_params()
+    url = getattr(model, "openai_api_base", None)
+    return about.get("ls_provider") or "unknown", about.get("ls_model_name") or "", url
+
+
+def without_client_retries(model: Any, *, async_headers: Mapping[str, str]) -> BaseChatModel:
+    """A copy of Anthropic's, Gemini's or OpenRouter's model that tries once; any other as it is."""
+    kinds = {cls.__name__ for cls in type(model).__mro__}
+    changes: dict[str, Any] = {}
+    if "ChatAnthropic" in kinds:  # Its clients are cached properties, which a copy inherits.
+        changes["_client"] = model._client.with_options(max_retries=0)
+        changes["_async_client"] = model._async_client.with_options(
+            max_retries=0, default_headers=async_headers
+        )
+    elif "ChatGoogleGenerativeAI" in kinds:
+        changes["max_retries"] = 1  # It counts the first try.
+    elif "ChatOpenRouter" in kinds:  # With `max_retries=0`, its SDK would retry for an hour.
+        changes["model_kwargs"] = {"http_headers": async_headers, **model.model_kwargs}
+        changes["model_kwargs"]["retries"] = None
+    copy: BaseChatModel = model.model_copy(update=changes) if changes else model
+    return copy
 
 
 def with_client_options(
@@ -84,8 +116,29 @@ def with_client_options(
                 max_retries=0, timeout=root.timeout or timeout, default_headers=headers
             )
             changes |= {root_name: root, name: root.chat.completions}
+    if any(cls.__name__ == "ChatDeepSeek" for cls in type(model).__mro__):
+
+        def request_payload(input_: LanguageModelInput, **options: Any) -> dict[str, Any]:
+            return _with_reasoning(model, input_, model._get_request_payload(input_, **options))
+
+        changes["_get_request_payload"] = request_payload
     copy: BaseChatModel = model.model_copy(update=changes) if changes else model
     return copy
+
+
+def _with_reasoning(
+    model: BaseChatModel, input_: LanguageModelInput, payload: dict[str, Any]
+) -> dict[str, Any]:
+    """Send back the reasoning between tool calls. LangChain drops it, and DeepSeek requires it."""
+    if payload.get("tools") and "messages" in payload:
+        messages = model._convert_input(input_).to_messages()
+        for message, sent in zip(messages, payload["messages"], strict=False):
+            reasoning = message.additional_kwargs.get("reasoning_content")
+            if isinstance(reasoning, str) and sent["role"] == "assistant":
+                # A strict server refuses the name that it does not use itself.
+                short = message.response_metadata.get("sent_as_reasoning")
+                sent["reasoning" if short else "reasoning_content"] = reasoning
+    return payload
 
 
 class ChatOpenAIHooks(_ChatOpenAI):
@@ -116,7 +169,7 @@ class ChatOpenAIHooks(_ChatOpenAI):
     ) -> dict[str, Any]:
         payload = super()._get_request_payload(input_, stop=stop, **kwargs)
         self._edit_request(payload)
-        return payload
+        return _with_reasoning(self, input_, payload)
 
     def _create_chat_result(
         self,

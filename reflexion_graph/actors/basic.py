@@ -5,13 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.prompts import BasePromptTemplate
 from pydantic import ValidationError
 
-from reflexion_graph.adapters import adapt, name_of, text_of
+from reflexion_graph.adapters import adapt, first_step, name_of, text_of
 from reflexion_graph.components import Actor
-from reflexion_graph.errors import ComponentError, ContextOverflow
-from reflexion_graph.models.call import Reply, complete
+from reflexion_graph.errors import ComponentError, ContextOverflow, ModelRefusal
+from reflexion_graph.models.call import complete
+from reflexion_graph.models.meter import stop_if_over_budget
+from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
 from reflexion_graph.text import fenced, paragraphs, render_steps
 from reflexion_graph.types import Brief, Draft
@@ -58,7 +61,13 @@ class ModelActor(Actor):
 
     async def act(self, brief: Brief) -> list[Draft]:
         reply = await reply_to(self.model, brief, lambda b: [HumanMessage(render_brief(b))])
-        return [Draft(output=reply.text, reasoning=reply.reasoning, cut_off=reply.cut_off)]
+        return [as_draft(reply)]
+
+
+def as_draft(reply: Reply) -> Draft:
+    return Draft(
+        output=reply.text, reasoning=reply.reasoning, cut_off=reply.cut_off, refusal=reply.refusal
+    )
 
 
 async def reply_to(
@@ -69,22 +78,33 @@ async def reply_to(
 ) -> Reply:
     """The reply to a brief, asked again without the previous draft if that overflows."""
     try:
-        return await complete(
+        reply = await complete(
             model, messages(brief), seed=brief.seed, temperature=brief.temperature, **request
         )
     except ContextOverflow:
         if brief.previous is None:
             raise
         return await reply_to(model, brief.replace(previous=None), messages, **request)
+    stop_if_over_budget()  # A request that was not sent makes no attempt.
+    return reply
 
 
 class FunctionActor(Actor):
     def __init__(self, function: Any) -> None:
         self.name = name_of(function)
         self._call = adapt("actor", function, ("brief",), render_brief)
+        self._asks_model = isinstance(first_step(function), BaseChatModel | BasePromptTemplate)
 
     async def act(self, brief: Brief) -> list[Draft]:
-        value = text_of(await self._call(brief))
+        try:
+            value = await self._call(brief)
+        except ModelRefusal as refusal:
+            return [Draft(output="", refusal=str(refusal))]
+        if isinstance(value, AIMessage):
+            return [as_draft(Reply.of(value))]
+        if value is None and self._asks_model:  # Its structured output was never called for.
+            return [Draft(output="", invalid=render("no_structured_output"))]
+        value = text_of(value)
         if isinstance(value, Draft):
             return [value]
         if isinstance(value, list | tuple) and value and all(isinstance(v, Draft) for v in value):

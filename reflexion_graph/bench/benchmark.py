@@ -205,7 +205,7 @@ def _describe_subject(subject: BenchSubject) -> dict[str, Any]:
         "model": _describe(subject.model),
         "actor": _describe(subject.actor),
         "reflector": _describe(subject.reflector),
-        "prices": {name: price.dump() for name, price in subject.prices.items()},
+        "prices": {name: price.compact() for name, price in subject.prices.items()},
     }
 
 

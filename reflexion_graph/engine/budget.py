@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, NotRequired, TypeVar, cast
 
 from langgraph.config import get_stream_writer
 from langgraph.errors import GraphBubbleUp
@@ -24,7 +24,7 @@ from reflexion_graph.errors import ComponentError, EvaluatorError, ReflexionErro
 from reflexion_graph.events import Event, Faulted
 from reflexion_graph.models.errors import as_outage
 from reflexion_graph.models.keys import redact, scrub
-from reflexion_graph.models.meter import metered
+from reflexion_graph.models.meter import OverBudget, abandon, metered
 from reflexion_graph.prompts import using_prompts
 from reflexion_graph.types import Json, Price, Spend, StopReason
 
@@ -39,13 +39,23 @@ class StepLimits(TypedDict, closed=True):
     prices: dict[str, Json]
     tokens: int | None
     seconds: float | None
+    cost: NotRequired[float]
 
 
 def step_limits(
-    run: Run, wave: int, tokens: int | None = None, seconds: float | None = None
+    run: Run,
+    wave: int,
+    tokens: int | None = None,
+    seconds: float | None = None,
+    cost: float | None = None,
 ) -> StepLimits:
-    prices = {name: price.dump() for name, price in run.prices.items()}
-    return StepLimits(wave=wave, prompts=run.prompts, prices=prices, tokens=tokens, seconds=seconds)
+    prices = {name: price.compact() for name, price in run.prices.items()}
+    limits = StepLimits(
+        wave=wave, prompts=run.prompts, prices=prices, tokens=tokens, seconds=seconds
+    )
+    if cost is not None:
+        limits["cost"] = cost
+    return limits
 
 
 @dataclass(frozen=True)
@@ -81,6 +91,8 @@ class BudgetTracker:
             spend.get("cost") is None for e in self._ledger for spend in e.get("spends", [])
         ):
             return "cost_unknown"
+        if self._allowances and (short := [e["short_of"] for e in self._ledger if "short_of" in e]):
+            return short[0]
         return next((a.reason for a in self._allowances if a.left <= 0), None)
 
     def limit_hit_by(self, attempts: int, reflections: int) -> StopReason | None:
@@ -96,9 +108,9 @@ class BudgetTracker:
 
     def limits(self, shared_by: int = 1) -> StepLimits:
         """The limits of each of several steps that are about to run side by side."""
-        left = next((a.left for a in self._allowances if a.reason == "tokens"), None)
-        tokens = None if left is None else max(1, int(left // shared_by))
-        return step_limits(self.run, len(self._ledger), tokens, self._seconds)
+        shares = {allowance.reason: allowance.left / shared_by for allowance in self._allowances}
+        tokens = max(1, int(shares["tokens"])) if "tokens" in shares else None
+        return step_limits(self.run, len(self._ledger), tokens, self._seconds, shares.get("cost"))
 
     def _allowance(
         self, reason: StopReason, limit: float, price: Callable[[StepUsage], float]
@@ -127,7 +139,7 @@ def _cost(entry: StepUsage) -> float:
 @dataclass
 class StepOutcome(Generic[T]):
     value: T | None
-    """`None` if the step failed or ran out of time."""
+    """`None` if the step failed or ran out of time or of budget."""
     usage: StepUsage
     fault: ReflexionError | None
 
@@ -156,6 +168,8 @@ async def run_metered(
         try:
             value = await dual.within(limits["seconds"], work, same_thread=same_thread)
         except dual.OutOfTime:
+            abandon()
+        except OverBudget:
             pass
         except GraphBubbleUp:
             raise
@@ -173,9 +187,12 @@ def counted(role: str, limits: StepLimits, attempt: str | None) -> Iterator[Step
         usage["attempt"] = attempt
     start = time.perf_counter()
     prices = {name: Price.load(price) for name, price in limits["prices"].items()}
-    with metered(role, prices, limits["tokens"]) as meter:
+    with metered(role, prices, limits["tokens"], limits.get("cost")) as meter:
         yield usage
     usage["seconds"] = time.perf_counter() - start
+    # The run can go on without a reflection or generated tests, but not without drafts or verdicts.
+    if meter.short_of and attempt is not None and role in ("actor", "evaluator"):
+        usage["short_of"] = meter.short_of
     if spends := meter.spends:
         usage["spends"] = stored_spends(spends)
 

@@ -23,7 +23,7 @@ from reflexion_graph.models.errors import fault_of
 from reflexion_graph.models.keys import redact, sent_keys
 from reflexion_graph.prompts import render
 
-Ending = Literal["answered", "done", "truncated", "step_limit", "repeated", "tokens"]
+Ending = Literal["answered", "done", "truncated", "step_limit", "repeated", "tokens", "refused"]
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ from reflexion_graph.episodes.tools import Toolbox
 from reflexion_graph.episodes.transcript import Transcript, first_request, system_prompt
 from reflexion_graph.errors import ContextOverflow, InputError, check_count
 from reflexion_graph.models import meter, resolve_model
-from reflexion_graph.models.call import Reply, complete
+from reflexion_graph.models.call import complete
+from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
 from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import Brief, Draft, Step, Task
@@ -212,10 +213,14 @@ class Episode:
         opening = await self._world.start()
         rules = system_prompt(self._world, self._limits.max_steps, tool_calls=bool(self._tools))
         transcript = Transcript(rules, first_request(self._brief, opening))
+        refusal = None
         while self._ending is None:
             reply = await self._ask(transcript)
             if reply is None or meter.abandoned():
                 self._ending = "tokens"
+                break
+            if refusal := reply.refusal:
+                self._ending = "refused"
                 break
             taken = len(self._steps)
             messages = await (self._calls(reply) if self._tools else self._text(reply))
@@ -226,7 +231,9 @@ class Episode:
         outcome["reward"] = math.fsum(self._rewards) if self._rewards else None
         if self._cycle:
             outcome["repeated"] = self._cycle
-        return Draft(output=self._output, steps=[*start, *self._steps], metadata=outcome)
+        return Draft(
+            output=self._output, steps=[*start, *self._steps], metadata=outcome, refusal=refusal
+        )
 
     async def _ask(self, transcript: Transcript) -> Reply | None:
         """The model's next reply, or `None` if the token budget would not cover it."""
@@ -251,7 +258,9 @@ class Episode:
                 if not transcript.shrink():
                     raise
                 continue
-            if reply.text.strip() or reply.cut_off or not self._stop:
+            if not self._steps:
+                meter.stop_if_over_budget()  # A trial that never began makes no attempt.
+            if reply.text.strip() or reply.cut_off or reply.refusal or not self._stop:
                 return reply
             self._stop = False  # the stop sequence matched in the reasoning; retry without it
         return None
@@ -275,7 +284,8 @@ class Episode:
         if tagged := None if message.tool_calls else tagged_calls(text):
             text, calls = tagged
             number = len(self._steps)
-            message = AIMessage(
+            message = _said(
+                reply,
                 text,
                 tool_calls=[
                     {"name": name, "args": arguments, "id": f"call{number + place:05}"}
@@ -290,7 +300,7 @@ class Episode:
                 return self._answer(reply.reasoning or "", text)
             note = "cut_off" if reply.cut_off else "bad_call" if unreadable else "no_call"
             seen = self._record(thought, NO_ACTION, ActionResult(render(f"episode_{note}")))
-            return [AIMessage(text or NO_ACTION), HumanMessage(seen)]
+            return [_said(reply, text or NO_ACTION), HumanMessage(seen)]
 
         results: list[BaseMessage] = []
         for call in message.tool_calls:
@@ -327,6 +337,13 @@ class Episode:
             self._ending = "step_limit"
         last = left == 1 and self._world.takes_answer
         return paragraphs(observation or "(nothing)", render("episode_last_step") if last else "")
+
+
+def _said(reply: Reply, text: str, **fields: Any) -> AIMessage:
+    """A reply in other words. It keeps the reasoning, which some servers want back."""
+    kept = {k: v for k, v in reply.message.additional_kwargs.items() if k == "reasoning_content"}
+    about = {k: v for k, v in reply.message.response_metadata.items() if k == "sent_as_reasoning"}
+    return AIMessage(text, additional_kwargs=kept, response_metadata=about, **fields)
 
 
 def _cycle(steps: Sequence[tuple[str, str]], times: int | None) -> Sequence[tuple[str, str]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from reflexion_graph.episodes.environment import World
+from reflexion_graph.models.reply import without_thinking
 from reflexion_graph.prompts import render
 from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import Brief, Step
@@ -83,6 +84,8 @@ class Transcript:
             self._summarise(1)
         else:
             return False
+        for turn in self._turns:
+            turn.messages = [without_thinking(message) for message in turn.messages]
         return True
 
     def _summarise(self, count: int) -> None:

@@ -1,10 +1,9 @@
-"""Calling a chat model: fitting the settings to it, retrying, and reading its reply."""
+"""The one path to a chat model: fitting the settings and the budget to it, and retrying."""
 
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.language_models import BaseChatModel
@@ -12,54 +11,31 @@ from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import SecretStr
 
 from reflexion_graph.dual import either, offload
-from reflexion_graph.errors import Outage
+from reflexion_graph.errors import InputError, ModelRefusal, Outage
+from reflexion_graph.models import meter
 from reflexion_graph.models.connection import NO_KEEP_ALIVE, TIMEOUT
-from reflexion_graph.models.errors import Fault, fault_of, fault_of_bad_reply
-from reflexion_graph.models.meter import estimate_tokens, load_prices, tokens_left
+from reflexion_graph.models.errors import Fault, as_outage, fault_of
+from reflexion_graph.models.reply import Reply, abort_reason
 from reflexion_graph.retry import retry
-from reflexion_graph.unstable import uses_responses_api, with_client_options
+from reflexion_graph.unstable import (
+    names_in_callbacks,
+    uses_responses_api,
+    with_client_options,
+    without_client_retries,
+)
+
+__all__ = ["Reply", "call_model", "complete", "fault_in", "is_openai", "reply_in", "retrying"]
 
 T = TypeVar("T")
 
 RETRIES = 3
 
-_SMALLEST_CAP = 16  # OpenAI refuses a lower one.
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict", "max_new_tokens")
+_NEW_CAP = "max_completion_tokens"
+_LEAST_THINKING = 1024  # Anthropic refuses a lower `budget_tokens`.
 _OPENAI_REASONING_MODEL = re.compile(r"o\d\b|gpt-[5-9](?!.*chat)")
-_OPEN, _CLOSE = "<think>", "</think>"
-_FINISH_KEYS = (
-    *("normalized_finish_reason", "finish_reason", "stop_reason", "stopReason", "done_reason"),
-    "finishReason",
-)
-_CUT_OFF = {
-    *("length", "max_tokens", "max_output_tokens", "model_length", "token_limit", "repetition"),
-    "model_context_window_exceeded",
-}
-_FILTERED = {
-    *("content_filter", "content_filtered", "guardrail_intervened", "safety", "recitation"),
-    *("blocklist", "prohibited_content", "spii", "image_safety", "image_prohibited_content"),
-}
-
-
-@dataclass(frozen=True)
-class Reply:
-    text: str
-    """The answer, without any reasoning."""
-    reasoning: str | None
-    cut_off: bool
-    """The model was stopped at a length limit."""
-    message: AIMessage
-    """The reply as it came."""
-    refusal: str | None = None
-    """A sentence that says so, if the model refused or its provider's filter stopped it."""
-
-    @classmethod
-    def of(cls, message: AIMessage) -> Self:
-        apart = _reasoning_field(message)
-        thought, text = _split_thinking(str(message.text), opened=not apart)
-        reasoning = "\n\n".join(part.strip() for part in (apart, thought) if part.strip())
-        cut_off = not _CUT_OFF.isdisjoint(_finish_reasons(message))
-        return cls(text, reasoning or None, cut_off, message, _refusal(message))
+# Google warns that these loop, or reason worse, below their default temperature.
+_LATER_GEMINI = re.compile(r"gemini-([3-9]|\d\d)")
 
 
 async def complete(
@@ -107,46 +83,51 @@ async def call_model(
     `result` is a list of messages. `messages` and `tools` say what it will send. The cap, the seed
     and the temperature go only to a model that takes them. Pass any error to `reply_in` first.
     """
-    request = request or {}
-    openai = is_openai(model)
-    client = _without_retries(model) if openai else model
-    shape = dict(request)
-    if tools:  # They may select OpenAI's Responses API.
-        shape["tools"] = [tool if isinstance(tool, dict) else {} for tool in tools]
-    settings = supported_settings(
-        model, shape, seed=seed, temperature=temperature, cap=_cap(messages, tools)
-    )
+    client = _trying_once(model)
+    settings = _Settings(client, request or {}, tools, seed=seed, temperature=temperature)
 
     async def ask() -> T:
+        if meter.is_limited():  # Each try has its own cap, since a broken reply is paid for too.
+            endpoint = meter.ModelEndpoint(*names_in_callbacks(model))
+            tier = settings.asked("service_tier")
+            settings.cap = await meter.reply_cap(endpoint, messages, tools, tier)
         while True:
             try:
-                response = await send(*bind_settings(client, settings, request))
+                response = await send(*settings.bind())
             except Exception as error:
-                fault = _fault(error, model)
-                if not (refused := fault and fault.refused_setting(settings)):
+                if not ((fault := fault_of(error)) and settings.adapt_to(fault)):
                     raise
-                del settings[refused]
             else:
                 for message in getattr(response, "result", [response]):
                     if isinstance(message, AIMessage) and (fault := fault_in(message)):
                         raise fault.error
                 return response
 
-    return await retrying(ask, model)
+    return await retrying(ask, model, retries=_retries_for(model, client))
 
 
 def reply_in(error: Any) -> AIMessage | None:
-    """The cut-off or refused reply that an error from `call_model` stands for, if it is one."""
+    """The cut-off or refused reply that an error from a model's call stands for, if it is one."""
+    if isinstance(error, meter.OverBudget):
+        return AIMessage("", response_metadata={"finish_reason": "length"})
     if type(error).__name__ == "LengthFinishReasonError":
         text = error.completion.choices[0].message.content or ""
         return AIMessage(text, response_metadata={"finish_reason": "length"})
+    if isinstance(outage := as_outage(error), ModelRefusal):
+        about = {"finish_reason": "content_filter", "refusal_message": str(outage)}
+        return AIMessage("", response_metadata=about)
     reply = getattr(error, "ai_message", None)  # An agent's structured output did not parse.
     if isinstance(reply, AIMessage) and ((read := Reply.of(reply)).cut_off or read.refusal):
         return reply
     return None
 
 
-async def retrying(step: Callable[[], Awaitable[T]], model: BaseChatModel | None = None) -> T:
+async def retrying(
+    step: Callable[[], Awaitable[T]],
+    model: BaseChatModel | None = None,
+    *,
+    retries: Callable[[Fault], int] = lambda fault: RETRIES,
+) -> T:
     """Run a step, retry its transient faults, and raise a fault that lasts as an `Outage`.
 
     `model` is the model that the step calls, if that is known. Other errors pass unchanged.
@@ -154,18 +135,24 @@ async def retrying(step: Callable[[], Awaitable[T]], model: BaseChatModel | None
     fault: Fault | None = None
     tries = 0
 
+    def in_time() -> Awaitable[T]:
+        meter.stop_if_abandoned()
+        return step()
+
     def pause(error: Exception, tries_so_far: int) -> float | None:
         nonlocal fault, tries
-        fault, tries = _fault(error, model), tries_so_far
-        return fault.pause_before(tries) if fault and tries <= _retries(fault, model) else None
+        fault, tries = fault_of(error), tries_so_far
+        if fault is None or fault.retried or tries > retries(fault):
+            return None
+        return fault.pause_before(tries)
 
     try:
-        value = await retry(step, on=Exception, pauses=pause)
+        value = await retry(in_time, on=Exception, pauses=pause)
     except Exception:
         if fault is None:
             raise
     else:
-        await load_prices()
+        await meter.load_prices()
         return value
     # This is outside the handler, since the raw error may quote a key and must not be the context.
     raise fault.outage(tries=tries) if model is None else await _outage(model, fault, tries)
@@ -173,35 +160,9 @@ async def retrying(step: Callable[[], Awaitable[T]], model: BaseChatModel | None
 
 def fault_in(reply: AIMessage) -> Fault | None:
     """The fault in a reply that the server aborted, which still comes with status 200."""
-    if failed := _finish_reasons(reply) & {"abort", "error"}:
-        return Fault(IncompleteStreamError(f"its finish reason was {failed.pop()!r}"), "broken")
+    if reason := abort_reason(reply):
+        return Fault(IncompleteStreamError(f"its finish reason was {reason!r}"), "broken")
     return None
-
-
-def _fault(error: Exception, model: BaseChatModel | None) -> Fault | None:
-    return fault_of(error) or (fault_of_bad_reply(error) if is_openai(model) else None)
-
-
-def _retries(fault: Fault, model: BaseChatModel | None) -> int:
-    """How many retries this fault gets, so that ours and a client's own do not multiply."""
-    if fault.retried:
-        return 0
-    clients_own = getattr(model, "max_retries", None) or 0
-    if is_openai(model):
-        return max(RETRIES, clients_own)
-    return 0 if clients_own and fault.retried_by_clients else RETRIES
-
-
-async def _outage(model: BaseChatModel, fault: Fault, tries: int) -> Outage:
-    name = getattr(model, "model_name", None) or getattr(model, "model", None)
-    # The local model's address is ours, and means nothing to the user.
-    url = None if str(name).startswith("local:") else getattr(model, "openai_api_base", None)
-    subject = f"The model {name or type(model).__name__}" + (f" at {url}" if url else "")
-    advice = None
-    if fault.kind in ("down", "missing") and (advise := getattr(model, "advice", None)):
-        advice = await offload(advise, fault.status)
-    keys = [v.get_secret_value() for v in vars(model).values() if isinstance(v, SecretStr)]
-    return fault.outage(subject, tries=tries, advice=advice, keys=keys)
 
 
 def is_openai(model: object) -> bool:
@@ -210,110 +171,152 @@ def is_openai(model: object) -> bool:
     return isinstance(model, getattr(module, "BaseChatOpenAI", ()))
 
 
-def supported_settings(
-    model: BaseChatModel,
-    request: Mapping[str, Any],
-    *,
-    seed: int | None,
-    temperature: float | None,
-    cap: int | None,
-) -> dict[str, Any]:
-    """The settings that the model supports, under its own names for them."""
-    fields = type(model).__pydantic_fields__
-    settings: dict[str, Any] = {}
-    # OpenAI's Responses API has no seed.
-    if seed is not None and not (is_openai(model) and uses_responses_api(model, request)):
-        settings |= {name: seed for name in ("seed", "random_seed") if name in fields}
-    if temperature is not None and "temperature" in fields and not _fixed_temperature(model):
-        settings["temperature"] = temperature
-    if cap is not None and (name := next((f for f in _CAP_FIELDS if f in fields), None)):
-        asked = {**getattr(model, "model_kwargs", {}), **request}
-        limits = [asked.get(key) for key in (name, "max_completion_tokens")]
-        limits += [getattr(model, name), (model.profile or {}).get("max_output_tokens")]
-        if all(cap < limit for limit in limits if isinstance(limit, int) and limit > 0):
-            settings[name] = cap
-    return settings
+def _trying_once(model: BaseChatModel) -> BaseChatModel:
+    """A copy whose client does not retry, where that can be arranged.
 
-
-def bind_settings(
-    model: BaseChatModel, settings: Mapping[str, Any], request: Mapping[str, Any]
-) -> tuple[BaseChatModel, dict[str, Any]]:
-    """The model to call and its arguments. A model other than OpenAI's is copied to set them."""
-    if is_openai(model):
-        return model, {**request, **settings}
-    rest = {name: value for name, value in request.items() if name not in settings}
-    return (model.model_copy(update=settings) if settings else model), rest
-
-
-def _without_retries(model: BaseChatModel) -> BaseChatModel:
-    """An OpenAI model that tries once, times out, reports usage and notices a cut stream."""
+    A client's own retries would go on after the run's deadline, and multiply with ours.
+    """
+    if not is_openai(model):
+        return without_client_retries(model, async_headers=NO_KEEP_ALIVE)
     wanted = ("stream_usage", "require_finish_signal")
     fields = {name: True for name in wanted if getattr(model, name, True) is None}
     return with_client_options(model, timeout=TIMEOUT, async_headers=NO_KEEP_ALIVE, fields=fields)
 
 
-def _fixed_temperature(model: Any) -> bool:
-    """OpenAI's reasoning models take a temperature only while their reasoning is off."""
-    if (model.profile or {}).get("temperature") is False:
+def _retries_for(model: BaseChatModel, client: BaseChatModel) -> Callable[[Fault], int]:
+    """How many retries a fault gets: none where the client has spent its own on it."""
+    own = getattr(model, "max_retries", None) or 0
+    if client is not model or is_openai(model):
+        # Gemini's default is 6, so only a number that the user chose raises ours.
+        chosen = own if "max_retries" in model.model_fields_set else 0
+        return lambda fault: max(RETRIES, chosen)
+    return lambda fault: 0 if own and fault.retried_by_clients else RETRIES
+
+
+def _name_of(model: BaseChatModel) -> str:
+    names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
+    return next((name for name in names if isinstance(name, str) and name), type(model).__name__)
+
+
+async def _outage(model: BaseChatModel, fault: Fault, tries: int) -> Outage | InputError:
+    name = _name_of(model)
+    # The local model's address is ours, and means nothing to the user.
+    url = None if name.startswith("local:") else getattr(model, "openai_api_base", None)
+    subject = f"The model {name}" + (f" at {url}" if url else "")
+    advice = None
+    if fault.kind in ("down", "missing") and (advise := getattr(model, "advice", None)):
+        advice = await offload(advise, fault.status)
+    keys = [v.get_secret_value() for v in vars(model).values() if isinstance(v, SecretStr)]
+    return fault.outage(subject, tries=tries, advice=advice, keys=keys)
+
+
+class _Settings:
+    """What we add to one request, under the model's own names, and how it yields to a refusal."""
+
+    def __init__(
+        self,
+        model: BaseChatModel,
+        request: Mapping[str, Any],
+        tools: Sequence[Any] | None,
+        *,
+        seed: int | None,
+        temperature: float | None,
+    ) -> None:
+        self._model, self._request = model, dict(request)
+        self._openai = is_openai(model)
+        fields = type(model).__pydantic_fields__
+        self._optional: dict[str, Any] = {}
+        # OpenAI's Responses API has no seed.
+        if seed is not None and not (self._openai and uses_responses_api(model, request, tools)):
+            self._optional |= {name: seed for name in ("seed", "random_seed") if name in fields}
+        if temperature is not None and "temperature" in fields and not self._fixed_temperature():
+            self._optional["temperature"] = temperature
+        self.cap: meter.Cap | None = None
+        self._cap_name = next((name for name in _CAP_FIELDS if name in fields), None)
+        self._cap_renamed = False
+        if self._openai and fields["max_tokens"].alias == _NEW_CAP:
+            self._cap_name = _NEW_CAP
+
+    def asked(self, name: str) -> Any:
+        """What the user has set, for this request or on the model."""
+        given = {**(getattr(self._model, "model_kwargs", None) or {}), **self._request}
+        return given.get(name, getattr(self._model, name, None))
+
+    def bind(self) -> tuple[BaseChatModel, dict[str, Any]]:
+        """The model to call and its arguments. One that is not OpenAI's is copied to set them."""
+        model, request, ours = self._model, self._request, dict(self._optional)
+        if capping := self._capping():
+            ours |= capping
+            request = {k: v for k, v in request.items() if k not in (*_CAP_FIELDS, _NEW_CAP)}
+        if self._openai:
+            return model, request | ours
+        rest = {name: value for name, value in request.items() if name not in ours}
+        if own := ours and getattr(model, "model_kwargs", None):
+            ours["model_kwargs"] = {k: v for k, v in own.items() if k not in ours}
+        return (model.model_copy(update=ours) if ours else model), rest
+
+    def adapt_to(self, fault: Fault) -> bool:
+        """Change what the server objects to, and say whether the request is worth sending again."""
+        if refused := fault.refused_setting(self._optional):
+            del self._optional[refused]
+            return True
+        if fault.refuses_streaming and self._streams_unasked():
+            self._request["stream"] = False
+            return True
+        if self.cap is None or not self._capping():
+            return False
+        match fault.objection_to_cap:
+            case "too_high":  # The server's own limit is lower, and holds the reply instead.
+                self._cap_name = None
+            case "too_low":
+                raise meter.over_budget(self.cap.limit) from None
+            case "name" if self._openai and not self._cap_renamed:
+                self._cap_name = "max_tokens" if self._cap_name == _NEW_CAP else _NEW_CAP
+                self._cap_renamed = True
+            case _:
+                return False
         return True
-    if not (is_openai(model) and _OPENAI_REASONING_MODEL.match(model.model_name or "")):
-        return False
-    return "none" not in (model.reasoning_effort, (model.reasoning or {}).get("effort"))
+
+    def _capping(self) -> dict[str, Any]:
+        """The settings that hold a reply to the cap, unless a lower limit holds it already."""
+        if self.cap is None or self._cap_name is None:
+            return {}
+        tokens = self.cap.tokens
+        limits = [self.asked(name) for name in (*_CAP_FIELDS, _NEW_CAP)]
+        limits.append((self._model.profile or {}).get("max_output_tokens"))
+        if any(isinstance(limit, int) and 0 < limit <= tokens for limit in limits):
+            return {}
+        if self._cap_renamed:  # LangChain would change the name back.
+            return {"extra_body": {**(self.asked("extra_body") or {}), self._cap_name: tokens}}
+        settings: dict[str, Any] = {self._cap_name: tokens}
+        thinking = self.asked("thinking")
+        if isinstance(thinking, dict) and thinking.get("budget_tokens", 0) >= tokens:
+            if tokens <= _LEAST_THINKING:
+                raise meter.over_budget(self.cap.limit)
+            settings["thinking"] = thinking | {"budget_tokens": max(_LEAST_THINKING, tokens // 2)}
+        return settings
+
+    def _streams_unasked(self) -> bool:
+        return getattr(self._model, "streams_by_default", False) and "stream" not in self._request
+
+    def _fixed_temperature(self) -> bool:
+        """Many models take a temperature only while their reasoning is off."""
+        name, thinking = _name_of(self._model), self.asked("thinking")
+        if (self._model.profile or {}).get("temperature") is False or _LATER_GEMINI.search(name):
+            return True
+        if isinstance(thinking, dict) and thinking.get("type") in ("enabled", "adaptive"):
+            return True
+        if not (self._openai and _OPENAI_REASONING_MODEL.match(name)):
+            return False
+        efforts = self.asked("reasoning_effort"), (self.asked("reasoning") or {}).get("effort")
+        return "none" not in efforts
 
 
-def _cap(messages: Sequence[BaseMessage], tools: Sequence[Any] | None) -> int | None:
-    if (left := tokens_left()) is None:
-        return None
-    return max(left - estimate_tokens(messages, tools), _SMALLEST_CAP)
+# TEMPORARY: the middleware's, until it uses `call_model`.
+def supported_settings(model: BaseChatModel, request: Any, *, cap: Any, **given: Any) -> Any:
+    return given
 
 
-def _refusal(message: AIMessage) -> str | None:
-    words = message.additional_kwargs.get("refusal")
-    if isinstance(message.content, list):
-        blocks = (block for block in message.content if isinstance(block, dict))
-        words = words or next((b.get("refusal") for b in blocks if b.get("refusal")), None)
-    reasons = _finish_reasons(message)
-    if words or "refusal" in reasons:
-        return f"The model refused to answer: {words}" if words else "The model refused to answer."
-    if filtered := sorted(reasons & _FILTERED):
-        return f"The provider's filter stopped the reply ({filtered[0]})."
-    return None
-
-
-def _finish_reasons(message: AIMessage) -> set[str]:
-    """Why the model stopped, under whichever key its provider says so."""
-    about = message.response_metadata
-    reasons = [about.get(key) for key in _FINISH_KEYS]
-    reasons.append((about.get("incomplete_details") or {}).get("reason"))
-    return {str(getattr(reason, "name", reason)).lower() for reason in reasons if reason}
-
-
-def _split_thinking(text: str, *, opened: bool = True) -> tuple[str, str]:
-    """Split off a leading think block. With `opened`, the chat template may have opened it."""
-    if text.lstrip().startswith(_OPEN):
-        thought, _, rest = text.lstrip().removeprefix(_OPEN).partition(_CLOSE)
-    else:
-        thought, closed, rest = text.partition(_CLOSE)
-        if not (opened and closed) or _is_quoted(thought, rest):
-            return "", text
-    # The first line's indentation matters when the answer is a function's body.
-    blank_lines = re.match(r"\s*\n", rest)
-    return thought, rest[blank_lines.end() :] if blank_lines else rest.lstrip()
-
-
-def _is_quoted(before: str, after: str) -> bool:
-    """A closing tag in code or in quotes is part of the answer."""
-    if _OPEN in before or before.count("```") % 2:
-        return True
-    line = before.rpartition("\n")[2].replace("```", "")
-    return any(line.count(mark) % 2 for mark in '"`') or after.startswith("'")
-
-
-def _reasoning_field(message: AIMessage) -> str:
-    for key in ("reasoning_content", "reasoning"):
-        if isinstance(value := message.additional_kwargs.get(key), str) and value:
-            return value
-    if isinstance(message.content, str):
-        return ""
-    blocks = message.content_blocks
-    return "\n\n".join(b.get("reasoning", "") for b in blocks if b["type"] == "reasoning")
+# TEMPORARY
+def bind_settings(model: BaseChatModel, settings: Any, request: Any) -> Any:
+    return _Settings(model, request, None, **settings).bind()

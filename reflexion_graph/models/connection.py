@@ -1,6 +1,7 @@
 """How to reach a model's server: its address, its key and the time-out."""
 
 import os
+import re
 from urllib.parse import urlsplit
 
 from reflexion_graph.errors import InputError
@@ -10,6 +11,9 @@ TIMEOUT = 300.0
 """Seconds that a server may stay silent before a request is given up."""
 
 VLLM_URL = "http://localhost:8000/v1"
+
+ONLY_HOSTED = re.compile(r"gpt-\d|o\d\b|claude-|gemini-")
+"""Models that nobody serves for themselves, so that another address is a proxy."""
 
 NO_KEEP_ALIVE = {"Connection": "close"}
 """A kept connection is tied to its event loop, and fails under a second `asyncio.run`."""

@@ -8,6 +8,7 @@ import json
 import random
 import re
 import time
+import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -15,7 +16,14 @@ from typing import Any, Literal
 
 from langchain_core import exceptions as langchain
 
-from reflexion_graph.errors import ContextOverflow, ModelOutage, Outage, ReflexionError
+from reflexion_graph.errors import (
+    ContextOverflow,
+    InputError,
+    ModelOutage,
+    ModelRefusal,
+    Outage,
+    ReflexionError,
+)
 from reflexion_graph.models.keys import redact, request_headers, scrub, sent_keys
 from reflexion_graph.unstable import client_has_retried
 
@@ -23,7 +31,18 @@ LONGEST_PAUSE = 120.0
 """A server that asks for a longer wait than this is not waited for."""
 
 Kind = Literal[
-    "overflow", "key", "missing", "quota", "busy", "server", "timeout", "down", "broken", "refused"
+    "overflow",
+    "key",
+    "missing",
+    "quota",
+    "busy",
+    "server",
+    "timeout",
+    "down",
+    "broken",
+    "refused",
+    "filtered",
+    "unencodable",
 ]
 
 _WORDING: dict[Kind, tuple[str, str]] = {
@@ -40,6 +59,11 @@ _WORDING: dict[Kind, tuple[str, str]] = {
     "down": ("could not be reached", "Check the address, and that the server is running."),
     "broken": ("sent a broken reply", "Check the base URL, or read the server's log."),
     "refused": ("refused the request", "Check the request's settings."),
+    "filtered": ("refused to answer, or its provider's filter did", "Reword the task."),
+    "unencodable": (
+        "cannot be sent text with a lone surrogate, which is no character",
+        "Read the text in its right encoding, or with errors='replace'.",
+    ),
 }
 _TRANSIENT = {"busy", "server", "timeout", "down", "broken"}
 _PROVIDERS = {
@@ -58,17 +82,39 @@ _BY_TYPE: dict[type[langchain.ModelError], Kind] = {
     langchain.ModelNotFoundError: "missing",
     langchain.ModelRateLimitError: "busy",
     langchain.ModelInvalidRequestError: "refused",
+    langchain.ModelRefusalError: "filtered",
 }
 _BY_NAME: dict[Kind, str] = {
     "timeout": r"Timeout|^DeadlineExceeded",
-    # A bare `APIError` is an error event inside a stream.
-    "broken": r"^(Incomplete|ReadError|RemoteProtocol|ChunkedEnc|ClientPayload|APIError$)",
+    "filtered": r"^(ContentFilterFinishReason|OpenAIRefusal)Error",
+    # With no HTTP status, `APIError` and `ResponseError` are error events inside a stream.
+    "broken": r"^(Incomplete|ReadError|(Remote)?Protocol|ChunkedEnc|ClientPayload|EventStream)"
+    r"|^(API(Status)?|Response(Validation|Streaming)?)Error$",
     "down": r"Connect|^(Network|Proxy|URL|SSL|MaxRetry)Error|^gaierror",
     "key": r"^NoCredentials",
 }
-_ABOUT_CAP = re.compile(r"max_?(\w+_|output)?tokens|num_predict", re.IGNORECASE)
-# LangChain's words for a reply with status 200 that is not a completion.
-_NO_COMPLETION = re.compile(r"Unexpected response type|'choices'|No generation")
+_ERRORS: dict[Kind, type[Outage | InputError]] = {
+    "overflow": ContextOverflow,
+    "filtered": ModelRefusal,
+    "unencodable": InputError,
+}
+_ABOUT_CAP = re.compile(r"max[_ ]?(\w+_|output)?tokens|maximum tokens|num_predict", re.IGNORECASE)
+_CAP_OBJECTIONS = {
+    "too_high": r"too (large|big|high)|at most|less than|<=|exceed|above max|maximum (allowed|val)"
+    r"|(valid|supported) range|(not|n't) be (greater|larger|more)|\d > \d",
+    "too_low": r"too (small|low)|at least|greater than|higher|below min|>=|was reached",
+    "name": r"unsupported|not (supported|permitted|allowed)|unrecogni[sz]ed|unknown|extra",
+}
+_FILTER = re.compile(
+    r"invalid_prompt|content[_ ](filter|policy|management|exists risk)|was flagged"
+    r"|data_inspection_failed|(cyber|bio)_policy",
+    re.IGNORECASE,
+)
+# The clients' words for a reply with status 200 that is not a completion.
+_NO_COMPLETION = re.compile(r"Unexpected response type|choices|No generation|No data received")
+# And for one that holds an error: OpenAI's Responses API, then OpenRouter.
+_ERROR_IN_REPLY = re.compile(r"ResponseError\(|Response \S+ failed|API returned an error")
+_CODE = re.compile(r"\(code: (\d{3})\)")
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size|limit)|(prompt|input) is too long|maximum model length"
     r"|too many (input )?tokens|token count.{0,40}exceeds|max_model_len|maximum prompt length"
@@ -97,7 +143,8 @@ class Fault:
     @property
     def retried(self) -> bool:
         """Whether the client is known to have retried the request already."""
-        return client_has_retried(request_headers(self.error))
+        retries = _aws_metadata(self.error).get("RetryAttempts")
+        return bool(retries) or client_has_retried(request_headers(self.error))
 
     @property
     def retried_by_clients(self) -> bool:
@@ -109,17 +156,26 @@ class Fault:
         return self.kind != "broken" and "HTTPStatusError" not in names
 
     def refused_setting(self, names: Iterable[str]) -> str | None:
-        """The one of these settings that the server objects to, such as a cap above its limit."""
-        if self.kind not in ("refused", "overflow"):
+        """The one of these settings that the server objects to."""
+        words = _words(self.error) if self.kind == "refused" else ""
+        return next((name for name in names if name in words), None)
+
+    @property
+    def refuses_streaming(self) -> bool:
+        """The server objects to a stream, or answers with something else."""
+        if self.kind == "broken":
+            return "No generations found in stream" in str(self.error)
+        return self.kind == "refused" and bool(re.search(r"\b[Ss]tream", _words(self.error)))
+
+    @property
+    def objection_to_cap(self) -> str | None:
+        """What the server has against a reply's cap: "too_high", "too_low" or its "name"."""
+        if self.kind == "overflow":
+            return "too_high"
+        if self.kind != "refused" or not _ABOUT_CAP.search(words := _words(self.error)):
             return None
-        words = _words(self.error)
-        for name in names:
-            if not _ABOUT_CAP.match(name):
-                if self.kind == "refused" and name in words:
-                    return name
-            elif self.kind == "overflow" or _ABOUT_CAP.search(words):
-                return name
-        return None
+        signs = _CAP_OBJECTIONS.items()
+        return next((name for name, sign in signs if re.search(sign, words, re.IGNORECASE)), None)
 
     def pause_before(self, retry: int) -> float | None:
         """The seconds to wait before a retry (counted from 1), or `None` if it is pointless."""
@@ -137,7 +193,7 @@ class Fault:
         tries: int = 1,
         advice: str | None = None,
         keys: Iterable[str] = (),
-    ) -> Outage:
+    ) -> Outage | InputError:
         """The error to raise, with the cause and a remedy, and without any key."""
         known = [*keys, *sent_keys(self.error)]
         problem, remedy = _WORDING[self.kind]
@@ -150,7 +206,7 @@ class Fault:
         subject = subject or ("The model" if of_model else "A service")
         aside = f" ({', '.join(facts)})" if facts else ""
         message = f"{subject} {problem}{aside}: {detail or type(self.error).__name__}."
-        kind = ContextOverflow if self.kind == "overflow" else ModelOutage if of_model else Outage
+        kind = _ERRORS.get(self.kind, ModelOutage if of_model else Outage)
         outage = kind(redact(f"{message} {advice or remedy}", known))
         outage.__cause__ = self.error if scrub(self.error, known) else None
         return outage
@@ -164,31 +220,63 @@ def fault_of(error: BaseException) -> Fault | None:
     of_langchain = any(package.startswith("langchain") for package in packages)
     of_model = of_langchain or not packages.isdisjoint(_PROVIDERS)
     builtin = isinstance(error, ConnectionError | TimeoutError)
+    if _is_unencodable(error) and (of_model or _raised_by_client(error)):
+        return Fault(error, "unencodable")
     if not (of_model or builtin or packages & _TRANSPORTS):
-        return None
+        return _fault_of_bad_reply(error) if _raised_by_client(error) else None
     status = _status(error)
     if isinstance(error, langchain.ContextOverflowError):
         return Fault(error, "overflow", status)
     if status:
         return Fault(error, _kind_of_status(status, _words(error)), status, of_model)
     if kind := _kind_of_class(error):
-        overflow = kind in ("broken", "refused") and _OVERFLOW.search(_words(error))
-        return Fault(error, "overflow" if overflow else kind, None, of_model)
+        if kind in ("broken", "refused"):
+            kind = _kind_of_words(_words(error)) or kind
+        return Fault(error, kind, None, of_model)
     if of_langchain and error.__cause__ and (inner := fault_of(error.__cause__)):
         return Fault(error, inner.kind, inner.status)
     return None
 
 
-def fault_of_bad_reply(error: Exception) -> Fault | None:
-    """The fault behind what `ChatOpenAI` raises when a reply with status 200 is no completion."""
-    if isinstance(error, ValueError) and error.args and isinstance(body := error.args[0], dict):
-        status = body["code"] if isinstance(body.get("code"), int) else 500
-        return Fault(error, _kind_of_status(status, str(body)), status)
+def _fault_of_bad_reply(error: Exception) -> Fault | None:
+    """The fault behind the plain error that a client raises for a bad reply with status 200."""
+    words = str(error)
+    if isinstance(error, ValueError) and error.args:
+        body = error.args[0]
+        if isinstance(body, dict):
+            status = body["code"] if isinstance(body.get("code"), int) else None
+        else:
+            status = int(code[1]) if (code := _CODE.search(words)) else None
+        if status:
+            return Fault(error, _kind_of_status(status, words), status)
+        if isinstance(body, dict) or _ERROR_IN_REPLY.search(f"{body!r}"):
+            return Fault(error, _kind_of_words(words) or "server")
     unreadable = isinstance(error, json.JSONDecodeError | IndexError)
-    return Fault(error, "broken") if unreadable or _NO_COMPLETION.search(str(error)) else None
+    return Fault(error, "broken") if unreadable or _NO_COMPLETION.search(words) else None
 
 
-def as_outage(error: BaseException) -> Outage | None:
+def _raised_by_client(error: Exception) -> bool:
+    """Whether a chat model's client raised this itself, and not the code around or inside it."""
+    frames = traceback.walk_tb(error.__traceback__)
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in frames]
+    base = "langchain_core.language_models.chat_models"
+    if base not in modules:
+        return False
+    origin = next(name for name in reversed(modules) if name.partition(".")[0] != "json")
+    package = origin.partition(".")[0]
+    integration = package.startswith("langchain_") and package != "langchain_core"
+    return origin == base or integration or package in _PROVIDERS | _TRANSPORTS
+
+
+def _is_unencodable(error: BaseException | None) -> bool:
+    while error is not None and not isinstance(error, UnicodeEncodeError):
+        if re.search(r"no (low|high) surrogate|(lone|invalid) surrogate", str(error)):
+            return True  # The client escaped it, and the server refused.
+        error = error.__cause__
+    return error is not None and "surrogates" in error.reason
+
+
+def as_outage(error: BaseException) -> Outage | InputError | None:
     """The typed outage for a fault that escaped from a user's code; `None` for anything else."""
     if isinstance(error, Outage):
         return error
@@ -214,12 +302,18 @@ def _words(error: BaseException) -> str:
     return f"{error} {getattr(error, 'body', None) or ''}"
 
 
+def _kind_of_words(text: str) -> Kind | None:
+    return "filtered" if _FILTER.search(text) else "overflow" if _OVERFLOW.search(text) else None
+
+
 def _kind_of_status(status: int, text: str) -> Kind:
     """What an HTTP status means, given the words that came with it."""
     if status == 402 or (status == 429 and "insufficient_quota" in text):
         return "quota"
     if status == 429 or "ThrottlingException" in text:
         return "busy"
+    if status in (400, 403, 422, 451) and _FILTER.search(text):
+        return "filtered"
     if status in (401, 403):
         return "key"
     if status == 413 or _OVERFLOW.search(text):
@@ -232,11 +326,15 @@ def _kind_of_status(status: int, text: str) -> Kind:
 def _status(error: Exception) -> int | None:
     response: Any = getattr(error, "response", None)
     candidates = [getattr(response, "status_code", None)]
-    if isinstance(response, dict):  # botocore
-        candidates.append(response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
+    candidates.append(_aws_metadata(error).get("HTTPStatusCode"))
     candidates += [getattr(error, name, None) for name in ("status_code", "status", "code")]
     codes = (int(code) for code in map(str, candidates) if code.isdecimal())
     return next((code for code in codes if 400 <= code < 600), None)
+
+
+def _aws_metadata(error: BaseException) -> dict[str, Any]:
+    response = getattr(error, "response", None)
+    return response.get("ResponseMetadata", {}) if isinstance(response, dict) else {}
 
 
 def _retry_after(error: BaseException) -> float | None:

@@ -1,38 +1,61 @@
-"""Counting and pricing every chat-model call that a block of code makes."""
+"""Counting every model call that a block of code makes, and holding the block to its limits."""
 
 import functools
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
-from types import ModuleType
-from typing import Any, Self
+from typing import Any, Literal, Self
 from uuid import UUID, uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
 from reflexion_graph.dual import offload
+from reflexion_graph.models.connection import ONLY_HOSTED
 from reflexion_graph.models.errors import fault_of
 from reflexion_graph.models.keys import redact, scrub
+from reflexion_graph.models.prices import (
+    HOSTS,
+    SELF_SERVED,
+    Tokens,
+    listed_cost,
+    own_cost,
+    own_price,
+    price_table,
+)
+from reflexion_graph.models.reply import finish_reasons
 from reflexion_graph.types import Price, Spend
 
-# The price table's name for each of LangChain's providers.
-_HOSTS = {
-    **{name: name for name in ("openai", "anthropic", "azure", "cohere", "deepseek", "groq")},
-    **{name: name for name in ("fireworks", "mistral", "openrouter", "perplexity", "together")},
-    **{name: name for name in ("baseten", "cerebras", "meta")},
-    **dict.fromkeys(("google_genai", "google_vertexai"), "google"),
-    **dict.fromkeys(("amazon_bedrock", "anthropic-bedrock"), "aws"),
-    "xai": "x-ai",
-}
-_SELF_SERVED = ("vllm", "ollama", "local")
-_ONLY_HOSTED = re.compile(r"gpt-\d|o\d\b|claude-|gemini-")
-_DATE = re.compile(r"[-@](\d{4}-?\d\d-?\d\d|latest)$")
+Limit = Literal["tokens", "cost"]
+
+_SMALLEST_CAP = 16  # OpenAI refuses a lower one.
+_SURE_SHARE = 0.75
+"""`estimate_tokens` errs on the high side. This share of it is usual for English."""
+_FINISH_THEIR_STREAMS = (
+    *("openai", "azure", "anthropic", "google_genai", "openrouter", "deepseek", "ollama"),
+    *("vllm", "local", "anthropic-bedrock"),
+)
 
 _current: ContextVar["Meter | None"] = ContextVar("reflexion_meter", default=None)
+
+
+class OverBudget(Exception):
+    """The step cannot pay for a request. This ends the step, and is no error for the user."""
+
+
+class Abandoned(BaseException):
+    """Ends a thread that has outlived its run. Like Ctrl-C, it gets past `except Exception`."""
+
+
+@dataclass(frozen=True)
+class Cap:
+    tokens: int
+    """The longest reply that the step can pay for."""
+    limit: Limit
+    """What sets it."""
 
 
 @dataclass(frozen=True)
@@ -50,19 +73,15 @@ class ModelEndpoint:
     @property
     def listed(self) -> bool:
         """Whether the price table may list this model."""
-        if self.local or self.provider in _SELF_SERVED:
+        if self.local or self.provider in SELF_SERVED:
             return False
-        return self.provider in _HOSTS or _ONLY_HOSTED.match(self.model) is not None
+        return self.provider in HOSTS or ONLY_HOSTED.match(self.model) is not None
 
-
-@dataclass(frozen=True)
-class Tokens:
-    """The counts of one call. Cached tokens are a part of `input`."""
-
-    input: int
-    output: int
-    cache_read: int = 0
-    cache_write: int = 0
+    @property
+    def finishes_streams(self) -> bool:
+        """Whether a whole stream is sure to end with a finish reason."""
+        claude = self.provider == "amazon_bedrock" and "claude" in self.model
+        return claude or self.provider in _FINISH_THEIR_STREAMS
 
 
 @dataclass
@@ -98,20 +117,29 @@ class _Call:
 class Meter(BaseCallbackHandler):
     """The calls made in one `metered` block."""
 
-    run_inline = True
+    run_inline = raise_error = True
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def __init__(
-        self, role: str, prices: Mapping[str, Price], tokens: int | None, outer: "Meter | None"
+        self,
+        role: str,
+        prices: Mapping[str, Price],
+        tokens: int | None,
+        cost: float | None,
+        outer: "Meter | None",
     ) -> None:
-        self._limit = tokens
+        self.short_of: Limit | None = None
+        """The limit that could not pay for a request."""
+        self._token_limit, self._cost_limit = tokens, cost
         self._role = role
         self._prices = prices
         # An outer meter may also hear of a call through an inherited config, so each event is
         # keyed by its run and is harmless when repeated.
         self._meters: tuple[Meter, ...] = (self, *outer._meters) if outer else (self,)
         self._calls: dict[UUID, _Call] = {}
+        self._need_finish: set[UUID] = set()
         self._open = True
+        self._abandoned = False
 
     @property
     def spends(self) -> list[Spend]:
@@ -129,6 +157,26 @@ class Meter(BaseCallbackHandler):
             estimated=call.tokens is None,
         )
 
+    def _tokens_left(self) -> int | None:
+        if self._token_limit is None:
+            return None
+        counts = [call.counts() for call in list(self._calls.values())]
+        return self._token_limit - sum(tokens.input + tokens.output for tokens in counts)
+
+    def _tokens_affordable(self, endpoint: ModelEndpoint, base: Tokens, more: Tokens) -> int | None:
+        """How many tokens like the one in `more` the money pays for, after `base` is paid."""
+        if self._cost_limit is None:
+            return None
+        fixed, total = (_cost(endpoint, None, tokens, self._prices) for tokens in (base, more))
+        if fixed is None or total is None or total <= fixed:
+            return None
+        left = self._cost_limit - sum(spend.cost or 0 for spend in self.spends)
+        return int((left - fixed) // (total - fixed))
+
+    def _stop_if_abandoned(self) -> None:
+        if any(meter._abandoned for meter in self._meters):
+            raise Abandoned
+
     def on_chat_model_start(
         self,
         serialized: dict[str, Any],
@@ -138,11 +186,14 @@ class Meter(BaseCallbackHandler):
         metadata: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        about = metadata or {}
-        url = (serialized or {}).get("kwargs", {}).get("openai_api_base")
+        self._stop_if_abandoned()
+        about, fields = metadata or {}, (serialized or {}).get("kwargs", {})
+        url = fields.get("openai_api_base")
         endpoint = ModelEndpoint(
             about.get("ls_provider") or "unknown", about.get("ls_model_name") or "", url
         )
+        if endpoint.finishes_streams and fields.get("require_finish_signal") is not False:
+            self._need_finish.add(run_id)
         tools = (kwargs.get("invocation_params") or {}).get("tools")
         self._add(run_id, _Call(endpoint, estimate_tokens(messages[0], tools)))
 
@@ -152,10 +203,12 @@ class Meter(BaseCallbackHandler):
                 meter._calls[run_id] = replace(call)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **kwargs: Any) -> None:
+        self._stop_if_abandoned()  # This closes the stream, and the server stops writing.
         for _, call in self._running(run_id):
             call.streamed += max(1, _text_tokens(str(token)))
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        self._stop_if_abandoned()  # Otherwise an agent would go on to run its tools.
         replies = [
             generation.message
             for generations in response.generations
@@ -164,15 +217,21 @@ class Meter(BaseCallbackHandler):
         ]
         # With several choices, each of them carries the usage of the whole request.
         usage = (getattr(replies[0], "usage_metadata", None) if replies else None) or {}
+        about = replies[0].response_metadata if replies else {}
+        streamed = False
         for meter, call in self._running(run_id):
+            streamed = streamed or call.streamed > 0
             if _is_cached(usage):
                 del meter._calls[run_id]
                 continue
             call.ended = True
-            call.served_as = replies[0].response_metadata.get("model_name") if replies else None
-            call.tokens = _counts(usage) or _raw_counts(response.llm_output or {})
+            call.served_as = about.get("model_name")
+            call.tokens = _counts(usage, about) or _raw_counts(response.llm_output or {})
             if call.tokens is None:
                 call.streamed = estimate_tokens(replies)
+        # This covers the calls that we do not make, in a user's function or agent, as well.
+        if streamed and run_id in self._need_finish and not any(map(finish_reasons, replies)):
+            raise IncompleteStreamError("the stream ended without a finish reason")
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
         if fault := fault_of(error):
@@ -195,16 +254,22 @@ class Meter(BaseCallbackHandler):
 
 
 @contextmanager
-def metered(role: str, prices: Mapping[str, Price], tokens: int | None = None) -> Iterator[Meter]:
+def metered(
+    role: str, prices: Mapping[str, Price], tokens: int | None = None, cost: float | None = None
+) -> Iterator[Meter]:
     """Count the calls made inside the block, at any depth, as spends of `role`.
 
-    `tokens` is the most that the block may use. The code inside asks `tokens_left` to keep to it.
+    `tokens` and `cost` are the most that the block may use. The code inside keeps to them by
+    asking `reply_cap` and `tokens_left`.
     """
     _install_hook()
-    meter = Meter(role, prices, tokens, _current.get())
+    meter = Meter(role, prices, tokens, cost, _current.get())
     token = _current.set(meter)
     try:
         yield meter
+    except BaseException as error:
+        meter._abandoned |= not isinstance(error, Exception)  # Ctrl-C, or a cancelled task.
+        raise
     finally:
         meter._open = False
         _current.reset(token)
@@ -228,7 +293,7 @@ def record_of(reply: AIMessage) -> dict[str, Any]:
         about.get("model_provider") or "unknown", about.get("model_name") or ""
     )
     usage: Mapping[str, Any] = reply.usage_metadata or {}
-    tokens = Tokens(0, 0) if _is_cached(usage) else _counts(usage)
+    tokens = Tokens(0, 0) if _is_cached(usage) else _counts(usage, about)
     return _Call(endpoint, 0, estimate_tokens([reply]), tokens, ended=True).dump()
 
 
@@ -239,19 +304,92 @@ def count_earlier(records: Iterable[Mapping[str, Any]]) -> None:
             meter._add(uuid4(), _Call.load(record))
 
 
+def count_embedding(endpoint: ModelEndpoint, texts: Iterable[str]) -> None:
+    """Count one call of an embedding model. LangChain gives no token counts, so these are ours."""
+    if meter := _current.get():
+        size = max(1, round(sum(map(_text_tokens, texts)) * _SURE_SHARE))
+        meter._add(uuid4(), _Call(endpoint, size, tokens=Tokens(size, 0), ended=True))
+
+
+def abandon() -> None:
+    """The block is out of time. A thread that it leaves behind is stopped at its next request."""
+    if meter := _current.get():
+        meter._abandoned = True
+
+
+def stop_if_abandoned() -> None:
+    if meter := _current.get():
+        meter._stop_if_abandoned()
+
+
 def abandoned() -> bool:
     """Whether this thread has outlived its `metered` block, which could not cancel it."""
     meter = _current.get()
     return meter is not None and not meter._open
 
 
-def tokens_left() -> int | None:
-    """The tokens that the innermost `metered` block may still use, or `None` with no limit."""
+def is_limited() -> bool:
+    """Whether the innermost `metered` block has a limit on its tokens or its cost."""
     meter = _current.get()
-    if meter is None or meter._limit is None:
+    return meter is not None and (meter._token_limit, meter._cost_limit) != (None, None)
+
+
+def tokens_left() -> int | None:
+    """The tokens that the innermost `metered` block may still use, or `None` with no limit.
+
+    Under a cost limit, these are tokens of input to the model that it called last.
+    """
+    if (meter := _current.get()) is None:
         return None
-    counts = [call.counts() for call in list(meter._calls.values())]
-    return meter._limit - sum(tokens.input + tokens.output for tokens in counts)
+    if meter.short_of:
+        return 0
+    limits = [meter._tokens_left()]
+    for last in list(meter._calls.values())[-1:]:
+        limits.append(meter._tokens_affordable(last.endpoint, Tokens(0, 0), Tokens(1, 0)))
+    return min((left for left in limits if left is not None), default=None)
+
+
+async def reply_cap(
+    endpoint: ModelEndpoint, messages: Sequence[BaseMessage], tools: Any, tier: str | None
+) -> Cap | None:
+    """The longest reply to these messages that the block can pay for, or `None` with no limit.
+
+    Raises `OverBudget` if the messages alone would use up what is left.
+    """
+    if (meter := _current.get()) is None:
+        return None
+    if meter._cost_limit is not None and endpoint.listed and not price_table.cache_info().currsize:
+        await offload(price_table)
+
+    def caps(size: int) -> Iterator[Cap]:
+        if (left := meter._tokens_left()) is not None:
+            yield Cap(left - size, "tokens")
+        prompt = Tokens(size, 0, tier=tier)
+        if (
+            left := meter._tokens_affordable(endpoint, prompt, replace(prompt, output=1))
+        ) is not None:
+            yield Cap(left, "cost")
+
+    size = estimate_tokens(messages, tools)
+    cap = min(caps(size), key=lambda cap: cap.tokens, default=None)
+    if cap is None or cap.tokens >= _SMALLEST_CAP:
+        return cap
+    if any(other.tokens <= 0 for other in caps(int(size * _SURE_SHARE))):
+        raise over_budget(cap.limit)
+    return Cap(_SMALLEST_CAP, cap.limit)
+
+
+def over_budget(limit: Limit) -> OverBudget:
+    """Note that this limit cannot pay for a request, and return the error to raise."""
+    if meter := _current.get():
+        meter.short_of = limit
+    return OverBudget(f"What is left of the budget's {limit} does not pay for the request.")
+
+
+def stop_if_over_budget() -> None:
+    """Raise `OverBudget` if a request of this block has gone unsent."""
+    if (meter := _current.get()) and meter.short_of:
+        raise over_budget(meter.short_of)
 
 
 async def load_prices() -> None:
@@ -260,10 +398,10 @@ async def load_prices() -> None:
     This is optional. Without it, `Meter.spends` loads the table itself.
     """
     meter = _current.get()
-    if meter is None or _price_table.cache_info().currsize:
+    if meter is None or price_table.cache_info().currsize:
         return
     if any(call.endpoint.listed for call in list(meter._calls.values())):
-        await offload(_price_table)
+        await offload(price_table)
 
 
 def estimate_tokens(messages: Iterable[BaseMessage], tools: Any = None) -> int:
@@ -285,11 +423,22 @@ def _is_cached(usage: Mapping[str, Any]) -> bool:
     return bool(usage.get("total_cost") == 0)
 
 
-def _counts(usage: Mapping[str, Any]) -> Tokens | None:
+def _counts(usage: Mapping[str, Any], about: Mapping[str, Any]) -> Tokens | None:
     read, written = usage.get("input_tokens") or 0, usage.get("output_tokens") or 0
-    cached = usage.get("input_token_details") or {}
-    tokens = Tokens(read, written, cached.get("cache_read") or 0, cached.get("cache_creation") or 0)
-    return tokens if read or written else None
+    if not (read or written):
+        return None
+    details = usage.get("input_token_details") or {}
+
+    def total(*endings: str) -> int:
+        """On a service tier, LangChain puts the tier's name before the usual one."""
+        return sum(count or 0 for name, count in details.items() if name.endswith(endings))
+
+    # Where Anthropic splits its cache writes by their lifetime, `cache_creation` is 0.
+    stored = max(total("cache_creation"), total("5m_input_tokens", "1h_input_tokens"))
+    tiers = (about.get("service_tier"), (about.get("usage") or {}).get("service_tier"))
+    named = (name for name in ("flex", "priority") if name in details)
+    tier = next(named, None) or next((name for name in tiers if isinstance(name, str)), None)
+    return Tokens(read, written, total("cache_read"), stored, total("1h_input_tokens"), tier)
 
 
 def _raw_counts(output: Mapping[str, Any]) -> Tokens | None:
@@ -313,61 +462,8 @@ def _cost(
 ) -> float | None:
     """US dollars, or `None` if unknown. `served_as` is the model's name in the reply."""
     names = [served_as, endpoint.model] if served_as else [endpoint.model]
-    if price := _own_price(endpoint.provider, names, prices):
-        return (tokens.input * price.input + tokens.output * price.output) / 1e6
+    if prices and (price := own_price(endpoint.provider, names, prices)):
+        return own_cost(price, tokens)
     if endpoint.local:
         return 0.0
-    return _listed_cost(endpoint, names, tokens) if endpoint.listed else None
-
-
-def _own_price(provider: str, names: Sequence[str], prices: Mapping[str, Price]) -> Price | None:
-    """The price under the most exact of the model's names."""
-    if not prices:
-        return None
-    by_name = {name.lower(): price for name, price in prices.items()}
-    exact = [name.lower() for name in names]
-    for name in (*exact, *(_DATE.sub("", name) for name in exact)):
-        for key in (f"{provider}:{name}", name, name.removeprefix("local:")):
-            if key in by_name:
-                return by_name[key]
-    # A provider's prefix in a model string is not always the name that its class reports.
-    undated = {_DATE.sub("", name) for name in exact}
-    for key, price in by_name.items():
-        prefix, _, name = key.partition(":")
-        if name and prefix != provider and prefix in (*_HOSTS, *_SELF_SERVED):
-            continue
-        if _DATE.sub("", name or key) in undated:
-            return price
-    return by_name.get("local") if provider == "local" or exact[-1].startswith("local:") else None
-
-
-def _listed_cost(endpoint: ModelEndpoint, names: Sequence[str], tokens: Tokens) -> float | None:
-    table = _price_table()
-    usage = table.Usage(
-        input_tokens=tokens.input,
-        output_tokens=tokens.output,
-        cache_read_tokens=tokens.cache_read,
-        cache_write_tokens=tokens.cache_write,
-    )
-    for name in names:
-        if endpoint.url:
-            with suppress(LookupError, ValueError):
-                return float(
-                    table.calc_price(usage, name, provider_api_url=endpoint.url).total_price
-                )
-            # An unknown address is a proxy for a hosted model, or the user's own server.
-            if endpoint.provider == "openai" and not _ONLY_HOSTED.match(name):
-                continue
-        with suppress(LookupError, ValueError):
-            host = _HOSTS.get(endpoint.provider)
-            return float(table.calc_price(usage, name, provider_id=host).total_price)
-    return None
-
-
-@functools.cache
-def _price_table() -> ModuleType:
-    """genai-prices with its data loaded, which takes about a tenth of a second."""
-    import genai_prices
-
-    genai_prices.calc_price(genai_prices.Usage(), "gpt-4o", provider_id="openai")
-    return genai_prices
+    return listed_cost(endpoint.provider, endpoint.url, names, tokens) if endpoint.listed else None

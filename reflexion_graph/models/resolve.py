@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.models.connection import (
     NO_KEEP_ALIVE,
+    ONLY_HOSTED,
     TIMEOUT,
     VLLM_URL,
     api_root,
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 
 _FORMS = "Name it as openai:NAME (or another LangChain provider), vllm:NAME, local or local:NAME."
 _NO_TIMEOUT_SETTING = ("cohere", "huggingface", "ibm", "litellm", "nvidia")
+_BEDROCK = ("bedrock", "bedrock_converse")
+_CLIENT_RETRIES = 2
+"""For an agent that calls the model itself. Our own calls turn the client's retries off."""
 # These providers notice a missing key only at the first request.
 _LATE_KEYS = {
     "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
@@ -70,19 +75,19 @@ def _given(model: object, base_url: str | None) -> BaseChatModel:
 def _vllm(name: str, base_url: str, timeout: float) -> BaseChatModel:
     from reflexion_graph.models.served import ServedChatModel
 
-    settings = {"model": name, "base_url": api_root(base_url), **_openai_timeouts(timeout)}
+    settings = {"model": name, "base_url": api_root(base_url), **_openai_settings(timeout)}
     return ServedChatModel.model_validate(settings | key_setting("VLLM_API_KEY"))
 
 
 def _openai(name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     base_url = base_url or os.environ.get("OPENAI_API_BASE") or os.environ.get("OPENAI_BASE_URL")
-    settings = {"model": name, "max_retries": 0, **_openai_timeouts(timeout)} | key_setting(
-        "OPENAI_API_KEY"
-    )
+    settings = {"model": name, **_openai_settings(timeout)} | key_setting("OPENAI_API_KEY")
     if base_url:
         from reflexion_graph.models.served import ServedChatModel
 
         settings |= {"base_url": api_root(base_url), "provider": "openai"}
+        # OpenAI lets only verified organisations stream some of its models.
+        settings["streams_by_default"] = not ONLY_HOSTED.match(name)
         return ServedChatModel.model_validate(settings | {"use_responses_api": None})
     if "api_key" not in settings:
         raise InputError(f"openai:{name} needs a key: set OPENAI_API_KEY. 'local' needs none.")
@@ -91,20 +96,19 @@ def _openai(name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     return ChatOpenAI.model_validate(settings | {"default_headers": NO_KEEP_ALIVE})
 
 
-def _openai_timeouts(timeout: float) -> dict[str, Any]:
+def _openai_settings(timeout: float) -> dict[str, Any]:
     """`ChatOpenAI` has a second time-out for async streams, of 120 s whatever the first is."""
-    return {"timeout": timeout, "stream_chunk_timeout": timeout}
+    return {"timeout": timeout, "stream_chunk_timeout": timeout, "max_retries": _CLIENT_RETRIES}
 
 
 def _other(provider: str, name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
 
-    settings: dict[str, Any] = {"base_url": checked_url(base_url)} if base_url else {}
-    if provider == "ollama":
-        settings["client_kwargs"] = {"timeout": timeout}
-    elif provider not in _NO_TIMEOUT_SETTING:
-        # Some providers take only whole seconds.
-        settings["timeout"] = int(timeout) if timeout == int(timeout) else timeout
+    settings = _timeout_settings(provider, timeout)
+    if base_url:
+        settings["endpoint_url" if provider == "bedrock" else "base_url"] = checked_url(base_url)
+    if provider in _BEDROCK:
+        settings["max_retries"] = 0  # botocore's cannot be turned off for one request.
     try:
         model: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
     except Exception as error:
@@ -112,10 +116,38 @@ def _other(provider: str, name: str, base_url: str | None, timeout: float) -> Ba
             names = [*known[1].split(", "), "local", "vllm"]
             raise unknown_name("model provider", provider, names) from None
         raise InputError(f"Cannot use {provider}:{name}. {_reason(error)}") from None
+    if base_url and not _holds(model, checked_url(base_url)):
+        raise InputError(
+            f"{provider}:{name} does not take a base URL, and would send the prompt to its usual "
+            "address. Build the model yourself, with its own setting for the address."
+        )
     variables = _LATE_KEYS.get(provider, ())
     if variables and not base_url and not any(map(os.environ.get, variables)):
         raise InputError(f"{provider}:{name} needs a key: set {variables[0]}.")
     return model
+
+
+def _timeout_settings(provider: str, seconds: float) -> dict[str, Any]:
+    if provider in _NO_TIMEOUT_SETTING:
+        return {}
+    if provider == "ollama":
+        return {
+            "client_kwargs": {"timeout": seconds},
+            "async_client_kwargs": {"headers": dict(NO_KEEP_ALIVE)},
+        }
+    if provider == "openrouter":
+        return {"timeout": math.ceil(seconds * 1000)}
+    if provider == "google_genai":
+        return {"request_timeout": seconds}
+    if provider in (*_BEDROCK, "mistralai") or seconds == int(seconds):  # Whole seconds only.
+        return {"timeout": math.ceil(seconds)}
+    return {"timeout": seconds}
+
+
+def _holds(model: BaseChatModel, url: str) -> bool:
+    """Whether a field took the address. LangChain ignores, or passes on, a name that it lacks."""
+    values = (value for name, value in vars(model).items() if name != "model_kwargs")
+    return any(url in str(value) for value in values if isinstance(value, str | dict))
 
 
 def _reason(error: Exception) -> str:

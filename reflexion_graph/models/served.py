@@ -1,12 +1,12 @@
 """A chat model on a server that speaks OpenAI's protocol, such as vLLM or llama.cpp."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import openai
 from langchain_core.messages import BaseMessage
 from langchain_openai import ChatOpenAI
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, model_validator
 
 from reflexion_graph.models.connection import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
 from reflexion_graph.unstable import ChatOpenAIHooks
@@ -34,6 +34,18 @@ class ServedChatModel(ChatOpenAIHooks, ChatOpenAI):
     stream_usage: bool | None = True
     require_finish_signal: bool | None = True
     use_responses_api: bool | None = False
+    streams_by_default: bool = True
+    """Unless `streaming` is given. A server is silent until an unstreamed reply is whole, so the
+    time-out would limit the reply's length."""
+
+    @model_validator(mode="after")
+    def _stream_unless_told(self) -> Self:
+        if self.streams_by_default and "streaming" not in self.model_fields_set:
+            if (self.n or 1) == 1:
+                self.streaming = True
+        else:
+            self.streams_by_default = False
+        return self
 
     def _served_names(self) -> list[str] | None:
         """The models that the server offers, or `None` if it does not say."""
@@ -69,3 +81,5 @@ class ServedChatModel(ChatOpenAIHooks, ChatOpenAI):
         reasoning = raw.get("reasoning") or raw.get("reasoning_content")
         if isinstance(reasoning, str):
             message.additional_kwargs["reasoning_content"] = reasoning
+            if raw.get("reasoning"):
+                message.response_metadata["sent_as_reasoning"] = True

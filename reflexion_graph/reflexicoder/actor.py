@@ -7,11 +7,12 @@ from typing import Any, Literal
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
-from reflexion_graph.actors.basic import render_brief, reply_to
+from reflexion_graph.actors.basic import as_draft, render_brief, reply_to
 from reflexion_graph.components import Actor
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.call import Reply, is_openai
+from reflexion_graph.models.call import is_openai
+from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
 from reflexion_graph.reflexicoder.trajectory import (
     CORRECT,
@@ -62,6 +63,8 @@ class ReflexiCoder(Actor):
             lambda asked: request_for(asked, system=self._mode == "multiple"),
             **self._constraint(brief.max_drafts),
         )
+        if reply.refusal:
+            return [as_draft(reply)]
         chain = _chain(reply)
         if self._enforce and len(chain) < 2 and not reply.cut_off:
             warnings.warn("The model's server did not enforce the format.", stacklevel=1)

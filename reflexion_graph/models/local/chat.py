@@ -17,6 +17,7 @@ class LocalChatModel(ServedChatModel):
     """A model under llama.cpp's server on this machine. `local_model` makes one."""
 
     provider: str = "local"
+    streams_by_default: bool = False
 
     _settings: ServerSettings = PrivateAttr()
     _started: bool = PrivateAttr(default=False)
