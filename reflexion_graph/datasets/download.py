@@ -2,22 +2,21 @@
 
 import contextlib
 import hashlib
-import logging
 import os
+import re
 import secrets
 import sys
 import time
-import zipfile
-import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
-from reflexion_graph.errors import InputError, MissingExtra, Outage
-from reflexion_graph.files.rows import read_rows
+from reflexion_graph.errors import InputError, Outage
 from reflexion_graph.models.keys import redact
 from reflexion_graph.retry import retry_sync
 
-_log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _FORMAT = "datasets-v1"
 _TIMEOUT = 30
@@ -31,11 +30,9 @@ class Remote:
     """The file's name in the cache, and on a mirror."""
     url: str
     sha256: str | None = None
-    """The checksum in its makers' repository. A file with another is refused."""
-    rows: int | None = None
-    """Without `sha256`, all of the file must be readable, and have this many rows if given."""
-    reported_sha256: str | None = None
-    """The checksum that third parties report. A readable file with another gets a warning."""
+    """A file with another is refused. Without one, the hub must publish the file's checksum."""
+    rows: int | None = None  # TEMPORARY
+    reported_sha256: str | None = None  # TEMPORARY
 
 
 class _Failed(Exception):
@@ -55,19 +52,26 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def git_id_of(path: Path) -> str:
+    header = b"blob %d\0" % path.stat().st_size
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest()
+
+
 def fetch(remote: Remote) -> Path:
     """The file in the cache. A copy there that no longer has its checksum is fetched again."""
     path = cache_folder() / remote.name
     mirror = os.environ.get("REFLEXION_DATA_MIRROR")
     url = f"{mirror.rstrip('/')}/{remote.name}" if mirror else remote.url
+    pinned = remote.sha256 or remote.reported_sha256
     try:
-        if path.is_file() and (remote.sha256 is None or digest_of(path) == remote.sha256):
+        if path.is_file() and (pinned is None or digest_of(path) == pinned):
             return path
         path.parent.mkdir(parents=True, exist_ok=True)
         _sweep(path.parent)
         origin = "the mirror" if mirror else url  # A mirror's address may hold a password.
         print(f"Downloading {remote.name} from {origin}", file=sys.stderr, flush=True)
-        _download(remote, url, path)
+        _download(url, pinned or _published_checksum(url), path)
     except _Failed as failure:
         raise Outage(
             f"Cannot download {remote.name} from {origin}: {failure}. "
@@ -81,30 +85,47 @@ def fetch(remote: Remote) -> Path:
     return path
 
 
-def _download(remote: Remote, url: str, path: Path) -> None:
+def _published_checksum(url: str) -> str:
+    """The hub's SHA-256 of a large file, or git's id of a small one."""
+    import requests
+
+    def ask() -> str:
+        response = requests.head(url, timeout=_TIMEOUT)
+        response.raise_for_status()
+        return response.headers.get("X-Linked-ETag", "")
+
+    if found := re.search(r"\b([0-9a-f]{64}|[0-9a-f]{40})\b", _request(ask)):
+        return found[0]
+    raise _Failed("the server gives no checksum to confirm it by")
+
+
+def _download(url: str, checksum: str, path: Path) -> None:
+    import pooch  # type: ignore[import-untyped]
+
+    download = pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=2**20)
     draft = path.with_name(f".part-{secrets.token_hex(4)}-{path.name}")
     try:
-        _transfer(url, draft)
-        _check(remote, draft)
+        _request(lambda: download(url, draft, None))
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        kind, digest = ("SHA-256", digest_of) if len(checksum) == 64 else ("git id", git_id_of)
+        if (found := digest(draft)) != checksum:
+            raise _Failed(f"its {kind} is {found}, and should be {checksum}")
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _transfer(url: str, draft: Path) -> None:
-    import pooch  # type: ignore[import-untyped]
+def _request(send: Callable[[], T]) -> T:
     import requests
 
-    download = pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=2**20)
     try:
-        retry_sync(lambda: download(url, draft, None), on=requests.RequestException, pauses=_pause)
+        return retry_sync(send, on=requests.RequestException, pauses=_pause)
     except ValueError:  # This is how requests refuses a URL.
         raise InputError("REFLEXION_DATA_MIRROR must be an http or https address.") from None
     except requests.RequestException as error:
         status = _status(error)
         raise _Failed(f"the server answered {status}" if status else redact(str(error))) from None
-    with draft.open("rb+") as file:
-        os.fsync(file.fileno())
 
 
 def _pause(error: Exception, tries: int) -> float | None:
@@ -115,38 +136,6 @@ def _pause(error: Exception, tries: int) -> float | None:
 
 def _status(error: Exception) -> int:
     return getattr(getattr(error, "response", None), "status_code", 0)
-
-
-def _check(remote: Remote, draft: Path) -> None:
-    found = digest_of(draft)
-    if found in (remote.sha256, remote.reported_sha256):
-        return
-    if remote.sha256:
-        raise _Failed(f"its SHA-256 is {found}, and should be {remote.sha256}")
-    _read_through(remote, draft)
-    if remote.reported_sha256:
-        message = "%s can be read, but its SHA-256 is %s, where others report %s."
-        _log.warning(message, remote.name, found, remote.reported_sha256)
-
-
-def _read_through(remote: Remote, draft: Path) -> None:
-    damaged = _Failed("what arrived is damaged, or is not the data set")
-    if remote.name.endswith(".zip"):
-        try:
-            with zipfile.ZipFile(draft) as archive:
-                if archive.testzip() is not None:
-                    raise damaged
-        except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError):
-            raise damaged from None
-        return
-    try:
-        count = sum(1 for _ in read_rows(draft, keys=()))
-    except MissingExtra:
-        raise
-    except InputError:
-        raise damaged from None
-    if remote.rows not in (None, count):
-        raise _Failed(f"it has {count:,} rows, and should have {remote.rows:,}")
 
 
 def _sweep(folder: Path) -> None:

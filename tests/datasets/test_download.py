@@ -1,11 +1,9 @@
 import dataclasses
 import hashlib
-import io
 import json
 import os
 import re
 import threading
-import zipfile
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -31,6 +29,12 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(body)
 
+    def do_HEAD(self):
+        self.send_response(302)
+        if self.server.published:
+            self.send_header("X-Linked-ETag", f'"{self.server.published}"')
+        self.end_headers()
+
     def log_message(self, *arguments):
         pass
 
@@ -40,6 +44,7 @@ def server(tmp_path, monkeypatch, no_backoff):
     """It mirrors every name, so no test here can ask an official source."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.replies, server.files = [], [], {"/tiny.jsonl": BODY}
+        server.published = None
         server.cache = tmp_path / "cache" / "datasets-v1"
         server.url = f"http://127.0.0.1:{server.server_port}"
         remote = Remote("tiny.jsonl", f"{server.url}/official", hashlib.sha256(BODY).hexdigest())
@@ -95,45 +100,35 @@ def test_a_failure_leaves_nothing_and_says_what_to_do(server, replies, cause):
     assert (os.listdir(server.cache), len(server.asked)) == ([], len(replies))
 
 
-def test_without_a_checksum_the_rows_are_counted(server, monkeypatch):
-    remote = dataclasses.replace(sources.SOURCES["tiny+"].files[0], sha256=None, rows=3)
+@pytest.fixture
+def unpinned(server, monkeypatch):
+    remote = dataclasses.replace(sources.SOURCES["tiny+"].files[0], sha256=None)
     monkeypatch.setitem(sources.SOURCES, "tiny+", sources.Source((remote,)))
-    server.replies = [b"<html>Sign in</html>", BODY * 2]
-    for cause in ("is not the data set", "has 6 rows"):
-        with pytest.raises(Outage, match=cause):
-            load_dataset("tiny+")
-    assert len(load_dataset("tiny+")) == 3
 
 
-def test_a_checksum_that_others_report_refuses_no_sound_file(server, monkeypatch, caplog):
-    remote = Remote("tiny.jsonl", "", rows=3, reported_sha256=hashlib.sha256(BODY).hexdigest())
-    monkeypatch.setitem(sources.SOURCES, "tiny+", sources.Source((remote,)))
-    assert len(load_dataset("tiny+")) == 3
-    assert not caplog.text
-    (server.cache / "tiny.jsonl").unlink()
-    server.replies = [BODY * 2, BODY + b"\n"]
-    with pytest.raises(Outage, match="has 6 rows"):
+@pytest.mark.parametrize(
+    "digest", [hashlib.sha256(BODY), hashlib.sha1(b"blob %d\0%s" % (len(BODY), BODY))]
+)
+def test_a_file_with_no_pin_must_have_the_checksum_that_the_hub_publishes(server, unpinned, digest):
+    server.published, server.replies = digest.hexdigest(), [BODY.replace(b"yes", b"no!")]
+    with pytest.raises(Outage, match=f"should be {server.published}"):
         load_dataset("tiny+")
-    assert len(load_dataset("tiny+")) == len(load_dataset("tiny+")) == 3
-    assert (caplog.text.count("where others report"), len(server.asked)) == (1, 3)
+    assert len(load_dataset("tiny+")) == 3
 
 
-def test_an_archive_is_read_through(server):
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as file:
-        file.writestr("cool/1/game.tw-pddl", json.dumps({"grammar": "Your task is to: cool."}))
-    whole = data.getvalue()
-    server.replies = [whole[:-30], whole.replace(b"Your", b"Sour"), whole]
-    for _ in range(2):
-        with pytest.raises(Outage, match="is damaged"):
-            load_dataset("alfworld")
-    assert [problem.task_id for problem in load_dataset("alfworld")] == ["cool/1"]
+def test_a_file_that_nothing_confirms_is_not_downloaded(server, unpinned):
+    with pytest.raises(Outage, match=r"no checksum.*give its path"):
+        load_dataset("tiny+")
+    assert server.asked == []
 
 
-def test_a_checksum_that_refuses_is_of_a_file_that_cannot_change():
+def test_every_file_is_pinned_or_at_one_commit_of_the_hub():
     remotes = [remote for name in sources.SOURCES for remote in sources.SOURCES[name].files]
-    strict = [remote.url for remote in remotes if remote.sha256 and remote.name != "tiny.jsonl"]
-    assert strict
-    assert [url for url in strict if not re.match(r"https://.*/[0-9a-f]{40}/", url)] == []
+    at_commit = re.compile(r"https://huggingface\.co/datasets/.*/resolve/[0-9a-f]{40}/")
+    loose = [
+        r.url for r in remotes if not (r.sha256 or r.reported_sha256 or at_commit.match(r.url))
+    ]
+    assert loose == []
 
 
 def test_a_damaged_copy_is_replaced_and_an_abandoned_part_removed(server):

@@ -19,6 +19,8 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos, self.faults, self.transfers = {}, {}, []
         self.down = False
+        self.rate_limits = []
+        """For each of the next requests, the seconds until its limit resets."""
         self.head_status = 200
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
@@ -34,7 +36,11 @@ class _Handler(BaseHTTPRequestHandler):
         path = self.path.partition("?")[0]
         repo, rest = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(.*)", path).groups()
         files = self.server.repos.get(repo)
-        if self.server.down or files is None:
+        if self.server.rate_limits:
+            self.send_response(429)
+            self.send_header("RateLimit", f'"api";r=0;t={self.server.rate_limits.pop()}')
+            self.end_headers()
+        elif self.server.down or files is None:
             self._send(503 if self.server.down else 403)
         elif rest.startswith("/resolve/"):
             name = rest.removeprefix(f"/resolve/{COMMIT}/")
@@ -80,7 +86,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _entry(name, data):
     digest = hashlib.sha256(data).hexdigest()
-    entry = {"type": "file", "path": name, "size": len(data), "oid": digest[:40]}
+    git_id = hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest()
+    entry = {"type": "file", "path": name, "size": len(data), "oid": git_id}
     if name.endswith((".gguf", ".safetensors")):
         entry["lfs"] = {"oid": digest, "size": len(data), "pointerSize": 130}
     return entry

@@ -17,6 +17,8 @@ from reflexion_graph.retry import retry_sync
 
 _TIMEOUT = 30
 _PAUSES = (1, 4)
+_LONGEST_WAIT = 300
+"""The hub counts requests over five minutes."""
 _PREFERRED = ("Q4_K_M", "Q4_0", "Q8_0")
 _PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 _HUB_ERRORS = (
@@ -42,11 +44,14 @@ class Listing:
 
     @classmethod
     def of(cls, repo: str) -> "Listing":
-        with _explained(repo):
+        def ask() -> "Listing":
             api = hf.HfApi()
             commit = api.model_info(repo, timeout=_TIMEOUT).sha or "main"
             tree = api.list_repo_tree(repo, revision=commit, recursive=True)
             return cls(repo, commit, {f.path: f for f in tree if isinstance(f, hf.RepoFile)})
+
+        with _explained(repo):
+            return retry_sync(ask, on=errors.HfHubHTTPError, pauses=_after_rate_limit)
 
     def download(
         self, names: Collection[str], folder: Path, *, quiet: bool = False
@@ -71,7 +76,7 @@ class Listing:
         with _explained(self.repo):
             path = Path(retry_sync(download, on=errors.HfHubHTTPError, pauses=_after_server_error))
         # huggingface_hub checks only the size.
-        if (lfs := self.files[name].lfs) and _sha256(path) != lfs.sha256:
+        if not _is_whole(path, self.files[name]):
             path.unlink()
             raise ModelOutage(f"{name} of {self.repo} arrived damaged. Try again.")
         return path
@@ -125,6 +130,20 @@ def _explained(repo: str) -> Iterator[None]:
         ) from error
 
 
+def _after_rate_limit(error: Exception, tries: int) -> float | None:
+    """huggingface_hub waits out a 429 on a transfer, but not on a model's description."""
+    if (
+        not isinstance(error, errors.HfHubHTTPError)
+        or _status(error) != 429
+        or tries > len(_PAUSES)
+    ):
+        return None
+    reset = re.search(r"\bt=(\d+)", error.response.headers.get("RateLimit", ""))
+    seconds = min(int(reset[1]), _LONGEST_WAIT) + 1 if reset else _PAUSES[tries - 1]
+    say(f"The hub is rate-limited. Trying again in {seconds} s")
+    return seconds
+
+
 def _after_server_error(error: Exception, tries: int) -> float | None:
     """huggingface_hub retries a dropped connection and a 429 itself, but not a transfer's 5xx."""
     return _PAUSES[tries - 1] if _status(error) >= 500 and tries <= len(_PAUSES) else None
@@ -138,6 +157,10 @@ def _size(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
 
 
-def _sha256(path: Path) -> str:
+def _is_whole(path: Path, listed: hf.RepoFile) -> bool:
+    """The hub lists the SHA-256 of a large file, and git's id of a small one."""
+    header = b"blob %d\0" % listed.size
+    digest = hashlib.sha256() if listed.lfs else hashlib.sha1(header)
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        found = hashlib.file_digest(file, lambda: digest).hexdigest()
+    return found == (listed.lfs.sha256 if listed.lfs else listed.blob_id)

@@ -133,6 +133,18 @@ def test_a_server_error_is_retried(hub, no_backoff):
     assert no_backoff == [1, 4]
 
 
+def test_a_rate_limit_is_waited_out(hub, no_backoff):
+    hub.rate_limits = [55]
+    assert gguf_for(REPO).read_bytes() == DATA
+    assert no_backoff == [56]
+
+
+def test_a_damaged_small_file_is_refused_too(hub, tiny):
+    hub.repos[REPO.name], hub.faults["config.json"] = contents(tiny), ["flip"]
+    with pytest.raises(ModelOutage, match=r"config\.json .* arrived damaged"):
+        gguf_for(REPO)
+
+
 def test_after_a_failed_download_only_the_unfinished_files_are_fetched(hub):
     first, second = (f"m-0000{n}-of-00002.gguf" for n in (1, 2))
     hub.repos[REPO.name] = {first: DATA, second: DATA[::-1]}
