@@ -8,12 +8,13 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
-from reflexion_graph import nodes
+from reflexion_graph import checkpoints, nodes
 from reflexion_graph.adapters import EvaluatorLike
 from reflexion_graph.engine.steps import Actors, Engine, Memory, Prices, as_actors
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Budget
+from reflexion_graph.unstable import TaskChannel
 
 _PARALLEL_STEPS = 64
 """Under `invoke`, LangGraph would otherwise run only a few more steps at once than it has cores."""
@@ -80,9 +81,10 @@ def compile_graph(
         input_schema=nodes.ReflexionInput,
         output_schema=nodes.ReflexionOutput,
     )
+    graph.channels["task"] = TaskChannel(graph.channels["task"].ValueType, "task")  # TEMPORARY
     for step, node in nodes.nodes_of(engine).items():
         if engine.memory is not None or step not in ("recall", "remember"):
-            graph.add_node(step, node)
+            graph.add_node(step, checkpoints.recording(node, engine) if checkpointer else node)
     first, last = "plan", END
     if engine.memory is not None:
         first, last = "recall", "remember"
@@ -94,4 +96,6 @@ def compile_graph(
     graph.add_conditional_edges("reflect", nodes.after_reflect(), ["act", "plan"])
     graph.add_conditional_edges("act", nodes.after_act(), ["evaluate"])
     compiled = graph.compile(checkpointer=checkpointer, store=store, name=name)
+    if checkpointer:
+        compiled.__class__ = checkpoints.CheckpointedGraph  # `compile` has no option for it.
     return compiled.with_config(max_concurrency=_PARALLEL_STEPS)

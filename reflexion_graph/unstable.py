@@ -6,11 +6,13 @@ Importing this module imports neither `langchain_openai` nor `langchain.agents`.
 
 from __future__ import annotations
 
+import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 # This is in beta, and stored checkpoints depend on its format.
-from langgraph.channels import DeltaChannel
+from langgraph.channels import DeltaChannel, LastValue
 from langgraph.config import get_config
 
 # LangGraph plans to remove these two.
@@ -39,6 +41,7 @@ __all__ = [
     "ChatOpenAIHooks",
     "DeltaChannel",
     "PrivateStateAttr",
+    "TaskChannel",
     "client_has_retried",
     "has_checkpointer",
     "names_in_callbacks",
@@ -46,6 +49,23 @@ __all__ = [
     "with_client_options",
     "without_client_retries",
 ]
+
+
+class TaskChannel(LastValue[Any]):
+    """`PostgresSaver` puts a bare string into jsonb, which refuses NUL and lone surrogates.
+
+    It encodes a dict, so a task with either is kept in that form.
+    """
+
+    __slots__ = ()
+
+    def update(self, values: Sequence[Any]) -> bool:
+        return super().update([self._storable(value) for value in values])
+
+    @staticmethod
+    def _storable(task: Any) -> Any:
+        unfit = isinstance(task, str) and re.search("[\x00\ud800-\udfff]", task)
+        return {"prompt": task} if unfit else task
 
 
 def has_checkpointer() -> bool:
@@ -116,14 +136,20 @@ def with_client_options(
                 max_retries=0, timeout=root.timeout or timeout, default_headers=headers
             )
             changes |= {root_name: root, name: root.chat.completions}
-    if any(cls.__name__ == "ChatDeepSeek" for cls in type(model).__mro__):
-
-        def request_payload(input_: LanguageModelInput, **options: Any) -> dict[str, Any]:
-            return _with_reasoning(model, input_, model._get_request_payload(input_, **options))
-
-        changes["_get_request_payload"] = request_payload
-    copy: BaseChatModel = model.model_copy(update=changes) if changes else model
+    deepseek = any(cls.__name__ == "ChatDeepSeek" for cls in type(model).__mro__)
+    copy: BaseChatModel = model.model_copy(update=changes) if changes or deepseek else model
+    if deepseek:
+        object.__setattr__(copy, "__class__", _sending_reasoning(model.__class__))
     return copy
+
+
+@functools.cache
+def _sending_reasoning(base: Any) -> type:
+    def request_payload(self: Any, input_: Any, **options: Any) -> dict[str, Any]:
+        return _with_reasoning(self, input_, base._get_request_payload(self, input_, **options))
+
+    members = {"__module__": base.__module__, "_get_request_payload": request_payload}
+    return type(base.__name__, (base,), members)
 
 
 def _with_reasoning(

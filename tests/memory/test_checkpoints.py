@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from reflexion_graph import Budget, ModelOutage, create_reflexion, nodes
+from reflexion_graph import Budget, InputError, ModelOutage, Outage, create_reflexion, nodes
 from reflexion_graph.memory import Lessons
 from tests.support.lessons import DATES, texts
 from tests.support.parts import THREAD, Recorder, outputs, scoring
@@ -60,9 +60,25 @@ def test_a_run_resumes_after_an_outage_and_the_next_starts_clean(call, postgres)
     assert outputs(state) == outputs(state["result"]) == ["draft 1"]
 
 
+@pytest.mark.parametrize("task", ["a\0b", "a\ud83db"])
+def test_a_task_that_jsonb_refuses_is_kept(call, task):
+    actor = Recorder()
+    assert call(building(actor, scoring(1)), "invoke", {"task": task}, THREAD)["result"]["passed"]
+    assert actor.briefs[0].task.prompt == task
+
+
+def test_a_checkpointer_with_no_tables_asks_for_its_setup(postgres):
+    from langgraph.checkpoint.postgres import PostgresSaver
+
+    with (
+        PostgresSaver.from_conn_string(postgres) as saver,
+        pytest.raises(InputError, match="setup"),
+    ):
+        building(Recorder(), scoring(1))(saver).invoke({"task": DATES}, THREAD)
+
+
 @pytest.mark.slow
 def test_a_database_restart_loses_no_finished_attempt(control):
-    import psycopg
     from langgraph.checkpoint.postgres import PostgresSaver
     from psycopg.rows import dict_row
     from psycopg_pool import ConnectionPool
@@ -79,8 +95,9 @@ def test_a_database_restart_loses_no_finished_attempt(control):
     with PostgresSaver.from_conn_string(control.url) as saver:
         saver.setup()
         graph = building(restarting_at(3), evaluator)(saver)
-        with pytest.raises(psycopg.OperationalError, match="connection"):
+        with pytest.raises(Outage, match=r"checkpointer \(PostgresSaver\).*connection") as caught:
             graph.invoke({"task": DATES}, THREAD, durability="sync")
+    assert outputs(caught.value.result) == ["draft 1", "draft 2", "draft 3"]
 
     # A pool that checks its connections carries the resumed run through a second restart.
     actor, settings = restarting_at(4), {"autocommit": True, "row_factory": dict_row}
