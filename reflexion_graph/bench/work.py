@@ -141,6 +141,9 @@ class TaskRunner:
         def graded(state: ReflexionState) -> GradedRun:
             result, marks = Result.load(state["result"]), {}
             for attempt in result.attempts:
+                if attempt.refusal is not None:
+                    marks[attempt.id] = AttemptGrade(passed=False, status="refused")
+                    continue
                 same = repr((attempt.output, attempt.cut_off, attempt.steps, attempt.metadata))
                 if same not in known:
                     found = grade(problem, attempt, sandbox=self.sandbox)

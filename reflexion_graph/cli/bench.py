@@ -25,7 +25,11 @@ _LOG_EVERY = 30
 
 def bench(
     dataset: Annotated[
-        str, Argument(metavar="DATASET", help="A name such as humaneval, or a file.")
+        str,
+        Argument(
+            metavar="DATASET",
+            help="A name such as humaneval, or a file. Add :fix for HumanEvalPack's bugs.",
+        ),
     ],
     out: Annotated[
         Path, Option("--out", "-o", metavar="DIR", help="Where to save, and to resume from.")

@@ -233,9 +233,7 @@ class _Settings:
             self._optional["temperature"] = temperature
         self.cap: meter.Cap | None = None
         self._cap_name = next((name for name in _CAP_FIELDS if name in fields), None)
-        self._cap_renamed = False
-        if self._openai and fields["max_tokens"].alias == _NEW_CAP:
-            self._cap_name = _NEW_CAP
+        self._other_cap_name: str | None = None
 
     def asked(self, name: str) -> Any:
         """What the user has set, for this request or on the model."""
@@ -243,16 +241,13 @@ class _Settings:
         return given.get(name, getattr(self._model, name, None))
 
     def bind(self) -> tuple[BaseChatModel, dict[str, Any]]:
-        """The model to call and its arguments. One that is not OpenAI's is copied to set them."""
-        model, request, ours = self._model, self._request, dict(self._optional)
-        if capping := self._capping():
-            ours |= capping
-            request = {k: v for k, v in request.items() if k not in (*_CAP_FIELDS, _NEW_CAP)}
-        if self._openai:
-            return model, request | ours
-        rest = {name: value for name, value in request.items() if name not in ours}
+        """The model to call and its arguments. Our settings are fields of a copy of it."""
+        model, capping = self._model, self._capping()
+        ours = self._optional | capping
+        replaced = {*ours, *((*_CAP_FIELDS, _NEW_CAP) if capping else ())}
+        rest = {name: value for name, value in self._request.items() if name not in replaced}
         if own := ours and getattr(model, "model_kwargs", None):
-            ours["model_kwargs"] = {k: v for k, v in own.items() if k not in ours}
+            ours["model_kwargs"] = {k: v for k, v in own.items() if k not in replaced}
         return (model.model_copy(update=ours) if ours else model), rest
 
     def adapt_to(self, fault: Fault) -> bool:
@@ -261,7 +256,7 @@ class _Settings:
             del self._optional[refused]
             return True
         if fault.refuses_streaming and self._streams_unasked():
-            self._request["stream"] = False
+            self._model = self._model.model_copy(update={"streaming": False})
             return True
         if self.cap is None or not self._capping():
             return False
@@ -270,9 +265,9 @@ class _Settings:
                 self._cap_name = None
             case "too_low":
                 raise meter.over_budget(self.cap.limit) from None
-            case "name" if self._openai and not self._cap_renamed:
-                self._cap_name = "max_tokens" if self._cap_name == _NEW_CAP else _NEW_CAP
-                self._cap_renamed = True
+            case "name" if self._openai and self._other_cap_name is None:
+                sent_new = type(self._model).__pydantic_fields__["max_tokens"].alias == _NEW_CAP
+                self._other_cap_name = "max_tokens" if sent_new else _NEW_CAP
             case _:
                 return False
         return True
@@ -286,8 +281,9 @@ class _Settings:
         limits.append((self._model.profile or {}).get("max_output_tokens"))
         if any(isinstance(limit, int) and 0 < limit <= tokens for limit in limits):
             return {}
-        if self._cap_renamed:  # LangChain would change the name back.
-            return {"extra_body": {**(self.asked("extra_body") or {}), self._cap_name: tokens}}
+        if name := self._other_cap_name:  # As a field, LangChain would change the name back.
+            body = {**(self.asked("extra_body") or {}), name: tokens}
+            return {"max_tokens": None, "extra_body": body}
         settings: dict[str, Any] = {self._cap_name: tokens}
         thinking = self.asked("thinking")
         if isinstance(thinking, dict) and thinking.get("budget_tokens", 0) >= tokens:
@@ -297,7 +293,7 @@ class _Settings:
         return settings
 
     def _streams_unasked(self) -> bool:
-        return getattr(self._model, "streams_by_default", False) and "stream" not in self._request
+        return bool(self.asked("streams_by_default") and self.asked("streaming"))
 
     def _fixed_temperature(self) -> bool:
         """Many models take a temperature only while their reasoning is off."""
@@ -310,13 +306,3 @@ class _Settings:
             return False
         efforts = self.asked("reasoning_effort"), (self.asked("reasoning") or {}).get("effort")
         return "none" not in efforts
-
-
-# TEMPORARY: the middleware's, until it uses `call_model`.
-def supported_settings(model: BaseChatModel, request: Any, *, cap: Any, **given: Any) -> Any:
-    return given
-
-
-# TEMPORARY
-def bind_settings(model: BaseChatModel, settings: Any, request: Any) -> Any:
-    return _Settings(model, request, None, **settings).bind()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, Self
@@ -238,11 +238,9 @@ class Meter(BaseCallbackHandler):
             scrub(error)  # A wrapped agent's graph writes the error to its checkpoint.
         # The server may have worked on a request that we gave up on, and charged for it.
         given_up = not isinstance(error, Exception) or (fault and fault.kind == "timeout")
-        # OpenAI's client raises on a structured reply that was cut off, and keeps it in the error.
-        usage = getattr(getattr(error, "completion", None), "usage", None)
         for meter, call in self._running(run_id):
             call.ended = True
-            call.tokens = _raw_counts({"token_usage": dict(usage or {})})
+            call.tokens = _counts_in(error)
             if not (given_up or call.streamed or call.tokens):
                 del meter._calls[run_id]
 
@@ -444,9 +442,20 @@ def _counts(usage: Mapping[str, Any], about: Mapping[str, Any]) -> Tokens | None
 def _raw_counts(output: Mapping[str, Any]) -> Tokens | None:
     """Counts in OpenAI's layout, where older integrations leave them."""
     usage = output.get("token_usage")
-    if not isinstance(usage, Mapping) or not usage.get("prompt_tokens"):
+    if not isinstance(usage, Mapping):
         return None
-    return Tokens(usage["prompt_tokens"], usage.get("completion_tokens") or 0)
+    read = usage.get("prompt_tokens") or usage.get("input_tokens")
+    written = usage.get("completion_tokens") or usage.get("output_tokens") or 0
+    return Tokens(read, written) if read else None
+
+
+def _counts_in(error: Any) -> Tokens | None:
+    """OpenAI's client raises on a structured reply that it cannot parse, which was paid for."""
+    usage = getattr(getattr(error, "completion", None), "usage", None)
+    if usage is None and getattr(getattr(error, "response", None), "status_code", None) == 200:
+        with suppress(ValueError, AttributeError, RuntimeError):  # httpx's, for an unread stream.
+            usage = error.response.json().get("usage")
+    return _raw_counts({"token_usage": dict(usage or {})})
 
 
 @functools.cache

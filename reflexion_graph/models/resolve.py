@@ -131,10 +131,7 @@ def _timeout_settings(provider: str, seconds: float) -> dict[str, Any]:
     if provider in _NO_TIMEOUT_SETTING:
         return {}
     if provider == "ollama":
-        return {
-            "client_kwargs": {"timeout": seconds},
-            "async_client_kwargs": {"headers": dict(NO_KEEP_ALIVE)},
-        }
+        return {"client_kwargs": {"timeout": seconds, "headers": dict(NO_KEEP_ALIVE)}}
     if provider == "openrouter":
         return {"timeout": math.ceil(seconds * 1000)}
     if provider == "google_genai":

@@ -64,7 +64,6 @@ def test_faults_become_typed_outages(error, kind, words):
         ValueError("connection timed out"),
         FileNotFoundError(),
         subprocess.TimeoutExpired("pytest", 1),
-        langchain.ModelRefusalError(),
         tenacity.TryAgain(),
         InputError("bad"),
         GraphInterrupt(),

@@ -74,10 +74,10 @@ def test_no_hook_is_left_behind():
     assert len(counts) == 1
 
 
-def test_a_stream_is_counted_and_a_refusal_is_not():
-    with OpenAIServer([Fail(429), "one two three"]) as server, metered("actor", {}) as meter:
+def test_a_stream_is_counted_and_a_rejected_request_is_not():
+    with OpenAIServer([Fail(400), "one two three"]) as server, metered("actor", {}) as meter:
         model = resolve_model("vllm:m", base_url=server.url)
-        with pytest.raises(Exception, match="429"):
+        with pytest.raises(Exception, match="400"):
             model.invoke("hi")
         list(model.stream("hi"))
     assert meter.spends == [Spend(role="actor", model="m", input_tokens=1, output_tokens=3)]
@@ -174,7 +174,7 @@ def test_calls_recorded_by_version_0_1_still_count():
     with metered("judge", {}) as meter, recorded() as again:
         count_earlier([record])
     assert [(spend.model, spend.cost) for spend in meter.spends] == [("gpt-4o", 2.5)]
-    assert again == [record]
+    assert again == [record | {"tokens": record["tokens"] | {"cache_write_1h": 0, "tier": None}}]
 
 
 def cost(provider, model, prices, served_as=None):

@@ -6,11 +6,15 @@ from dataclasses import dataclass
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.output_parsers import StrOutputParser
+from langchain_openai import ChatOpenAI
 
 from reflexion_graph import Budget, ReflexionMiddleware, create_reflexion
+from reflexion_graph.bench import bench
 from reflexion_graph.episodes import ReAct
 from reflexion_graph.errors import ContextOverflow, InputError, ModelOutage
 from reflexion_graph.models import resolve_model
+from tests.support.bench import write_dataset
 from tests.support.openai_server import Fail, Say, Stall
 from tests.support.provider_server import READ, WRITTEN, ProviderServer, Refuse
 
@@ -185,3 +189,82 @@ def test_a_lone_surrogate_is_the_callers_mistake(client):
     with pytest.raises(InputError, match="lone surrogate"):
         client.run(objection, task="Greet \ud83d me.")
     assert len(client.server.requests) <= 1
+
+
+@pytest.fixture
+def server():
+    with ProviderServer([]) as server:
+        yield server
+
+
+def model_at(server, name):
+    pytest.importorskip(PROVIDERS[name].package)
+    return resolve_model(PROVIDERS[name].string, base_url=server.root)
+
+
+@pytest.mark.parametrize("name", ["responses", "ollama", "openrouter"])
+def test_a_failure_with_status_200_is_retried(server, name):
+    server.script = [Say("hel", finish="error"), "hello"]
+    result = create_reflexion(model_at(server, name), says_hello).invoke({"task": "Hi."})["result"]
+    assert [attempt["output"] for attempt in result["attempts"]] == ["hello"]
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("deepseek", "reasoning_content"), ("vllm", "reasoning"), ("vllm", "reasoning_content")],
+)
+def test_reasoning_goes_back_between_tool_calls_under_the_servers_name(server, name, key):
+    call = Say("", "Lyon, then.", key, tool_calls=[("weather", {"city": "Lyon"})])
+    server.script = [call, "hello"]
+    actor = ReAct(model_at(server, name), [weather], tool_calls=True)
+    create_reflexion(actor, says_hello).invoke({"task": "Hi."})
+    [said] = [m for m in server.requests[1]["messages"] if m["role"] == "assistant"]
+    assert {k: v for k, v in said.items() if "reasoning" in k} == {key: "Lyon, then."}
+
+
+def test_claudes_thinking_goes_back_until_the_transcript_is_shortened(server):
+    calls = [Say("", "Hm.", tool_calls=[("weather", {"city": city})]) for city in "AB"]
+    server.script = [*calls, Fail(400, "prompt is too long"), "hello"]
+    actor = ReAct(model_at(server, "anthropic"), [weather])
+    assert create_reflexion(actor, says_hello).invoke({"task": "Hi."})["result"]["passed"]
+    sent = list(map(json.dumps, server.requests))
+    assert [text.count('"signed"') for text in sent] == [0, 1, 2, 0]
+    assert '"tool_use"' in sent[-1]
+
+
+def test_a_later_gemini_keeps_its_temperature(server):
+    server.script = ["no"]
+    graph = create_reflexion(model_at(server, "gemini"), says_hello, strategy="resample")
+    graph.invoke({"task": "Hi."})
+    assert {request["generationConfig"].get("temperature") for request in server.requests} == {None}
+
+
+def test_a_function_of_the_users_never_gets_a_cut_stream(server):
+    server.script = [Say("hello, take 2", then="end"), "hello, take 25 mg"]
+    model = ChatOpenAI(model="m", base_url=server.url, streaming=True)
+    graph = create_reflexion(lambda brief: model.invoke("Dose?").text, says_hello)
+    assert graph.invoke({"task": "Hi."})["result"]["output"] == "hello, take 25 mg"
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: model | StrOutputParser()])
+def test_a_prompt_that_a_filter_rejects_is_a_refusal(server, wrap):
+    server.script = [Fail(400, "Your prompt was flagged.", code="invalid_prompt")]
+    graph = create_reflexion(wrap(model_at(server, "openai")), says_hello)
+    first = graph.invoke({"task": "Hi."})["result"]["attempts"][0]
+    assert first["verdict"]["status"] == "refused"
+    assert "Your prompt was flagged" in first["refusal"]
+
+
+def test_a_benchmark_fails_a_refused_task_and_ends(server, tmp_path):
+    server.script = [Fail(400, "Your prompt was flagged.", code="invalid_prompt")]
+    data = write_dataset(tmp_path / "data.jsonl", ["easy"])
+    results = bench(data, model_at(server, "openai"), out=tmp_path / "out", strategies=["once"])
+    assert (results.stopped, results.rows[0].pass_at_1.value) == (None, 0)
+    assert '"status":"refused"' in (tmp_path / "out/tasks.jsonl").read_text().replace(" ", "")
+
+
+def test_a_served_model_streams_unless_its_server_cannot(server):
+    server.script = [Fail(400, "Unsupported parameter: 'stream'"), "hello"]
+    graph = create_reflexion(model_at(server, "vllm"), says_hello)
+    assert graph.invoke({"task": "Hi."})["result"]["passed"]
+    assert server.streamed == [True, False]

@@ -118,7 +118,12 @@ def test_another_provider_gets_the_time_out(monkeypatch, name, package, variable
 
 @pytest.mark.parametrize(
     ("provider", "settings"),
-    [("groq", {"timeout": 5}), ("ollama", {"client_kwargs": {"timeout": 5}}), ("cohere", {})],
+    [
+        ("groq", {"timeout": 5}),
+        ("ollama", {"client_kwargs": {"timeout": 5, "headers": {"Connection": "close"}}}),
+        ("openrouter", {"timeout": 5000}),
+        ("cohere", {}),
+    ],
 )
 def test_a_model_is_built_once_with_its_providers_setting(monkeypatch, provider, settings):
     built = []

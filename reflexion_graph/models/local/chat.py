@@ -20,12 +20,14 @@ class LocalChatModel(ServedChatModel):
     streams_by_default: bool = False
 
     _settings: ServerSettings = PrivateAttr()
-    _started: bool = PrivateAttr(default=False)
+    _started: list[str] = PrivateAttr(default_factory=list)
+    """The address at the last `start`, in a list so that copies of the model share it."""
 
     def start(self) -> None:
         """Download, convert and load the model now, instead of on the first call."""
-        self._point_at(server_for(self._settings).start())
-        self._started = True
+        running = server_for(self._settings).start()
+        self._point_at(running)
+        self._started[:] = [running.url]
 
     def advice(self, status: int | None) -> str | None:
         if status is None and not server_for(self._settings).running():
