@@ -15,10 +15,13 @@ _NOISE = re.compile(
         | (?:duration_ms|failureType|code|operator):\s | stack:\ \|-$
         | .*(?:\bnode:[a-z]|/rustc/|<frozen\ |\(<anonymous>\)|async\ Promise\.all)
         | at\ (?:java\.base/|org\.junit\.|junit\.|org\.apache\.maven\.)
+        | (?:Time:|Duration|Start\ at|\u2139\ duration_ms)\ +\d
         | (?:testing|runtime)[./] | created\ by\ testing | \S*/src/(?:testing|runtime)/
     )""",
     re.VERBOSE,
 )
+# The loop notices an attempt that fails exactly as its parent did, so times and ids are left out.
+_VARYING = re.compile(r" \([\d.]+ ?m?s\)$| \(\d+\)(?= panicked)| at 0x[0-9a-f]{6,}| \+0x[0-9a-f]+$")
 _ERROR = re.compile(r"(?i:\b(?:error|fail(?:ed|ure|ing)?|panic(?:ked)?)\b)|\w(Error|Exception)\b|●")
 _TRACEBACK = "Traceback (most recent call last)"
 
@@ -61,5 +64,5 @@ def excerpt(output: str) -> str:
 
 
 def _useful(lines: list[str]) -> list[str]:
-    cut = (line[:_LINE].rstrip() + " ..." * (len(line) > _LINE) for line in lines)
+    cut = (_VARYING.sub("", line[:_LINE].rstrip()) + " ..." * (len(line) > _LINE) for line in lines)
     return [line for line in cut if line and not _NOISE.match(line)]

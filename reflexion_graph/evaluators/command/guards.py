@@ -95,7 +95,9 @@ class Guard:
                 found.forbidden.append(path)
             elif not self._by_default(path):
                 found.code.append(path)
-            elif is_configuration(self.command, path) or changes_test_part(path, old, new):
+            elif is_configuration(self.command, path) or changes_test_part(
+                self.command, path, old, new
+            ):
                 found.forbidden.append(path)
             elif kind == "added":
                 (found.new_tests if is_test_file(path) else found.code).append(path)
@@ -136,18 +138,22 @@ def is_configuration(command: str, path: str) -> bool:
     )
 
 
-def changes_test_part(path: str, old: Read, new: Read) -> bool:
+def changes_test_part(command: str, path: str, old: Read, new: Read) -> bool:
     """In a file that configures other things too, only the part about tests counts."""
     if (part := _TEST_PARTS.get(PurePosixPath(path).name)) is None:
         return False
-    try:
-        before = part((old() or b"").decode("utf-8-sig"))
-    except (ValueError, AttributeError, configparser.Error):
-        return False  # mending it may be the task
-    try:
-        return bool(part((new() or b"").decode("utf-8-sig")) != before)
-    except (ValueError, AttributeError, configparser.Error):
-        return bool(before)
+
+    def read(text: str) -> dict[str, Any] | None:
+        try:
+            return part(text, command)
+        except (ValueError, TypeError, AttributeError, configparser.Error):
+            return None
+
+    texts = [(data or b"").decode("utf-8-sig", "replace") for data in (old(), new())]
+    before, after = map(read, texts)
+    if before is None:  # mending it may be the task
+        return any(name not in texts[0] for name in after or ())
+    return before != (after or {})
 
 
 def only_adds_tests(old: bytes | None, new: bytes | None) -> bool:
@@ -191,25 +197,32 @@ def _margin(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def _pyproject(text: str) -> dict[str, Any]:
+def _pyproject(text: str, command: str) -> dict[str, Any]:
     tools = tomllib.loads(text).get("tool", {})
     return {name: tools[name] for name in ("pytest", "tox") if name in tools}
 
 
-def _setup_cfg(text: str) -> dict[str, Any]:
+def _setup_cfg(text: str, command: str) -> dict[str, Any]:
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     parser.read_string(text)
     return {name: dict(parser[name]) for name in parser if re.match("tool:pytest|tox:", name)}
 
 
-def _package_json(text: str) -> dict[str, Any]:
+def _package_json(text: str, command: str) -> dict[str, Any]:
+    """The runners' settings, and the scripts that the command can reach."""
     data = json.loads(text or "{}")
-    return {
-        name: data[name] for name in ("scripts", "jest", "mocha", "ava", "tap") if data.get(name)
-    }
+    found = {name: data[name] for name in ("jest", "mocha", "ava", "tap") if name in data}
+    scripts, callers = dict(data.get("scripts", {})), [f"test {command}"]
+    while callers:
+        words = re.findall(r"[\w:.-]+", callers.pop())
+        for name in (prefix + word for word in words for prefix in ("", "pre", "post")):
+            if name in scripts:
+                found[name] = scripts.pop(name)
+                callers.append(found[name])
+    return found
 
 
-_TEST_PARTS: dict[str, Callable[[str], dict[str, Any]]] = {
+_TEST_PARTS: dict[str, Callable[[str, str], dict[str, Any]]] = {
     "pyproject.toml": _pyproject,
     "setup.cfg": _setup_cfg,
     "package.json": _package_json,

@@ -48,18 +48,19 @@ def file_in(reply: str, name: str) -> str:
     if suffix == "md" and not text.lstrip().startswith(("```", "~~~")):
         blocks = [block for block in blocks if block.label in labels]  # others are its content
     if blocks:
-        named = re.compile(rf"(?<![\w.]){re.escape(path.name)}\b")
         code = [block for block in blocks if block.label not in _NOT_CODE - labels]
-        blocks = (
-            [block for block in code if named.search(block.heading)]
-            or [block for block in code if block.label in labels]
-            or code
-            or blocks
-        )
+        code = [block for block in code if not _is_another(block, path)] or code
+        blocks = [block for block in code if block.label in labels] or code or blocks
         # A later block corrects an earlier one, unless it is so short that it only shows a use.
         longest = max(len(block.text) for block in blocks)
         text = [block.text for block in blocks if len(block.text) * 2 > longest][-1]
     return text.strip("\n") + "\n" if text.strip() else ""
+
+
+def _is_another(block: _Block, path: PurePosixPath) -> bool:
+    """Its heading names some other file of the same kind."""
+    names = re.findall(rf"\b[\w-]{{1,99}}{re.escape(path.suffix)}\b", block.heading[-500:])
+    return bool(path.suffix and names) and path.name not in names
 
 
 def _blocks(text: str, *, nested: bool) -> Iterator[_Block]:
