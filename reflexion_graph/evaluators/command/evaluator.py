@@ -172,8 +172,7 @@ class Command(Evaluator):
             return await self._judge_file(base, _bytes(draft.text))
         workspace = await self._locked(task)
         if draft.snapshot is not None:
-            state = re.findall("[0-9a-f]{40}", draft.snapshot)[0]  # TEMPORARY: see Chain.evaluate
-            return await self._judge_folder(base, state)
+            return await self._judge_folder(base, draft.snapshot)
         try:  # outside a graph, nothing else saves or restores
             return await self._judge_folder(base, await offload(workspace.snapshot, base.snapshot))
         finally:
@@ -367,7 +366,8 @@ class Command(Evaluator):
         return await running.run(sandbox, job, report=self._report, format=base.format)
 
     def _verdict(self, base: Baseline, outcome: Outcome, changed: Iterable[str] = ()) -> Verdict:
-        return verdict_of(self._job, outcome, base, expect=self._expect, changed=set(changed))
+        code = {path for path in changed if not is_test_file(path)}
+        return verdict_of(self._job, outcome, base, expect=self._expect, changed=code)
 
 
 def as_runner(sandbox: object) -> CommandRunner | None:

@@ -26,7 +26,7 @@ cat "$_out/"'$PYTEST_CURRENT_TEST.xml' >"$_out/pytest" &
 exec 9>"$_out/"'$PYTEST_CURRENT_TEST.xml'
 for _name in {programs}; do command -v "$_name" >/dev/null || echo "$_name"; done >"$_out/missing"
 sleep 0.01
-PYTEST_ADDOPTS="$PYTEST_ADDOPTS --junitxml='$_out/\\$PYTEST_CURRENT_TEST.xml'" \\
+PYTEST_ADDOPTS="--junitxml='$_out/\\$PYTEST_CURRENT_TEST.xml' $PYTEST_ADDOPTS" \\
 GOFLAGS="$GOFLAGS -v" /bin/sh -c {command} 9>&-
 _code=$?
 exec 9>&-

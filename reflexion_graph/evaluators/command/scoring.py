@@ -29,6 +29,7 @@ class Baseline(Record):
     ran: dict[str, int] = Field(default_factory=dict)
     """How many tests ran in each group."""
     failed: dict[str, int] = Field(default_factory=dict)
+    skipped: dict[str, int] = Field(default_factory=dict)
     unloaded: list[str] = Field(default_factory=list)
     """How the names begin of the tests that an error kept from running."""
     rewritten: list[str] = Field(default_factory=list)
@@ -43,6 +44,7 @@ class Baseline(Record):
             format=results.format,
             ran=_groups(results.cases, "passed", "failed"),
             failed=_groups(results.cases, "failed"),
+            skipped=_groups(results.cases, "skipped"),
             unloaded=sorted({c.stands_for for c in results.cases if c.stands_for is not None}),
         )
 
@@ -65,7 +67,8 @@ def verdict_of(
         if not any(case.name.startswith(start) for case in (*passes, *failures)):
             gone[start] += 1
     # pytest says where a test was skipped. The code under test has no business doing that.
-    gone.update(case.group for case in skips if re.split(r":\d+: ", case.detail)[0] in changed)
+    by_code = (case.group for case in skips if re.split(r":\d+: ", case.detail)[0] in changed)
+    gone |= Counter(group for group in by_code if group not in base.skipped)
 
     succeeded = outcome.code == 0 and outcome.end == "exit"
     total = len(passes) + len(failures) + gone.total()
@@ -89,6 +92,7 @@ def verdict_of(
     if passed or status == "tests_missing":
         evidence = ""
     better = passed or (score > 0 and _gain(results, base, score))
+    nothing_to_lose = base.unwritten and not base.verdict.score
     return Verdict(
         passed=passed,
         score=score,
@@ -102,7 +106,7 @@ def verdict_of(
             "passed": len(passes),
             "failed": len(failures),
             "skipped": len(skips),
-            "improves": better or base.unwritten,
+            "improves": better or nothing_to_lose,
         },
     )
 

@@ -260,6 +260,14 @@ def test_a_bare_model_writes_a_file_of_a_workspace(run, folder):
 
 
 @slow
+@pytest.mark.parametrize(("command", "kept"), [("test -e new && false", True), ("! ls new", False)])
+def test_a_failing_new_file_is_kept_only_if_it_broke_nothing(folder, command, kept):
+    graph = create_reflexion(lambda brief: "text", Command(command, folder, "new"), strategy="once")
+    assert graph.invoke({"task": "Go."})["result"]["passed"] is False
+    assert (folder / "new").exists() == kept
+
+
+@slow
 def test_judging_one_draft_leaves_the_workspace_as_it_was(folder):
     before = contents(fill(folder, TAP))
     assert Command("sh test.sh", folder, "value")("Go.", "3").passed
