@@ -190,9 +190,11 @@ class Command(Evaluator):
             await offload(workspace.write, self.write, _bytes(draft.text))
 
     async def restore(self, task: Task, snapshot: str) -> None:
-        """A snapshot keeps edits to protected files on record. They never come back from it."""
-        workspace = await self._locked(task)
-        await offload(workspace.restore, await offload(self._allowed, self.start(task), snapshot))
+        """Edits to protected files stay until they have been judged, and never come back."""
+        workspace, start = await self._locked(task), self.start(task)
+        allowed = await offload(self._allowed, start, snapshot)
+        if allowed == snapshot or await offload(workspace.snapshot, start, label="") != snapshot:
+            await offload(workspace.restore, allowed)
 
     async def diff(self, task: Task, old: str, new: str) -> str:
         workspace = await self._locked(task)

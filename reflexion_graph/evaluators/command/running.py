@@ -54,6 +54,7 @@ _BAD_START = re.compile(
         | npm\ (?:error|ERR!)\ (?:Missing\ script|enoent\ Could\ not\ read\ package\.json).*
         | make:\ \*\*\*\ (?:No\ targets\ specified|No\ rule\ to\ make\ target\ '[^']*'\.).*
         | error:\ could\ not\ find\ `Cargo\.toml`.*
+        | \[ERROR\]\ (?:Plugin|.*:\ Plugin)\ \S+\ or\ one\ of\ its\ dependencies\ could\ not.*
         | go:\ (?:go\.mod\ file\ not|cannot\ find\ main).*
         | .*\ (?:module\ lookup\ disabled\ by\ GOPROXY=off|does\ not\ contain\ main\ module.*)
     )$""",
