@@ -11,7 +11,8 @@ from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable
 
 from reflexion_graph.adapters import adapt, name_of, text_of
-from reflexion_graph.errors import ComponentError, ContextOverflow, check_count
+from reflexion_graph.attachments import attachments, may_take, with_attachments
+from reflexion_graph.errors import ComponentError, ContextOverflow, ModelOutage, check_count
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import complete
 from reflexion_graph.prompts import render
@@ -97,10 +98,19 @@ def as_reflector(reflector: ReflectorLike | None) -> Reflector:
 
 def _model_reflector(model: BaseChatModel) -> Reflector:
     async def reflect(task: Task, attempt: Attempt) -> str:
+        request, blocks = _request(task, attempt), task.messages and attachments(task.messages)
+        shown = bool(blocks) and may_take(model, blocks)
         try:
-            reply = await complete(model, [HumanMessage(_request(task, attempt))])
+            reply = await complete(
+                model, [with_attachments(request, blocks) if shown else HumanMessage(request)]
+            )
         except ContextOverflow:
             reply = await complete(model, [HumanMessage(_request(task, attempt, _TIGHT_ROOM))])
+        except ModelOutage:
+            if not shown:
+                raise
+            # The model may take only text. A reflection certifies nothing, so it can do without.
+            reply = await complete(model, [HumanMessage(request)])
         return str(Reflection.parse(reply.text) or reply.text)
 
     return reflect

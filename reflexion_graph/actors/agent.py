@@ -26,7 +26,7 @@ from reflexion_graph.components import Actor
 from reflexion_graph.errors import ComponentError, InputError
 from reflexion_graph.internals import with_model_wrapper
 from reflexion_graph.models.call import reply_in
-from reflexion_graph.models.meter import count_earlier, record_of, tokens_left
+from reflexion_graph.models.meter import OverBudget, count_earlier, record_of, tokens_left
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Brief, Conversation, Draft
 
@@ -126,7 +126,7 @@ class _AgentActor(Actor):
         config = RunnableConfig()
         if brief.temperature is not None and not self._watched:
             config["configurable"] = {"temperature": brief.temperature, "seed": brief.seed}
-        token = _watch.set(watch)
+        token, run = _watch.set(watch), None
         try:
             if isinstance(self._agent, Pregel):
                 run = _GraphRun(self._agent, given, self._context, config)
@@ -135,6 +135,10 @@ class _AgentActor(Actor):
             else:
                 state = await dual.either(self._agent.invoke, self._agent.ainvoke, given, config)
                 finished = True
+        except OverBudget:
+            if run is None or not steps_of(_messages(run.state)):
+                raise
+            state, finished, watch.error = run.state, False, None  # its calls stay on record
         except Exception as error:
             if (reply := reply_in(error)) is None:
                 raise

@@ -15,6 +15,7 @@ from langgraph.config import get_config
 
 from reflexion_graph.internals import using_config, with_handler
 from reflexion_graph.models.call import call_model, reply_in
+from reflexion_graph.models.meter import stop_if_over_budget
 from reflexion_graph.types import Brief
 
 Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
@@ -66,6 +67,7 @@ async def ask_agent_model(request: ModelRequest[Any], handler: Handler, brief: B
             request=request.model_settings,
         )
     except Exception as error:
+        stop_if_over_budget()  # a request that was not sent makes no attempt
         seen = watcher.last_request or sent
         if (message := reply_in(error)) is not None:
             return AgentReply(ModelResponse([message]), seen)

@@ -7,7 +7,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from pydantic_core import to_jsonable_python
 
-from reflexion_graph.models.call import Reply, fault_in
+from reflexion_graph.models.call import fault_in
+from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
 from reflexion_graph.text import shorten
 from reflexion_graph.types import Draft, Json, Step

@@ -30,7 +30,7 @@ from reflexion_graph.types import (
     Usage,
     check_format,
 )
-from reflexion_graph.unstable import DeltaChannel
+from reflexion_graph.unstable import DeltaChannel, TaskChannel
 
 # A snapshot copies the whole list, so frequent ones would bring quadratic growth back.
 _SNAPSHOT_EVERY = 2_000
@@ -157,7 +157,7 @@ def extend_ledger(ledger: list[StepUsage], writes: Sequence[list[StepUsage]]) ->
 class ReflexionState(TypedDict, total=False):
     """Extend this to wire the nodes into a graph of your own."""
 
-    task: Task | str | Json
+    task: Annotated[Task | str | Json, TaskChannel]
     result: Json | None
     run: Json
     """A `Run`."""

@@ -146,13 +146,15 @@ class Engine:
                 guidance = self.evaluator.guidance(prepared)
             return prepared, run.replace(guidance=guidance, snapshot=snapshot)
 
-        # Preparing may call a model, and must leave tokens for a draft.
+        # Preparing may call a model, and must leave enough for a draft.
         tokens = run.budget.tokens and max(1, run.budget.tokens // 2)
         done = await run_metered(
             "evaluator",
             name_of(self.evaluator),
             ready(),
-            step_limits(run, 0, tokens, run.budget.seconds),
+            step_limits(
+                run, 0, tokens, run.budget.seconds, run.budget.cost and run.budget.cost / 2
+            ),
             same_thread=not self.evaluator.thread_safe,
         )
         if done.fault:
@@ -374,6 +376,14 @@ class Engine:
             change = StoredAttempt(id=id_, verdict=verdict.compact())
             if verdict.edited is not None:
                 change |= {"output": verdict.edited, "reply": draft.reply or draft.text}
+                if job.get("restore") and draft.snapshot is not None:
+                    edited = await self._with_snapshot(
+                        task, draft.replace(output=verdict.edited), draft.snapshot
+                    )
+                    change |= {
+                        "snapshot": edited.snapshot,
+                        "diff": paragraphs(draft.diff or "", edited.diff or ""),
+                    }
             if earlier and earlier["verdict"] == change["verdict"] and self._is_all_there(draft):
                 change["repeats"] = earlier["id"]
         repeats = change.get("repeats")

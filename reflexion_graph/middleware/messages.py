@@ -7,12 +7,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
 from reflexion_graph.actors.basic import render_advice
+from reflexion_graph.models.reply import without_thinking
 from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Brief
 
 _INSERTED = "reflexion-brief"
 _EDITS_KEY = "reflexion_edits"
-_THINKING = ("thinking", "redacted_thinking", "reasoning_content")
 
 
 class BriefedRequest:
@@ -93,19 +93,13 @@ class BriefedRequest:
         )
 
 
-def _is_thinking(block: object) -> bool:
-    if not isinstance(block, dict):
-        return False
-    signed = block.get("type") == "reasoning" and "signature" in block.get("extras", {})
-    return signed or block.get("type") in _THINKING
-
-
 def _has_thinking(message: BaseMessage) -> bool:
-    return isinstance(message.content, list) and any(map(_is_thinking, message.content))
+    return without_thinking(message).content != message.content
 
 
 def _without_thinking(message: AIMessage) -> AIMessage:
-    content = [block for block in message.content if not _is_thinking(block)]
+    """A provider refuses a message with nothing in it."""
+    content = without_thinking(message).content
     return message.model_copy(
         update={"content": content if content or message.tool_calls else "..."}
     )

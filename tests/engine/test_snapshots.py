@@ -147,3 +147,15 @@ def test_ctrl_c_releases_the_state():
     with pytest.raises(KeyboardInterrupt):
         create_reflexion(actor, board := Board()).invoke({"task": "Go."})
     assert board.released == 1
+
+
+def test_the_run_ends_on_a_persons_edit(run):
+    class Written(Board):
+        async def apply(self, task, draft):
+            self.text = draft.text
+
+        async def evaluate(self, task, draft):
+            return Verdict(passed=True, edited="mine")
+
+    result = run(create_reflexion(lambda brief: "theirs", board := Written()))
+    assert (board.text, result["snapshot"], result["output"]) == ("mine", "mine", "mine")

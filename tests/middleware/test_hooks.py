@@ -465,6 +465,7 @@ def test_an_agents_own_result_key_is_left_to_it(chat, kind):
 def test_a_claude_thinking_block_is_only_sent_after_the_messages_that_it_followed(chat):
     def thinking(message):
         message = AIMessage(message) if isinstance(message, str) else message
+        message.response_metadata["model_provider"] = "anthropic"
         block = {"type": "thinking", "thinking": "hm", "signature": "s"}
         return message.model_copy(
             update={"content": [block, {"type": "text", "text": message.text}]}
@@ -535,3 +536,13 @@ def test_two_hundred_threads_at_once_show_no_cross_talk(way):
     assert [outputs(s["result"]) for s in states] == [[f"bad {u}", f"good {u}"] for u in users]
     assert [texts(s)[2] for s in states] == [texts(s)[4] for s in states]
     assert sorted(outbox.sent) == sorted(users)
+
+
+@pytest.mark.parametrize("takes_images", [True, False])
+def test_the_reflector_is_shown_the_users_image_if_it_takes_one(chat, takes_images):
+    reflector = ScriptedModel(["why"] if takes_images else [ModelOutage("no images"), "why"])
+    image = {"type": "image", "base64": "QUJD", "mime_type": "image/png"}
+    agent = agent_of(ScriptedModel(["draft 1", "draft 2"]), scoring(0, 1), reflector)
+    state = chat(agent, {"messages": [HumanMessage([image, {"type": "text", "text": "What?"}])]})
+    assert ("QUJD" in str(reflector.requests[-1])) == takes_images
+    assert state["result"]["attempts"][0]["reflection"] == "why"
