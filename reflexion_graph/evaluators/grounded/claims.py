@@ -26,7 +26,7 @@ _PERSONAL = re.compile(
     r"|feel free|of course|no problem|good|great)\b",
     re.IGNORECASE,
 )
-_FOOTNOTE = re.compile(rf"^\W*\[\^?(\w+)\]:?\s*<?({_URL.pattern})>?\s*$", re.MULTILINE)
+_FOOTNOTE = re.compile(rf"^[ *-]*\[\^?(\w+)\]:? *<?({_URL.pattern})>?[ \r]*$", re.MULTILINE)
 
 
 @dataclass(frozen=True)

@@ -63,12 +63,14 @@ def found_sources(task: Task, draft: Draft) -> list[Source]:
     found = list(_tool_results(task.messages))
     if not found:
         found = [Source("", _text(step.observation), step.action) for step in draft.steps]
-    for key, value in draft.data.items():
-        # A stage may pass on a part of the draft, such as its query. That cannot support it.
-        if key != "claims" and not (
-            isinstance(value, str) and value in (draft.reply or draft.text)
-        ):
-            found.append(Source("", _text(value), key))
+    # A stage may pass on a part of the draft, such as its query or claims. That cannot support it.
+    data = {
+        key: value
+        for key, value in draft.data.items()
+        if key != "claims" and not (isinstance(value, str) and value in (draft.reply or draft.text))
+    }
+    if data:
+        found.append(Source("", _text(data)))
     kept = [s for s in dict.fromkeys(found) if s.text.strip() and not s.text.startswith(_ECHO)]
     return [replace(source, name=str(number)) for number, source in enumerate(kept, 1)]
 
