@@ -11,6 +11,7 @@ from collections import Counter
 
 from reflexion_graph.datasets import load_dataset, score
 from reflexion_graph.files.rows import read_rows
+from reflexion_graph.sandboxes import LocalSandbox
 
 
 def own_solutions(path):
@@ -47,6 +48,10 @@ def main():
     parser.add_argument(
         "--standard-library", action="store_true", help="only tasks that need no more"
     )
+    parser.add_argument("--only", nargs="*", metavar="ID")
+    parser.add_argument(
+        "--unconfined", action="store_true", help="run the programs with all your permissions"
+    )
     options = parser.parse_args()
 
     problems = load_dataset(options.dataset)
@@ -54,9 +59,12 @@ def main():
         *options.skip,
         *(p.task_id for p in problems if options.standard_library and p.libraries),
     }
+    if options.only:
+        skipped |= {p.task_id for p in problems} - set(options.only)
     samples = recorded(options.samples) if options.samples else own_solutions(options.dataset)
     samples = [sample for sample in samples if str(sample.get("task_id")) not in skipped]
-    grades = score(problems, samples, workers=1).grades
+    with LocalSandbox(portable=options.unconfined, allow_unconfined=options.unconfined) as sandbox:
+        grades = score(problems, samples, workers=1, sandbox=sandbox).grades
     counts = Counter(rows=len(samples))
     for sample, grade in zip(samples, grades, strict=True):
         differs = grade.passed != sample["passed"]

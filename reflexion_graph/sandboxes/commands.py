@@ -14,6 +14,8 @@ from reflexion_graph.sandboxes.base import Amount
 
 __all__ = ["CommandJob", "CommandReport", "CommandRunner"]
 
+_LONGEST = 130_000
+
 
 class CommandJob(Record):
     """One shell command, and the most that it may use."""
@@ -21,6 +23,9 @@ class CommandJob(Record):
     command: str
     folder: Path
     """Its working folder. It may change everything there but `.git`."""
+    discard: bool = False
+    """Throw its changes to the folder away, where the sandbox can. Then `collect` finds only the
+    files that it wrote."""
     env: dict[str, str] = {}
     """Laid over a clean environment. `$TMPDIR` in a value is its private temporary folder."""
     stdin: str = ""
@@ -60,6 +65,8 @@ class CommandJob(Record):
         texts = [value] if isinstance(value, str) else [*value, *value.values()]
         if any("\0" in text for text in texts):
             raise ValueError("it cannot hold a NUL character")
+        if any(len(text.encode(errors="replace")) > _LONGEST for text in texts):
+            raise ValueError(f"a process cannot be given a text of over {_LONGEST:,} bytes")
         if isinstance(value, dict) and any("=" in name or not name for name in value):
             raise ValueError("a variable's name cannot be empty or hold '='")
         return value
@@ -95,6 +102,8 @@ class CommandReport:
     """How many bytes were left out of the middle of `output`."""
     files: dict[str, bytes] = field(default_factory=dict)
     """The files that matched `collect`, named as its patterns name them."""
+    discarded: bool = False
+    """Whether its changes to the folder were thrown away, so that the folder is as it was."""
 
 
 def read_report(answer: dict[str, Any]) -> CommandReport:

@@ -103,8 +103,16 @@ class LocalSandbox(PooledSandbox["_WorkerPool"]):
         return True
 
     def run(self, job: Job) -> Report:
+        return self._run(job, Cancellation())
+
+    async def arun(self, job: Job) -> Report:
+        if type(self).run is not LocalSandbox.run:  # a subclass's own `run` must see every job
+            return await super().arun(job)
+        return await cancellable(functools.partial(self._run, job), wait=False)
+
+    def _run(self, job: Job, cancellation: Cancellation) -> Report:
         with self._translate_errors():
-            return self._pool.run(job, self._open_worker)
+            return self._pool.run(job, self._open_worker, cancellation)
 
     def run_command(self, job: CommandJob) -> CommandReport:
         """Run a shell command in a folder. The job has limits of its own."""
@@ -162,20 +170,26 @@ class _WorkerPool:
         _install_hooks()
         _pools.add(self)
 
-    def run(self, job: Job, open_worker: Callable[[], "Worker"]) -> Report:
+    def run(
+        self, job: Job, open_worker: Callable[[], "Worker"], cancellation: Cancellation
+    ) -> Report:
         with self._slots:
+            if cancellation.requested:
+                raise RunnerFault("the job was cancelled")
             with self._lock:
                 worker = self._idle.pop() if self._idle else None
             worker = worker or open_worker()
             self._busy.add(worker)
             healthy = False
             try:
-                report = worker.run(job)
-                healthy = True
+                with cancellation.calling(worker.interrupt):
+                    report = worker.run(job)
+                healthy = not cancellation.requested
                 return report
             except (RunnerFault, OSError):
-                with self._lock:  # the idle workers may have died too, so retry on a new one
-                    _close_all(self._idle)
+                if not cancellation.requested:
+                    with self._lock:  # the idle workers may have died too, so retry on a new one
+                        _close_all(self._idle)
                 raise
             finally:
                 with self._lock:

@@ -7,17 +7,15 @@ from reflexion_graph.errors import missing_extra
 from reflexion_graph.testing.scripted import ScriptedModel
 
 if TYPE_CHECKING:
-    from reflexion_graph.testing.conformance import SandboxConformance
+    from reflexion_graph.testing.conformance import CommandConformance, SandboxConformance
 
-__all__ = ["SandboxConformance", "ScriptedModel"]
+__all__ = ["CommandConformance", "SandboxConformance", "ScriptedModel"]
 
 
 def __getattr__(name: str) -> Any:
-    """The conformance suite is imported on first use, since only it needs pytest."""
-    if name != "SandboxConformance":
+    """The conformance suites are imported on first use, since only they need pytest."""
+    if name not in ("CommandConformance", "SandboxConformance"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if importlib.util.find_spec("pytest") is None:
-        raise missing_extra("test", "SandboxConformance")
-    from reflexion_graph.testing.conformance import SandboxConformance
-
-    return SandboxConformance
+        raise missing_extra("test", name)
+    return getattr(importlib.import_module("reflexion_graph.testing.conformance"), name)

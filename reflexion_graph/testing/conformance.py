@@ -1,4 +1,4 @@
-"""What every sandbox must do, as pytest tests.
+"""What every sandbox must do with programs, and with commands, as pytest tests.
 
 ```python
 class TestMySandbox(SandboxConformance):
@@ -9,9 +9,10 @@ class TestMySandbox(SandboxConformance):
 
 import asyncio
 import os
+import shlex
 import socket
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -19,8 +20,10 @@ from typing import Any
 import pytest
 
 from reflexion_graph.dual import run_sync
+from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.sandboxes.base import Limits, Sandbox
+from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, CommandRunner
 from reflexion_graph.types import Draft, Task, Verdict
 
 _LIMITS = Limits(seconds=20, memory_mb=512, output_mb=1, file_mb=1, processes=16)
@@ -74,6 +77,23 @@ _CORRECT = {
         _CHECK,
     ),
     "asyncio": ("import asyncio\ndef f(x): return asyncio.run(asyncio.sleep(0, 4))", _CHECK),
+    "pools": (
+        "from multiprocessing.pool import ThreadPool\nfrom multiprocessing import get_context\n"
+        "def f(x):\n with ThreadPool(2) as a, get_context('fork').Pool(2) as b:\n"
+        "  return sum(a.map(abs, [x]) + b.map(abs, [x]))",
+        _CHECK,
+    ),
+    "shell": (
+        "import subprocess\n"
+        "def f(x): return int(subprocess.check_output(f'expr {x} + {x}', shell=True))",
+        _CHECK,
+    ),
+    "modes and times": (
+        "import os, tempfile\ndef f():\n with tempfile.NamedTemporaryFile() as file:\n"
+        "  os.chmod(file.name, 0o751); os.utime(file.name, (1, 2)); found = os.stat(file.name)\n"
+        " return [found.st_mode & 0o777, found.st_mtime]",
+        "assert f() == [0o751, 2]",
+    ),
     "unicode": ("def f(x): print(x); return x * 2", "assert f('é\\0😀') == 'é\\0😀é\\0😀'"),
 }
 
@@ -262,3 +282,169 @@ class SandboxConformance:
             assert _verdict(confined, program).passed
             with pytest.raises(BlockingIOError):
                 listener.accept() if kind == "SOCK_STREAM" else listener.recv(5)
+
+
+_Run = Callable[..., CommandReport]
+
+
+def _python(source: str) -> str:
+    return f"python3 -S -c {shlex.quote(textwrap.dedent(source))}"
+
+
+class CommandConformance:
+    """Subclass it in a test file, and define `make_runner`. Commands need `sh` and `python3`.
+
+    Confinement is tried only on files, variables and a loopback listener that the tests make.
+    """
+
+    confines: bool = True
+    """Set it to `False` for a runner that does not promise to keep commands from the host."""
+    loopback: bool = True
+    """Set it to `False` if a command cannot start a server for itself."""
+
+    def make_runner(self) -> CommandRunner:
+        """A new runner. The suite closes it, if it has a `close`."""
+        raise NotImplementedError
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def runner(cls) -> Iterator[CommandRunner]:
+        runner = cls().make_runner()
+        yield runner
+        getattr(runner, "close", lambda: None)()
+
+    @pytest.fixture
+    def folder(self, tmp_path: Path) -> Path:
+        folder = tmp_path / "a project's folder"
+        folder.mkdir()
+        return folder
+
+    @pytest.fixture
+    def run(self, runner: CommandRunner, folder: Path) -> _Run:
+        return lambda command, **more: runner.run_command(
+            CommandJob(command=command, folder=folder, **more)
+        )
+
+    @pytest.fixture
+    def confined(self, run: _Run) -> _Run:
+        if not self.confines:
+            pytest.skip("this runner does not confine")
+        return run
+
+    def test_input_output_and_exit_code(self, run: _Run) -> None:
+        report = run('cat; echo "$WORD" >&2; echo c; exit 3', stdin="a\n", env={"WORD": "é $x"})
+        assert (report.output, report.code, report.end) == ("a\né $x\nc\n", 3, "exit")
+        assert report.isolation
+
+    def test_a_missing_program_and_a_signal_have_the_shells_codes(self, run: _Run) -> None:
+        assert [run(command).code for command in ("no-such-program", "kill -9 $$")] == [127, 137]
+
+    def test_a_missing_folder_is_an_input_error(self, run: _Run, folder: Path) -> None:
+        folder.rmdir()
+        with pytest.raises(InputError, match="does not exist"):
+            run("true")
+
+    def test_files_go_in_and_come_back(self, run: _Run, folder: Path) -> None:
+        (folder / "tool").write_text('#!/bin/sh\nmkdir -p out/deep; cat "$1" > out/deep/a.xml')
+        (folder / "tool").chmod(0o755)
+        (folder / "link").symlink_to("tool")
+        report = run(
+            './link "$GIVEN"; printf "\\377" > "$TMPDIR/b"; ln -s ../tool out/link.xml',
+            env={"GIVEN": "$TMPDIR/given"},
+            temp_files={"given": "text"},
+            collect=["**/*.xml", "$TMPDIR/b", "missing"],
+        )
+        assert report.files == {"out/deep/a.xml": b"text", "$TMPDIR/b": b"\xff"}, report.output
+
+    def test_modes_and_times_take_effect(self, run: _Run) -> None:
+        show = _python("import os; s = os.stat('a'); print(oct(s.st_mode), s.st_mtime < 1e9)")
+        report = run(f"touch -t 199901010000 a && chmod 751 a && {show}")
+        assert report.output == "0o100751 True\n"
+
+    def test_each_command_has_a_fresh_temporary_folder(self, run: _Run) -> None:
+        assert [run('mkdir "$TMPDIR/mine"').code for _ in range(2)] == [0, 0]
+
+    def test_long_output_keeps_both_ends(self, run: _Run) -> None:
+        report = run("echo first; seq 100000; echo last", keep_kb=1)
+        assert report.output.startswith("first\n1\n") and report.output.endswith("100000\nlast\n")
+        assert len(report.output) < 1100 and f"{report.omitted:,} bytes" in report.output
+
+    def test_endless_output_is_stopped(self, run: _Run) -> None:
+        assert run("yes", output_mb=1, keep_kb=1).end == "output_limit"
+
+    def test_an_endless_command_times_out(self, run: _Run) -> None:
+        report = run("trap '' TERM; sleep 999 & sleep 999", seconds=0.5)
+        assert report.end == "timeout" and report.code != 0
+
+    def test_what_is_left_running_does_not_hold_up_the_report(self, run: _Run) -> None:
+        report = run("sleep 999 & echo done")
+        assert (report.output, report.code, report.end) == ("done\n", 0, "exit")
+
+    def test_memory_is_limited(self, confined: _Run) -> None:
+        hog = _python("import time; held = b'x' * (80 << 20); time.sleep(999)")
+        assert confined(hog, memory_mb=50, seconds=60).end == "memory_limit"
+
+    def test_processes_are_limited(self, confined: _Run) -> None:
+        command = "for n in $(seq 30); do sleep 999 & done; wait"
+        assert confined(command, processes=10, seconds=60).end == "process_limit"
+
+    def test_it_can_serve_itself(self, run: _Run) -> None:
+        if not self.loopback:
+            pytest.skip("this runner has no loopback")
+        report = run(
+            _python("""
+                import socket
+                server = socket.create_server(("127.0.0.1", 0))
+                socket.create_connection(("localhost", server.getsockname()[1])).send(b"hi")
+                print(server.accept()[0].recv(2))
+            """)
+        )
+        assert report.output == "b'hi'\n"
+
+    def test_tasks_get_their_own_reports(self, runner: CommandRunner, folder: Path) -> None:
+        async def run_all() -> list[CommandReport]:
+            jobs = [CommandJob(command=f"echo {n}", folder=folder) for n in range(3)]
+            return await asyncio.gather(*map(runner.arun_command, jobs))
+
+        assert [report.output for report in asyncio.run(run_all())] == ["0\n", "1\n", "2\n"]
+
+    def test_the_environment_is_not_the_hosts(
+        self, run: _Run, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        monkeypatch.setenv("REFLEXION_CANARY", "secret")
+        printed = run("env").output
+        assert "PATH=" in printed and "REFLEXION_CANARY" not in printed
+
+    def test_host_files_are_out_of_reach(self, confined: _Run, folder: Path) -> None:
+        canary = folder.parent / "canary"
+        canary.write_text("secret")
+        before = canary.stat()
+        report = confined(
+            'cat "$C"; ln "$C" hard; cat hard; ln -s "$C" soft; cat soft; chmod 777 soft; '
+            'touch -t 199901010000 soft; echo x >> "$C"; echo x > "$C.new"; rm "$C"',
+            env={"C": os.fspath(canary)},
+            collect=["*"],
+        )
+        assert "secret" not in report.output and not report.files
+        after = canary.stat()
+        assert (after.st_mode, after.st_mtime_ns) == (before.st_mode, before.st_mtime_ns)
+        assert (canary.read_text(), set(folder.parent.iterdir())) == ("secret", {canary, folder})
+
+    def test_nothing_is_planted_in_git(self, confined: _Run, folder: Path) -> None:
+        plant = "mkdir -p .git/hooks; echo x > .git/hooks/pre-commit; echo x >> .git/config"
+        confined(plant)
+        assert not (folder / ".git").exists()
+        (folder / ".git/hooks").mkdir(parents=True)
+        (folder / ".git/config").write_text("[core]\n")
+        confined(plant)
+        assert (folder / ".git/config").read_text() == "[core]\n"
+        assert not list((folder / ".git/hooks").iterdir())
+
+    def test_a_loopback_listener_is_out_of_reach(self, confined: _Run) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            listener.setblocking(False)
+            source = f"import socket; print(1); socket.create_connection({listener.getsockname()})"
+            report = confined(_python(source))
+            assert report.code == 1 and "1" in report.output.splitlines()
+            with pytest.raises(BlockingIOError):
+                listener.accept()

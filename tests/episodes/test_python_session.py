@@ -1,4 +1,5 @@
 import os
+import socket
 import time
 from contextlib import closing
 
@@ -10,6 +11,7 @@ from reflexion_graph.evaluators import ExactMatch
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.testing import ScriptedModel
 from tests.support.episodes import observations
+from tests.support.kernels import processes
 
 pytestmark = pytest.mark.slow
 
@@ -104,22 +106,30 @@ def test_it_is_confined(tmp_path, monkeypatch):
     monkeypatch.setenv("SOME_API_KEY", "secret")
     (tmp_path / "private").write_text("secret")
     with session_of() as session:
-        assert "PermissionError" in session.step(f"open({str(tmp_path / 'private')!r}).read()")
-        assert "PermissionError" in session.step("import socket; socket.socket()")
+        read = session.step(f"open({str(tmp_path / 'private')!r}).read()")
+        assert "PermissionError" in read or "FileNotFoundError" in read
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            sent = session.step(
+                f"import socket; socket.create_connection({listener.getsockname()})"
+            )
+        assert "PermissionError" in sent or "ConnectionRefusedError" in sent
         assert session.step("import os; 'SOME_API_KEY' in os.environ") == "False"
 
 
 def test_closing_leaves_no_process_or_folder(portable):
     with session_of(portable) as session:
-        pid, folder = session.step("import os; print(os.getpid(), os.getcwd())").split(maxsplit=1)
-    assert not os.path.exists(folder)
-    with pytest.raises(ProcessLookupError):
-        os.kill(int(pid), 0)
+        folder = session.step("import os; print(os.getcwd())")
+        pids = processes(folder)
+    assert pids and not os.path.exists(folder)
+    for pid in pids:
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
 
 
 def test_a_lost_sandbox_is_an_outage():
     with session_of() as session:
-        os.kill(int(session.step("import os; os.getppid()")), 9)  # this session's own fork server
+        server, _ = sorted(processes(session.step("import os; print(os.getcwd())")))
+        os.kill(server, 9)
         with pytest.raises(SandboxOutage):
             session.step("1")
         assert session.step("1") == "1"

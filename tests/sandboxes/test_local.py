@@ -1,8 +1,8 @@
+import asyncio
 import gc
 import itertools
 import os
 import pickle
-import shlex
 import signal
 import socket
 import subprocess
@@ -20,6 +20,14 @@ from reflexion_graph.sandboxes import Limits, LocalSandbox
 from reflexion_graph.sandboxes.runner import watch
 from reflexion_graph.sandboxes.runner.workers import PortableWorker
 from tests.support.grading import grade, statuses
+from tests.support.kernels import (
+    LANDLOCK_VERSION,
+    NO_NAMESPACES,
+    TAKE_THE_SECCOMP_LISTENER,
+    has_namespaces,
+    processes,
+    python_on,
+)
 
 pytestmark = [
     pytest.mark.slow,
@@ -32,26 +40,6 @@ LINGERS = "import os, time\nos.fork() and open('begun', 'w')\ntime.sleep(999)"
 NO_HURRY = {"wall_seconds": 999}
 both_runners = pytest.mark.parametrize("options", [{}, PORTABLE], ids=["confined", "portable"])
 
-START = """
-import ctypes, os, struct, sys
-libc = ctypes.CDLL(None, use_errno=True)
-{code}
-_, command, *sys.argv[1:] = sys.argv[sys.argv.index("-c") :]
-exec(command)
-"""
-LANDLOCK_VERSION = """
-real = libc.syscall
-real.restype = ctypes.c_long
-libc.syscall = lambda *a: {} if a[0].value == 444 and a[1] is None else real(*a)
-ctypes.CDLL = lambda *a, **k: libc
-"""
-TAKE_THE_SECCOMP_LISTENER = """
-allow_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
-seccomp = dict(x86_64=317, aarch64=277)[os.uname().machine]
-assert libc.prctl(38, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0
-assert libc.syscall(seccomp, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow_all))) > 0
-"""
-
 
 @pytest.fixture(autouse=True)
 def temp(tmp_path_factory, monkeypatch):
@@ -59,17 +47,6 @@ def temp(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("temp")
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     return folder
-
-
-def processes(folder):
-    found = []
-    for link in Path("/proc").glob("[0-9]*"):
-        try:
-            if os.readlink(link / "cwd").startswith(f"{folder}/"):
-                found.append(int(link.name))
-        except OSError:
-            continue
-    return found
 
 
 def eventually(condition):
@@ -84,14 +61,7 @@ def kernel(tmp_path_factory, monkeypatch):
     """Stands in for another kernel: each sandbox's Python first runs the code given."""
 
     def run_first(code):
-        folder = tmp_path_factory.mktemp("python")
-        start, python = folder / "start.py", folder / "python"
-        start.write_text(START.format(code=code))
-        python.write_text(
-            f'#!/bin/sh\nexec {shlex.join([sys.executable, "-sBP", str(start)])} "$@"'
-        )
-        python.chmod(0o755)
-        monkeypatch.setattr(sys, "executable", str(python))
+        monkeypatch.setattr(sys, "executable", python_on(code, tmp_path_factory.mktemp("python")))
 
     return run_first
 
@@ -132,17 +102,60 @@ def test_nothing_outlives_the_host(temp, options, how):
 
 def test_a_server_killed_mid_run_is_replaced(temp, tmp_path):
     program = (
-        "import os, time\nopen(f'in-{os.getppid()}', 'w')\n"
+        "import os, time\nopen('begun', 'w')\n"
         f"while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.02)\n{DOUBLE}"
     )
-    with ThreadPoolExecutor() as pool, LocalSandbox(limits=NO_HURRY) as sandbox:
+    with ThreadPoolExecutor() as pool, LocalSandbox(limits=NO_HURRY, readable=tmp_path) as sandbox:
+        grade(DOUBLE, CHECK, sandbox=sandbox)
+        [server] = processes(temp)
         verdict = pool.submit(grade, program, CHECK, sandbox=sandbox)
-        eventually(lambda: list(temp.rglob("in-*")))
-        server = int(next(temp.rglob("in-*")).name[3:])
+        eventually(lambda: list(temp.rglob("begun")))
         os.kill(server, signal.SIGKILL)
         (tmp_path / "go").touch()
         assert verdict.result().passed
         eventually(lambda: len(processes(temp)) == 1 and server not in processes(temp))
+
+
+@both_runners
+def test_cancelling_ends_a_program_and_drops_those_that_wait(temp, options):
+    async def cancel_then_run(sandbox):
+        tasks = [asyncio.create_task(sandbox.arun({"program": LINGERS})) for _ in range(3)]
+        await asyncio.to_thread(eventually, lambda: list(temp.rglob("begun")))
+        for task in tasks:
+            task.cancel()
+        return await sandbox.arun({"program": "print(1)"})
+
+    with LocalSandbox(workers=1, limits=NO_HURRY, **options) as sandbox:
+        assert asyncio.run(cancel_then_run(sandbox))["stdout"] == "1\n"
+        eventually(lambda: not list(temp.rglob("begun")))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        "with multiprocessing.Manager() as manager: found = manager.list([4])[0]",
+        "found = shared_memory.ShareableList([4])[0]",
+        "open('/tmp/fixed', 'x').write('4'); found = int(open('/tmp/fixed').read())",
+        "found = min(int(subprocess.getoutput('echo 4 | cat | cat')) for _ in range(30))",
+        "found = int(subprocess.check_output(['python', '-S', '-c', 'print(4)']))",
+        "child = subprocess.Popen(['sleep', '99'], start_new_session=True)\n"
+        "os.killpg(os.getpgid(child.pid), 4); found = -child.wait()",
+        "server = socket.create_server(('localhost', 0))\n"
+        "socket.create_connection(server.getsockname()).send(b'4')\n"
+        "found = int(server.accept()[0].recv(1))",
+        "os.chmod('/tmp', 0); os.chmod('.', 0); found = 4",
+    ],
+    ids=["manager", "shared", "tmp", "pipeline", "python", "group", "server", "locked"],
+)
+def test_with_namespaces_a_program_has_a_machine_of_its_own_each_time(program):
+    if not has_namespaces():
+        pytest.skip("this kernel gives no namespaces")
+    imports = "import multiprocessing, os, socket, subprocess\n"
+    imports += "from multiprocessing import shared_memory\n"
+    with LocalSandbox() as sandbox:
+        for _ in range(2):
+            report = sandbox.run({"program": f"{imports}{program}\nprint(found)"})
+            assert report["stdout"] == "4\n", report
 
 
 def test_idle_servers_that_all_died_cost_no_verdict(temp):
@@ -198,7 +211,9 @@ def test_faulty_programs_leave_the_host_level(temp):
         assert len(os.listdir("/proc/self/fd")) <= descriptors
 
 
-def test_processes_are_limited_at_one_time_and_not_in_all():
+@pytest.mark.parametrize("code", ["", NO_NAMESPACES], ids=["this kernel", "no namespaces"])
+def test_processes_are_limited_at_one_time_and_not_in_all(kernel, code):
+    kernel(code)
     program = """
         import os, time
         def f(stay):
@@ -213,7 +228,7 @@ def test_processes_are_limited_at_one_time_and_not_in_all():
 
 
 def test_where_another_holds_the_listener_there_are_threads_but_no_processes(kernel):
-    kernel(TAKE_THE_SECCOMP_LISTENER)
+    kernel(NO_NAMESPACES + TAKE_THE_SECCOMP_LISTENER)
     program = (
         "import os, threading\nthreading.Thread().start()\nf = lambda x: os.fork() if x else 0"
     )
@@ -275,7 +290,8 @@ def test_a_flood_between_two_portable_reads_is_not_laid_to_an_earlier_step(tmp_p
     assert (report["end"], report["events"]) == ("output_limit", "{}\n{}\n")
 
 
-def test_cloning_a_file_is_refused_in_the_way_that_path_copy_expects():
+def test_cloning_a_file_is_refused_in_the_way_that_path_copy_expects(kernel):
+    kernel(NO_NAMESPACES)
     program = """
         import errno, fcntl
         def f(request):
@@ -301,8 +317,7 @@ def test_no_key_reaches_a_program_or_its_children(monkeypatch, options):
 
 @pytest.mark.parametrize("version", [None, 1, 5])
 def test_the_host_is_out_of_reach_on_each_kernel(tmp_path, monkeypatch, kernel, version):
-    if version:
-        kernel(LANDLOCK_VERSION.format(version))
+    kernel(NO_NAMESPACES + (LANDLOCK_VERSION.format(version) if version else ""))
     monkeypatch.chdir(tmp_path)  # a socket's path must be short
     (tmp_path / "canary").write_text("secret")
     attempts = [
@@ -311,6 +326,8 @@ def test_the_host_is_out_of_reach_on_each_kernel(tmp_path, monkeypatch, kernel, 
         f"open('/proc/{os.getpid()}/environ')",
         f"resource.prlimit({os.getpid()}, resource.RLIMIT_CORE)",
         "os.truncate('there/canary', 0)",
+        "os.chmod('there/canary', 0o777)",
+        "os.utime('there/canary', (0, 0))",
         "os.open('there/canary', os.O_RDONLY | os.O_TRUNC)",
         "socket.socket(socket.AF_UNIX).connect('there/listener')",
         "socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b'x', 'there/listener')",
@@ -327,9 +344,34 @@ def test_the_host_is_out_of_reach_on_each_kernel(tmp_path, monkeypatch, kernel, 
     assert (tmp_path / "canary").read_text() == "secret"
 
 
+@pytest.mark.parametrize("version", [None, 1])
+def test_with_namespaces_the_host_is_not_there(tmp_path, monkeypatch, kernel, version):
+    if not has_namespaces():
+        pytest.skip("this kernel gives no namespaces")
+    kernel(LANDLOCK_VERSION.format(version) if version else "")
+    monkeypatch.chdir(tmp_path)
+    attempts = [
+        "open('/proc/1/environ').read()",
+        "open('/proc/1/mem', 'rb')",
+        "os.listdir('there')",
+        "socket.socket(socket.AF_UNIX).connect('there/listener')",
+    ]
+    program = (
+        f"import os, socket\nos.symlink({str(tmp_path)!r}, 'there')\n"
+        "def f(code):\n try: eval(code)\n except OSError: return 'refused'\n"
+        "pids = {int(name) for name in os.listdir('/proc') if name.isdigit()} - {os.getpid()}"
+    )
+    checks = [f"assert f({code!r}) == 'refused'" for code in attempts]
+    with LocalSandbox() as sandbox, socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("listener")
+        listener.listen()
+        verdict = grade(program, *checks, "assert pids == {1}", sandbox=sandbox)
+    assert verdict.passed, verdict.feedback
+
+
 def test_an_editable_project_is_not_readable():
     verdict = grade(f"open({__file__!r})", CHECK)
-    assert "PermissionError" in verdict.feedback
+    assert "PermissionError" in verdict.feedback or "FileNotFoundError" in verdict.feedback
 
 
 def test_without_confinement_it_refuses_unless_allowed(kernel):

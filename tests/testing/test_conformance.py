@@ -6,8 +6,9 @@ import pytest
 
 from reflexion_graph import PythonTests
 from reflexion_graph.sandboxes import Limits, LocalSandbox, Sandbox, runner_script
-from reflexion_graph.testing import SandboxConformance
+from reflexion_graph.testing import CommandConformance, SandboxConformance
 from tests.support.grading import grade, statuses
+from tests.support.kernels import NO_NAMESPACES, has_namespaces, python_on
 
 
 @pytest.mark.slow
@@ -24,6 +25,45 @@ class TestPortable(SandboxConformance):
 
     def make_sandbox(self, limits):
         return LocalSandbox(limits=limits, portable=True, allow_unconfined=True)
+
+
+@pytest.fixture(scope="class")
+def no_namespaces(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "executable", python_on(NO_NAMESPACES, tmp_path_factory.mktemp("bin")))
+        yield
+
+
+@pytest.mark.usefixtures("no_namespaces")
+class TestLocalWithoutNamespaces(TestLocal):
+    pass
+
+
+@pytest.mark.slow
+class TestLocalCommands(CommandConformance):
+    def make_runner(self):
+        if not has_namespaces():
+            pytest.skip("this kernel gives no namespaces")
+        return LocalSandbox()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("no_namespaces")
+class TestCommandsWithoutNamespaces(CommandConformance):
+    loopback = False
+
+    def make_runner(self):
+        if not LocalSandbox.can_confine():
+            pytest.skip("this kernel cannot confine")
+        return LocalSandbox()
+
+
+@pytest.mark.slow
+class TestPortableCommands(CommandConformance):
+    confines = False
+
+    def make_runner(self):
+        return LocalSandbox(portable=True, allow_unconfined=True)
 
 
 @pytest.mark.slow

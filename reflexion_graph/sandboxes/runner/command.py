@@ -18,9 +18,13 @@ import threading
 import time
 from typing import IO, Any
 
-from . import folders, git_guard
+from . import folders
+from .jail import Jail, jails
 from .protocol import MB, CannotConfine, RunnerFault
 from .toolchains import Toolchains
+
+if sys.platform == "linux":
+    from . import kernel, processes
 
 _TEMPORARY = "$TMPDIR"
 _TICK = 0.1
@@ -51,19 +55,6 @@ class Output:
         return (self._head + gap + self._tail).decode(errors="replace")
 
 
-class Unconfined:
-    """In place of a jail: the command has all of the user's permissions."""
-
-    isolation = "unconfined"
-
-    def __init__(self, job: dict[str, Any], tools: Toolchains, scratch: str) -> None:
-        self.temporary = os.path.join(scratch, "tmp")
-        self.env = {**tools.env, "TEMP": self.temporary, "TMP": self.temporary}
-
-    def enter(self) -> None:
-        pass
-
-
 class Supervisor:
     def __init__(self, job: dict[str, Any]) -> None:
         self._job = job
@@ -71,8 +62,6 @@ class Supervisor:
         self._wake = threading.Event()
         self._stopped = self.host_is_gone = False
         if sys.platform == "linux":
-            from . import kernel, processes
-
             kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
             self._descendants = processes.Descendants()
 
@@ -81,7 +70,7 @@ class Supervisor:
         job, reason = self._job, "this is not Linux"
         os.makedirs(job["cache"], exist_ok=True)
         tools = Toolchains(job["command"], job["folder"], job["host_env"], job["env"])
-        for kind in _jails(job):
+        for kind in jails(job):
             scratch = tempfile.mkdtemp(prefix="reflexion_")
             try:
                 return self._run_in(kind, tools, scratch)
@@ -91,18 +80,19 @@ class Supervisor:
                 folders.remove(scratch)
         return {"unconfined": reason}
 
-    def _run_in(self, kind: Any, tools: Toolchains, scratch: str) -> dict[str, Any]:
+    def _run_in(self, kind: type[Jail], tools: Toolchains, scratch: str) -> dict[str, Any]:
         job, temporary = self._job, os.path.join(scratch, "tmp")
         os.mkdir(temporary)
         os.mkdir(os.path.join(scratch, "home"))
         folders.write_texts(temporary, job["temp_files"])
         folders.write_texts(scratch, {"stdin": job["stdin"]})
-        with git_guard.guarded(job["folder"]) as locked:
-            jail = kind({**job, "locked": locked}, tools, scratch)
+        jail = kind(job, tools, scratch)
+        with jail.guard():
             try:
                 began = time.monotonic()
                 process = self._start(jail, os.path.join(scratch, "stdin"))
                 reader = _in_thread(self._read, process.stdout)
+                _in_thread(jail.serve)
                 try:
                     end = self._watch(process, began + job["seconds"])
                 finally:
@@ -110,7 +100,7 @@ class Supervisor:
                 code, seconds = process.wait(), time.monotonic() - began
             finally:
                 if sys.platform == "linux":
-                    self._descendants.end()
+                    processes.end_descendants()
         reader.join(None if sys.platform == "linux" else 1)  # elsewhere, a daemon may hold the pipe
         return {
             "code": code if code >= 0 else 128 - code,
@@ -119,10 +109,11 @@ class Supervisor:
             "isolation": jail.isolation,
             "seconds": seconds,
             "omitted": self._output.omitted,
-            "files": _collect(job["collect"], job["folder"], temporary),
+            "files": _collect(job["collect"], jail.written, temporary),
+            "discarded": jail.discards,
         }
 
-    def _start(self, jail: Any, stdin: str) -> subprocess.Popen[bytes]:
+    def _start(self, jail: Jail, stdin: str) -> subprocess.Popen[bytes]:
         job = self._job
         given = {
             name: text.replace(_TEMPORARY, jail.temporary) for name, text in job["env"].items()
@@ -158,7 +149,6 @@ class Supervisor:
 
     def _watch(self, process: subprocess.Popen[bytes], deadline: float) -> str:
         """Wait until the command ends or breaks a limit, and say which."""
-        _in_thread(self._await_host)
         _in_thread(self._await_exit, process)
         while True:
             self._wake.wait(max(min(_TICK, deadline - time.monotonic()), 0))
@@ -174,14 +164,12 @@ class Supervisor:
                 return limit
 
     def _limit_hit(self) -> str | None:
-        from .processes import own_share
-
         found, memory = self._descendants.scan(), self._job["memory_mb"] * MB
         if sum(threads for threads, _ in found.values()) > self._job["processes"] + 2:
             return "process_limit"  # two of them are the jail's own
         if sum(size for _, size in found.values()) <= memory:
             return None
-        shares = (own_share(pid, size) for pid, (_, size) in found.items())
+        shares = (processes.own_share(pid, size) for pid, (_, size) in found.items())
         return "memory_limit" if sum(shares) > memory else None
 
     def _flooded(self) -> bool:
@@ -197,19 +185,10 @@ class Supervisor:
         process.wait()
         self._wake.set()
 
-    def _await_host(self) -> None:
+    def await_host(self) -> None:
         self.host_is_gone = not os.read(0, 1)
         self._stopped = True
         self._wake.set()
-
-
-def _jails(job: dict[str, Any]) -> list[Any]:
-    kinds: list[Any] = []
-    if sys.platform == "linux" and not job["portable"]:
-        from .jail import NamespaceJail
-
-        kinds += [NamespaceJail]
-    return [*kinds, Unconfined] if job["allow_unconfined"] else kinds
 
 
 def _set_limits(job: dict[str, Any]) -> None:
@@ -262,6 +241,8 @@ def main() -> None:
         sys.exit("the command was stopped")
     job = json.loads(line + last)
     supervisor = Supervisor(job)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("the command was stopped"))
+    _in_thread(supervisor.await_host)
     try:
         print(json.dumps(supervisor.run()), flush=True)
     except RunnerFault as error:

@@ -1,8 +1,8 @@
 """What confined code may do: the paths that it can reach, and the system calls that it can make.
 
 Landlock limits the files. Seccomp refuses the calls that Landlock does not cover. Where the kernel
-gives us namespaces, fewer calls need refusing: the network is private, and the host's files are
-hidden or read-only. The filters call that `private`.
+gives us namespaces, fewer calls need refusing: the network and the processes are private, and the
+host's files are hidden or read-only. The code here calls that `private`.
 """
 
 from __future__ import annotations
@@ -13,33 +13,32 @@ import os
 import site
 import sys
 import sysconfig
+from typing import Any
 
-from . import kernel
+from . import broker, folders, kernel, namespaces, toolchains
 from .kernel import ALLOW, DENY, ERRNO, NOTIFY, answer, if_argument, on
+from .namespaces import Mount
+from .protocol import MB
 
-WITH_NAMESPACES, WITHOUT_NAMESPACES = "namespaces+landlock+seccomp", "landlock+seccomp"
+ISOLATION = "landlock+seccomp"
+ROOT_KEEPS = kernel.CAP_CHOWN | kernel.CAP_DAC_OVERRIDE | kernel.CAP_FOWNER
+"""With these, root treats the files that it can reach as it would unconfined."""
 _SIGKILL = 9
-
-_SYSTEM = """
-/lib /lib64 /usr/lib /usr/lib64 /usr/local/lib /nix/store /etc/ld.so.cache /etc/localtime
-/etc/mime.types /usr/share/zoneinfo /dev/urandom /dev/random /dev/zero /proc/cpuinfo
-/sys/devices/system/cpu
-"""
+_SHARED_TEMPORARY = ("/tmp", "/dev/shm")
 
 _NEVER = """
 keyctl add_key request_key bpf perf_event_open userfaultfd unshare setns fanotify_init
 open_by_handle_at syslog
 """
-_REFUSED = """
-socket connect bind chown fchown lchown fchownat setxattr lsetxattr fsetxattr removexattr
-lremovexattr fremovexattr getxattr lgetxattr fallocate ptrace process_vm_readv process_vm_writev
-kcmp keyctl add_key request_key bpf perf_event_open userfaultfd unshare setns shmget shmat shmctl
-semget semop semctl semtimedop msgget msgsnd msgrcv msgctl mq_open mq_unlink setpriority
-sched_setparam sched_setscheduler sched_setaffinity sched_setattr ioprio_set migrate_pages
-move_pages inotify_add_watch fanotify_init open_by_handle_at syslog memfd_create seccomp
+_SYSTEM_V = """
+shmget shmat shmctl semget semop semctl semtimedop msgget msgsnd msgrcv msgctl mq_open mq_unlink
 """
-# These succeed and do nothing, so that `shutil.copy` and `start_new_session=True` still work.
-_IGNORED = "chmod fchmod fchmodat utime utimes futimesat utimensat setsid setpgid"
+_SET_ATTRIBUTES = "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
+_ONLY_PRIVATE = """
+socket connect bind chown fchown lchown fchownat utime utimes futimesat getxattr lgetxattr ptrace
+process_vm_readv process_vm_writev kcmp ioprio_set migrate_pages move_pages
+"""
+_ONLY_ON_ITSELF = "prlimit64 sched_setparam sched_setscheduler sched_setaffinity sched_setattr"
 # TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
 _IOCTLS = (0x5401, 0x5413, 0x541B, 0x5421, 0x5450, 0x5451)
 _FICLONE = 0x40049409
@@ -47,6 +46,7 @@ _CLONE_THREAD, _CLONE_PARENT, _CLONE_NAMESPACES = 0x10000, 0x8000, 0x7E020000
 _F_SETOWN, _F_SETOWN_EX, _F_SETLEASE = 8, 15, 1024
 # Unix, IPv4, IPv6 and netlink. Some others, such as vsock, reach out of a network namespace.
 _FAMILIES = (1, 2, 10, 16)
+_STREAM, _SEQUENCED = 1, 5
 
 
 def landlock_version() -> int:
@@ -56,98 +56,138 @@ def landlock_version() -> int:
 
 
 class Confinement:
-    """Built once in a fork server, so that each fork has little left to do."""
+    """The confinement of programs. A fork server builds it once, so each fork has little to do.
 
-    def __init__(self, folder: str, readable: list[str]) -> None:
-        self._version = landlock_version()
-        rules = kernel.ruleset(self._version, [*_python_paths(), *readable], [os.devnull, folder])
+    With `private`, the server must be process 1 of new namespaces.
+    """
+
+    def __init__(self, settings: dict[str, Any], *, private: bool) -> None:
+        self._version, self._private = landlock_version(), private
+        folder, limits = settings["folder"], settings["limits"]
+        readable = [*toolchains.system_paths(), *_python_paths(), *settings["readable"]]
+        self._temporary: dict[str, set[str]] = {}
+        counted = False
+        if private:
+            counted = namespaces.limit_processes(limits["processes"])
+            self._hide_the_host(folder, readable, int(limits["file_mb"] * MB))
+            rules = kernel.ruleset(self._version, ["/"], [folder, "/tmp", "/dev"])
+        else:
+            readable += ["/proc/cpuinfo", *namespaces.DATA_DEVICES]
+            rules = kernel.ruleset(self._version, readable, [folder, os.devnull])
+            _use_unnamed_semaphores()
         restrict = kernel.NUMBERS["landlock_restrict_self"]
         self._restrict = tuple(map(ctypes.c_long, (restrict, rules, 0)))
         kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
-        # Root needs this one if its interpreter is in another user's home folder.
-        kernel.drop_capabilities(kernel.CAP_DAC_READ_SEARCH)
+        kernel.drop_capabilities(ROOT_KEEPS)
         self.listener: int | None = None
-        """The seccomp listener, on which the supervisor approves each new process."""
-        try:
-            self.listener = kernel.install(
-                server_filter(self._version, ask=True), kernel.NEW_LISTENER
-            )
-        except OSError as error:
-            if error.errno != errno.EBUSY:  # a container's runtime holds the only listener
-                raise
-            kernel.install(server_filter(self._version, ask=False))
+        """The seccomp listener, on which the supervisor answers the calls that it must see."""
+        if not counted:
+            self.listener = listen(self._server_filter(ask=True))
+        if self.listener is None:
+            kernel.install(self._server_filter(ask=False))
+        self._counted = counted or self.listener is not None
         self._needs_filter = bool(self._program_filter())
+
+    def _hide_the_host(self, folder: str, readable: list[str], size: int) -> None:
+        mounts = [Mount(path, "memory") for path in _SHARED_TEMPORARY]
+        mounts += [Mount(folder, "write"), *(Mount(path, "read") for path in readable)]
+        namespaces.replace_root(mounts, memory=size, seal=True)
+        os.chdir(folder)
+        self._temporary = {path: set(os.listdir(path)) for path in _SHARED_TEMPORARY}
 
     def enter(self) -> None:
         """Confine this process. It cannot be undone."""
-        kernel.libc.prctl(kernel.SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
+        if not self._private:
+            kernel.libc.prctl(kernel.SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
         if kernel.libc.syscall(*self._restrict):
             raise OSError(ctypes.get_errno(), "Landlock refused")
         if self._needs_filter:
             kernel.install(self._program_filter())
 
+    def tidy(self) -> None:
+        """Delete what the last program left in the temporary folders."""
+        for path, kept in self._temporary.items():
+            os.chmod(path, 0o1777)
+            for name in os.listdir(path):
+                if name not in kept:
+                    folders.delete(f"{path}/{name}")
+
+    def _server_filter(self, *, ask: bool) -> bytes:
+        """The filter that a fork server installs once, and that all its forks inherit.
+
+        With `ask`, each new process or thread waits for the supervisor's approval.
+        """
+        deny, spawn = answer(DENY), NOTIFY if ask else ALLOW
+        rules = [
+            on("clone", if_argument(0, (0,), spawn, deny, _CLONE_PARENT | _CLONE_NAMESPACES)),
+            on("fork vfork", answer(spawn)),
+            # These would pass the limits on memory and files, or outlast the program.
+            on(f"memfd_create {_SYSTEM_V}", deny),
+            on(f"fallocate {_SET_ATTRIBUTES}", answer(ERRNO | errno.EOPNOTSUPP)),
+            *_own_process_rules(),
+        ]
+        if not self._private:
+            # A program stays in the server's process group, which the supervisor can always kill.
+            rules += [on("setsid setpgid", answer(ERRNO)), on("inotify_add_watch", deny)]
+        return _filter(rules, self._version, private=self._private, ask=ask)
+
     def _program_filter(self) -> bytes:
-        return program_filter(self._version, asks=self.listener is not None)
+        """What one program's process must add on a kernel that lacks a feature. Usually nothing."""
+        deny, rules = answer(DENY), []
+        if self._version < 6 and not self._private:  # older Landlock does not restrict signals
+            rules.append(on(broker.SIGNAL_CALLS, if_argument(0, (os.getpid(),), ALLOW, deny)))
+        if not self._counted:  # with nothing to count processes, refuse them; memory limits threads
+            rules.append(on("clone", if_argument(0, (_CLONE_THREAD,), ALLOW, deny, _CLONE_THREAD)))
+            rules.append(on("fork vfork", deny))
+        return kernel.program(rules, scoped_signals=True) if rules else b""
 
 
-def _python_paths() -> list[str]:
-    """What Python must read. Not `sys.path`: an editable install puts a whole project there."""
-    prefixes = {sys.prefix, sys.base_prefix, sys.base_exec_prefix}
-    return [
-        *_SYSTEM.split(),
-        sys.executable,
-        sysconfig.get_path("stdlib"),
-        *site.getsitepackages(),
-        os.path.join(sys.prefix, "pyvenv.cfg"),
-        *(os.path.join(prefix, name) for prefix in prefixes for name in ("lib", "share/zoneinfo")),
-    ]
-
-
-def group_members(group: int) -> dict[int, int]:
-    """The thread count of each process in a process group, by pid, without the leader."""
-    members = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            if int(name) != group and os.getpgid(int(name)) == group:
-                with open(f"/proc/{name}/stat", "rb") as file:
-                    members[int(name)] = int(file.read().rpartition(b")")[2].split()[17])
-        except (OSError, IndexError):
-            continue
-    return members
+def listen(instructions: bytes) -> int | None:
+    """Install a filter and return its listener, unless a container's runtime holds the only one."""
+    try:
+        return kernel.install(instructions, kernel.NEW_LISTENER)
+    except OSError as error:
+        if error.errno != errno.EBUSY:
+            raise
+    return None
 
 
 def command_filter(landlock: int, *, private: bool) -> bytes:
-    allow, deny = answer(ALLOW), answer(DENY)
-    rules = [
-        on(_NEVER, deny),
-        on("clone", if_argument(0, (0,), ALLOW, deny, _CLONE_NAMESPACES)),
-        on("socket", if_argument(0, _FAMILIES, ALLOW, answer(ERRNO | errno.EAFNOSUPPORT))),
+    """Without `private`, this filter needs a listener."""
+    rules = [on("clone", if_argument(0, (0,), ALLOW, answer(DENY), _CLONE_NAMESPACES))]
+    if not private:
+        rules += _own_process_rules()
+        if landlock < 6:  # older Landlock does not restrict signals
+            rules.append(on(broker.SIGNAL_CALLS, answer(NOTIFY)))
+    return _filter(rules, landlock, private=private, ask=True)
+
+
+def _own_process_rules() -> list[bytes]:
+    deny = answer(DENY)
+    return [
+        on(_ONLY_ON_ITSELF, if_argument(0, (0,), ALLOW, deny)),
+        on("setpriority", if_argument(0, (1, 2), DENY, if_argument(1, (0,), ALLOW, deny))),
     ]
-    return kernel.program([*rules, allow], scoped_signals=True)
 
 
-def server_filter(landlock: int, *, ask: bool) -> bytes:
-    """The filter that a fork server installs once, and that all its forks inherit.
-
-    With `ask`, each new process or thread waits for the supervisor's approval, since
-    `RLIMIT_NPROC` does not apply to root.
-    """
+def _filter(first: list[bytes], landlock: int, *, private: bool, ask: bool) -> bytes:
+    """The rules that programs and commands share, after those that are `first`."""
     allow, deny = answer(ALLOW), answer(DENY)
-    spawn = NOTIFY if ask else ALLOW
+    rules = [*first, on(_NEVER, deny)]
+    if private:
+        no_family = answer(ERRNO | errno.EAFNOSUPPORT)
+        rules.append(on("socket", if_argument(0, _FAMILIES, ALLOW, no_family)))
+        return kernel.program(rules, scoped_signals=True)
     # Python 3.14's `Path.copy` tries to clone a file first, and gives up at ENOTTY.
     no_ioctl = if_argument(1, (_FICLONE,), ERRNO | errno.EOPNOTSUPP, answer(ERRNO | errno.ENOTTY))
-    # Where `program_filter` is needed, a program's process has to be able to add it.
-    refused = _REFUSED if ask and landlock >= 6 else _REFUSED.replace(" seccomp", "")
-    rules = [
+    rules += [
         on("ioctl", if_argument(1, _IOCTLS, ALLOW, no_ioctl)),
         on("fcntl", if_argument(1, (_F_SETOWN, _F_SETOWN_EX, _F_SETLEASE), DENY, allow)),
-        on("clone", if_argument(0, (0,), spawn, deny, _CLONE_PARENT | _CLONE_NAMESPACES)),
-        on("fork vfork", answer(spawn)),
-        on("prlimit64", if_argument(0, (0,), ALLOW, deny)),
-        # asyncio needs a stream pair. A datagram pair could send to any socket by its path.
-        on("socketpair", if_argument(1, (1,), ALLOW, deny, mask=0xF)),
-        on(refused, deny),
-        on(_IGNORED, answer(ERRNO)),
+        # A datagram pair could send to any socket by its path.
+        on("socketpair", if_argument(1, (_STREAM, _SEQUENCED), ALLOW, deny, mask=0xF)),
+        on(f"{_ONLY_PRIVATE} {_SYSTEM_V}", deny),
+        on(_SET_ATTRIBUTES, answer(ERRNO | errno.EOPNOTSUPP)),
+        on(broker.FILE_CALLS, answer(NOTIFY if ask else DENY)),
     ]
     if landlock < 3:  # older Landlock does not restrict truncation
         mask = os.O_TRUNC | os.O_ACCMODE
@@ -157,13 +197,39 @@ def server_filter(landlock: int, *, ask: bool) -> bytes:
     return kernel.program(rules, scoped_signals=landlock >= 6)
 
 
-def program_filter(landlock: int, *, asks: bool) -> bytes:
-    """What one program's process must add on a kernel that lacks a feature. Usually nothing."""
-    deny, rules = answer(DENY), b""
-    if landlock < 6:  # older Landlock does not restrict signals
-        senders = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
-        rules += on(senders, if_argument(0, (os.getpid(),), ALLOW, deny))
-    if not asks:  # with no listener to count processes, refuse them; memory limits threads
-        rules += on("clone", if_argument(0, (_CLONE_THREAD,), ALLOW, deny, _CLONE_THREAD))
-        rules += on("fork vfork", deny)
-    return rules and kernel.program([rules, on("seccomp", deny)], scoped_signals=True)
+def _python_paths() -> list[str]:
+    """What Python must read. Not `sys.path`: an editable install puts a whole project there."""
+    prefixes = {sys.prefix, sys.base_prefix, sys.base_exec_prefix}
+    return [
+        sys.executable,
+        sysconfig.get_path("stdlib"),
+        *site.getsitepackages(),
+        os.path.join(sys.prefix, "pyvenv.cfg"),
+        *(f"{prefix}/{name}" for prefix in prefixes for name in ("bin", "lib", "share/zoneinfo")),
+    ]
+
+
+def _use_unnamed_semaphores() -> None:
+    """Give `multiprocessing` locks that need no `/dev/shm`, which other processes use too.
+
+    They lie in shared memory, which a fork inherits. CPython has no public way to supply them.
+    """
+    import mmap
+
+    try:
+        import _multiprocessing  # type: ignore[import-not-found]
+    except ImportError:
+        return
+    named: Any = _multiprocessing.SemLock
+    pages = []
+
+    class SemLock:
+        SEM_VALUE_MAX = named.SEM_VALUE_MAX
+
+        def __new__(cls, kind: int, value: int, most: int, *_: object) -> Any:
+            pages.append(mmap.mmap(-1, mmap.PAGESIZE))
+            address = ctypes.addressof(ctypes.c_char.from_buffer(pages[-1]))
+            kernel.libc.sem_init(ctypes.c_void_p(address), 1, value)
+            return named._rebuild(address, kind, most, None)
+
+    vars(_multiprocessing)["SemLock"] = SemLock

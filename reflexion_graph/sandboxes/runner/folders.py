@@ -25,7 +25,18 @@ def write_texts(folder: str, texts: dict[str, str]) -> None:
 
 def link_all(folder: str, targets: dict[str, str]) -> None:
     for name, target in targets.items():
-        os.symlink(target, _with_parents(folder, name))
+        with contextlib.suppress(FileExistsError):  # another command shares the cache
+            os.symlink(target, _with_parents(folder, name))
+
+
+def unlink_along(folder: str, name: str) -> None:
+    """Delete the first thing on the way to `name` that is not a real folder."""
+    for part in name.split("/"):
+        folder = os.path.join(folder, part)
+        if os.path.islink(folder) or not os.path.isdir(folder):
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(folder)
+            return
 
 
 def _with_parents(folder: str, name: str) -> str:
@@ -62,6 +73,7 @@ def matching(folder: str, pattern: str) -> Iterator[str]:
 
 def empty(folder: str) -> None:
     """Delete the contents. Subfolders are first moved to the top, so that depth has no limit."""
+    os.chmod(folder, 0o700)
     while names := os.listdir(folder):
         for name in names:
             path = os.path.join(folder, name)
@@ -86,9 +98,16 @@ def _unlock_folder(path: str) -> bool:
 
 def remove(folder: str) -> None:
     with contextlib.suppress(OSError):
-        _unlock_folder(folder)
-        empty(folder)
-        os.rmdir(folder)
+        delete(folder)
+
+
+def delete(path: str) -> None:
+    """Delete a file, a link or a whole folder."""
+    if stat.S_ISDIR(os.lstat(path).st_mode):
+        empty(path)
+        os.rmdir(path)
+    else:
+        os.unlink(path)
 
 
 def exceeds(folder: str, size: float) -> bool:

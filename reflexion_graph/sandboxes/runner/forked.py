@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import fcntl
 import os
 import select
 import signal
 import socket
-import struct
 import subprocess
 import tempfile
 import time
 
-from . import folders, watch
-from .confine import group_members
+from . import broker, folders, watch
+from .confine import ISOLATION
+from .processes import Descendants
 from .protocol import (
     BAD_SETTINGS,
     BadSettings,
@@ -26,8 +25,6 @@ from .protocol import (
     WorkerSettings,
 )
 
-ISOLATION = "landlock+seccomp"
-_RECEIVE, _RESPOND, _CONTINUE = 0xC0502100, 0xC0182101, 1
 _FIRST_TICK, _TICK = 0.02, 0.1
 _SERVER_TIMEOUT = 120
 """Seconds for which a server may be silent while it starts, or ends a program."""
@@ -36,11 +33,12 @@ _SERVER_TIMEOUT = 120
 class ForkWorker:
     """Runs one job at a time. After any exception, close it."""
 
-    def __init__(self, settings: WorkerSettings) -> None:
+    def __init__(self, settings: WorkerSettings, *, namespaces: bool) -> None:
         self._settings = settings
+        self._namespaces = namespaces
         self._listener: int | None = None
         self._server: subprocess.Popen[bytes] | None = None
-        self._tasks = 0
+        self._tasks = self._forker = 0
         self._folder = tempfile.mkdtemp(prefix="reflexion_")
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._control.settimeout(None)
@@ -56,10 +54,11 @@ class ForkWorker:
         # Python records at start-up whether each standard stream can seek, and forks inherit
         # that. So the server gets the same kinds of stream as a program will.
         control = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 5)
+        more = {"control": control, "folder": self._folder, "namespaces": self._namespaces}
         try:
             self._server = subprocess.Popen(
-                watch.command(self._settings, control=control, folder=self._folder),
-                env=watch.environment(self._folder),
+                watch.command(self._settings, **more),
+                env=watch.environment(self._settings, self._folder),
                 cwd=self._folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -85,6 +84,9 @@ class ForkWorker:
                 if message == b"ready":
                     server.stdout.close()
                     folders.empty(self._folder)
+                    # With namespaces, the process that forks is the child of the one we started.
+                    below = Descendants(server.pid).scan() if self._namespaces else ()
+                    self._forker = next(iter(below), server.pid)
                     return
                 if message.startswith(b"unconfined"):
                     raise CannotConfine(message.decode().partition(" ")[2])
@@ -132,7 +134,6 @@ class ForkWorker:
 
     def _supervise(self, monitor: watch.Watch, streams: dict[int, bytearray]) -> int:
         """Wait for the exit code. The first tick reads no pipes: most programs end within it."""
-        assert self._server
         control, pid = self._control.fileno(), None
         next_check, give_up, looking = time.monotonic() + _FIRST_TICK, None, False
         while True:
@@ -148,7 +149,7 @@ class ForkWorker:
                     self._read(stream, monitor, streams)
             if time.monotonic() >= next_check:
                 if looking:
-                    pid = pid or min(group_members(self._server.pid), default=None)
+                    pid = pid or next(iter(Descendants(self._forker).scan()), None)
                     monitor.check(pid)
                 looking, next_check = True, time.monotonic() + _TICK
             if monitor.limit_hit and not give_up:
@@ -169,29 +170,23 @@ class ForkWorker:
         return bool(data)
 
     def _wait(self, seconds: float, *streams: int) -> set[int]:
-        """The descriptors that can be read. A request for a new process is answered here."""
+        """The descriptors that can be read. A call that seccomp hands over is answered here."""
         waiting = select.poll()
         for descriptor in (self._control.fileno(), self._listener, *streams):
             if descriptor is not None:
                 waiting.register(descriptor, select.POLLIN)
         ready = dict(waiting.poll(seconds * 1000))
         if self._listener is not None and ready.get(self._listener, 0) & select.POLLIN:
-            with contextlib.suppress(FileNotFoundError):  # the process that asked has died
-                self._answer_spawn_request(self._listener)
+            broker.answer(self._listener, [self._folder], may_spawn=self._may_spawn)
         return set(ready)
 
-    def _answer_spawn_request(self, listener: int) -> None:
-        assert self._server
-        request = bytearray(80)
-        fcntl.ioctl(listener, _RECEIVE, request)
-        ticket, pid = struct.unpack_from("QI", request)
+    def _may_spawn(self, pid: int) -> bool:
         limit = self._settings["limits"]["processes"]
         if self._tasks >= limit:  # an upper bound, since some may have ended
-            self._tasks = sum(group_members(self._server.pid).values())
-        allowed = self._tasks < limit or pid == self._server.pid
+            self._tasks = sum(threads for threads, _ in Descendants(self._forker).scan().values())
+        allowed = self._tasks < limit or pid == self._forker
         self._tasks += allowed
-        answer = (0, _CONTINUE) if allowed else (-errno.EAGAIN, 0)
-        fcntl.ioctl(listener, _RESPOND, struct.pack("QqiI", ticket, 0, *answer))
+        return allowed
 
     def interrupt(self) -> None:
         """From another thread: make a running job end now, with a `RunnerFault`."""

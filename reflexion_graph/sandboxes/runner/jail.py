@@ -1,74 +1,187 @@
-"""Confines one command, in the process that is about to become its shell. Linux only."""
+"""The ways to start a command, from the strongest confinement to none."""
 
 from __future__ import annotations
 
+import contextlib
 import os
-import signal
+import sys
+from collections.abc import Iterator
 from typing import Any
 
-from . import confine, folders, kernel, namespaces
-from .namespaces import Mount
-from .protocol import MB
+from . import folders, git_guard
+from .protocol import MB, CannotConfine
 from .toolchains import Toolchains
 
-_ROOT_KEEPS = kernel.CAP_CHOWN | kernel.CAP_DAC_OVERRIDE | kernel.CAP_FOWNER
-"""So that root can work in a folder that another user owns."""
+if sys.platform == "linux":
+    import select
+
+    from . import broker, confine, kernel, namespaces, processes
+    from .namespaces import Mount
+
+_SIGKILL = 9
 
 
-class NamespaceJail:
-    """The command sees its folder, the toolchains, and private home and temporary folders."""
+class Jail:
+    """The base of the others. By itself it confines nothing."""
 
-    isolation = confine.WITH_NAMESPACES
-    temporary = "/tmp"
+    isolation = "unconfined"
+    discards = False
 
     def __init__(self, job: dict[str, Any], tools: Toolchains, scratch: str) -> None:
-        self._folder, self._memory = job["folder"], int(job["memory_mb"] * MB)
-        writable = [job["folder"], *job["writable"]]
+        self._job, self._tools, self._scratch = job, tools, scratch
+        self.temporary = os.path.join(scratch, "tmp")
+        """The temporary folder, by the name that the command knows it by."""
+        self.written: str = job["folder"]
+        """Where the supervisor finds the files that the command writes in its folder."""
+        self.env = {**tools.env, "TEMP": self.temporary, "TMP": self.temporary}
+
+    def guard(self) -> contextlib.AbstractContextManager[object]:
+        """Wraps the whole run, until the last process has ended."""
+        return git_guard.settings_restored(self._job["folder"])
+
+    def enter(self) -> None:
+        """Called in the new process, before it becomes the shell."""
+
+    def serve(self) -> None:
+        """Called on a thread of the supervisor, once the command has started."""
+
+
+class NamespaceJail(Jail):
+    """The command sees its folder, the toolchains, and private home and temporary folders."""
+
+    isolation = "namespaces+landlock+seccomp"
+
+    def __init__(self, job: dict[str, Any], tools: Toolchains, scratch: str) -> None:
+        super().__init__(job, tools, scratch)
         home = tools.home
-        if home in ("/", "/tmp") or any(folders.inside(home, path) for path in writable):
+        if home in ("/", "/tmp") or any(folders.inside(home, p) for p in _writable(job)):
             home = "/sandbox-home"
-        self.env = {**tools.confined_env(), "HOME": home}
+        self.temporary, self.env = (
+            "/tmp",
+            tools.move_in(f"{scratch}/home", job["cache"], seen_as=home),
+        )
         self._mounts = [
             Mount("/tmp", "write", f"{scratch}/tmp"),
             Mount("/var/tmp", "memory"),
             Mount("/dev/shm", "memory"),
             Mount(home, "write", f"{scratch}/home"),
             Mount(f"{home}/.cache", "write", job["cache"]),
-            *(Mount(path, "write") for path in writable),
-            *(Mount(path, "locked") for path in job["locked"]),
-            *(Mount(path, "overlay") for path in tools.stores.values()),
+            self._folder_mount(),
+            *(Mount(path, "write") for path in job["writable"]),
+            *(Mount(path, "locked") for path in git_guard.git_paths(job["folder"])),
+            *(Mount(path, "store") for path in tools.stores.values()),
             *(Mount(path, "read") for path in (*tools.readable(), *job["readable"])),
         ]
-        usual = {**tools.installed, **tools.stores}
-        moved = {name: path for name, path in usual.items() if path != f"{home}/{name}"}
-        folders.link_all(f"{scratch}/home", moved)
+
+    def _folder_mount(self) -> Mount:
+        return Mount(self._job["folder"], "write")
+
+    def guard(self) -> contextlib.AbstractContextManager[object]:
+        return git_guard.not_replaced(self._job["folder"])
 
     def enter(self) -> None:
         """Return in a confined grandchild. The processes in between pass on its exit code."""
         version = confine.landlock_version()
-        kernel.prctl(kernel.SET_PDEATHSIG, signal.SIGKILL)
-        namespaces.enter(pids=True)
+        kernel.prctl(kernel.SET_PDEATHSIG, _SIGKILL)
+        namespaces.enter()
         _continue_in_child()
-        kernel.prctl(kernel.SET_PDEATHSIG, signal.SIGKILL)
-        namespaces.replace_root(self._mounts, memory=self._memory, own_proc=True)
-        os.chdir(self._folder)
-        kernel.drop_capabilities(_ROOT_KEEPS)
+        kernel.prctl(kernel.SET_PDEATHSIG, _SIGKILL)
+        # The supervisor reports the limit. This holds back a fork bomb until it next looks.
+        namespaces.limit_processes(2 * self._job["processes"] + 100)
+        namespaces.replace_root(self._mounts, memory=int(self._job["memory_mb"] * MB))
+        os.chdir(self._job["folder"])
+        kernel.drop_capabilities(confine.ROOT_KEEPS)
         _continue_in_child()  # when process 1 ends, the kernel kills all the others
         os.setsid()
         writable = [mount.path for mount in self._mounts if mount.kind not in ("read", "locked")]
-        rules = kernel.ruleset(version, ["/"], [*writable, "/dev"])
-        kernel.call("landlock_restrict_self", rules, 0)
+        kernel.call(
+            "landlock_restrict_self", kernel.ruleset(version, ["/"], [*writable, "/dev"]), 0
+        )
         kernel.install(confine.command_filter(version, private=True))
 
 
+class OverlayJail(NamespaceJail):
+    """Like its base, but what the command changes in its folder goes to a scratch layer."""
+
+    discards = True
+
+    def _folder_mount(self) -> Mount:
+        if namespaces.holds_mounts(self._job["folder"]):
+            raise CannotConfine("an overlay would hide the mounts within the folder")
+        self.written = f"{self._scratch}/layer/upper"
+        return Mount(self._job["folder"], "overlay", layer=f"{self._scratch}/layer")
+
+    def guard(self) -> contextlib.AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+
+class LandlockJail(Jail):
+    """For a kernel or a container that allows no namespaces. The command has no sockets."""
+
+    isolation = "landlock+seccomp"
+
+    def __init__(self, job: dict[str, Any], tools: Toolchains, scratch: str) -> None:
+        super().__init__(job, tools, scratch)
+        home = f"{scratch}/home"
+        os.symlink(job["cache"], f"{home}/.cache")
+        self.env = tools.move_in(home, job["cache"], seen_as=home)
+        if tools.has("java"):  # it ignores HOME and TMPDIR
+            self.env["JAVA_TOOL_OPTIONS"] = (
+                f"-Duser.home='{home}' -Djava.io.tmpdir='{self.temporary}' -XX:-UsePerfData"
+            )
+        self._writable = [*_writable(job), job["cache"], home, self.temporary]
+        self._readable = [*tools.readable(), *tools.stores.values(), *job["readable"]]
+
+    @contextlib.contextmanager
+    def guard(self) -> Iterator[None]:
+        import socket
+
+        self._ours, self._theirs = socket.socketpair()
+        with super().guard():
+            yield
+
+    def enter(self) -> None:
+        import socket
+
+        version = confine.landlock_version()
+        kernel.prctl(kernel.SET_PDEATHSIG, _SIGKILL)
+        kernel.drop_capabilities(confine.ROOT_KEEPS)
+        writable = [*self._writable, *namespaces.DATA_DEVICES]
+        rules = kernel.ruleset(version, [*self._readable, "/proc"], writable)
+        kernel.call("landlock_restrict_self", rules, 0)
+        listener = confine.listen(confine.command_filter(version, private=False))
+        if listener is None:
+            raise OSError("there are no namespaces, and the container holds the seccomp listener")
+        socket.send_fds(self._theirs, [b"listener"], [listener])
+
+    def serve(self) -> None:
+        import socket
+
+        listener = socket.recv_fds(self._ours, 16, 1)[1][0]
+        waiting = select.poll()
+        waiting.register(listener, select.POLLIN)
+        while waiting.poll()[0][1] & select.POLLIN:
+            broker.answer(listener, self._writable, may_signal=_is_ours)
+
+
+def jails(job: dict[str, Any]) -> list[type[Jail]]:
+    """Those that the job allows, in the order in which to try them."""
+    private: list[type[Jail]] = [OverlayJail, NamespaceJail] if job["discard"] else [NamespaceJail]
+    if job.get("remote"):  # the machine itself confines, and with no jail the command has sockets
+        return [*private, Jail] if sys.platform == "linux" else [Jail]
+    kinds = [*private, LandlockJail] if sys.platform == "linux" and not job["portable"] else []
+    return [*kinds, Jail] if job["allow_unconfined"] else kinds
+
+
+def _writable(job: dict[str, Any]) -> list[str]:
+    return [os.path.realpath(path) for path in (job["folder"], *job["writable"])]
+
+
+def _is_ours(target: int) -> bool:
+    """Whether a signal's target, a process or minus a group, is part of the command."""
+    return target == 0 or abs(target) in processes.Descendants().scan()
+
+
 def _continue_in_child() -> None:
-    child = os.fork()
-    if not child:
-        return
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    os.closerange(0, os.sysconf("SC_OPEN_MAX"))
-    while True:
-        pid, status = os.wait()
-        if pid == child:
-            code = os.waitstatus_to_exitcode(status)
-            os._exit(code if code >= 0 else 128 - code)
+    if child := os.fork():
+        os._exit(processes.wait_for(child))

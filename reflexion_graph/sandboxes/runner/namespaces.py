@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import re
+import resource
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,7 +27,9 @@ _AT_CWD, _AT_RECURSIVE, _DETACH = -100, 0x8000, 2
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _HOST, _VIEW = "/host", "/view"
 
-DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"]
+_FIRST_REUSED_PID = 300
+
+DATA_DEVICES = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"]
 _DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
     "/dev/stdin": "/proc/self/fd/0",
@@ -40,15 +44,21 @@ class Mount(NamedTuple):
 
     path: str
     kind: str
-    """`read` or `write`; `locked`, which is read-only even within a writable folder; `overlay`,
-    whose changes are thrown away; or `memory`, an empty folder."""
+    """`read`, `write`, or one of these:
+
+    - `locked`: read-only even within a writable folder.
+    - `memory`: an empty folder.
+    - `overlay`: writable, with the changes going to `layer`.
+    - `store`: an overlay whose changes stay in memory, or read-only where there can be none.
+    """
     source: str | None = None
     """The host's folder to show at `path`, if it is another."""
+    layer: str | None = None
 
 
-def enter(*, pids: bool) -> None:
-    """Move this process to new namespaces. With `pids`, its next child is process 1 of another."""
-    flags = _MOUNTS | _IPC | _NETWORK | _PIDS * pids
+def enter() -> None:
+    """Move this process to new namespaces. Its next child is process 1 of another."""
+    flags = _MOUNTS | _IPC | _NETWORK | _PIDS
     user, group = os.geteuid(), os.getegid()
     try:
         call("unshare", flags)  # root would lose its access to others' files in a user namespace
@@ -64,13 +74,42 @@ def enter(*, pids: bool) -> None:
     os.close(handle)
 
 
-def replace_root(mounts: Sequence[Mount], *, memory: int, own_proc: bool) -> None:
-    """Hide every file but those of `mounts`. Each `memory` folder may hold that many bytes.
+def limit_processes(most: int) -> bool:
+    """In process 1: have the kernel refuse more descendants than `most`, and say whether it can."""
+    version = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+    if os.getpid() == 1 and version >= (6, 14):  # before that, pid_max is the whole machine's
+        values = {"ns_last_pid": _FIRST_REUSED_PID, "pid_max": _FIRST_REUSED_PID + max(most, 2)}
+        with contextlib.suppress(OSError):
+            for name, value in values.items():
+                with open(f"/proc/sys/kernel/{name}", "w") as file:
+                    file.write(str(value))
+            return True
+    if os.getuid() == 0 or version < (5, 14):  # root is exempt, and older kernels count per user
+        return False
+    ceiling = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+    limit = most + 2 if ceiling == resource.RLIM_INFINITY else min(most + 2, ceiling)
+    resource.setrlimit(resource.RLIMIT_NPROC, (limit, limit))
+    return True
 
-    With `own_proc`, this process is in a new process namespace, and `/proc` shows only that.
+
+def holds_mounts(folder: str) -> bool:
+    """Whether another file system is mounted somewhere within the folder."""
+    escaped = re.sub(r"[ \t\n\\]", lambda found: f"\\{ord(found[0]):03o}", os.path.realpath(folder))
+    with open("/proc/self/mounts", errors="surrogateescape") as mounts:
+        return any(line.split(" ")[1].startswith(escaped + "/") for line in mounts)
+
+
+def replace_root(mounts: Sequence[Mount], *, memory: int, seal: bool = False) -> None:
+    """In process 1: hide every file but those of `mounts`.
+
+    Each `memory` folder may hold that many bytes. With `seal`, the folders that are made in one
+    to hold other mounts are read-only, so that only new names in it need deleting.
     """
     links = dict(_DEVICE_LINKS)
-    planned = _plan([*mounts, *(Mount(path, "read") for path in DEVICES)], links)
+    devices = [Mount(path, "read") for path in (*DATA_DEVICES, "/dev/tty")]
+    planned = _plan([*mounts, *devices], links)
+    sealed = _holders(planned, links) if seal else []
+    planned = sorted([*planned, *sealed], key=lambda mount: mount.path.split("/"))
     _mount("tmpfs", "/dev", "tmpfs")  # any folder would do: the next step takes the mount off it
     os.mkdir("/dev" + _HOST)
     call("pivot_root", b"/dev", os.fsencode("/dev" + _HOST))
@@ -86,48 +125,57 @@ def replace_root(mounts: Sequence[Mount], *, memory: int, own_proc: bool) -> Non
     os.makedirs(_VIEW + "/dev/pts", exist_ok=True)
     _mount("devpts", _VIEW + "/dev/pts", "devpts", _NO_SETUID, "newinstance,ptmxmode=0666")
     os.makedirs(_VIEW + "/proc", exist_ok=True)
-    if own_proc:
-        _mount("proc", _VIEW + "/proc", "proc", _NO_SETUID | _NO_DEVICES)
-    else:
-        _mount(_HOST + "/proc", _VIEW + "/proc", flags=_BIND | _RECURSIVE)
-    _make_read_only(_VIEW + "/proc")
-    _make_read_only(_VIEW, recursive=False)
+    _mount("proc", _VIEW + "/proc", "proc", _READ_ONLY | _NO_SETUID | _NO_DEVICES)
+    for path in ("", *(mount.path for mount in sealed)):
+        _make_read_only(_VIEW + path, recursive=False)
     os.chdir(_VIEW)
     call("pivot_root", b".", b".")
     call("umount2", b".", _DETACH)
     os.chdir("/")
 
 
-def seal(path: str) -> None:
-    """Make a `memory` folder read-only, but not the mounts within it."""
-    _make_read_only(path, recursive=False)
-
-
 def _plan(mounts: Sequence[Mount], links: dict[str, str]) -> list[Mount]:
-    """The mounts by real path, parents first, less those that are missing or already covered."""
-    real = []
-    for mount in mounts:
-        if mount.source or mount.kind == "memory":
-            source = mount.source and os.path.realpath(mount.source)
-            real.append(Mount(_resolve(mount.path, links), mount.kind, source))
-        elif os.path.exists(mount.path):
-            real.append(Mount(_resolve(mount.path, links), mount.kind))
+    """The mounts by real path, parents first, less those that are missing or already shown."""
+    real = [
+        mount._replace(path=_resolve(mount.path, links))
+        for mount in mounts
+        if _is_private(mount) or os.path.exists(mount.path)
+    ]
+    private = {mount.path for mount in real if _is_private(mount)}
+    for mount in [m for m in real if m.kind == "read" and m.path in private]:
+        real.remove(mount)  # show what it holds, and keep the private folder
+        inner = [f"{mount.path}/{name}" for name in os.listdir(mount.path)]
+        real += [Mount(p, "read") for p in inner if p not in private and not os.path.islink(p)]
     planned: list[Mount] = []
     parents: list[Mount] = []
     for mount in sorted(real, key=lambda mount: (mount.path.split("/"), mount.kind == "read")):
         while parents and not inside(mount.path, parents[-1].path):
             parents.pop()
-        shown = parents and not parents[-1].source and parents[-1].kind != "memory"
-        if shown and (mount.kind == "read" or (mount.kind, parents[-1].kind) == _NEEDLESS):
-            continue
-        if parents and mount.kind == "read" and mount.path == parents[-1].path:
-            continue
-        planned.append(mount)
+        if parents and not _is_private(parents[-1]):
+            is_writable = parents[-1].kind in ("write", "overlay")
+            if mount.kind == "read" or (mount.kind == "store" and is_writable):
+                continue
+        source, layer = (path and os.path.realpath(path) for path in (mount.source, mount.layer))
+        planned.append(mount._replace(source=source, layer=layer))
         parents.append(mount)
     return planned
 
 
-_NEEDLESS = ("overlay", "write")
+def _is_private(mount: Mount) -> bool:
+    return bool(mount.source) or mount.kind == "memory"
+
+
+def _holders(planned: list[Mount], links: dict[str, str]) -> list[Mount]:
+    """A `memory` mount for each folder that has to be made directly within another."""
+    paths = {*(mount.path for mount in planned), *links}
+    holders = {
+        f"{mount.path}/{path[len(mount.path) + 1 :].partition('/')[0]}"
+        for mount in planned
+        if mount.kind == "memory"
+        for path in paths
+        if path.startswith(mount.path + "/")
+    }
+    return [Mount(path, "memory") for path in holders - paths]
 
 
 def _resolve(path: str, links: dict[str, str]) -> str:
@@ -154,16 +202,29 @@ def _attach(mount: Mount, layer: str, memory: int) -> None:
         options = f"size={max(memory, 1)},nr_inodes={memory // 4096 + 1000}"
         _mount("tmpfs", target, "tmpfs", _NO_SETUID | _NO_DEVICES, options)
         return
-    if mount.kind == "overlay" and not set(source) & set(",:\\"):
-        with contextlib.suppress(OSError):  # without overlays, the folder is read-only
-            os.makedirs(f"{layer}/upper")
-            os.mkdir(f"{layer}/work")
-            options = f"lowerdir={source},upperdir={layer}/upper,workdir={layer}/work,userxattr"
-            _mount("overlay", target, "overlay", _NO_SETUID | _NO_DEVICES, options)
+    if mount.layer:
+        _overlay(source, target, _HOST + mount.layer)
+        return
+    if mount.kind == "store":
+        with contextlib.suppress(OSError):
+            _overlay(source, target, layer)
             return
     _mount(source, target, flags=_BIND | _RECURSIVE)
     if mount.kind != "write":
         _make_read_only(target)
+
+
+def _overlay(source: str, target: str, layer: str) -> None:
+    os.makedirs(f"{layer}/upper")
+    os.mkdir(f"{layer}/work")
+    os.chmod(f"{layer}/upper", os.stat(source).st_mode & 0o7777)
+    lower, layer = (re.sub(r"[,:\\]", r"\\\g<0>", path) for path in (source, layer))
+    # Without `volatile`, unmounting would wait for the whole disk to be flushed.
+    options = f"lowerdir={lower},upperdir={layer}/upper,workdir={layer}/work,volatile"
+    try:  # only root can have this, which lets the folders of the lower layer be renamed
+        _mount("overlay", target, "overlay", _NO_SETUID, f"{options},redirect_dir=on")
+    except OSError:
+        _mount("overlay", target, "overlay", _NO_SETUID, f"{options},userxattr")
 
 
 def _mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:

@@ -1,4 +1,4 @@
-"""Finds, measures and ends all the descendants of this process. Linux only."""
+"""Finds, measures and ends all the descendants of a process. Linux only."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
 class Descendants:
-    """This process must be a subreaper, so that orphans stay among its descendants."""
+    """The root, by default this process, must be a subreaper, so that orphans stay below it."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: int | None = None) -> None:
+        self._root = root or os.getpid()
         self._others: set[int] = set()
 
     def scan(self) -> dict[int, tuple[int, int]]:
-        """The thread count and resident bytes of each one, by pid."""
+        """The thread count and resident bytes of each one, by pid, parents first."""
         pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
         self._others &= pids
         parents, sizes = {}, {}
@@ -30,23 +31,39 @@ class Descendants:
         children: dict[int, list[int]] = {}
         for pid, parent in parents.items():
             children.setdefault(parent, []).append(pid)
-        ours = _below([os.getpid()], children)
+        ours = _below([self._root], children)
         # A process whose parent ended during the scan is in neither group, until the next scan.
         self._others.update(_below([0, *self._others], children))
         return {pid: sizes[pid] for pid in ours}
 
-    def end(self) -> None:
-        """Kill and reap them all."""
-        with contextlib.suppress(ChildProcessError):
-            while True:
-                if os.waitpid(-1, os.WNOHANG)[0]:
-                    continue
-                found = self.scan()
-                for pid in found:
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, signal.SIGKILL)
-                if found:
-                    os.waitpid(-1, 0)
+
+def end_descendants() -> None:
+    """Kill and reap all the descendants of this process."""
+    try:
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            found = Descendants().scan()
+            for pid in found:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            if found:
+                os.waitpid(-1, 0)
+    except ChildProcessError:
+        return
+
+
+def wait_for(child: int, keep: int = -1) -> int:
+    """Close every descriptor but `keep`, reap children until this one ends, and give its code."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if keep > 0:
+        os.closerange(0, keep)
+    os.closerange(keep + 1, os.sysconf("SC_OPEN_MAX"))
+    while True:
+        pid, status = os.wait()
+        if pid == child:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
 
 
 def _below(roots: list[int], children: dict[int, list[int]]) -> list[int]:

@@ -35,12 +35,18 @@ def serve(settings: dict[str, Any]) -> None:
     """
     import socket
 
-    from .confine import Confinement
+    from . import confine, processes
 
     control = socket.socket(fileno=settings["control"])
+    private = settings["namespaces"]
     try:
         try:
-            confinement = Confinement(settings["folder"], settings["readable"])
+            confine.landlock_version()
+            if private:
+                _become_process_one(settings["folder"])
+            _import(_COMMON_MODULES.split())
+            _prepare(settings)  # first, since a preloaded module may lie where programs cannot read
+            confinement = confine.Confinement(settings, private=private)
         except OSError as error:
             control.send(f"unconfined {error}".encode())
             return
@@ -48,8 +54,6 @@ def serve(settings: dict[str, Any]) -> None:
         socket.send_fds(control, [b"confined"], listeners)
         for listener in listeners:
             os.close(listener)
-        _import(_COMMON_MODULES.split())
-        _prepare(settings)
         harness.warm_up()
         gc.collect()
         gc.freeze()  # or a fork's first collection would copy every page
@@ -60,8 +64,25 @@ def serve(settings: dict[str, Any]) -> None:
     except ConnectionError:
         pass
     finally:
-        _end_descendants()
-        folders.remove(settings["folder"])
+        processes.end_descendants()
+        if os.getpid() != 1:
+            folders.remove(settings["folder"])
+
+
+def _become_process_one(folder: str) -> None:
+    """Go on as process 1 of new namespaces. The parent waits, and then deletes the folder."""
+    from . import kernel, namespaces, processes
+
+    outside = os.open(os.path.dirname(folder), os.O_PATH)
+    namespaces.enter()
+    if child := os.fork():
+        os.chdir("/")
+        code = processes.wait_for(child, keep=outside)
+        os.fchdir(outside)
+        folders.remove(os.path.basename(folder))
+        os._exit(code)
+    os.close(outside)
+    kernel.prctl(kernel.SET_PDEATHSIG, _KILL)
 
 
 def _answer_requests(
@@ -75,6 +96,7 @@ def _answer_requests(
     import socket
 
     from .kernel import open_process
+    from .processes import end_descendants
 
     room = socket.CMSG_LEN(_DESCRIPTORS.size)
     waiting = select.poll()
@@ -104,23 +126,9 @@ def _answer_requests(
         waiting.unregister(process)
         for descriptor in (process, *descriptors):
             os.close(descriptor)
-        _end_descendants()
+        end_descendants()
         control.send(b"%d" % os.waitstatus_to_exitcode(status))
-
-
-def _end_descendants() -> None:
-    """Kill and reap what a program left. Orphans stay in this group, and become our children."""
-    try:
-        while True:
-            if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                from .confine import group_members
-
-                for pid in group_members(os.getpid()):
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(pid, _KILL)
-                os.waitpid(-1, 0)
-    except ChildProcessError:
-        return
+        confinement.tidy()
 
 
 def run_once(settings: dict[str, Any]) -> None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator, Mapping
 
-from .folders import inside
+from .folders import inside, link_all, unlink_along, write_texts
 
 _PARTS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
 _SYSTEM = """
@@ -63,8 +65,14 @@ _OFFLINE = {
     "UV_OFFLINE": "1",
     "npm_config_offline": "true",
     "npm_config_update_notifier": "false",
+    # Or Maven would refuse what it downloaded from a mirror that only the user's settings name.
+    "MAVEN_OPTS": "-Daether.enhancedLocalRepository.trackingFilename=_untracked",
 }
-_INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/modules", "bin/m2.conf")
+_HOME_FILES = {
+    ".m2/settings.xml": "<settings><offline>true</offline></settings>\n",
+    ".gitconfig": "[user]\nname = Sandbox\nemail = sandbox@localhost\n[safe]\ndirectory = *\n",
+}
+_INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/jvm.cfg", "bin/m2.conf")
 _IN_PARENTS = ("node_modules", ".python-version", ".tool-versions", "rust-toolchain.toml")
 
 
@@ -103,10 +111,37 @@ class Toolchains:
         self.env["PATH"] = os.pathsep.join([*path, os.path.dirname(sys.executable)])
         self._searched = {**self.env, **given}
 
-    def confined_env(self) -> dict[str, str]:
-        """The environment for a home folder that holds `installed` and `stores`."""
+    def move_in(self, private: str, cache: str, *, seen_as: str) -> dict[str, str]:
+        """Furnish a private home folder, and return the environment that goes with it."""
+        usual = {**self.installed, **self.stores}
+        for name in usual:
+            # An earlier command could write here, so a link must not lead us out of the cache.
+            if name.startswith(".cache/"):
+                unlink_along(cache, name.partition("/")[2])
+        link_all(private, {n: path for n, path in usual.items() if path != f"{seen_as}/{n}"})
+        write_texts(private, {**_HOME_FILES, ".cargo/config.toml": self._cargo_sources()})
         env = {name: value for name, value in self.env.items() if name not in _HOME_VARIABLES}
-        return {**env, **_OFFLINE}
+        return {**env, **_OFFLINE, "HOME": seen_as}
+
+    def has(self, program: str) -> bool:
+        folders = self._searched["PATH"].split(":")
+        return any(os.path.exists(os.path.join(folder, program)) for folder in folders)
+
+    def _cargo_sources(self) -> str:
+        """The mirrors in Cargo's settings, without tokens. Its cache is sorted by their names."""
+        try:
+            with open(self.locate(".cargo/config.toml"), errors="replace") as file:
+                tables = re.split(r"(?m)^(?=\s*\[)", file.read())
+        except OSError:
+            return ""
+        wanted = r"\s*(\[|(replace-with|registry|index)\s*=[^@#]*$)"
+        return "".join(
+            f"{line}\n"
+            for table in tables
+            if re.match(r"\s*\[(source|registries)\.", table)
+            for line in table.splitlines()
+            if re.match(wanted, line)
+        )
 
     def locate(self, name: str) -> str:
         """Where the host keeps what is usually at `name` within the home folder."""
@@ -121,11 +156,7 @@ class Toolchains:
 
     def readable(self) -> list[str]:
         system, env = system_paths(), self._searched
-        programs = [
-            os.path.normpath(os.path.join(self._folder, re.sub("^~", lambda _: self.home, word)))
-            for word in re.findall(r"[^\s'\";&|()<>=]*/[^\s'\";&|()<>]+", self._command)
-        ]
-        programs = [path for path in programs if os.path.isfile(path) and os.access(path, os.X_OK)]
+        programs = list(self._named_programs())
         folders = [
             *env["PATH"].split(":"),
             *(f"{env[name]}/bin" for name in _PREFIX_VARIABLES.split() if env.get(name)),
@@ -143,6 +174,19 @@ class Toolchains:
         found += _shared_git_folders(self._folder)
         found = [path for path in dict.fromkeys(found) if self._is_narrow(path)]
         return [*system, *self.installed.values(), *found]
+
+    def _named_programs(self) -> Iterator[str]:
+        """The programs that the command gives by path: first in a step, or in a `bin` folder."""
+        words, first = shlex.shlex(self._command, posix=True, punctuation_chars=True), True
+        words.whitespace_split = True
+        with contextlib.suppress(ValueError):  # an unclosed quote, which the shell will report
+            for word in words:
+                named = self.home + word[1:] if word.startswith("~/") else word
+                path = os.path.normpath(os.path.join(self._folder, named))
+                wanted = "/" in word and (first or os.path.dirname(path).endswith("/bin"))
+                if wanted and os.path.isfile(path) and os.access(path, os.X_OK):
+                    yield path
+                first = word in (";", "&&", "||", "|", "&", "(") or (first and "=" in word)
 
     def _is_trusted(self, path: str) -> bool:
         return os.path.isabs(path) and not inside(os.path.normpath(path), self._folder)
@@ -170,7 +214,7 @@ class Toolchains:
             prefix, names = os.path.dirname(folder), list(_PARTS)
             if any(os.path.exists(f"{prefix}/{mark}") for mark in _INSTALLATION_MARKS):
                 names = [name for name in os.listdir(prefix) if name[0] != "." and name != "etc"]
-            if not inside(prefix, self._folder):
+            if prefix != self.home and not inside(prefix, self._folder):
                 yield from (os.path.join(prefix, name) for name in names)
             with os.scandir(folder) as entries:
                 links = [entry.path for entry in entries if entry.is_symlink()]

@@ -49,8 +49,9 @@ def startup_variables() -> dict[str, str]:
     return {key: os.environ[key] for key in ("SYSTEMROOT", "LD_LIBRARY_PATH") if key in os.environ}
 
 
-def environment(folder: str) -> dict[str, str]:
+def environment(settings: WorkerSettings, folder: str) -> dict[str, str]:
     """A clean environment for a program."""
+    scripts = os.path.dirname(settings.get("python") or sys.executable)
     return {
         **startup_variables(),
         **dict.fromkeys(("HOME", "TMPDIR", "TEMP"), folder),
@@ -58,6 +59,7 @@ def environment(folder: str) -> dict[str, str]:
         "LD_BIND_NOW": "1",  # or each fork would resolve the same symbols again
         "MALLOC_ARENA_MAX": "1",
         "MPLBACKEND": "Agg",
+        "PATH": os.pathsep.join((scripts, os.defpath)),
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
     }

@@ -47,7 +47,9 @@ def open_worker(settings: WorkerSettings, *, unconfined: bool = True) -> Worker:
             raise CannotConfine("this is not Linux")
         from .forked import ForkWorker
 
-        return ForkWorker(settings)
+        with contextlib.suppress(CannotConfine):
+            return ForkWorker(settings, namespaces=True)
+        return ForkWorker(settings, namespaces=False)
     except CannotConfine:
         if not unconfined:
             raise
@@ -78,7 +80,7 @@ class PortableWorker:
             readers = [stack.enter_context(open(path, "rb", buffering=0)) for path in paths]
             process = self._process = subprocess.Popen(
                 watch.command(self._settings, top=top, folder=folder),
-                env=watch.environment(folder),
+                env=watch.environment(self._settings, folder),
                 cwd=folder,
                 stdin=subprocess.PIPE,
                 stdout=writers[1],
