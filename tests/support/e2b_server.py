@@ -1,13 +1,17 @@
 """A stand-in for E2B on loopback. The real SDK talks to it, and it really runs the code.
 
 Each sandbox is a Python process that keeps its globals from cell to cell, as a Jupyter kernel does.
+It also has a home folder, in which files are written and commands run, as by E2B's `envd`.
 It is no virtual machine: only the runner inside it confines a program.
 """
 
+import base64
 import contextlib
+import email
 import json
 import os
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -45,7 +49,9 @@ class Box:
         self.ended = None
         self.folder = tempfile.mkdtemp(prefix="e2b-stand-in-")
         self._source = _KERNEL if confines else _CANNOT_CONFINE + _KERNEL
-        self._kernel = None
+        self._kernel = self._shell = None
+        self._confines = confines
+        self.uploads = {}
         self._turn, self._life = threading.Lock(), threading.RLock()
 
     def execute(self, code):
@@ -68,6 +74,27 @@ class Box:
             return json.loads(kernel.stdout.readline())
         return None
 
+    def write(self, name, data):
+        self.uploads[name] = data
+        if name.endswith(".py") and not self._confines:
+            data = _CANNOT_CONFINE.encode() + data
+        with open(os.path.join(self.folder, name), "wb") as file:
+            file.write(data)
+
+    def start(self, command):
+        """Start a shell command. It is no login shell, which would read this machine's profile."""
+        path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
+        with self._life:
+            self._shell = subprocess.Popen(
+                ["bash", "-c", f"exec {command}"],
+                env={"TMPDIR": self.folder, "HOME": self.folder, "PATH": path},
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+            )
+            return self._shell
+
     def stop_kernel(self):
         """The next cell gets a new one."""
         with self._life:
@@ -81,14 +108,18 @@ class Box:
         with self._life:
             self.ended = self.ended or how
             self.stop_kernel()
+            if self._shell:
+                self._shell.kill()
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
 class E2BServer(ThreadingHTTPServer):
-    """`faults["create" | "renew" | "kill" | "execute"]` holds what befalls the next such requests.
+    """`faults[kind]` holds what befalls the next requests of a kind: `create`, `renew`, `kill`,
+    `execute`, `upload` or `command`.
 
     A fault is an HTTP status, a status and its message, or a function to call first. For `execute`
-    it may also be one of `STREAM_FAULTS`. A sandbox named in `silent` never finishes an answer.
+    it may also be one of `STREAM_FAULTS`, and for `command`, "drop" or "gap".
+    A sandbox named in `silent` never finishes an answer.
     """
 
     STREAM_FAULTS = ("vanish", "drop", "cut", "gap", "garbage", "empty", "stale", "restart")
@@ -153,9 +184,24 @@ class _Handler(BaseHTTPRequestHandler):
         self._serve("kill", {})
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        kinds = {"sandboxes": "create", "timeout": "renew", "execute": "execute"}
-        self._serve(kinds[self.path.rpartition("/")[2]], body)
+        kinds = {"sandboxes": "create", "timeout": "renew", "files": "upload", "Start": "command"}
+        name = self.path.partition("?")[0].rpartition("/")[2]
+        kind, data = kinds.get(name, name), self._body()
+        if kind == "upload":
+            head = f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode()
+            parts = email.message_from_bytes(head + data).get_payload()
+            self._serve(kind, {p.get_filename(): p.get_payload(decode=True) for p in parts})
+        else:  # a Connect stream puts five bytes before each message
+            self._serve(kind, json.loads(data[5:] if kind == "command" else data))
+
+    def _body(self):
+        if length := self.headers["Content-Length"]:
+            return self.rfile.read(int(length))
+        chunks = []
+        while size := int(self.rfile.readline(), 16):
+            chunks.append(self.rfile.read(size + 2)[:-2])
+        self.rfile.readline()
+        return b"".join(chunks)
 
     def _serve(self, kind, body):
         server = self.server
@@ -172,6 +218,13 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(*fault)
         elif kind == "execute":
             self._execute(body["code"], fault)
+        elif kind in ("upload", "command"):
+            if not (box := self._box(self.headers["E2b-Sandbox-Id"])):
+                self._refuse(502, "The sandbox was not found")
+            elif kind == "upload":
+                self._upload(box, body)
+            else:
+                self._command(box, body["process"]["args"][-1], fault)
         elif key != KEY:
             self._refuse(401, f"Invalid API key: {key}")
         elif kind == "create":
@@ -201,6 +254,36 @@ class _Handler(BaseHTTPRequestHandler):
             server.peak = max(server.peak, len(server.alive()))
         names = {"sandboxID": box.name, "templateID": body["templateID"], "clientID": "stand-in"}
         return self._reply(201, {**names, "envdVersion": "0.5.0", "trafficAccessToken": box.name})
+
+    def _upload(self, box, files):
+        for name, data in files.items():
+            box.write(name, data)
+        self._reply(200, [{"name": name, "path": name, "type": "file"} for name in files])
+
+    def _command(self, box, command, fault):
+        self.send_response(200)
+        self.send_header("Content-Type", "application/connect+json")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        shell = box.start(command)
+        box.running += 1
+        self._envelope({"event": {"start": {"pid": shell.pid}}})
+        printed, errors = shell.communicate()
+        box.running -= 1
+        if box.ended or fault == "drop":
+            self.close_connection = True
+            return
+        if fault == "gap":
+            printed = printed[:40] + printed[44:]
+        for name, data in (("stdout", printed), ("stderr", errors)):
+            self._envelope({"event": {"data": {name: base64.b64encode(data).decode()}}})
+        self._envelope({"event": {"end": {"exitCode": shell.returncode, "exited": True}}})
+        self._envelope({}, flags=2)
+        self._chunk(b"")
+
+    def _envelope(self, message, flags=0):
+        data = json.dumps(message).encode()
+        self._chunk(struct.pack(">BI", flags, len(data)) + data)
 
     def _execute(self, code, fault):
         box = self._box(self.headers["E2b-Sandbox-Id"])

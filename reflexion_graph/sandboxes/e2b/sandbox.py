@@ -2,6 +2,8 @@
 
 The kernel only supervises the runner, which applies the limits. The SDK's own timeout merely
 interrupts a kernel, and a fresh kernel for each program would be slow.
+
+A command does not use the kernel: its folder is uploaded, and the runner is started by a shell.
 """
 
 import base64
@@ -11,7 +13,7 @@ import os
 import re
 import weakref
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +28,8 @@ from reflexion_graph.sandboxes.base import (
     Report,
     runner_source,
 )
+from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, read_report
+from reflexion_graph.sandboxes.e2b import upload
 from reflexion_graph.sandboxes.e2b.pool import MachinePool, PooledMachine, Quota, close_at_exit
 from reflexion_graph.sandboxes.e2b.sdk import Machine, RequestError, read_key, require_sdk
 from reflexion_graph.sandboxes.runner.protocol import WorkerSettings
@@ -37,6 +41,8 @@ _MEMORY_MB = 1024
 _PAUSES = (0.5, 2.0)
 """Seconds before each retry of a job."""
 _SLACK_SECONDS = 120
+_Ask = Callable[[PooledMachine], Awaitable[Any]]
+"""Gets a report from a machine."""
 
 _SETUP = """
 import base64, json, zlib
@@ -127,17 +133,44 @@ class E2BSandbox(PooledSandbox[MachinePool]):
     async def arun(self, job: Job) -> Report:
         return await self._run(job)
 
+    def run_command(self, job: CommandJob) -> CommandReport:
+        """Run a shell command in a copy of a folder. Only the files in `collect` come back."""
+        return dual.run_sync(self.arun_command(job))
+
+    async def arun_command(self, job: CommandJob) -> CommandReport:
+        if job.readable or job.writable:
+            raise InputError("A command on E2B sees only its folder, and no readable or writable.")
+        if "memory_mb" not in job.model_fields_set:
+            job = job.replace(memory_mb=self.limits.memory_mb)
+        request = await dual.offload(job.request)
+        archive = await dual.offload(upload.pack, request["folder"])
+        report = await self._with_retries(lambda member: self._command(member, request, archive))
+        return read_report({**report, "discarded": True})
+
+    async def _command(self, member: PooledMachine, request: dict[str, Any], archive: bytes) -> Any:
+        mark = os.urandom(8).hex()
+        script = await dual.offload(upload.script, request, f"{mark}.tar.gz", mark)
+        await member.machine.upload({f"{mark}.tar.gz": archive, f"{mark}.py": script.encode()})
+        seconds = _SLACK_SECONDS + min(request["seconds"], self._quota.max_age_seconds)
+        answer = read_answer(await member.machine.shell(f"python3 -I {mark}.py", seconds), mark)
+        assert answer
+        return answer["report"]
+
     async def _run(self, job: Job) -> Report:
+        report: Report = await self._with_retries(lambda member: self._ask(member, job))
+        return report
+
+    async def _with_retries(self, ask: _Ask) -> Any:
         """A job has no side effects, so it is run again if its answer does not arrive whole."""
         try:
-            return await retry(lambda: self._run_once(job), on=RequestError, pauses=_PAUSES)
+            return await retry(lambda: self._run_once(ask), on=RequestError, pauses=_PAUSES)
         except RequestError as fault:
             raise fault.outage() from None
 
-    async def _run_once(self, job: Job) -> Report:
+    async def _run_once(self, ask: _Ask) -> Any:
         member = await self._pool.acquire()
         try:
-            report = await self._ask(member, job)
+            report = await ask(member)
         except RequestError as fault:
             if fault.status == 429:
                 self._pool.release(member)

@@ -17,6 +17,7 @@ LEASE_SECONDS = 60
 """How long a machine lives after its last renewal, which bounds the cost of a host's crash."""
 REQUEST_SECONDS = 10
 """How long a renewal or a kill may take."""
+_UPLOAD_SECONDS = 600
 
 _log = logging.getLogger(__name__)
 
@@ -97,26 +98,35 @@ class Machine:
 
     async def execute(self, cell: str, seconds: float) -> str:
         """What a cell printed. It may be incomplete: a stream closed early raises no error."""
-        running = dual.either(self._client.run_code, self._run_async, cell, timeout=seconds)
-        try:
-            # The SDK's blocking call ignores Ctrl-C, so wait for it in `within`, which does not.
-            execution = await dual.within(seconds, running)
-        except dual.OutOfTime:
-            raise RequestError(f"no answer came in {seconds:.0f} s") from None
-        except Exception as error:
-            raise self._fault(error) from None
+        calls = (self._client.run_code, self._client.async_client.run_code)
+        execution = await self._request(*calls, seconds, cell, timeout=seconds)
         if execution.error:
             raise RequestError(f"{execution.error.name}: {execution.error.value}")
         return "".join(execution.logs.stdout)
 
-    async def _run_async(self, cell: str, timeout: float) -> Any:
-        """In a task of its own, since the SDK's `wait_for` can swallow a cancellation on 3.11."""
-        task = asyncio.ensure_future(self._client.async_client.run_code(cell, timeout=timeout))
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    async def upload(self, files: dict[str, bytes]) -> None:
+        """Write files to the user's home folder."""
+        calls = (self._client.files.write_files, self._client.async_client.files.write_files)
+        entries = [{"path": path, "data": data} for path, data in files.items()]
+        await self._request(*calls, _UPLOAD_SECONDS, entries, request_timeout=_UPLOAD_SECONDS)
+
+    async def shell(self, command: str, seconds: float) -> str:
+        """What a command printed, run in that folder. It is an error if the command fails."""
+        calls = (self._client.commands.run, self._client.async_client.commands.run)
+        printed: str = (await self._request(*calls, seconds, command, timeout=seconds)).stdout
+        return printed
+
+    async def _request(
+        self, sync: Any, async_: Any, seconds: float, /, *arguments: Any, **options: Any
+    ) -> Any:
+        running = dual.either(sync, functools.partial(_in_task, async_), *arguments, **options)
         try:
-            return await asyncio.shield(task)
-        finally:
-            task.cancel()
+            # The SDK's blocking call ignores Ctrl-C, so wait for it in `within`, which does not.
+            return await dual.within(seconds, running)
+        except dual.OutOfTime:
+            raise RequestError(f"no answer came in {seconds:.0f} s") from None
+        except Exception as error:
+            raise self._fault(error) from None
 
     def renew(self) -> None:
         try:
@@ -138,6 +148,16 @@ class Machine:
             return RequestError(text, int(stated[0]))
         gone = kind == "SandboxNotFoundException"
         return RequestError(f"{kind}: {text}", 404 if gone else getattr(error, "status_code", None))
+
+
+async def _in_task(call: Any, /, *arguments: Any, **options: Any) -> Any:
+    """In a task of its own, since the SDK's `wait_for` can swallow a cancellation on 3.11."""
+    task = asyncio.ensure_future(call(*arguments, **options))
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    try:
+        return await asyncio.shield(task)
+    finally:
+        task.cancel()
 
 
 @functools.cache

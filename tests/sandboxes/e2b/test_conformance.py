@@ -2,9 +2,10 @@ import pytest
 
 from reflexion_graph import PythonTests
 from reflexion_graph.sandboxes.e2b import E2BSandbox
-from reflexion_graph.testing import SandboxConformance
+from reflexion_graph.testing import CommandConformance, SandboxConformance
 from reflexion_graph.types import Draft
 from tests.support.e2b_server import serving
+from tests.support.kernels import has_namespaces
 
 pytestmark = pytest.mark.slow
 
@@ -48,3 +49,10 @@ class TestE2B(SandboxConformance):
     def test_a_program_may_use_numpy(self, sandbox):
         reply = "import numpy\ndef f(x):\n    return numpy.sum([x, x])"
         assert PythonTests(sandbox)(TASK, reply).passed
+
+
+class TestE2BCommands(CommandConformance):
+    def make_runner(self):
+        if not has_namespaces():
+            pytest.skip("the stand-in needs namespaces to confine a command")
+        return E2BSandbox(workers=2, starts_per_second=1000)
