@@ -1,16 +1,18 @@
 """The difference between two snapshots, as text that is fit for a model, a terminal or a report."""
 
 import json
+import re
 import stat
 from collections.abc import Sequence
 
 from reflexion_graph.models.keys import redact
 from reflexion_graph.text import shorten
 from reflexion_graph.workspace.patterns import Patterns
-from reflexion_graph.workspace.store import EMPTY, Change, Entry, Objects
+from reflexion_graph.workspace.store import Change, Entry, Objects
 
 MAX_FILES = 200
 MAX_FILE_CHARACTERS = 50_000
+_PLAIN = stat.S_IFREG | 0o644
 
 _SECRETS = Patterns(
     [
@@ -48,13 +50,31 @@ def render_diff(objects: Objects, changes: Sequence[Change]) -> str:
         entry.id for path, *entries in changes if path in _SECRETS for entry in entries if entry
     }
     changes = [change for change in changes if change.path not in CACHES]
-    parts = [_file_diff(objects, change, secret) for change in changes[:MAX_FILES]]
+    shown = changes[:MAX_FILES]
+    patches = _patches(objects, shown)
+    parts = [_file_diff(change, patches.get(n, ""), secret) for n, change in enumerate(shown)]
     if len(changes) > MAX_FILES:
         parts.append(f"[... and {len(changes) - MAX_FILES:,} more files]\n")
     return redact("".join(parts))
 
 
-def _file_diff(objects: Objects, change: Change, secret: set[str]) -> str:
+def _patches(objects: Objects, changes: Sequence[Change]) -> dict[int, str]:
+    """Git's patch for each change, by position. One call compares two trees of numbered files."""
+    if not changes:
+        return {}
+    trees = [
+        objects.write_tree({str(n): Entry(_PLAIN, e.id) for n, e in enumerate(side) if e})
+        for side in ([change.old for change in changes], [change.new for change in changes])
+    ]
+    git = objects.store.git("diff-tree", "--patch", *trees)
+    output, said = git.communicate()
+    if git.returncode:
+        raise OSError(said.decode(errors="replace").strip())
+    _, *pieces = re.split(r"(?m)^diff --git a/(\d+) .*", output.decode(errors="replace"))
+    return dict(zip(map(int, pieces[::2]), pieces[1::2], strict=True))
+
+
+def _file_diff(change: Change, patch: str, secret: set[str]) -> str:
     path, old, new = change
     before, after = (_quoted(f"{side}/{path}") for side in "ab")
     header = f"diff --git {before} {after}\n"
@@ -69,11 +89,11 @@ def _file_diff(objects: Objects, change: Change, secret: set[str]) -> str:
         header, after = f"{header}deleted file mode {_mode(old)}\n", "/dev/null"
     if any(entry and entry.id in secret for entry in (old, new)):  # also if it was renamed
         return f"{header}The content is not shown, because it may hold secrets.\n"
-    ids = [entry.id if entry else EMPTY for entry in (old, new)]
-    output, _ = objects.store.git("diff", "--no-ext-diff", "--no-color", *ids).communicate()
-    _, found, hunks = output.decode(errors="replace").partition("\n@@")
+    _, found, hunks = patch.partition("\n@@")
     if not found:
-        return f"{header}Binary files {before} and {after} differ\n" if output else header
+        return (
+            f"{header}Binary files {before} and {after} differ\n" if "Binary" in patch else header
+        )
     return f"{header}--- {before}\n+++ {after}\n@@{shorten(hunks, MAX_FILE_CHARACTERS)}"
 
 

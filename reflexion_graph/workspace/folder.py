@@ -143,10 +143,12 @@ class Workspace:
         `ignored` is what `ignored()` gave before the command. Returns what the command had changed.
         """
         with self._locked():
-            found = self._scan(snapshot).id
-            for path in self.ignored() - ignored:
-                remove_litter(self._store, self.path / path)
-            if found == snapshot:
+            old = {inode for path, inode in self._scanned.ignored_paths() if path in ignored}
+            found = self._scan(snapshot)
+            for path, inode in found.ignored_paths():
+                if path not in ignored and inode not in old:  # neither there before, nor just moved
+                    remove_litter(self._store, self.path / path)
+            if found.id == snapshot:
                 return {}
             return self.changed(snapshot, self.restore(snapshot))
 
@@ -197,7 +199,7 @@ class Workspace:
 
     def ignored(self) -> set[str]:
         """What the latest snapshot or restore left out. A folder stands for all that it holds."""
-        return set(self._scanned.ignored_paths())
+        return {path for path, _ in self._scanned.ignored_paths()}
 
     def ignores(self, path: str) -> bool:
         """Whether a file at this path is left out, by the rules of the latest snapshot."""

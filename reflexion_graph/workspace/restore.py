@@ -28,7 +28,8 @@ def apply_changes(objects: Objects, root: Path, saved: Scanned, changes: list[Ch
     grouped = by_folder(changes)
 
     def update(folder: int, path: str, scanned: Scanned) -> None:
-        for inner, old, new in grouped.get(path, []):
+        # Deletions come first, for file systems on which `a` and `A` are one name.
+        for inner, old, new in sorted(grouped.get(path, []), key=lambda c: c.new is not None):
             name = inner.rpartition("/")[2]
             was_folder = old is not None and old.is_folder
             if old is not None and was_folder:

@@ -18,6 +18,7 @@ from reflexion_graph.workspace.store import LINK, RULES, Entry, Objects
 
 MAX_FILES = 1_000_000
 MAX_FILE_BYTES = 2 << 30
+MAX_BYTES = 10 << 30
 MAX_DEPTH = 200
 
 OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -40,8 +41,9 @@ class Scanned:
     recent: set[str] = field(default_factory=set)
     """Files so new that another edit could still get the same change time."""
 
-    def ignored_paths(self, prefix: str = "") -> Iterator[str]:
-        yield from (prefix + name for name in self.ignored)
+    def ignored_paths(self, prefix: str = "") -> Iterator[tuple[str, int]]:
+        """Each with its inode."""
+        yield from ((prefix + name, self.signatures[name][3]) for name in self.ignored)
         for name, folder in self.folders.items():
             yield from folder.ignored_paths(f"{prefix}{name}/")
 
@@ -52,12 +54,10 @@ class Scan:
     def __init__(self, objects: Objects, rules: IgnoreRules) -> None:
         self._objects, self._rules = objects, rules
         self._started = time.time_ns()
-        self._files = 0
+        self._files = self._bytes = 0
 
     def run(self, root: Path, last: Scanned) -> Scanned:
         """`last` is the previous scan under the same rules, or an empty one."""
-        if not last.id:
-            self._objects.write_bytes(b"")  # a new file's diff starts from this
         with closing(os.open(root, OPEN_FOLDER)) as descriptor:
             return self._folder(descriptor, "", last)
 
@@ -88,7 +88,7 @@ class Scan:
 
     def _add(self, folder: int, prefix: str, name: str, last: Scanned, now: Scanned) -> None:
         signature, path = now.signatures[name], prefix + name
-        mode, changed, _, _ = signature
+        mode, changed, size, _ = signature
         same = signature == last.signatures.get(name) and name not in last.recent
         if same and name in last.entries and name not in last.folders:
             now.entries[name] = last.entries[name]
@@ -108,13 +108,23 @@ class Scan:
                 found = self._folder(inner, f"{path}/", last.folders.get(name) or Scanned())
             now.folders[name], now.entries[name] = found, Entry(mode, found.id)
         else:
-            now.entries[name] = self._file(folder, name, path, mode)
+            self._count(path, size)
+            now.entries[name] = self._file(folder, name, mode)
             # Clocks of file systems tick every few milliseconds, or every second or two.
             tick = 20_000_000 if changed % 1_000_000_000 else 2_100_000_000
             if changed > self._started - tick:
                 now.recent.add(name)
 
-    def _file(self, folder: int, name: str, path: str, mode: int) -> Entry:
+    def _count(self, path: str, size: int) -> None:
+        if size > MAX_FILE_BYTES:
+            raise InputError(
+                f"{path} is over {MAX_FILE_BYTES >> 30} GB, too large to save. {_ADVICE}"
+            )
+        self._bytes += size
+        if self._bytes > MAX_BYTES:
+            raise InputError(f"With {path}, there are over {MAX_BYTES >> 30} GB to save. {_ADVICE}")
+
+    def _file(self, folder: int, name: str, mode: int) -> Entry:
         if stat.S_ISLNK(mode):
             target = os.readlink(name, dir_fd=folder)
             return Entry(LINK, self._objects.write_bytes(os.fsencode(target)))
@@ -122,9 +132,7 @@ class Scan:
             opened = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         with open(opened, "rb", buffering=0) as file:
             for _ in range(3):  # a file that shrinks while it is read is read again
-                if (size := os.fstat(opened).st_size) > MAX_FILE_BYTES:
-                    limit = MAX_FILE_BYTES >> 30
-                    raise InputError(f"{path} is over {limit} GB, too large to save. {_ADVICE}")
+                size = os.fstat(opened).st_size
                 file.seek(0)
                 id_ = self._objects.write_blob(file, size)
                 if file.tell() == size:

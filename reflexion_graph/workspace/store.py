@@ -25,8 +25,6 @@ MODES = ".reflexion-modes"
 RULES = ".reflexion-ignore"
 """The name of the ignore rules in a snapshot's top tree."""
 LINK = stat.S_IFLNK | 0o777
-EMPTY = hashlib.sha1(b"blob 0\0", usedforsecurity=False).hexdigest()
-"""The id of an empty file, which every store holds."""
 
 _EMPTY_TREE = hashlib.sha1(b"tree 0\0", usedforsecurity=False).hexdigest()
 _CHUNK = 1 << 20

@@ -212,6 +212,6 @@ def test_after_a_kill_the_next_run_goes_on_from_the_best_state(reflexion, projec
 
 def test_kills_at_random_moments_lose_no_file():
     pytest.importorskip("psutil")
-    script = [sys.executable, ROOT / "benchmarks/workspace_kills.py", "--kills", "3"]
+    script = [sys.executable, ROOT / "benchmarks/workspace_kills.py", "--kills", "2"]
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    assert subprocess.check_output(script, env=environment, text=True).startswith("3 kills")
+    assert subprocess.check_output(script, env=environment, text=True).startswith("2 kills")

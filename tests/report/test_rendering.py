@@ -5,12 +5,13 @@ import shutil
 
 import pytest
 
-from reflexion_graph import PythonTests, create_reflexion
+from reflexion_graph import Command, PythonTests, create_reflexion
 from reflexion_graph.bench import bench
 from reflexion_graph.report import render_report
 from reflexion_graph.testing import ScriptedModel
 from tests.support.bench import RIGHT, Fates, lines, write_dataset
 from tests.support.browser import chromium
+from tests.support.folders import fill
 
 pytestmark = [pytest.mark.xdist_group("chromium"), pytest.mark.slow]
 
@@ -72,6 +73,20 @@ def test_a_run_is_stepped_through_by_keyboard_and_markup_stays_text(show, tmp_pa
     assert page.inner_text("article h2") == "Attempt 2"
     assert page.inner_text(".added") == "+    return x * 2"
     assert "<script>window.ran = 1</script>" in page.inner_text(".removed")
+
+
+def test_an_attempt_that_edits_files_shows_their_diff(show, tmp_path):
+    folder = fill(tmp_path / "project", {"a.txt": "old\n"})
+
+    def actor(brief):
+        fill(folder, {"a.txt": f"{MARKUP}\n"})
+        return "Done."
+
+    graph = create_reflexion(actor, Command("grep -q script a.txt", folder))
+    (tmp_path / "run.json").write_text(json.dumps(graph.invoke({"task": "Go."})["result"]))
+    page = show(tmp_path / "run.json")
+    assert page.locator("article h3").first.inner_text() == "Changes from the start"
+    assert page.locator(".added").all_inner_texts() == ["+++ b/a.txt", f"+{MARKUP}"]
 
 
 def test_a_benchmark_is_filtered_and_opened_by_keyboard(show, folder):

@@ -40,7 +40,12 @@ def test_the_usual_ways_to_write_a_pattern(root, pattern):
 
 @pytest.mark.parametrize(
     ("limit", "message"),
-    [("MAX_FILES", "at most 1 files"), ("MAX_FILE_BYTES", "a/b/c is over"), ("MAX_DEPTH", "deep")],
+    [
+        ("MAX_FILES", "at most 1 files"),
+        ("MAX_FILE_BYTES", "a/b/c is over"),
+        ("MAX_BYTES", "GB to save"),
+        ("MAX_DEPTH", "deep"),
+    ],
 )
 def test_past_a_limit_the_folder_is_refused(root, workspace, monkeypatch, limit, message):
     monkeypatch.setattr(f"reflexion_graph.workspace.scan.{limit}", 1)

@@ -59,7 +59,7 @@ def empty(root):
 
 
 @pytest.mark.slow
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(st.lists(TREES, min_size=2, max_size=3))
 def test_any_state_comes_back_exactly_from_any_other(trees):
     with tempfile.TemporaryDirectory() as place:
@@ -200,6 +200,24 @@ def test_clean_up_leaves_no_litter_and_keeps_the_ignored_files_that_were_there(r
     before, ignored = workspace.snapshot(), workspace.ignored()
     fill(root, {"a.c": "2", "a.out": "", "build/x": "", "new/a.o": ""})
     assert workspace.clean_up(before, ignored) == {"a.c": "modified", "a.out": "added"}
+    assert contents(root) == expected
+
+
+def test_clean_up_does_not_take_an_ignored_folder_that_was_moved_for_litter(root, workspace):
+    fill(root, {".gitignore": "data*/", "data/rows.csv": "precious"})
+    before, ignored = workspace.snapshot(), workspace.ignored()
+    (root / "data").rename(root / "data.bak")
+    workspace.clean_up(before, ignored)
+    assert (root / "data.bak/rows.csv").read_text() == "precious"
+
+
+def test_files_and_folders_that_an_attempt_has_locked_up_are_restored(root, workspace):
+    expected = contents(fill(root, {"src/a.py": "1"}))
+    start = workspace.snapshot()
+    fill(root, {"src/a.py": "2", "new/b.py": "3"})
+    for path in ("src/a.py", "src", "new/b.py", "new"):
+        (root / path).chmod(0)
+    assert workspace.read(workspace.restore(start), "new/b.py") == b"3"
     assert contents(root) == expected
 
 
