@@ -42,6 +42,10 @@ def report(
 def train(
     config: Annotated[Path, Argument(metavar="CONFIG", help="A recipe, in YAML or JSON.")],
     sandbox: options.Sandbox = "local",
+    workers: Annotated[
+        int | None,
+        Option("--workers", metavar="N", help="Programs at one time. On E2B, for the whole job."),
+    ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check the recipe and its data, and load no weights.")
     ] = False,
@@ -53,7 +57,7 @@ def train(
     from reflexion_graph import training
     from reflexion_graph.cli.factories import open_sandbox
 
-    with open_sandbox(sandbox) as place:
+    with open_sandbox(sandbox, workers=workers) as place:
         training.train(config, sandbox=place, dry_run=dry_run)
 
 
