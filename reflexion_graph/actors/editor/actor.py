@@ -9,6 +9,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
 
 from reflexion_graph.actors.agent import from_agent
+from reflexion_graph.actors.basic import as_draft
 from reflexion_graph.actors.editor.context import Shown, choose, read_text
 from reflexion_graph.actors.editor.replies import BadEdit, apply_edit, edits_in
 from reflexion_graph.actors.program import render_history
@@ -78,6 +79,8 @@ class FileEditor(Actor):
                 room = min(room, sum(len(file.text) for file in shown.values())) // 2
                 if room < _LEAST_ROOM:
                     raise
+        if draft.refusal is not None:
+            return [draft]
         if draft.steps and await offload(self._workspace.current) != before:
             return [draft.replace(cut_off=False)]  # out of steps or not, its edits are checked
         return [await offload(self._edit, draft, set(paths), shown)]
@@ -119,7 +122,7 @@ class FileEditor(Actor):
             agent = file_agent(self.model, self._workspace, self._read_only)
             return (await from_agent(agent, input=lambda _: {"messages": messages}).act(brief))[0]
         reply = await complete(self.model, messages, seed=brief.seed, temperature=brief.temperature)
-        return Draft(output=reply.text, reasoning=reply.reasoning, cut_off=reply.cut_off)
+        return as_draft(reply)
 
     def _edit(self, draft: Draft, paths: set[str], shown: Mapping[str, Shown]) -> Draft:
         """Make the changes that a reply asks for. If one cannot be made, none is."""
