@@ -1,0 +1,100 @@
+"""What `SQL` needs of a database, and the limits on a query."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+MAX_RESULT = 64 << 20
+"""About the most bytes in one query's rows."""
+GRACE_SECONDS = 30
+"""A database that has not answered this long after a query's time limit is taken to be down."""
+
+Status = Literal["refused", "error", "timeout", "too_many_rows", "too_large"]
+
+
+class QueryFailed(Exception):
+    """The fault is the query's, so it becomes a verdict."""
+
+    def __init__(self, status: Status, cause: str) -> None:
+        super().__init__(cause)
+        self.status, self.cause = status, cause
+
+
+@dataclass(frozen=True)
+class Limits:
+    seconds: float
+    rows: int
+    cell: int
+    """Characters of text, or bytes of a blob."""
+
+    def timed_out(self) -> QueryFailed:
+        return QueryFailed("timeout", f"{self.seconds:g} seconds")
+
+    def too_large(self) -> QueryFailed:
+        cause = f"one value may have {self.cell:,} characters, and all rows {MAX_RESULT >> 20} MiB"
+        return QueryFailed("too_large", cause)
+
+    def collect(self, rows: Iterable[Sequence[Any]]) -> list[tuple[Any, ...]]:
+        """Read rows until one passes a limit."""
+        kept: list[tuple[Any, ...]] = []
+        total = 0
+        for row in rows:
+            if len(kept) == self.rows:
+                raise QueryFailed("too_many_rows", f"{self.rows:,}")
+            sizes = [len(each if isinstance(each, str | bytes) else str(each)) for each in row]
+            total += sum(sizes) + 8 * len(row)
+            if max(sizes, default=0) > self.cell or total > MAX_RESULT:
+                raise self.too_large()
+            kept.append(tuple(row))
+        return kept
+
+
+class Rows(NamedTuple):
+    columns: list[str]
+    rows: list[tuple[Any, ...]]
+
+
+class ForeignKey(NamedTuple):
+    columns: list[str]
+    table: str
+    targets: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table or a view."""
+
+    name: str
+    columns: dict[str, str]
+    """The type of each."""
+    primary_key: list[str] = field(default_factory=list)
+    foreign_keys: list[ForeignKey] = field(default_factory=list)
+    schema: str | None = None
+    """Set if it is not the default one."""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+
+class Database(ABC):
+    """Its methods block. They raise `Outage` if it is down, and `InputError` if it is not one."""
+
+    name: str
+    """For messages, so it holds no password."""
+    title: str
+    """The product's name, for the actor."""
+    dialect: str
+    """sqlglot's name for its SQL."""
+
+    @abstractmethod
+    def tables(self) -> list[Table]: ...
+
+    @abstractmethod
+    def run(self, query: str, limits: Limits) -> Rows:
+        """The rows of one untrusted statement, or `QueryFailed`."""
+
+    def quoted(self, name: str) -> str:
+        """A name as a query has to spell it."""
+        return '"' + name.replace('"', '""') + '"'

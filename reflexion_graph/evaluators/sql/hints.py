@@ -1,0 +1,177 @@
+"""Help with a query that failed or found nothing. It draws on the query and the database alone."""
+
+import dataclasses
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from sqlglot import exp
+
+from reflexion_graph.evaluators.sql.database import Database, Limits, QueryFailed, Table
+from reflexion_graph.evaluators.sql.statements import parsed
+from reflexion_graph.prompts import render
+
+_NO_COLUMN = re.compile(
+    r"no such column: (.+)|^column (.+?) does not exist|Unknown column '(.+?)'"
+    r"|ambiguous column name: (.+)|column reference (.+) is ambiguous"
+)
+_NO_TABLE = re.compile(r"no such table: (.+)|relation (.+) does not exist|Table '(.+?)' doesn't")
+_SHOWN = 5
+_MAX_FILTERS = 6
+_CANDIDATES = 2000
+_PROBE_SECONDS = 2
+_NEAR = 0.8
+"""A stored value that is this much like a filter's was probably meant."""
+
+
+class Hint(NamedTuple):
+    text: str
+    likely_mistake: bool
+
+
+def about_error(message: str, query: str, database: Database) -> list[str]:
+    """Where a missing column really is, or which table was meant."""
+    if name := _name_in(_NO_TABLE, message):
+        names = [table.full_name for table in database.tables()]
+        return [render("sql_table_missing", table=name, tables=", ".join(_nearest(name, names)))]
+    if not (name := _name_in(_NO_COLUMN, message)):
+        return []
+    tables = database.tables()
+    homes = [
+        f"{table.full_name} ({database.quoted(column)})" if column != name else table.full_name
+        for table in tables
+        if (column := _column_of(table, name))
+    ]
+    if homes:
+        lines = [render("sql_column_home", column=name, tables=", ".join(homes[:20]))]
+    else:
+        lines = [render("sql_column_missing", column=name), *_similar_columns(name, tables)]
+    tree = parsed(query, database.dialect)
+    used = {table.full_name: table for _, table in _sources(tree, tables)} if tree else {}
+    for full_name, table in islice(used.items(), _SHOWN):
+        columns = ", ".join(map(database.quoted, islice(table.columns, 60)))
+        lines.append(render("sql_table_columns", table=full_name, columns=columns))
+    return lines
+
+
+def about_rows(query: str, database: Database, limits: Limits, *, probe: bool) -> list[Hint]:
+    """For a query that ran. With `probe`, each filter on a text is tried alone."""
+    misquoted = database.dialect == "sqlite" and '"' in query
+    if not (probe or misquoted) or not (tree := parsed(query, database.dialect)):
+        return []
+    tables = database.tables()
+    hints = list(_quoted_texts(tree, tables)) if misquoted else []
+    seconds = min(limits.seconds, _PROBE_SECONDS)
+    quick = dataclasses.replace(limits, seconds=seconds, rows=_CANDIDATES, cell=1000)
+    for table, column, test in islice(_filters(tree, tables), _MAX_FILTERS if probe else 0):
+        with suppress(QueryFailed):  # a table that is too big to search gets no hint
+            hints += _unmatched(database, quick, table, column, test)
+    return list(dict.fromkeys(hints))
+
+
+def _name_in(pattern: re.Pattern[str], message: str) -> str:
+    found = pattern.search(message)
+    return found[found.lastindex or 0].rpartition(".")[2].strip("\"'` ") if found else ""
+
+
+def _likeness(one: str, other: str) -> float:
+    one, other = one.strip().casefold(), other.strip().casefold()
+    return difflib.SequenceMatcher(None, one[:100], other[:100]).ratio()
+
+
+def _nearest(text: str, others: Iterable[str]) -> list[str]:
+    return sorted(others, key=lambda other: -_likeness(text, other))[:_SHOWN]
+
+
+def _similar_columns(name: str, tables: list[Table]) -> list[str]:
+    near = [
+        (likeness, f"{table.full_name}.{column}")
+        for table in tables
+        for column in table.columns
+        if (likeness := _likeness(name, column)) >= 0.6
+    ]
+    best = [column for _, column in sorted(near, key=lambda pair: -pair[0])[:_SHOWN]]
+    return [render("sql_column_near", columns=", ".join(best))] if best else []
+
+
+def _column_of(table: Table, name: str) -> str | None:
+    return next((column for column in table.columns if column.lower() == name.lower()), None)
+
+
+def _sources(node: exp.Expr, tables: list[Table]) -> Iterator[tuple[str, Table]]:
+    """The stored tables that a query reads, with their aliases, the outermost first."""
+    by_name = {table.full_name.lower(): table for table in tables}
+    for source in node.find_all(exp.Table):
+        name = source.name.lower()
+        if table := by_name.get(f"{source.db.lower()}.{name}") or by_name.get(name):
+            yield source.alias_or_name.lower(), table
+
+
+def _quoted_texts(tree: exp.Expr, tables: list[Table]) -> Iterator[Hint]:
+    """SQLite reads a misspelt "column" as a text. Where that is compared, it is meant as one."""
+    known = {column.lower() for table in tables for column in table.columns} | {"rowid"}
+    known |= {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
+    known |= {
+        each.name.lower() for alias in tree.find_all(exp.TableAlias) for each in alias.columns
+    }
+    for column in list(tree.find_all(exp.Column)):
+        if column.table or not column.this.args.get("quoted") or column.name.lower() in known:
+            continue
+        is_value = isinstance(column.parent, exp.Predicate) and column.arg_key != "this"
+        if not is_value and (similar := _similar_columns(column.name, tables)):
+            yield Hint(" ".join([render("sql_quoted_text", name=column.name), *similar]), True)
+        column.replace(exp.Literal.string(column.name))
+
+
+def _filters(tree: exp.Expr, tables: list[Table]) -> Iterator[tuple[Table, str, exp.Binary]]:
+    """Each comparison of a stored column with a text."""
+    for node in tree.find_all(exp.EQ, exp.Like, exp.ILike, exp.In):
+        sides = [node.this, node.args.get("expression"), *node.expressions]
+        column = next((side for side in sides if isinstance(side, exp.Column)), None)
+        select = node.find_ancestor(exp.Select)
+        if column is None or select is None:
+            continue
+        homes = (
+            (table, name)
+            for alias, table in (*_sources(select, tables), *_sources(tree, tables))
+            if column.table.lower() in ("", alias) and (name := _column_of(table, column.name))
+        )
+        if home := next(homes, None):
+            kind = type(node) if isinstance(node, exp.Like | exp.ILike) else exp.EQ
+            for text in sides:
+                if isinstance(text, exp.Literal) and text.is_string:
+                    stored = exp.column(home[1], quoted=True)
+                    yield *home, kind(this=stored, expression=text.copy())
+
+
+def _unmatched(
+    database: Database, limits: Limits, table: Table, column: str, test: exp.Binary
+) -> list[Hint]:
+    def run(select: exp.Select) -> list[tuple[object, ...]]:
+        source = exp.table_(table.name, table.schema, quoted=True)
+        return database.run(select.from_(source).sql(database.dialect), limits).rows
+
+    if run(exp.select("1").where(test).limit(1)):
+        return []
+    wanted = test.right.name.strip("% ")
+    text = exp.Substring(
+        this=exp.cast(test.left, "text"), start=exp.convert(1), length=exp.convert(100)
+    )
+    # Of a column with many values, those that share a part with the text are read first.
+    order = exp.case()
+    for rank, pattern in enumerate((wanted, f"%{wanted}%", f"{wanted[:3]}%", f"%{wanted[-3:]}")):
+        order = order.when(exp.Lower(this=text.copy()).like(pattern.lower()), str(rank))
+    select = exp.select(text).where(test.left.is_(exp.null()).not_()).group_by(text)
+    select = select.order_by(exp.Min(this=order.else_("4"))).limit(_CANDIDATES)
+    values = _nearest(wanted, [str(value) for (value,) in run(select)])
+    if not values:
+        return []
+    operator = "=" if isinstance(test, exp.EQ) else test.key.upper()
+    condition = f"{table.full_name}.{column} {operator} {test.right.name[:100]!r}"
+    line = render("sql_no_match", condition=condition, values=", ".join(map(repr, values)))
+    # Another date or code is much like the one that was asked for, and is still another.
+    same_digits = re.findall(r"\d", wanted) == re.findall(r"\d", values[0])
+    return [Hint(line, same_digits and _likeness(wanted, values[0]) >= _NEAR)]

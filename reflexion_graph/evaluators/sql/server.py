@@ -1,0 +1,232 @@
+"""Any database that SQLAlchemy reaches."""
+
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager, suppress
+from threading import Thread
+from typing import Any
+
+import sqlalchemy
+from sqlalchemy import URL, Connection, exc
+from sqlalchemy.engine.reflection import Inspector, ObjectKind
+
+from reflexion_graph.errors import InputError, Outage
+from reflexion_graph.evaluators.sql.database import (
+    GRACE_SECONDS,
+    Database,
+    ForeignKey,
+    Limits,
+    QueryFailed,
+    Rows,
+    Table,
+)
+from reflexion_graph.evaluators.sql.statements import require_known_reads
+from reflexion_graph.models.keys import redact
+
+_DIALECTS = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql", "awsathena": "athena"}
+_SECRET = re.compile(r"pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
+_WRONG_ADDRESS = re.compile(
+    r"authentication failed|no password supplied|does not exist|invalid connection option"
+    r"|Access denied|Unknown database"
+)
+
+
+def parse_url(address: str) -> URL:
+    try:
+        url = sqlalchemy.make_url(address)
+    except (exc.ArgumentError, ValueError):  # their messages may quote the address
+        url = None
+    # With a bare "@" or "/" in it, a part of the password is read as one of these.
+    if (
+        url is None
+        or "@" in f"{url.host}{url.database}"
+        or (url.password or "").count("@") > (address.count("%40"))
+    ):
+        raise InputError(
+            "The database's URL is not valid. Write DIALECT://USER:PASSWORD@HOST:PORT/NAME, and "
+            "percent-encode signs such as @, / and % in the password."
+        )
+    return url
+
+
+class Server(Database):
+    """Each query gets a new connection, and a transaction that is never committed.
+
+    This class knows nothing of the server, so it runs only what sqlglot reads as a plain query.
+    Subclasses have the server itself enforce that.
+    """
+
+    def __init__(self, url: URL, **options: Any) -> None:
+        from sqlglot.dialects.dialect import Dialect
+
+        self._url, self._options = url, options
+        given = [
+            each
+            for key, values in url.normalized_query.items()
+            if _SECRET.search(key)
+            for each in values
+        ]
+        self._secrets = sorted(filter(None, [url.password, *given]), key=len, reverse=True)
+        backend = url.get_backend_name()
+        self.name = URL.create(
+            backend,
+            None,
+            None,
+            url.host,
+            url.port,
+            str(url.query.get("dbname") or url.database or ""),
+        ).render_as_string()
+        self.title = backend
+        self.dialect = _DIALECTS.get(backend) or (backend if Dialect.get(backend) else "")
+        self._preparer = self._engine().dialect.identifier_preparer
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._url,)
+
+    def quoted(self, name: str) -> str:
+        return self._preparer.quote(name).replace("%%", "%")
+
+    def tables(self) -> list[Table]:
+        with self._connected() as connection, warnings.catch_warnings(action="ignore"):
+            inspector = sqlalchemy.inspect(connection)
+            return [
+                table for schema in self._schemas(inspector) for table in _tables(inspector, schema)
+            ]
+
+    def run(self, query: str, limits: Limits) -> Rows:
+        """On a thread, which is left behind if the server does not stop the query."""
+        started: Future[None] = Future()
+        outcome: Future[Rows] = Future()
+
+        def work() -> None:
+            try:
+                with self._connected() as connection:
+                    started.set_result(None)
+                    rows = self._read(connection, query, limits)
+                outcome.set_result(rows)
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        Thread(target=work, daemon=True).start()
+        either: list[Future[Any]] = [started, outcome]
+        if not wait(either, GRACE_SECONDS, "FIRST_COMPLETED").done:
+            raise self._outage("it does not answer")
+        if not wait([outcome], limits.seconds + self._grace).done:
+            raise self._outage("it does not answer") if self._grace else limits.timed_out()
+        return outcome.result()
+
+    _grace = 0
+    """How long a server that keeps the time limit itself may take to say so."""
+
+    def _schemas(self, inspector: Inspector) -> list[str | None]:
+        return [None]
+
+    def _restrict(self, connection: Connection, limits: Limits) -> None:
+        """Tell the server to refuse writes, and to keep the time limit."""
+
+    def _failure(self, error: exc.DBAPIError, limits: Limits) -> Exception:
+        return QueryFailed("error", self._clean(error.orig))
+
+    def _read(self, connection: Connection, query: str, limits: Limits) -> Rows:
+        require_known_reads(query, self.dialect)
+        self._restrict(connection, limits)
+        try:
+            options = {"stream_results": True, "max_row_buffer": 10, "no_parameters": True}
+            result = connection.exec_driver_sql(query, execution_options=options)
+            return Rows(list(result.keys()), limits.collect(result))
+        except exc.DBAPIError as error:
+            if error.connection_invalidated:
+                raise
+            raise self._failure(error, limits) from None
+
+    def _engine(self) -> sqlalchemy.Engine:
+        try:
+            return sqlalchemy.create_engine(
+                self._url, poolclass=sqlalchemy.NullPool, connect_args=self._options
+            )
+        except (ImportError, exc.ArgumentError, ValueError) as error:
+            cause = self._clean(error)
+        raise InputError(f"Cannot open {self.name}. Is its driver installed? {cause}")
+
+    @contextmanager
+    def _connected(self) -> Iterator[Connection]:
+        """Errors are raised anew, outside the handler, so that none carries the driver's."""
+        engine, connection = self._engine(), None
+        try:
+            connection = engine.connect()
+            yield connection
+            return
+        except (exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error) as error:
+            cause = self._clean(getattr(error, "orig", error))
+        finally:
+            if connection is not None:
+                with suppress(exc.SQLAlchemyError):
+                    connection.invalidate()  # closing rolls back, without reading unread rows
+        if connection is None and _WRONG_ADDRESS.search(cause):
+            raise InputError(f"Cannot open {self.name}: {cause}")
+        raise self._outage(cause)
+
+    def _outage(self, cause: str) -> Outage:
+        return Outage(f"The database {self.name} is not available: {cause}")
+
+    def _clean(self, error: object) -> str:
+        return redact(str(error).strip(), self._secrets)
+
+
+class MySQL(Server):
+    """MySQL or MariaDB."""
+
+    _grace = GRACE_SECONDS
+    _TIMEOUTS, _REFUSALS = (1969, 3024), (1142, 1143, 1792)
+    _OUTAGES = (1040, 1053, 1205, 1213, 1317, 1927)
+
+    def _restrict(self, connection: Connection, limits: Limits) -> None:
+        mariadb = getattr(connection.dialect, "is_mariadb", False)
+        for statement in (
+            f"SET max_statement_time = {limits.seconds:f}"
+            if mariadb
+            else f"SET max_execution_time = {math.ceil(limits.seconds * 1000)}",
+            # These two change where a string ends, so the server would not see what sqlglot saw.
+            "SET sql_mode = REPLACE(REPLACE(REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), "
+            "'ANSI_QUOTES', ''), 'ANSI', '')",
+            "SET SESSION TRANSACTION READ ONLY",
+            "START TRANSACTION READ ONLY",
+        ):
+            connection.exec_driver_sql(statement)
+
+    def _failure(self, error: exc.DBAPIError, limits: Limits) -> Exception:
+        code, *_ = getattr(error.orig, "args", None) or [None]
+        if code in self._TIMEOUTS:
+            return limits.timed_out()
+        if code in self._OUTAGES:
+            return error
+        return QueryFailed(
+            "refused" if code in self._REFUSALS else "error", self._clean(error.orig)
+        )
+
+
+def _tables(inspector: Inspector, schema: str | None) -> Iterator[Table]:
+    primary = inspector.get_multi_pk_constraint(schema)
+    foreign = inspector.get_multi_foreign_keys(schema)
+    for key, columns in sorted(inspector.get_multi_columns(schema, kind=ObjectKind.ANY).items()):
+        yield Table(
+            key[1],
+            {column["name"]: _type(column["type"], inspector) for column in columns},
+            primary[key]["constrained_columns"] if key in primary else [],
+            [
+                ForeignKey(
+                    each["constrained_columns"], each["referred_table"], each["referred_columns"]
+                )
+                for each in foreign.get(key, [])
+            ],
+            schema,
+        )
+
+
+def _type(type_: Any, inspector: Inspector) -> str:
+    if isinstance(type_, sqlalchemy.Enum):
+        return f"ENUM({', '.join(map(repr, type_.enums))})"
+    return "" if isinstance(type_, sqlalchemy.types.NullType) else type_.compile(inspector.dialect)

@@ -1,0 +1,128 @@
+"""A SQLite file, opened read-only in a worker process."""
+
+import atexit
+import marshal
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+from itertools import groupby
+from pathlib import Path
+from typing import IO, Any, cast
+
+from reflexion_graph.errors import InputError, Outage
+from reflexion_graph.evaluators.sql.database import (
+    MAX_RESULT,
+    Database,
+    ForeignKey,
+    Limits,
+    QueryFailed,
+    Rows,
+    Table,
+)
+
+_WORKER = str(Path(__file__).with_name("sqlite_worker.py"))
+_QUERY_ERRORS = re.compile(r"SQLITE_(?:ERROR|MISMATCH|RANGE|CONSTRAINT)\w*")
+_RESERVED = frozenset(
+    "add all alter and as between case check collate commit constraint create default delete "  # noqa: SIM905
+    "distinct drop else escape except exists foreign from group having in index insert intersect "
+    "into is isnull join limit not nothing notnull null on or order primary references returning "
+    "select set table then to transaction union unique update using values when where".split()
+)
+
+Worker = subprocess.Popen[bytes]
+_idle: dict[int, list[Worker]] = {}
+"""By process id, since a fork must not use its parent's pipes."""
+
+
+class SQLite(Database):
+    title, dialect = "SQLite", "sqlite"
+
+    def __init__(self, path: str) -> None:
+        self._path = Path(os.path.abspath(os.path.expanduser(path)))
+        self.name = str(self._path)
+        if not os.path.isfile(self._path):
+            raise InputError(f"There is no SQLite file {path}.")
+
+    def tables(self) -> list[Table]:
+        kind, answer = self._ask(None)
+        if kind != "OK":
+            raise self._fault(kind, answer)
+        return [_table(*each) for each in answer]
+
+    def run(self, query: str, limits: Limits) -> Rows:
+        kind, answer = self._ask((query, float(limits.seconds), limits.rows, MAX_RESULT))
+        if kind == "OK":
+            return Rows(answer[0], limits.collect(answer[1]))
+        if kind == "TIMEOUT":
+            raise limits.timed_out()
+        if kind == "SQLITE_TOOBIG":
+            raise limits.too_large()
+        if kind in ("SQLITE_AUTH", "SQLITE_READONLY") or answer.startswith("not authorized"):
+            raise QueryFailed("refused", answer)
+        if _QUERY_ERRORS.fullmatch(kind):
+            raise QueryFailed("error", answer)
+        raise self._fault(kind, answer)
+
+    def quoted(self, name: str) -> str:
+        plain = name.isidentifier() and name.lower() not in _RESERVED
+        return name if plain else super().quoted(name)
+
+    def _fault(self, kind: str, message: str) -> Exception:
+        if kind in ("SQLITE_NOTADB", "SQLITE_CORRUPT"):
+            return InputError(f"Cannot read {self.name} as a SQLite database: {message}.")
+        return Outage(f"Cannot read the database {self.name}: {message}.")
+
+    def _ask(self, query: tuple[str, float, int, int] | None) -> tuple[str, Any]:
+        idle = _idle.setdefault(os.getpid(), [])
+        worker = _take(idle)
+        stdin, stdout, stderr = cast(list[IO[bytes]], [worker.stdin, worker.stdout, worker.stderr])
+        try:
+            stdin.write(marshal.dumps((f"{self._path.as_uri()}?mode=ro", query)))
+            stdin.flush()
+            answer: tuple[str, Any] = marshal.load(stdout)
+        except (EOFError, OSError):
+            timed_out = stderr.read().startswith(b"Timeout")
+            _stop(worker)
+            return "TIMEOUT" if timed_out else "LOST", "the process that reads it ended"
+        except BaseException:
+            _stop(worker)
+            raise
+        idle.append(worker)
+        return answer
+
+
+def _take(idle: list[Worker]) -> Worker:
+    with suppress(IndexError):
+        while (worker := idle.pop()).poll() is not None:
+            _stop(worker)
+        return worker
+    pipe = subprocess.PIPE
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-I", "-S", _WORKER], stdin=pipe, stdout=pipe, stderr=pipe
+        )
+    except OSError as error:
+        raise Outage(f"Cannot start a process for SQLite: {error.strerror}.") from None
+
+
+def _stop(worker: Worker) -> None:
+    with suppress(OSError), worker:
+        worker.kill()
+
+
+@atexit.register
+def _stop_idle() -> None:
+    for worker in _idle.pop(os.getpid(), []):
+        _stop(worker)
+
+
+def _table(name: str, columns: list[Any], keys: list[Any]) -> Table:
+    foreign_keys = []
+    for (_, table), group in groupby(keys, key=lambda key: key[:2]):
+        parts = list(group)
+        targets = [part[3] for part in parts if part[3]]
+        foreign_keys.append(ForeignKey([part[2] for part in parts], table, targets))
+    primary_key = [column for column, _, place in sorted(columns, key=lambda c: c[2]) if place]
+    return Table(name, {column: type_ for column, type_, _ in columns}, primary_key, foreign_keys)
