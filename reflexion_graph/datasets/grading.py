@@ -4,12 +4,14 @@ import re
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
+from reflexion_graph.checks import CommandCheck
 from reflexion_graph.components import Evaluator
 from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.datasets.samples import Sample
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.answers import ExactMatch
+from reflexion_graph.evaluators.command import CommandChecks
 from reflexion_graph.evaluators.maths import MathAnswer
 from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.extraction.assembly import join_to_prompt
@@ -22,6 +24,13 @@ from reflexion_graph.types import Draft, Task, Verdict
 
 MISSING_LIBRARY = "missing_library"
 _NO_MODULE = re.compile(r"^ModuleNotFoundError: No module named '(\w+)'", re.MULTILINE)
+_NO_PACKAGE = re.compile(
+    r"Cannot find module '(\w[^']*)'|fatal error: '?((?:boost|openssl)/[\w./]+)"
+    r"|no matching package named `(.+?)`|failed to download `(\S+)"
+)
+"""How node, a C++ compiler and cargo say that a library is not installed."""
+_QUERY_SECONDS, _QUERY_ROWS = 60, 1_000_000
+_started: WeakKeyDictionary[Sandbox, set[tuple[str, str]]] = WeakKeyDictionary()
 _found: WeakKeyDictionary[Sandbox, set[str]] = WeakKeyDictionary()
 
 
@@ -68,7 +77,12 @@ async def agrade(
 
 
 def answer_evaluator(problem: Problem, *, key: bool) -> Evaluator:
-    """For an answer or an episode. Without the key it only says which answers agree."""
+    """For all but a program. Without the key it only says which answers agree."""
+    if problem.database:
+        from reflexion_graph.evaluators.sql import SQL  # it brings sqlglot, which is slow
+
+        query = problem.query if key else None
+        return SQL(problem.database, query, timeout=_QUERY_SECONDS, max_rows=_QUERY_ROWS)
     answers = problem.answers if key and problem.answers else None
     evaluator = MathAnswer(answers) if problem.match == "math" else ExactMatch(answers)
     if problem.kind == "answer":
@@ -92,13 +106,27 @@ class Grader:
     async def prepare(self) -> tuple[Evaluator, Task]:
         """What to grade with and on. Raises `InputError` if it could not grade any attempt."""
         problem = self._problem
-        if problem.kind != "code":
-            return answer_evaluator(problem, key=True), problem.task
         with located(self._where):
+            if problem.kind != "code":
+                evaluator = answer_evaluator(problem, key=True)
+                return evaluator, await evaluator.prepare(problem.task)
+            if problem.commands:
+                return await self._prepare_commands()
             task = await self._tests.prepare(problem.graded_task())
             if not task.checks:
                 raise InputError("It has no 'checks' or 'hidden_checks' to grade with.")
         return self._tests, task
+
+    async def _prepare_commands(self) -> tuple[Evaluator, Task]:
+        """Without a first version of the file, a trial run only shows that a command starts."""
+        evaluator, task = CommandChecks(self._sandbox), self._problem.graded_task()
+        evaluator.guidance(task)  # refuses checks that do not go together
+        commands, started = self._problem.commands, _started.setdefault(self._sandbox, set())
+        names = {(check.command, check.write) for check in commands}
+        if not names <= started or any(check.write in check.files for check in commands):
+            task = await evaluator.prepare(task)
+            started |= names
+        return evaluator, task
 
     async def verdict(self, draft: Draft) -> Verdict:
         """On an extracted draft. For a missing library, `passed` is `None`."""
@@ -117,10 +145,13 @@ class Grader:
             draft = draft.replace(metadata={"ending": "answered"})
         if problem.kind != "code" or sample.form == "reply":
             draft = evaluator.extract(task, draft)
+        elif problem.commands:
+            continues = sample.form == "completion" and sample.text.strip()
+            draft = draft.replace(output=(problem.stub or "" if continues else "") + sample.text)
         else:
             program = join_to_prompt(
                 sample.text,
-                prompt=task.prompt,
+                prompt=problem.stub or task.prompt,
                 entry_point=task.entry_point,
                 continues=sample.form == "completion",
             )
@@ -137,27 +168,45 @@ class Grader:
         )
 
     async def _evaluate(self, evaluator: Evaluator, task: Task, draft: Draft) -> Verdict:
-        if missing := await _missing_modules(self._problem.libraries, self._sandbox):
-            return _missing_library(missing[0])
+        if missing := await _missing(self._problem, self._sandbox):
+            return self._lacking(missing[0])
         with located(self._where):
             verdict = await evaluator.evaluate(task, draft)
+        if self._problem.commands:
+            found = None if verdict.passed else _NO_PACKAGE.search(verdict.feedback)
+            if found is None or verdict.checks:
+                return verdict
+            return self._lacking(found[found.lastindex or 0]).replace(isolation=verdict.isolation)
         failure = next((check.detail or "" for check in verdict.checks if not check.passed), "")
         if module := _NO_MODULE.search(failure):
-            return _missing_library(module[1]).replace(isolation=verdict.isolation)
+            return self._lacking(module[1]).replace(isolation=verdict.isolation)
         return verdict
 
-
-def _missing_library(module: str) -> Verdict:
-    feedback = f"The sandbox's Python has no module named {module!r}."
-    return Verdict(passed=None, basis="nothing", status=MISSING_LIBRARY, feedback=feedback)
+    def _lacking(self, library: str) -> Verdict:
+        lack = " has no library" if self._problem.commands else "'s Python has no module"
+        feedback = f"The sandbox{lack} named {library!r}."
+        return Verdict(passed=None, basis="nothing", status=MISSING_LIBRARY, feedback=feedback)
 
 
 def missing_libraries(problem: Problem, *, sandbox: Sandbox | None = None) -> list[str]:
-    """The modules that a problem needs and the sandbox lacks. Ask before paying for a model.
+    """The libraries that a problem needs and the sandbox lacks. Ask before paying for a model.
 
     With any, each attempt is graded `passed=None`, with the status `missing_library`.
     """
-    return run_sync(_missing_modules(problem.libraries, PythonTests(sandbox).sandbox))
+    return run_sync(_missing(problem, PythonTests(sandbox).sandbox))
+
+
+async def _missing(problem: Problem, sandbox: Sandbox) -> list[str]:
+    missing, found = await _missing_modules(problem.libraries, sandbox), _found[sandbox]
+    for name, command in problem.probes.items():
+        if command not in found:
+            task = Task(prompt="Find it.", checks=[CommandCheck(command=command, write="unused")])
+            verdict = await CommandChecks(sandbox).evaluate(task, Draft(output="nothing"))
+            if verdict.passed:
+                found.add(command)
+            else:
+                missing.append(name)
+    return missing
 
 
 async def _missing_modules(modules: Iterable[str], sandbox: Sandbox) -> list[str]:

@@ -28,19 +28,25 @@ def load_dataset(source: StrPath) -> list[Problem]:
     Args:
         source: A name, such as `humaneval`, which is downloaded once from its official source and
             raises an `Outage` if it cannot be. Or a file, in which each row's layout is recognised
-            from its keys, or a folder or an archive of ALFWorld's games.
+            from its keys, or a folder or an archive of ALFWorld's games. With `:fix` after
+            HumanEvalPack's name or file, the tasks are to repair its buggy solutions.
     """
+    fix = os.fspath(source).endswith(":fix") and not os.path.exists(source)
+    if fix:
+        source = os.fspath(source).removesuffix(":fix")
     if isinstance(source, str) and (named := source_named(source)):
         if named.files[0].name.endswith(".parquet"):
             require_parquet()  # fail before the download, not after it
-        problems = _load([fetch(remote) for remote in named.files], source)
+        problems = _load([fetch(remote) for remote in named.files], source, fix)
         return [each for each in problems if named.keep is None or named.keep(each.task_id)]
     if isinstance(source, str) and re.fullmatch(r"[\w+-]+", source) and not os.path.exists(source):
         raise InputError(f"There is no file {source}. {unknown_name('data set', source, SOURCES)}")
-    return _load([source], source)
+    if os.fspath(source) and os.path.isfile(spider := Path(source, "dev.json")):
+        source = spider
+    return _load([source], source, fix)
 
 
-def _load(paths: Sequence[StrPath], name: StrPath) -> list[Problem]:
+def _load(paths: Sequence[StrPath], name: StrPath, fix: bool) -> list[Problem]:
     if os.fspath(paths[0]) and holds_games(Path(paths[0])):
         return load_games(Path(paths[0]))
     problems = []
@@ -50,7 +56,7 @@ def _load(paths: Sequence[StrPath], name: StrPath) -> list[Problem]:
     rows = (row for path in paths for row in read_rows(path, keys=KEYS))
     for position, row in enumerate(rows):
         with located(row.where):
-            layout = layout_of(row)
+            layout = layout_of(row, fix=fix)
             problem = layout.read(dataclasses.replace(row, position=position))
             if isinstance(problem, LeftOut):
                 left_out[problem.reason] += 1

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 from reflexion_graph.components import Actor, Evaluator
 from reflexion_graph.datasets.grading import Grader, answer_evaluator
 from reflexion_graph.datasets.problem import Problem
+from reflexion_graph.evaluators.command import CommandChecks
+from reflexion_graph.evaluators.command.replies import file_in
 from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes import Sandbox
@@ -50,10 +52,12 @@ def loop_parts(
             never what they hold. No deployment has that signal, so label such results.
     """
     if problem.kind == "code":
-        tests = _Oracle(problem, sandbox) if oracle and problem.held_out else PythonTests(sandbox)
+        tests = _visible_tests(problem, sandbox)
+        if oracle and problem.held_out:
+            tests = _Oracle(tests, Grader(problem, sandbox))
         return LoopParts(model, tests)
     evaluator = answer_evaluator(problem, key=oracle)
-    if problem.kind == "answer":
+    if problem.kind != "episode":
         return LoopParts(model, evaluator)
     from reflexion_graph.episodes import ALFWorld, Documents, ReAct
 
@@ -65,17 +69,52 @@ def loop_parts(
     return LoopParts(actor, evaluator)
 
 
-class _Oracle(PythonTests):
-    """The grade decides, and only the visible checks are quoted."""
+def _visible_tests(problem: Problem, sandbox: Sandbox | None) -> Evaluator:
+    if not problem.commands:
+        return PythonTests(sandbox)
+    return CommandChecks(sandbox) if problem.task.checks else _FileOnly(problem.commands[0].write)
+
+
+class _FileOnly(Evaluator):
+    """For a task whose commands are all hidden. It asks for the file, and certifies nothing."""
 
     deterministic = thread_safe = True
 
-    def __init__(self, problem: Problem, sandbox: Sandbox | None) -> None:
-        super().__init__(sandbox)
-        self._grader = Grader(problem, sandbox)
+    def __init__(self, file: str) -> None:
+        self._file = file
+
+    def guidance(self, task: Task) -> str:
+        return render("command_format", file=self._file)
+
+    def extract(self, task: Task, draft: Draft) -> Draft:
+        return draft.replace(output=file_in(draft.text, self._file), reply=draft.text)
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
-        seen = await super().evaluate(task, draft)
+        if draft.text.strip():
+            return Verdict(passed=None, basis="nothing")
+        feedback = render("command_no_code", file=self._file)
+        return Verdict(passed=False, basis="checks", status="no_code", feedback=feedback)
+
+
+class _Oracle(Evaluator):
+    """The grade decides, and only the visible checks are quoted."""
+
+    deterministic = thread_safe = favours_new_drafts = True
+
+    def __init__(self, visible: Evaluator, grader: Grader) -> None:
+        self._visible, self._grader = visible, grader
+
+    async def prepare(self, task: Task) -> Task:
+        return await self._visible.prepare(task)
+
+    def guidance(self, task: Task) -> str:
+        return self._visible.guidance(task)
+
+    def extract(self, task: Task, draft: Draft) -> Draft:
+        return self._visible.extract(task, draft)
+
+    async def evaluate(self, task: Task, draft: Draft) -> Verdict:
+        seen = await self._visible.evaluate(task, draft)
         passed = (await self._grader.verdict(draft)).passed
         if passed is None:
             return seen

@@ -6,13 +6,13 @@ from typing import Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
-from reflexion_graph.checks import Check
+from reflexion_graph.checks import Check, CommandCheck
 from reflexion_graph.datasets.contest_tests import listed_tests, unpacked
 from reflexion_graph.files.rows import Row
 from reflexion_graph.records import Record
 from reflexion_graph.types import Task
 
-Kind = Literal["code", "answer", "episode"]
+Kind = Literal["code", "answer", "episode", "query"]
 
 
 class Problem(Record):
@@ -26,12 +26,18 @@ class Problem(Record):
     task: Task
     hidden_checks: list[Check] = []
     """They grade a program, together with the task's own checks."""
+    hidden_only: bool = False
+    """The task's own checks are only examples for the loop, and take no part in the grade."""
     packed_checks: str | None = None
     """More of them, as LiveCodeBench packs them. Unpacked, a release takes gigabytes."""
     time_factor: PositiveInt = 1
     """In grading, each test gets this many times the sandbox's limit."""
     libraries: list[str] = []
     """The modules outside the standard library without which no program can be graded."""
+    probes: dict[str, str] = {}
+    """The same for command checks: by a library's name, a command that succeeds if it is there."""
+    stub: str | None = None
+    """The code that a `completion` continues, where that is not the whole prompt."""
     answers: list[str] = []
     """The accepted final answers, for a problem that is not solved by a program."""
     match: Literal["exact", "math"] = "exact"
@@ -40,6 +46,10 @@ class Problem(Record):
     """Sentences by title, which the actor may search for the answer."""
     game: str | None = None
     """The path of an ALFWorld game, which is to be won."""
+    database: str | None = None
+    """The path of a SQLite file, on which a query is to answer the task."""
+    query: str | None = None
+    """The query whose rows are the right answer."""
 
     @model_validator(mode="after")
     def _one_way_to_grade(self) -> Self:
@@ -47,16 +57,21 @@ class Problem(Record):
             self.task.checks or self.hidden_checks or self.packed_checks,
             self.answers,
             self.game,
+            self.query,
         ]
         if sum(map(bool, ways)) > 1:
-            raise ValueError("it is graded by checks, by answers or by a game, not by several")
+            raise ValueError("it is graded by checks, answers, a game or a query, not by several")
+        if bool(self.database) != bool(self.query):
+            raise ValueError("a database and a query go together")
         if self.documents and not self.answers:
             raise ValueError("documents need the answers that are to be found in them")
         return self
 
     @property
     def kind(self) -> Kind:
-        """`code` asks for a program, `answer` for one reply, and `episode` for many steps."""
+        """`code` asks for a program, `query` for SQL, `answer` for a reply, `episode` for steps."""
+        if self.query:
+            return "query"
         if self.game or self.documents:
             return "episode"
         return "answer" if self.answers else "code"
@@ -64,11 +79,17 @@ class Problem(Record):
     @property
     def held_out(self) -> bool:
         """Something grades it that the loop does not see. If not, the loop knows its own grade."""
-        return bool(self.hidden_checks or self.packed_checks or self.answers)
+        return bool(self.hidden_checks or self.packed_checks or self.answers or self.query)
+
+    @property
+    def commands(self) -> list[CommandCheck]:
+        """Its command checks, hidden ones too. With any, a draft is a file in any language."""
+        checks = (*self.task.checks, *self.hidden_checks)
+        return [check for check in checks if isinstance(check, CommandCheck)]
 
     def graded_task(self) -> Task:
         """The task with every check that a solution must pass, hidden ones too."""
-        checks = [*self.task.checks, *self.hidden_checks]
+        checks = [*(() if self.hidden_only else self.task.checks), *self.hidden_checks]
         if self.packed_checks:
             checks += listed_tests(unpacked(self.packed_checks), "private_test_cases")
         return self.task.replace(checks=checks)
@@ -92,6 +113,9 @@ class Layout:
     """Keys that mark another layout, whose tests this one would ignore."""
     ignored: Callable[[Row], Iterable[str]] = lambda row: ()
     """The keys of a row that `read` does not use, and that the user should be told of."""
+    only: Callable[[Row], bool] = lambda row: True
+    """A further test of a row that has the keys."""
 
     def fits(self, row: Row) -> bool:
-        return all(key in row.values for key in self.keys) and not row.values.keys() & self.unless
+        keys = row.values.keys()
+        return all(key in keys for key in self.keys) and not keys & self.unless and self.only(row)

@@ -16,6 +16,18 @@ _BIGCODE = (
 _MBPP = f"{_RAW}/google-research/google-research/f82046ba5aabbbb427dbfd38a254d26bff08b533/mbpp"
 _REFLEXION = f"{_RAW}/noahshinn/reflexion/218cf0ef1df84b05ce379dd4a8e47f17766733a0/programming_runs"
 _GSM8K = f"{_RAW}/openai/grade-school-math/3101c7d5072418e28b9008a6636bde82a006892c"
+_OCTOPACK = (
+    f"{_RAW}/bigcode-project/octopack/e17a8f6470264286bc6a52eb8263582083bf3bf6"
+    "/evaluation/create/humaneval-x/data"
+)
+_PACK_SUMS = {
+    "python": "b1376d72be4bd016a62ad043d9de3846edb8d63edf1222da802a31330c14c3a7",
+    "js": "04c86c1fac5f33818d9187cba278ed1dfc66cc259372dd8342126aa580fb7569",
+    "cpp": "891a390c1b9d2cb85dd8fbebcf1d88dbdd565734a6b2b3259f9ddb3fe95e33d7",
+    "java": "a8d077d300bbdc2eda91e1a733deb2944678bce8fcc7eb272214626516768cc1",
+    "go": "0ee2cdca46d70afb33d913a0d4b205624fe4ded2f28c2efdb241727221837993",
+    "rust": "01ece28eaf490d7af037ce53095083dacfd38022cf5b82662ccb78024dc269a1",
+}
 _LIVE = (
     f"{_HUB}/livecodebench/code_generation_lite/resolve/0fe84c3912ea0c4d4a78037083943e8f0c4dd505"
 )
@@ -80,6 +92,14 @@ SOURCES = {
         f"{_HUMANEVAL_PLUS}/HumanEvalPlus.jsonl.gz",  # v0.1.10
         "272720b90ac375502c8ed23cd791c2a93dfb22a911641a494da74a426c09f101",
     ),
+    **{
+        f"humanevalpack-{language}": _one(
+            f"humanevalpack-{language}.jsonl",
+            f"{_OCTOPACK}/{language}/data/humanevalpack.jsonl",
+            sha256,
+        )
+        for language, sha256 in _PACK_SUMS.items()
+    },
     "mbpp": Source((_WHOLE_MBPP,), _is_mbpp_test),
     "mbpp-train": Source((_WHOLE_MBPP,), lambda task_id: not _is_mbpp_test(task_id)),
     "mbpp-sanitized": _one(

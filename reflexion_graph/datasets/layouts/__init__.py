@@ -1,6 +1,6 @@
 """The layouts of data sets. To add one, write a `Layout` and list it in `LAYOUTS`."""
 
-from reflexion_graph.datasets.layouts import own, questions
+from reflexion_graph.datasets.layouts import humanevalpack, own, questions, spider
 from reflexion_graph.datasets.layouts.contests import APPS, CODEFORCES, LEETCODE_HARD, LIVECODEBENCH
 from reflexion_graph.datasets.layouts.evalplus import EVALPLUS
 from reflexion_graph.datasets.layouts.functions import BIGCODEBENCH, HUMANEVAL, MBPP, TYPED_MBPP
@@ -11,6 +11,7 @@ from reflexion_graph.files.rows import Row
 from reflexion_graph.text import shorten
 
 LAYOUTS = (
+    humanevalpack.WRITE,
     EVALPLUS,
     BIGCODEBENCH,
     LEETCODE_HARD,
@@ -21,6 +22,7 @@ LAYOUTS = (
     CODEFORCES,
     APPS,
     *questions.LAYOUTS,
+    *spider.LAYOUTS,
     own.OWN,
 )
 """The first that fits a row reads it, so the most general comes last."""
@@ -28,7 +30,13 @@ LAYOUTS = (
 KEYS = frozenset(key for layout in LAYOUTS for key in layout.keys).union(own.KEYS, own.ID_KEYS)
 
 
-def layout_of(row: Row) -> Layout:
+def layout_of(row: Row, *, fix: bool = False) -> Layout:
+    """With `fix`, the layout that asks for the row's buggy solution to be repaired."""
+    if fix:
+        if not humanevalpack.FIX.fits(row):
+            keys = ", ".join(humanevalpack.FIX.keys)
+            raise InputError(f":fix is for HumanEvalPack, whose rows have {keys}.")
+        return humanevalpack.FIX
     for layout in LAYOUTS:
         if layout.fits(row):
             return layout

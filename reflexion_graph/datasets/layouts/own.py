@@ -27,7 +27,7 @@ _NEEDED = re.compile(
     r"(?:starter|setup)(?:_code)?|(?:\w+_)?signature|context|constraints|examples?"
 )
 _TEST_CODE = re.compile(r"^ *assert[ (].*[(=<>]|^\s*def (?:test\w*|check)\(|self\.assert", re.M)
-_CHECK_KEYS = {"stdout", "expected", "output", "file"}
+_CHECK_KEYS = {"stdout", "expected", "output", "file", "command"}
 
 
 def _read(row: Row) -> Problem:
@@ -64,6 +64,8 @@ def unused_keys(row: Row, used: Collection[str]) -> list[str]:
 
 def refuse_other_tests(row: Row, used: Collection[str]) -> None:
     """Refuse tests in any other column, whatever its name. A solution may hold asserts."""
+    if "declaration" in row.values:  # HumanEvalPack repeats its prompt's docstring under these
+        used = (*used, "text", "docstring", "instruction")
     for key in row.values:
         is_solution = re.search("solution|code$", key) and "test" not in key
         if key not in used and not is_solution and _holds_tests(row.data(key)):

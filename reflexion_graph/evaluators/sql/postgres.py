@@ -140,5 +140,6 @@ def _fetch(driver: "psycopg.Connection[Any]", query: str, limits: Limits) -> Row
     )
     with driver.cursor("bounded") as cursor:
         cursor.execute(bounded.encode())
-        with closing(driver.cursor().stream(f"FETCH {limits.rows + 1} FROM bounded")) as rows:
+        rows: Any = driver.cursor().stream(f"FETCH {limits.rows + 1} FROM bounded")
+        with closing(rows):  # this cancels a query whose rows are left unread
             return Rows(columns, limits.collect(rows))

@@ -10,7 +10,7 @@ import faulthandler
 import marshal
 import sqlite3
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 _HEAP_BYTES = 1 << 30
@@ -95,6 +95,7 @@ def _answer(uri: str, query: tuple[str, float, int, int] | None) -> tuple[str, A
 
 
 if __name__ == "__main__":
-    while sys.stdin.buffer.peek(1):
-        sys.stdout.buffer.write(marshal.dumps(_answer(*marshal.load(sys.stdin.buffer))))
-        sys.stdout.buffer.flush()
+    with suppress(EOFError):
+        while True:
+            sys.stdout.buffer.write(marshal.dumps(_answer(*marshal.load(sys.stdin.buffer))))
+            sys.stdout.buffer.flush()
