@@ -13,9 +13,11 @@ from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.answers import ExactMatch
 from reflexion_graph.evaluators.command import CommandChecks
 from reflexion_graph.evaluators.maths import MathAnswer
+from reflexion_graph.evaluators.numeric import NumberAnswer, is_number
 from reflexion_graph.evaluators.python_tests import PythonTests
 from reflexion_graph.extraction.assembly import join_to_prompt
 from reflexion_graph.files.errors import located
+from reflexion_graph.prompts import render
 from reflexion_graph.records import Record
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.sandboxes.base import ScaledTimeouts
@@ -76,6 +78,13 @@ async def agrade(
     return grader.grade_of(await grader.verdict(attempt))
 
 
+class _WorkedNumber(NumberAnswer):
+    """It asks for the working as `MathAnswer` does, and needs no extra."""
+
+    def guidance(self, task: Task) -> str:
+        return render("math_form")
+
+
 def answer_evaluator(problem: Problem, *, key: bool) -> Evaluator:
     """For all but a program. Without the key it only says which answers agree."""
     if problem.database:
@@ -84,7 +93,13 @@ def answer_evaluator(problem: Problem, *, key: bool) -> Evaluator:
         query = problem.query if key else None
         return SQL(problem.database, query, timeout=_QUERY_SECONDS, max_rows=_QUERY_ROWS)
     answers = problem.answers if key and problem.answers else None
-    evaluator = MathAnswer(answers) if problem.match == "math" else ExactMatch(answers)
+    evaluator: Evaluator
+    if problem.match == "exact":
+        evaluator = ExactMatch(answers)
+    elif all(map(is_number, problem.answers)):
+        evaluator = _WorkedNumber(answers)
+    else:
+        evaluator = MathAnswer(answers)
     if problem.kind == "answer":
         return evaluator
     from reflexion_graph.episodes import EpisodeOutcome  # it brings LangChain, which is slow

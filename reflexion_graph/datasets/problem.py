@@ -41,7 +41,7 @@ class Problem(Record):
     answers: list[str] = []
     """The accepted final answers, for a problem that is not solved by a program."""
     match: Literal["exact", "math"] = "exact"
-    """Whether `ExactMatch` or `MathAnswer` compares an answer with them."""
+    """Whether an answer is compared with them as text or by its value."""
     documents: dict[str, list[str]] = {}
     """Sentences by title, which the actor may search for the answer."""
     game: str | None = None

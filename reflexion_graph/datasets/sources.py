@@ -35,7 +35,6 @@ _APPS = f"{_HUB}/codeparrot/apps/resolve/21e74ddf8de1a21436da12e3e653065c5213e9d
 _TACO = f"{_HUB}/BAAI/TACO/resolve/d593ed0a2becbbc952230bb89be09189bf1056dc/ALL"
 _CODEFORCES = f"{_HUB}/open-r1/codeforces/resolve/fbe3f6e903ee854eec2e69e9d96d0306cde59baf/data"
 _HOTPOTQA = f"{_HUB}/hotpotqa/hotpot_qa/resolve/1908d6afbbead072334abe2965f91bd2709910ab"
-_LIVE_ROWS = (400, 111, 101, 101, 167, 175)
 _LIVE_SUMS = (
     "2bd02b38beb48e8c46b5b9987095d999ff38cd8efc255ea5d58974317c48f63f",
     "095df7c5daf15f882c51a9deb84085cff1e073495a5dbcf95015a564d485f3a3",
@@ -53,21 +52,14 @@ class Source:
     """By task id, where one file holds several splits."""
 
 
-def _one(
-    name: str,
-    url: str,
-    sha256: str | None = None,
-    *,
-    rows: int | None = None,
-    reported: str | None = None,
-) -> Source:
-    return Source((Remote(name, url, sha256, rows, reported),))
+def _one(name: str, url: str, sha256: str | None = None) -> Source:
+    return Source((Remote(name, url, sha256),))
 
 
 def _live(number: int) -> Source:
     url = f"{_LIVE}/test{number if number > 1 else ''}.jsonl"
     name = f"livecodebench-v{number}.jsonl"
-    return _one(name, url, rows=_LIVE_ROWS[number - 1], reported=_LIVE_SUMS[number - 1])
+    return _one(name, url, _LIVE_SUMS[number - 1])
 
 
 def _is_mbpp_test(task_id: str) -> bool:
@@ -77,8 +69,7 @@ def _is_mbpp_test(task_id: str) -> bool:
 _WHOLE_MBPP = Remote(
     "mbpp.jsonl",
     f"{_MBPP}/mbpp.jsonl",
-    rows=974,
-    reported_sha256="ccf64ceae9c5403bf50a044cb6d505bfd2a2963ee58338ba268fd65beab92a9f",
+    "ccf64ceae9c5403bf50a044cb6d505bfd2a2963ee58338ba268fd65beab92a9f",
 )
 
 SOURCES = {
@@ -105,8 +96,7 @@ SOURCES = {
     "mbpp-sanitized": _one(
         "sanitized-mbpp.json",
         f"{_MBPP}/sanitized-mbpp.json",
-        rows=427,
-        reported="ca95deaa9a01ef0a6f439f88bcf0dd3db3563d22f22aad6cae04ebb9a8d8c8e9",
+        "ca95deaa9a01ef0a6f439f88bcf0dd3db3563d22f22aad6cae04ebb9a8d8c8e9",
     ),
     "mbpp-typed": _one(
         "mbpp-typed.jsonl",
@@ -125,22 +115,18 @@ SOURCES = {
     ),
     "livecodebench": _live(6),
     **{f"livecodebench-v{number}": _live(number) for number in range(1, 7)},
-    "codeforces": _one(
-        "codeforces-test.parquet", f"{_CODEFORCES}/test-00000-of-00001.parquet", rows=468
-    ),
+    "codeforces": _one("codeforces-test.parquet", f"{_CODEFORCES}/test-00000-of-00001.parquet"),
     "apps": _one(
         "apps-test.jsonl",
         f"{_APPS}/test.jsonl",
-        rows=5000,
-        reported="5b003a65ac40feb47dd5eaec267a767a6fc435bdcfa68ff715fe869f948e760c",
+        "5b003a65ac40feb47dd5eaec267a767a6fc435bdcfa68ff715fe869f948e760c",
     ),
     "apps-train": _one(
         "apps-train.jsonl",
         f"{_APPS}/train.jsonl",
-        rows=5000,
-        reported="45e82ef22ed8e7c0c04d881a21b923e9dd233157896b0b8d5b3493e887499cae",
+        "45e82ef22ed8e7c0c04d881a21b923e9dd233157896b0b8d5b3493e887499cae",
     ),
-    "taco": _one("taco-test.parquet", f"{_TACO}/test-00000-of-00001.parquet", rows=1000),
+    "taco": _one("taco-test.parquet", f"{_TACO}/test-00000-of-00001.parquet"),
     "taco-train": Source(
         tuple(
             Remote(f"taco-train-{n}.parquet", f"{_TACO}/train-{n:05}-of-00009.parquet")
@@ -163,13 +149,12 @@ SOURCES = {
     "hotpotqa": _one(
         "hotpotqa-distractor-dev.parquet",
         f"{_HOTPOTQA}/distractor/validation-00000-of-00001.parquet",
-        rows=7405,
-        reported="c20b638ca82b21d04fe12e14ff417ad05153d4d215a65de54497fca4e972f7c6",
+        "c20b638ca82b21d04fe12e14ff417ad05153d4d215a65de54497fca4e972f7c6",
     ),
     "alfworld": _one(
         "json_2.1.3_tw-pddl.zip",
         "https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip",
-        reported="5df77ea759f2211a4106082839ddbbb790f1ba4e7d097ed732cf453f72aa36cf",
+        "5df77ea759f2211a4106082839ddbbb790f1ba4e7d097ed732cf453f72aa36cf",
     ),
 }
 

@@ -89,3 +89,11 @@ def test_a_missing_library_is_not_a_wrong_answer():
     found = grade(problem, SQUARE)
     assert (found.passed, found.status) == (None, "missing_library")
     assert "no_such_library" in found.feedback
+
+
+def test_a_problem_keeps_the_form_that_benchmark_folders_have_digested():
+    assert CODE.compact() == {
+        "task_id": "double",
+        "task": {"prompt": "Write double(x).", "checks": ["assert double(2) == 4"]},
+        "hidden_checks": ["assert double(31337) == 62674"],
+    }

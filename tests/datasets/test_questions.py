@@ -1,4 +1,5 @@
 import json
+import sys
 
 import pytest
 
@@ -115,3 +116,12 @@ def test_a_passage_is_shown(load, key):
 def test_what_is_ambiguous_or_would_be_lost_is_refused(load, row, message):
     with pytest.raises(InputError, match=f"line [12]: .*{message}"):
         load(row)
+
+
+def test_numbers_are_graded_without_the_math_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "math_verify", None)
+    (path := tmp_path / "sums.csv").write_text('question,answer\nHalf?,0.5\nHow many?,"1,200"\n')
+    half, many = load_dataset(path)
+    assert grade(half, r"So \boxed{\frac{1}{2}}").passed
+    assert grade(many, "Answer: 1200 eggs").passed
+    assert grade(many, "Answer: 120").passed is False
