@@ -18,6 +18,7 @@ from reflexion_graph.extraction.syntax import (
 _INPUT = {"input", "exit", "quit", "breakpoint", "stdin", "argv", "parse_args"}
 _CONSOLE = _INPUT | {"print", "pprint", "help", "display", "show", "testmod"}
 _RUNNERS = {"unittest", "pytest", "doctest", "timeit"}
+_SETTER = re.compile(r"^set|^seed|[Cc]onfig|filter|register")
 _TEST_NAME = re.compile(r"_?(?:run_)?(?:tests?(?:_|$)|Test[A-Z_]|main$|check$|demo$)|.*Tests?$")
 
 
@@ -60,7 +61,7 @@ def examples(
     last = max((n for n, s in enumerate(statements) if isinstance(s.node, DEFINITIONS)), default=-1)
     trailing = [statement for statement in statements[last + 1 :] if _is_action(statement)]
     first = next((n for n, statement in enumerate(trailing) if statement in found), len(trailing))
-    found.update(statement for statement in trailing[first:] if _calls(statement))
+    found.update(s for s in trailing[first:] if _calls(s) and not _is_setting(s))
 
     writes = {s: definitions.changed_by(s) for s in actions}
     writers = _index(actions, writes.__getitem__)
@@ -115,7 +116,7 @@ class _Definitions:
     def _changes(self) -> dict[str, set[str]]:
         """The globals that a call of each definition may change."""
         changes: dict[str, set[str]] = defaultdict(set)
-        writers = _index(self._all, lambda s: _changed(ast.walk(s.node)) & s.reads - self._modules)
+        writers = _index(self._all, lambda s: _changed(ast.walk(s.node), self._modules) & s.reads)
         for changed, found in writers.items():
             for name in self._with_callers(found):
                 changes[name].add(changed)
@@ -127,14 +128,17 @@ class _Definitions:
             seeds = [s for s in self._all if entry in s.binds or is_test(s, entry)]
             self._callers[entry] = self._with_callers(seeds) | self._printing | {entry or ""}
         called = {_root(n.func) for n in _on_import(action.node) if isinstance(n, ast.Call)}
-        return bool(called & self._asking or _bare_calls(action) & self._callers[entry])
+        bare = {getattr(function, "id", "") for function in _bare_calls(action)} - {""}
+        return bool(called & self._asking or bare & self._callers[entry])
 
     def changed_by(self, action: Statement) -> set[str]:
         """The globals that a top-level statement binds or may change."""
-        names = _changed(_on_import(action.node))
-        for name in _bare_calls(action) & self.names - self._asking:
-            names |= self._changes.get(name, set())
-        return (names - self._modules - self.names | _assigned_parts(action)) | action.binds
+        names = _changed(_on_import(action.node), self._modules | self.names) | action.binds
+        for function in _bare_calls(action):
+            if (name := _root(function)) in self.names - self._asking:
+                names |= self._changes.get(name, set())
+                names |= {name} if isinstance(function, ast.Attribute) else set()
+        return names
 
     def _with_callers(self, definitions: Iterable[Statement]) -> set[str]:
         return _bound(_closure(definitions, self._readers, lambda s: s.binds))
@@ -193,21 +197,14 @@ def _mentions(nodes: Iterable[ast.AST], names: set[str]) -> bool:
     return any((getattr(node, "id", "") or getattr(node, "attr", "")) in names for node in nodes)
 
 
-def _bare_calls(statement: Statement) -> set[str]:
+def _bare_calls(statement: Statement) -> list[ast.expr]:
     """What it calls without using the result."""
     values = (node.value for node in _on_import(statement.node) if isinstance(node, ast.Expr))
-    return {_root(value.func) for value in values if isinstance(value, ast.Call)}
+    return [value.func for value in values if isinstance(value, ast.Call)]
 
 
-def _assigned_parts(statement: Statement) -> set[str]:
-    """The names of which it sets an item or an attribute."""
-    nodes = _on_import(statement.node)
-    parts = (node for node in nodes if isinstance(node, ast.Attribute | ast.Subscript))
-    return {_root(part) for part in parts if not isinstance(part.ctx, ast.Load)}
-
-
-def _changed(nodes: Iterable[ast.AST]) -> set[str]:
-    """The names whose values this code may change."""
+def _changed(nodes: Iterable[ast.AST], constant: set[str]) -> set[str]:
+    """The names whose values this code may change. A call does not change what is `constant`."""
     names = set()
     for node in nodes:
         if isinstance(node, ast.Global):
@@ -216,12 +213,22 @@ def _changed(nodes: Iterable[ast.AST]) -> set[str]:
             names.add(_root(node))
         elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
             prints = _mentions([call.func], _CONSOLE)
-            names.update(() if prints else map(_root, [call.func, *call.args]))
+            names |= set() if prints else {*map(_root, [call.func, *call.args])} - constant
     return names - BUILTINS - {""}
 
 
 def _free_names(statement: Statement) -> frozenset[str]:
     return statement.reads - statement.binds if is_main_guard(statement) else statement.reads
+
+
+def _is_setting(statement: Statement) -> bool:
+    """Such as `sys.setrecursionlimit(9999)` or `getcontext().prec = 50`."""
+    match statement.node:
+        case ast.Expr(ast.Call(ast.Attribute(attr=name) | ast.Name(name))):
+            return bool(_SETTER.search(name))
+        case ast.Assign([ast.Attribute() | ast.Subscript()]):
+            return True
+    return False
 
 
 def _calls(statement: Statement) -> bool:

@@ -40,9 +40,8 @@ def find_entry_point(prompt: str, plan: Plan) -> str | None:
         defined += [name for _, name in found if not name.startswith("_")]
     if defined and any("candidate(" in case.text for case in plan.cases):
         return str(defined[-1])
-    calls = list(_calls(plan))
     imported = [name for suite in plan.suites for names in suite.imports.values() for name in names]
-    called = [*imported, *map(called_name, calls)]
+    called = [*imported, *map(called_name, _calls(plan))]
     for name in reversed(defined):
         if name in called:
             return str(name)
@@ -52,9 +51,12 @@ def find_entry_point(prompt: str, plan: Plan) -> str | None:
         return Counter(mentioned or own).most_common(1)[0][0]
     if defined and not plan.scripts:
         return str(defined[-1])
-    # A built-in is the task's own function only where it is tried on literals: `sum(1, 2)`.
-    if tried := [called_name(call) for call in calls if has_literal_arguments(call)]:
-        return tried[-1]
+    # A built-in is the task's own function only if a check is about it: `sum(1, 2) == 3`.
+    for case in plan.cases:
+        subject = case.step["source"].strip().removeprefix("(").removesuffix(")")
+        name = subject.partition("(")[0].strip()
+        if case.expects and name in called and _is_call(subject):
+            return name
     named = [name for name in _CALL.findall(prompt) if _is_own(name)]
     return Counter(named).most_common(1)[0][0] if named and not plan.scripts else None
 

@@ -48,8 +48,8 @@ def with_given_code(plan: Plan, task: Task, program: str) -> Plan:
     defined = {a or b for a, b in _DEFINED.findall(task.prompt)} - entry
     if not defined:
         return plan
-    cases = [case for case in plan.cases if any(name in case.text for name in defined)]
-    suites = [suite for suite in plan.suites if any(name in suite.text for name in defined)]
+    cases = [case for case in plan.cases if defined.intersection(_NAME.findall(case.text))]
+    suites = [suite for suite in plan.suites if defined.intersection(_NAME.findall(suite.text))]
     if not (cases or suites):
         return plan
     starter = read_starter(task.prompt, task.entry_point)

@@ -188,9 +188,9 @@ def _plan_text(text: str, known: frozenset[str] = frozenset(), is_helper: bool =
         body = without_main_guards(body)
     if not is_helper and (plan := _check_function(source, body, known)):
         return plan
-    if _has_uncalled_tests(body):
-        return Plan(suites=[plan_suite(text, "test_solution.py", None)])
     helpers = _helpers(body, known)
+    if _has_uncalled_tests(body, helpers):
+        return Plan(suites=[plan_suite(text, "test_solution.py", None)])
     match body:
         case [ast.Expr(ast.Call(ast.Name()) | ast.Name()) as bare] if not _asserts(bare, helpers):
             raise InputError(f"can never fail: {clip(text, 80)!r}. Start it with 'assert'.")
@@ -203,9 +203,11 @@ def _is_test(node: ast.stmt) -> bool:
     return isinstance(node, _FUNCTIONS) and node.name.startswith("test")
 
 
-def _has_uncalled_tests(body: list[ast.stmt]) -> bool:
+def _has_uncalled_tests(body: list[ast.stmt], helpers: frozenset[str]) -> bool:
     """Whether it takes a test runner to run all of this."""
     tests = [node for node in body if isinstance(node, _DEFINITIONS) and _is_test(node)]
+    # One such as `test_data`, which only returns something, is a helper.
+    tests = [t for t in tests if not isinstance(t.body[-1], ast.Return) or _asserts(t, helpers)]
     if not tests or any(isinstance(node, ast.ClassDef) for node in tests):
         return bool(tests)
     functions = {node.name: node for node in body if isinstance(node, _FUNCTIONS)}
@@ -276,8 +278,13 @@ def _needs_own_frame(source: CheckSource, check: ast.FunctionDef) -> bool:
 
 
 def _helpers(body: list[ast.stmt], known: frozenset[str], *, exits: bool = True) -> frozenset[str]:
-    """The functions defined here that assert, so that calling one is a test."""
-    functions = [node for node in body if isinstance(node, _FUNCTIONS)]
+    """The functions and classes defined here that assert, so that using one is a test."""
+    functions = [
+        node
+        for node in body
+        if isinstance(node, _DEFINITIONS)
+        and not (isinstance(node, ast.ClassDef) and _is_test(node))
+    ]
     while new := {
         f.name for f in functions if f.name not in known and _asserts(f, known, exits=exits)
     }:

@@ -1,6 +1,7 @@
 """Runs one job in the program's own process, and reports what each step did."""
 
 from __future__ import annotations
+import __future__
 
 import atexit
 import builtins
@@ -108,6 +109,7 @@ class LiveNames(dict[str, Any]):
     def __init__(self, names: dict[str, Any]) -> None:
         # The interpreter looks these up without calling `__missing__`.
         super().__init__(__import__=__import__, __build_class__=builtins.__build_class__)
+        self.update(getattr=getattr, iter=iter)
         self.names = names
 
     def __missing__(self, name: str) -> Any:
@@ -124,6 +126,7 @@ class Harness:
         self.token = job.get("token", "")
         self.module = ModuleType("__main__" if "stdin" in job else "solution")
         self.module.__file__ = PROGRAM_FILE
+        self.future = 0  # a `from __future__` in one check holds for the later ones
         self.names = vars(self.module)
         self.local_names: dict[str, Any] = {"__builtins__": LiveNames(self.names)}
 
@@ -231,7 +234,8 @@ class Harness:
         sys.modules["__main__"] = self.module
         names = self.local_names if "local" in step else self.names
         mode = {"value": "eval", "run": "exec", "doctest": "single"}[kind]
-        code = compile(step["source"], step["file"], mode, dont_inherit=True)
+        code = compile(step["source"], step["file"], mode, self.future, dont_inherit=True)
+        self.future |= code.co_flags & __future__.annotations.compiler_flag
         if kind == "doctest":
             return self.example(code)
         value = eval(code, names)

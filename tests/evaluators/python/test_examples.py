@@ -88,7 +88,7 @@ def test_an_assert_in_the_prompt_is_an_example():
     [
         ("Sort them.", "assert sorted(mine([2, 1])) == [1, 2]", "mine"),
         ("Add them.", "assert sum(1, 2) == 3", "sum"),
-        ("Make a table.", "assert len(TABLE) == 3", None),
+        ("Make a table.", "assert len(TABLE) == len(range(3))", None),
         ("def main(x): ...\ndef helper(): ...", "assert main(1)", "main"),
         ("Write `twice(x)` in O(1).", {"args": [1], "expected": 2}, "twice"),
         ("A stack.", "from math import sqrt\ns = Stack()\nassert s.size() == sqrt(0)", "Stack"),

@@ -111,6 +111,10 @@ LAYOUTS = [
     ["try:\n    f(None)\nexcept TypeError:\n    pass\nelse:\n    assert False"],
     ["import asyncio\nasync def test(): assert f(1) == 2\nasyncio.run(test())"],
     ["import pickle\nclass P: n = f(1)\nassert pickle.loads(pickle.dumps(P())).n == 2"],
+    ["class Checker:\n    def run(self): assert f(1) == 2\nChecker().run()"],
+    ["def test_data(): return 1", "assert f(test_data()) == 2"],
+    ["def check(g):\n    assert [].append.__reduce__() and g(1) == 2\ncheck(f)"],
+    ["assert list(range(3)) != [f(1)] and f(1) == 2"],
     ["assert (n := f(1)) == 2", "assert n + 1 == 3"],
     [f"{CASE}self.assertEqual(f(1), 2)\nunittest.main(argv=['t'])"],
     [f"{CASE}self.assertTrue(x for x in [0]); assert f(1) == 2\n{MAIN}unittest.main(argv=['t'])"],
@@ -149,6 +153,23 @@ USES = [
 
 def test_shared_state():
     assert differences(list(itertools.product(STATEFUL, USES))) == []
+
+
+def test_what_a_program_does_around_its_examples():
+    programs = [
+        "import sys\ndef f(n=2000): return n and f(n - 1) or 1\n"
+        "print(1)\nsys.setrecursionlimit(9000)",
+        "import decimal\nf = lambda: decimal.Decimal(4) / 3\n"
+        "print(f())\ndecimal.getcontext().prec = 1",
+        "import functools\n@functools.singledispatch\ndef g(x): return 0\n"
+        "def f(): return g(0)\nprint(f())\ng.register(int, lambda x: 1)",
+        "import os\ndef f(): return int(os.environ['A'])\n"
+        "def start():\n    print('ready')\n    os.environ['A'] = '1'\nstart()",
+        "T = []\nfor n in range(1):\n    print(n)\n    T.append(n)\ndef f(): return len(T)",
+        "def put(t): t.append(0)\nT = []\ndef f(): return len(T)\nprint(1)\nput(T)",
+        "class R:\n    items = []\ndef f(): return len(R.items)\nprint(f())\nR.items.append(0)",
+    ]
+    assert differences([(p, [f"assert f() == {n}"]) for p in programs for n in (0, 1)]) == []
 
 
 def test_doctests():

@@ -152,6 +152,11 @@ def test_a_doctest_forgives_only_the_spelling_of_a_value(value, want, passed):
     assert grade(f"def f(): return {value}", f">>> f()\n{want}").passed is passed
 
 
+def test_a_future_import_holds_for_the_later_statements():
+    check = "from __future__ import annotations\ndef g(x: Unknown): return f(x)\nassert g(1) == 2"
+    assert grade(DOUBLE, check).passed
+
+
 def test_a_command_check_is_refused():
     with pytest.raises(InputError, match="Use CommandChecks"):
         prepare(checks=[{"command": "true", "write": "a.c"}])
