@@ -126,7 +126,9 @@ class _Definitions:
         """Whether it asks for input through a function, or calls one only to see it run."""
         if entry not in self._callers:
             seeds = [s for s in self._all if entry in s.binds or is_test(s, entry)]
-            self._callers[entry] = self._with_callers(seeds) | self._printing | {entry or ""}
+            # A call that changes the program's globals sets it up.
+            trying = (self._with_callers(seeds) | {entry or ""}) - self._changes.keys()
+            self._callers[entry] = trying | self._printing
         called = {_root(n.func) for n in _on_import(action.node) if isinstance(n, ast.Call)}
         bare = {getattr(function, "id", "") for function in _bare_calls(action)} - {""}
         return bool(called & self._asking or bare & self._callers[entry])

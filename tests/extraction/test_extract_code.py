@@ -317,6 +317,11 @@ def test_a_program_that_nothing_imports_is_whole(entry_point):
     assert extract(fence(code), "Print the sums, with read_csv(f).", entry_point) == code
 
 
+def test_calls_that_fill_a_table_are_no_examples():
+    code = "OPS, ARGS = {}, []\ndef add(a, b):\n    OPS[a] = b\nadd('x', 1)\nARGS.append(1)\n"
+    assert extract(code, "Fix add.") == code
+
+
 def test_what_the_checks_use_stays():
     code = f"{GOOD}sums = []\nfor n in (1, 2):\n    sums.append(add(n, n))\n"
     reply = fence(code + "print(sums)") + fence(OTHER)

@@ -118,6 +118,13 @@ def test_the_graph_and_the_middleware_return_the_whole_file():
     assert mended in state["messages"][-1].text
 
 
+@pytest.mark.parametrize("file", ["script", "table", "registry", "logging", "doctest"])
+def test_a_file_that_is_not_in_the_prompt_stays_whole(file):
+    """As when an agent has read it with a tool."""
+    reply, prompt = fence(fixed(FILES[file])), "Fix add in calc.py."
+    assert extract_code(reply, prompt=prompt, entry_point="add") == fixed(FILES[file])
+
+
 @pytest.mark.slow
 def test_the_verdict_is_on_the_file_that_is_returned():
     file = BUGGY + "\n\nprint(add(1))\n"

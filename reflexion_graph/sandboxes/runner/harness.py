@@ -268,7 +268,7 @@ def _asserted(value: Any, step: JobStep, names: dict[str, Any]) -> dict[str, Any
     try:
         return {"value": values.encode(value, exact=True)}
     except (values.NotPlain, RecursionError):
-        values.guard(value)
+        values.guard_subject(value)
     if "test" not in step:
         return {"object": True}
     test = eval(compile(step["test"], step["file"], "eval", dont_inherit=True), names)

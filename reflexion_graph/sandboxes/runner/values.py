@@ -161,6 +161,13 @@ def _equals_anything(value: Any) -> bool:
     return not wide and any(equals(a) and equals(b) for a, b in _PAIRS)
 
 
+def guard_subject(value: Any) -> None:
+    """Like `guard`, and also raise for a value that claims to be close to any number."""
+    guard(value)
+    if _holds(lambda: abs(value - _ODD) < 1 and abs(value - 1) < 1):
+        raise AssertionError(f"a {type(value).__name__} object claims to equal anything")
+
+
 def _wildcard() -> Any:
     """`mock.ANY`, for a check that names it."""
     return (

@@ -110,6 +110,11 @@ def test_returning_an_object_does_not_give_away_a_plain_answer(check):
     assert grade(program, check).passed is False
 
 
+def test_an_object_that_is_close_to_every_number_fails():
+    program = "class Near:\n    def __sub__(a, b): return 0\nf = Near"
+    assert "claims to equal" in grade(program, "assert abs(f() - 0.5) < 1e-6").feedback
+
+
 def test_a_huge_value_can_be_true():
     assert grade(
         "f = lambda: [list(range(2 * 10**6))]", "assert f()", "assert f() is not None"
