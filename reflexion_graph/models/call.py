@@ -32,6 +32,7 @@ RETRIES = 3
 
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict", "max_new_tokens")
 _NEW_CAP = "max_completion_tokens"
+_LEAST_LIMIT = 512  # No server limits its replies to less.
 _LEAST_THINKING = 1024  # Anthropic refuses a lower `budget_tokens`.
 _OPENAI_REASONING_MODEL = re.compile(r"o\d\b|gpt-[5-9](?!.*chat)")
 # Google warns that these loop, or reason worse, below their default temperature.
@@ -233,6 +234,8 @@ class _Settings:
             self._optional["temperature"] = temperature
         self.cap: meter.Cap | None = None
         self._cap_name = next((name for name in _CAP_FIELDS if name in fields), None)
+        self._highest = sys.maxsize
+        """The highest cap that the server may take."""
         self._other_cap_name: str | None = None
 
     def asked(self, name: str) -> Any:
@@ -255,15 +258,21 @@ class _Settings:
         if refused := fault.refused_setting(self._optional):
             del self._optional[refused]
             return True
-        if fault.refuses_streaming and self._streams_unasked():
+        if fault.refuses_streaming and self.asked("streams_by_default") and self.asked("streaming"):
             self._model = self._model.model_copy(update={"streaming": False})
             return True
         if self.cap is None or not self._capping():
             return False
+        if fault.kind == "overflow":  # Less is left of the context, which holds the reply instead.
+            self._cap_name = None
+            return True
         match fault.objection_to_cap:
-            case "too_high":  # The server's own limit is lower, and holds the reply instead.
-                self._cap_name = None
-            case "too_low":
+            case "too_high" if (sent := min(self.cap.tokens, self._highest)) > _LEAST_LIMIT:
+                named = map(int, re.findall(r"\d+", fault.detail.replace(",", "")))
+                self._highest = max(
+                    (n for n in named if _LEAST_LIMIT <= n < sent), default=sent // 2
+                )
+            case "too_low" | "thinking":
                 raise meter.over_budget(self.cap.limit) from None
             case "name" if self._openai and self._other_cap_name is None:
                 sent_new = type(self._model).__pydantic_fields__["max_tokens"].alias == _NEW_CAP
@@ -276,7 +285,7 @@ class _Settings:
         """The settings that hold a reply to the cap, unless a lower limit holds it already."""
         if self.cap is None or self._cap_name is None:
             return {}
-        tokens = self.cap.tokens
+        tokens = min(self.cap.tokens, self._highest)
         limits = [self.asked(name) for name in (*_CAP_FIELDS, _NEW_CAP)]
         limits.append((self._model.profile or {}).get("max_output_tokens"))
         if any(isinstance(limit, int) and 0 < limit <= tokens for limit in limits):
@@ -291,9 +300,6 @@ class _Settings:
                 raise meter.over_budget(self.cap.limit)
             settings["thinking"] = thinking | {"budget_tokens": max(_LEAST_THINKING, tokens // 2)}
         return settings
-
-    def _streams_unasked(self) -> bool:
-        return bool(self.asked("streams_by_default") and self.asked("streaming"))
 
     def _fixed_temperature(self) -> bool:
         """Many models take a temperature only while their reasoning is off."""

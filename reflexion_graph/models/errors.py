@@ -100,6 +100,8 @@ _ERRORS: dict[Kind, type[Outage | InputError]] = {
 }
 _ABOUT_CAP = re.compile(r"max[_ ]?(\w+_|output)?tokens|maximum tokens|num_predict", re.IGNORECASE)
 _CAP_OBJECTIONS = {
+    # The cap must leave room for the thinking budget, whichever way round the server puts it.
+    "thinking": r"budget_tokens|thinking[_. ]?budget|reasoning\.max",
     "too_high": r"too (large|big|high)|at most|less than|<=|exceed|above max|maximum (allowed|val)"
     r"|(valid|supported) range|(not|n't) be (greater|larger|more)|\d > \d",
     "too_low": r"too (small|low)|at least|greater than|higher|below min|>=|was reached",
@@ -169,9 +171,7 @@ class Fault:
 
     @property
     def objection_to_cap(self) -> str | None:
-        """What the server has against a reply's cap: "too_high", "too_low" or its "name"."""
-        if self.kind == "overflow":
-            return "too_high"
+        """What the server has against a reply's cap: a key of `_CAP_OBJECTIONS`, if anything."""
         if self.kind != "refused" or not _ABOUT_CAP.search(words := _words(self.error)):
             return None
         signs = _CAP_OBJECTIONS.items()

@@ -433,7 +433,8 @@ def _counts(usage: Mapping[str, Any], about: Mapping[str, Any]) -> Tokens | None
 
     # Where Anthropic splits its cache writes by their lifetime, `cache_creation` is 0.
     stored = max(total("cache_creation"), total("5m_input_tokens", "1h_input_tokens"))
-    tiers = (about.get("service_tier"), (about.get("usage") or {}).get("service_tier"))
+    parts = (about, about.get("usage"))
+    tiers = (part.get("service_tier") for part in parts if isinstance(part, Mapping))
     named = (name for name in ("flex", "priority") if name in details)
     tier = next(named, None) or next((name for name in tiers if isinstance(name, str)), None)
     return Tokens(read, written, total("cache_read"), stored, total("1h_input_tokens"), tier)
@@ -454,8 +455,8 @@ def _counts_in(error: Any) -> Tokens | None:
     usage = getattr(getattr(error, "completion", None), "usage", None)
     if usage is None and getattr(getattr(error, "response", None), "status_code", None) == 200:
         with suppress(ValueError, AttributeError, RuntimeError):  # httpx's, for an unread stream.
-            usage = error.response.json().get("usage")
-    return _raw_counts({"token_usage": dict(usage or {})})
+            return _raw_counts({"token_usage": error.response.json().get("usage")})
+    return _raw_counts({"token_usage": getattr(usage, "__dict__", None)})
 
 
 @functools.cache

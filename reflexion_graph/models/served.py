@@ -40,11 +40,9 @@ class ServedChatModel(ChatOpenAIHooks, ChatOpenAI):
 
     @model_validator(mode="after")
     def _stream_unless_told(self) -> Self:
-        if self.streams_by_default and "streaming" not in self.model_fields_set:
-            if (self.n or 1) == 1:
-                self.streaming = True
-        else:
-            self.streams_by_default = False
+        unset = "streaming" not in self.model_fields_set
+        if self.streams_by_default and unset and (self.n or 1) == 1:
+            self.streaming = True
         return self
 
     def _served_names(self) -> list[str] | None:

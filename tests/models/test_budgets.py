@@ -45,11 +45,27 @@ def test_a_prompt_that_alone_breaks_the_budget_is_not_sent(limit):
     assert (server.requests, result["attempts"], [result["stop_reason"]]) == ([], [], [*limit])
 
 
-def test_a_cap_too_low_for_the_server_ends_the_run():
-    too_low = Fail(400, "Could not finish because max_tokens was reached. Try a higher max_tokens.")
-    with OpenAIServer([too_low, "hello"]) as server:
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Could not finish because max_tokens was reached. Try a higher max_tokens.",
+        "thinking.budget_tokens must be less than max_tokens",
+    ],
+)
+def test_a_cap_too_low_for_the_server_ends_the_run(words):
+    with OpenAIServer([Fail(400, words), "hello"]) as server:
         result = graph_of(own(server), tokens=60).invoke({"task": "Hi."})["result"]
     assert (result["stop_reason"], len(server.requests)) == ("tokens", 1)
+
+
+@pytest.mark.parametrize(
+    ("words", "cap"),
+    [("max_tokens is too large: at most 16,384.", 16_384), ("max_tokens is too large.", 49_995)],
+)
+def test_a_cap_too_high_for_the_server_is_lowered(words, cap):
+    with OpenAIServer([Fail(400, words), "hello"]) as server:
+        graph_of(own(server), tokens=100_000).invoke({"task": "Hi."})
+    assert server.requests[1]["max_completion_tokens"] == pytest.approx(cap, abs=10)
 
 
 def test_a_cap_under_the_wrong_name_is_sent_under_the_other():

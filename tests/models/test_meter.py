@@ -13,6 +13,8 @@ from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tracers.context import _configure_hooks
+from langchain_openai import ChatOpenAI
+from pydantic import BaseModel, ValidationError
 
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.meter import count_earlier, metered, recorded
@@ -260,3 +262,14 @@ def test_the_first_price_passes_langgraph_devs_check_for_blocking_calls(way, loa
         command = [sys.executable, "-c", FIRST_PRICE, server.url, way]
         where, price = subprocess.check_output(command, text=True).split()
     assert (where, float(price)) == (loaded_on, pytest.approx((2.5 + 10) / 1e6))
+
+
+def test_a_reply_that_does_not_fit_its_schema_is_counted():
+    class Answer(BaseModel):
+        number: int
+
+    with OpenAIServer(['{"number": "many"}']) as server, metered("actor", {}) as meter:
+        model = ChatOpenAI(model="m", base_url=server.url, api_key="made-up")
+        with pytest.raises(ValidationError):
+            model.with_structured_output(Answer).invoke("hi")
+    assert [(spend.tokens, spend.estimated) for spend in meter.spends] == [(3, False)]

@@ -1,6 +1,7 @@
 """The contract that holds for every provider: its real client against a server on loopback."""
 
 import asyncio
+import functools
 import json
 from dataclasses import dataclass
 
@@ -15,7 +16,7 @@ from reflexion_graph.episodes import ReAct
 from reflexion_graph.errors import ContextOverflow, InputError, ModelOutage
 from reflexion_graph.models import resolve_model
 from tests.support.bench import write_dataset
-from tests.support.openai_server import Fail, Say, Stall
+from tests.support.openai_server import Fail, OpenAIServer, Raw, Say, Stall
 from tests.support.provider_server import READ, WRITTEN, ProviderServer, Refuse
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_backoff", "made_up_keys")]
@@ -83,6 +84,12 @@ def says_hello(task, draft):
     return "hello" in draft.text
 
 
+@functools.cache
+def cached_model(string, url, timeout):
+    """Some clients take a tenth of a second to build."""
+    return resolve_model(string, base_url=url, timeout=timeout)
+
+
 class Client:
     """One provider's model, at one server, behind one of the two drivers."""
 
@@ -93,13 +100,13 @@ class Client:
     def run(self, *script, task="Greet me.", tools=(), timeout=None, stream=False, **budget):
         """The result. A streamed run is async too, so that each client's two halves are used."""
         self.server.script = script
-        model = resolve_model(self.provider.string, base_url=self.server.root, timeout=timeout)
+        model = cached_model(self.provider.string, self.server.root, timeout)
         budget = Budget(attempts=1, **budget)
         if self._driver == "graph":
             actor = ReAct(model, tools, tool_calls=True) if tools else model
             graph, given = create_reflexion(actor, says_hello, budget=budget), {"task": task}
         else:
-            middleware = [ReflexionMiddleware(says_hello, budget=budget)]
+            middleware = [ReflexionMiddleware(says_hello, budget=budget, stream="drafts")]
             graph = create_agent(model, tools, middleware=middleware)
             given = {"messages": [("user", task)]}
 
@@ -115,11 +122,23 @@ def driver(request):
     return request.param
 
 
-@pytest.fixture(params=PROVIDERS)
-def client(request, driver):
-    pytest.importorskip(PROVIDERS[request.param].package)
+@pytest.fixture(scope="module")
+def shared_server():
     with ProviderServer([]) as server:
-        yield Client(request.param, driver, server)
+        yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    shared_server.requests.clear()
+    shared_server.streamed.clear()
+    return shared_server
+
+
+@pytest.fixture(params=PROVIDERS)
+def client(request, driver, server):
+    pytest.importorskip(PROVIDERS[request.param].package)
+    return Client(request.param, driver, server)
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -191,15 +210,9 @@ def test_a_lone_surrogate_is_the_callers_mistake(client):
     assert len(client.server.requests) <= 1
 
 
-@pytest.fixture
-def server():
-    with ProviderServer([]) as server:
-        yield server
-
-
 def model_at(server, name):
     pytest.importorskip(PROVIDERS[name].package)
-    return resolve_model(PROVIDERS[name].string, base_url=server.root)
+    return cached_model(PROVIDERS[name].string, server.root, None)
 
 
 @pytest.mark.parametrize("name", ["responses", "ollama", "openrouter"])
@@ -246,6 +259,12 @@ def test_a_function_of_the_users_never_gets_a_cut_stream(server):
     assert graph.invoke({"task": "Hi."})["result"]["output"] == "hello, take 25 mg"
 
 
+def test_a_server_that_never_gives_a_finish_reason_can_be_allowed(server):
+    server.script = [Say("hello", then="end")]
+    model = ChatOpenAI(model="m", base_url=server.url, streaming=True, require_finish_signal=False)
+    assert create_reflexion(model, says_hello).invoke({"task": "Hi."})["result"]["passed"]
+
+
 @pytest.mark.parametrize("wrap", [lambda model: model, lambda model: model | StrOutputParser()])
 def test_a_prompt_that_a_filter_rejects_is_a_refusal(server, wrap):
     server.script = [Fail(400, "Your prompt was flagged.", code="invalid_prompt")]
@@ -263,8 +282,11 @@ def test_a_benchmark_fails_a_refused_task_and_ends(server, tmp_path):
     assert '"status":"refused"' in (tmp_path / "out/tasks.jsonl").read_text().replace(" ", "")
 
 
-def test_a_served_model_streams_unless_its_server_cannot(server):
-    server.script = [Fail(400, "Unsupported parameter: 'stream'"), "hello"]
-    graph = create_reflexion(model_at(server, "vllm"), says_hello)
-    assert graph.invoke({"task": "Hi."})["result"]["passed"]
-    assert server.streamed == [True, False]
+@pytest.mark.parametrize(
+    "cannot", [Fail(400, "Unsupported parameter: 'stream'"), Raw('{"choices": []}')]
+)
+def test_a_served_model_streams_unless_its_server_cannot(cannot):
+    with OpenAIServer([cannot, "hello"]) as server:
+        graph = create_reflexion(resolve_model("vllm:m", base_url=server.url), says_hello)
+        assert graph.invoke({"task": "Hi."})["result"]["passed"]
+    assert [request["stream"] for request in server.requests] == [True, False]
