@@ -26,6 +26,7 @@ if sys.platform != "win32":
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _RUNNER = os.path.dirname(__file__)
 
+_PROCESS_POOLS = ("multiprocessing", "ProcessPool")
 _CONTEST_DEPTH = 50_000
 _CONTEST_STACK = 100 * MB
 _CONTEST_MODULES = """
@@ -34,7 +35,7 @@ operator io sys json typing
 """
 """Those of LiveCodeBench's grader, in its order: of two equal names, the later one wins."""
 
-_write, _exit, _utime = os.write, os._exit, os.utime
+_write, _exit = os.write, os._exit
 
 
 def resource_limits(limits: dict[str, Any]) -> list[tuple[int, int]]:
@@ -66,7 +67,6 @@ def main(
     for kind, limit in limits:
         resource.setrlimit(kind, (limit, limit))
     random.seed(0)
-    os.utime = _utime_of_existing
     run = Harness(job, events, settings["limits"]["seconds"])
     _write(events, b"started\n")
     try:
@@ -74,12 +74,6 @@ def main(
         _flush()
     finally:
         _exit(0)
-
-
-def _utime_of_existing(path: Any, *args: Any, **options: Any) -> None:
-    """Raise for a missing file. Seccomp fakes success, so `Path.touch` would create nothing."""
-    os.stat(path, **{key: value for key, value in options.items() if key not in ("times", "ns")})
-    _utime(path, *args, **options)
 
 
 def warm_up() -> None:
@@ -185,6 +179,8 @@ class Harness:
     def load(self) -> dict[str, Any]:
         sys.modules[self.module.__name__] = self.module
         code = compile(self.job["program"], PROGRAM_FILE, "exec", dont_inherit=True)
+        if any(word in self.job["program"] for word in _PROCESS_POOLS):
+            self.save_program()
         if self.job.get("contest"):
             _set_up_contest(with_names="stdin" not in self.job)
         if "stdin" in self.job:
@@ -194,6 +190,13 @@ class Harness:
         vars(builtins)[values.GUARD] = values.guard
         self.bind_entry_point()
         return {}
+
+    def save_program(self) -> None:
+        """Put the program on disk, for what imports it by name or reads its source."""
+        if not os.path.exists(PROGRAM_FILE):
+            with open(PROGRAM_FILE, "w", encoding="utf-8") as file:
+                file.write(self.job["program"])
+        sys.path.append(os.getcwd())
 
     def bind_entry_point(self) -> None:
         entry, names, local = self.job.get("entry_point"), self.names, self.local_names
@@ -226,6 +229,8 @@ class Harness:
     def step(self, step: JobStep) -> dict[str, Any]:
         kind = step["kind"]
         values.allow_any = kind != "value" and "ANY" in step["source"]
+        if kind in ("unittest", "pytest") or "getsource" in step["source"]:
+            self.save_program()
         if kind in ("unittest", "pytest"):
             suites.run(self, step)
             return {"done": True}

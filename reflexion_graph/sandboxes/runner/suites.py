@@ -42,8 +42,6 @@ def run(program: LoadedProgram, step: JobStep) -> None:
     aliases = [*step.get("modules", ()), *missing]
     for name in aliases:
         _alias(name, program.module)
-    with open(str(program.module.__file__), "w", encoding="utf-8") as file:
-        file.write(program.job["program"])
     if step["kind"] == "pytest" and not _installed("pytest"):
         program.report({"needs": "pytest"})
         return

@@ -188,3 +188,22 @@ def test_a_method_of_leetcodes_class():
 )
 def test_scripts(program, passed):
     assert grade(program, {"stdin": "a", "stdout": "a 2\n", "tolerance": 1e-6}).passed is passed
+
+
+@pytest.mark.slow
+def test_a_spawned_process_can_import_the_program():
+    program = """
+        import multiprocessing
+        def double(x): return 2 * x
+        def f(x):
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                return pool.apply(double, [x])
+        if __name__ == "__main__":
+            print(f(2))
+    """
+    verdict = grade(program, "assert f(2) == 4", {"stdout": "4"})
+    assert verdict.passed, verdict.feedback
+
+
+def test_a_check_can_read_the_programs_source():
+    assert grade(DOUBLE, "import inspect\nassert '2 * x' in inspect.getsource(f)").passed
