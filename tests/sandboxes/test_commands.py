@@ -217,6 +217,19 @@ def test_it_builds_and_runs_a_program(each_jail, run, folder):
     assert run("make -s a && ./a").code == 7
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "touch a; ln -s a b; tar cf c a b; rm a b; tar xpf c; cp -a a d; ls -l > e",
+        "cd $TMPDIR; git init -q -b main; git commit -qm first --allow-empty",
+    ],
+    ids=["files", "git"],
+)
+def test_everyday_tools_do_not_complain(each_jail, run, command):
+    report = run(f"set -e; {command}")
+    assert (report.code, report.output) == (0, "")
+
+
 def test_it_has_pseudo_terminals(namespaces, run):
     source = "import os; a, b = os.openpty(); print(os.isatty(b), os.listdir('/dev/pts'))"
     assert run(f'python3 -S -c "{source}"').output == "True ['0', 'ptmx']\n"

@@ -1,7 +1,7 @@
 """Answers the system calls that a seccomp filter hands to the supervisor. Linux only.
 
-Landlock does not cover modes and times. So without namespaces, the supervisor changes them on
-the caller's behalf, once it has seen that the file is one of the caller's own.
+Landlock does not cover modes, owners and times. So without namespaces, the supervisor changes them
+on the caller's behalf, once it has seen that the file is one of the caller's own.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from typing import Callable
 from . import kernel
 from .folders import inside
 
-FILE_CALLS = "chmod fchmod fchmodat utimensat"
+FILE_CALLS = "chmod fchmod fchmodat chown fchown lchown fchownat utimensat"
 SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _NAMES = {kernel.NUMBERS[name]: name for name in f"{FILE_CALLS} {SIGNAL_CALLS}".split()}
 _RECEIVE, _RESPOND, _CONTINUE = 0xC0502100, 0xC0182101, 1
@@ -54,10 +54,11 @@ def answer(
 
 
 def _change(name: str, pid: int, arguments: list[int], writable: Sequence[str]) -> None:
-    if name == "chmod":
+    no_follow = {"lchown": _AT_NO_FOLLOW, "fchownat": arguments[4], "utimensat": arguments[3]}
+    if name in ("chmod", "chown", "lchown"):  # put them in the order of the `at` calls
         arguments = [_AT_CWD, *arguments]
-    elif name == "fchmod":
-        arguments = [arguments[0], 0, arguments[1]]
+    elif name in ("fchmod", "fchown"):
+        arguments = [arguments[0], 0, *arguments[1:]]
     start, address, value = _int(arguments[0]), arguments[1], arguments[2]
     path = f"/proc/{pid}/cwd" if start == _AT_CWD else f"/proc/{pid}/fd/{start}"
     flags = os.O_PATH
@@ -66,7 +67,7 @@ def _change(name: str, pid: int, arguments: list[int], writable: Sequence[str]) 
         if not given:
             raise FileNotFoundError(errno.ENOENT, "empty path")
         path = os.path.join(path, re.sub("^/proc/self/", f"/proc/{pid}/", given))
-        if name == "utimensat" and arguments[3] & _AT_NO_FOLLOW:
+        if no_follow.get(name, 0) & _AT_NO_FOLLOW:
             flags |= os.O_NOFOLLOW
     handle = os.open(path, flags)  # the caller can change what the path means, but not this
     try:
@@ -76,6 +77,8 @@ def _change(name: str, pid: int, arguments: list[int], writable: Sequence[str]) 
         if name == "utimensat":
             times = _read(pid, value, 32).ljust(32, b"\xff") if value else None
             kernel.call("utimensat", _AT_CWD, pinned.encode(), times, 0)
+        elif "chown" in name:
+            os.chown(pinned, _int(value), _int(arguments[3]))
         else:
             os.chmod(pinned, value & 0o7777)
     finally:

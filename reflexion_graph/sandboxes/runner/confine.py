@@ -35,8 +35,8 @@ shmget shmat shmctl semget semop semctl semtimedop msgget msgsnd msgrcv msgctl m
 """
 _SET_ATTRIBUTES = "setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr"
 _ONLY_PRIVATE = """
-socket connect bind chown fchown lchown fchownat utime utimes futimesat getxattr lgetxattr ptrace
-process_vm_readv process_vm_writev kcmp ioprio_set migrate_pages move_pages
+socket connect bind utime utimes futimesat ptrace process_vm_readv process_vm_writev kcmp ioprio_set
+migrate_pages move_pages
 """
 _ONLY_ON_ITSELF = "prlimit64 sched_setparam sched_setscheduler sched_setaffinity sched_setattr"
 # TCGETS, TIOCGWINSZ, FIONREAD, FIONBIO, FIONCLEX, FIOCLEX
@@ -186,7 +186,7 @@ def _filter(first: list[bytes], landlock: int, *, private: bool, ask: bool) -> b
         # A datagram pair could send to any socket by its path.
         on("socketpair", if_argument(1, (_STREAM, _SEQUENCED), ALLOW, deny, mask=0xF)),
         on(f"{_ONLY_PRIVATE} {_SYSTEM_V}", deny),
-        on(_SET_ATTRIBUTES, answer(ERRNO | errno.EOPNOTSUPP)),
+        on(f"{_SET_ATTRIBUTES} getxattr lgetxattr", answer(ERRNO | errno.EOPNOTSUPP)),
         on(broker.FILE_CALLS, answer(NOTIFY if ask else DENY)),
     ]
     if landlock < 3:  # older Landlock does not restrict truncation

@@ -25,6 +25,8 @@ protocols localtime timezone locale.alias mime.types magic os-release debian_ver
 fonts ssl/certs ssl/cert.pem ssl/openssl.cnf pki/ca-trust pki/java pki/tls/certs pki/tls/openssl.cnf
 crypto-policies java* maven/m2.conf maven/logging m2.conf python3* perl php R ghc* mono texmf
 """
+_SETTINGS = ("/etc/gitconfig", "/etc/maven/settings.xml", "/etc/maven/toolchains.xml")
+"""Their tools stop if these exist and cannot be read. One that may hold a secret stays closed."""
 _IN_HOME = """
 .pyenv .rustup .cargo/bin .nvm/versions .nvm/alias .nvm/nvm.sh .volta/tools .bun/bin .deno/bin
 .rbenv .rvm/rubies .rvm/gems .gem/ruby .asdf .tool-versions .sdkman/candidates .jdks .ghcup .elan
@@ -59,8 +61,9 @@ PATH HOME USER LOGNAME LANG LANGUAGE LC_ALL LC_CTYPE LC_COLLATE LC_NUMERIC LC_TI
 CXXFLAGS CPPFLAGS LDFLAGS RUSTFLAGS GOFLAGS CGO_ENABLED RUSTUP_TOOLCHAIN PYENV_VERSION RBENV_VERSION
 SYSTEMROOT COMSPEC PATHEXT
 """
-_OFFLINE = {
+_CONFINED_VARIABLES = {
     "CARGO_NET_OFFLINE": "true",
+    "GIT_CONFIG_NOSYSTEM": "1",
     "GOPROXY": "off",
     "UV_OFFLINE": "1",
     "npm_config_offline": "true",
@@ -121,7 +124,7 @@ class Toolchains:
         link_all(private, {n: path for n, path in usual.items() if path != f"{seen_as}/{n}"})
         write_texts(private, {**_HOME_FILES, ".cargo/config.toml": self._cargo_sources()})
         env = {name: value for name, value in self.env.items() if name not in _HOME_VARIABLES}
-        return {**env, **_OFFLINE, "HOME": seen_as}
+        return {**env, **_CONFINED_VARIABLES, "HOME": seen_as}
 
     def has(self, program: str) -> bool:
         folders = self._searched["PATH"].split(":")
@@ -173,7 +176,7 @@ class Toolchains:
             found += [os.path.join(parent, name) for name in _IN_PARENTS]
         found += _shared_git_folders(self._folder)
         found = [path for path in dict.fromkeys(found) if self._is_narrow(path)]
-        return [*system, *self.installed.values(), *found]
+        return [*system, *filter(_has_no_secret, _SETTINGS), *self.installed.values(), *found]
 
     def _named_programs(self) -> Iterator[str]:
         """The programs that the command gives by path: first in a step, or in a `bin` folder."""
@@ -220,6 +223,15 @@ class Toolchains:
                 links = [entry.path for entry in entries if entry.is_symlink()]
             targets = {os.path.join(folder, os.path.dirname(os.readlink(link))) for link in links}
             bins += [t for t in map(os.path.normpath, targets) if t != folder]
+
+
+def _has_no_secret(path: str) -> bool:
+    try:
+        with open(path, errors="replace") as file:
+            text = re.sub(r"(?s)<!--.*?-->", "", file.read())
+    except OSError:
+        return False
+    return not re.search(r"(?i)pass|token|secret|key|header|://[^/\s]*@", text)
 
 
 def _shared_git_folders(folder: str) -> list[str]:
