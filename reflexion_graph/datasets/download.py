@@ -31,8 +31,6 @@ class Remote:
     url: str
     sha256: str | None = None
     """A file with another is refused. Without one, the hub must publish the file's checksum."""
-    rows: int | None = None  # TEMPORARY
-    reported_sha256: str | None = None  # TEMPORARY
 
 
 class _Failed(Exception):
@@ -63,7 +61,7 @@ def fetch(remote: Remote) -> Path:
     path = cache_folder() / remote.name
     mirror = os.environ.get("REFLEXION_DATA_MIRROR")
     url = f"{mirror.rstrip('/')}/{remote.name}" if mirror else remote.url
-    pinned = remote.sha256 or remote.reported_sha256
+    pinned = remote.sha256
     try:
         if path.is_file() and (pinned is None or digest_of(path) == pinned):
             return path

@@ -125,9 +125,7 @@ def test_a_file_that_nothing_confirms_is_not_downloaded(server, unpinned):
 def test_every_file_is_pinned_or_at_one_commit_of_the_hub():
     remotes = [remote for name in sources.SOURCES for remote in sources.SOURCES[name].files]
     at_commit = re.compile(r"https://huggingface\.co/datasets/.*/resolve/[0-9a-f]{40}/")
-    loose = [
-        r.url for r in remotes if not (r.sha256 or r.reported_sha256 or at_commit.match(r.url))
-    ]
+    loose = [r.url for r in remotes if not (r.sha256 or at_commit.match(r.url))]
     assert loose == []
 
 

@@ -135,8 +135,8 @@ class Server(Database):
         self._restrict(connection, limits)
         try:
             options = {"stream_results": True, "max_row_buffer": 10, "no_parameters": True}
-            result = connection.exec_driver_sql(query, execution_options=options)
-            return Rows(list(result.keys()), limits.collect(result))
+            with connection.exec_driver_sql(query, execution_options=options) as result:
+                return Rows(list(result.keys()), limits.collect(result))
         except exc.DBAPIError as error:
             if error.connection_invalidated:
                 raise
@@ -164,7 +164,7 @@ class Server(Database):
         finally:
             if connection is not None:
                 with suppress(exc.SQLAlchemyError):
-                    connection.invalidate()  # closing rolls back, without reading unread rows
+                    connection.invalidate()  # closing it rolls the transaction back
         if connection is None and _WRONG_ADDRESS.search(cause):
             raise InputError(f"Cannot open {self.name}: {cause}")
         raise self._outage(cause)
@@ -192,6 +192,7 @@ class MySQL(Server):
             # These two change where a string ends, so the server would not see what sqlglot saw.
             "SET sql_mode = REPLACE(REPLACE(REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), "
             "'ANSI_QUOTES', ''), 'ANSI', '')",
+            f"SET sql_select_limit = {limits.rows + 1}",
             "SET SESSION TRANSACTION READ ONLY",
             "START TRANSACTION READ ONLY",
         ):

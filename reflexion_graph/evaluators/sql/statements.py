@@ -35,7 +35,11 @@ _START = re.compile(
 )
 _CLAUSE = r"Select|From|Where|Group|Order|Having|Limit|Union|Join|Inner|Left|And|Or|On"
 _PROSE = re.compile(rf"(?:(?<=;)\s++|\n[ \t]*+\n\s*+)(?!(?:{_CLAUSE})\b)(?=[A-Z][a-z]|I |\*\*|#)")
-_EFFECTS = (exp.DML, exp.DDL, exp.Into, exp.Lock, exp.Command, exp.NextValueFor, exp.ReadCSV)
+_PLAIN_GAP = re.compile(r"(?:\s++|(?:--[ \t]|#)[^\r\n]*+(?:\n|\Z)|/\*\s[^*]*+\*/)*+")
+_EFFECTS = (
+    *(exp.DML, exp.DDL, exp.Into, exp.Lock, exp.Command),
+    *(exp.Hint, exp.NextValueFor, exp.ReadCSV),
+)
 
 
 def find_query(output: Any, *, cut_off: bool = False) -> str:
@@ -133,12 +137,15 @@ def is_ordered(query: str, dialect: str) -> bool:
 
 def require_known_reads(query: str, dialect: str) -> None:
     """Refuse all but a query in which sqlglot knows every part, and none has an effect."""
-    if re.search(r"/\*M?!", query):
-        raise QueryFailed("refused", "it has a comment that the server would run")
+    reader = Dialect.get_or_raise(dialect)
     try:
-        trees = Dialect.get_or_raise(dialect).parse(query)
+        tokens, trees = reader.tokenize(query), reader.parse(query)
     except (SqlglotError, RecursionError) as error:
         raise QueryFailed("error", str(error).partition("\n")[0]) from None
+    # Servers differ on where a comment ends, and MySQL runs some of them.
+    ends, starts = [0, *(t.end + 1 for t in tokens)], [*(t.start for t in tokens), len(query)]
+    if not all(_PLAIN_GAP.fullmatch(query, *gap) for gap in zip(ends, starts, strict=True)):
+        raise QueryFailed("refused", "the server may read one of its comments as SQL")
     if len(trees) != 1 or not isinstance(tree := trees[0], exp.Query) or tree.find(*_EFFECTS):
         raise QueryFailed("refused", "it is not a plain SELECT")
     for call in tree.find_all(exp.Anonymous):
