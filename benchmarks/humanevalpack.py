@@ -38,7 +38,8 @@ var assert checker
 
 
 def source(language, row, body):
-    stub = row["declaration" if language == "CPP" else "prompt"]
+    # In C++ only the declaration has all the headers. That of task 38 runs on into its body.
+    stub = row["declaration" if language == "CPP" and row["task_id"] != "CPP/38" else "prompt"]
     code = f"{stub}{body}\n{row['test']}"
     if language == "Rust":
         return re.sub(r"use (rand::Rng|regex::Regex|md5);", "", code)

@@ -105,6 +105,12 @@ def test_a_missing_library_is_known_before_any_attempt(tmp_path):
     assert grade(problem, stub + right).passed is None
 
 
+def test_a_declaration_that_runs_on_into_its_body_is_cut(tmp_path):
+    stub = LANGUAGES["CPP"][1]
+    path, *_ = pack(tmp_path, "CPP", declaration=f"{stub}  for (;;)\n  {{\n")
+    assert load_dataset(f"{path}:fix")[0].stub == stub
+
+
 def test_fix_is_refused_for_another_data_set(tmp_path):
     (path := tmp_path / "own.jsonl").write_text('{"prompt": "Write it."}')
     with pytest.raises(InputError, match=":fix is for HumanEvalPack"):

@@ -44,6 +44,8 @@ def _fix(row: Row) -> Problem:
     language, stub, name = LANGUAGES.get(label), row.text("declaration"), row.name("entry_point")
     if label == "go":  # its declaration lacks the imports and the helpers
         stub = re.sub(r"(?m)^//.*\n", "", row.text("prompt"))
+    elif label == "cpp" and (head := re.search(rf"\b{re.escape(name)} ?\(.*\{{.*\n", stub)):
+        stub = stub[: head.end()]  # one declaration runs on into its body
     prompt = render(
         "task_bug",
         language=language.name if language else "Python",
