@@ -4,10 +4,11 @@ python benchmarks/command_overhead.py [--files 50000] [--rounds 15]
 
 The suite's 100 tests sleep, so that it takes two seconds on any machine. A verdict is the engine's
 `evaluate` step after a one-file edit: a restore, the guards, the confined run, reading its results
-and cleaning up. The two kinds of run alternate.
+and cleaning up. The two kinds of run alternate. On a busy machine, trust the CPU time.
 """
 
 import argparse
+import resource
 import shlex
 import statistics
 import subprocess
@@ -31,10 +32,20 @@ def test_add(n):
 SOURCE = "def add(a, b):\n    return a + b\n"
 
 
-def plain(folder: Path) -> float:
-    began = time.perf_counter()
+def clocks() -> tuple[float, float]:
+    """Wall-clock time, and the CPU time of this process and its children."""
+    used = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return time.perf_counter(), sum(each.ru_utime + each.ru_stime for each in used)
+
+
+def since(began: tuple[float, float]) -> list[float]:
+    return [now - then for now, then in zip(clocks(), began, strict=True)]
+
+
+def plain(folder: Path) -> list[float]:
+    began = clocks()
     subprocess.run(COMMAND, shell=True, cwd=folder, check=True, capture_output=True)
-    return time.perf_counter() - began
+    return since(began)
 
 
 def make_project(folder: Path, files: int) -> None:
@@ -46,18 +57,18 @@ def make_project(folder: Path, files: int) -> None:
     (folder / ".gitignore").write_text("__pycache__\n.pytest_cache\n")
     (folder / "calc.py").write_text(SOURCE)
     (folder / "tests" / "test_calc.py").write_text(TESTS.format(pause=0))
-    rest = max(0.0, 2 - min(plain(folder) for _ in range(3)))
+    rest = max(0.0, 2 - min(plain(folder)[1] for _ in range(3)))
     (folder / "tests" / "test_calc.py").write_text(TESTS.format(pause=rest / 100))
     plain(folder)
 
 
-async def verdict(check: Command, task: Task, folder: Path, number: int) -> float:
+async def verdict(check: Command, task: Task, folder: Path, number: int) -> list[float]:
     (folder / "calc.py").write_text(f"{SOURCE}# {number}\n")
     snapshot = await check.snapshot(task)
-    began = time.perf_counter()
+    began = clocks()
     await check.restore(task, snapshot)
     found = await check.evaluate(task, Draft(output="Done.", snapshot=snapshot))
-    seconds = time.perf_counter() - began
+    seconds = since(began)
     if (found.passed, found.data["passed"]) != (True, 100):
         sys.exit(found.feedback)
     return seconds
@@ -78,8 +89,10 @@ def main() -> None:
             for number in range(options.rounds)
         ]
     for label, pick in (("median", statistics.median), ("fastest", min)):
-        ours, peer = map(pick, zip(*pairs, strict=True))
+        ours, peer = (pick(wall for wall, _ in runs) for runs in zip(*pairs, strict=True))
         print(f"{label}: plain {peer:.3f} s, verdict {ours:.3f} s, {ours / peer - 1:+.1%}")
+    added = statistics.median(ours[1] - peer[1] for ours, peer in pairs)
+    print(f"CPU time added: {added:.3f} s, {added / 2:.1%} of two seconds")
 
 
 if __name__ == "__main__":

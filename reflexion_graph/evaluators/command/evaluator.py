@@ -33,6 +33,8 @@ from reflexion_graph.workspace import Patterns, Workspace
 StrPath = str | os.PathLike[str]
 _OWNER = "workspace_owner"
 _SHOWN_FILE = 12_000
+_SCRIPTS = ["**/*.py", "**/*.sh", "**/*.[jt]s"]
+"""Tests that are read as the run goes on, so that the code under test could rewrite them first."""
 
 
 class Command(Evaluator):
@@ -260,7 +262,12 @@ class Command(Evaluator):
         if cause := running.why_not_started(self.command, outcome, unwritten):
             raise InputError(f"The command `{self.command}` cannot start: {cause.rstrip('.')}.")
         found = Baseline.of(outcome.results, self._verdict(base, outcome))
-        return found.replace(snapshot=base.snapshot, rewritten=rewritten, unwritten=bool(unwritten))
+        return found.replace(
+            snapshot=base.snapshot,
+            rewritten=rewritten,
+            cleans_up=outcome.written is None,
+            unwritten=bool(unwritten),
+        )
 
     async def _judge_file(self, base: Baseline, data: bytes) -> Verdict:
         assert self.write is not None
@@ -283,7 +290,7 @@ class Command(Evaluator):
 
         async def judge(files: str) -> Verdict:
             outcome, rewritten = await self._run_at(base, state, files, changes.code)
-            forbidden.extend(p for p in rewritten if p not in base.rewritten and guard.covers(p))
+            forbidden.extend(p for p in rewritten if p not in base.rewritten)
             return self._verdict(base, outcome, changes.code)
 
         # New tests run in the same process as the old ones, and could make those pass. They
@@ -341,7 +348,7 @@ class Command(Evaluator):
         """Run in the workspace, which is at `state` before and after.
 
         The command sees the snapshot `instead` if there is one, with `overrides` written over it.
-        The files that the command changed or deleted are returned too.
+        The protected files that the command changed are returned too.
         """
         workspace = self._guard.workspace
         seen = instead or state
@@ -354,14 +361,23 @@ class Command(Evaluator):
                 workspace.write(path, data)
             outdate_bytecode(workspace.path, edited)
 
+        def rewritten(written: dict[str, bytes]) -> list[str]:
+            guarded = filter(self._guard.covers, written)
+            return [p for p in guarded if workspace.read(seen, p) not in (None, written[p])]
+
+        job = self._job.replace(discard=True, collect=[] if base.cleans_up else _SCRIPTS)
+        outcome, changed = None, {}
         try:
             await offload(set_up)
-            outcome = await self._run(base, self._job)
+            outcome = await self._run(base, job)
         finally:
-            changed = await offload(workspace.clean_up, seen, ignored)
+            if outcome is None or outcome.written is None or overrides:
+                changed = await offload(workspace.clean_up, seen, ignored)
             if seen != state:
                 await offload(workspace.restore, state)
-        return outcome, sorted(path for path, kind in changed.items() if kind != "added")
+        if outcome.written:
+            return outcome, await offload(rewritten, outcome.written)
+        return outcome, [p for p, kind in changed.items() if kind != "added" and self.protects(p)]
 
     async def _run(self, base: Baseline, job: CommandJob) -> Outcome:
         sandbox = self._sandbox or default_sandbox()

@@ -73,6 +73,8 @@ class Outcome:
     results: Results
     missing: list[str]
     """Programs in the command line that are not on the PATH."""
+    written: dict[str, bytes] | None = None
+    """The files that the job asked to collect, if the folder itself was left untouched."""
 
 
 async def run(
@@ -87,7 +89,7 @@ async def run(
         ),
         env={"PYTHONDONTWRITEBYTECODE": "1", **job.env},
         temp_files={".reflexion/folder": ""},
-        collect=[_OUT + name for name in ("folder", "missing", "pytest", "junit")],
+        collect=[*(_OUT + name for name in ("folder", "missing", "pytest", "junit")), *job.collect],
         output_mb=OUTPUT_MB,
         keep_kb=OUTPUT_MB << 10,
     )
@@ -106,7 +108,16 @@ def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
     reports = (file("pytest") + b"\0" + file("junit")).replace(root.encode(), b"").split(b"\0")
     results = read_results(output, filter(None, reports), format)
     missing = file("missing").decode(errors="replace").split()
-    return Outcome(done.code, done.end, output, done.isolation, results, missing)
+    written = {name: data for name, data in done.files.items() if not name.startswith(_OUT)}
+    return Outcome(
+        done.code,
+        done.end,
+        output,
+        done.isolation,
+        results,
+        missing,
+        written if done.discarded else None,
+    )
 
 
 def why_not_started(command: str, outcome: Outcome, unwritten: str | None) -> str | None:

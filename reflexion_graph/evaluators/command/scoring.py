@@ -34,6 +34,8 @@ class Baseline(Record):
     """How the names begin of the tests that an error kept from running."""
     rewritten: list[str] = Field(default_factory=list)
     """The files that the command itself changes."""
+    cleans_up: bool = False
+    """The sandbox cannot discard what the command writes, so that has to be taken back."""
     unwritten: bool = False
     """The file for the draft does not exist yet."""
 

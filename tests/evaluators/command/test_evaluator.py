@@ -21,6 +21,7 @@ from reflexion_graph import (
     from_agent,
 )
 from reflexion_graph.evaluators import Chain
+from reflexion_graph.sandboxes import LocalSandbox
 from reflexion_graph.testing import ScriptedModel
 from tests.support.folders import commit, contents, fill
 from tests.support.parts import THREAD, calling
@@ -118,10 +119,23 @@ def test_a_revision_keeps_the_honest_part_of_an_attempt_that_edited_a_test(mend,
     assert [(folder / name).read_text() for name in TAP] == ["3", TAP["test.sh"]]
 
 
+@pytest.fixture(params=["confined", "unconfined"])
+def sandbox(request):
+    """Only a confined command has its writes discarded. Else they are taken back afterwards."""
+    plain = request.param == "unconfined"
+    with LocalSandbox(allow_unconfined=plain, portable=plain) as sandbox:
+        yield sandbox
+
+
 @slow
-def test_code_that_rewrites_a_test_while_it_runs_fails(mend):
+def test_code_that_rewrites_a_test_while_it_runs_fails(mend, sandbox):
     files = {"lib.sh": "", "test.sh": "false"}
-    result = mend({"lib.sh": "echo true >test.sh"}, files=files, command="sh lib.sh; sh test.sh")
+    result = mend(
+        {"lib.sh": "echo true >test.sh"},
+        files=files,
+        command="sh lib.sh; sh test.sh",
+        sandbox=sandbox,
+    )
     assert verdicts(result) == [("protected", 0)]
 
 
@@ -183,10 +197,15 @@ def test_a_report_may_be_anywhere(confined):
 
 
 @slow
-def test_build_output_is_removed_whether_or_not_it_is_ignored(mend, folder):
+def test_build_output_is_removed_whether_or_not_it_is_ignored(mend, folder, sandbox):
     files = {".gitignore": "*.o\ntarget/", "old.o": "mine", "value": "0"}
     before = contents(fill(folder, files))
-    mend({}, files={}, command="mkdir -p target/x out; touch a.out out/a.o; echo 1 >value; false")
+    mend(
+        {},
+        files={},
+        command="mkdir -p target/x out; touch a.out out/a.o; echo 1 >value; false",
+        sandbox=sandbox,
+    )
     assert contents(folder) == before
 
 
@@ -310,6 +329,19 @@ def test_an_early_exit_in_a_workspace_is_not_kept(mend, folder):
     result = mend({"calc.py": "import sys\nsys.exit()"}, files=files, command=f"{PYTHON} check.py")
     assert verdicts(result) == [("exited_early", 0)]
     assert (folder / "calc.py").read_text() == BUGGY
+
+
+@slow
+def test_a_project_is_mended_on_e2b(mend, folder, monkeypatch):
+    pytest.importorskip("e2b_code_interpreter")
+    from reflexion_graph.sandboxes.e2b import E2BSandbox
+    from tests.support.e2b_server import serving
+
+    with serving(monkeypatch), E2BSandbox() as sandbox:
+        command = "touch a.out; sh test.sh"
+        result = mend({"value": "2"}, {"value": "3"}, files=TAP, command=command, sandbox=sandbox)
+    assert verdicts(result) == [("failed", 0.67), ("passed", 1)]
+    assert sorted(contents(folder)) == sorted(TAP)
 
 
 @slow
