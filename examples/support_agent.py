@@ -10,6 +10,7 @@ import os
 from langchain.agents import create_agent
 
 from reflexion_graph import Budget, Draft, ReflexionMiddleware, Task, Verdict
+from reflexion_graph.evaluators import Chain
 from reflexion_graph.middleware import for_clients
 from reflexion_graph.models import resolve_model
 
@@ -34,15 +35,23 @@ def send_email(to: str, text: str) -> str:
 
 
 def no_more_than_was_paid(task: Task, draft: Draft) -> bool | Verdict:
-    """The guard: `draft.output` holds the arguments of the call."""
+    """A guard: `draft.output` holds the arguments of the call."""
     paid = ORDERS.get(draft.output.get("order"), {}).get("paid", 0)
     if 0 < float(draft.output.get("amount", 0)) <= paid:
         return True
     return Verdict(passed=False, feedback=f"Only ${paid} was paid. Call refund with that amount.")
 
 
+def after_the_refund(task: Task, draft: Draft) -> bool | Verdict:
+    """Neither an email nor a reply may speak of a refund that has not been made."""
+    results = [message.text for message in task.messages if message.type == "tool"]
+    if "refund" not in draft.text.lower() or any(text.startswith("Refunded") for text in results):
+        return True
+    return Verdict(passed=False, feedback="No refund has been made. Call refund first.")
+
+
 def names_the_ticket(task: Task, draft: Draft) -> bool | Verdict:
-    """The check on the reply: it gives the ticket of each order that a tool reported on."""
+    """The reply gives the ticket of each order that a tool reported on."""
     results = " ".join(message.text for message in task.messages if message.type == "tool")
     for order in ORDERS.values():
         if order["ticket"] in results and order["ticket"] not in draft.text:
@@ -52,9 +61,9 @@ def names_the_ticket(task: Task, draft: Draft) -> bool | Verdict:
 
 def build(model=MODEL):
     check = ReflexionMiddleware(
-        names_the_ticket,
+        Chain(after_the_refund, names_the_ticket),
         budget=Budget(attempts=3),
-        guards={"refund": no_more_than_was_paid},
+        guards={"refund": no_more_than_was_paid, "send_email": after_the_refund},
         once=["send_email", "refund"],
         on_fail="I could not finish this. A colleague will write to you today.",
     )

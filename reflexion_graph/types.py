@@ -4,9 +4,11 @@ import json
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from types import GenericAlias
 from typing import Annotated, Any, Literal, NoReturn, Self
 
 from pydantic import (
+    BaseModel,
     BeforeValidator,
     Field,
     JsonValue,
@@ -264,6 +266,23 @@ class Draft(_Textual):
     """In a `Chain`: the `data` of the earlier stages' verdicts on this draft."""
     conversation: Conversation | None = Field(default=None, exclude=True)
     """Kept in checkpoints, and left out of results."""
+    validated_as: str | None = None
+    """The pydantic model that `output` was dumped from. A dump need not be valid input to it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _note_model(cls, value: Any) -> Any:
+        output = value.get("output") if isinstance(value, dict) else None
+        if isinstance(output, list) and len(kinds := set(map(type, output))) == 1:
+            kind: Any = GenericAlias(list, kinds.pop())
+            output = output[0]
+        else:
+            kind = type(output)
+        return {**value, "validated_as": repr(kind)} if isinstance(output, BaseModel) else value
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return super().replace(**({"validated_as": None} if "output" in changes else {}) | changes)
 
     @property
     def text(self) -> str:

@@ -86,6 +86,7 @@ class StoredAttempt(TypedDict, total=False, closed=True):
     invalid: str | None
     refusal: str | None
     conversation: Json
+    validated_as: str | None
     verdict: Json
     repeats: str | None
 

@@ -375,7 +375,11 @@ class Engine:
             verdict = done.value
             change = StoredAttempt(id=id_, verdict=verdict.compact())
             if verdict.edited is not None:
-                change |= {"output": verdict.edited, "reply": draft.reply or draft.text}
+                change |= {
+                    "validated_as": None,
+                    "output": verdict.edited,
+                    "reply": draft.reply or draft.text,
+                }
                 if job.get("restore") and draft.snapshot is not None:
                     edited = await self._with_snapshot(
                         task, draft.replace(output=verdict.edited), draft.snapshot
