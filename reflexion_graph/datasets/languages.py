@@ -160,7 +160,7 @@ need 'md5::' 'md5 = "0.7"' md5::Digest
 echo "mod usual { pub use std::{any::*, cmp::{self, max}, collections::*, mem::replace}; $uses }
 use usual::*;" >>main.rs
 export RUST_BACKTRACE=0
-if [ -n "$uses" ]; then RUSTFLAGS=-Awarnings exec cargo test --offline -q published_tests; fi
+if [ -n "$uses" ]; then RUSTFLAGS=-Awarnings exec cargo test --offline published_tests; fi
 rustc --edition 2021 --test -A warnings main.rs -o tests
 ./tests published_tests
 """
