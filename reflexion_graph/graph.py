@@ -14,7 +14,6 @@ from reflexion_graph.engine.steps import Actors, Engine, Memory, Prices, as_acto
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Budget
-from reflexion_graph.unstable import TaskChannel
 
 _PARALLEL_STEPS = 64
 """Under `invoke`, LangGraph would otherwise run only a few more steps at once than it has cores."""
@@ -81,7 +80,6 @@ def compile_graph(
         input_schema=nodes.ReflexionInput,
         output_schema=nodes.ReflexionOutput,
     )
-    graph.channels["task"] = TaskChannel(graph.channels["task"].ValueType, "task")  # TEMPORARY
     for step, node in nodes.nodes_of(engine).items():
         if engine.memory is not None or step not in ("recall", "remember"):
             graph.add_node(step, checkpoints.recording(node, engine) if checkpointer else node)

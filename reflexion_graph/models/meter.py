@@ -32,7 +32,7 @@ from reflexion_graph.types import Price, Spend
 Limit = Literal["tokens", "cost"]
 
 _SMALLEST_CAP = 16  # OpenAI refuses a lower one.
-_SURE_SHARE = 0.75
+_USUAL_SHARE = 0.75
 """`estimate_tokens` errs on the high side. This share of it is usual for English."""
 _FINISH_THEIR_STREAMS = (
     *("openai", "azure", "anthropic", "google_genai", "openrouter", "deepseek", "ollama"),
@@ -305,7 +305,7 @@ def count_earlier(records: Iterable[Mapping[str, Any]]) -> None:
 def count_embedding(endpoint: ModelEndpoint, texts: Iterable[str]) -> None:
     """Count one call of an embedding model. LangChain gives no token counts, so these are ours."""
     if meter := _current.get():
-        size = max(1, round(sum(map(_text_tokens, texts)) * _SURE_SHARE))
+        size = max(1, round(sum(map(_text_tokens, texts)) * _USUAL_SHARE))
         meter._add(uuid4(), _Call(endpoint, size, tokens=Tokens(size, 0), ended=True))
 
 
@@ -368,11 +368,10 @@ async def reply_cap(
         ) is not None:
             yield Cap(left, "cost")
 
-    size = estimate_tokens(messages, tools)
-    cap = min(caps(size), key=lambda cap: cap.tokens, default=None)
+    cap = min(caps(estimate_tokens(messages, tools)), key=lambda cap: cap.tokens, default=None)
     if cap is None or cap.tokens >= _SMALLEST_CAP:
         return cap
-    if any(other.tokens <= 0 for other in caps(int(size * _SURE_SHARE))):
+    if any(other.tokens <= 0 for other in caps(_fewest_tokens(messages))):
         raise over_budget(cap.limit)
     return Cap(_SMALLEST_CAP, cap.limit)
 
@@ -404,12 +403,25 @@ async def load_prices() -> None:
 
 def estimate_tokens(messages: Iterable[BaseMessage], tools: Any = None) -> int:
     """A token count for these messages that errs on the high side."""
-    total = _text_tokens(str(tools)) if tools else 0
+    total = sum(_text_tokens(_tool_text(tool)) for tool in tools or ())
     for message in messages:
         calls = getattr(message, "tool_calls", None) or ""
         reasoning = message.additional_kwargs.get("reasoning_content") or ""
         total += 8 + _text_tokens(f"{message.text}{calls}{reasoning}")
     return total
+
+
+def _fewest_tokens(messages: Iterable[BaseMessage]) -> int:
+    """A count that errs on the low side. It leaves out tools, which servers count differently."""
+    text = " ".join(message.text for message in messages)
+    return max(len(text.split()), len(text) // 8)
+
+
+def _tool_text(tool: Any) -> str:
+    """About what is sent for a tool. A `BaseTool` prints as something else."""
+    if hasattr(tool, "tool_call_schema"):
+        return f"{tool.name} {tool.description} {tool.args}"
+    return str(tool)
 
 
 def _text_tokens(text: str) -> int:

@@ -61,7 +61,7 @@ def test_a_shared_draft_is_paid_once_and_counted_everywhere(go, share_first, cal
 
 
 def test_a_shared_draft_counts_against_each_budget(go, tmp_path):
-    go(["hopeless"], budget=Budget(tokens=30))
+    go(["hopeless"], budget=Budget(tokens=70))  # Enough for one draft.
     runs = lines(tmp_path / "out" / "tasks.jsonl")[0]["runs"]
     assert runs["reflexion"]["result"]["stop_reason"] == "tokens"
     assert len(runs["reflexion"]["result"]["attempts"]) == 1
