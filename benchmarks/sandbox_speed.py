@@ -155,7 +155,8 @@ def main():
     for name in CONTENDERS:
         print(f"{name:18}{passed[name]:8.0f}{rate[name]:12.1f}{cpu[name]:8.2f}")
     for peer in ("human-eval", "evalplus"):
-        print(f"Throughput: {rate['ours'] / rate[peer]:.2f}x {peer}'s")
+        print(f"Throughput: {rate['ours'] / rate[peer]:.2f}x {peer}'s", end="")
+        print(f", or {cpu[peer] / cpu['ours']:.2f}x by CPU time, which a busy machine skews less")
     print(f"CPU: {cpu['ours'] / cpu['bare fork']:.2f}x a bare fork's")
     print(f"Two workers: {rate['ours, 2 workers'] / rate['ours']:.2f}x one")
 

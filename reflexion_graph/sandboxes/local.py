@@ -1,4 +1,4 @@
-"""Programs on this machine: each in a fresh confined process, or step by step in one."""
+"""Code on this machine: confined programs and commands, and sessions that run step by step."""
 
 import atexit
 import functools
@@ -44,7 +44,7 @@ StrPath = str | os.PathLike[str]
 
 
 class LocalSandbox(PooledSandbox["_WorkerPool"]):
-    """A pool of warm fork servers, confined by Landlock and seccomp.
+    """A pool of warm fork servers, confined by namespaces, Landlock and seccomp.
 
     Args:
         limits: What a program may use: `Limits`, or a mapping of its fields.

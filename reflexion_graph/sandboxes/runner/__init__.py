@@ -1,10 +1,12 @@
-"""The code that runs a program. It needs only Python 3.9 and its standard library.
+"""The code that runs a program or a command. It needs only Python 3.9 and its standard library.
 
-| Process | Modules |
+| Part | Modules |
 |---|---|
-| The supervisor (the host, or a remote kernel) | `workers`, `forked`, `watch` |
-| The fork server, which never reads a job | `server`, `confine` |
+| A program's supervisor (the host, or a remote kernel) | `workers`, `forked`, `watch` |
+| The fork server, which never reads a job | `server` |
 | The program's process | `harness`, `suites`, `values`, `repl` |
+| A command's supervisor | `command`, `remote`, `jail`, `toolchains`, `git_guard` |
+| Confinement, for both | `confine`, `namespaces`, `broker`, `processes`, `kernel` |
 
 Imports within the package are relative, since it is also loaded under another name.
 """
