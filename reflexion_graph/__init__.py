@@ -16,6 +16,7 @@ if TYPE_CHECKING:
         ReflexionError,
         SandboxOutage,
     )
+    from reflexion_graph.evaluators.command import Command
     from reflexion_graph.evaluators.judge import Judge
     from reflexion_graph.evaluators.python_tests import PythonTests
     from reflexion_graph.graph import create_reflexion
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from reflexion_graph.sandboxes.e2b import E2BSandbox
     from reflexion_graph.sandboxes.local import LocalSandbox
     from reflexion_graph.types import Attempt, Brief, Budget, Draft, Price, Result, Task, Verdict
+    from reflexion_graph.workspace import Workspace
 
 # Names are imported on first use, so that the command starts without loading LangGraph.
 _HOMES = {
@@ -63,6 +65,7 @@ __all__ = [
     "Attempt",
     "Brief",
     "Budget",
+    "Command",
     "ComponentError",
     "ContextOverflow",
     "Draft",
@@ -84,6 +87,7 @@ __all__ = [
     "SandboxOutage",
     "Task",
     "Verdict",
+    "Workspace",
     "create_reflexion",
     "from_agent",
 ]

@@ -21,6 +21,7 @@ from reflexion_graph.engine.plan import ActJob, EvaluateJob
 from reflexion_graph.engine.state import ReflexionState, Run, is_pending, result_of
 from reflexion_graph.engine.steps import Actors, Engine, Memory, Prices, as_actors
 from reflexion_graph.errors import InputError
+from reflexion_graph.memory.callers import run_user
 from reflexion_graph.prompts import check_prompts, default_prompts
 from reflexion_graph.records import Record
 from reflexion_graph.reflection import ReflectorLike, Window
@@ -186,7 +187,14 @@ def prepare_node(
 ) -> Node:
     """Check the task, settle the settings and start clean. `memory` is only checked here."""
     engine = Engine((), evaluator, budget=budget, prompts=prompts, prices=prices, memory=memory)
-    return nodes_of(engine)["prepare"]
+    node = nodes_of(engine)["prepare"]
+
+    async def prepare(state: ReflexionState) -> Json:
+        """The graph may have a `recall` node of which this one was not told."""
+        new: Json = await node.body(state)
+        return new | {"run": Run.load(new["run"]).replace(user_id=run_user()).compact()}
+
+    return Node("prepare", prepare)
 
 
 def recall_node(memory: Memory) -> Node:

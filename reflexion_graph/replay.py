@@ -15,8 +15,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
 
 from reflexion_graph import dual
-from reflexion_graph.internals import sharing_events
-from reflexion_graph.unstable import has_checkpointer
+from reflexion_graph.unstable import has_checkpointer, sharing_events
 
 Memo = TypeVar("Memo")
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import operator
 import subprocess
 import sys
 from typing import Annotated, NotRequired, TypedDict
@@ -13,8 +14,10 @@ from langchain.agents.middleware import AgentMiddleware, AgentState
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config, get_stream_writer
 from langgraph.graph import START, StateGraph
 
+from reflexion_graph import unstable
 from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.unstable import (
     ChatOpenAIHooks,
@@ -163,3 +166,52 @@ def test_chat_openai_calls_every_hook(streaming):
         reply = chat(server, Hooked, streaming=streaming).invoke("hi", {"callbacks": [listener]})
     assert (listener.provider, server.requests[0]["user"]) == ("ours", "edited")
     assert (reply.text, reply.additional_kwargs["seen"]) == ("hello", "be kind")
+
+
+class Notes(TypedDict, total=False):
+    title: str
+    lines: Annotated[list, operator.add]
+
+
+def one_node(node):
+    return StateGraph(Notes).add_node("node", node).add_edge(START, "node").compile()
+
+
+def test_a_node_can_write_and_read_its_state_as_it_runs():
+    def node(state):
+        unstable.write_state({"lines": ["b"]})
+        assert unstable.read_state(["lines"]) == {"lines": ["a", "b"]}
+        assert unstable.written_keys() == {"lines"}
+        return {"title": str([unstable.has_reducer(key) for key in ("lines", "title")])}
+
+    assert one_node(node).invoke({"lines": ["a"]}) == {
+        "lines": ["a", "b"],
+        "title": "[True, False]",
+    }
+
+
+@pytest.mark.parametrize("subgraphs", [False, True])
+def test_a_node_can_keep_its_models_and_subgraphs_out_of_the_streams(subgraphs):
+    def inner(state):
+        get_stream_writer()("event")
+        return {"title": ScriptedModel(["secret"]).invoke("Hi.").text}
+
+    def node(state):
+        with unstable.using_config(unstable.without_streams(get_config(), str.upper)):
+            assert one_node(inner).invoke({})["title"] == "secret"
+
+    modes = ["messages", "values", "updates", "custom"]
+    chunks = str(list(one_node(node).stream({}, stream_mode=modes, subgraphs=subgraphs)))
+    assert ("secret" in chunks, "EVENT" in chunks) == (False, True)
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_built_agent_can_be_given_one_more_model_wrapper(way):
+    def wrap(request, handler):
+        return handler(request.override(model=ScriptedModel(["wrapped"])))
+
+    agent = create_agent(ScriptedModel(["own"]))
+    state = getattr(unstable.with_model_wrapper(agent, wrap, wrap), way)({"messages": "Hi."})
+    assert (asyncio.run(state) if way == "ainvoke" else state)["messages"][-1].text == "wrapped"
+    assert agent.invoke({"messages": "Hi."})["messages"][-1].text == "own"
+    assert unstable.with_model_wrapper(one_node(print), wrap, wrap) is None

@@ -24,11 +24,11 @@ from reflexion_graph.actors.conversation import (
 from reflexion_graph.adapters import name_of, text_of
 from reflexion_graph.components import Actor
 from reflexion_graph.errors import ComponentError, InputError
-from reflexion_graph.internals import with_model_wrapper
 from reflexion_graph.models.call import reply_in
 from reflexion_graph.models.meter import OverBudget, count_earlier, record_of, tokens_left
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Brief, Conversation, Draft
+from reflexion_graph.unstable import with_model_wrapper
 
 if TYPE_CHECKING:
     from reflexion_graph.actors.agent_model import AgentReply

@@ -13,10 +13,10 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
 from langgraph.config import get_config
 
-from reflexion_graph.internals import using_config, with_handler
 from reflexion_graph.models.call import call_model, reply_in
 from reflexion_graph.models.meter import stop_if_over_budget
 from reflexion_graph.types import Brief
+from reflexion_graph.unstable import using_config, with_handler
 
 Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 

@@ -1,4 +1,7 @@
-"""What a run has spent, how much more it can afford, and running a step within that."""
+"""What a run has spent, how much more it can afford, and running a step within that.
+
+Each step is timed, has its model calls counted, and is a named run in any trace.
+"""
 
 import time
 from collections import defaultdict
@@ -7,7 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, NotRequired, TypeVar, cast
 
-from langgraph.config import get_stream_writer
+from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackManager
+from langgraph.config import get_config, get_stream_writer
 from langgraph.errors import GraphBubbleUp
 from typing_extensions import TypedDict
 
@@ -27,8 +31,11 @@ from reflexion_graph.models.keys import redact, scrub
 from reflexion_graph.models.meter import OverBudget, abandon, metered
 from reflexion_graph.prompts import using_prompts
 from reflexion_graph.types import Json, Price, Spend, StopReason
+from reflexion_graph.unstable import using_config
 
 T = TypeVar("T")
+
+_RUN_NAMES = {"actor": "attempt", "evaluator": "evaluation", "reflector": "reflection"}
 
 
 class StepLimits(TypedDict, closed=True):
@@ -195,6 +202,42 @@ def counted(role: str, limits: StepLimits, attempt: str | None) -> Iterator[Step
         usage["short_of"] = meter.short_of
     if spends := meter.spends:
         usage["spends"] = stored_spends(spends)
+
+
+async def traced(
+    role: str,
+    attempt: str,
+    work: Coroutine[Any, Any, T],
+    outputs: Callable[[T], Json],
+    *,
+    name: str | None = None,
+    **metadata: Any,
+) -> T:
+    """Run `work` as a named run in LangChain's callbacks. Its model calls inherit its metadata."""
+    config = get_config()
+    parent = config.get("callbacks")
+    if not isinstance(parent, BaseCallbackManager) or all(h.ignore_chain for h in parent.handlers):
+        return await work
+    about = {"role": role, "attempt": attempt, **metadata}
+    metadata = {f"reflexion_{key}": value for key, value in about.items()}
+    manager: Any = parent.copy()
+    manager.add_metadata(metadata)
+
+    async def done(call: Any) -> Any:
+        return await call if isinstance(manager, AsyncCallbackManager) else call
+
+    run = await done(
+        manager.on_chain_start(None, about, name=name or f"{_RUN_NAMES[role]} {attempt}")
+    )
+    inherited = config.get("metadata", {}) | metadata
+    try:
+        with using_config(config | {"callbacks": run.get_child(), "metadata": inherited}):
+            value = await work
+    except BaseException as error:
+        await done(run.on_chain_error(error))
+        raise
+    await done(run.on_chain_end(about | outputs(value)))
+    return value
 
 
 def stored_spends(spends: Sequence[Spend]) -> list[StoredSpend]:

@@ -24,6 +24,7 @@ from reflexion_graph.engine.budget import (
     emit,
     run_metered,
     step_limits,
+    traced,
 )
 from reflexion_graph.engine.plan import DRAFT_FIELDS, ActJob, EvaluateJob, decide
 from reflexion_graph.engine.state import (
@@ -38,7 +39,6 @@ from reflexion_graph.engine.state import (
     result_of,
     updated,
 )
-from reflexion_graph.engine.tracing import traced
 from reflexion_graph.errors import ComponentError, InputError, Outage, ReflexionError
 from reflexion_graph.evaluators.unchecked import Unchecked
 from reflexion_graph.events import (
@@ -135,9 +135,10 @@ class Engine:
         """Check the task, and return the whole state of a new run."""
         if len(task.checks) > MAX_CHECKS:
             raise InputError(f"There are {len(task.checks):,} checks; the limit is {MAX_CHECKS:,}.")
+        if self.memory is not None:
+            run = run.replace(user_id=run_user())
         if isinstance(self.memory, Lessons):
             self.memory.find_store()  # refused now, before the evaluator can spend tokens
-        run = run.replace(user_id=run_user())
 
         async def ready() -> tuple[Task, Run]:
             prepared = await self.evaluator.prepare(task)

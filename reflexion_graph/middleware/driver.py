@@ -13,11 +13,10 @@ from reflexion_graph.actors.agent_model import AgentReply, Handler, ask_agent_mo
 from reflexion_graph.actors.conversation import draft_of, request_of
 from reflexion_graph.adapters import name_of
 from reflexion_graph.components import Evaluator
-from reflexion_graph.engine.budget import BudgetTracker, run_metered, typed_error
+from reflexion_graph.engine.budget import BudgetTracker, run_metered, traced, typed_error
 from reflexion_graph.engine.plan import act_jobs, after_plan, after_reflect, evaluate_jobs
 from reflexion_graph.engine.state import ReflexionState, Run, updated
 from reflexion_graph.engine.steps import Engine
-from reflexion_graph.engine.tracing import traced
 from reflexion_graph.errors import ComponentError, ReflexionError
 from reflexion_graph.middleware.messages import BriefedRequest, only_open_calls
 from reflexion_graph.middleware.turn import Answer, Turn, TurnState, decode, encode

@@ -31,7 +31,6 @@ from reflexion_graph.adapters import EvaluatorLike
 from reflexion_graph.engine.state import Run
 from reflexion_graph.engine.steps import Engine, Memory, Prices
 from reflexion_graph.errors import InputError, ReflexionError, unknown_name
-from reflexion_graph.internals import read_state, using_config, without_streams, write_state
 from reflexion_graph.middleware.driver import Driver, OnFail, TaskFields, labelled
 from reflexion_graph.middleware.streams import progress_only
 from reflexion_graph.middleware.tools import (
@@ -46,7 +45,14 @@ from reflexion_graph.prompts import using_prompts
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Budget, Json, Result, Task
-from reflexion_graph.unstable import DeltaChannel, PrivateStateAttr
+from reflexion_graph.unstable import (
+    DeltaChannel,
+    PrivateStateAttr,
+    read_state,
+    using_config,
+    without_streams,
+    write_state,
+)
 
 
 def _latest(old: Any, new: Any) -> Any:

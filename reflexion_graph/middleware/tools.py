@@ -12,17 +12,16 @@ from typing_extensions import TypedDict
 
 from reflexion_graph.actors.conversation import steps_of
 from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
-from reflexion_graph.engine.budget import BudgetTracker, counted, emit, run_metered
-from reflexion_graph.engine.tracing import traced
+from reflexion_graph.engine.budget import BudgetTracker, counted, emit, run_metered, traced
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.events import Guarded
-from reflexion_graph.internals import has_reducer, written_keys
 from reflexion_graph.middleware.turn import Turn, TurnState
 from reflexion_graph.prompts import render
 from reflexion_graph.reflection import feedback_of
 from reflexion_graph.replay import checkpointed
 from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Draft, Json, Task, Verdict
+from reflexion_graph.unstable import has_reducer, written_keys
 
 ToolResult = ToolMessage | Command[Any]
 ToolHandler = Callable[[ToolCallRequest], Awaitable[ToolResult]]
