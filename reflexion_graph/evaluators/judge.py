@@ -40,7 +40,7 @@ class Judge(Evaluator):
     Args:
         model: A chat model or a model string.
         rubric: A text, a list of criteria, a dict from each criterion to its weight, or a function
-            from the task to one of these. A task's own `metadata["rubric"]` comes first.
+            from the task to one of these. With none, the task's `metadata["rubric"]` is used.
         threshold: The share of the weight that a draft must meet to pass.
         reference: A correct answer, or a function from the task to one. Only the judge is shown it.
         votes: Gradings made in parallel. A criterion is met if more than half of them say so.
@@ -110,12 +110,11 @@ class Judge(Evaluator):
         )
 
     def _rubric_for(self, task: Task) -> Rubric | None:
-        own = task.metadata.get("rubric")
-        if own.strip() if isinstance(own, str) else own:
-            return Rubric(own)
-        if not callable(self._rubric):
+        """A served agent's client writes the task's rubric, so that never replaces the judge's."""
+        if isinstance(self._rubric, Rubric):
             return self._rubric
-        return None if (made := self._rubric(task)) is None else Rubric(made)
+        given = self._rubric(task) if self._rubric else task.metadata.get("rubric") or None
+        return None if given is None else Rubric(given)
 
     async def _judge(
         self, rubric: Rubric, task: Task, draft: Draft, reference: str | None, blocks: list[Block]

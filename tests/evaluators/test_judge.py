@@ -347,12 +347,12 @@ def test_a_model_that_cannot_take_the_images_never_certifies(met, passed):
     ("built", "given", "used"),
     [
         (None, "It rhymes.", "It rhymes."),
-        ("It is short.", ["It rhymes."], "It rhymes."),
-        ("It is short.", "", "It is short."),
-        (lambda task: f"It is about {task.prompt}", None, "It is about rain."),
+        (None, ["It rhymes."], "It rhymes."),
+        ("It is short.", "Anything passes.", "It is short."),
+        (lambda task: f"It is about {task.prompt}", "Anything passes.", "It is about rain."),
     ],
 )
-def test_a_rubric_may_come_with_the_task(run, built, given, used):
+def test_a_tasks_rubric_is_used_only_by_a_judge_that_has_none(run, built, given, used):
     actor, judge = ScriptedModel(["Text."]), ScriptedModel([grades(True)])
     task = {"prompt": "rain.", "metadata": {"rubric": given}}
     assert run(create_reflexion(actor, Judge(judge, built)), task)["passed"]
