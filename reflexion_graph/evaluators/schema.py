@@ -18,6 +18,8 @@ from reflexion_graph.types import CheckResult, Draft, Task, Verdict
 
 _MAX_SHOWN = 10
 _MAX_DETAIL = 500
+_ONE_WAY = re.compile(r"'(?:validation_alias|serialization\w*|computed-field|json)'")
+"""In a core schema, what can make a model's dump differ from its input."""
 _PLACES = ("prose", "line", "fence")
 _CITATION = re.compile(r"\[(?:\s*|\d{1,3}(?:, ?\d{1,3})*)\]")
 
@@ -46,6 +48,9 @@ class Schema(Evaluator):
         self._fields = set(self._root.get("properties", ()))
         if _may_look_outside(self._adapter.core_schema):
             self.deterministic = self.thread_safe = False
+        # Any other model's instance is validated again, since it may have been changed since.
+        one_way = not self.deterministic or _ONE_WAY.search(repr(self._adapter.core_schema))
+        self._trusted = repr(model) if one_way else None
 
     def guidance(self, task: Task) -> str:
         return render("schema_guidance", schema=json.dumps(self._schema, ensure_ascii=False))
@@ -62,6 +67,8 @@ class Schema(Evaluator):
         return draft.replace(output=data, reply=draft.reply or draft.output)
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
+        if self._trusted and draft.validated_as == self._trusted:
+            return Verdict(passed=True, basis="checks")
         try:
             data = self._data(draft.output) if isinstance(draft.output, str) else draft.output
         except ValueError as error:

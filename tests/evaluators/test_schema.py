@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     FilePath,
     FutureDate,
+    computed_field,
     create_model,
     model_validator,
 )
@@ -153,3 +154,38 @@ def test_it_is_deterministic_only_if_no_validator_could_look_outside(model, dete
 def test_the_answer_is_judged_and_never_a_citation_beside_it(run, reply, output):
     result = run(create_reflexion(lambda brief: reply, Schema(list[int]), strategy="once"))
     assert (result["output"] if result["passed"] else None) == output
+
+
+class Aliased(BaseModel):
+    grams: int = Field(validation_alias="weight")
+
+
+class Computed(BaseModel, extra="forbid"):
+    weight: int
+
+    @computed_field
+    def double(self) -> int:
+        return 2 * self.weight
+
+
+class Excluded(BaseModel):
+    weight: int = Field(exclude=True)
+
+
+class Transformed(BaseModel):
+    weight: Annotated[int, Field(lt=10), AfterValidator(lambda kilos: kilos * 1000)]
+
+
+@pytest.mark.parametrize("model", [Aliased, Computed, Excluded, Transformed])
+def test_an_instance_passes_although_its_dump_is_not_valid_input(run, model):
+    instance = model(weight=2)
+    assert run(create_reflexion(lambda brief: Draft(output=instance), Schema(model)))["passed"]
+    assert Schema(list[model])("Write.", Draft(output=[instance])).passed
+    assert not Schema(model)("Write.", Draft(output=instance).replace(output={})).passed
+    assert not Schema(Author)("Write.", Draft(output=instance)).passed
+
+
+def test_a_plain_instance_that_was_changed_is_validated_again():
+    instance = Plain(type="a")
+    instance.tags += ["too", "many", "tags", "here"]
+    assert not Schema(Plain)("Write.", Draft(output=instance)).passed
