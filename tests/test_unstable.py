@@ -173,10 +173,6 @@ class Notes(TypedDict, total=False):
     lines: Annotated[list, operator.add]
 
 
-def one_node(node):
-    return StateGraph(Notes).add_node("node", node).add_edge(START, "node").compile()
-
-
 def test_a_node_can_write_and_read_its_state_as_it_runs():
     def node(state):
         unstable.write_state({"lines": ["b"]})
@@ -184,7 +180,7 @@ def test_a_node_can_write_and_read_its_state_as_it_runs():
         assert unstable.written_keys() == {"lines"}
         return {"title": str([unstable.has_reducer(key) for key in ("lines", "title")])}
 
-    assert one_node(node).invoke({"lines": ["a"]}) == {
+    assert one_node(Notes, node).invoke({"lines": ["a"]}) == {
         "lines": ["a", "b"],
         "title": "[True, False]",
     }
@@ -198,10 +194,10 @@ def test_a_node_can_keep_its_models_and_subgraphs_out_of_the_streams(subgraphs):
 
     def node(state):
         with unstable.using_config(unstable.without_streams(get_config(), str.upper)):
-            assert one_node(inner).invoke({})["title"] == "secret"
+            assert one_node(Notes, inner).invoke({})["title"] == "secret"
 
     modes = ["messages", "values", "updates", "custom"]
-    chunks = str(list(one_node(node).stream({}, stream_mode=modes, subgraphs=subgraphs)))
+    chunks = str(list(one_node(Notes, node).stream({}, stream_mode=modes, subgraphs=subgraphs)))
     assert ("secret" in chunks, "EVENT" in chunks) == (False, True)
 
 
@@ -214,4 +210,4 @@ def test_a_built_agent_can_be_given_one_more_model_wrapper(way):
     state = getattr(unstable.with_model_wrapper(agent, wrap, wrap), way)({"messages": "Hi."})
     assert (asyncio.run(state) if way == "ainvoke" else state)["messages"][-1].text == "wrapped"
     assert agent.invoke({"messages": "Hi."})["messages"][-1].text == "own"
-    assert unstable.with_model_wrapper(one_node(print), wrap, wrap) is None
+    assert unstable.with_model_wrapper(one_node(Notes, print), wrap, wrap) is None
