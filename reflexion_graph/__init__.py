@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reflexion_graph.actors.agent import from_agent
+    from reflexion_graph.actors.editor import FileEditor
     from reflexion_graph.errors import (
         ComponentError,
         ContextOverflow,
@@ -71,6 +72,7 @@ __all__ = [
     "Draft",
     "E2BSandbox",
     "EvaluatorError",
+    "FileEditor",
     "InputError",
     "Judge",
     "Lessons",

@@ -34,7 +34,8 @@ MEMBERS = {
     "Actor": "act",
     "Draft": "text",
     "Environment": "reset step",
-    "Evaluator": "prepare guidance extract evaluate review snapshot restore __call__ acall",
+    "Evaluator": "prepare guidance extract evaluate review snapshot apply diff improves "
+    "release restore __call__ acall",
     "Lessons": "recall remember list delete clear reindex find_store close",
     "LocalSandbox": "can_confine",
     "Memory": "recall remember",
@@ -44,6 +45,7 @@ MEMBERS = {
     "Results": "row",
     "RewardFunction": "__call__",
     "Sandbox": "run arun close aclose",
+    "CommandRunner": "run_command arun_command",
     "SandboxConformance": "make_sandbox",
     "Scores": "pass_at_1",
     "TestFile": "read",
@@ -249,6 +251,7 @@ def test_a_signature_shows_types_defaults_and_kinds_of_argument():
         '    prompt: str = "",',
         "    entry_point: str | None = None,",
         "    script: bool = False,",
+        "    keep: Collection[str] = (),",
         ") -> str: ...",
     ]
 
