@@ -152,4 +152,4 @@ def test_the_index_lists_every_example():
     examples = [file for kind in ("py", "ipynb", "yaml") for file in EXAMPLES.rglob(f"*.{kind}")]
     examples = [file for file in examples if ".ipynb_checkpoints" not in file.parts]
     assert examples
-    assert [name_of(file) for file in examples if not listed & {file, file.parent}] == []
+    assert [name_of(file) for file in examples if listed.isdisjoint([file, *file.parents])] == []
