@@ -12,7 +12,7 @@ from reflexion_graph.text import shorten
 
 OUTPUT_MB = 64
 _USUAL_REPORTS = """
-*.xml */*.xml */*/*junit*.xml target/*-reports/*.xml */target/*-reports/*.xml target/nextest/*/*.xml
+*.xml */*.xml target/*-reports/*.xml */target/*-reports/*.xml target/nextest/*/*.xml
 build/test-results/*/*.xml */build/test-results/*/*.xml
 """
 # pytest writes its XML to a pipe, so that one run does not overwrite another's. It expands
