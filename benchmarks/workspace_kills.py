@@ -11,11 +11,13 @@ undone. That file must survive, and everything else must be back byte for byte, 
 import argparse
 import contextlib
 import importlib
+import itertools
 import multiprocessing
 import os
 import random
 import shutil
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -130,15 +132,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         (template := Path(folder, "template")).mkdir()
         subprocess.run(SET_UP, shell=True, cwd=template, check=True)
-        began = time.perf_counter()
-        finish(fresh(template.parent), *FIX)
-        whole = time.perf_counter() - began
-        while (n := found.total()) < arguments.kills:
+        for turn in itertools.count():
+            if (n := found.total()) == arguments.kills:
+                break
+            if turn % 20 == 0:  # timed again and again, since the machine's load may change
+                root, began = fresh(template.parent), time.perf_counter()
+                finish(root, *FIX)
+                whole = time.perf_counter() - began
+                print(f"{n} kills so far; a whole run takes {whole:.1f} s", file=sys.stderr)
             delay = dice.uniform(0, whole)
             if left := trial(template.parent, delay, everything=n % 2 == 0, again=n % 4 in (1, 2)):
                 found[left] += 1
     print(
-        f"{found.total()} kills in a run of {whole:.1f} s, and no file lost. "
+        f"{found.total()} kills, and no file lost. "
         f"{found['changed']} of them left the folder changed."
     )
 
