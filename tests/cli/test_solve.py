@@ -101,17 +101,19 @@ def test_a_prompts_examples_are_its_checks(reflexion):
 
 
 @pytest.mark.parametrize(
-    ("budget", "words"),
+    ("budget", "requests", "words"),
     [
-        (["--tokens", 50], "Stop reason: tokens"),
-        (["--cost", 0.01, "--price", "vllm:m=1000,1000"], "Stop reason: cost "),
-        (["--cost", 1], "needs a --price"),
+        (["--tokens", 90], 1, "Stop reason: tokens"),
+        (["--tokens", 10], 0, "Stop reason: tokens"),
+        (["--cost", 0.09, "--price", "vllm:m=1000,1000"], 1, "Stop reason: cost "),
+        (["--cost", 0.01, "--price", "vllm:m=1000,1000"], 0, "Stop reason: cost "),
+        (["--cost", 1], 1, "needs a --price"),
     ],
 )
-def test_budgets_stop_the_run(reflexion, budget, words):
+def test_budgets_stop_the_run(reflexion, budget, requests, words):
     with OpenAIServer(FIXED) as server:
         ran = reflexion(*solving(server, *budget))
-    assert (ran.code, len(server.requests)) == (1, 1)
+    assert (ran.code, len(server.requests)) == (1, requests)
     assert words in ran.out.splitlines()[-1]
 
 

@@ -103,13 +103,12 @@ def read(state: ReflexionState) -> None:
 
 
 @pytest.mark.slow
-def test_a_misspelt_state_key_fails_mypy():
-    api = pytest.importorskip("mypy.api", reason="the 'lint' extra is not installed")
-    root = Path(__file__).parents[2]
-    command = [sys.executable, "-m", api.__package__, "--config-file=", "--follow-imports=silent"]
-    ran = subprocess.run(
-        [*command, "--strict", "-c", MISSPELT], cwd=root, capture_output=True, text=True
-    )
+def test_a_misspelt_state_key_fails_mypy(tmp_path):
+    pytest.importorskip("mypy", reason="the 'lint' extra is not installed")
+    script = tmp_path / "misspelt.py"
+    script.write_text(MISSPELT)
+    command = [sys.executable, "-m", "mypy", script]  # with the project's settings and cache
+    ran = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     errors = [line for line in ran.stdout.splitlines() if ": error:" in line]
     for error, key in zip(errors, ["temprature", "jugded", "repeat", "ledgr"], strict=True):
         assert f'"{key}"' in error

@@ -299,7 +299,8 @@ def test_cloning_a_file_is_refused_in_the_way_that_path_copy_expects(kernel):
             except OSError as error: return error.errno
     """
     checks = ["assert f(0x40049409) == errno.EOPNOTSUPP", "assert f(0x540F) == errno.ENOTTY"]
-    assert statuses(grade(program, *checks)) == ["passed"] * 2
+    with LocalSandbox() as sandbox:  # the shared one may have started already, on this kernel
+        assert statuses(grade(program, *checks, sandbox=sandbox)) == ["passed"] * 2
 
 
 @both_runners
