@@ -20,6 +20,7 @@ def comparable(result):
     return {**result, "usage": {**result["usage"], "seconds": None}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EVERY)
 @settings(max_examples=12)
 @given(

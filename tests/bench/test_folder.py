@@ -23,6 +23,7 @@ def test_a_folder_of_the_users_is_left_exactly_as_it_was(tmp_path, name, out):
     assert contents(tmp_path / "mine") == {tmp_path / "mine" / name: b'{"theme": "dark"}'}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("linked", [False, True], ids=["file", "link"])
 @pytest.mark.parametrize("text", ['{"task_id": "t0"}', '{"task_id": "t0"}\nnotes'])
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ def writing(server, *more):
     return ["solve", "Describe Everest.", "--model", "vllm:m", "--base-url", server.url, *more]
 
 
+@pytest.mark.slow
 def test_a_rubric_alone_judges_prose_and_needs_no_sandbox(reflexion, monkeypatch):
     monkeypatch.setattr(LocalSandbox, "can_confine", lambda: False)
     options = ["--rubric", "It cites a source.", "--judge", "vllm:j", "--strategy", "self-refine"]

@@ -20,6 +20,7 @@ def test_a_bad_recipe_exits_with_2(reflexion):
     assert reflexion("train", "missing.yaml", "--dry-run").code == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["multiple", "enforced", "single"])
 def test_solve_takes_each_mode_and_saves_a_run_that_can_be_exported(reflexion, mode):
     with OpenAIServer([trajectory(RIGHT, WRONG)]) as server:

@@ -22,6 +22,7 @@ def accept_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_during_a_model_call_shows_and_saves_the_best(tmp_path, number):
     with OpenAIServer([fenced(HALF_RIGHT), Stall()]) as server:
@@ -48,6 +49,7 @@ def test_a_signal_during_a_model_call_shows_and_saves_the_best(tmp_path, number)
     assert (roles["reflector"]["calls"], roles["reflector"]["total_tokens"]) == (1, None)
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_tokens_as_they_come_and_obeys_none_of_them():
     tricks = "\x1b]0;title\x07 \x1b[2J \x9b31m [bold red]x[/] [/oops] :smile:"
     script = [fenced(f"{HALF_RIGHT}  # {tricks}"), Say(f"{tricks} so-far", then="stall")]

@@ -83,6 +83,7 @@ def test_different_answers_stay_apart(one, other):
     assert normalised(one) != normalised(other)
 
 
+@pytest.mark.slow
 @given(st.text(st.sampled_from("aT \n.,-$\\{}1#*:"), min_size=1) | st.text(min_size=1))
 def test_no_answer_is_normalised_away(text):
     answer = final_answer(Draft(output=f"Answer: {text}"))

@@ -149,6 +149,7 @@ def test_the_default_pool_is_shared_and_the_evaluator_pickles():
         PythonTests("local")
 
 
+@pytest.mark.slow
 def test_all_canonical_humaneval_solutions_pass(shared_data):
     with gzip.open(shared_data / "tasks" / "HumanEval.jsonl.gz") as file:
         rows = [json.loads(line) for line in file]

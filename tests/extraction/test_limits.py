@@ -21,6 +21,7 @@ def extract(reply):
     return extract_code(reply, prompt=PROMPT, entry_point="add")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "unit",
     [

@@ -96,6 +96,7 @@ def test_the_list_has_only_built_in_middleware_and_all_that_there_was():
         pytest.skip(f"this release of LangChain also has {sorted(new)}")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_it_works_beside_each_built_in_middleware(chat, beside, name):

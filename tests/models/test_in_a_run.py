@@ -44,6 +44,7 @@ def stored(saver):
     return repr([saver.storage, saver.writes, saver.blobs])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "death",
     [Say("half", then="drop"), Say("half", then="end"), Say("half", finish="abort")],

@@ -209,6 +209,7 @@ def test_build_output_is_removed_whether_or_not_it_is_ignored(mend, folder, sand
     assert contents(folder) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "cause"),
     [

@@ -149,6 +149,7 @@ def test_feedback_has_the_failures_and_nothing_that_varies_between_runs(output, 
     assert first_failures(read_results(output, []).having("failed"), output) == feedback
 
 
+@pytest.mark.slow
 def test_feedback_is_short_however_much_fails():
     output = "1..500\n" + "".join(f"not ok {n} - t{n}\n# {str(n) * 9000}\n" for n in range(1, 501))
     feedback = first_failures(read_results(output, []).having("failed"), output)
