@@ -25,7 +25,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from reflexion_graph import Budget, ReflexionMiddleware, Verdict, create_reflexion
 from reflexion_graph.testing import ScriptedModel
 
-ATTEMPTS, RUNS, ROUNDS = 4, 20, 9
+ATTEMPTS, RUNS, ROUNDS = 4, 4, 45
 TASK = "Write a function that merges two sorted lists."
 CRITIQUE = "What failed: the empty list.\nWhy: it reads the first item.\nNext: test for it first."
 NUMBERS = itertools.count()

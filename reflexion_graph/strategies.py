@@ -74,7 +74,7 @@ class Tree:
     def best(self) -> Attempt:
         return self.ranked[0]
 
-    @property
+    @cached_property
     def latest(self) -> Attempt:
         """The best attempt of the last round."""
         return next(a for a in self.ranked if a.round == self.attempts[-1].round)

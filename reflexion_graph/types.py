@@ -106,16 +106,20 @@ class Totals(Record):
 
     @classmethod
     def of(cls, spends: Iterable[Spend]) -> Self:
-        calls = list(spends)
-        counted = not any(call.estimated for call in calls)
-        costs = [call.cost for call in calls if call.cost is not None]
-        priced = len(costs) == len(calls) and not any(c.estimated and c.cost for c in calls)
+        calls = read = written = 0
+        cost: float | None = 0.0
+        counted = True
+        for call in spends:
+            calls, read, written = calls + 1, read + call.input_tokens, written + call.output_tokens
+            counted = counted and not call.estimated
+            unknown = call.estimated and call.cost
+            cost = None if cost is None or call.cost is None or unknown else cost + call.cost
         return cls(
-            calls=len(calls),
-            input_tokens=sum(call.input_tokens for call in calls) if counted else None,
-            output_tokens=sum(call.output_tokens for call in calls) if counted else None,
-            total_tokens=sum(call.tokens for call in calls) if counted else None,
-            cost=sum(costs) if priced else None,
+            calls=calls,
+            input_tokens=read if counted else None,
+            output_tokens=written if counted else None,
+            total_tokens=read + written if counted else None,
+            cost=cost,
         )
 
 

@@ -3,6 +3,8 @@
 A field typed `Json` holds a record, and is read only by loading that record.
 """
 
+import functools
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Required, cast
@@ -20,7 +22,6 @@ from reflexion_graph.types import (
     Budget,
     Json,
     Lesson,
-    MoveMade,
     Price,
     Result,
     Spend,
@@ -56,8 +57,15 @@ class Run(Record):
 
     @classmethod
     def of(cls, state: "ReflexionState") -> "Run":
-        check_format("checkpoint", state["run"]["format"])
-        return cls.load(state["run"])
+        return _load_run(json.dumps(state["run"]))
+
+
+@functools.lru_cache(maxsize=256)
+def _load_run(stored: str) -> Run:
+    """Every step and edge reads the run, and validating it each time is a waste."""
+    fields = json.loads(stored)
+    check_format("checkpoint", fields["format"])
+    return Run.load(fields)
 
 
 class StoredMove(TypedDict, total=False, closed=True):
@@ -225,7 +233,7 @@ def load_attempts(state: ReflexionState) -> list[Attempt]:
             # A reflection is paid for by the first move that asked for it.
             spends = by_move[stored["id"]] + reflections.pop(move.get("reflect"), [])
             tokens = sum(spend.tokens for spend in spends)
-            fields["move"] = MoveMade(**move, tokens=tokens, cost=total_cost(spends))
+            fields["move"] = {**move, "tokens": tokens, "cost": total_cost(spends)}
         attempts.append(Attempt.model_validate(fields))
     return attempts
 

@@ -17,7 +17,7 @@ from reflexion_graph import dual
 from reflexion_graph.actors.agent import from_agent
 from reflexion_graph.actors.basic import FunctionActor, ModelActor
 from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
-from reflexion_graph.components import Actor
+from reflexion_graph.components import Actor, Evaluator
 from reflexion_graph.engine.budget import (
     BudgetTracker,
     StepOutcome,
@@ -412,8 +412,10 @@ class Engine:
         """The judged attempts after the evaluator's review of them, and what that changed."""
         pairs = zip(state["attempts"], load_attempts(state), strict=True)
         judged = [attempt for stored, attempt in pairs if not is_pending(stored)]
+        if not judged or type(self.evaluator).review is Evaluator.review:
+            return judged, ReflexionState()
         with using_prompts(run.prompts):
-            verdicts = self.evaluator.review(Task.load(state["task"]), judged) if judged else {}
+            verdicts = self.evaluator.review(Task.load(state["task"]), judged)
         changed = {
             a.id: verdicts[a.id] for a in judged if a.id in verdicts and verdicts[a.id] != a.verdict
         }
