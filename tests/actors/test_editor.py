@@ -65,6 +65,7 @@ def pair(search, replacement):
         "It subtracts.\n\n### **`./src/calc.py`:**\n\n" + block(MENDED),
         "File: calc.py\n" + block(MENDED) + "Run:\n" + block("pytest -q\n", "sh"),
         block(MENDED, "python:src/calc.py"),
+        block("src/calc.py\n", "") + block(MENDED),
         block(f"# src/calc.py\n{MENDED}"),
         "Here is the corrected code:\n" + block(MENDED),
         "tests/test_it.py\n" + block("pass\n") + "src/calc.py\n" + block(MENDED),

@@ -51,14 +51,17 @@ def edits_in(reply: str, shown: Mapping[str, str], exists: Callable[[str], bool]
         (found.start(), found.end(), found[3], re.sub(f"(?m)^{found[1]}", "", found[4]))
         for found in _BLOCK.finditer(reply)
     ] or [(found.start(), found.end(), "", found[0]) for found in _PAIR.finditer(reply)]
-    previous_end = 0
+    previous_end, label = 0, None
     for start, end, info, block in blocks:
         above = reply[previous_end:start].rstrip().rpartition("\n")[2]
         first, _, rest = block.partition("\n")
         previous_end = end
         path = _path_in(re.split(r"[ :=]", info.strip())[-1], shown, exists)
-        path = path or _path_in(above, shown, exists)
+        path, label = path or _path_in(above, shown, exists) or label, None
         inner = _path_in(first, shown, exists)
+        if inner and not rest.strip() and (not path or inner == path):
+            label = inner  # a path in a block of its own names the next block
+            continue
         if inner and (inner == path or (not path and (exists(inner) or first[0] in "#/"))):
             path = inner
             if not shown.get(path, "").startswith(first):  # a label, and not the file's own line
