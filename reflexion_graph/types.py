@@ -78,7 +78,7 @@ class Price(Record):
     cache_write: NonNegativeFloat | None = None
 
 
-@dataclass(frozen=True)
+@dataclass
 class Spend:
     """One model call."""
 
@@ -277,6 +277,8 @@ class Draft(_Textual):
     @classmethod
     def _note_model(cls, value: Any) -> Any:
         output = value.get("output") if isinstance(value, dict) else None
+        if isinstance(output, str):
+            return value
         if isinstance(output, list) and len(kinds := set(map(type, output))) == 1:
             kind: Any = GenericAlias(list, kinds.pop())
             output = output[0]

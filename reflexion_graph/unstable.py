@@ -87,7 +87,7 @@ class TaskChannel(LastValue[Any]):
     __slots__ = ()
 
     def update(self, values: Sequence[Any]) -> bool:
-        return super().update([self._storable(value) for value in values])
+        return bool(values) and super().update([self._storable(value) for value in values])
 
     @staticmethod
     def _storable(task: Any) -> Any:

@@ -228,7 +228,8 @@ def load_attempts(state: ReflexionState) -> list[Attempt]:
                 by_move[turn_of(id_)] += spends
     attempts = []
     for stored in state.get("attempts", []):
-        fields: Json = {**stored, "usage": Totals.of(used[stored["id"]]), "conversation": None}
+        fields: Json = {**stored, "usage": Totals.of(used[stored["id"]])}
+        fields.pop("conversation", None)
         if (move := stored.get("move")) is not None:
             # A reflection is paid for by the first move that asked for it.
             spends = by_move[stored["id"]] + reflections.pop(move.get("reflect"), [])
@@ -247,7 +248,12 @@ def total_cost(spends: Sequence[Spend]) -> float | None:
 def result_of(state: Mapping[str, Any], stop_reason: StopReason = "interrupted") -> Result:
     """The result of a run as it stands, from a streamed or checkpointed state."""
     run = cast(ReflexionState, state)
-    attempts, ledger = load_attempts(run), run.get("ledger", [])
+    return result_with(load_attempts(run), run, stop_reason)
+
+
+def result_with(attempts: list[Attempt], run: ReflexionState, stop_reason: StopReason) -> Result:
+    """`result_of`, for attempts that are loaded already."""
+    ledger = run.get("ledger", [])
     best = Tree(attempts).best if attempts else None
     # Sorted, so that the sums do not depend on which parallel step ended first.
     entries = sorted(ledger, key=lambda entry: entry.get("attempt", "None"))

@@ -1,10 +1,9 @@
 """The steps of the loop. Each reads the state or a job, and returns an update to the state."""
 
 import uuid
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from traceback import walk_tb
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel
@@ -37,6 +36,7 @@ from reflexion_graph.engine.state import (
     is_pending,
     load_attempts,
     result_of,
+    result_with,
     updated,
 )
 from reflexion_graph.errors import ComponentError, InputError, Outage, ReflexionError
@@ -213,11 +213,15 @@ class Engine:
             raise
         if not isinstance(decision, str):
             return update | ReflexionState(agenda=Agenda(moves=decision, judged=len(tree)))
-        return update | await self.stop(updated(state, update), decision)
+        loaded = judged if len(judged) == len(state["attempts"]) else None
+        return update | await self.stop(updated(state, update), decision, loaded)
 
-    async def stop(self, state: ReflexionState, reason: StopReason) -> ReflexionState:
+    async def stop(
+        self, state: ReflexionState, reason: StopReason, attempts: list[Attempt] | None = None
+    ) -> ReflexionState:
         """End the run with its result."""
-        result, fault = await self._finish(state, reason)
+        result = result_with(attempts or load_attempts(state), state, reason)
+        result, fault = await self._finish(state, result)
         if fault:
             fault.result = result.dump()
             raise fault
@@ -226,7 +230,7 @@ class Engine:
 
     async def fail(self, state: ReflexionState, error: ReflexionError) -> ReflexionError:
         """End the run on an error. The error is returned, holding the attempts so far."""
-        result, fault = await self._finish(state, "error")
+        result, fault = await self._finish(state, result_of(state, "error"))
         if fault:
             error.add_note(f"The best state could not be restored: {fault}")
         error.result = result.dump()
@@ -447,10 +451,10 @@ class Engine:
         return pure or draft.snapshot is not None
 
     async def _finish(
-        self, state: ReflexionState, reason: StopReason
+        self, state: ReflexionState, result: Result
     ) -> tuple[Result, ReflexionError | None]:
-        """The result, and any fault in leaving the outside state as the best attempt left it."""
-        result, run = result_of(state, reason), Run.of(state)
+        """Leave the outside state as the best attempt left it. Returns any fault in doing so."""
+        run = Run.of(state)
         if run.snapshot is None:
             return result, None
         task, found = Task.load(state["task"]), run.snapshot
@@ -471,14 +475,9 @@ class Engine:
         done = await run_metered("evaluator", name_of(self.evaluator), restore(), limits)
         return result.replace(snapshot=done.value), done.fault
 
-    @asynccontextmanager
-    async def releasing(self, task: Task | Json | str) -> AsyncIterator[None]:
+    def releasing(self, task: Task | Json | str) -> "_Releasing":
         """Release the outside state if the block pauses the run, or is interrupted."""
-        try:
-            yield
-        except BaseException:
-            await self.evaluator.release(Task.load(task))
-            raise
+        return _Releasing(self.evaluator, task)
 
     async def _use_memory(
         self, state: ReflexionState, run: Run, work: Coroutine[Any, Any, T]
@@ -486,6 +485,18 @@ class Engine:
         with calling(Caller(run.user_id, run.id)):
             limits = step_limits(run, len(state["ledger"]))
             return await run_metered("memory", name_of(self.memory), work, limits)
+
+
+class _Releasing(NamedTuple):
+    evaluator: Evaluator
+    task: Task | Json | str
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error is not None:
+            await self.evaluator.release(Task.load(self.task))
 
 
 def as_actors(actors: Actors) -> list[Actor]:

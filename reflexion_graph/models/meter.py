@@ -200,7 +200,7 @@ class Meter(BaseCallbackHandler):
     def _add(self, run_id: UUID, call: _Call) -> None:
         for meter in self._meters:
             if meter._open and run_id not in meter._calls:
-                meter._calls[run_id] = replace(call)
+                meter._calls[run_id] = call if meter is self else replace(call)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **kwargs: Any) -> None:
         self._stop_if_abandoned()  # This closes the stream, and the server stops writing.

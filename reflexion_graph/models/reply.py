@@ -50,7 +50,7 @@ class Reply:
 def finish_reasons(message: BaseMessage) -> set[str]:
     """Why the model stopped, under whichever key its provider says so."""
     about = message.response_metadata
-    reasons = [about.get(key) for key in _FINISH_KEYS]
+    reasons = [about[key] for key in about.keys() & _FINISH_KEYS]
     reasons.append((about.get("incomplete_details") or {}).get("reason"))
     if (about.get("prompt_feedback") or {}).get("block_reason"):  # Gemini blocked the prompt.
         reasons.append("content_filter")
