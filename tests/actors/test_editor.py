@@ -149,7 +149,7 @@ def test_in_a_large_project_the_failure_leads_to_the_files(root):
 
 def test_a_long_file_is_shown_around_the_failure_and_less_of_it_after_an_overflow(root):
     fill(root, {"long.py": "".join(f"value{n} = {n}\n" for n in range(1, 1001))})
-    brief = Brief(task="Mend it.", guidance='File "/work/long.py", line 700')
+    brief = Brief(task="Mend it.", guidance='File "/project/long.py", line 700')
     reply = "long.py\n" + block(pair("value700 = 700", "value700 = 0"))
     _, model = edit(root, ContextOverflow("too long"), reply, brief=brief, room=40_000)
     assert ["value1 = 1\n" in prompt for prompt in model.prompts] == [True, False]
