@@ -74,10 +74,8 @@ def fix(
     tokens: options.Tokens = None,
     seconds: options.Seconds = None,
     cost: options.Cost = None,
-    out: Annotated[
-        Path | None, Option("--out", "-o", metavar="FILE", help="Save the run, as JSON.")
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the result alone on stdout.")] = False,
+    out: options.RunFile = None,
+    as_json: options.ResultAsJson = False,
 ) -> None:
     """Edit a folder until a command passes, and end on the best state.
 

@@ -67,3 +67,7 @@ Seconds = Annotated[
 Cost = Annotated[
     float | None, Option("--cost", metavar="DOLLARS", help="The most to spend on a task.")
 ]
+RunFile = Annotated[
+    Path | None, Option("--out", "-o", metavar="FILE", help="Save the run, as JSON.")
+]
+ResultAsJson = Annotated[bool, Option("--json", help="Print the result alone on stdout.")]

@@ -58,10 +58,8 @@ def solve(
     tokens: options.Tokens = None,
     seconds: options.Seconds = None,
     cost: options.Cost = None,
-    out: Annotated[
-        Path | None, Option("--out", "-o", metavar="FILE", help="Save the run, as JSON.")
-    ] = None,
-    as_json: Annotated[bool, Option("--json", help="Print the result alone on stdout.")] = False,
+    out: options.RunFile = None,
+    as_json: options.ResultAsJson = False,
 ) -> None:
     """Solve one task: write, check, reflect and try again.
 
