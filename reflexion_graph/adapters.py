@@ -79,24 +79,27 @@ class FunctionEvaluator(Evaluator):
         self.name = name_of(function)
         self.deterministic = getattr(function, "deterministic", False)
         self.thread_safe = getattr(function, "thread_safe", inspect.iscoroutinefunction(function))
-        self.favours_new_drafts = getattr(function, "favours_new_drafts", False)
         self.pauses = getattr(function, "pauses", False)
         self._call = adapt("evaluator", function, ("task", "draft"))
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
-        value = await self._call(task, draft)
-        if isinstance(value, Verdict):
-            return value
-        if verdict := _from_openevals(value):
-            return verdict
-        if getattr(value, "shape", None) == ():  # a numpy scalar
-            value = value.item()
-        if isinstance(value, numbers.Real) and 0 <= float(value) <= 1:
-            return Verdict(score=float(value))
-        raise EvaluatorError(
-            f"The evaluator {self.name!r} returned {reprlib.repr(value)}. "
-            "It must return a bool, a number from 0 to 1, a Verdict or an openevals result."
-        )
+        return verdict_from(await self._call(task, draft), "evaluator", self.name)
+
+
+def verdict_from(value: Any, role: str, name: str) -> Verdict:
+    """What a user's function has returned, as a verdict."""
+    if isinstance(value, Verdict):
+        return value
+    if verdict := _from_openevals(value):
+        return verdict
+    if getattr(value, "shape", None) == ():  # a numpy scalar
+        value = value.item()
+    if isinstance(value, numbers.Real) and 0 <= float(value) <= 1:
+        return Verdict(score=float(value))
+    raise EvaluatorError(
+        f"The {role} {name!r} returned {reprlib.repr(value)}. "
+        "It must return a bool, a number from 0 to 1, a Verdict or an openevals result."
+    )
 
 
 def _from_openevals(value: object) -> Verdict | None:

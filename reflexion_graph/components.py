@@ -6,7 +6,7 @@ Their coroutines wait only through `reflexion_graph.dual`, so that one body serv
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
@@ -16,7 +16,18 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 
-class Actor(ABC):
+class Component:
+    """It keeps its constructor's arguments, by which a benchmark tells it from another."""
+
+    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        component = super().__new__(cls)
+        component._arguments = args, kwargs
+        return component
+
+
+class Actor(Component, ABC):
     """Writes drafts."""
 
     model: "BaseChatModel | None" = None
@@ -34,17 +45,20 @@ class Actor(ABC):
         return run_sync(self.act(brief))
 
 
-class Evaluator(ABC):
+class Evaluator(Component, ABC):
     """Judges drafts. It keeps no state about a run: one evaluator serves many at once."""
 
     deterministic: bool = False
     """The verdict depends on the task and the draft alone, so equal drafts share one."""
     thread_safe: bool = False
     """Under a time budget it may run on another thread, and be left there at the deadline."""
-    favours_new_drafts: bool = False
-    """Where repairs have stopped raising the score, a new draft does better than another repair."""
     pauses: bool = False
     """It calls `interrupt`, so the middleware runs it in a step of its own."""
+
+    @property
+    def shares_state(self) -> bool:
+        """All of its runs change the same outside state, such as a folder, so they take turns."""
+        return type(self).snapshot is not Evaluator.snapshot
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """A subclass that replaces `evaluate` has to make its own declarations."""

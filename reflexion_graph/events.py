@@ -29,6 +29,8 @@ class Drafting(TypedDict):
     type: Literal["drafting"]
     attempt: str
     parent: str | None
+    why: NotRequired[str]
+    """The strategy's reason for the move, if it gave one."""
 
 
 class Drafted(TypedDict):

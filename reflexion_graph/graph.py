@@ -10,7 +10,8 @@ from langgraph.types import Checkpointer
 
 from reflexion_graph import checkpoints, nodes
 from reflexion_graph.adapters import EvaluatorLike
-from reflexion_graph.engine.steps import Actors, Engine, Memory, Prices, as_actors
+from reflexion_graph.engine.steps import Actors, Engine, Prices, as_actors
+from reflexion_graph.memory.protocol import Memory
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Budget
@@ -24,7 +25,7 @@ def create_reflexion(
     evaluator: EvaluatorLike | None = None,
     reflector: ReflectorLike | None = None,
     *,
-    strategy: str | Strategy = "reflexion",
+    strategy: str | Strategy = "auto",
     budget: Budget | None = None,
     memory: Memory | None = None,
     window: Window | int = 3,

@@ -19,9 +19,10 @@ from reflexion_graph.adapters import EvaluatorLike
 from reflexion_graph.engine import plan
 from reflexion_graph.engine.plan import ActJob, EvaluateJob
 from reflexion_graph.engine.state import ReflexionState, Run, is_pending, result_of
-from reflexion_graph.engine.steps import Actors, Engine, Memory, Prices, as_actors
+from reflexion_graph.engine.steps import Actors, Engine, Prices, as_actors
 from reflexion_graph.errors import InputError
 from reflexion_graph.memory.callers import run_user
+from reflexion_graph.memory.protocol import Memory
 from reflexion_graph.prompts import check_prompts, default_prompts
 from reflexion_graph.records import Record
 from reflexion_graph.reflection import ReflectorLike, Window
@@ -203,10 +204,15 @@ def recall_node(memory: Memory) -> Node:
 
 
 def plan_node(
-    strategy: str | Strategy = "reflexion", evaluator: EvaluatorLike | None = None
+    strategy: str | Strategy = "auto",
+    evaluator: EvaluatorLike | None = None,
+    reflector: ReflectorLike | None = None,
 ) -> Node:
-    """Ask the strategy, clip its moves to the budget, and decide whether the run is over."""
-    return nodes_of(Engine((), evaluator, strategy=strategy))["plan"]
+    """Ask the strategy, clip its moves to the budget, and decide whether the run is over.
+
+    Give the `reflector` if it is not the actor's model: `auto` then reflects more readily.
+    """
+    return nodes_of(Engine((), evaluator, reflector, strategy=strategy))["plan"]
 
 
 def reflect_node(reflector: ReflectorLike | None = None, *, window: Window | int = 3) -> Node:

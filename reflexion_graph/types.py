@@ -332,6 +332,8 @@ class Verdict(Record):
     """Where generated tests ran: a digest of the program's value on each of their inputs."""
     isolation: str | None = None
     """How the program was confined, where one was run."""
+    stated: bool = False
+    """Every check that failed was in the request, so the feedback holds little news."""
     stages: list["Verdict"] = Field(default_factory=list)
     """From a `Chain`: the verdict of each stage that ran."""
     edited: Output = None
@@ -366,8 +368,12 @@ class MoveMade(Record):
 
     reflect: str | None = None
     """The attempt that was reflected on first."""
+    tell: str | None = None
+    """For a new draft: the attempt whose feedback the actor was told."""
     explain: bool = False
     temperature: float | None = None
+    why: str = ""
+    """The strategy's reason for the move, if it gave one."""
     tokens: int = 0
     """For the reflection that the move asked for, the draft and its check. May be an estimate."""
     cost: float | None = 0.0

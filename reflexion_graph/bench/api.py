@@ -2,41 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from reflexion_graph.components import Actor
 from reflexion_graph.errors import InputError
-from reflexion_graph.models import resolve_model
 from reflexion_graph.types import Budget, Price
 
 if TYPE_CHECKING:
-    from langchain_core.language_models import BaseChatModel
-
-    from reflexion_graph.bench.benchmark import Strategies
+    from reflexion_graph.adapters import EvaluatorLike
+    from reflexion_graph.bench.benchmark import Strategies, Tasks
     from reflexion_graph.bench.results import Results
     from reflexion_graph.bench.schedule import Progress
-    from reflexion_graph.bench.work import BenchSubject
-    from reflexion_graph.datasets import Problem
+    from reflexion_graph.bench.subject import GraderLike
+    from reflexion_graph.engine.steps import ActorLike
     from reflexion_graph.files.errors import StrPath
+    from reflexion_graph.memory.protocol import Memory
+    from reflexion_graph.reflection import ReflectorLike
     from reflexion_graph.sandboxes import Sandbox
-
-    Model = str | BaseChatModel | Actor
 
 
 def bench(
-    dataset: StrPath | Iterable[Problem],
-    models: Model | Sequence[Model] | Mapping[str, Model],
+    dataset: Tasks,
+    models: ActorLike | Sequence[ActorLike] | Mapping[str, ActorLike],
     *,
     out: StrPath,
-    strategies: Strategies = "reflexion",
+    evaluator: EvaluatorLike | None = None,
+    grader: GraderLike | None = None,
+    strategies: Strategies | None = None,
     budget: Budget | None = None,
     limit: int | None = None,
     samples: int = 1,
     share_first: bool = True,
     oracle: bool = False,
-    reflector: str | BaseChatModel | None = None,
+    reflector: ReflectorLike | None = None,
+    memory: Memory | None = None,
+    learn: int | None = None,
     prompts: Mapping[str, str] | None = None,
     prices: Mapping[str, Price | Mapping[str, Any]] | None = None,
     sandbox: Sandbox | None = None,
@@ -48,16 +50,23 @@ def bench(
     """Run strategies over a data set, or resume that. An outage is reported in the results.
 
     Args:
-        dataset: A name, a file, or problems from `load_dataset`.
-        models: A model string, a chat model or a `ReflexiCoder`; a list; or a mapping by label.
+        dataset: A name, a file, tasks as dicts, or problems from `load_dataset`.
+        models: Whatever can be an actor, such as a model, an agent or a function; a list of them;
+            or a mapping by label.
         out: The folder in which each task is saved as it ends.
+        evaluator: What the loop checks with. By default, the tasks' visible checks.
+        grader: A function of `(task, draft, expected)` that says whether a draft is right. Only it
+            sees a task's "expected". By default, the tasks' hidden checks.
         strategies: Names, or a mapping from labels to strategies. `once` and `resample` always run.
+            By default `auto`, or those of the folder that is resumed.
         budget: For each run of a strategy on a task.
         limit: Only the first so many tasks. It may be raised later.
         samples: Runs of each task, for pass@k.
-        share_first: All strategies start from the same first draft.
+        share_first: Strategies share their independent drafts, unless the actor has side effects.
         oracle: Tell the loop whether the hidden checks pass. The results are labelled so.
-        reflector: Another model to write the reflections.
+        reflector: Another model, or a function, to write the reflections.
+        memory: It learns on the first tasks. The others are then run with it, frozen, and without.
+        learn: How many tasks it learns on. By default, half.
         prompts: Replacements for our templates, by name.
         prices: Prices by model name, for models that genai-prices does not know.
         sandbox: Where programs run. By default, the shared `LocalSandbox`.
@@ -67,6 +76,7 @@ def bench(
         progress: Called at the start, and whenever something is saved.
     """
     from reflexion_graph.bench.benchmark import run_benchmark  # it brings LangGraph, which is slow
+    from reflexion_graph.bench.subject import subject_of
 
     if not isinstance(models, Mapping):
         listed: Sequence[Any] = models if isinstance(models, list | tuple) else [models]
@@ -74,9 +84,15 @@ def bench(
         if len(models) < len(listed):
             raise InputError('Two models have the same name. Label them: {"a": one, "b": other}.')
     priced = {name: Price.load(price) for name, price in (prices or {}).items()}
+    parts: dict[str, Any] = {
+        "reflector": reflector,
+        "evaluator": evaluator,
+        "grader": grader,
+        "memory": memory,
+    }
     return run_benchmark(
         dataset,
-        {label: partial(_subject, model, reflector, priced) for label, model in models.items()},
+        {name: partial(subject_of, each, prices=priced, **parts) for name, each in models.items()},
         out=out,
         strategies=strategies,
         budget=Budget.load(Budget() if budget is None else budget),
@@ -90,24 +106,14 @@ def bench(
         max_cost=max_cost,
         ray=ray,
         progress=progress,
+        learn=learn,
     )
 
 
 def _label(model: object) -> str:
-    if isinstance(model, Actor):
+    if isinstance(model, Actor) and model.model is not None:
         return f"{type(model).__name__}({_label(model.model)})"
-    names = (model, getattr(model, "model_name", None), getattr(model, "model", None))
-    return next((name for name in names if isinstance(name, str)), type(model).__name__)
-
-
-def _subject(
-    model: Model, reflector: str | BaseChatModel | None, prices: Mapping[str, Price]
-) -> BenchSubject:
-    from reflexion_graph.bench.work import BenchSubject
-
-    other = None if reflector is None else resolve_model(reflector)
-    if not isinstance(model, Actor):
-        return BenchSubject(resolve_model(model), None, other, prices)
-    if model.model is None:
-        raise InputError(f"The actor {type(model).__name__} has no model to benchmark.")
-    return BenchSubject(model.model, model, other, prices)
+    names = (model, *(getattr(model, key, None) for key in ("model_name", "model", "name")))
+    own = getattr(model, "__name__", type(model).__name__)
+    name = next((name for name in names if isinstance(name, str)), own)
+    return "agent" if name in ("<lambda>", "LangGraph") else name

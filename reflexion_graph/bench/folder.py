@@ -5,9 +5,10 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar, cast
 
 from filelock import FileLock, Timeout
 
@@ -15,9 +16,11 @@ from reflexion_graph.bench.records import (
     FORMAT,
     ExtraDraw,
     FinishedTask,
+    LearnedTask,
     LogRecord,
     Settings,
     SkippedTask,
+    TaskKey,
     UsedPrompts,
 )
 from reflexion_graph.errors import InputError
@@ -30,8 +33,11 @@ L = TypeVar("L", bound=LogRecord)
 
 _SETTINGS, _PROMPTS, _LOCK = "settings.json", "prompts-used.json", ".lock"
 _LINE_START = b'{"model":"'
+_KEY = re.compile(rb'\{"model":"[^"\\]*","task_id":"[^"\\]*","sample":\d+')
+"""How most lines start, which saves parsing them whole."""
 _FILES: dict[type[LogRecord], str] = {
     FinishedTask: "tasks.jsonl",
+    LearnedTask: "learning.jsonl",
     ExtraDraw: "draws.jsonl",
     SkippedTask: "setbacks.jsonl",
 }
@@ -59,16 +65,44 @@ class Folder:
             return Settings.load(data)
 
     def read(self, kind: type[L]) -> Iterator[L]:
-        """Read a log line by line. A last line with no newline is unfinished, and skipped."""
-        file = self.path / _FILES[kind]
+        """Read a log line by line."""
+        return (self._line(kind, number, text) for number, _, text in self._lines(kind))
+
+    def tasks(self) -> Iterator[FinishedTask]:
+        """The latest line of each finished task."""
+        return (load() for load in self.task_index().values())
+
+    def task_index(self) -> dict[TaskKey, Callable[[], FinishedTask]]:
+        """For each finished task, a function that reads its latest line."""
+
+        def load(number: int, start: int) -> FinishedTask:
+            file = self.path / _FILES[FinishedTask]
+            with os_errors_as_input("read", file), file.open("rb") as lines:
+                lines.seek(start)
+                return self._line(FinishedTask, number, lines.readline())
+
+        index = {}
+        for number, start, text in self._lines(FinishedTask):
+            head = _KEY.match(text)
+            fields = head and json.loads(head[0] + b"}")
+            key = tuple(fields.values()) if fields else self._line(FinishedTask, number, text).key
+            index[cast(TaskKey, key)] = cast(Any, partial(load, number, start))
+        return index
+
+    def _lines(self, kind: type[LogRecord]) -> Iterator[tuple[int, int, bytes]]:
+        """Each with its number and offset. A last line with no newline is unfinished."""
+        file, start = self.path / _FILES[kind], 0
         if not file.exists():
             return
         with os_errors_as_input("read", file), file.open("rb") as lines:
             for number, text in enumerate(lines, 1):
                 if text.endswith(b"\n") and text.strip():
-                    with located(f"{file}, line {number}"):
-                        line = kind.load(_parsed(text))
-                    yield line
+                    yield number, start, text
+                start += len(text)
+
+    def _line(self, kind: type[L], number: int, text: bytes) -> L:
+        with located(f"{self.path / _FILES[kind]}, line {number}"):
+            return kind.load(_parsed(text))
 
     def has_settings(self) -> bool:
         return (self.path / _SETTINGS).exists()
@@ -195,7 +229,7 @@ def export_samples(folder: Folder, settings: Settings) -> None:
                     key: stack.enter_context(Path(drafts, name).open("w", encoding="ascii"))
                     for key, name in names.items()
                 }
-                for line in folder.read(FinishedTask):
+                for line in folder.tasks():
                     for strategy, run in line.runs.items():
                         row = {"task_id": line.task_id, **_answer(line, run.result.best)}
                         print(json.dumps(row), file=files[line.model, strategy])

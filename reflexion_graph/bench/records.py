@@ -11,10 +11,15 @@ from reflexion_graph.datasets.problem import Kind
 from reflexion_graph.records import Record
 from reflexion_graph.types import Budget, Result
 
-FORMAT = 1
-"""The version of the layout of the whole folder."""
+FORMAT = 2
+"""The version of the layout of the whole folder.
+
+In 1, no task has a second line, components have no digests, and nothing is learned.
+"""
 
 ONCE, RESAMPLE = "once", "resample"
+WITH_LESSONS = "+lessons"
+"""After a strategy's name: the same strategy, with the lessons that the first tasks taught."""
 
 TaskKey = tuple[str, str, int]
 """A model, a task's id and the number of a sample."""
@@ -37,6 +42,19 @@ class Settings(Record):
     prompts: str
     """A digest of all the templates, used or not."""
     sandbox: JsonValue
+    learn: int = 0
+    """With a memory: how many of the first tasks teach it. They are in no figure."""
+
+    @property
+    def planned(self) -> int:
+        """The measured tasks, times models, times samples."""
+        return (self.tasks - self.learn) * len(self.models) * self.samples
+
+    @property
+    def main(self) -> str:
+        """The first strategy that is not a baseline, if there is one."""
+        own = (name for name in self.strategies if name not in (ONCE, RESAMPLE))
+        return next((name for name in own if not name.endswith(WITH_LESSONS)), RESAMPLE)
 
 
 class UsedPrompts(Record):
@@ -65,6 +83,8 @@ class GradedRun(Record):
     """By attempt."""
     spent: dict[str, AttemptUsage]
     """By attempt id. Usage that belongs to no attempt is under the empty id."""
+    format: int = 1
+    """The format of the release that made the run."""
 
 
 class LogRecord(Record):
@@ -81,12 +101,20 @@ class LogRecord(Record):
 
 
 class FinishedTask(LogRecord):
-    """One task, under every strategy."""
+    """One task, under every strategy. A later line for the task replaces this one."""
 
     prompt: str
     kind: Kind
     held_out: bool
     runs: dict[str, GradedRun]
+    guidance: str | None = None
+    """What the evaluator added to the prompt."""
+
+
+class LearnedTask(LogRecord):
+    """A task that taught the memory. It was never graded."""
+
+    result: Result
 
 
 class ExtraDraw(LogRecord):

@@ -13,7 +13,7 @@ from statistics import NormalDist, fmean
 from typing import Literal
 
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.records import FORMAT, ONCE, RESAMPLE, Settings
+from reflexion_graph.bench.records import FORMAT, ONCE, RESAMPLE, WITH_LESSONS, Settings
 from reflexion_graph.bench.tally import ModelOutcomes, Tally, TaskOutcome
 from reflexion_graph.files.errors import StrPath
 from reflexion_graph.records import Record
@@ -54,6 +54,15 @@ def paired_difference(scores: Sequence[float], baseline: Sequence[float]) -> Est
     return Estimate(
         value=fmean(gains), low=max(-1.0, centre - reach), high=min(1.0, centre + reach)
     )
+
+
+def tasks_to_tell(gain: Estimate, tasks: int) -> int:
+    """How many tasks would show such a gain four times in five. No gain is taken as five points."""
+    deviation = (gain.high - gain.low) / 2 / _Z * math.sqrt(tasks + 2)
+    needed = ((_Z + NormalDist().inv_cdf(0.8)) * deviation / (abs(gain.value) or 0.05)) ** 2
+    needed = max(needed, 1.5 * tasks)
+    step = 10 ** max(0, int(math.log10(needed)) - 1)
+    return int(math.ceil(needed / step) * step)
 
 
 def pass_at_k(passes: Sequence[bool], k: int) -> float:
@@ -107,8 +116,12 @@ def matched(outcomes: ModelOutcomes, strategy: str) -> Matched:
 
 def needs_more_draws(outcomes: ModelOutcomes, strategies: Iterable[str]) -> bool:
     """Whether resampling needs more draws to reach some strategy's tokens."""
-    rivals = (strategy for strategy in strategies if strategy not in (ONCE, RESAMPLE))
-    return any(matched(outcomes, strategy).match == "short" for strategy in rivals)
+    rivals = ((outcomes.having(name), name) for name in strategies if _is_rival(name))
+    return any(ran.tasks and matched(ran, name).match == "short" for ran, name in rivals)
+
+
+def _is_rival(strategy: str) -> bool:
+    return strategy not in (ONCE, RESAMPLE) and not strategy.endswith(WITH_LESSONS)
 
 
 class Row(Record):
@@ -136,6 +149,10 @@ class Row(Record):
     tokens: float
     cost: float | None
     seconds: float
+    retried: int | None = None
+    """Runs that made more than one attempt."""
+    over_no_lessons: Estimate | None = None
+    """For a run with a memory: the paired gain over the same strategy without it."""
 
 
 class Point(Record):
@@ -154,7 +171,7 @@ class Results(Record):
     """By model: with one draw, with two, and so on."""
     finished: int
     planned: int
-    """Tasks, times models, times samples."""
+    """The measured tasks, times models, times samples."""
     outages: dict[str, int]
     """Unfinished tasks, by message. They are in no figure, and the next run tries them again."""
     missing_libraries: dict[str, int]
@@ -165,8 +182,16 @@ class Results(Record):
     stopped: Stop | None = None
     """Why the run that returned this ended early."""
 
-    def row(self, strategy: str, model: str | None = None) -> Row:
-        """By default, of the first model."""
+    @property
+    def answer(self) -> str:
+        """Which strategy to use, and what it gains and costs; or why these tasks cannot tell."""
+        from reflexion_graph.bench.answer import answers
+
+        return "\n".join(" ".join(sentences) for sentences in answers(self))
+
+    def row(self, strategy: str | None = None, model: str | None = None) -> Row:
+        """By default, of the first strategy that is not a baseline, and of the first model."""
+        strategy = strategy or self.settings.main
         for row in self.rows:
             if row.strategy == strategy and model in (None, row.model):
                 return row
@@ -191,16 +216,17 @@ def results_of(settings: Settings, tally: Tally) -> Results:
     return Results(
         settings=settings,
         rows=[
-            _row(model, outcomes, strategy, settings)
+            _row(model, ran, strategy, settings)
             for model, outcomes in by_model.items()
             for strategy in settings.strategies
+            if (ran := outcomes.having(strategy)).tasks
         ],
         resampling={
             model: [_point(outcomes, draws) for draws in range(1, outcomes.depth() + 1)]
             for model, outcomes in by_model.items()
         },
-        finished=len(tally.outcomes),
-        planned=settings.tasks * len(settings.models) * settings.samples,
+        finished=tally.finished(settings.strategies),
+        planned=settings.planned,
         outages=causes("outage"),
         missing_libraries=causes("missing_library"),
         self_graded=sum(not outcome.held_out for outcome in tally.outcomes.values()),
@@ -219,6 +245,8 @@ def _row(model: str, outcomes: ModelOutcomes, strategy: str, settings: Settings)
     def after(trials: int) -> float:
         return fmean(outcomes.scores(lambda o: any(o.runs[strategy].by_trial[:trials][-1:])))
 
+    plain = strategy.removesuffix(WITH_LESSONS)
+    without = outcomes.scores(lambda outcome: outcome.runs[plain].passed)
     return Row(
         model=model,
         strategy=strategy,
@@ -230,7 +258,7 @@ def _row(model: str, outcomes: ModelOutcomes, strategy: str, settings: Settings)
             if 1 < k <= fewest
         },
         over_once=None if strategy == ONCE else paired_difference(scores, once),
-        resampled=None if strategy in (ONCE, RESAMPLE) else matched(outcomes, strategy),
+        resampled=matched(outcomes, strategy) if _is_rival(strategy) else None,
         by_trial=[after(trials) for trials in range(1, settings.budget.attempts + 1)],
         fixed=sum(run.passed and not first.passed for run, first in pairs),
         broken=sum(first.passed and not run.passed for run, first in pairs),
@@ -240,6 +268,8 @@ def _row(model: str, outcomes: ModelOutcomes, strategy: str, settings: Settings)
         tokens=outcomes.tokens(strategy),
         cost=outcomes.mean(lambda outcome: outcome.runs[strategy].cost),
         seconds=fmean(outcomes.scores(lambda outcome: outcome.runs[strategy].seconds)),
+        retried=sum(run.retried for run, _ in pairs),
+        over_no_lessons=None if plain == strategy else paired_difference(scores, without),
     )
 
 

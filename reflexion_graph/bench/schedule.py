@@ -2,13 +2,20 @@
 
 import queue
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import copy_context
 from dataclasses import dataclass
 
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.records import ExtraDraw, LogRecord, Settings, SkippedTask, TaskKey
+from reflexion_graph.bench.records import (
+    ExtraDraw,
+    FinishedTask,
+    GradedRun,
+    LogRecord,
+    Settings,
+    SkippedTask,
+    TaskKey,
+)
 from reflexion_graph.bench.results import Stop, needs_more_draws
 from reflexion_graph.bench.tally import Tally
 from reflexion_graph.bench.work import BenchJob
@@ -48,22 +55,23 @@ class Schedule:
         self._folder, self._settings, self._work = folder, settings, work
         self._concurrency, self._max_cost, self._progress = concurrency, max_cost, progress
         self._draws = self._outages = 0
+        self._finished = self.tally.finished(settings.strategies)
 
     def run(self, problems: Sequence[Problem]) -> Stop | None:
-        """Run every unfinished task, then the draws that resampling still needs."""
-        settings, tally = self._settings, self.tally
-        by_id = {problem.task_id: problem for problem in problems}
-        keys = [
-            (model, task_id, sample)
-            for sample in range(settings.samples)
-            for task_id in by_id
-            for model in settings.models
-            if (model, task_id, sample) not in tally.outcomes
-        ]
-        # Untried tasks go first, so that tasks that always hit an outage cannot block them.
-        keys.sort(key=lambda key: key in tally.skipped)
+        """Teach the memory, run every unfinished task, then make the draws for resampling."""
+        settings = self._settings
+        by_id = {problem.task_id: problem for problem in problems[settings.learn :]}
         self._report()
-        if stop := self._run(BenchJob(model, by_id[task], sample) for model, task, sample in keys):
+        lessons = (
+            BenchJob(model, problem, 0, teach=settings.main)
+            for model in settings.models
+            for problem in problems[: settings.learn]
+            if problem.task_id not in self.tally.learned
+        )
+        # Nothing is measured before the memory is complete.
+        if (stop := self._run(lessons)) or self._outages:
+            return stop or "outage"
+        if stop := self._run(self._unfinished(by_id)):
             return stop
         while wanted := self._wanted_draws():
             before = self._outages
@@ -73,6 +81,25 @@ class Schedule:
             if wanted == self._wanted_draws():  # no draw was saved: a library is now missing
                 break
         return "outage" if self._outages else None
+
+    def _unfinished(self, problems: Mapping[str, Problem]) -> Iterator[BenchJob]:
+        settings, outcomes = self._settings, self.tally.outcomes
+        keys = [
+            (model, task_id, sample)
+            for sample in range(settings.samples)
+            for task_id in problems
+            for model in settings.models
+        ]
+        if self._finished == len(keys):
+            return
+        # Untried tasks go first, so that tasks that always hit an outage cannot block them.
+        keys.sort(key=lambda key: key in self.tally.skipped)
+        saved = self._folder.task_index()
+        for key in keys:
+            earlier = _still_valid(saved[key](), settings) if key in outcomes else {}
+            if earlier.keys() != settings.strategies.keys():
+                model, task_id, sample = key
+                yield BenchJob(model, problems[task_id], sample, earlier=earlier)
 
     def _wanted_draws(self) -> list[tuple[TaskKey, int]]:
         depths = {}
@@ -100,16 +127,20 @@ class Schedule:
             except BaseException as error:
                 ended.put(error)
 
-        waiting = deque(jobs)
+        waiting = iter(jobs)
+        job = next(waiting, None)
         running = in_a_row = 0
         failure: BaseException | None = None
         while True:
             stop: Stop | None = "outage" if in_a_row >= _OUTAGES else None
-            while waiting and running < self._concurrency and not (stop or failure):
-                if not (stop := self._cap_hit_by(waiting[0], running)):
-                    start = (do, waiting.popleft())
-                    threading.Thread(target=copy_context().run, args=start, daemon=True).start()
-                    running += 1
+            while job and running < self._concurrency and not (stop or failure):
+                if stop := self._cap_hit_by(job, running):
+                    break
+                if self._concurrency == 1:  # on this thread, which a connection may be tied to
+                    do(job)
+                else:
+                    threading.Thread(target=copy_context().run, args=(do, job), daemon=True).start()
+                job, running = next(waiting, None), running + 1
             if not running:
                 if failure:
                     raise failure
@@ -130,7 +161,7 @@ class Schedule:
 
     def _cap_hit_by(self, job: BenchJob, running: int) -> Stop | None:
         """Why the cap forbids this job, if it and each running one cost the mean so far."""
-        paid, finished = self.tally.paid_cost, len(self.tally.outcomes)
+        paid, finished = self.tally.paid_cost, len(self.tally.outcomes) + len(self.tally.learned)
         if self._max_cost is None:
             return None
         if paid is None:
@@ -147,6 +178,9 @@ class Schedule:
 
     def _save(self, line: LogRecord) -> None:
         self._folder.append(line)
+        before = self.tally.outcomes.get(line.key)
+        if isinstance(line, FinishedTask) and not (before and len(before.runs) == len(line.runs)):
+            self._finished += 1
         self.tally.add(line)
         self._draws += isinstance(line, ExtraDraw)
         self._report()
@@ -156,11 +190,23 @@ class Schedule:
         if self._progress:
             self._progress(
                 Progress(
-                    finished=len(tally.outcomes),
-                    planned=settings.tasks * len(settings.models) * settings.samples,
+                    finished=self._finished + len(tally.learned),
+                    planned=settings.planned + settings.learn,
                     draws=self._draws,
                     outages=self._outages,
                     paid_tokens=tally.paid_tokens,
                     paid_cost=tally.paid_cost,
                 )
             )
+
+
+def _still_valid(line: FinishedTask, settings: Settings) -> dict[str, GradedRun]:
+    """In format 1, `reflexion` made other moves from a program's third attempt on."""
+
+    def changed(name: str, run: GradedRun) -> bool:
+        about = settings.strategies[name]
+        reflexion = isinstance(about, dict) and about["type"] == "Reflexion"
+        late = any(attempt.round > 1 for attempt in run.result.attempts)
+        return run.format == 1 and line.kind == "code" and reflexion and late
+
+    return {name: run for name, run in line.runs.items() if not changed(name, run)}

@@ -24,6 +24,20 @@ def label(results: Results, row: Row) -> str:
     return f"{model}{row.strategy}" + (" (oracle)" if results.settings.oracle else "")
 
 
+def baseline_label(results: Results, row: Row) -> str:
+    """For resampling with as many tokens as this row's strategy."""
+    assert row.resampled is not None
+    return f"resample matched to {label(results, row)}, up to {draws(row.resampled.draws)}"
+
+
+def draws(limit: float) -> str:
+    return f"{limit:.3g} draft{'' if limit == 1 else 's'}"
+
+
+def points(gain: Estimate) -> str:
+    return _gain(gain).replace(" (", " points (")
+
+
 def dollars(cost: float | None) -> str:
     if cost is None:
         return "unknown"
@@ -36,52 +50,49 @@ def tables(results: Results) -> list[Table]:
     ks = sorted({k for row in results.rows for k in row.pass_at_k})
     trials = range(1, results.settings.budget.attempts + 1)
     accuracy = Table(
-        "Accuracy on the hidden checks, with 95% intervals",
-        ["Strategy", "pass@1", "Over one shot", "Over resampling at equal tokens"],
+        "Tasks solved, with 95% intervals",
+        ["Strategy", "Solved", "Over one shot", "Over resampling at equal tokens", "Tokens"],
         [],
     )
     spend = Table(
         "Changes from one shot, and the spend for each task",
-        ["Strategy", "Fixed", "Broken", "Passed visible, failed hidden", "Tokens", "Cost", "Time"],
+        [
+            "Strategy",
+            "Retried",
+            "Fixed",
+            "Broken",
+            "False passes",
+            "Tokens a solved task",
+            "Cost",
+            "Time",
+        ],
         [],
     )
     progress = Table(
-        "Success by trial",
-        ["Strategy", *(f"Trial {n}" for n in trials), *(f"pass@{k}" for k in ks)],
+        "Solved after each attempt",
+        ["Strategy", *(f"Attempt {n}" for n in trials), *(f"pass@{k}" for k in ks)],
         [],
     )
     for row in results.rows:
         name, other = label(results, row), row.resampled
         gain = _gain(other.difference if other else None)
-        if other and other.match != "equal":
+        if other and not row.retried:
+            gain = "never retried"
+        elif other and other.match != "equal":
             gain += " at unequal tokens"
-        accuracy.body.append([name, _share(row.pass_at_1), _gain(row.over_once), gain])
-        counts = map(str, (row.fixed, row.broken, row.passed_visible_only))
-        tokens = f"{'about ' if row.estimated else ''}{row.tokens:,.0f}"
-        spend.body.append([name, *counts, tokens, dollars(row.cost), f"{row.seconds:,.1f} s"])
+        about = "about " if row.estimated else ""
+        tokens = f"{about}{row.tokens:,.0f}"
+        accuracy.body.append([name, _share(row.pass_at_1), _gain(row.over_once), gain, tokens])
+        if other and row.retried:
+            baseline = baseline_label(results, row), _share(other.pass_at_1), "", ""
+            accuracy.body.append([*baseline, f"{other.tokens:,.0f}"])
+        counts = map(str, (row.retried, row.fixed, row.broken, row.passed_visible_only))
+        solved = row.pass_at_1.value
+        each = f"{about}{row.tokens / solved:,.0f}" if solved else ""
+        spend.body.append([name, *counts, each, dollars(row.cost), f"{row.seconds:,.1f} s"])
         shares = [*row.by_trial, *map(row.pass_at_k.get, ks)]
         progress.body.append([name, *("" if s is None else f"{s:.1%}" for s in shares)])
     return [accuracy, spend, progress]
-
-
-def findings(results: Results) -> Iterator[str]:
-    """For each strategy, whether it beat resampling."""
-    for row in results.rows:
-        if (other := row.resampled) is None:
-            continue
-        gain = other.difference
-        standing = "beats" if gain.low > 0 else "does not clearly differ from"
-        if gain.high < 0:
-            standing = "loses to"
-        spend = (
-            "at equal tokens"
-            if other.match == "equal"
-            else f"at {other.tokens:,.0f} tokens against {row.tokens:,.0f}: {_UNEQUAL[other.match]}"
-        )
-        yield (
-            f"{label(results, row)} {standing} resampling, which passes {_share(other.pass_at_1)} "
-            f"with up to {other.draws:.3g} draw{'' if other.draws == 1 else 's'}, {spend}."
-        )
 
 
 def notes(results: Results) -> Iterator[str]:
@@ -90,6 +101,14 @@ def notes(results: Results) -> Iterator[str]:
         f"Finished {results.finished:,} of {results.planned:,} tasks, and used "
         f"{results.paid_tokens:,} tokens. Cost: {dollars(results.paid_cost)}."
     )
+    if learn := results.settings.learn:
+        yield f"The memory learned on {learn:,} other tasks, and was then frozen."
+    for row in results.rows:
+        if row.retried and row.resampled and row.resampled.match != "equal":
+            yield (
+                f"Resampling has {row.resampled.tokens:,.0f} tokens against the "
+                f"{row.tokens:,.0f} of {label(results, row)}: {_UNEQUAL[row.resampled.match]}."
+            )
     if results.settings.oracle:
         yield "Oracle: the loop was told whether each attempt passes. No deployment knows that."
     if results.self_graded:

@@ -1,6 +1,6 @@
 """The few numbers that are kept in memory for each task. Drafts and feedback stay on disk."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import NamedTuple, Self
@@ -11,6 +11,7 @@ from reflexion_graph.bench.records import (
     ExtraDraw,
     FinishedTask,
     GradedRun,
+    LearnedTask,
     LogRecord,
     SkippedTask,
     TaskKey,
@@ -31,6 +32,7 @@ class RunSummary(NamedTuple):
     cost: float | None
     estimated: bool
     seconds: float
+    retried: bool
 
     @classmethod
     def of(cls, graded: GradedRun) -> Self:
@@ -46,6 +48,7 @@ class RunSummary(NamedTuple):
             cost=total([each.cost for each in graded.spent.values()]),
             estimated=result.usage.total_tokens is None,
             seconds=result.usage.seconds,
+            retried=len(result.attempts) > 1,
         )
 
 
@@ -104,6 +107,11 @@ class ModelOutcomes:
         self.tasks = list(tasks)
         self.samples = [outcome for samples in self.tasks for outcome in samples]
 
+    def having(self, *strategies: str) -> "ModelOutcomes":
+        """The tasks on which these have run. A strategy that was added may not have finished."""
+        tasks = ([o for o in samples if o.runs.keys() >= {*strategies}] for samples in self.tasks)
+        return ModelOutcomes(filter(None, tasks))
+
     def scores(self, value: Callable[[TaskOutcome], float]) -> list[float]:
         return [fmean(map(value, samples)) for samples in self.tasks]
 
@@ -131,13 +139,15 @@ class Tally:
         self.outcomes: dict[TaskKey, TaskOutcome] = {}
         self.skipped: dict[TaskKey, SkippedTask] = {}
         """The latest outage or missing library of each unfinished task."""
+        self.learned: set[str] = set()
+        """The ids of the tasks that have taught the memory."""
         self.paid_tokens = 0
         self.paid_cost: float | None = 0.0
 
     @classmethod
     def of(cls, folder: Folder) -> Self:
         tally = cls()
-        kinds: tuple[type[LogRecord], ...] = (SkippedTask, FinishedTask, ExtraDraw)
+        kinds: tuple[type[LogRecord], ...] = (SkippedTask, LearnedTask, FinishedTask, ExtraDraw)
         for kind in kinds:
             for line in folder.read(kind):
                 tally.add(line)
@@ -149,13 +159,21 @@ class Tally:
         outcome = self.outcomes.get(line.key)
         if isinstance(line, FinishedTask):
             runs = {strategy: RunSummary.of(graded) for strategy, graded in line.runs.items()}
-            outcome = self.outcomes[line.key] = TaskOutcome(runs, Resampling(), line.held_out)
-            outcome.resampling.extend(line.runs[RESAMPLE])
+            resampling = outcome.resampling if outcome else Resampling()
+            if not outcome:
+                resampling.extend(line.runs[RESAMPLE])
+            self.outcomes[line.key] = TaskOutcome(runs, resampling, line.held_out)
+            self.skipped.pop(line.key, None)
+        elif isinstance(line, LearnedTask):
+            self.learned.add(line.task_id)
             self.skipped.pop(line.key, None)
         elif isinstance(line, ExtraDraw) and outcome:
             outcome.resampling.extend(line.run)
         elif isinstance(line, SkippedTask) and not outcome:
             self.skipped[line.key] = line
+
+    def finished(self, strategies: Collection[str]) -> int:
+        return sum(outcome.runs.keys() >= {*strategies} for outcome in self.outcomes.values())
 
     def of_model(self, model: str) -> ModelOutcomes:
         tasks: dict[str, list[TaskOutcome]] = {}

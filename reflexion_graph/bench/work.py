@@ -2,59 +2,54 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, cast
-
-from langchain_core.language_models import BaseChatModel
+from typing import Any
 
 from reflexion_graph.bench.records import (
+    FORMAT,
+    RESAMPLE,
+    WITH_LESSONS,
     AttemptGrade,
     AttemptUsage,
     ExtraDraw,
     FinishedTask,
     GradedRun,
+    LearnedTask,
     LogRecord,
     SkippedTask,
 )
-from reflexion_graph.components import Actor
-from reflexion_graph.datasets import Problem, grade, loop_parts, missing_libraries
-from reflexion_graph.engine.plan import ActJob
-from reflexion_graph.engine.state import ReflexionState, StepUsage, total_cost
-from reflexion_graph.engine.steps import Engine, as_actors
+from reflexion_graph.bench.sharing import SharingEngine
+from reflexion_graph.bench.subject import BenchSubject
+from reflexion_graph.datasets import Problem, missing_libraries
+from reflexion_graph.dual import run_sync
+from reflexion_graph.engine.state import ReflexionState, Run, StepUsage, total_cost
+from reflexion_graph.engine.steps import Engine
 from reflexion_graph.errors import ComponentError, Outage
 from reflexion_graph.graph import compile_graph
+from reflexion_graph.memory.protocol import Frozen
 from reflexion_graph.models.keys import redact
 from reflexion_graph.models.meter import metered
 from reflexion_graph.nodes import RunSettings
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.strategies import Move, Strategy, Tree
-from reflexion_graph.types import Budget, Json, Price, Result, Spend
+from reflexion_graph.types import Attempt, Budget, Json, Result, Spend, Task
 
 _DRAW_SEEDS = 10_000
 """A sample's runs have its number as their seed. Its further draws step on from there by this."""
 
 
 @dataclass(frozen=True)
-class BenchSubject:
-    """One model, as it takes part."""
-
-    model: BaseChatModel
-    actor: Actor | None = None
-    """Writes the drafts in the model's place, as `ReflexiCoder` does."""
-    reflector: BaseChatModel | None = None
-    prices: Mapping[str, Price] = field(default_factory=dict)
-
-    @property
-    def local_models(self) -> list[Any]:
-        return [model for model in (self.model, self.reflector) if hasattr(model, "start")]
-
-
-@dataclass(frozen=True)
 class BenchJob:
+    """With none of the optional fields, it runs every strategy."""
+
     model: str
     problem: Problem
     sample: int
     draw: int | None = None
-    """The number of one further draw for resampling. `None` runs every strategy."""
+    """The number of one further draw for resampling."""
+    teach: str | None = None
+    """The strategy with which this task teaches the memory."""
+    earlier: Mapping[str, GradedRun] = field(default_factory=dict)
+    """The task's saved runs, which are not made again."""
 
 
 @dataclass
@@ -101,57 +96,111 @@ class TaskRunner:
             return SkippedTask, {"kind": "missing_library", "message": ", ".join(missing)}
         for model in subject.local_models:
             model.start()  # now, so that no strategy's time pays for loading it
-        parts = loop_parts(problem, subject.model, sandbox=self.sandbox, oracle=self.oracle)
-        engine = (_SharedFirstDraft if self.share_first else Engine)(
-            as_actors(subject.actor or parts.actor),
-            parts.evaluator,
-            subject.reflector or subject.model,
-            budget=self.budget,
-            prompts=self.prompts,
-            prices=subject.prices,
-        )
-        graph = compile_graph(engine, checkpointer=False)
-
-        def run(strategy: Strategy, seed: int) -> ReflexionState:
-            engine.strategy = strategy
-            state = graph.invoke(
-                {"task": problem.task},
-                {"max_concurrency": self.budget.attempts},
-                context=RunSettings(seed=seed),
-                output_keys=["result", "ledger"],
-            )
-            return cast(ReflexionState, state)
-
-        graded = self._grader(problem)
+        runs = _Runs(self, subject, problem)
+        if job.teach is not None:
+            state = runs.run(self.strategies[job.teach], job.sample, subject.memory)
+            runs.reset(state)
+            return LearnedTask, {"result": Result.load(state["result"])}
         if job.draw is not None:
-            return ExtraDraw, {"run": graded(run(_one_draw, job.sample + job.draw * _DRAW_SEEDS))}
-        # Every graph has returned before the first hidden check runs.
-        states = {name: run(strategy, job.sample) for name, strategy in self.strategies.items()}
+            seed = job.sample + job.draw * _DRAW_SEEDS
+            return ExtraDraw, {"run": runs.graded(runs.run(_one_draw, seed))}
+        if done := dict(job.earlier):
+            runs.continue_from(done[RESAMPLE])
+        for name, strategy in self.strategies.items():
+            if name not in done:
+                memory = Frozen(subject.memory) if name.endswith(WITH_LESSONS) else None
+                done[name] = runs.graded(runs.run(strategy, job.sample, memory))
         return FinishedTask, {
             "prompt": problem.task.prompt,
             "kind": problem.kind,
-            "held_out": problem.held_out,
-            "runs": {name: graded(state) for name, state in states.items()},
+            "held_out": subject.holds_out(problem),
+            "runs": {name: done[name] for name in self.strategies},
+            "guidance": runs.guidance,
         }
 
-    def _grader(self, problem: Problem) -> Callable[[ReflexionState], GradedRun]:
+
+class _Runs:
+    """The runs of one task. Each is graded once it has returned, and no run sees a grade."""
+
+    def __init__(self, runner: TaskRunner, subject: BenchSubject, problem: Problem) -> None:
+        self._runner, self._subject, self._problem = runner, subject, problem
+        actors, evaluator = subject.parts(problem, runner.sandbox, runner.oracle)
+        # An episode acts on an environment that is made anew for each attempt.
+        self._pure = problem.kind == "episode" or not any(actor.side_effects for actor in actors)
+        self._engine = (SharingEngine if runner.share_first and self._pure else Engine)(
+            actors,
+            evaluator,
+            subject.reflector,
+            budget=runner.budget,
+            prompts=runner.prompts,
+            prices=subject.prices,
+        )
+        self._graphs: dict[bool, Any] = {}
+        self._grades: dict[str, AttemptGrade] = {}
+        self.guidance: str | None = None
+
+    def continue_from(self, resampled: GradedRun) -> None:
+        if isinstance(self._engine, SharingEngine):
+            self._engine.take_drafts(resampled)
+            for attempt in resampled.result.attempts:
+                self._grades[_identity(attempt)] = resampled.marks[attempt.id]
+
+    def run(self, strategy: Strategy, seed: int, memory: Any = None) -> ReflexionState:
+        engine, remembers = self._engine, memory is not None
+        engine.strategy, engine.memory = strategy, memory
+        if isinstance(engine, SharingEngine):
+            engine.new_run()
+        if remembers not in self._graphs:
+            self._graphs[remembers] = compile_graph(engine, checkpointer=False)
+        state = ReflexionState()
+        try:
+            for state in self._graphs[remembers].stream(  # noqa: B007
+                {"task": self._problem.task},
+                {"max_concurrency": self._runner.budget.attempts},
+                context=RunSettings(seed=seed),
+                stream_mode="values",
+                output_keys=["result", "ledger", "run", "task"],
+            ):
+                pass
+        except Exception:
+            self.reset(state)
+            raise
+        self.guidance = Run.of(state).guidance
+        return state
+
+    def graded(self, state: ReflexionState) -> GradedRun:
+        result = Result.load(state["result"])
+        try:
+            marks = {attempt.id: self._grade(state, attempt) for attempt in result.attempts}
+        finally:
+            self.reset(state)
+        return GradedRun(result=result, marks=marks, spent=_spent(state["ledger"]), format=FORMAT)
+
+    def reset(self, state: ReflexionState) -> None:
+        """Put the files back as the run found them, for the next run and for their owner."""
+        if "run" in state and (found := Run.of(state).snapshot) is not None:
+            self._restore(state, found)
+
+    def _restore(self, state: ReflexionState, snapshot: str) -> None:
+        evaluator, task = self._engine.evaluator, Task.load(state["task"])
+        try:
+            run_sync(evaluator.restore(task, snapshot))
+        finally:
+            run_sync(evaluator.release(task))
+
+    def _grade(self, state: ReflexionState, attempt: Attempt) -> AttemptGrade:
         """Equal attempts are graded once, so a flaky check cannot set two strategies apart."""
-        known: dict[str, AttemptGrade] = {}
+        same = _identity(attempt)
+        known = self._pure and self._subject.holds_out(self._problem) and same in self._grades
+        if not known:
+            if attempt.snapshot is not None and self._subject.grader:
+                self._restore(state, attempt.snapshot)
+            self._grades[same] = self._subject.grade(self._problem, attempt, self._runner.sandbox)
+        return self._grades[same]
 
-        def graded(state: ReflexionState) -> GradedRun:
-            result, marks = Result.load(state["result"]), {}
-            for attempt in result.attempts:
-                if attempt.refusal is not None:
-                    marks[attempt.id] = AttemptGrade(passed=False, status="refused")
-                    continue
-                same = repr((attempt.output, attempt.cut_off, attempt.steps, attempt.metadata))
-                if same not in known:
-                    found = grade(problem, attempt, sandbox=self.sandbox)
-                    known[same] = AttemptGrade(passed=found.passed, status=found.status)
-                marks[attempt.id] = known[same]
-            return GradedRun(result=result, marks=marks, spent=_spent(state["ledger"]))
 
-        return graded
+def _identity(a: Attempt) -> str:
+    return repr((a.output, a.cut_off, a.refusal, a.invalid, a.steps, a.metadata, a.snapshot))
 
 
 def _spent(ledger: list[StepUsage]) -> dict[str, AttemptUsage]:
@@ -164,23 +213,6 @@ def _spent(ledger: list[StepUsage]) -> dict[str, AttemptUsage]:
         id_: AttemptUsage(tokens=sum(s.tokens for s in spends), cost=total_cost(spends))
         for id_, spends in calls.items()
     }
-
-
-class _SharedFirstDraft(Engine):
-    """Writes one task's first draft once. Every run gets that draft, and counts what it cost."""
-
-    _first: ReflexionState | None = None
-
-    async def act(self, job: ActJob) -> ReflexionState:
-        move = job["move"]
-        if move["id"] != "1" or move["round"] or move["temperature"]:
-            return await super().act(job)
-        if self._first and len(self._first["attempts"]) <= job["brief"]["max_drafts"]:
-            return self._first.copy()
-        update = await super().act(job)
-        if update["attempts"] and not self._first:
-            self._first = update.copy()
-        return update
 
 
 def _one_draw(tree: Tree) -> list[Move]:

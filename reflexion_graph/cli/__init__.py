@@ -5,7 +5,12 @@ that `--help` stays quick. It reports a problem by raising a `ReflexionError`, w
 turns into a message and an exit code.
 """
 
+import atexit
+import os
+import sys
+import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NoReturn
 
 
@@ -13,8 +18,28 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the command, and exit with its code."""
     from reflexion_graph.cli.terminal import reporting
 
-    with reporting():
-        from reflexion_graph.cli.app import app
+    code: list[object] = []
+    if arguments is None:  # the process is ours
+        atexit.register(_leave_threads, code)
+    try:
+        with reporting():
+            from reflexion_graph.cli.app import app
 
-        app(arguments, prog_name="reflexion")
-    raise SystemExit(0)
+            app(arguments, prog_name="reflexion")
+        raise SystemExit(0)
+    except SystemExit as ending:
+        code.append(ending.code or 0)
+        raise
+
+
+def _leave_threads(code: list[object]) -> None:
+    """The last thing at exit: end the process at once if abandoned work is still running.
+
+    Python would otherwise stop those threads as it shuts down, which aborts the process if one of
+    them is inside a native library.
+    """
+    if code and isinstance(code[0], int) and threading.active_count() > 1:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        os._exit(code[0])

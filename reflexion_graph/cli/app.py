@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from reflexion_graph.cli import options
 from reflexion_graph.cli.bench import bench
+from reflexion_graph.cli.compare import compare
 from reflexion_graph.cli.fix import fix
 from reflexion_graph.cli.lessons import lessons
 from reflexion_graph.cli.restore import restore
@@ -73,6 +74,7 @@ app.command()(fix)
 app.command()(restore)
 app.command()(score)
 app.command()(bench)
+app.command()(compare)
 app.command()(report)
 app.command()(train)
 app.command()(lessons)

@@ -1,6 +1,7 @@
 """`reflexion bench`: strategies and models, compared on a data set."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -9,15 +10,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from reflexion_graph.cli import options
-from reflexion_graph.cli.terminal import note, printable
+from reflexion_graph.cli.importing import imported
+from reflexion_graph.cli.terminal import NOT_PASSED, note, printable
 
 if TYPE_CHECKING:
     from reflexion_graph.bench import Results
     from reflexion_graph.bench.schedule import Progress
-    from reflexion_graph.bench.work import BenchSubject
+    from reflexion_graph.bench.subject import BenchSubject
 
 _LOG_EVERY = 30
 """Seconds between lines of progress, where stderr is not a terminal."""
@@ -49,8 +51,31 @@ def bench(
         Option(
             "--strategy",
             metavar="NAME,...",
-            help="As for solve. Default: reflexion. once and resample always run.",
+            help="As for solve, or MODULE:NAME. Default: auto. once and resample always run.",
         ),
+    ] = None,
+    agent: Annotated[
+        list[str] | None,
+        Option("--agent", metavar="MODULE:NAME", help="An agent, graph or function. Repeatable."),
+    ] = None,
+    evaluator: Annotated[
+        str | None, Option("--evaluator", metavar="MODULE:NAME", help="What the loop checks with.")
+    ] = None,
+    grader: Annotated[
+        str | None,
+        Option("--grader", metavar="MODULE:NAME", help="A function of (task, draft, expected)."),
+    ] = None,
+    memory: Annotated[
+        str | None,
+        Option("--memory", metavar="FILE", help="Learn lessons on some tasks, and measure them."),
+    ] = None,
+    learn: Annotated[
+        int | None,
+        Option("--learn", metavar="N", help="How many tasks teach the memory. Default: half."),
+    ] = None,
+    fail_under: Annotated[
+        float | None,
+        Option("--fail-under", metavar="PERCENT", help="Exit with 1 if fewer tasks are solved."),
     ] = None,
     limit: Annotated[
         int | None, Option("--limit", metavar="N", help="Only the first N tasks.")
@@ -60,7 +85,7 @@ def bench(
     ] = 1,
     share_first: Annotated[
         bool,
-        Option("--share-first/--no-share-first", help="Start all strategies from one first draft."),
+        Option("--share-first/--no-share-first", help="Let strategies share their drafts."),
     ] = True,
     oracle: Annotated[
         bool, Option("--oracle", help="Tell the loop whether the hidden checks pass.")
@@ -85,35 +110,47 @@ def bench(
 ) -> None:
     """Compare strategies with one shot, and with resampling at equal tokens. Run again to resume.
 
-    Exits with 0 when done or at the cap, 2 for bad input, 3 for outages and 130 for Ctrl-C.
+    Exits with 0 when done or at the cap, 1 below --fail-under, 2 for bad input, 3 for outages and
+    130 for Ctrl-C.
     """
     from reflexion_graph.errors import InputError, Outage
     from reflexion_graph.strategies import as_strategy
     from reflexion_graph.types import Budget
 
     budget = Budget.load({"attempts": attempts, "tokens": tokens, "seconds": seconds, "cost": cost})
-    strategies = {name: as_strategy(name) for name in _listed(strategy or ["reflexion"])}
-    names = _listed(model or ["local"])
+    strategies = {
+        name: as_strategy(imported(name) if ":" in name else name)
+        for name in _listed(strategy or [])
+    }
+    if fail_under is not None and not 1 <= fail_under <= 100:
+        raise InputError(f"--fail-under is a percentage from 1 to 100, not {fail_under:g}.")
+    from_environment = model == os.environ.get("REFLEXION_MODEL", "").split()
+    names = [] if agent and (not model or from_environment) else _listed(model or ["local"])
 
     from reflexion_graph.bench.benchmark import run_benchmark
     from reflexion_graph.cli.factories import open_sandbox
 
-    factory = partial(
-        _subject, mode=reflexicoder, reflector=reflector, timeout=timeout, prices=price
-    )
-    provider = names[0].partition(":")[0]
+    own = {"evaluator": evaluator, "grader": grader, "memory": memory}
+    factory = partial(_subject, own=own, reflector=reflector, timeout=timeout, prices=price)
+    provider = names[0].partition(":")[0] if names else None
     factories = {
-        name: partial(factory, name, base_url=base_url if name.startswith(f"{provider}:") else None)
-        for name in names[1:]
-    }
+        name: partial(
+            factory,
+            name,
+            None,
+            reflexicoder,
+            base_url=base_url if name.partition(":")[0] == provider else None,
+        )
+        for name in names
+    } | {name: partial(factory, None, name, None, base_url=base_url) for name in agent or []}
     try:
         # Ray prints its own messages, such as a node's death, to stdout.
         with open_sandbox(sandbox) as place, _progress() as progress, redirect_stdout(sys.stderr):
             results = run_benchmark(
                 dataset,
-                {names[0]: partial(factory, names[0], base_url=base_url), **factories},
+                factories,
                 out=out,
-                strategies=strategies,
+                strategies=strategies or None,
                 budget=budget,
                 limit=limit,
                 samples=samples,
@@ -125,6 +162,7 @@ def bench(
                 max_cost=max_cost,
                 ray=ray,
                 progress=progress,
+                learn=learn,
             )
     except KeyboardInterrupt:
         note(f"Stopped. Finished tasks are saved in {out}. Run the same command to resume.")
@@ -138,21 +176,51 @@ def bench(
         raise InputError("--max-cost cannot be held without a price. Give --price and a new --out.")
     if results.stopped == "max_cost":
         note("Stopped at the spending cap. Raise --max-cost to go on.")
+    if fail_under is not None and (shortfall := _shortfall(results, fail_under)):
+        note(shortfall)
+        raise Exit(NOT_PASSED)
+
+
+def _shortfall(results: "Results", percent: float) -> str | None:
+    if results.finished < results.planned:
+        return "Not all tasks were finished, so --fail-under is not met."
+    for model in results.settings.models:
+        row = results.row(model=model)
+        if row.pass_at_1.value * 100 < percent - 1e-9:
+            return (
+                f"{model} with {row.strategy} solves {row.pass_at_1.value:.1%}: under {percent:g}%."
+            )
+    return None
 
 
 def _listed(values: list[str]) -> list[str]:
     return list(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
 
 
-def _subject(model: str, *, mode: str | None, **settings: Any) -> "BenchSubject":
-    from reflexion_graph.bench.work import BenchSubject
-    from reflexion_graph.cli.factories import Models
-    from reflexion_graph.components import Actor
+def _subject(
+    model: str | None,
+    agent: str | None,
+    mode: str | None,
+    *,
+    own: dict[str, str | None],
+    reflector: str | None,
+    **settings: Any,
+) -> "BenchSubject":
+    """Everything is given by its name, so that a worker on Ray can make its own."""
+    from reflexion_graph.bench.subject import subject_of
+    from reflexion_graph.cli.factories import Models, prices_of
+    from reflexion_graph.memory import Lessons
 
-    models = Models.named(model, **settings)
-    actor = models.acting(mode)
-    own = actor if isinstance(actor, Actor) else None
-    return BenchSubject(models.actor, own, models.reflector, models.prices)
+    named = model or reflector
+    models = Models.named(named, reflector=reflector, **settings) if named else None
+    return subject_of(
+        models.acting(mode) if models and model else imported(str(agent)),
+        reflector=models.reflector if models else None,
+        prices=models.prices if models else prices_of(settings["prices"]),
+        evaluator=imported(own["evaluator"]) if own["evaluator"] else None,
+        grader=imported(own["grader"]) if own["grader"] else None,
+        memory=Lessons(own["memory"]) if own["memory"] else None,
+    )
 
 
 def _status(now: "Progress") -> str:
@@ -196,13 +264,14 @@ def _show(results: "Results", stream: TextIO) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from reflexion_graph.bench.tables import findings, notes, tables
+    from reflexion_graph.bench.tables import notes, tables
 
     console = Console(file=stream, width=None if stream.isatty() else 200, highlight=False)
+    print(printable(results.answer), end="\n\n", file=stream, flush=True)
     for title, head, body in tables(results):
         figures = (Column(name, justify="right", overflow="fold") for name in head[1:])
         table = Table(Column(head[0], overflow="fold"), *figures, box=None, pad_edge=False)
         for row in body:
             table.add_row(*(Text(printable(cell)) for cell in row))
         console.print(Text(title, style="bold"), table, "")
-    print(printable("\n".join([*findings(results), *notes(results)])), file=stream, flush=True)
+    print(printable("\n".join(notes(results))), file=stream, flush=True)

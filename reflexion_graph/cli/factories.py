@@ -68,6 +68,14 @@ class Models:
                 start()
 
 
+def prices_of(quoted: Iterable[str] | None) -> dict[str, Price]:
+    """Where no model was named that a bare price could be for."""
+    prices = dict(map(_price, quoted or ()))
+    if "" in prices:
+        raise InputError("Say which of the agent's models the price is for: --price MODEL=IN,OUT.")
+    return prices
+
+
 def _price(text: str) -> tuple[str, Price]:
     name, _, rates = text.rpartition("=")
     try:

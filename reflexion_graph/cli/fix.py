@@ -67,9 +67,7 @@ def fix(
     base_url: options.BaseUrl = None,
     timeout: options.Timeout = None,
     price: options.Prices = None,
-    strategy: Annotated[
-        str, Option("--strategy", metavar="NAME", help="As for solve.")
-    ] = "reflexion",
+    strategy: Annotated[str, Option("--strategy", metavar="NAME", help="As for solve.")] = "auto",
     attempts: options.Attempts = 4,
     tokens: options.Tokens = None,
     seconds: options.Seconds = None,

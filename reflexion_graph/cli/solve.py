@@ -46,9 +46,9 @@ def solve(
         Option(
             "--strategy",
             metavar="NAME",
-            help="once, resample, self-debug, self-refine, reflexion, vote, tree or thompson.",
+            help="auto, once, resample, self-debug, self-refine, reflexion, vote, tree, thompson.",
         ),
-    ] = "reflexion",
+    ] = "auto",
     sandbox: options.Sandbox = "local",
     memory: Annotated[
         str | None,

@@ -82,6 +82,8 @@ class View:
                 self._print(_text(f"A step failed. {message}", "yellow"))
         if kind == "faulted":
             self._faults.append(event["message"])
+        elif kind == "drafting" and "why" in event:
+            self._print(_text(event["why"], "dim") + Text("\n"))
         elif kind == "recalled" and event["lessons"]:
             self._section("Lessons", _text("\n".join(f"- {text}" for text in event["lessons"])))
         elif kind == "drafted" and (self._of_files or "diff" in event):

@@ -5,21 +5,24 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from reflexion_graph.datasets.download import fetch
 from reflexion_graph.datasets.games import holds_games, load_games
 from reflexion_graph.datasets.layouts import KEYS, layout_of
-from reflexion_graph.datasets.problem import LeftOut, Problem
+from reflexion_graph.datasets.problem import Layout, LeftOut, Problem
 from reflexion_graph.datasets.sources import SOURCES, source_named
 from reflexion_graph.decoding import refuse_surrogates
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.errors import StrPath, located
-from reflexion_graph.files.rows import read_rows, require_parquet
+from reflexion_graph.files.rows import Row, read_rows, require_parquet
 from reflexion_graph.text import shorten
 
 _log = logging.getLogger(__name__)
+
+Choice = Callable[[Row], Layout]
 
 
 def load_dataset(source: StrPath) -> list[Problem]:
@@ -31,32 +34,41 @@ def load_dataset(source: StrPath) -> list[Problem]:
             from its keys, or a folder or an archive of ALFWorld's games. With `:fix` after
             HumanEvalPack's name or file, the tasks are to repair its buggy solutions.
     """
+    return read_problems(source, layout_of)
+
+
+def read_problems(source: StrPath, choose: Choice) -> list[Problem]:
+    """`load_dataset`, with each row read in the layout that `choose` gives for it."""
     fix = os.fspath(source).endswith(":fix") and not os.path.exists(source)
     if fix:
         source = os.fspath(source).removesuffix(":fix")
+        choose = partial(layout_of, fix=True)
     if isinstance(source, str) and (named := source_named(source)):
         if named.files[0].name.endswith(".parquet"):
             require_parquet()  # fail before the download, not after it
-        problems = _load([fetch(remote) for remote in named.files], source, fix)
+        problems = _load([fetch(remote) for remote in named.files], source, choose)
         return [each for each in problems if named.keep is None or named.keep(each.task_id)]
     if isinstance(source, str) and re.fullmatch(r"[\w+-]+", source) and not os.path.exists(source):
         raise InputError(f"There is no file {source}. {unknown_name('data set', source, SOURCES)}")
     if os.fspath(source) and os.path.isfile(spider := Path(source, "dev.json")):
         source = spider
-    return _load([source], source, fix)
+    return _load([source], source, choose)
 
 
-def _load(paths: Sequence[StrPath], name: StrPath, fix: bool) -> list[Problem]:
+def _load(paths: Sequence[StrPath], name: StrPath, choose: Choice) -> list[Problem]:
     if os.fspath(paths[0]) and holds_games(Path(paths[0])):
         return load_games(Path(paths[0]))
+    return problems_in((row for path in paths for row in read_rows(path, keys=KEYS)), name, choose)
+
+
+def problems_in(rows: Iterable[Row], name: StrPath, choose: Choice) -> list[Problem]:
     problems = []
     places: dict[str, str] = {}
     left_out: Counter[str] = Counter()
     ignored: dict[str, None] = {}
-    rows = (row for path in paths for row in read_rows(path, keys=KEYS))
     for position, row in enumerate(rows):
         with located(row.where):
-            layout = layout_of(row, fix=fix)
+            layout = choose(row)
             problem = layout.read(dataclasses.replace(row, position=position))
             if isinstance(problem, LeftOut):
                 left_out[problem.reason] += 1

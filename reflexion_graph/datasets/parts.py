@@ -99,7 +99,7 @@ class _FileOnly(Evaluator):
 class _Oracle(Evaluator):
     """The grade decides, and only the visible checks are quoted."""
 
-    deterministic = thread_safe = favours_new_drafts = True
+    deterministic = thread_safe = True
 
     def __init__(self, visible: Evaluator, grader: Grader) -> None:
         self._visible, self._grader = visible, grader
@@ -124,5 +124,5 @@ class _Oracle(Evaluator):
             return seen.replace(score=(seen.score or 0) / 2)
         feedback = render("hidden_check_failed")
         return seen.replace(
-            passed=False, score=0.5, basis="checks", status="failed", feedback=feedback
+            passed=False, score=0.5, basis="checks", status="failed", feedback=feedback, stated=True
         )

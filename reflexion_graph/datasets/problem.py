@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
@@ -12,7 +12,7 @@ from reflexion_graph.files.rows import Row
 from reflexion_graph.records import Record
 from reflexion_graph.types import Task
 
-Kind = Literal["code", "answer", "episode", "query"]
+Kind = Literal["code", "answer", "episode", "query", "own"]
 
 
 class Problem(Record):
@@ -50,6 +50,10 @@ class Problem(Record):
     """The path of a SQLite file, on which a query is to answer the task."""
     query: str | None = None
     """The query whose rows are the right answer."""
+    own: bool = False
+    """Nothing here says how to grade it: `bench` has the caller's grader or evaluator for that."""
+    expected: Any = None
+    """What that grader is given."""
 
     @model_validator(mode="after")
     def _one_way_to_grade(self) -> Self:
@@ -70,6 +74,8 @@ class Problem(Record):
     @property
     def kind(self) -> Kind:
         """`code` asks for a program, `query` for SQL, `answer` for a reply, `episode` for steps."""
+        if self.own:
+            return "own"
         if self.query:
             return "query"
         if self.game or self.documents:

@@ -126,7 +126,7 @@ def act_jobs(state: ReflexionState) -> list[ActJob]:
     jobs = []
     for move in moves:
         parent = attempts.get(move["parent"])
-        failure = parent or attempts.get(move["reflect"])
+        failure = parent or attempts.get(move["reflect"] or move.get("tell"))
         with using_prompts(run.prompts):
             feedback = _feedback(failure) if failure else ""
         brief = StoredBrief(
@@ -218,7 +218,7 @@ def _ask(strategy: Strategy, tree: Tree) -> list[Move] | StopReason:
     if not isinstance(moves, Sequence) or not all(_is_move(move, tree) for move in moves):
         raise ComponentError(
             f"The strategy {name_of(strategy)!r} returned {reprlib.repr(answer)}. It must return "
-            "a list of Moves, whose `parent` and `reflect` are attempts of the tree."
+            "a list of Moves, whose `parent`, `reflect` and `tell` are attempts of the tree."
         )
     return list(moves) or "finished"
 
@@ -226,7 +226,8 @@ def _ask(strategy: Strategy, tree: Tree) -> list[Move] | StopReason:
 def _is_move(move: object, tree: Tree) -> bool:
     if not isinstance(move, Move):
         return False
-    named = [a for a in (move.parent, move.reflect) if a is not None and not isinstance(a, bool)]
+    given = (move.parent, move.reflect, move.tell)
+    named = [a for a in given if a is not None and not isinstance(a, bool)]
     return all(isinstance(a, Attempt) and any(a.id == b.id for b in tree) for a in named)
 
 
@@ -241,7 +242,11 @@ def _affordable(moves: list[Move], tracker: BudgetTracker) -> list[Move] | StopR
         if not tracker.limit_hit_by(count, len(subjects)):
             return moves[:count]
     # An attempt from the feedback alone is better than none.
-    return tracker.limit_hit_by(1, 0) or [replace(moves[0], reflect=False)]
+    if limit := tracker.limit_hit_by(1, 0):
+        return limit
+    move = moves[0]
+    why = move.why and f"{move.why} The budget had no room for the reflection."
+    return [replace(move, reflect=False, tell=None if move.parent else _subject(move), why=why)]
 
 
 def _numbered(moves: list[Move], tree: Tree) -> list[PlannedMove]:
@@ -249,15 +254,20 @@ def _numbered(moves: list[Move], tree: Tree) -> list[PlannedMove]:
     taken = {turn_of(attempt.id) for attempt in tree}
     free = (turn for turn in map(str, itertools.count(1)) if turn not in taken)
     round_ = tree.attempts[-1].round + 1 if tree else 0
-    return [
-        {
-            "id": turn,
-            "round": round_,
-            "actor": round_ if move.actor is None else move.actor,
-            "parent": move.parent.id if move.parent else None,
-            "reflect": subject.id if (subject := _subject(move)) else None,
-            "explain": move.explain,
-            "temperature": move.temperature,
-        }
-        for move, turn in zip(moves, free, strict=False)
-    ]
+    planned = []
+    for move, turn in zip(moves, free, strict=False):
+        step = PlannedMove(
+            id=turn,
+            round=round_,
+            actor=round_ if move.actor is None else move.actor,
+            parent=move.parent.id if move.parent else None,
+            reflect=subject.id if (subject := _subject(move)) else None,
+            explain=move.explain,
+            temperature=move.temperature,
+        )
+        if move.tell is not None:
+            step["tell"] = move.tell.id
+        if move.why:
+            step["why"] = move.why
+        planned.append(step)
+    return planned

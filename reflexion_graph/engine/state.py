@@ -7,7 +7,7 @@ import functools
 import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal, Required, cast
+from typing import Annotated, Any, Literal, NotRequired, Required, cast
 
 from langgraph.channels import UntrackedValue
 from langgraph.managed import RemainingSteps
@@ -70,8 +70,10 @@ def _load_run(stored: str) -> Run:
 
 class StoredMove(TypedDict, total=False, closed=True):
     reflect: str | None
+    tell: str
     explain: bool
     temperature: float | None
+    why: str
 
 
 class StoredAttempt(TypedDict, total=False, closed=True):
@@ -131,6 +133,8 @@ class PlannedMove(TypedDict, closed=True):
     reflect: str | None
     explain: bool
     temperature: float | None
+    tell: NotRequired[str]
+    why: NotRequired[str]
 
 
 class Agenda(TypedDict, closed=True):
@@ -192,6 +196,11 @@ def updated(state: ReflexionState, update: ReflexionState) -> ReflexionState:
     if "ledger" in update:
         merged["ledger"] = [*state.get("ledger", []), *update["ledger"]]
     return merged
+
+
+def stored_move(move: PlannedMove) -> StoredMove:
+    """What an attempt keeps of the move that made it."""
+    return cast(StoredMove, {k: v for k, v in move.items() if k in StoredMove.__optional_keys__})
 
 
 def is_pending(attempt: StoredAttempt) -> bool:

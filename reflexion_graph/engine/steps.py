@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from traceback import walk_tb
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel
@@ -25,18 +25,19 @@ from reflexion_graph.engine.budget import (
     step_limits,
     traced,
 )
+from reflexion_graph.engine.experience import Experience
 from reflexion_graph.engine.plan import DRAFT_FIELDS, ActJob, EvaluateJob, decide
 from reflexion_graph.engine.state import (
     Agenda,
     ReflexionState,
     Run,
     StoredAttempt,
-    StoredMove,
     WindowState,
     is_pending,
     load_attempts,
     result_of,
     result_with,
+    stored_move,
     updated,
 )
 from reflexion_graph.errors import ComponentError, InputError, Outage, ReflexionError
@@ -50,12 +51,20 @@ from reflexion_graph.events import (
     Reflecting,
     Stopped,
 )
-from reflexion_graph.memory.callers import Caller, authenticated_user, calling, run_user
+from reflexion_graph.memory.callers import (
+    Caller,
+    authenticated_user,
+    calling,
+    current_runtime,
+    run_user,
+)
 from reflexion_graph.memory.lessons import Lessons
+from reflexion_graph.memory.protocol import Memory, call_memory, checked_memory
 from reflexion_graph.models import resolve_model
 from reflexion_graph.prompts import check_prompts, render, using_prompts
 from reflexion_graph.reflection import ReflectorLike, Window, as_reflector
 from reflexion_graph.strategies import Strategy, Tree, as_strategy
+from reflexion_graph.strategies.adaptive import auto, retries
 from reflexion_graph.text import MAX_REPLY, paragraphs, shorten
 from reflexion_graph.types import (
     FORMAT,
@@ -83,16 +92,6 @@ Actors = ActorLike | list[Any] | tuple[Any, ...]
 Prices = Mapping[str, Price | Mapping[str, Any]]
 
 
-class Memory(Protocol):
-    """Both methods may be coroutines. Twins named `arecall` and `aremember` serve `ainvoke`."""
-
-    def recall(self, task: Task, /) -> Any:
-        """A list of texts or `Lesson`s that may help with the task."""
-
-    def remember(self, task: Task, result: Result, /) -> Any:
-        """Keep what is worth keeping of a finished run."""
-
-
 class Engine:
     """The components of a loop, and its steps. It keeps nothing about any one run.
 
@@ -107,7 +106,7 @@ class Engine:
         evaluator: EvaluatorLike | None = None,
         reflector: ReflectorLike | None = None,
         *,
-        strategy: str | Strategy = "reflexion",
+        strategy: str | Strategy = "auto",
         budget: Budget | None = None,
         memory: Memory | None = None,
         window: Window | int = 3,
@@ -116,12 +115,13 @@ class Engine:
     ) -> None:
         self.actors = actors
         self.evaluator = Unchecked() if evaluator is None else as_evaluator(evaluator)
+        self._own_reflector = reflector is not None
         if reflector is None:
             reflector = next((actor.model for actor in actors if actor.model is not None), None)
         self.reflector = reflector
         self._write_reflection = as_reflector(reflector)
         self.strategy = as_strategy(strategy)
-        self.memory = _checked(memory)
+        self.memory = checked_memory(memory)
         self.window = window if isinstance(window, Window) else Window(window)
         self.defaults = Run(
             format=FORMAT,
@@ -178,7 +178,7 @@ class Engine:
             return ReflexionState(lessons=[])
 
         async def lessons_for(memory: Memory, task: Task) -> list[Lesson]:
-            found = await _call(memory, "recall", task) or []
+            found = await call_memory(memory, "recall", task) or []
             items = [found] if isinstance(found, str) else found
             return [Lesson(text=i) if isinstance(i, str) else Lesson.load(i) for i in items]
 
@@ -197,8 +197,10 @@ class Engine:
         tracker = BudgetTracker(state)
         run = tracker.run
         judged, update = self._reviewed(state, run)
-        tree = Tree(judged, tracker.attempts_left, run.seed, self.evaluator.favours_new_drafts)
         strategy = as_strategy(run.strategy or self.strategy)
+        experience = self._experience(state) if strategy is auto and judged else None
+        counts = await experience.counts() if experience and not _passed(judged) else {}
+        tree = Tree(judged, tracker.attempts_left, run.seed, self._own_reflector, counts)
         # There is only one copy of the outside state, so drafts that change it take turns.
         in_turn = run.snapshot is not None or any(actor.takes_turns for actor in self.actors)
         try:
@@ -213,6 +215,8 @@ class Engine:
             raise
         if not isinstance(decision, str):
             return update | ReflexionState(agenda=Agenda(moves=decision, judged=len(tree)))
+        if experience and len(tree) > 1:
+            await experience.add(retries(tree))
         loaded = judged if len(judged) == len(state["attempts"]) else None
         return update | await self.stop(updated(state, update), decision, loaded)
 
@@ -312,7 +316,10 @@ class Engine:
     async def begin(self, job: ActJob) -> Brief:
         """The first half of `act`: restore the state to start from, and give the brief."""
         brief, move = Brief.load(job["brief"]), job["move"]
-        emit(Drafting(type="drafting", attempt=move["id"], parent=move["parent"]))
+        event = Drafting(type="drafting", attempt=move["id"], parent=move["parent"])
+        if why := move.get("why"):
+            event["why"] = why
+        emit(event)
         if "snapshot" in job:
             await self.evaluator.restore(brief.task, job["snapshot"])
         return brief
@@ -342,11 +349,7 @@ class Engine:
             if draft.conversation is not None:
                 attempt["conversation"] = draft.conversation.compact()
             if not step:
-                attempt["move"] = StoredMove(
-                    reflect=move["reflect"],
-                    explain=move["explain"],
-                    temperature=move["temperature"],
-                )
+                attempt["move"] = stored_move(move)
             attempts.append(attempt)
             parent = id_
         return attempts
@@ -403,7 +406,7 @@ class Engine:
         run, result = Run.of(state), Result.load(state["result"])
         if self.memory is None or _resumed_by_other_user(run):
             return ReflexionState(result=state["result"])
-        work = _call(self.memory, "remember", Task.load(state["task"]), result)
+        work = call_memory(self.memory, "remember", Task.load(state["task"]), result)
         done = await self._use_memory(state, run, work)
         if done.fault:
             done.fault.result = state["result"]
@@ -411,6 +414,14 @@ class Engine:
         counted = result_of(updated(state, done.update()), result.stop_reason)
         counted = counted.replace(snapshot=result.snapshot)
         return done.update() | ReflexionState(result=counted.dump())
+
+    def _experience(self, state: ReflexionState) -> Experience | None:
+        """What earlier runs of this model and evaluator have shown, if the graph has a store."""
+        if (store := getattr(current_runtime(), "store", None)) is None:
+            return None
+        first = next(entry for entry in state["ledger"] if entry["role"] == "actor")
+        models = [spend["model"] for spend in first.get("spends", [])]
+        return Experience(store, models or map(name_of, self.actors), name_of(self.evaluator))
 
     def _reviewed(self, state: ReflexionState, run: Run) -> tuple[list[Attempt], ReflexionState]:
         """The judged attempts after the evaluator's review of them, and what that changed."""
@@ -526,6 +537,10 @@ async def _drafts(actor: Actor, brief: Brief) -> list[Draft]:
         return [Draft(output=getattr(error, "llm_output", None) or "", invalid=str(error))]
 
 
+def _passed(attempts: Sequence[Attempt]) -> bool:
+    return any(attempt.verdict.passed for attempt in attempts)
+
+
 def _as_seen(task: Task, draft: Draft) -> Task:
     """The task with what a wrapped agent's model saw of it."""
     if (seen := draft.conversation) is None:
@@ -556,22 +571,6 @@ def _bounded(draft: Draft) -> Draft:
     if draft.reasoning is None:
         return draft
     return draft.replace(reasoning=shorten(draft.reasoning, MAX_REPLY))
-
-
-def _checked(memory: Memory | None) -> Memory | None:
-    methods = (getattr(memory, name, None) for name in ("recall", "remember"))
-    if memory is not None and (isinstance(memory, type) or not all(map(callable, methods))):
-        raise InputError(
-            "A memory is an object with recall(task) and remember(task, result), such as "
-            f"Lessons(), not {name_of(memory)}."
-        )
-    return memory
-
-
-async def _call(memory: Memory, name: str, *args: Any) -> Any:
-    if twin := getattr(memory, f"a{name}", None):
-        return await dual.either(getattr(memory, name), twin, *args)
-    return await dual.call(getattr(memory, name), *args)
 
 
 def _resumed_by_other_user(run: Run) -> bool:

@@ -33,8 +33,11 @@ class Chain(Evaluator):
         self.name = f"Chain({', '.join(map(name_of, self._stages))})"
         self.deterministic = all(stage.deterministic for stage in self._stages)
         self.thread_safe = all(stage.thread_safe for stage in self._stages)
-        self.favours_new_drafts = any(stage.favours_new_drafts for stage in self._stages)
         self.pauses = any(stage.pauses for stage in self._stages)
+
+    @property
+    def shares_state(self) -> bool:
+        return any(stage.shares_state for stage in self._stages)
 
     async def prepare(self, task: Task) -> Task:
         for stage in self._stages:
@@ -166,6 +169,7 @@ class Chain(Evaluator):
             feedback=paragraphs(*(each.feedback for each in counted)),
             basis=decisive.basis,
             status=decisive.status,
+            stated=decisive.stated,
             checks=[check for each in verdicts for check in each.checks],
             stages=verdicts,
             support=min(given("support"), default=None),

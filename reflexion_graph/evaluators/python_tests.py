@@ -38,7 +38,7 @@ class PythonTests(Evaluator):
         fail_fast: Stop at the first failing test. `passed` is the same, and `score` may be lower.
     """
 
-    deterministic = thread_safe = favours_new_drafts = True
+    deterministic = thread_safe = True
 
     def __init__(
         self,
@@ -125,6 +125,10 @@ class PythonTests(Evaluator):
         )
         await trial.run(with_given_code(plan_checks(task.checks), task, program))
         verdict = verdict_of(trial)
+        if failed := [check.name for check in verdict.checks if not check.passed]:
+            request = _squeezed(task.prompt + self.guidance(task))
+            stated = all(_squeezed(_call_in(name, task)) in request for name in failed)
+            verdict = verdict.replace(stated=stated)
         if task.generated_checks and not trial.load_failure:
             return await observe(self.sandbox, task, program, verdict)
         return verdict
@@ -151,8 +155,7 @@ def _samples(task: Task, plan: Plan) -> list[str]:
             text = re.sub(r"\bcandidate\b", task.entry_point or "candidate", case.text)
             if "listed" in case.step or case.want:
                 text += f" -> {case.want[0].strip() or None if case.want else case.expects}"
-            call = re.search(r"\w+\(.*?\)(?=\s*(==|is\b|->|$))", text)
-            samples.append((text, call[0] if call else text))
+            samples.append((text, _call_in(text, task)))
     samples += [(f"stdin {s.stdin!r} -> stdout {s.stdout!r}", s.stdin) for s in plan.scripts]
     samples += [
         (line, line)
@@ -166,6 +169,13 @@ def _samples(task: Task, plan: Plan) -> list[str]:
         for text, part in samples
         if len(text) <= _SHORT and "\n" not in text and not (part and _squeezed(part) in shown)
     ][:_SHOWN]
+
+
+def _call_in(check: str, task: Task) -> str:
+    """The part of a check by which a prompt would show it."""
+    text = re.sub(r"\bcandidate\b", task.entry_point or "candidate", check)
+    call = re.search(r"\w+\(.*?\)(?=\s*(==|is\b|->|$))", text)
+    return call[0] if call else text
 
 
 def _squeezed(text: str) -> str:

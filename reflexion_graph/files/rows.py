@@ -5,7 +5,7 @@ import csv
 import json
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -92,8 +92,18 @@ class _Record(NamedTuple):
 
 def read_rows(path: StrPath, *, keys: Collection[str]) -> Iterator[Row]:
     """Each record in a file. `keys` are the known ones, by which a CSV header is found."""
+    return _rows(_records(path, keys), path)
+
+
+def given_rows(items: Iterable[Any]) -> Iterator[Row]:
+    """Rows that a program gives as dicts. A text alone is a prompt."""
+    given = ({"prompt": item} if isinstance(item, str) else item for item in items)
+    return _rows((_Record(f"Task {n}", data) for n, data in enumerate(given, 1)), "tasks")
+
+
+def _rows(records: Iterable[_Record], path: StrPath) -> Iterator[Row]:
     count = 0
-    for count, (where, data, delimiter) in enumerate(_records(path, keys), 1):
+    for count, (where, data, delimiter) in enumerate(records, 1):
         with located(where):
             if count > limits.ROWS:
                 raise InputError(f"There are more rows than the limit of {limits.ROWS:,}.")

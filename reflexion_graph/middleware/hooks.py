@@ -29,8 +29,9 @@ from reflexion_graph import dual
 from reflexion_graph.actors.agent_model import AgentReply, Handler
 from reflexion_graph.adapters import EvaluatorLike
 from reflexion_graph.engine.state import Run
-from reflexion_graph.engine.steps import Engine, Memory, Prices
+from reflexion_graph.engine.steps import Engine, Prices
 from reflexion_graph.errors import InputError, ReflexionError, unknown_name
+from reflexion_graph.memory.protocol import Memory
 from reflexion_graph.middleware.driver import Driver, OnFail, TaskFields, labelled
 from reflexion_graph.middleware.streams import progress_only
 from reflexion_graph.middleware.tools import (
@@ -104,7 +105,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         reflector: ReflectorLike | None = None,
         *,
         task: TaskFields | None = None,
-        strategy: str | Strategy = "reflexion",
+        strategy: str | Strategy = "auto",
         budget: Budget | None = None,
         memory: Memory | None = None,
         window: Window | int = 3,

@@ -14,7 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from reflexion_graph.bench import load_results, tables
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.records import ONCE, AttemptGrade, FinishedTask
+from reflexion_graph.bench.records import ONCE, AttemptGrade
 from reflexion_graph.bench.tables import dollars
 from reflexion_graph.bench.tally import RunSummary
 from reflexion_graph.errors import InputError
@@ -94,7 +94,7 @@ def _benchmark(path: Path) -> dict[str, Any]:
         "title": f"Benchmark: {settings.dataset}" + (" (oracle)" if settings.oracle else ""),
         "about": [*settings.models, f"up to {settings.budget.attempts} attempts", first],
         "settings": settings,
-        "findings": list(tables.findings(results)),
+        "findings": results.answer.split("\n"),
         "notes": list(tables.notes(results)),
         "tables": tables.tables(results),
         "charts": charts(results),
@@ -103,7 +103,7 @@ def _benchmark(path: Path) -> dict[str, Any]:
 
 
 def _tasks(folder: Folder, strategies: list[str]) -> Iterator[dict[str, Any]]:
-    for line in folder.read(FinishedTask):
+    for line in folder.tasks():
         graded = {name: line.runs[name] for name in strategies}
         once = RunSummary.of(graded[ONCE])
         runs = {name: run_data(each.result, each.marks) for name, each in graded.items()}

@@ -10,7 +10,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 
 Line = str | AIMessage | BaseException
 
@@ -22,9 +22,9 @@ class ScriptedModel(BaseChatModel):
     `AIMessage`, or an exception to raise. One word counts as one token.
     """
 
-    script: Any
+    script: Any = Field(exclude=True)
     model_name: str = "scripted"
-    delay: float = 0.0
+    delay: float = Field(default=0.0, exclude=True)
     """Seconds that each reply takes."""
 
     _requests: list[list[BaseMessage]] = PrivateAttr(default_factory=list)

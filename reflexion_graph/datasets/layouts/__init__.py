@@ -8,6 +8,7 @@ from reflexion_graph.datasets.problem import Layout
 from reflexion_graph.errors import InputError
 from reflexion_graph.files.documents import refuse_misspelt
 from reflexion_graph.files.rows import Row
+from reflexion_graph.files.tasks import is_blank
 from reflexion_graph.text import shorten
 
 LAYOUTS = (
@@ -27,7 +28,18 @@ LAYOUTS = (
 )
 """The first that fits a row reads it, so the most general comes last."""
 
-KEYS = frozenset(key for layout in LAYOUTS for key in layout.keys).union(own.KEYS, own.ID_KEYS)
+KEYS = frozenset(key for layout in LAYOUTS for key in layout.keys).union(
+    own.KEYS, own.ID_KEYS, own.GRADED_KEYS
+)
+
+
+def layout_for_own_checks(row: Row, *, grader: bool) -> Layout:
+    """For a caller who has an evaluator or a grader. Such a row may hold no more than a prompt."""
+    if grader and "expected" in row.values:
+        return own.GRADED
+    published = next((layout for layout in LAYOUTS[:-1] if layout.fits(row)), None)
+    has_tests = not all(is_blank(row.values.get(key)) for key in ("checks", "hidden_checks"))
+    return published or (layout_of(row) if has_tests else own.GRADED)
 
 
 def layout_of(row: Row, *, fix: bool = False) -> Layout:

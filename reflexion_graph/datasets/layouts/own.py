@@ -1,7 +1,8 @@
-"""A user's own coding tasks, and the rules for columns that a layout does not use."""
+"""A user's own tasks, and the rules for columns that a layout does not use."""
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 from reflexion_graph.datasets.problem import Layout, Problem
@@ -88,3 +89,26 @@ def _not_run(key: str) -> InputError:
 
 
 OWN = Layout("your own", ("prompt",), _read, ignored=lambda row: unused_keys(row, KEYS + ID_KEYS))
+
+
+_PROMPTS = ("prompt", "question", "input", "task")
+GRADED_KEYS = (*_PROMPTS, "expected")
+
+
+def _read_graded(row: Row) -> Problem:
+    prompt = next((key for key in _PROMPTS if key in row.values), "prompt")
+    values = {key: value for key, value in row.values.items() if key not in (prompt, "expected")}
+    refuse_misspelt(values, ("prompt", "expected"))
+    problem = _read(replace(row, values={**values, "prompt": row.text(prompt)}))
+    if problem.hidden_checks:
+        raise InputError("It has 'hidden_checks' and 'expected'. The grader is given only one.")
+    expected = row.data("expected") if row.delimiter else row.values.get("expected")
+    return problem.replace(own=True, expected=expected)
+
+
+GRADED = Layout(
+    "your own, for a grader",
+    ("prompt", "expected"),
+    _read_graded,
+    ignored=lambda row: unused_keys(row, KEYS + ID_KEYS + GRADED_KEYS),
+)

@@ -127,6 +127,10 @@ class Command(Evaluator):
         """Whether attempts should leave this existing file alone."""
         return self.workspace is not None and self._guard.covers(path)
 
+    @property
+    def shares_state(self) -> bool:
+        return self.workspace is not None
+
     async def prepare(self, task: Task) -> Task:
         known = self._base(task) if self._key in task.prepared else None
         if (workspace := self.workspace) is None:

@@ -21,7 +21,7 @@ class CommandChecks(Evaluator):
     A draft passes if every check does, and its score is the mean of theirs.
     """
 
-    deterministic = thread_safe = favours_new_drafts = True
+    deterministic = thread_safe = True
 
     def __init__(self, sandbox: Sandbox | CommandRunner | None = None) -> None:
         self._sandbox = as_runner(sandbox)

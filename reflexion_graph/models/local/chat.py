@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
 from typing import Any
 
 import openai
@@ -28,6 +29,18 @@ class LocalChatModel(ServedChatModel):
         running = server_for(self._settings).start()
         self._point_at(running)
         self._started[:] = [running.url]
+
+    @property
+    def _identifying_params(self) -> dict[str, Any]:
+        source = self._settings.source
+        files = [source, *source.glob("*")] if isinstance(source, Path) else []
+        stats = [file.stat() for file in sorted(files) if file.suffix in (".gguf", ".safetensors")]
+        return {
+            **super()._identifying_params,
+            "thinking": self._settings.thinking,
+            "context_tokens": self._settings.context_tokens,
+            "weights": [(each.st_size, each.st_mtime_ns) for each in stats] or str(source),
+        }
 
     def advice(self, status: int | None) -> str | None:
         if status is None and not server_for(self._settings).running():

@@ -1,0 +1,99 @@
+"""Drafts that several strategies would each ask for are written once.
+
+That costs less, and it makes the comparison closer: strategies then differ only where their moves
+do. A draft is independent of the run that asked for it, so no strategy's expected result changes.
+"""
+
+import threading
+from collections import Counter
+from typing import Any, cast
+
+from reflexion_graph.bench.records import GradedRun
+from reflexion_graph.engine.plan import DRAFT_FIELDS, ActJob
+from reflexion_graph.engine.state import (
+    ReflexionState,
+    StepUsage,
+    StoredAttempt,
+    StoredSpend,
+    stored_move,
+)
+from reflexion_graph.engine.steps import Engine
+
+_Key = tuple[bool, float | None, tuple[str, ...], int]
+"""Whether it is a first draft, its temperature, its lessons, and how many like it came before."""
+
+
+class SharingEngine(Engine):
+    """For one task. Every run counts what a shared draft cost, as if it had paid."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._drafts: dict[_Key, ReflexionState] = {}
+        self._asked: Counter[tuple[bool, float | None]] = Counter()
+        self._lock = threading.Lock()
+
+    def new_run(self) -> None:
+        self._asked.clear()
+
+    def take_drafts(self, run: GradedRun) -> None:
+        """Share those of a saved run of independent drafts, if their tokens can be told apart."""
+        result = run.result
+        models = list(result.usage.by_model)
+        if list(result.usage.by_role) != ["actor"] or any("." in a.id for a in result.attempts):
+            return
+        self.new_run()
+        for attempt in result.attempts:
+            used, move = attempt.usage, attempt.move
+            if not used or used.input_tokens is None or used.output_tokens is None:
+                return
+            if attempt.round and move is None:  # the first release did not record moves
+                return
+            spend = StoredSpend(
+                role="actor",
+                model=models[0],
+                input_tokens=used.input_tokens,
+                output_tokens=used.output_tokens,
+                cost=used.cost,
+            )
+            seconds = result.usage.seconds / len(result.attempts)
+            draft = attempt.model_dump(mode="json", include=DRAFT_FIELDS, exclude_defaults=True)
+            key = self._next_key(not attempt.round, move.temperature if move else None, [])
+            self._drafts[key] = ReflexionState(
+                attempts=[cast(StoredAttempt, {"id": "1", "parent": None, "actor": 0, **draft})],
+                ledger=[StepUsage(role="actor", wave=1, seconds=seconds, spends=[spend])],
+            )
+
+    async def act(self, job: ActJob) -> ReflexionState:
+        move, brief = job["move"], job["brief"]
+        first = move["id"] == "1" and not move["round"]
+        # A later draft was written for what was left of another run's budget.
+        limited = any(job["terms"].get(limit) for limit in ("tokens", "seconds", "cost"))
+        told = brief["previous"] or brief["feedback"] or brief["reflections"]
+        if told or "snapshot" in job or (limited and not first):
+            return await super().act(job)
+        key = self._next_key(first, move["temperature"], brief["lessons"])
+        known = self._drafts.get(key)
+        if known and len(known["attempts"]) <= (brief["max_drafts"] if first else 1):
+            return _as_made_by(job, known)
+        update = await super().act(job)
+        if update["attempts"]:
+            self._drafts.setdefault(key, update.copy())
+        return update
+
+    def _next_key(self, first: bool, temperature: float | None, lessons: list[str]) -> _Key:
+        with self._lock:
+            self._asked[first, temperature] += 1
+            return first, temperature, tuple(lessons), self._asked[first, temperature]
+
+
+def _as_made_by(job: ActJob, update: ReflexionState) -> ReflexionState:
+    move = job["move"]
+    draft, *revisions = update["attempts"]
+    own = StoredAttempt(id=move["id"], round=move["round"], move=stored_move(move))
+    return ReflexionState(
+        attempts=[draft | own, *revisions],
+        ledger=[
+            entry | {"attempt": move["id"], "wave": job["terms"]["wave"]}
+            for entry in update["ledger"]
+        ],
+    )

@@ -1,0 +1,155 @@
+"""What is benchmarked: a model or an agent, with what checks, grades and remembers its work."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from reflexion_graph import dual
+from reflexion_graph.adapters import EvaluatorLike, adapt, as_evaluator, name_of, verdict_from
+from reflexion_graph.bench.identity import describe
+from reflexion_graph.bench.records import AttemptGrade
+from reflexion_graph.components import Actor, Evaluator
+from reflexion_graph.datasets import Problem, grade, loop_parts
+from reflexion_graph.datasets.grading import Grader
+from reflexion_graph.engine.budget import typed_error
+from reflexion_graph.engine.steps import as_actors
+from reflexion_graph.errors import InputError
+from reflexion_graph.memory import Lessons
+from reflexion_graph.models import resolve_model
+from reflexion_graph.reflection import ReflectorLike, as_reflector
+from reflexion_graph.sandboxes import Sandbox
+from reflexion_graph.types import Attempt, Draft, Price, Task
+
+GraderLike = Callable[[Task, Draft, Any], Any]
+
+
+@dataclass(frozen=True)
+class BenchSubject:
+    model: BaseChatModel | None
+    actor: Actor | None = None
+    """Writes the drafts in the model's place: an agent, a function or a `ReflexiCoder`."""
+    reflector: ReflectorLike | None = None
+    prices: Mapping[str, Price] = field(default_factory=dict)
+    evaluator: Evaluator | None = None
+    """In place of the data set's visible checks."""
+    grader: GraderLike | None = None
+    """In place of its hidden ones."""
+    memory: Any = None
+
+    @property
+    def local_models(self) -> list[Any]:
+        models = (self.model, self.reflector)
+        return [
+            each for each in models if isinstance(each, BaseChatModel) and hasattr(each, "start")
+        ]
+
+    def description(self) -> dict[str, Any]:
+        given = {"evaluator": self.evaluator, "grader": self.grader}
+        parts = {"model": self.model, "actor": self.actor, "reflector": self.reflector}
+        about: dict[str, Any] = describe(parts | {k: v for k, v in given.items() if v is not None})
+        if self.memory is not None:  # what it holds changes as it learns
+            own = isinstance(self.memory, Lessons)
+            about |= describe({"memory": self.memory.settings if own else type(self.memory)})
+        return about | {"prices": {name: price.compact() for name, price in self.prices.items()}}
+
+    def check(self, problem: Problem, sandbox: Sandbox | None, oracle: bool) -> None:
+        """Refuse a problem that could not be run or graded."""
+        where = f"Task {problem.task_id}"
+        if problem.kind == "episode" and (self.actor or self.evaluator):
+            raise InputError(
+                f"{where} is played in steps: give it a plain model, and no evaluator."
+            )
+        if oracle and (self.evaluator or self.grader or self.memory is not None):
+            raise InputError("oracle does not go with an evaluator, a grader or a memory.")
+        if problem.expected is not None and self.grader is None:
+            raise InputError(
+                f"{where} has 'expected', and nothing compares a draft with it. Give a grader: "
+                "a function of (task, draft, expected)."
+            )
+        if problem.kind != "own" and self.grader is None:
+            dual.run_sync(Grader(problem, sandbox).prepare())
+
+    def parts(
+        self, problem: Problem, sandbox: Sandbox | None, oracle: bool
+    ) -> tuple[list[Actor], Evaluator | None]:
+        """The actor and the evaluator for a problem."""
+        actor: Any = self.actor or self.model
+        if self.evaluator or (problem.kind == "own" and not problem.task.checks):
+            return as_actors(actor), self.evaluator
+        parts = loop_parts(problem.replace(own=False), actor, sandbox=sandbox, oracle=oracle)
+        return as_actors(parts.actor), parts.evaluator
+
+    def holds_out(self, problem: Problem) -> bool:
+        """Something grades the problem that the loop does not see."""
+        return bool(self.grader or (problem.kind != "own" and (self.evaluator or problem.held_out)))
+
+    def grade(self, problem: Problem, attempt: Attempt, sandbox: Sandbox | None) -> AttemptGrade:
+        if attempt.refusal is not None:
+            return AttemptGrade(passed=False, status="refused")
+        if self.grader is None and problem.kind != "own":
+            # An evaluator of the caller's has not cut the reply down as the data set's would.
+            whole = self.evaluator and not attempt.cut_off
+            found = grade(problem, attempt.text if whole else attempt, sandbox=sandbox)
+            return AttemptGrade(passed=found.passed, status=found.status)
+        if self.grader is None:
+            passed = attempt.verdict.passed is True
+        elif attempt.invalid is not None or (attempt.cut_off and not attempt.text.strip()):
+            passed = False
+        else:
+            passed = dual.run_sync(_passes(self.grader, problem, attempt))
+        return AttemptGrade(passed=passed, status="passed" if passed else "failed")
+
+
+def subject_of(
+    agent: Any,
+    *,
+    reflector: ReflectorLike | None,
+    prices: Mapping[str, Price],
+    evaluator: EvaluatorLike | None,
+    grader: GraderLike | None,
+    memory: Any,
+) -> BenchSubject:
+    """A component that cannot be used is refused here, before anything is paid for."""
+    if isinstance(agent, str | BaseChatModel):
+        model, actor = resolve_model(agent), None
+    else:
+        [actor] = as_actors([agent])
+    if isinstance(reflector, str):
+        reflector = resolve_model(reflector)
+    as_reflector(reflector)
+    if grader is not None:
+        _adapted(grader)
+    return BenchSubject(
+        actor.model if actor else model,
+        actor,
+        reflector,
+        prices,
+        None if evaluator is None else as_evaluator(evaluator),
+        grader,
+        memory,
+    )
+
+
+_adapted = partial(adapt, "grader", names=("task", "draft", "expected"))
+
+
+async def _passes(grader: GraderLike, problem: Problem, attempt: Attempt) -> bool:
+    """A grader may return whatever an evaluator may."""
+    call = _adapted(grader)
+    try:
+        value = await call(problem.task, attempt, _expected(problem))
+    except Exception as error:
+        raise typed_error("grader", name_of(grader), error) from error
+    return verdict_from(value, "grader", name_of(grader)).passed is True
+
+
+def _expected(problem: Problem) -> Any:
+    """For a published data set: its answer or answers, its query, or its hidden checks."""
+    if problem.kind == "own":
+        return problem.expected
+    if problem.answers:
+        return problem.answers[0] if len(problem.answers) == 1 else problem.answers
+    return problem.query or problem.hidden_checks

@@ -1,0 +1,28 @@
+"""A user's own object, named on the command line as `module:name`."""
+
+import os
+import pkgutil
+import re
+import sys
+from typing import Any
+
+from reflexion_graph.errors import InputError
+
+
+def imported(reference: str) -> Any:
+    """The module is looked for in the current folder too. `path/file.py:name` names one as well."""
+    module, _, name = reference.rpartition(":")
+    folder = os.getcwd()
+    if module.endswith(".py"):
+        folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
+    if not all(re.fullmatch(r"(?!\d)\w+(\.\w+)*", part) for part in (module, name)):
+        raise InputError(f"Name your object as MODULE:NAME, such as app:agent, not {reference!r}.")
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        return pkgutil.resolve_name(f"{module}:{name}")
+    except Exception as error:
+        from reflexion_graph.models.keys import redact
+
+        cause = redact(f"{type(error).__name__}: {error}")
+        raise InputError(f"Cannot import {reference}. {cause}") from None
