@@ -230,9 +230,9 @@ def evaluate_node(evaluator: EvaluatorLike | None) -> Node:
     return nodes_of(Engine((), evaluator))["evaluate"]
 
 
-def remember_node(memory: Memory) -> Node:
-    """Tell the memory how the run went."""
-    return nodes_of(Engine(memory=memory))["remember"]
+def remember_node(memory: Memory, reflector: ReflectorLike | None = None) -> Node:
+    """Tell the memory how the run went. A `reflector` that is a model writes its lesson."""
+    return nodes_of(Engine(reflector=reflector, memory=memory))["remember"]
 
 
 def after_plan(done: str = END) -> Node:

@@ -451,6 +451,8 @@ class Result(Record):
     """The lessons that were recalled for this run."""
     snapshot: str | None = None
     """The outside state that the run left: the best attempt's, or else the one that it found."""
+    guidance: str | None = None
+    """What the evaluator added to the task's prompt. `None` in a run of an earlier release."""
 
     @classmethod
     def load(cls, value: Any) -> Self:

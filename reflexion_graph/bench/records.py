@@ -107,13 +107,12 @@ class FinishedTask(LogRecord):
     kind: Kind
     held_out: bool
     runs: dict[str, GradedRun]
-    guidance: str | None = None
-    """What the evaluator added to the prompt."""
 
 
 class LearnedTask(LogRecord):
     """A task that taught the memory. It was never graded."""
 
+    prompt: str
     result: Result
 
 

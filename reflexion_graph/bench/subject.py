@@ -18,6 +18,7 @@ from reflexion_graph.engine.budget import typed_error
 from reflexion_graph.engine.steps import as_actors
 from reflexion_graph.errors import InputError
 from reflexion_graph.memory import Lessons
+from reflexion_graph.memory.protocol import checked_memory
 from reflexion_graph.models import resolve_model
 from reflexion_graph.reflection import ReflectorLike, as_reflector
 from reflexion_graph.sandboxes import Sandbox
@@ -120,6 +121,8 @@ def subject_of(
     if isinstance(reflector, str):
         reflector = resolve_model(reflector)
     as_reflector(reflector)
+    if isinstance(checked_memory(memory), Lessons):
+        memory.find_store()
     if grader is not None:
         _adapted(grader)
     return BenchSubject(

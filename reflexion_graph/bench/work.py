@@ -100,7 +100,10 @@ class TaskRunner:
         if job.teach is not None:
             state = runs.run(self.strategies[job.teach], job.sample, subject.memory)
             runs.reset(state)
-            return LearnedTask, {"result": Result.load(state["result"])}
+            return LearnedTask, {
+                "prompt": problem.task.prompt,
+                "result": Result.load(state["result"]),
+            }
         if job.draw is not None:
             seed = job.sample + job.draw * _DRAW_SEEDS
             return ExtraDraw, {"run": runs.graded(runs.run(_one_draw, seed))}
@@ -115,7 +118,6 @@ class TaskRunner:
             "kind": problem.kind,
             "held_out": subject.holds_out(problem),
             "runs": {name: done[name] for name in self.strategies},
-            "guidance": runs.guidance,
         }
 
 
@@ -137,7 +139,6 @@ class _Runs:
         )
         self._graphs: dict[bool, Any] = {}
         self._grades: dict[str, AttemptGrade] = {}
-        self.guidance: str | None = None
 
     def continue_from(self, resampled: GradedRun) -> None:
         if isinstance(self._engine, SharingEngine):
@@ -165,7 +166,6 @@ class _Runs:
         except Exception:
             self.reset(state)
             raise
-        self.guidance = Run.of(state).guidance
         return state
 
     def graded(self, state: ReflexionState) -> GradedRun:

@@ -1,7 +1,7 @@
-"""The list of subcommands, and the two that only call a library function."""
+"""The list of subcommands, and those that only call a library function."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 from typer import Argument, Option
@@ -14,7 +14,7 @@ from reflexion_graph.cli.lessons import lessons
 from reflexion_graph.cli.restore import restore
 from reflexion_graph.cli.score import score
 from reflexion_graph.cli.solve import solve
-from reflexion_graph.cli.terminal import printable
+from reflexion_graph.cli.terminal import NOT_PASSED, note, printable
 
 
 def report(
@@ -27,8 +27,7 @@ def report(
     ] = None,
 ) -> None:
     """Write one HTML file for a run or a benchmark, and print its path."""
-    from reflexion_graph.cli.outputs import check_output
-    from reflexion_graph.files.writing import write_atomic
+    from reflexion_graph.files.writing import check_output, write_atomic
     from reflexion_graph.report import render_report
     from reflexion_graph.report.rendering import is_report
 
@@ -38,6 +37,31 @@ def report(
     check_output(out, "report", is_report)
     write_atomic(out, page)
     print(printable(str(out)))
+
+
+def export(
+    runs: Annotated[
+        list[Path], Argument(metavar="DIR...", help="A benchmark's folder, or saved runs.")
+    ],
+    out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The JSON Lines file.")],
+    format: Annotated[
+        str, Option("--format", metavar="sft|preference|trajectory", help="The rows' layout.")
+    ] = "sft",
+) -> None:
+    """Write attempts as training rows for TRL, or for `reflexion train`.
+
+    Exits with 0 if it wrote rows, 1 if there were none to write, and 2 for bad input.
+    """
+    from reflexion_graph.training import exporting
+
+    found = exporting.export(runs, cast("exporting.Format", format), out=out)
+    count = len(found.rows)
+    wrote = f"Wrote {count:,} row{'' if count == 1 else 's'} to {out}."
+    print(printable(wrote if count else "There is no row to write."), flush=True)
+    for reason, number in found.left_out.items():
+        note(f"Left out, {reason}: {number:,}")
+    if not count:
+        raise typer.Exit(NOT_PASSED)
 
 
 def train(
@@ -76,6 +100,7 @@ app.command()(score)
 app.command()(bench)
 app.command()(compare)
 app.command()(report)
+app.command()(export)
 app.command()(train)
 app.command()(lessons)
 

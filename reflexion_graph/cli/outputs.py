@@ -1,50 +1,17 @@
-"""The files that `--out` names. A command replaces only its own earlier output."""
+"""The saved run that `--out` names. A command replaces only its own earlier output."""
 
-import errno
 import json
-import os
-import tempfile
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from reflexion_graph.cli.terminal import note
 from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
-from reflexion_graph.files.writing import write_atomic
+from reflexion_graph.files.writing import check_output, write_atomic
 from reflexion_graph.types import Result
 
 _RUN_KEYS = {"format", "attempts", "stop_reason", "task", "model", "strategy"}
-
-
-def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
-    """Refuse a path that cannot be written, or that holds anything but an earlier `kind`.
-
-    An empty file, as `mktemp` makes, a pipe and a terminal have nothing to lose, and are accepted.
-    """
-    try:
-        with suppress(FileNotFoundError):
-            path.stat()  # since Python 3.14, `exists` hides a name that is too long
-        # Writing makes missing folders, so `new/../calc.py` would reach `calc.py`.
-        target = path if path.exists() else Path(os.path.realpath(path))
-        if target.is_dir():
-            raise InputError(f"Cannot write {path}: it is a folder. Name a file for the {kind}.")
-        if target.exists() and not os.access(target, os.W_OK):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-        if target.is_fifo() or target.is_char_device():
-            return
-        if target.exists() and not (
-            target.is_file() and (target.stat().st_size == 0 or is_ours(target))
-        ):
-            raise InputError(
-                f"--out would overwrite {path}, which is not a {kind}. "
-                "Name another file, or delete that one first."
-            )
-        folder = next(p for p in Path(os.path.realpath(path)).parents if p.exists())
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def check_run_output(path: Path) -> None:

@@ -1,5 +1,6 @@
 """The data sets that have a name, and where their makers publish them."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -166,3 +167,20 @@ def source_named(name: str) -> Source | None:
         return text.lower().replace("plus", "+").replace("-", "").replace("_", "")
 
     return next((source for known, source in SOURCES.items() if plain(known) == plain(name)), None)
+
+
+_PUBLIC = re.compile(
+    r"human_?eval|mbpp|bigcodebench|livecodebench|leetcode|gsm8k|hotpot|alfworld|spider"
+    r"|\b(?:apps|taco|codeforces)(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+def public_test_set(dataset: str, task_id: str) -> str | None:
+    """The published test set that a task seems to be from, by its data set's name or its id."""
+    if re.search(r"(?i)(?<![a-z])train", dataset):
+        return None
+    prefix = task_id.partition("/")[0] if "/" in task_id else ""
+    if prefix in ("Python", "JavaScript", "CPP", "Java", "Go", "Rust"):
+        return "HumanEvalPack"
+    return next((name for name in (prefix, dataset) if _PUBLIC.search(name)), None)

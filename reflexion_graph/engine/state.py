@@ -276,4 +276,5 @@ def result_with(attempts: list[Attempt], run: ReflexionState, stop_reason: StopR
         usage=Usage.of(spends, seconds_spent(ledger)),
         attempts=attempts,
         lessons=[Lesson.load(lesson) for lesson in run.get("lessons", [])],
+        guidance=run["run"].get("guidance", "") if "run" in run else None,
     )

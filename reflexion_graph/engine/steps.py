@@ -112,7 +112,9 @@ class Engine:
         window: Window | int = 3,
         prompts: Mapping[str, str] | None = None,
         prices: Prices | None = None,
+        conversations: bool = False,
     ) -> None:
+        self._conversations = conversations
         self.actors = actors
         self.evaluator = Unchecked() if evaluator is None else as_evaluator(evaluator)
         self._own_reflector = reflector is not None
@@ -402,12 +404,15 @@ class Engine:
         emit(Evaluated(type="evaluated", attempt=id_, verdict=verdict.dump(), repeats=repeats))
         return update | ReflexionState(attempts=[change])
 
-    async def remember(self, state: ReflexionState) -> ReflexionState:
+    async def remember(
+        self, state: ReflexionState, model: BaseChatModel | None = None
+    ) -> ReflexionState:
+        """Tell the memory how the run went. `model` may write a lesson if there is no reflector."""
         run, result = Run.of(state), Result.load(state["result"])
         if self.memory is None or _resumed_by_other_user(run):
             return ReflexionState(result=state["result"])
         work = call_memory(self.memory, "remember", Task.load(state["task"]), result)
-        done = await self._use_memory(state, run, work)
+        done = await self._use_memory(state, run, work, model)
         if done.fault:
             done.fault.result = state["result"]
             raise done.fault
@@ -491,11 +496,21 @@ class Engine:
         return _Releasing(self.evaluator, task)
 
     async def _use_memory(
-        self, state: ReflexionState, run: Run, work: Coroutine[Any, Any, T]
+        self,
+        state: ReflexionState,
+        run: Run,
+        work: Coroutine[Any, Any, T],
+        model: BaseChatModel | None = None,
     ) -> StepOutcome[T]:
-        with calling(Caller(run.user_id, run.id)):
-            limits = step_limits(run, len(state["ledger"]))
-            return await run_metered("memory", name_of(self.memory), work, limits)
+        """The budget holds the memory's model calls, and never cuts off its reads and writes."""
+        writer = model if self.reflector is None else self.reflector
+        writer = resolve_model(writer) if isinstance(writer, str | BaseChatModel) else None
+        tracker = BudgetTracker(state)
+        limits = tracker.limits()
+        seconds = 0 if tracker.exhausted() else limits["seconds"]
+        with calling(Caller(run.user_id, run.id, self._conversations, writer, seconds)):
+            name = name_of(self.memory)
+            return await run_metered("memory", name, work, limits | {"seconds": None})
 
 
 class _Releasing(NamedTuple):

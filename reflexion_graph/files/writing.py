@@ -1,9 +1,13 @@
 """Writing a file so that nobody ever reads half of it."""
 
 import contextlib
+import errno
 import os
 import secrets
 import stat
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from reflexion_graph.errors import InputError
@@ -35,3 +39,32 @@ def _replace(target: Path, data: bytes) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None:
+    """Refuse a path that cannot be written, or that holds anything but an earlier `kind`.
+
+    An empty file, as `mktemp` makes, a pipe and a terminal have nothing to lose, and are accepted.
+    """
+    try:
+        with suppress(FileNotFoundError):
+            path.stat()  # since Python 3.14, `exists` hides a name that is too long
+        # Writing makes missing folders, so `new/../calc.py` would reach `calc.py`.
+        target = path if path.exists() else Path(os.path.realpath(path))
+        if target.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder. Name a file for the {kind}.")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+        if target.is_fifo() or target.is_char_device():
+            return
+        if target.exists() and not (
+            target.is_file() and (target.stat().st_size == 0 or is_ours(target))
+        ):
+            raise InputError(
+                f"The output would overwrite {path}, which is not a {kind}. "
+                "Name another file, or delete that one first."
+            )
+        folder = next(p for p in Path(os.path.realpath(path)).parents if p.exists())
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

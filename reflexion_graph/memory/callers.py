@@ -4,10 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import ensure_config
 from langgraph.runtime import Runtime, get_runtime
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,12 @@ class Caller:
     user_id: str | None
     run_id: str | None = None
     """Stays the same when a step is replayed."""
+    conversation: bool = False
+    """The task is an end user's conversation with an agent."""
+    model: "BaseChatModel | None" = None
+    """The run's own model, which may write a lesson."""
+    seconds: float | None = None
+    """The time that the run's budget leaves for that. 0 if it leaves nothing of any kind."""
 
 
 _caller: ContextVar[Caller | None] = ContextVar("reflexion_caller", default=None)

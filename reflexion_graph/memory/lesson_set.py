@@ -19,17 +19,22 @@ from typing import Any, Literal, TypeVar
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp, SearchOp
 from pydantic import AwareDatetime, Field, ValidationError
 
+from reflexion_graph import dual
 from reflexion_graph.errors import InputError, invalid
-from reflexion_graph.memory.stores import execute
+from reflexion_graph.memory.fulltext import LESSONS, WordSearch, scan
+from reflexion_graph.memory.stores import Database, execute
 from reflexion_graph.records import Record
 from reflexion_graph.types import check_format
 
 FORMAT = 1
-_LESSONS, _COUNTS = ("reflexion", "lessons"), ("reflexion", "counts")
+_COUNTS = ("reflexion", "counts")
 _ALL = 1_000_000
 """One read gives one consistent view. Pages would shift under other workers' writes."""
 _RANKING_RUNS = 100
 """Ranking reads at most this many counts of a lesson, however often it has been recalled."""
+
+_RETIRED_AT = 5
+"""A lesson retires after this many failed runs, and as many more for each run that it helped."""
 
 Owner = tuple[str, ...]
 R = TypeVar("R", bound=Record)
@@ -71,6 +76,8 @@ class StoredLesson(Record):
     """Runs that recalled it, and whose first draft passed."""
     failed: int = 0
     """Runs that recalled it, and whose first draft was checked and did not pass."""
+    retired: bool = False
+    """It has not helped since it was last taught, so it is no longer recalled."""
 
 
 def digest(text: str, length: int) -> str:
@@ -89,9 +96,9 @@ SHARED: Owner = (digest("", 32),)
 ALL_THREADS: Owner = ("threads",)
 """A prefix, only for listing and deleting."""
 NO_THREAD = thread_key("")
-"""Where runs with neither a user nor a thread write. No run reads from here."""
+"""Where conversations with neither a user nor a thread write. No run reads from here."""
 NOBODY: Owner = ("nobody",)
-"""Where those runs read. Nothing is written here."""
+"""Where those read. Nothing is written here."""
 
 
 class LessonSet:
@@ -100,7 +107,8 @@ class LessonSet:
     def __init__(self, store: BaseStore, owner: Owner) -> None:
         self._store = store
         self._ttl = (store.ttl_config or {}).get("default_ttl")
-        self.namespace = (*_LESSONS, *owner)
+        self.namespace = (*LESSONS, *owner)
+        self.shared = owner == SHARED
 
     async def records(self) -> dict[str, LessonRecord]:
         return {item.key: _read(LessonRecord, item) for item in await self._search(self.namespace)}
@@ -114,8 +122,23 @@ class LessonSet:
 
     async def nearest(self, text: str, limit: int) -> dict[str, tuple[LessonRecord, float]]:
         """The lessons nearest in meaning, with their scores. Empty if the store has no index."""
+        if isinstance(self._store, Database) and not self._store.index_config:
+            return {}
         items = await self._search(self.namespace, query=text, limit=limit)
         return {i.key: (_read(LessonRecord, i), i.score) for i in items if i.score is not None}
+
+    async def with_words(self, text: str, limit: int) -> dict[str, LessonRecord]:
+        """The lessons that share the most rare words with a text."""
+        if isinstance(self._store, Database):
+            [ids] = await execute(self._store, [WordSearch(self.namespace, text, limit)])
+            if ids is not None:
+                gets = [GetOp(self.namespace, id_, refresh_ttl=False) for id_ in ids]
+                found = await execute(self._store, gets)
+                return {item.key: _read(LessonRecord, item) for item in found if item}
+        items = {item.key: item for item in await self._search(self.namespace)}
+        values = {id_: item.value for id_, item in items.items()}
+        ids = await dual.offload(scan, values, text, limit) if len(items) > limit else items
+        return {id_: _read(LessonRecord, items[id_]) for id_ in ids}
 
     async def record(self, id_: str) -> LessonRecord | None:
         item = await self._get(self.namespace, id_)
@@ -191,7 +214,7 @@ class LessonSet:
 
 def _counts(lessons: tuple[str, ...], *id_: str) -> tuple[str, ...]:
     """The namespace of the counts that go with a namespace of lessons, or with one lesson in it."""
-    return (*_COUNTS, *lessons[len(_LESSONS) :], *id_)
+    return (*_COUNTS, *lessons[len(LESSONS) :], *id_)
 
 
 def _count_search(lessons: tuple[str, ...], id_: str, limit: int = _ALL) -> SearchOp:
@@ -202,7 +225,10 @@ def _with_counts(id_: str, record: LessonRecord, items: Iterable[Item]) -> Store
     counts = [_read(Count, item) for item in items]
     if total := max((c for c in counts if c.total), key=lambda c: c.at, default=None):
         counts = [total, *(c for c in counts if c.at > total.at)]
+    since = [count for count in counts if count.at > record.learned]
+    helped, failed = sum(count.helped for count in since), sum(count.failed for count in since)
     return StoredLesson(
+        retired=failed >= _RETIRED_AT * (helped + 1),
         id=id_,
         text=record.text,
         tasks=record.tasks,

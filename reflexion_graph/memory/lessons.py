@@ -1,4 +1,4 @@
-"""Memory across tasks: reflections that led to a success, recalled for tasks like theirs."""
+"""Memory across tasks: what a corrected mistake has taught, recalled for tasks like its own."""
 
 import builtins
 import logging
@@ -6,13 +6,13 @@ import os
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Literal
 
 from langgraph.store.base import BaseStore, IndexConfig
 
 from reflexion_graph import dual
-from reflexion_graph.errors import InputError
-from reflexion_graph.memory import ranking, words
+from reflexion_graph.errors import ContextOverflow, InputError
+from reflexion_graph.memory import ranking, words, writing
 from reflexion_graph.memory.callers import current_caller, current_runtime, current_thread, in_run
 from reflexion_graph.memory.lesson_set import (
     ALL_THREADS,
@@ -29,8 +29,11 @@ from reflexion_graph.memory.lesson_set import (
     user_key,
 )
 from reflexion_graph.memory.postgres import PostgresDatabase, is_postgres
+from reflexion_graph.memory.privacy import details_of, without_details
 from reflexion_graph.memory.sqlite import SqliteDatabase
 from reflexion_graph.memory.stores import Database
+from reflexion_graph.memory.writing import WriterLike
+from reflexion_graph.models.meter import OverBudget
 from reflexion_graph.text import shorten
 from reflexion_graph.types import Lesson, Result, Task
 
@@ -39,21 +42,23 @@ TaskLike = Task | str | Mapping[str, Any]
 _log = logging.getLogger(__name__)
 
 _MAX_TEXT = 1_500
-_MAX_PROMPT = 2_000
+_MAX_PROMPT = 8_000
 _MAX_TASKS = 3
 """How many of the tasks that taught a lesson are kept, to find it by."""
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
 class Lessons:
-    """Keeps the reflections that led to a checked pass, separately for each user.
+    """Keeps a lesson from each failure that a checked pass followed, separately for each user.
 
     Args:
         store: A LangGraph store, the path of a SQLite file, or a PostgreSQL URL. By default the
             store of the running graph.
         user_id: Whose lessons to use in a run that names no user.
-        shared: Whether runs that name no user share their lessons. By default each thread keeps
-            its own, and a run with no thread recalls none.
+        shared: Whether conversations that name no user share their lessons, as other runs with no
+            user do. By default each thread keeps its own.
+        writer: A model, or a function of `(task, failed, passed)`, that writes a lesson. By default
+            the run's own model. With `False`, or with no model, the reflections are kept.
         index: For a path or a URL, LangGraph's `{"embed": ..., "dims": ...}`. With it lessons are
             recalled by meaning; without, by words.
         per_task: The most lessons to recall for a task.
@@ -67,6 +72,7 @@ class Lessons:
         *,
         user_id: str | None = None,
         shared: bool = False,
+        writer: WriterLike | Literal[False] | None = None,
         index: IndexConfig | None = None,
         per_task: int = 3,
         per_user: int = 500,
@@ -90,6 +96,14 @@ class Lessons:
         self._per_task = per_task
         self._per_user = per_user
         self._min_similarity = min_similarity
+        self._writer = writer
+        self._write = None if writer is None or writer is False else writing.as_writer(writer)
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """All that decides what is learned and recalled."""
+        limits = {"per_task": self._per_task, "per_user": self._per_user}
+        return limits | {"writer": self._writer, "min_similarity": self._min_similarity}
 
     def find_store(self) -> BaseStore:
         """The store in use: its own, or else that of the running graph."""
@@ -111,7 +125,7 @@ class Lessons:
     def remember(
         self, task: TaskLike, result: Result | Mapping[str, Any], /, *, user_id: str | None = None
     ) -> None:
-        """Keep a run's proven reflections, and count the lessons that it recalled, once."""
+        """Keep a run's lesson, and count the lessons that it recalled, once."""
         dual.run_sync(self.aremember(task, result, user_id=user_id))
 
     def list(self, *, user_id: str | None = None) -> builtins.list[StoredLesson]:
@@ -140,22 +154,28 @@ class Lessons:
     ) -> builtins.list[Lesson]:
         lesson_set = LessonSet(self.find_store(), self._owner(user_id) or NOBODY)
         prompt = _storable(Task.load(task).prompt, _MAX_PROMPT)
+        if lesson_set.shared:  # as the stored ones are, or no preamble would be recognised
+            prompt = without_details(prompt, [prompt], quotes=False)
         return await ranking.best_for(lesson_set, prompt, self._per_task, self._min_similarity)
 
     async def aremember(
         self, task: TaskLike, result: Result | Mapping[str, Any], /, *, user_id: str | None = None
     ) -> None:
         lesson_set = LessonSet(self.find_store(), self._owner(user_id) or NO_THREAD)
-        outcome = Result.load(result)
-        prompt = _storable(Task.load(task).prompt, _MAX_PROMPT)
-        texts = ranking.proven_reflections(outcome)
-        for text in texts:
-            await _learn(lesson_set, _storable(text, _MAX_TEXT), prompt)
+        given, outcome = Task.load(task), Result.load(result)
         if recalled := [lesson.id for lesson in outcome.lessons if lesson.id]:
-            helped = ranking.lessons_helped(outcome)
+            helped = writing.lessons_helped(outcome)
             count = Count(at=datetime.now(UTC), helped=helped is True, failed=helped is False)
             run_id = current_caller().run_id or digest(repr(outcome), 32)
             await lesson_set.count(recalled, run_id, count)
+        texts = [_storable(text, _MAX_TEXT) for text in await self._texts(given, outcome)]
+        prompt = _storable(given.prompt, _MAX_PROMPT)
+        if texts and lesson_set.shared:
+            details = details_of(given, outcome)
+            texts = [without_details(text, details) for text in texts]
+            prompt = without_details(prompt, details, quotes=False)
+        for text in filter(words.wording, texts):
+            await _learn(lesson_set, text, prompt)
         if texts and await lesson_set.holds_more_than(self._per_user):
             lessons = await lesson_set.for_ranking(await lesson_set.records())
             await lesson_set.delete(ranking.to_evict(lessons, self._per_user))
@@ -175,26 +195,39 @@ class Lessons:
     async def aclear(self, *, user_id: str | None = None) -> int:
         return sum([await lesson_set.clear() for lesson_set in self._listed_sets(user_id)])
 
+    async def _texts(self, task: Task, result: Result) -> builtins.list[str]:
+        caller, write = current_caller(), self._write
+        if self._writer is None and caller.model is not None:
+            write = writing.as_writer(caller.model)
+        if write is None:
+            return writing.proven_reflections(result)
+        if caller.seconds == 0 or not (pair := writing.contrast(result)):
+            return []
+        try:
+            return [text] if (text := await dual.within(caller.seconds, write(task, *pair))) else []
+        except (dual.OutOfTime, OverBudget, ContextOverflow):
+            return []  # the run has its answer, and only a lesson is missed
+
     def _owner(self, user_id: str | None) -> Owner | None:
-        """Whose lessons a call uses. `None` for a run with neither a user nor a thread."""
+        """Whose lessons a call uses. `None` for a conversation with no user and no thread."""
         if user := _named(user_id) or current_caller().user_id or self._user_id:
             return user_key(user)
-        if self._shared or not in_run():
+        thread = current_thread()
+        if self._shared or not (thread or current_caller().conversation):
             return SHARED
         if not self._warned:
             self._warned = True
             _log.warning(
-                "This run names no user, so its lessons are stored but recalled only in its own "
-                "thread, if it has one. Name the user with context={'user_id': ...}, or let all "
-                "such runs share their lessons with Lessons(..., shared=True)."
+                "This conversation names no user, so its lessons are stored but recalled only in "
+                "its own thread, if it has one. Name the user with context={'user_id': ...}, or "
+                "let all such conversations share their lessons with Lessons(..., shared=True)."
             )
-        thread = current_thread()
         return thread_key(thread) if thread else None
 
     def _listed_sets(self, user_id: str | None) -> builtins.list[LessonSet]:
         """What to list or delete. Outside a run, "no user" includes every thread's lessons."""
         store, owners = self.find_store(), [self._owner(user_id) or NOBODY]
-        if owners == [SHARED] and not self._shared:
+        if owners == [SHARED] and not self._shared and not in_run():
             owners.append(ALL_THREADS)
         return [LessonSet(store, owner) for owner in owners]
 

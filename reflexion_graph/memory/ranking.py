@@ -1,4 +1,4 @@
-"""Choose which reflections become lessons, and which lessons to recall, merge and evict."""
+"""Choose which lessons to recall, merge and evict."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,16 +6,13 @@ from dataclasses import dataclass
 from reflexion_graph import dual
 from reflexion_graph.memory import words
 from reflexion_graph.memory.lesson_set import LessonRecord, LessonSet, StoredLesson
-from reflexion_graph.reflection import feedback_of
-from reflexion_graph.types import Attempt, Lesson, Result
+from reflexion_graph.memory.privacy import without_details
+from reflexion_graph.types import Lesson
 
 _CANDIDATES = 4
 """How many candidates are ranked for each lesson that is wanted."""
-_MAX_PER_RUN = 3
-"""The most lessons from one run: the reflections nearest to the success."""
-_SHORTEST_ANSWER = 20
-"""A shorter answer, such as "42" or "yes", may be in a reflection by chance."""
-_UNCHECKED = ("generated_tests", "nothing")
+_SAME_POINT = 0.75
+"""A lesson that shares this much of its subject with a better one is not recalled beside it."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,7 @@ class Match:
     record: LessonRecord
     score: float
     by_meaning: bool
+    related_by_words: bool = False
 
 
 async def best_for(
@@ -33,7 +31,7 @@ async def best_for(
     related = [
         match
         for match in await _matches(lesson_set, prompt, most * _CANDIDATES)
-        if match.score >= (min_similarity if match.by_meaning else words.RELATED)
+        if match.related_by_words or (match.by_meaning and match.score >= min_similarity)
     ]
     scores = {match.id: match.score for match in related}
     lessons = newest_first(
@@ -42,11 +40,11 @@ async def best_for(
     lessons.sort(key=lambda lesson: -scores[lesson.id] * (0.5 + _merit(lesson)))
     chosen: list[Lesson] = []
     for lesson in lessons:
-        # Two workers may have stored near-duplicates at the same moment.
-        if len(chosen) < most and not any(
-            words.are_duplicates(lesson.text, c.text) for c in chosen
-        ):
-            chosen.append(Lesson(id=lesson.id, text=lesson.text))
+        repeats = any(words.overlap(lesson.text, other.text) >= _SAME_POINT for other in chosen)
+        if len(chosen) < most and not (repeats or lesson.retired):
+            # The first release shared lessons as they were written.
+            text = without_details(lesson.text, lesson.tasks) if lesson_set.shared else lesson.text
+            chosen.append(Lesson(id=lesson.id, text=text))
     return chosen
 
 
@@ -66,7 +64,7 @@ def to_evict(lessons: Iterable[StoredLesson], limit: int) -> list[str]:
     newest, protected = newest_first(lessons), max(1, limit // 10)
     others = sorted(
         newest[protected:],
-        key=lambda x: (_merit(x), max(x.learned, x.last_recalled or x.learned)),
+        key=lambda x: (not x.retired, _merit(x), max(x.learned, x.last_recalled or x.learned)),
         reverse=True,
     )
     return [lesson.id for lesson in others[limit - protected :]]
@@ -82,75 +80,33 @@ def _merit(lesson: StoredLesson) -> float:
 
 
 async def _matches(lesson_set: LessonSet, text: str, most: int) -> list[Match]:
-    """The nearest lessons by meaning and, if the index has too few, the nearest others by words."""
+    """The nearest lessons by meaning, and by words.
+
+    Words decide where the index has too few lessons, and for a lesson whose task has the same
+    preamble as the text: that would make up most of both embeddings.
+    """
     # A store counts vectors against the limit, and a lesson has up to four.
     nearest = await lesson_set.nearest(text, 2 * most)
-    matches = [Match(id_, record, score, True) for id_, (record, score) in nearest.items()][:most]
-    if len(matches) == most:
-        return matches
-    others = {
-        id_: record for id_, record in (await lesson_set.records()).items() if id_ not in nearest
-    }
-    texts = [[record.text, *record.tasks] for record in others.values()]
-    scores = await dual.offload(words.relatedness, text, texts) if others else []
-    by_words = [Match(*pair, s, False) for pair, s in zip(others.items(), scores, strict=True)]
-    by_words.sort(key=lambda match: (match.score, match.record.learned), reverse=True)
-    return matches + by_words[:most]
-
-
-def proven_reflections(result: Result) -> list[str]:
-    """The reflections that a checked success followed, oldest first."""
-    best = result.best
-    if best is None or not _certified(best):
-        return []
-    path = {best.id}
-    for attempt in reversed(result.attempts):  # an attempt comes after those that it builds on
-        if attempt.id in path:
-            path.update(_sources(attempt, result.attempts))
-    texts = [text for a in result.attempts if a.id in path and (text := _advice(a))]
-    return list(dict.fromkeys(_without(best.text, text) for text in texts))[-_MAX_PER_RUN:]
-
-
-def lessons_helped(result: Result) -> bool | None:
-    """Whether a first draft passed. `None` if no first draft was checked."""
-    first = [a for a in result.attempts if a.round == 0 and a.parent is None]
-    checked = [a for a in first if _checked(a)]
-    return any(map(_certified, checked)) if checked else None
-
-
-def _checked(attempt: Attempt) -> bool:
-    return attempt.verdict.passed is not None and attempt.verdict.basis not in _UNCHECKED
-
-
-def _certified(attempt: Attempt) -> bool:
-    return _checked(attempt) and attempt.verdict.passed is True
-
-
-def _sources(attempt: Attempt, attempts: list[Attempt]) -> list[str]:
-    """Its parent, and the last round's attempts that were reflected on but not revised."""
-    revised = {other.parent for other in attempts}
-    return [
-        other.id
-        for other in attempts
-        if other.id == attempt.parent
-        or (
-            other.round == attempt.round - 1
-            and other.reflection
-            and other.id not in revised
-            and "." not in other.id  # a chain's reflections are the actor's notes to itself
-        )
+    records = {id_: record for id_, (record, _) in nearest.items()}
+    relations = _relations(text, records)
+    enough = len(nearest) >= most
+    if not enough or any(relation.same_preamble for relation in relations.values()):
+        records |= await lesson_set.with_words(text, 3 * most)
+        relations = await dual.offload(_relations, text, records)
+    by_meaning = [
+        Match(id_, record, score, True)
+        for id_, (record, score) in nearest.items()
+        if not relations[id_].same_preamble
     ]
+    by_words = [
+        Match(id_, records[id_], relation.score, False, relation.related)
+        for id_, relation in relations.items()
+        if relation.same_preamble or not (enough or id_ in nearest)
+    ]
+    by_words.sort(key=lambda match: (match.score, match.record.learned), reverse=True)
+    return by_meaning[:most] + by_words[:most]
 
 
-def _without(answer: str, reflection: str) -> str:
-    """A reflection may spell out the answer, which a small model then copies on the next task."""
-    answer = answer.strip("`\"' \n")
-    return reflection.replace(answer, "...") if len(answer) >= _SHORTEST_ANSWER else reflection
-
-
-def _advice(attempt: Attempt) -> str | None:
-    verdict = attempt.verdict
-    says_nothing = not verdict.feedback and attempt.reflection == feedback_of(verdict)
-    if verdict.passed is not False or says_nothing:
-        return None
-    return (attempt.reflection or "").strip()
+def _relations(text: str, records: dict[str, LessonRecord]) -> dict[str, words.Relation]:
+    texts = [[record.text, *record.tasks] for record in records.values()]
+    return dict(zip(records, words.relations(text, texts), strict=True))

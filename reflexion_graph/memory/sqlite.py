@@ -15,7 +15,8 @@ from typing import Any
 from langgraph.store.base import IndexConfig, Op, PutOp, Result
 
 from reflexion_graph.errors import InputError, MissingExtra
-from reflexion_graph.memory.stores import Database, empty_results
+from reflexion_graph.memory.fulltext import SqliteIndex
+from reflexion_graph.memory.stores import Database, empty_results, run_indexed
 
 _BUSY_SECONDS = 20
 
@@ -31,6 +32,7 @@ class SqliteDatabase(Database):
         super().__init__(index)
         self.name = path
         self._is_set_up = False
+        self._words = SqliteIndex()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SqliteDatabase, (str(self._path), self.index_config)
@@ -55,15 +57,21 @@ class SqliteDatabase(Database):
             store = SqliteStore(connection, index=self._index if set_up else None)
             if not set_up:
                 store.is_setup = True  # or the store would run its migrations
-            elif has_store and self._is_set_up:
+            elif has_store and self._is_set_up and _has_index(connection):
                 store.setup()  # this writes nothing now, and loads sqlite-vec
             else:
                 # LangGraph's migrations break if two processes run them, or one is killed midway.
                 with _transaction(connection, "IMMEDIATE"):
                     store.setup()
+                    for table in SqliteIndex.TABLES:
+                        connection.execute(table)
                 self._is_set_up = True
-            with _transaction(connection, "DEFERRED"):
-                return store.batch(ops)
+            words = self._words if set_up or _has_index(connection) else None
+            # A search may bring the index up to date, and a reader cannot wait to become a writer.
+            kind = "IMMEDIATE" if self._words.is_due(ops[0]) else "DEFERRED"
+            with _transaction(connection, kind):
+                results: list[Result] = run_indexed(store, words, connection, ops)
+            return results
 
     def _connect(self, writes: bool) -> sqlite3.Connection:
         if writes:
@@ -83,6 +91,14 @@ class SqliteDatabase(Database):
         connection.execute("PRAGMA foreign_keys = ON")  # deleting a lesson deletes its vectors
         connection.execute("PRAGMA secure_delete = ON")
         return connection
+
+
+def _has_index(connection: sqlite3.Connection) -> bool:
+    names = "('reflexion_indexed', 'reflexion_words')"
+    return (
+        len(connection.execute(f"SELECT 1 FROM sqlite_master WHERE name IN {names}").fetchall())
+        == 2
+    )
 
 
 def _reading_mode(path: Path) -> str:

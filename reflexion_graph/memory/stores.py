@@ -25,6 +25,7 @@ from langgraph.store.memory import InMemoryStore
 
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError, Outage, ReflexionError
+from reflexion_graph.memory.fulltext import FullTextIndex, WordSearch
 from reflexion_graph.models import meter
 from reflexion_graph.models.keys import redact
 from reflexion_graph.retry import retry
@@ -75,7 +76,8 @@ class Database(BaseStore):
         self._slots: dict[int, threading.Semaphore] = {}  # by process id, so a fork gets its own
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        ops = list(ops)
+        if not (ops := list(ops)):
+            return []
         with self._slots.setdefault(os.getpid(), threading.Semaphore(CONNECTIONS)):
             return self._run(ops, set_up=any(map(_needs_tables, ops)))
 
@@ -105,18 +107,30 @@ class Database(BaseStore):
         return columns >= _STORE_COLUMNS
 
 
+def run_indexed(store: BaseStore, index: FullTextIndex | None, db: Any, ops: list[Any]) -> Any:
+    """Run a batch, and keep the index in step. With no index, a `WordSearch` gives `None`."""
+    if isinstance(ops[0], WordSearch):
+        return [index and index.search(db, search) for search in ops]
+    results = store.batch(ops)
+    if index:
+        index.update(db, ops)
+    return results
+
+
 def empty_results(ops: Sequence[Op]) -> list[Result]:
     """What an empty store would answer."""
     return [None if isinstance(op, GetOp | PutOp) else [] for op in ops]
 
 
-def _needs_tables(op: Op) -> bool:
+def _needs_tables(op: Op | WordSearch) -> bool:
+    if isinstance(op, WordSearch):
+        return True
     if isinstance(op, SearchOp):
         return op.query is not None
     return isinstance(op, PutOp) and op.value is not None
 
 
-async def execute(store: BaseStore, ops: Sequence[Op]) -> list[Any]:
+async def execute(store: BaseStore, ops: Sequence[Any]) -> list[Any]:
     """Run a batch, and retry it after an outage. All of our operations are idempotent."""
 
     async def try_once() -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from typing_extensions import TypedDict
 
@@ -158,7 +159,13 @@ class Driver:
         turn.step(await self.engine.stop(turn.loop, reason), "remember")
 
     async def settle(
-        self, turn: Turn, state: Mapping[str, Any], seen: Sequence[BaseMessage], *, pause: bool
+        self,
+        turn: Turn,
+        state: Mapping[str, Any],
+        seen: Sequence[BaseMessage],
+        model: BaseChatModel | None = None,
+        *,
+        pause: bool,
     ) -> None:
         """Judge and plan, up to the next attempt or the reply.
 
@@ -181,7 +188,8 @@ class Driver:
                     turn.set(_AFTER_PLAN[after_plan(turn.loop)])
                 case "remember":
                     remembers = self.engine.memory is not None
-                    turn.step(await self.engine.remember(turn.loop) if remembers else {}, "reply")
+                    kept = await self.engine.remember(turn.loop, model) if remembers else {}
+                    turn.step(kept, "reply")
                 case _:
                     return
 

@@ -130,6 +130,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             window=window,
             prompts=prompts,
             prices=prices,
+            conversations=True,
         )
         self._driver = Driver(engine, task or {}, on_fail)
         self._rules = ToolRules(once, guards or {})
@@ -203,7 +204,9 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         driver = self._driver
         if turn.phase == "prepare":
             await driver.prepare(turn, request)
-        await driver.settle(turn, request.state, _history(turn, request.messages), pause=True)
+        await driver.settle(
+            turn, request.state, _history(turn, request.messages), request.model, pause=True
+        )
         if turn.phase == "begin":
             await driver.begin(turn, request)
         elif turn.phase == "act" and (reason := driver.must_stop(turn)):
@@ -216,7 +219,9 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         notice = reply is not None and not reply.from_model
         if reply and notice:
             await driver.stop(turn, "error" if reply.model_failed else "interrupted")
-        await driver.settle(turn, request.state, reply.seen if reply else [], pause=False)
+        await driver.settle(
+            turn, request.state, reply.seen if reply else [], request.model, pause=False
+        )
         if turn.phase != "reply":
             if self._shows_drafts and reply and turn.phase == "begin":
                 turn.set(

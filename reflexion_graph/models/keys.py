@@ -13,6 +13,13 @@ _SHAPES = re.compile(
     r"|(?<=://)[^/@\s]+(?=@)"
     r"|(?:(?<=[?&_-]key=)|(?<=[?&_-]token=))[^&\s'\"]+"
 )
+_CREDENTIALS = re.compile(
+    r"\b(?:gh[pousr]_\w{20}|github_pat_\w{20}|hf_[A-Za-z0-9]{30}|xox[abprs]-[\w-]{10}|AIza[\w-]{30}"
+    r"|(?:AKIA|ASIA)[A-Z0-9]{16}|[sr]k_(?:live|test)_\w{10}|e2b_[0-9a-f]{20}|eyJ[\w-]{10,}\.eyJ)"
+    r"|PRIVATE KEY-----"
+    r"|(?i:password|passwd|secret|api[_ -]?key|access[_ -]?token)[\"']?(?: is| ?[:=]) ?[\"']?"
+    r"(?=[^\s\"'(\[]{0,60}\d)[^\s\"'(\[]{6}"
+)
 _SHORTEST = 6  # anything shorter is a placeholder, and would match ordinary words
 
 
@@ -23,6 +30,16 @@ def redact(text: str, keys: Iterable[str] = ()) -> str:
         if len(key) >= _SHORTEST:
             text = text.replace(key, _HIDDEN)
     return _SHAPES.sub(_HIDDEN, text)
+
+
+def holds_secret(value: object) -> bool:
+    """Whether JSON data has a key that `redact` would hide, or what looks like a credential."""
+    if isinstance(value, dict):
+        texts = (f"{key}: {item}" if isinstance(item, str) else item for key, item in value.items())
+        return any(map(holds_secret, texts))
+    if isinstance(value, list):
+        return any(map(holds_secret, value))
+    return isinstance(value, str) and (redact(value) != value or bool(_CREDENTIALS.search(value)))
 
 
 def sent_keys(error: BaseException) -> list[str]:

@@ -32,6 +32,21 @@ The steps taken. Under "Why", give the number of the first one that went wrong.
 {steps}
 
 """,
+    "write_lesson": """\
+{prompt}
+
+This attempt failed:
+{failed}
+
+The check said:
+{feedback}
+
+This one passed:
+{passed}
+
+What rule did the first break? State it as an instruction for other tasks, in one or two short \
+sentences, and say when it applies. Keep the exact terms that the rule needs. Leave out this \
+task's answer, people and dates. Reply with the rule alone, or None if there is none.""",
     "summarize": """\
 Condense these notes on failed attempts into at most five short lines. Keep what was tried, why it \
 failed, and any advice that still holds. Reply with the lines alone.

@@ -1,6 +1,6 @@
 """Training a model to correct itself, with TRL. Nothing heavy is imported until it is needed."""
 
-from reflexion_graph.training.rows import export_trajectories
+from reflexion_graph.training.exporting import Export, export, export_trajectories
 from reflexion_graph.training.running import train
 
-__all__ = ["export_trajectories", "train"]
+__all__ = ["Export", "export", "export_trajectories", "train"]

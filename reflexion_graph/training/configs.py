@@ -143,9 +143,9 @@ class TrainingData:
 def fit_to_model(recipe: Recipe, data: TrainingData, say: Callable[[str], None]) -> TrainingData:
     """The rows that fit the recipe's lengths. Longer ones are dropped, never truncated."""
     sft = sft_config(recipe) if recipe.warm_start else None
-    config, lora = grpo_config(recipe), lora_config(recipe)
+    config, lora = grpo_config(recipe) if recipe.data else sft_config(recipe), lora_config(recipe)
     tokenizer = _inspect(recipe.model, config, lora)
-    template = config.chat_template_kwargs or {}
+    template = (config.chat_template_kwargs if recipe.data else None) or {}
 
     def render(messages: list[TrainingRow], *, prompt: bool) -> str:
         options = {"tokenize": False, "add_generation_prompt": prompt, **template}
@@ -166,8 +166,11 @@ def fit_to_model(recipe: Recipe, data: TrainingData, say: Callable[[str], None])
             say(f"{what.capitalize()}: {len(kept)}{over if len(kept) < len(rows) else ''}")
         return kept
 
+    asked = next((row["prompt"] for row in (*data.train, *data.warm_start)), None)
+    if asked is None:  # a warm start alone, which has ended
+        return data
     try:
-        prefill = think_prefill(render(data.train[0]["prompt"], prompt=True))
+        prefill = think_prefill(render(asked, prompt=True))
     except Exception as error:  # a template can raise anything
         raise InputError(f"The chat template of {recipe.model} cannot be used: {error}") from None
 
@@ -176,7 +179,7 @@ def fit_to_model(recipe: Recipe, data: TrainingData, say: Callable[[str], None])
         return [row | {"prefill": prefill} for row in kept]
 
     train, held_out = tasks("training tasks", data.train), tasks("held-out tasks", data.held_out)
-    if len(train) < (batch := config.generation_batch_size // config.num_generations):
+    if train and len(train) < (batch := config.generation_batch_size // config.num_generations):
         raise InputError(f"One batch takes {batch} tasks, and there are only {len(train)}.")
     warm = [_for_template(row, prefill, template) for row in data.warm_start]
     limit = sft.max_length if sft else None
@@ -245,8 +248,8 @@ def _try_adapter(model: Any, lora: Any) -> None:
 
 def _for_template(row: TrainingRow, prefill: str, template: dict[str, Any]) -> TrainingRow:
     """A template that writes an empty think block itself must not be given a second."""
-    text = row["completion"][0]["content"]
-    if "</think>" in prefill:
-        text = text.partition("</think>\n")[2]
-    row = row | {"completion": [{"role": "assistant", "content": text}]}
+    first, *rest = row["completion"]
+    if "</think>" in prefill and str(first.get("content")).startswith("<think>"):
+        first = first | {"content": first["content"].partition("</think>\n")[2]}
+    row = row | {"completion": [first, *rest]}
     return row | {"chat_template_kwargs": template} if template else row

@@ -39,7 +39,7 @@ class Output:
         self.model = self.folder / "model"
         self.adapter = self.folder / "adapter"
         self.checkpoints = self.folder / "checkpoints"
-        self.warm_model = self.folder / "warm-start"
+        self.warm_model = self.folder / "warm-start" if recipe.data else self.model
         self.warm_checkpoints = self.folder / "warm-start-checkpoints"
         self.metrics = self.folder / "metrics.jsonl"
         self.held_out = self.folder / "held-out.json"
@@ -187,7 +187,7 @@ def _is_saved_recipe(path: Path) -> bool:
     return (
         text.startswith('{\n  "format": ')
         and text == json.dumps(saved, indent=2) + "\n"
-        and isinstance(saved.get("data"), list)
+        and (isinstance(saved.get("data"), list) or isinstance(saved.get("warm_start"), dict))
     )
 
 

@@ -27,7 +27,7 @@ _REWARD_KEYS = (*Formula.model_fields, "scoring", "concurrency")
 
 class WarmStart(Record):
     runs: _Sources
-    """Saved runs: files, or folders of them."""
+    """Files from `export`, saved runs, or benchmarks' folders."""
     sft: _Options = {}
     """For TRL's `SFTConfig`."""
 
@@ -35,7 +35,8 @@ class WarmStart(Record):
 class Recipe(Record):
     format: Literal[1] = 1
     model: _Name
-    data: _Sources
+    data: _Sources | None = None
+    """The tasks for GRPO. Without them, training ends after the warm start."""
     held_out: _Sources | None = None
     output: _Name
     max_checks: PositiveInt | None = None
@@ -72,6 +73,10 @@ def _checked(document: Any) -> Recipe:
     if not isinstance(document, dict):
         raise InputError("A recipe is a mapping with 'model', 'data' and 'output'.")
     recipe = Recipe.load(_plain(document))
+    if recipe.data is None and not recipe.warm_start:
+        raise InputError("A recipe needs 'data' for GRPO, a 'warm_start', or both.")
+    if recipe.data is None and (unused := {"grpo", "reward", "held_out"} & recipe.compact().keys()):
+        raise InputError(f"{min(unused)!r} is for GRPO, which needs the tasks under 'data'.")
     check_prompts(recipe.prompts)
     _check_reward(recipe.reward)
     _refuse_tokens("grpo", recipe.grpo)

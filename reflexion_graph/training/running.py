@@ -13,13 +13,8 @@ from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.training.metrics import held_out_summary
 from reflexion_graph.training.output import Output
 from reflexion_graph.training.recipe import Recipe, read_recipe
-from reflexion_graph.training.rows import (
-    TrainingRow,
-    load_problems,
-    read_runs,
-    row_of,
-    trajectory_rows,
-)
+from reflexion_graph.training.rows import TrainingRow, load_problems, row_of
+from reflexion_graph.training.warm_start import supervised_rows
 
 _EXTRA = ("trl", "peft", "transformers", "torch", "datasets", "accelerate")
 
@@ -38,13 +33,15 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
     rows = _rows(recipe, sandbox, warm=not output.warm_model.exists())
     if not all(map(find_spec, _EXTRA)):
         raise missing_extra("train", "Training")
-    _check_sandbox(sandbox)
+    if recipe.data:
+        _check_sandbox(sandbox)
 
     from reflexion_graph.training.configs import TrainingData, fit_to_model, grpo_config
 
     with located(str(config)):
         data = fit_to_model(recipe, TrainingData(*rows), _say)
-    output.check_steps_left(grpo_config(recipe))
+    if recipe.data:
+        output.check_steps_left(grpo_config(recipe))
     if dry_run:
         _say("The recipe is ready to run.")
         return output.model
@@ -56,7 +53,8 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
             output.claim()
         if data.warm_start:
             stages.warm_start(recipe, data.warm_start)
-        stages.grpo(recipe, data.train, data.held_out, sandbox)
+        if recipe.data:
+            stages.grpo(recipe, data.train, data.held_out, sandbox)
     for line in held_out_summary(output.held_out) if output.held_out.exists() else ():
         _say(line)
     _say(f"The model is in {output.model}.")
@@ -67,21 +65,21 @@ def _rows(
     recipe: Recipe, sandbox: Sandbox | None, *, warm: bool
 ) -> tuple[list[TrainingRow], list[TrainingRow], list[TrainingRow]]:
     """The training, held-out and warm-start rows. A held-out task is in neither of the others."""
-    problems, reserved = load_problems(recipe.data), load_problems(recipe.held_out or ())
+    problems, reserved = load_problems(recipe.data or ()), load_problems(recipe.held_out or ())
     unseen = {problem.task.prompt.strip() for problem in reserved}
     seen = [problem for problem in problems if problem.task.prompt.strip() not in unseen]
-    if not seen:
+    if recipe.data and not seen:
         raise InputError("There is no task to train on that is not also held out.")
     if len(seen) < len(problems):
         _say(f"Training tasks left out because they are held out: {len(problems) - len(seen)}")
     trajectories = []
     if recipe.warm_start and warm:
-        runs = read_runs(recipe.warm_start.runs, [*problems, *reserved])
-        usable = (run for run in runs if run[0].prompt.strip() not in unseen)
-        if not (trajectories := trajectory_rows(usable, recipe.prompts)):
+        known = [*problems, *reserved]
+        trajectories = supervised_rows(recipe.warm_start.runs, known, unseen, recipe.prompts)
+        if not trajectories:
             raise InputError(
                 "No run under warm_start.runs is of a Python program that passed its checks on a "
-                "training task."
+                "training task. For other answers, name a file from `reflexion export`."
             )
     training, measuring = (
         [row_of(problem, recipe.prompts, recipe.max_checks) for problem in _runnable(each, sandbox)]

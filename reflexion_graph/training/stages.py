@@ -53,13 +53,15 @@ def warm_start(recipe: Recipe, rows: list[TrainingRow]) -> None:
         return SFTTrainer(
             recipe.model,
             args=config,
-            train_dataset=Dataset.from_list(rows),
+            train_dataset=Dataset.from_list(rows, on_mixed_types="use_json"),
             peft_config=lora_config(recipe),
             callbacks=[MetricsCallback(output.metrics, "warm_start")],
         )
 
     weights, _ = _fit(trainer, config)
     if PartialState().is_main_process:
+        if recipe.lora is not None and not recipe.data:
+            _copy(weights, output.adapter)
         _publish(weights, recipe.model, config, output.warm_model)
         shutil.rmtree(output.warm_checkpoints)
     PartialState().wait_for_everyone()

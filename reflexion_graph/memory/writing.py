@@ -1,0 +1,160 @@
+"""What a finished run teaches: a lesson from the contrast of a failure with the success."""
+
+import re
+import reprlib
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import Runnable
+
+from reflexion_graph.adapters import adapt, name_of, text_of
+from reflexion_graph.errors import ComponentError
+from reflexion_graph.models import resolve_model
+from reflexion_graph.models.call import complete
+from reflexion_graph.prompts import render
+from reflexion_graph.reflection import feedback_of, render_diff
+from reflexion_graph.text import fenced, paragraphs, render_steps, shorten
+from reflexion_graph.types import Attempt, Result, Task
+
+WriterLike = str | Runnable[Any, Any] | Callable[[Task, Attempt, Attempt], Any]
+Writer = Callable[[Task, Attempt, Attempt], Coroutine[Any, Any, str]]
+
+_ROOM = 2_500
+"""Characters for each part of the request."""
+_LONGEST = 400
+_LABEL = re.compile(r"^[\s*#>-]*(?:(?:the )?(?:lesson|rule)\W{0,3}:[\s*]*)?", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=[A-Z`])")
+_MAX_PER_RUN = 3
+"""The most lessons from one run: the reflections nearest to the success."""
+_SHORTEST_ANSWER = 20
+"""A shorter answer, such as "42" or "yes", may be in a reflection by chance."""
+_UNCHECKED = ("generated_tests", "nothing")
+
+
+def as_writer(writer: WriterLike) -> Writer:
+    """From a task, a failed attempt and the one that passed, to a lesson. It may be empty."""
+    model = resolve_model(writer) if isinstance(writer, str | BaseChatModel) else None
+    call = None if model else adapt("writer", writer, ("task", "failed", "passed"), _request)
+
+    async def write(task: Task, failed: Attempt, passed: Attempt) -> str:
+        if model is not None:
+            reply = await complete(model, [HumanMessage(_request(task, failed, passed))])
+            text: object = "" if reply.cut_off or reply.refusal else _first_sentences(reply.text)
+        elif call is not None:
+            text = text_of(await call(task, failed, passed)) or ""
+        if not isinstance(text, str):
+            raise ComponentError(
+                f"The writer {name_of(writer)!r} returned {reprlib.repr(text)}, not text."
+            )
+        return _without(passed.text, text.strip())
+
+    return write
+
+
+def contrast(result: Result) -> tuple[Attempt, Attempt] | None:
+    """A checked failure, and the checked success after it.
+
+    The failure is the first on the way to the success, and has the feedback of the later ones too.
+    """
+    best = result.best
+    if best is None or not _certified(best):
+        return None
+    earlier = result.attempts[: result.attempts.index(best)]
+    failures = [a for a in earlier if a.verdict.passed is False and _checked(a)]
+    path = _path(best, result.attempts)
+    failures = [a for a in failures if a.id in path] or failures[-1:]
+    if not failures:
+        return None
+    feedback = paragraphs(*dict.fromkeys(a.verdict.feedback for a in failures[:_MAX_PER_RUN]))
+    return failures[0].replace(verdict=failures[0].verdict.replace(feedback=feedback)), best
+
+
+def _request(task: Task, failed: Attempt, passed: Attempt) -> str:
+    def shown(attempt: Attempt) -> str:
+        steps = render_steps(attempt.steps, _ROOM)
+        return paragraphs(steps, fenced(shorten(attempt.text, _ROOM)), render_diff(attempt, _ROOM))
+
+    return render(
+        "write_lesson",
+        prompt=shorten(task.prompt, _ROOM).strip("\n"),
+        failed=shown(failed),
+        feedback=shorten(feedback_of(failed.verdict), _ROOM),
+        passed=shown(passed),
+    )
+
+
+def _first_sentences(reply: str) -> str:
+    """The lesson in a model's reply, which may have a heading before it and more after it."""
+    blocks = (_LABEL.sub("", block).strip() for block in re.split(r"\n\s*\n", reply))
+    block = next((each for each in blocks if each and not each.rstrip("*").endswith(":")), "")
+    first, *more = _SENTENCE_END.split(" ".join(block.split()))
+    lesson = " ".join([first, *more[:1]])
+    lesson = lesson if len(lesson) <= _LONGEST else first
+    useless = len(lesson) > _LONGEST or "```" in lesson or re.fullmatch(r"(?i)\W*none\W*", lesson)
+    return "" if useless else lesson
+
+
+def proven_reflections(result: Result) -> list[str]:
+    """The reflections that a checked success followed, or else the feedback. Oldest first."""
+    best = result.best
+    if best is None or not _certified(best):
+        return []
+    path = _path(best, result.attempts)
+    texts = [text for a in result.attempts if a.id in path and (text := _advice(a))]
+    return list(dict.fromkeys(_without(best.text, text) for text in texts))[-_MAX_PER_RUN:]
+
+
+def lessons_helped(result: Result) -> bool | None:
+    """Whether a first draft passed. `None` if no first draft was checked."""
+    first = [a for a in result.attempts if a.round == 0 and a.parent is None]
+    checked = [a for a in first if _checked(a)]
+    return any(map(_certified, checked)) if checked else None
+
+
+def _checked(attempt: Attempt) -> bool:
+    return attempt.verdict.passed is not None and attempt.verdict.basis not in _UNCHECKED
+
+
+def _certified(attempt: Attempt) -> bool:
+    return _checked(attempt) and attempt.verdict.passed is True
+
+
+def _path(best: Attempt, attempts: list[Attempt]) -> set[str]:
+    """The ids of an attempt and of all that it builds on."""
+    path = {best.id}
+    for attempt in reversed(attempts):  # an attempt comes after those that it builds on
+        if attempt.id in path:
+            path.update(_sources(attempt, attempts))
+    return path
+
+
+def _sources(attempt: Attempt, attempts: list[Attempt]) -> list[str]:
+    """Its parent, and the last round's attempts that were reflected on but not revised."""
+    revised = {other.parent for other in attempts}
+    return [
+        other.id
+        for other in attempts
+        if other.id in (attempt.parent, attempt.move and attempt.move.tell)
+        or (
+            other.round == attempt.round - 1
+            and other.reflection
+            and other.id not in revised
+            and "." not in other.id  # a chain's reflections are the actor's notes to itself
+        )
+    ]
+
+
+def _without(answer: str, reflection: str) -> str:
+    """A lesson may spell out the answer, which a small model then copies on the next task."""
+    answer = answer.strip("`\"' \n")
+    return reflection.replace(answer, "...") if len(answer) >= _SHORTEST_ANSWER else reflection
+
+
+def _advice(attempt: Attempt) -> str | None:
+    verdict = attempt.verdict
+    says_nothing = not verdict.feedback and attempt.reflection == feedback_of(verdict)
+    if verdict.passed is not False or says_nothing:
+        return None
+    return (attempt.reflection or verdict.feedback).strip()

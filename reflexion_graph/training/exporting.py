@@ -1,0 +1,232 @@
+"""Runs as training rows, in TRL's conversational layouts."""
+
+import json
+import logging
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from reflexion_graph.actors.basic import render_brief
+from reflexion_graph.bench.records import digest
+from reflexion_graph.checks import CommandCheck
+from reflexion_graph.datasets import Problem
+from reflexion_graph.datasets.sources import public_test_set
+from reflexion_graph.errors import unknown_name
+from reflexion_graph.files.errors import StrPath
+from reflexion_graph.files.writing import check_output, write_atomic
+from reflexion_graph.models.keys import holds_secret
+from reflexion_graph.prompts import check_prompts, using_prompts
+from reflexion_graph.training.rows import TrainingRow, chat_prompt, python_guidance
+from reflexion_graph.training.runs import RunReader, SavedRun, is_program
+from reflexion_graph.training.trajectories import trajectory_of
+from reflexion_graph.types import Attempt, Brief, Step
+
+_log = logging.getLogger(__name__)
+
+Format = Literal["sft", "preference", "trajectory"]
+Messages = list[dict[str, Any]]
+
+_CALL = re.compile(r"([\w.-]+)\((\{.*\})\)", re.DOTALL)
+_MOST_PAIRS = 4
+"""For one task, so that a hard one with many drafts does not outweigh the rest."""
+
+
+@dataclass(frozen=True)
+class Export:
+    rows: list[dict[str, Any]]
+    left_out: dict[str, int]
+    """How many tasks, answers or rows were left out, by the reason."""
+    public_test_sets: list[str]
+    """A model that is trained on these rows cannot be fairly measured on these data sets."""
+
+
+class _LeftOut(Exception):
+    """Its message is the reason."""
+
+
+def export(
+    runs: StrPath | Iterable[StrPath],
+    format: Format = "sft",
+    *,
+    out: StrPath | None = None,
+    problems: Iterable[Problem] = (),
+    prompts: Mapping[str, str] | None = None,
+) -> Export:
+    """Turn runs into training rows, with no duplicates, hidden checks or secrets.
+
+    Args:
+        runs: A benchmark's folder, or JSON or JSON Lines files, or folders of them. Each record is
+            a result, or has one under `result`, with its `task` or `task_id` beside it.
+        format: "sft" has the passing answers, as `prompt` and `completion`. "preference" pairs them
+            with failed ones, as `prompt`, `chosen` and `rejected`. "trajectory" has each passing
+            program's drafts and reflections as one `completion`.
+        out: A JSON Lines file to write. It may replace only an earlier export.
+        problems: Where a `task_id` is looked up.
+        prompts: Replacements for our templates, by name.
+    """
+    if format not in _ROWS:
+        raise unknown_name("format", format, _ROWS)
+    if out is not None:
+        check_output(Path(out), "file of training rows", _is_export)
+    found = rows_of(RunReader(problems).runs(runs), format, check_prompts(prompts or {}))
+    for name in found.public_test_sets:
+        _log.warning(
+            "These tasks are from %s, a public test set. A model that is trained on them cannot "
+            "be fairly measured on it.",
+            name,
+        )
+    if out is not None and found.rows:
+        write_atomic(out, "".join(json.dumps(row) + "\n" for row in found.rows))
+    return found
+
+
+def export_trajectories(
+    runs: StrPath | Iterable[StrPath],
+    *,
+    problems: Iterable[Problem] = (),
+    prompts: Mapping[str, str] | None = None,
+) -> list[dict[str, Any]]:
+    """The rows of `export(runs, "trajectory")`."""
+    return export(runs, "trajectory", problems=problems, prompts=prompts).rows
+
+
+def rows_of(runs: Iterable[SavedRun], format: Format, prompts: Mapping[str, str]) -> Export:
+    tasks: defaultdict[str, list[SavedRun]] = defaultdict(list)
+    public: dict[str | None, None] = {}
+    for run in runs:
+        tasks[run.task.prompt].append(run)
+        public[public_test_set(run.dataset, run.task.task_id or "")] = None
+    rows: dict[str, TrainingRow] = {}
+    left_out: Counter[str] = Counter()
+    with using_prompts(prompts):
+        for group in tasks.values():
+            for row in _ROWS[format](group, left_out):
+                if (key := digest([row])) in rows:
+                    left_out["duplicate rows"] += 1
+                elif holds_secret(row):
+                    left_out["rows that hold a key or a secret"] += 1
+                else:
+                    rows[key] = row
+    return Export(list(rows.values()), dict(left_out.most_common()), list(filter(None, public)))
+
+
+def _sft(runs: Sequence[SavedRun], left_out: Counter[str]) -> Iterator[TrainingRow]:
+    for prompt, answer in _answers(runs, left_out, right=True):
+        yield {"prompt": prompt, "completion": answer}
+
+
+def _preference(runs: Sequence[SavedRun], left_out: Counter[str]) -> Iterator[TrainingRow]:
+    right = {digest(each): each for each in _answers(runs, left_out, right=True)}
+    wrong = {digest(each): each for each in _answers(runs, left_out, right=False)} if right else {}
+    pairs = [
+        {"prompt": prompt, "chosen": chosen, "rejected": rejected}
+        for key, (prompt, chosen) in right.items()
+        for other, (asked, rejected) in wrong.items()
+        if asked == prompt and key not in wrong and other not in right
+    ]
+    if right and not pairs:
+        left_out["tasks with no failed answer to pair with"] += 1
+    if len(pairs) > _MOST_PAIRS:
+        left_out[f"pairs past the first {_MOST_PAIRS} of a task"] += len(pairs) - _MOST_PAIRS
+    yield from pairs[:_MOST_PAIRS]
+
+
+def _trajectories(runs: Sequence[SavedRun], left_out: Counter[str]) -> Iterator[TrainingRow]:
+    passed = [(run, best) for run in runs if (best := run.result.best) and run.is_right(best)]
+    if not passed:
+        left_out["tasks with no passing answer"] += 1
+    for run, best in passed:
+        if not _is_python(run, best):
+            left_out["runs that are not of a Python program"] += 1
+        elif (text := trajectory_of(best, run.result.attempts)) is None:
+            left_out["runs whose text would break the format"] += 1
+        else:
+            prompt = chat_prompt(run.task, _guidance(run, best))
+            yield {"prompt": prompt, "completion": [{"role": "assistant", "content": text}]}
+
+
+_ROWS: dict[str, Callable[[Sequence[SavedRun], Counter[str]], Iterator[TrainingRow]]] = {
+    "sft": _sft,
+    "preference": _preference,
+    "trajectory": _trajectories,
+}
+
+
+def _answers(
+    runs: Sequence[SavedRun], left_out: Counter[str], *, right: bool
+) -> Iterator[tuple[Messages, Messages]]:
+    """Each right or wrong attempt at one task, as the answer to a first request."""
+    found = [
+        (run, attempt)
+        for run in runs
+        for attempt in run.result.attempts
+        if (run.is_right if right else run.is_wrong)(attempt) and attempt.text.strip()
+    ]
+    if right and not found:
+        left_out["tasks with no passing answer"] += 1
+    for run, attempt in found:
+        try:
+            answer = _answer(run, attempt)
+            request = render_brief(Brief(task=run.task, guidance=_guidance(run, attempt)))
+        except _LeftOut as reason:
+            left_out[str(reason)] += 1
+        else:
+            yield [{"role": "user", "content": request}], answer
+
+
+def _guidance(run: SavedRun, attempt: Attempt) -> str:
+    if run.result.guidance is not None:
+        return run.result.guidance
+    if not any(_is_python(run, each) for each in (attempt, *run.result.attempts)):
+        raise _LeftOut("answers from an earlier release, which did not save their whole request")
+    return python_guidance(run.task)
+
+
+def _is_python(run: SavedRun, attempt: Attempt) -> bool:
+    return is_program(attempt) and not any(isinstance(c, CommandCheck) for c in run.task.checks)
+
+
+def _answer(run: SavedRun, attempt: Attempt) -> Messages:
+    """An agent that answers without a new call has relied on those of its earlier attempts."""
+    earlier = run.result.attempts[: run.result.attempts.index(attempt)]
+    steps = attempt.steps or [step for each in earlier for step in each.steps]
+    if attempt.snapshot is not None and attempt.reply is None and not steps:
+        raise _LeftOut("answers whose work is in files, and not in the reply")
+    text = attempt.reply or attempt.text
+    if _is_python(run, attempt):  # a revision's words would speak of a draft that the row lacks
+        text = f"```python\n{attempt.text.strip()}\n```"
+    calls = [message for n, step in enumerate(steps) for message in _call(step, f"call_{n}")]
+    return [*calls, {"role": "assistant", "content": text}]
+
+
+def _call(step: Step, id_: str) -> Messages:
+    found = _CALL.fullmatch(step.action)
+    try:
+        function = {"name": found and found[1], "arguments": json.loads(found[2] if found else "")}
+    except ValueError:
+        raise _LeftOut("answers whose steps are not tool calls") from None
+    call = {"id": id_, "type": "function", "function": function}
+    return [
+        {"role": "assistant", "content": step.thought, "tool_calls": [call]},
+        {
+            "role": "tool",
+            "name": function["name"],
+            "tool_call_id": id_,
+            "content": step.observation,
+        },
+    ]
+
+
+def _is_export(path: Path) -> bool:
+    layouts = (["prompt", "completion"], ["prompt", "chosen", "rejected"])
+    try:
+        with path.open(encoding="ascii") as lines:
+            return all(
+                line.startswith('{"prompt": [{"role": "') and list(json.loads(line)) in layouts
+                for line in lines
+            )
+    except (ValueError, RecursionError):
+        return False
