@@ -34,7 +34,7 @@ def drawn(chart: Chart) -> Iterator[str]:
     yield from (text(x, bottom + 18, label) for x, label in chart.x_ticks)
     yield text(middle, bottom + 38, chart.x_title)
     for place, series in enumerate(chart.series):
-        colour = COLOURS[series.style]
+        colour = COLOURS[series.colour]
         yield line(series.line, colour, 2)
         yield line(series.interval, colour, 1)
         key = (left + 24 + 110 * place, bottom + 58)

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 class Component:
     """It keeps its constructor's arguments, by which a benchmark tells it from another."""
 
-    _arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    _built_with: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         component = super().__new__(cls)
-        component._arguments = args, kwargs
+        component._built_with = args, kwargs
         return component
 
 

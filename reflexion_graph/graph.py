@@ -12,6 +12,7 @@ from reflexion_graph import checkpoints, nodes
 from reflexion_graph.adapters import EvaluatorLike
 from reflexion_graph.engine.steps import Actors, Engine, Prices, as_actors
 from reflexion_graph.memory.protocol import Memory
+from reflexion_graph.options import suggests_options
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Budget
@@ -20,6 +21,7 @@ _PARALLEL_STEPS = 64
 """Under `invoke`, LangGraph would otherwise run only a few more steps at once than it has cores."""
 
 
+@suggests_options
 def create_reflexion(
     actor: Actors,
     evaluator: EvaluatorLike | None = None,

@@ -1,5 +1,7 @@
 """The base of every value that is stored as JSON."""
 
+import inspect
+import textwrap
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -11,6 +13,14 @@ class Record(BaseModel):
     """An immutable value that refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        """`help()` would show only `**data`, and bury the fields among pydantic's own names."""
+        fields = cls.__pydantic_fields__
+        if cls.__doc__:
+            listed = textwrap.fill(f"Fields: {', '.join(fields)}.", 80)
+            cls.__doc__ = f"{inspect.cleandoc(cls.__doc__)}\n\n{listed}"
 
     @model_validator(mode="before")
     @classmethod

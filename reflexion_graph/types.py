@@ -21,13 +21,14 @@ from pydantic_core import to_jsonable_python
 
 from reflexion_graph.checks import Check
 from reflexion_graph.errors import InputError
+from reflexion_graph.options import budget_field
 from reflexion_graph.records import Record
 
 FORMAT = 1
 """The version of the layout of checkpoints and results."""
 MAX_CHECKS = 10_000
 """In one task."""
-_SAVED_BESIDE = ("task", "model", "strategy")
+_SAVED_BESIDE = ("task", "model", "strategy", "note")
 
 Json = dict[str, Any]
 StopReason = Literal[
@@ -224,6 +225,18 @@ class Budget(Record):
     """In US dollars."""
     patience: PositiveInt | None = None
     """Stop after this many attempts in a row that do not raise the best score."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _near_misses(cls, value: Any) -> Any:
+        if isinstance(value, int | float):
+            raise ValueError(
+                f"a number does not say what it limits. Write Budget(attempts={value})"
+            )
+        for name in value.keys() - cls.model_fields.keys() if isinstance(value, dict) else ():
+            if field := budget_field(str(name)):
+                raise ValueError(f"Unknown key {name!r}. Did you mean {field!r}?")
+        return value
 
 
 class Step(Record):

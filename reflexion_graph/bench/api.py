@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from reflexion_graph.components import Actor
 from reflexion_graph.errors import InputError
+from reflexion_graph.options import suggests_options
 from reflexion_graph.types import Budget, Price
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from reflexion_graph.sandboxes import Sandbox
 
 
+@suggests_options
 def bench(
     dataset: Tasks,
     models: ActorLike | Sequence[ActorLike] | Mapping[str, ActorLike],

@@ -131,7 +131,7 @@ class _Reader:
                 wiring = {name: getattr(builder, name, None) for name in ("edges", "branches")}
                 return {name: node.bound for name, node in value.nodes.items()} | wiring
             case Component() if _is_library(type(value)):
-                args, kwargs = value._arguments
+                args, kwargs = value._built_with
                 return inspect.signature(value.__init__).bind_partial(*args, **kwargs).arguments  # type: ignore[misc]
         return self._of_object(value)
 

@@ -82,6 +82,7 @@ class Matched(Record):
     pass_at_1: Estimate
     difference: Estimate
     """The strategy's gain over resampling."""
+    cost: float | None = None
 
 
 def matched(outcomes: ModelOutcomes, strategy: str) -> Matched:
@@ -105,7 +106,9 @@ def matched(outcomes: ModelOutcomes, strategy: str) -> Matched:
         match = "settled" if all(o.resampling.settled for o in outcomes.samples) else "short"
     scores = outcomes.scores(chance)
     ours = outcomes.scores(lambda outcome: outcome.runs[strategy].passed)
+    low, high = (_point(outcomes, draws).cost for draws in (whole, whole + 1))
     return Matched(
+        cost=None if low is None or high is None else low + part * (high - low),
         match=match,
         draws=whole + part,
         tokens=tokens,

@@ -17,6 +17,8 @@ class Table(NamedTuple):
     title: str
     head: list[str]
     body: list[list[str]]
+    terms: dict[str, str]
+    """What its headings mean."""
 
 
 def label(results: Results, row: Row) -> str:
@@ -53,6 +55,14 @@ def tables(results: Results) -> list[Table]:
         "Tasks solved, with 95% intervals",
         ["Strategy", "Solved", "Over one shot", "Over resampling at equal tokens", "Tokens"],
         [],
+        {
+            "Solved": "The share of tasks whose returned attempt is graded right (pass@1).",
+            "Over resampling at equal tokens": (
+                "The gain over independent drafts that may spend as much. The row under the "
+                "strategy shows that baseline."
+            ),
+            "Tokens": "The mean for a task, with its reflections and checks.",
+        },
     )
     spend = Table(
         "Changes from one shot, and the spend for each task",
@@ -67,11 +77,21 @@ def tables(results: Results) -> list[Table]:
             "Time",
         ],
         [],
+        {
+            "Retried": "Runs that made more than one attempt.",
+            "Fixed": "Right where one shot is wrong.",
+            "Broken": "Wrong where one shot is right.",
+            "False passes": (
+                "Runs that passed the visible checks, which the loop sees, and failed the hidden "
+                "ones, which only grade it afterwards."
+            ),
+        },
     )
     progress = Table(
         "Solved after each attempt",
         ["Strategy", *(f"Attempt {n}" for n in trials), *(f"pass@{k}" for k in ks)],
         [],
+        {"pass@k": "The chance that one of k whole runs is right."} if ks else {},
     )
     for row in results.rows:
         name, other = label(results, row), row.resampled

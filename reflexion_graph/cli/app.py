@@ -25,13 +25,17 @@ def report(
         Path | None,
         Option("--out", "-o", metavar="FILE", help="Default: beside the run, or in the folder."),
     ] = None,
+    against: Annotated[
+        Path | None,
+        Option("--against", metavar="DIR", help="An earlier benchmark to compare with."),
+    ] = None,
 ) -> None:
     """Write one HTML file for a run or a benchmark, and print its path."""
     from reflexion_graph.files.writing import check_output, write_atomic
     from reflexion_graph.report import render_report
     from reflexion_graph.report.rendering import is_report
 
-    page = render_report(path)
+    page = render_report(path, against=against)
     if out is None:
         out = path / "report.html" if path.is_dir() else path.with_suffix(".html")
     check_output(out, "report", is_report)

@@ -268,7 +268,7 @@ def _show(results: "Results", stream: TextIO) -> None:
 
     console = Console(file=stream, width=None if stream.isatty() else 200, highlight=False)
     print(printable(results.answer), end="\n\n", file=stream, flush=True)
-    for title, head, body in tables(results):
+    for title, head, body, _ in tables(results):
         figures = (Column(name, justify="right", overflow="fold") for name in head[1:])
         table = Table(Column(head[0], overflow="fold"), *figures, box=None, pad_edge=False)
         for row in body:

@@ -42,6 +42,7 @@ from reflexion_graph.middleware.tools import (
     with_changes,
 )
 from reflexion_graph.middleware.turn import Turn, decode, encode, merge_turn
+from reflexion_graph.options import suggests_options
 from reflexion_graph.prompts import using_prompts
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
@@ -99,6 +100,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
 
     state_schema = _State
 
+    @suggests_options
     def __init__(
         self,
         evaluator: EvaluatorLike,

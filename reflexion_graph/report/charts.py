@@ -6,10 +6,19 @@ from dataclasses import dataclass, field
 
 from reflexion_graph.bench.records import RESAMPLE
 from reflexion_graph.bench.results import Point, Results, Row
-from reflexion_graph.bench.tables import dollars, label
+from reflexion_graph.bench.tables import baseline_label, dollars, label
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 396, 12, 236
 _COLOURS = 8
+_SHAPES = (
+    "M-5 0a5 5 0 1 0 10 0a5 5 0 1 0-10 0",
+    "M-4-4h8v8h-8z",
+    "M0-6l6 6-6 6-6-6z",
+    "M0-6l6 10h-12z",
+    "M0 6l6-10h-12z",
+    "M-2-6h4v4h4v4h-4v4h-4v-4h-4v-4h4z",
+    "M6 0l-10 6v-12z",
+)
 
 XY = tuple[float, float]
 
@@ -18,10 +27,20 @@ XY = tuple[float, float]
 class Series:
     name: str
     style: int
-    """Selects the colour and the marker's shape."""
+    """Its number, from 0. Colour and shape make 56 pairs, and a crowded chart shows the number."""
     line: list[XY] = field(default_factory=list)
     marks: list[XY] = field(default_factory=list)
     interval: list[XY] = field(default_factory=list)
+    hollow: bool = False
+    """It is the baseline of the series with the same style."""
+
+    @property
+    def colour(self) -> int:
+        return self.style % _COLOURS
+
+    @property
+    def shape(self) -> str:
+        return _SHAPES[self.style % len(_SHAPES)]
 
 
 @dataclass
@@ -33,6 +52,11 @@ class Chart:
     y_ticks: list[tuple[float, str]]
     series: list[Series]
     frame: tuple[int, int, int, int] = (_LEFT, _RIGHT, _TOP, _BOTTOM)
+
+    @property
+    def crowded(self) -> bool:
+        """Colours repeat."""
+        return any(each.style >= _COLOURS for each in self.series)
 
 
 def charts(results: Results) -> list[Chart]:
@@ -53,10 +77,14 @@ def _against_cost(results: Results) -> Chart:
         line = [(spend(point), point.pass_at_1) for point in curve]
         interval = [(x, share.low), (x, share.high)]
         series.append(Series(label(results, row), style, line, [(x, share.value)], interval))
+        if (other := row.resampled) and row.retried:
+            place = (other.cost or 0.0) if priced else other.tokens, other.pass_at_1.value
+            series.append(Series(baseline_label(results, row), style, [], [place], hollow=True))
     widest = max(x for each in series for x, _ in each.line + each.marks)
     return _scaled(
         "Accuracy against cost",
-        "Bars are 95% intervals. The line is resampling, as it is allowed more draws.",
+        "Bars are 95% intervals. The line is resampling, as it is allowed more drafts. "
+        "A hollow marker is resampling with the tokens of the filled one.",
         "Dollars for each task" if priced else "Tokens for each task",
         _ticks(0, widest or 1),
         dollars if priced else "{:,g}".format,
@@ -72,9 +100,9 @@ def _against_trials(results: Results) -> Chart:
     last = max(2, results.settings.budget.attempts)
     step = math.ceil(last / 8)
     return _scaled(
-        "Accuracy against trials",
-        "The attempt that the loop would have returned after each trial.",
-        "Trials",
+        "Accuracy against attempts",
+        "What the loop would have returned, had it stopped after so many attempts.",
+        "Attempts",
         range(1, last + step, step),
         "{:g}".format,
         series,
@@ -102,8 +130,11 @@ def _scaled(
     placed = [
         Series(
             each.name,
-            each.style % _COLOURS,
-            *([place(*xy) for xy in part] for part in (each.line, each.marks, each.interval)),
+            each.style,
+            [place(*xy) for xy in each.line],
+            [place(*xy) for xy in each.marks],
+            [place(*xy) for xy in each.interval],
+            each.hollow,
         )
         for each in series
     ]

@@ -1,0 +1,142 @@
+"""A run's attempts, as the data that the page's script shows."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from reflexion_graph.bench.records import AttemptGrade
+from reflexion_graph.bench.tables import dollars
+from reflexion_graph.text import shorten
+from reflexion_graph.types import Attempt, CheckResult, Result, Verdict
+
+_LONGEST = 50_000
+"""The most characters shown of one text. The run's own file keeps all of it."""
+_DIFF_LINES = 2_000
+"""Beyond this, difflib can take minutes."""
+
+_BASES = {
+    "judge": "a model's judgement",
+    "sources": "quotes from the sources",
+    "generated_tests": "tests that a model wrote",
+    "person": "a person's decision",
+    "environment": "the environment's reward",
+    "custom": "your own evaluator",
+}
+_STOPS = {
+    "passed": "an attempt passed",
+    "unchecked": "there was nothing to check",
+    "finished": "the strategy had no more moves",
+    "stalled": "the attempts stopped improving",
+    **{limit: f"the budget's {limit} ran out" for limit in ("attempts", "tokens", "seconds")},
+    "cost": "the budget's money ran out",
+}
+
+
+def cut(text: str) -> str:
+    return shorten(text, _LONGEST)
+
+
+def run_data(result: Result, marks: Mapping[str, AttemptGrade] | None = None) -> dict[str, Any]:
+    """`marks` are a benchmark's grades by the hidden checks."""
+    marks = marks or {}
+    by_id = {attempt.id: attempt for attempt in result.attempts}
+    usage, best = result.usage, result.best
+    outcome = _outcome(best, marks.get(best.id)) if best else "no attempt"
+    return {
+        "outcome": outcome,
+        "facts": [
+            ("Stopped because", _STOPS.get(result.stop_reason, result.stop_reason)),
+            ("Attempts", str(len(result.attempts))),
+            ("Tokens", "unknown" if usage.total_tokens is None else f"{usage.total_tokens:,}"),
+            ("Cost", dollars(usage.cost)),
+            ("Time", f"{usage.seconds:,.1f} s"),
+        ],
+        "best": result.best_id,
+        "lessons": [cut(lesson.text) for lesson in result.lessons],
+        "attempts": [_attempt(each, by_id, marks.get(each.id)) for each in result.attempts],
+    }
+
+
+def _attempt(
+    attempt: Attempt, by_id: Mapping[str, Attempt], mark: AttemptGrade | None
+) -> dict[str, Any]:
+    """Empty parts are left out, which keeps a large benchmark's page small."""
+    verdict, move = attempt.verdict, attempt.move
+    parent = by_id.get(attempt.parent or "")
+    # With no move on record, as in a chain, a revision follows its parent's reflection.
+    reflected = by_id.get(move.reflect or "") if move else parent
+    told = parent or reflected or (by_id.get(move.tell or "") if move else None)
+    claims = list(_claims(verdict))
+    named = {claim["claim"] for claim in claims}
+    parts = {
+        "id": attempt.id,
+        "parent": parent and parent.id,
+        "move": _move(attempt, parent),
+        "why": move and cut(move.why),
+        "told": told and told.id,
+        "reflected": reflected and reflected.reflection and reflected.id,
+        "outcome": _outcome(attempt, mark),
+        "score": None if verdict.score is None else f"{verdict.score:.0%}",
+        "basis": _BASES.get(verdict.basis, verdict.basis),
+        "status": verdict.status not in ("passed", "failed") and verdict.status,
+        "hidden": mark and mark.status.replace("_", " "),
+        "repeats": attempt.repeats,
+        "output": cut(attempt.text),
+        "files": attempt.snapshot is not None,
+        "diff": _changes(attempt, parent),
+        "checks": [_check(c) for c in verdict.checks if not c.passed and cut(c.name) not in named],
+        "claims": claims,
+        "feedback": cut(verdict.feedback),
+        "reflection": cut(attempt.reflection or ""),
+        "steps": [[cut(s.thought), cut(s.action), cut(s.observation)] for s in attempt.steps],
+        "reasoning": cut(attempt.reasoning or ""),
+    }
+    return {name: value for name, value in parts.items() if value}
+
+
+def _move(attempt: Attempt, parent: Attempt | None) -> str:
+    if parent is not None:
+        return f"repair of attempt {parent.id}"
+    return "first draft" if attempt.id == "1" else "new draft"
+
+
+def _outcome(attempt: Attempt, mark: AttemptGrade | None) -> str:
+    """The visible verdict, unless the hidden checks say otherwise."""
+    visible, hidden = attempt.verdict.passed, mark and mark.passed
+    if visible and hidden is False:
+        return "false pass"
+    if visible is False and hidden:
+        return "false fail"
+    passed = hidden if visible is None else visible
+    return "unchecked" if passed is None else "passed" if passed else "failed"
+
+
+def _check(check: CheckResult) -> list[tuple[str, str]]:
+    name = "Model-written check" if check.generated else "Check"
+    facts = {name: check.name, "Expected": check.expected, "Got": check.actual}
+    return [(key, cut(text)) for key, text in (facts | {"Detail": check.detail}).items() if text]
+
+
+def _claims(verdict: Verdict) -> Iterator[dict[str, Any]]:
+    """What `Grounded` found, alone or as a stage of a chain."""
+    for stage in verdict.stages or [verdict]:
+        found: Any = stage.data.get("claims") if stage.basis == "sources" else None
+        for claim in found if isinstance(found, list) else []:
+            if isinstance(claim, dict) and claim.get("status") != "no_claim":
+                texts = {key: cut(str(claim.get(key, ""))) for key in ("claim", "status", "reason")}
+                yield texts | {
+                    key: [cut(str(text)) for text in claim.get(key) or []]
+                    for key in ("quotes", "sources")
+                }
+
+
+def _changes(attempt: Attempt, parent: Attempt | None) -> list[str]:
+    """How the attempt changed the files, or else how its text differs from its parent's."""
+    if attempt.snapshot is not None:
+        return cut(attempt.diff or "No file changed.").rstrip("\n").split("\n")
+    if parent is None:
+        return []
+    old, new = (cut(each.text).split("\n") for each in (parent, attempt))
+    if max(len(old), len(new)) > _DIFF_LINES:
+        return []
+    return list(difflib.unified_diff(old, new, lineterm=""))[2:] or ["Nothing changed."]

@@ -1,0 +1,121 @@
+// A benchmark's list of tasks. Controls only change the address, and `show` draws what it says.
+
+const PAGE = 200;
+const FILTERS = ["search", "outcome", "strategy"];
+const NO_TASK = { task: "", model: "", sample: "", run: "", attempt: "" };
+
+const strategies = [...byId("strategy").options].slice(1).map((option) => option.value);
+const order = new Intl.Collator("en", { numeric: true });
+const tasks = [...document.querySelectorAll("script[data-task]")].map((source) => {
+  const { task, model, sample, name, words, cells } = source.dataset;
+  return {
+    source,
+    name,
+    key: { task, model, sample },
+    words: `${name.toLowerCase()} ${words}`,
+    cells: cells.split(",").map((outcomes) => outcomes.split(" ")),
+  };
+}).sort((one, other) => order.compare(one.name, other.name));
+
+const body = byId("tasks").tBodies[0];
+let found = [];
+let listedFor;
+
+function go(changes, replace) {
+  history[replace ? "replaceState" : "pushState"](null, "", link(changes));
+  show();
+}
+
+/** The strategies whose run of a task fits the filters. */
+function fitting(task) {
+  const [outcome, strategy] = ["outcome", "strategy"].map((id) => byId(id).value);
+  return strategies.filter((name, column) =>
+    (!strategy || name === strategy) && (!outcome || task.cells[column].includes(outcome)));
+}
+
+function taskLink(task, run, words, className) {
+  const anchor = make("a", className, words);
+  anchor.href = link({ ...NO_TASK, ...task.key, run });
+  return anchor;
+}
+
+function taskRow(task) {
+  const fits = fitting(task);
+  const main = byId("tasks").dataset.main;
+  const name = make("th", "", taskLink(task, fits.includes(main) ? main : fits.at(-1), task.name));
+  name.scope = "row";
+  return make("tr", "", name, task.cells.map((outcomes, column) => {
+    const outcome = outcomes.at(-1);
+    const anchor = taskLink(task, strategies[column], outcome.replace("-", " "), outcome);
+    anchor.tabIndex = -1;
+    const cell = make("td", "", anchor);
+    cell.dataset.head = strategies[column];
+    return cell;
+  }));
+}
+
+function showMore() {
+  const rows = found.slice(body.rows.length, body.rows.length + PAGE).map(taskRow);
+  body.append(...rows);
+  byId("more").hidden = body.rows.length === found.length;
+  return rows;
+}
+
+function showList(state) {
+  for (const id of FILTERS) {
+    const control = byId(id);
+    if (control.value !== (state[id] ?? "")) control.value = state[id] ?? "";
+    if (control.selectedIndex === -1) control.selectedIndex = 0;
+  }
+  const filters = JSON.stringify(FILTERS.map((id) => byId(id).value));
+  if (filters === listedFor) return;
+  listedFor = filters;
+  const words = byId("search").value.toLowerCase().split(/\s+/);
+  found = tasks.filter((task) =>
+    words.every((word) => task.words.includes(word)) && fitting(task).length);
+  byId("count").textContent = `${found.length} of ${tasks.length}`;
+  body.replaceChildren();
+  showMore();
+}
+
+/** A task's data is parsed only when it is opened, so that a large page loads quickly. */
+function showTask(state) {
+  const dialog = byId("task");
+  const task = state.task && tasks.find(({ key }) =>
+    Object.keys(key).every((field) => !state[field] || key[field] === state[field]));
+  if (!task) return dialog.close();
+  const { prompt, runs } = JSON.parse(task.source.textContent);
+  const made = strategies.filter((_, column) => runs[column]);
+  const run = made.includes(state.run) ? state.run : made.at(-1);
+  byId("task-name").textContent = task.name;
+  byId("task-prompt").textContent = prompt;
+  byId("task-strategy").replaceChildren(...made.map((name) => new Option(name, name)));
+  byId("task-strategy").value = run;
+  explore(runs[strategies.indexOf(run)]);
+  if (!dialog.open) dialog.showModal();
+}
+
+function show() {
+  const state = address();
+  showList(state);
+  showTask(state);
+}
+
+let typing = false;
+byId("filters").addEventListener("input", ({ target }) => {
+  // The letters of one search make one entry in the history.
+  go({ [target.id]: target.value }, typing && target.id === "search");
+  typing = target.id === "search";
+});
+byId("task-strategy").addEventListener("change", ({ target }) =>
+  go({ run: target.value, attempt: "" }, true));
+byId("more").addEventListener("click", () => showMore()[0].querySelector("a").focus());
+byId("close").addEventListener("click", () => go(NO_TASK));
+byId("task").addEventListener("cancel", () => go(NO_TASK));
+addEventListener("hashchange", () => {
+  typing = false;
+  show();
+});
+// A browser may put old values back into the controls after the script has run.
+addEventListener("pageshow", () => showList(address()));
+show();
