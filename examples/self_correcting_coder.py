@@ -31,7 +31,9 @@ def main(model=CHEAP, strong=STRONG):
     task, tests, budget = read_task(TASK).dump(), PythonTests(), Budget(attempts=4)
     graphs = {
         "strong model, once": create_reflexion(strong, tests, strategy="once"),
-        "cheap model, reflexion": create_reflexion(model, tests, budget=budget),
+        "cheap model, reflexion": create_reflexion(
+            model, tests, strategy="reflexion", budget=budget
+        ),
         "cheap model, tree": create_reflexion(model, tests, strategy="tree", budget=budget),
     }
     print(

@@ -121,7 +121,7 @@ def subject_of(
     if isinstance(reflector, str):
         reflector = resolve_model(reflector)
     as_reflector(reflector)
-    if isinstance(checked_memory(memory), Lessons):
+    if memory is not None and isinstance(checked_memory(memory), Lessons):
         memory.find_store()
     if grader is not None:
         _adapted(grader)

@@ -10,6 +10,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import messages_from_dict
 from langchain_core.runnables import Runnable
 from langgraph.pregel import Pregel
+from langgraph.runtime import get_runtime
 from pydantic import ValidationError
 
 from reflexion_graph import dual
@@ -55,7 +56,6 @@ from reflexion_graph.memory.callers import (
     Caller,
     authenticated_user,
     calling,
-    current_runtime,
     run_user,
 )
 from reflexion_graph.memory.lessons import Lessons
@@ -123,7 +123,7 @@ class Engine:
         self.reflector = reflector
         self._write_reflection = as_reflector(reflector)
         self.strategy = as_strategy(strategy)
-        self.memory = checked_memory(memory)
+        self.memory = None if memory is None else checked_memory(memory)
         self.window = window if isinstance(window, Window) else Window(window)
         self.defaults = Run(
             format=FORMAT,
@@ -422,7 +422,7 @@ class Engine:
 
     def _experience(self, state: ReflexionState) -> Experience | None:
         """What earlier runs of this model and evaluator have shown, if the graph has a store."""
-        if (store := getattr(current_runtime(), "store", None)) is None:
+        if (store := getattr(get_runtime(), "store", None)) is None:
             return None
         first = next(entry for entry in state["ledger"] if entry["role"] == "actor")
         models = [spend["model"] for spend in first.get("spends", [])]

@@ -32,9 +32,9 @@ class Frozen:
         pass
 
 
-def checked_memory(memory: Memory | None) -> Memory | None:
+def checked_memory(memory: Memory) -> Memory:
     methods = (getattr(memory, name, None) for name in ("recall", "remember"))
-    if memory is not None and (isinstance(memory, type) or not all(map(callable, methods))):
+    if isinstance(memory, type) or not all(map(callable, methods)):
         raise InputError(
             "A memory is an object with recall(task) and remember(task, result), such as "
             f"Lessons(), not {name_of(memory)}."

@@ -119,7 +119,7 @@ def _failure(tree: Tree) -> Failure:
 
 
 def _options(tree: Tree, failure: Failure) -> Iterator[_Option]:
-    left, costs = _left(tree, failure), _costs(tree)
+    left, costs = _left(tree, failure), _costs(tree, failure)
     stuck = tree.latest.parent is not None and tree.in_rut(tree.latest)
     for kind, prior in _CHANCES[failure].items():
         if not (stuck and kind in _REPAIRS):
@@ -162,7 +162,7 @@ def _fault(attempt: Attempt) -> Sequence[str]:
     return failed or attempt.verdict.feedback
 
 
-def _costs(tree: Tree) -> dict[Kind, float]:
+def _costs(tree: Tree, failure: Failure) -> dict[Kind, float]:
     """The priors, averaged with what each move has cost in this run."""
     first = tree.attempts[0].move
     if first is None or not first.tokens:  # no model is at work, so only the chances count
@@ -170,6 +170,8 @@ def _costs(tree: Tree) -> dict[Kind, float]:
     priors = _COSTS.copy()
     if tree.own_reflector:  # it is taken to be cheap, until it has shown otherwise
         priors |= {"restart": _COSTS["told"], "reflect": _COSTS["repair"]}
+    if failure == "critique":  # a cheaper move would drop the reflections so far
+        return priors
     seen: defaultdict[Kind, list[float]] = defaultdict(list)
     for attempt in tree:
         if attempt.move and attempt.round:

@@ -183,9 +183,7 @@ def fit_to_model(recipe: Recipe, data: TrainingData, say: Callable[[str], None])
         raise InputError(f"One batch takes {batch} tasks, and there are only {len(train)}.")
     warm = [_for_template(row, prefill, template) for row in data.warm_start]
     limit = sft.max_length if sft else None
-    return TrainingData(
-        train, held_out, within(limit, "sft.max_length", "warm-start trajectories", warm)
-    )
+    return TrainingData(train, held_out, within(limit, "sft.max_length", "warm-start rows", warm))
 
 
 def _inspect(name: str, config: Any, lora: Any) -> Any:

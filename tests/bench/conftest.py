@@ -11,6 +11,7 @@ def go(tmp_path):
 
     def go(fates, model=None, **options):
         data = write_dataset(tmp_path / "data.jsonl", fates)
+        options.setdefault("strategies", "reflexion")
         return bench(data, model or ScriptedModel(Fates()), out=tmp_path / "out", **options)
 
     return go

@@ -16,12 +16,17 @@ def benching(server, *more, model="vllm:m"):
 def test_it_shows_the_comparison(reflexion, tmp_path):
     write_dataset(tmp_path / "data.jsonl", ["easy", "fixable", "easy"])
     with OpenAIServer(Fates()) as server:
-        ran = reflexion(*benching(server, "--limit", 2, "--attempts", 2, "--price", "1,2"))
+        ran = reflexion(
+            *benching(
+                server, "--limit", 2, "--attempts", 2, "--price", "1,2", "--strategy", "reflexion"
+            )
+        )
     assert ran.code == 0, ran.err
     shown = " ".join(ran.out.split())
     assert "reflexion 100.0% (34.2 to 100.0) +50.0 (-56.3 to +100.0) +50.0" in shown
-    assert "reflexion does not clearly differ from resampling, which passes 50.0%" in shown
-    assert "at equal tokens. Finished 2 of 2 tasks" in shown
+    assert shown.startswith("These 2 tasks are too few to tell whether retrying pays: reflexion")
+    assert "resample matched to reflexion, up to" in shown
+    assert "Finished 2 of 2 tasks" in shown
 
 
 @pytest.mark.slow
@@ -36,7 +41,7 @@ def test_several_models_with_the_oracle_label_and_no_counts(reflexion, tmp_path)
     assert {row["estimated"] for row in results["rows"]} == {1}
     assert results["rows"][-1]["resampled"]["match"] == "equal"
     assert "partly estimated" in ran.err
-    assert "vllm:b reflexion (oracle)" in ran.err
+    assert "vllm:b auto (oracle)" in ran.err
 
 
 @pytest.mark.slow
@@ -72,3 +77,93 @@ def test_terminated_and_resumed_it_has_each_task_once(reflexion, tmp_path):
     assert len(server.requests) == 2
     saved = sorted(line["task_id"] for line in lines(tmp_path / "out" / "tasks.jsonl"))
     assert saved == ["t0", "t1", "t2", "t3"]
+
+
+APP = """
+def agent(brief):
+    return "4" if brief.feedback else "four"
+
+def check(task, draft):
+    from reflexion_graph import Verdict
+    return Verdict(passed=draft.text.isdigit(), feedback="Use digits.")
+
+def grade(task, draft, expected):
+    return draft.text == expected
+
+def never(task, draft, expected):
+    return False
+"""
+
+
+@pytest.fixture
+def own(reflexion, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    monkeypatch.delitem(sys.modules, "my_app", raising=False)
+    (tmp_path / "my_app.py").write_text(APP)
+    (tmp_path / "t.csv").write_text("id,prompt,expected\na,2+2?,4\nb,2+3?,5\n")
+    parts = [
+        "--agent",
+        "my_app:agent",
+        "--evaluator",
+        "my_app.py:check",
+        "--grader",
+        "my_app:grade",
+    ]
+    return lambda *more: reflexion("bench", "t.csv", "--out", "out", *parts, *more)
+
+
+def test_an_agent_is_named_by_its_module_and_a_threshold_sets_the_exit_code(own):
+    assert own("--fail-under", 50).code == 0
+    ran = own("--fail-under", 51)
+    assert (ran.code, ran.err.splitlines()[-1]) == (
+        1,
+        "my_app:agent with auto solves 50.0%: under 51%.",
+    )
+    assert "percentage" in own("--fail-under", 0.8).err
+
+
+def test_a_memory_is_measured_by_a_flag(own):
+    assert "once+lessons" in own("--memory", "lessons.db").out
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("my_app", "MODULE:NAME"),
+        ("gone:x", "No module named 'gone'"),
+        ("my_app:x", "attribute 'x'"),
+    ],
+)
+def test_a_name_that_cannot_be_imported(own, name, message):
+    ran = own("--grader", name)
+    assert ran.code == 2 and message in ran.err
+
+
+def test_compare_lists_what_is_broken(own, reflexion):
+    own()
+    own("--out", "new", "--grader", "my_app:never")
+    ran = reflexion("compare", "out", "new")
+    assert (ran.code, ran.out.splitlines()[-1]) == (0, "Broken: a")
+    assert reflexion("compare", "out", "new", "--max-broken", 0).code == 1
+    assert json.loads(reflexion("compare", "new", "out", "--json").out)["fixed"] == ["a"]
+
+
+ABANDONED = """
+import os, sys, threading
+from reflexion_graph.cli import main
+
+class Late:
+    def __del__(self, write=os.write):
+        write(2, b"shutting down")
+
+sys.late = Late()
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+sys.argv[1:] = ["compare", "no", "folders"]
+main()
+"""
+
+
+@pytest.mark.slow
+def test_with_threads_left_over_python_does_not_shut_down_under_them():
+    ran = subprocess.run([sys.executable, "-c", ABANDONED], capture_output=True, text=True)
+    assert (ran.returncode, "shutting down" in ran.stderr) == (2, False)

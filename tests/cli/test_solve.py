@@ -14,6 +14,7 @@ from reflexion_graph.types import Result
 from tests.cli.scripts import CHECKS, HALF_RIGHT, PROMPT, REFLECTION, RIGHT, WRONG, fenced, solving
 from tests.support.openai_server import Fail, OpenAIServer, Say, Stall
 
+REFLECTING = ["--strategy", "reflexion"]
 FIXED = [fenced(HALF_RIGHT), REFLECTION, fenced(RIGHT)]
 
 
@@ -23,7 +24,7 @@ def at(server):
 
 def test_a_failure_is_shown_reflected_on_and_fixed(reflexion):
     with OpenAIServer(FIXED) as server:
-        ran = reflexion(*solving(server, "--price", "100,100"))
+        ran = reflexion(*solving(server, "--price", "100,100", *REFLECTING))
     tokens = sum(len(text.split()) for text in server.prompts + FIXED)
     in_order = [
         "Attempt 1\n  def double(x):\n      return x * x\n",
@@ -53,7 +54,7 @@ def test_the_best_attempt_is_shown_and_not_the_last(reflexion):
 
 def test_json_is_alone_on_stdout_and_the_saved_run_adds_the_task(reflexion):
     with OpenAIServer(FIXED) as server:
-        ran = reflexion(*solving(server, "--json", "--out", "runs/one.json"))
+        ran = reflexion(*solving(server, "--json", "--out", "runs/one.json", *REFLECTING))
     result, saved = json.loads(ran.out), json.loads(Path("runs/one.json").read_text())
     assert Result.load(result).output.strip() == RIGHT
     assert saved.pop("task")["checks"] == CHECKS[1::2]
@@ -82,7 +83,8 @@ def test_the_model_and_its_address_come_from_the_environment(reflexion, monkeypa
     with OpenAIServer(FIXED) as server:
         monkeypatch.setenv("REFLEXION_MODEL", "vllm:writer")
         monkeypatch.setenv("REFLEXION_BASE_URL", server.url)
-        assert reflexion("solve", PROMPT, *CHECKS, "--reflector", "vllm:critic").code == 0
+        critic = ["--reflector", "vllm:critic", *REFLECTING]
+        assert reflexion("solve", PROMPT, *CHECKS, *critic).code == 0
     assert [request["model"] for request in server.requests] == ["writer", "critic", "writer"]
 
 

@@ -48,7 +48,7 @@ def test_the_expected_answer_reaches_no_prompt_and_no_result(run, kind):
         return {"q1": "Port Zanzibar"}[task.task_id]
 
     model = ScriptedModel(["Answer: Port Said", "Think again.", "Answer: Lyon"])
-    graph = create_reflexion(model, kind(key), budget=Budget(attempts=2))
+    graph = create_reflexion(model, kind(key), strategy="reflexion", budget=Budget(attempts=2))
     result = run(graph, {"prompt": "Where?", "task_id": "q1"})
     assert result["passed"] is False
     assert '"Answer: "' in model.prompts[0]

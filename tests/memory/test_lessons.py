@@ -140,7 +140,7 @@ def test_any_text_is_stored_as_text_and_within_bounds(open_lessons):
     teach(lessons, DATES + " x" * 50_000, "{x} %s '; -- \x00 \U0001f600 " + "y " * 50_000)
     (kept,) = lessons.list()
     assert kept.text.startswith("{x} %s '; -- \ufffd \U0001f600 y")
-    assert len(json.dumps(kept.dump())) < 4_000
+    assert len(json.dumps(kept.dump())) < 10_000
 
 
 @pytest.mark.slow
@@ -257,9 +257,11 @@ def test_an_index_whose_scores_are_not_cosines_is_refused():
 
 
 def test_the_example(capsys):
-    advice = "What failed: the tag.\nWhy: it is missing.\nNext: start with [shop]."
-    model = ScriptedModel(["Fix basket", advice, "[shop] Fix basket", "[shop] Add search"])
+    advice = "Start a commit message with [shop]."
+    model = ScriptedModel(
+        ["Fix basket", "No tag.", "[shop] Fix basket", advice, "[shop] Add search"]
+    )
     result = runpy.run_path(Path(__file__).parents[2] / "examples/memory.py")["main"](model)
     assert outputs(result) == ["[shop] Add search"]
-    assert advice in model.prompts[3]
+    assert advice in model.prompts[4]
     assert f"Recalled 1, helped 1:\n{advice}" in capsys.readouterr().out

@@ -243,7 +243,8 @@ def test_a_rebuilt_agent_still_reflects_after_a_resume(chat):
         def evaluator(task, draft):
             return interrupt(draft.output)
 
-        return agent_of(ScriptedModel(script), evaluator, None, agent={"checkpointer": saver})
+        options = {"strategy": "reflexion", "agent": {"checkpointer": saver}}
+        return agent_of(ScriptedModel(script), evaluator, None, **options)
 
     chat(build("draft 1"), "Write it.", THREAD)
     chat(build("my own hint", "draft 2"), Command(resume=0.5), THREAD)

@@ -97,7 +97,9 @@ def test_a_rejected_structured_answer_is_in_no_stream(watch):
 
 def test_drafts_streams_each_token_after_the_event_that_labels_it(watch):
     model = GenericFakeChatModel(messages=iter(["bad one", "my note", "good one"]))
-    check = ReflexionMiddleware(lambda task, draft: "good" in draft, stream="drafts")
+    check = ReflexionMiddleware(
+        lambda task, draft: "good" in draft, strategy="reflexion", stream="drafts"
+    )
     chunks = watch(create_agent(model, middleware=[check]), ["messages", "custom", "values"])
     order = [
         data["type"] if mode == "custom" else data[0].text.strip()

@@ -43,7 +43,12 @@ def test_a_rewrite_that_is_worse_is_not_returned(run):
 def test_the_outer_loop_goes_on_without_the_claim_that_was_disproved(run):
     sure = trajectory(WRONG, WRONG, note="STATUS: OPTIMIZATION_ONLY\nIt is flawless.")
     model = ScriptedModel([sure, trajectory(RIGHT, RIGHT)])
-    result = run(create_reflexion(ReflexiCoder(model), PythonTests(), lambda t, a: "Hm."), TASK)
+    result = run(
+        create_reflexion(
+            ReflexiCoder(model), PythonTests(), lambda t, a: "Hm.", strategy="reflexion"
+        ),
+        TASK,
+    )
     assert result["passed"] and result["best_id"] == "2"
     assert "actual: -1" in model.prompts[1] and "flawless" not in model.prompts[1]
 

@@ -16,7 +16,6 @@ PROBLEMS = [
 
 def saved_run(task, *replies):
     """What `solve --out` saves of a run in which the model gave these replies."""
-    result = create_reflexion(ScriptedModel(replies), PythonTests()).invoke({"task": task})[
-        "result"
-    ]
+    graph = create_reflexion(ScriptedModel(replies), PythonTests(), strategy="reflexion")
+    result = graph.invoke({"task": task})["result"]
     return {**result, "task": task, "model": "scripted", "strategy": "reflexion"}

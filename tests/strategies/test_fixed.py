@@ -120,34 +120,19 @@ def test_a_rut_leads_to_a_fresh_start_with_the_reflections(actor, feedback):
     assert seen[2].reflections == ["about 1", "about 2"]
 
 
-def programs(*scores):
-    """As `scoring`, for drafts that were run in a sandbox."""
-    evaluator = scoring(*scores)
-    evaluator.favours_new_drafts = True
-    return evaluator
-
-
-def test_a_repair_that_gains_nothing_gives_way_to_new_programs():
-    seen, result = briefs("reflexion", programs(0.5, 0.5, 0.25, 0.5), 6)
-    assert parents(seen) == [None, "1", None, None, "4", None]
-    assert [brief.reflections for brief in seen[1:4]] == [["about 1"], ["about 1"], []]
-    assert [brief.feedback for brief in seen[2:4]] == ["fault in draft 1", ""]
-    assert [a["id"] for a in result["attempts"] if a["reflection"]] == ["1", "4"]
-
-
 @pytest.mark.parametrize(
     ("scores", "expected"),
     [
         ((0.1, 0.2, 0.3), [None, "1", "2", "3"]),
-        ((0.1, 0.1, 0.3), [None, "1", None, "3"]),
+        ((0.1, 0.1, 0.3), [None, "1", "2", "3"]),
         ((0.7, 0.3, 0.8), [None, "1", "1", "3"]),
     ],
 )
-def test_the_best_program_is_repaired_after_a_rise_or_a_fall(scores, expected):
-    assert parents(briefs("reflexion", programs(*scores))[0]) == expected
+def test_reflexion_repairs_the_latest_attempt_unless_the_score_fell(scores, expected):
+    assert parents(briefs("reflexion", scoring(*scores))[0]) == expected
 
 
-def test_what_is_no_program_is_reflected_on_after_each_failure():
+def test_reflexion_reflects_after_each_failure():
     seen, _ = briefs("reflexion", scoring())
     assert seen[3].reflections == ["about 1", "about 2", "about 3"]
 
@@ -195,13 +180,6 @@ def test_a_strategy_that_never_stops_is_stopped_by_a_pass():
 def test_a_width_is_at_least_one(make):
     with pytest.raises(InputError, match="width"):
         make(width=0)
-
-
-def test_running_in_a_sandbox_does_not_change_the_moves():
-    def confined(task, draft):
-        return scoring(0.5, 0.5, 0.5)(task, draft).replace(isolation="docker")
-
-    assert parents(briefs("reflexion", confined)[0]) == [None, "1", "2", "3"]
 
 
 def test_a_strategy_sees_each_move_and_what_it_cost():

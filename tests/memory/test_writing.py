@@ -1,0 +1,135 @@
+"""Lessons that are written by contrast, shared without private details, and retired."""
+
+import json
+
+import pytest
+from langgraph.store.memory import InMemoryStore
+
+from reflexion_graph import Budget, ComponentError, Verdict, create_reflexion
+from reflexion_graph.memory import Lessons
+from reflexion_graph.testing import ScriptedModel
+from tests.support.lessons import DATES, MORE_DATES, ZONES, teach, texts, use
+from tests.support.parts import scoring, using
+
+FIXED = ["draft 1", "why", "draft 2"]
+
+
+def learn(run, model, budget=None, check=None, **options):
+    lessons = Lessons(InMemoryStore(), user_id="ada", **options)
+    graph = create_reflexion(model, check or scoring(0, 1), memory=lessons, budget=budget)
+    return run(graph, DATES), texts(lessons.list())
+
+
+def test_the_runs_model_is_shown_both_attempts_and_its_tokens_count(run):
+    model = ScriptedModel([*FIXED, using(ZONES, 50)])
+    result, kept = learn(run, model)
+    assert kept == [ZONES]
+    parts = [DATES, "failed:\n```\ndraft 1", "fault in draft 1", "passed:\n```\ndraft 2"]
+    assert all(part in model.prompts[3] for part in parts)
+    assert result["usage"]["by_role"]["memory"]["total_tokens"] == 50
+
+
+def test_a_new_draft_that_passes_is_contrasted_too(run):
+    def check(task, draft):
+        return Verdict(passed=draft == "draft 2", feedback="no", basis="checks", stated=True)
+
+    result, kept = learn(run, ScriptedModel(["draft 1", "draft 2", ZONES]), check=check)
+    assert (result["attempts"][1]["parent"], kept) == (None, [ZONES])
+
+
+@pytest.mark.parametrize(
+    ("reply", "kept"),
+    [
+        ("**Lesson:** Use UTC, e.g. Z. Say so. A third.\n\nMore.", ["Use UTC, e.g. Z. Say so."]),
+        ("Here is the rule:\n\nUse UTC.", ["Use UTC."]),
+        ("None.", []),
+        ("```python\nx = 1\n```", []),
+        ("word " * 200, []),
+    ],
+)
+def test_a_lesson_is_a_sentence_or_two(run, reply, kept):
+    assert learn(run, ScriptedModel([*FIXED, reply]))[1] == kept
+
+
+@pytest.mark.parametrize(
+    ("writer", "kept"),
+    [
+        (ScriptedModel(lambda prompt: ZONES), ZONES),
+        (lambda task, failed, passed: f"Not {failed.text}.", "Not draft 1."),
+        (False, "why"),
+    ],
+)
+def test_another_writer(run, writer, kept):
+    assert learn(run, ScriptedModel(FIXED), writer=writer)[1] == [kept]
+
+
+def test_a_writer_that_returns_no_text_is_named_and_the_result_is_kept(run):
+    with pytest.raises(ComponentError, match="The writer") as raised:
+        learn(run, ScriptedModel(FIXED), writer=lambda *_: 3)
+    assert raised.value.result["passed"]
+
+
+@pytest.mark.parametrize("left", [0, 20])
+def test_no_lesson_is_written_past_the_budget(run, left):
+    model = ScriptedModel([using("draft 1", 100), using("why", 100), using("draft 2", 400 - left)])
+    result, kept = learn(run, model, Budget(tokens=600))
+    assert (result["passed"], kept, len(model.prompts)) == (True, [], 3)
+
+
+@pytest.mark.parametrize(
+    ("said", "detail"),
+    [
+        ("I am Ada Byron", "Byron"),
+        ("Zoë wants her money", "Zoë"),
+        ("write to ada.b@example.com", "ada.b"),
+        ("my account is GB29NWBK60161331926819", "GB29"),
+        ("ring +44 20 7946 0958", "7946"),
+        ("it was order A17", "A17"),
+        ("I live at 12 Kiln Lane", "Kiln"),
+        ("my password is swordfish", "swordfish"),
+        ("see https://example.com/u/ada", "u/ada"),
+        ("the key is sk-abcdefghijklmnop", "abcdefgh"),
+    ],
+)
+def test_a_shared_lesson_holds_no_private_detail(said, detail):
+    store = InMemoryStore()
+    lessons, rule = Lessons(store, shared=True), "Quote the refund in cents: multiply by 100"
+    teach(lessons, f"Please refund my broken kettle. {said}.", f"{rule}. {said}.")
+    assert detail not in json.dumps([item.value for item in store.search(())], ensure_ascii=False)
+    assert lessons.recall("Please refund my broken toaster.")[0].text.startswith(rule)
+
+
+def test_a_quotation_of_the_task_is_not_shared_and_a_users_own_lesson_is_whole():
+    lessons, text = Lessons(InMemoryStore()), "Be kind: they have been off work with depression."
+    for user in ({}, {"user_id": "ada"}):
+        teach(lessons, "I have been off work with depression.", text, **user)
+    assert texts(lessons.list()) == ["Be kind: they \u2026."]
+    assert texts(lessons.list(user_id="ada")) == [text]
+
+
+def test_what_the_first_release_shared_is_recalled_without_its_details(run):
+    store = InMemoryStore()
+    teach(Lessons(store))
+    [item] = store.search(())
+    old = {"text": "Ask Ada Byron for the zone.", "tasks": [f"{DATES} It is for Ada Byron."]}
+    store.put(item.namespace, item.key, item.value | old)
+    graph = create_reflexion(lambda brief: "draft 1", scoring(1), memory=Lessons(store))
+    assert texts(run(graph, MORE_DATES)["lessons"]) == ["\u2026 for the zone."]
+
+
+def test_a_lesson_that_does_not_help_retires_until_it_is_taught_again():
+    lessons = Lessons(InMemoryStore())
+    teach(lessons)
+    use(lessons, lessons.list()[0], *[False] * 4)
+    assert texts(lessons.recall(DATES)) == [ZONES]
+    use(lessons, lessons.list()[0], False)
+    assert (lessons.recall(DATES), lessons.list()[0].retired) == ([], True)
+    teach(lessons)
+    assert texts(lessons.recall(DATES)) == [ZONES]
+
+
+def test_two_lessons_with_one_point_are_not_both_recalled():
+    lessons = Lessons(InMemoryStore())
+    for text in (ZONES, "Where the time zone is missing, a date is in UTC.", "Strip the line."):
+        teach(lessons, DATES, text)
+    assert (len(lessons.list()), len(lessons.recall(DATES))) == (3, 2)

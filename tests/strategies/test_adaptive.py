@@ -1,0 +1,147 @@
+"""`auto`: which move it makes after which failure, and what it learns."""
+
+import itertools
+import json
+import runpy
+from pathlib import Path
+from statistics import fmean
+
+import pytest
+from langgraph.store.memory import InMemoryStore
+
+from reflexion_graph import Budget, PythonTests, Result, Verdict, create_reflexion
+from reflexion_graph.strategies.adaptive import kind_of
+from reflexion_graph.testing import ScriptedModel
+from reflexion_graph.types import Draft, Step
+from tests.support.parts import using
+
+ROOT = Path(__file__).parents[2]
+COSTS = {"Find the cause": 200, "Your previous attempt": 200, "set aside": 130}
+
+
+def model(right=lambda prompt: False):
+    """Its calls cost what they usually do, and no two drafts are the same."""
+    numbers = itertools.count()
+
+    def reply(prompt):
+        tokens = next((cost for words, cost in COSTS.items() if words in prompt), 100)
+        return using("right" if right(prompt) else f"draft {next(numbers)}", tokens)
+
+    return ScriptedModel(reply)
+
+
+def failing(**fields):
+    def check(task, draft):
+        verdict = {"basis": "checks", "feedback": f"{draft.text} is wrong", **fields}
+        return Verdict(passed=draft.text == "right", **verdict)
+
+    return check
+
+
+def moves(actor, evaluator, *more, attempts=4, **options):
+    graph = create_reflexion(actor, evaluator, *more, budget=Budget(attempts=attempts), **options)
+    result = Result.load(graph.invoke({"task": "Write it."})["result"])
+    return [kind_of(attempt) for attempt in result.attempts[1:]]
+
+
+@pytest.mark.parametrize(
+    ("verdict", "expected"),
+    [
+        ({"stated": True}, ["draft", "repair", "draft"]),
+        ({"stated": True, "status": "syntax_error"}, ["repair", "told", "reflect"]),
+        ({"checks": [{"name": "same", "passed": False}]}, ["repair", "told", "repair"]),
+        ({}, ["repair", "repair", "repair"]),  # each repair gets past its parent's failure
+        ({"status": "no_code"}, ["told", "repair", "told"]),
+        ({"feedback": ""}, ["draft", "repair", "draft"]),
+        ({"basis": "judge"}, ["reflect", "reflect", "reflect"]),
+    ],
+)
+def test_the_moves_follow_the_kind_of_failure(verdict, expected):
+    assert moves(model(), failing(**verdict)) == expected
+
+
+def test_a_reflector_of_ones_own_is_used_where_the_check_says_nothing():
+    assert moves(model(), failing(feedback=""), lambda task, attempt: "Hint.")[0] == "reflect"
+
+
+def test_a_told_draft_sees_the_failure_and_not_the_failed_draft():
+    actor = model()
+    moves(actor, failing(status="no_code", feedback="No code."), attempts=2)
+    assert "No code." in actor.prompts[1] and "draft 0" not in actor.prompts[1]
+
+
+def test_it_says_why_in_the_stream_and_the_result_and_no_model_sees_that():
+    actor = model()
+    graph = create_reflexion(actor, failing(stated=True), budget=Budget(attempts=2))
+    chunks = list(graph.stream({"task": "Write it."}, stream_mode=["custom", "values"]))
+    [why] = [data["why"] for _, data in chunks if "why" in data]
+    assert why == chunks[-1][1]["result"]["attempts"][1]["move"]["why"]
+    assert "a new draft (22% to pass, 1.0x the tokens), rather than a repair (29%" in why
+    assert actor.prompts == ["Write it."] * 2
+
+
+@pytest.mark.parametrize(("hidden", "first"), [(0, "draft"), (5, "repair")])
+def test_a_check_that_the_request_did_not_show_is_news(hidden, first):
+    checks = [f"assert f({n}) == {n}" for n in range(hidden)] + ["assert f(9) == 0"]
+    graph = create_reflexion(ScriptedModel(["def f(x):\n    return x"] * 2), PythonTests())
+    state = graph.invoke(
+        {"task": {"prompt": "Write f.", "checks": checks}}, context={"attempts": 2}
+    )
+    assert kind_of(Result.load(state["result"]).attempts[1]) == first
+
+
+@pytest.mark.parametrize("rules", [1, 2, 3])
+@pytest.mark.parametrize("kind", ["judge", "custom", "checks", "environment"])
+def test_where_only_feedback_helps_it_is_no_worse_than_reflexion(kind, rules):
+    """Each check names one more rule, and a draft keeps those that its request mentions."""
+    wanted = [f"rule{n}" for n in range(rules)]
+    writer = ScriptedModel(lambda prompt: " ".join(r for r in wanted if r in prompt) or "none")
+
+    def actor(brief):
+        if kind != "environment":
+            told = [brief.feedback, *brief.reflections, brief.previous or ""]
+            return writer.invoke(" ".join(map(str, told))).text
+        acts = writer.invoke(" ".join(brief.reflections)).text  # an episode starts afresh
+        return Draft(output=acts, steps=[Step(action=acts)])
+
+    def check(task, draft):
+        broken = next((rule for rule in wanted if rule not in draft.text), None)
+        return Verdict(passed=not broken, basis=kind, feedback=f"It breaks {broken}.")
+
+    for strategy in ("auto", "reflexion"):
+        assert len(moves(actor, check, strategy=strategy, attempts=9)) == rules
+
+
+def test_with_a_store_it_learns_which_move_pays_for_this_model_and_evaluator(run):
+    store, check = InMemoryStore(), failing(stated=True)
+    repairs = model(lambda prompt: "Your previous attempt" in prompt)
+    graph = create_reflexion(repairs, check, store=store)
+    assert [len(run(graph, "A secret task.")["attempts"]) for _ in range(3)] == [3, 2, 2]
+    [item] = store.search(("reflexion_moves",))
+    assert item.value["counts"] == {"stated draft": [1, 0], "stated repair": [3, 3]}
+    assert "secret" not in json.dumps(item.value)
+    repairs.model_name = "another"
+    assert len(run(graph)["attempts"]) == 3
+
+
+@pytest.mark.parametrize(("format_", "first"), [(1, "repair"), (2, "draft")])
+def test_stored_counts_of_format_1_are_read_and_later_ones_are_left_alone(caplog, format_, first):
+    store = InMemoryStore()
+    value = {"format": format_, "about": "", "counts": {"stated repair": [20.0, 18.0]}}
+    store.put(("reflexion_moves",), "fb67f11ea75c0d067356dad7a5cfd1d8", value)
+    assert moves(model(), failing(stated=True), store=store)[0] == first
+    assert ("Upgrade" in caplog.text) is (format_ == 2)
+    assert store.search(("reflexion_moves",))[0].value["format"] == format_
+
+
+@pytest.mark.slow
+def test_on_recorded_outcomes_it_beats_new_drafts_and_repairs(shared_data):
+    script = runpy.run_path(ROOT / "benchmarks" / "recorded_retries.py")
+    arms = script["read"](shared_data / "outcomes" / "repair_and_fresh.csv.gz")
+    runs = [
+        script["replay"]("auto", arms[(*task, "repair")], fresh)
+        for (*task, arm), fresh in arms.items()
+        if arm == "fresh"
+    ]
+    solved, tokens = map(fmean, zip(*runs, strict=True))
+    assert solved >= 0.885 and tokens <= 700
