@@ -1,6 +1,6 @@
 """The two charts of a benchmark's report, side by side in one SVG file.
 
-python benchmarks/plot.py runs/humaneval docs/humaneval.svg
+python benchmarks/plot.py benchmarks/outcomes/humaneval.jsonl docs/humaneval.svg
 """
 
 import argparse
@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from html import escape
 from pathlib import Path
 
-from reflexion_graph.bench import load_results
+from outcomes import results_in
+
 from reflexion_graph.report.charts import Chart, charts
 
 COLOURS = ("#666666", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-WIDTH, HEIGHT = 420, 340
+WIDTH, HEIGHT = 420, 356
 
 
 def text(x: float, y: float, words: str, anchor: str = "middle", more: str = "") -> str:
@@ -38,14 +39,16 @@ def drawn(chart: Chart) -> Iterator[str]:
         yield line(series.line, colour, 2)
         yield line(series.interval, colour, 1)
         key = (left + 24 + 110 * place, bottom + 58)
+        key = (left + 24, bottom + 76) if series.hollow else key
+        fill = "white" if series.hollow else colour
         for x, y in [*series.marks, key]:
-            yield f'<circle cx="{x}" cy="{y}" r="4" fill="{colour}"/>'
+            yield f'<circle cx="{x}" cy="{y}" r="4" fill="{fill}" stroke="{colour}"/>'
         yield text(key[0] + 10, key[1] + 4, series.name, "start")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder")
+    parser.add_argument("outcomes", type=Path)
     parser.add_argument("out", type=Path)
     options = parser.parse_args()
     parts = [
@@ -53,7 +56,7 @@ def main() -> None:
         f'viewBox="0 0 {2 * WIDTH} {HEIGHT}" font-family="sans-serif" font-size="13">',
         '<rect width="100%" height="100%" fill="white"/>',
     ]
-    for place, chart in enumerate(charts(load_results(options.folder))):
+    for place, chart in enumerate(charts(results_in(options.outcomes))):
         parts += [f'<g transform="translate({place * WIDTH} 30)">', *drawn(chart), "</g>"]
     options.out.write_text("\n".join([*parts, "</svg>\n"]), "utf-8")
 

@@ -13,6 +13,7 @@ import csv
 import gzip
 import sys
 from collections import defaultdict
+from itertools import pairwise
 from statistics import fmean
 
 from langchain_core.messages import AIMessage
@@ -90,7 +91,7 @@ def print_rates(arms) -> None:
     for (bench, _, _, arm), steps in arms.items():
         if bench == "livecodebench" or arm not in ("repair", "fresh"):
             continue
-        for number, (before, step) in enumerate(zip(steps, steps[1:3], strict=False), 1):
+        for number, (before, step) in enumerate(pairwise(steps[:3]), 1):
             if before["passed"] == "1":
                 break
             failure = f"wrong answer on {bench}" if before["error"] == "assertion" else "error"

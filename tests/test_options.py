@@ -7,9 +7,9 @@ from reflexion_graph import Budget, InputError, ReflexionMiddleware, create_refl
 from reflexion_graph.bench import bench
 
 CALLS = [
-    lambda **options: create_reflexion(str, **options),
+    lambda **options: create_reflexion(repr, **options),
     lambda **options: ReflexionMiddleware(lambda task, draft: True, **options),
-    lambda **options: bench(["A"], str, out="unused", **options),
+    lambda **options: bench(["A"], repr, out="unused", **options),
 ]
 
 

@@ -21,6 +21,7 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
@@ -124,6 +125,8 @@ class _Reader:
                 fields = value.model_fields if issubclass(value, BaseModel) else {}
                 types = {name: repr(field.annotation) for name, field in fields.items()}
                 return {"name": value.__name__, "fields": types, "code": _methods(value)}
+            case BaseMessage():  # its id is random
+                return {"content": value.content}
             case Sandbox():
                 return {"limits": getattr(value, "limits", None)}
             case Pregel():

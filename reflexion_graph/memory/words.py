@@ -29,6 +29,7 @@ _WORD = re.compile(rf"[{_UNSPACED}]+|(?:(?![{_UNSPACED}])[^\W\d_]|[{_MARKS}])+")
 _TOKEN = re.compile(rf"[{_UNSPACED}]|[\w{_MARKS}]+|[^\w\s.,;:!?`'\"]|!=")
 _UNSPACED_START = re.compile(f"[{_UNSPACED}]")
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?:;])\s|(?<=[\u3002\uff01\uff1f\uff1a])")
+_CUT = re.compile(r"\n\[\.\.\. \d+ characters cut \.\.\.\]\n")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ENDING = re.compile(r"(?<=\w{3})(?:ations?|ings?|ies|ied|ed|es|ly|(?<!s)s|e|y)$")
 _DECISIVE = re.compile(r"not|no|never|without|cannot|t|.*\d.*|[-+<>=/%]|!=")  # "t" as in "don't"
@@ -131,7 +132,12 @@ def _preamble(query: str, lessons: Sequence[Sequence[str]]) -> frozenset[str]:
 
 
 def _sentences(text: str) -> list[str]:
-    return [each for part in _SENTENCE_END.split(text) if (each := part.strip())]
+    """Numbers are left out, so that a date or an id does not make a preamble's sentence differ."""
+    head, *rest = _CUT.split(text, 1)
+    parts = _SENTENCE_END.split(head)
+    if rest:  # without the two that were cut in half
+        parts = parts[:-1] + _SENTENCE_END.split(rest[0])[1:] or [head, *rest]
+    return [each for part in parts if (each := re.sub(r"\d+", "", part).strip())]
 
 
 def overlap(one: str, other: str) -> float:

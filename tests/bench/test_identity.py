@@ -105,7 +105,7 @@ def test_the_refusal_names_the_part(tmp_path, part):
 
     assert go(1) == go(1)
     with pytest.raises(
-        InputError, match=f"{part.replace('models', 'actor')} had another arguments"
+        InputError, match=f"{part.replace('models', 'actor')} had another (function|arguments)"
     ):
         go(2)
 

@@ -232,6 +232,6 @@ def test_the_example(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("reflexion_graph.models.resolve_model", lambda name: ScriptedModel(reply))
-    runpy.run_path(Path(__file__).parents[2] / "examples" / "bench_agent.py")
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "bench_agent.py"))
     assert "auto does best, at +33.3 points" in capsys.readouterr().out
     assert "in_stock" in json.dumps(lines(tmp_path / "runs" / "stock" / "tasks.jsonl"))

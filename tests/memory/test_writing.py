@@ -114,7 +114,7 @@ def test_what_the_first_release_shared_is_recalled_without_its_details(run):
     old = {"text": "Ask Ada Byron for the zone.", "tasks": [f"{DATES} It is for Ada Byron."]}
     store.put(item.namespace, item.key, item.value | old)
     graph = create_reflexion(lambda brief: "draft 1", scoring(1), memory=Lessons(store))
-    assert texts(run(graph, MORE_DATES)["lessons"]) == ["\u2026 for the zone."]
+    assert texts(run(graph, MORE_DATES)["lessons"]) == ["Ask \u2026 for the zone."]
 
 
 def test_a_lesson_that_does_not_help_retires_until_it_is_taught_again():

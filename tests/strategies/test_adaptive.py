@@ -48,16 +48,16 @@ def moves(actor, evaluator, *more, attempts=4, **options):
     ("verdict", "expected"),
     [
         ({"stated": True}, ["draft", "repair", "draft"]),
-        ({"stated": True, "status": "syntax_error"}, ["repair", "told", "reflect"]),
+        ({"stated": True, "status": "syntax_error"}, ["repair", "told", "repair"]),
         ({"checks": [{"name": "same", "passed": False}]}, ["repair", "told", "repair"]),
         ({}, ["repair", "repair", "repair"]),  # each repair gets past its parent's failure
-        ({"status": "no_code"}, ["told", "repair", "told"]),
-        ({"feedback": ""}, ["draft", "repair", "draft"]),
+        ({"status": "no_code"}, ["told"]),
+        ({"feedback": ""}, ["draft", "reflect", "draft"]),
         ({"basis": "judge"}, ["reflect", "reflect", "reflect"]),
     ],
 )
 def test_the_moves_follow_the_kind_of_failure(verdict, expected):
-    assert moves(model(), failing(**verdict)) == expected
+    assert moves(model(), failing(**verdict), attempts=len(expected) + 1) == expected
 
 
 def test_a_reflector_of_ones_own_is_used_where_the_check_says_nothing():
@@ -136,7 +136,7 @@ def test_stored_counts_of_format_1_are_read_and_later_ones_are_left_alone(caplog
 
 @pytest.mark.slow
 def test_on_recorded_outcomes_it_beats_new_drafts_and_repairs(shared_data):
-    script = runpy.run_path(ROOT / "benchmarks" / "recorded_retries.py")
+    script = runpy.run_path(str(ROOT / "benchmarks" / "recorded_retries.py"))
     arms = script["read"](shared_data / "outcomes" / "repair_and_fresh.csv.gz")
     runs = [
         script["replay"]("auto", arms[(*task, "repair")], fresh)

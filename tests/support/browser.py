@@ -1,4 +1,4 @@
-"""The Chromium on PATH, headless, with no way to reach any host."""
+"""The Chromium or Firefox on PATH, headless, with no way to reach any host."""
 
 import shutil
 from contextlib import contextmanager
@@ -14,12 +14,32 @@ FLAGS = [
 ]
 
 
+NO_NETWORK = {
+    "network.dns.disabled": True,
+    "network.captive-portal-service.enabled": False,
+    "network.connectivity-service.enabled": False,
+    "network.proxy.type": 0,
+    "datareporting.policy.dataSubmissionEnabled": False,
+    "datareporting.healthreport.uploadEnabled": False,
+    "toolkit.telemetry.enabled": False,
+}
+
+
+def program(engine):
+    return shutil.which(engine) or shutil.which(f"{engine}-esr")
+
+
 @contextmanager
-def chromium():
+def launched(engine):
+    """Playwright drives an ordinary Firefox through WebDriver BiDi."""
     from playwright.sync_api import sync_playwright
 
+    options = {
+        "chromium": {"args": FLAGS},
+        "firefox": {"channel": "moz-firefox", "firefox_user_prefs": NO_NETWORK},
+    }[engine]
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
+        browser = getattr(playwright, engine).launch(executable_path=program(engine), **options)
         try:
             yield browser
         finally:
