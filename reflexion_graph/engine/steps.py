@@ -202,7 +202,8 @@ class Engine:
         strategy = as_strategy(run.strategy or self.strategy)
         experience = self._experience(state) if strategy is auto and judged else None
         counts = await experience.counts() if experience and not _passed(judged) else {}
-        tree = Tree(judged, tracker.attempts_left, run.seed, self._own_reflector, counts)
+        model = next(reversed(_drafting_models(state)), "")
+        tree = Tree(judged, tracker.attempts_left, run.seed, self._own_reflector, counts, model)
         # There is only one copy of the outside state, so drafts that change it take turns.
         in_turn = run.snapshot is not None or any(actor.takes_turns for actor in self.actors)
         try:
@@ -424,9 +425,8 @@ class Engine:
         """What earlier runs of this model and evaluator have shown, if the graph has a store."""
         if (store := getattr(get_runtime(), "store", None)) is None:
             return None
-        first = next(entry for entry in state["ledger"] if entry["role"] == "actor")
-        models = [spend["model"] for spend in first.get("spends", [])]
-        return Experience(store, models or map(name_of, self.actors), name_of(self.evaluator))
+        models = _drafting_models(state)[:1] or map(name_of, self.actors)
+        return Experience(store, models, name_of(self.evaluator))
 
     def _reviewed(self, state: ReflexionState, run: Run) -> tuple[list[Attempt], ReflexionState]:
         """The judged attempts after the evaluator's review of them, and what that changed."""
@@ -550,6 +550,11 @@ async def _drafts(actor: Actor, brief: Brief) -> list[Draft]:
         if not any(str(module).startswith(_PARSERS) for module in modules):
             raise  # it is the actor's own code that failed
         return [Draft(output=getattr(error, "llm_output", None) or "", invalid=str(error))]
+
+
+def _drafting_models(state: ReflexionState) -> list[str]:
+    steps = (entry for entry in state["ledger"] if entry["role"] == "actor")
+    return [spend["model"] for step in steps for spend in step.get("spends", [])]
 
 
 def _passed(attempts: Sequence[Attempt]) -> bool:

@@ -4,6 +4,7 @@ A move's chance starts from a prior for the kind of failure. Earlier runs shift 
 each time that the move is tried in vain. Costs are multiples of the first draft's tokens.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,7 +16,7 @@ from reflexion_graph.strategies.tree import VARIED, Move, Tree, base, needs_seco
 from reflexion_graph.types import Attempt
 
 Kind = Literal["draft", "told", "restart", "repair", "reflect"]
-Failure = Literal["stated", "unstated", "error", "no_answer", "silent", "critique"]
+Failure = Literal["stated", "small", "unstated", "error", "no_answer", "silent", "critique"]
 
 MOVES: dict[Kind, str] = {
     "draft": "a new draft",
@@ -26,6 +27,7 @@ MOVES: dict[Kind, str] = {
 }
 _FAILURES: dict[Failure, str] = {
     "stated": "It failed checks that it had been shown",
+    "small": "A small model failed checks that it had been shown",
     "unstated": "It failed a check that it had not been shown",
     "error": "It ran into an error",
     "no_answer": "It gave no whole answer",
@@ -34,15 +36,19 @@ _FAILURES: dict[Failure, str] = {
 }
 
 # `benchmarks/recorded_retries.py` gives the repairs in the first three rows, and the new drafts in
-# `stated` and `error`. No recording has the rest, so they are estimates.
+# `stated` and `error`. `small` follows the local model's retries of twelve MBPP tasks: shown its
+# failed code, it mostly wrote that again. No recording has the rest, so they are estimates.
 _CHANCES: dict[Failure, dict[Kind, float]] = {
     "stated": {"draft": 0.22, "told": 0.16, "restart": 0.22, "repair": 0.29, "reflect": 0.33},
     "unstated": {"draft": 0.03, "told": 0.20, "restart": 0.25, "repair": 0.47, "reflect": 0.53},
     "error": {"draft": 0.20, "told": 0.25, "restart": 0.25, "repair": 0.43, "reflect": 0.49},
+    "small": {"draft": 0.40, "told": 0.16, "restart": 0.17, "repair": 0.07, "reflect": 0.07},
     "no_answer": {"draft": 0.30, "told": 0.50, "restart": 0.30, "repair": 0.30, "reflect": 0.30},
     "silent": {"draft": 0.22, "told": 0.10, "restart": 0.22, "repair": 0.15, "reflect": 0.25},
     "critique": {"draft": 0.02, "told": 0.15, "restart": 0.35, "repair": 0.27, "reflect": 0.50},
 }
+_SMALL_BILLIONS = 4
+_SIZE = re.compile(r"(?<![a-z\d.])(?:(\d+)x)?(\d+(?:\.\d+)?)([bm])(?![a-z\d])", re.IGNORECASE)
 _COSTS: dict[Kind, float] = {"draft": 1, "told": 1.3, "restart": 3.3, "repair": 2, "reflect": 4}
 _REPAIRS = ("repair", "reflect")
 _DECAY = 1.5
@@ -113,9 +119,20 @@ def _failure(tree: Tree) -> Failure:
         return "critique" if tree.own_reflector else "silent"
     if verdict.basis not in ("checks", "generated_tests", "nothing"):
         return "critique"
+    if verdict.stated and _is_small(tree.model):
+        return "small"
     if verdict.status in _ERRORS:
         return "error"
     return "stated" if verdict.stated else "unstated"
+
+
+def _is_small(model: str) -> bool:
+    """By the size in its name, as in "SmolLM3-3B". A name with none is taken for a large model."""
+    sizes = [
+        int(experts or 1) * float(number) / (1000 if unit in "mM" else 1)
+        for experts, number, unit in _SIZE.findall(model)
+    ]
+    return bool(sizes) and max(sizes) <= _SMALL_BILLIONS
 
 
 def _options(tree: Tree, failure: Failure) -> Iterator[_Option]:

@@ -43,6 +43,8 @@ class Tree:
     """The run was given a reflector, so reflections do not come from the actor's model."""
     experience: Mapping[str, Sequence[float]] = field(default_factory=dict)
     """What `auto` has learned from earlier runs."""
+    model: str = ""
+    """The name of the model that wrote the latest draft, if one did."""
 
     def __len__(self) -> int:
         return len(self.attempts)

@@ -60,6 +60,20 @@ def test_the_moves_follow_the_kind_of_failure(verdict, expected):
     assert moves(model(), failing(**verdict), attempts=len(expected) + 1) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "small"),
+    [
+        *((name, True) for name in ("local:SmolLM3-3B", "qwen2.5:1.5b", "SmolLM2-135M-Instruct")),
+        *((name, False) for name in ("Llama-3.1-8B", "Qwen3-30B-A3B", "8x3B", "gpt-4o-mini")),
+    ],
+)
+def test_a_small_model_gets_new_drafts_unless_the_feedback_is_news(name, small):
+    actor = model()
+    actor.model_name = name
+    assert (moves(actor, failing(stated=True)) == ["draft"] * 3) is small
+    assert moves(actor, failing())[0] == "repair"
+
+
 def test_a_reflector_of_ones_own_is_used_where_the_check_says_nothing():
     assert moves(model(), failing(feedback=""), lambda task, attempt: "Hint.")[0] == "reflect"
 
