@@ -13,7 +13,7 @@ def answers(results: Results) -> Iterator[list[str]]:
         yield ["No task has been measured yet."]
     for model in dict.fromkeys(row.model for row in results.rows):
         rows = {row.strategy: row for row in results.rows if row.model == model}
-        first, *rest = *_strategy(rows), *_lessons(rows)
+        first, *rest = *_lessons(rows), *_strategy(rows)
         context = [model] * (len(results.settings.models) > 1) + [
             "an oracle"
         ] * results.settings.oracle
@@ -40,10 +40,13 @@ def _strategy(rows: dict[str, Row]) -> Iterator[str]:
     if gain.high < 0:
         yield f"Use once: {best.strategy}, the best of the others, is {points(gain)} against it."
     elif gain.low <= 0:
+        lead = "does best" if gain.value > 0 else "comes closest to one shot"
+        against = " against one shot" if gain.value > 0 else ""
         yield (
-            f"{_too_few(best.tasks)} whether retrying pays: {best.strategy} does best, at "
-            f"{points(gain)} against one shot{_price(best, once)}. {_needed(gain, best.tasks)}"
+            f"{_too_few(best.tasks)} whether retrying pays: {best.strategy} {lead}, at "
+            f"{points(gain)}{against}{_price(best, once)}."
         )
+        yield _needed(gain, best.tasks)
     else:
         yield from _winner(best, once, [row for row in tried if row.resampled])
     if idle := [row.strategy for row in plain if not row.retried]:

@@ -30,7 +30,7 @@ from reflexion_graph.models.keys import redact
 from reflexion_graph.models.meter import metered
 from reflexion_graph.nodes import RunSettings
 from reflexion_graph.sandboxes import Sandbox
-from reflexion_graph.strategies import Move, Strategy, Tree
+from reflexion_graph.strategies import STRATEGIES, Move, Strategy, Tree
 from reflexion_graph.types import Attempt, Budget, Json, Result, Spend, Task
 
 _DRAW_SEEDS = 10_000
@@ -47,7 +47,7 @@ class BenchJob:
     draw: int | None = None
     """The number of one further draw for resampling."""
     teach: str | None = None
-    """The strategy with which this task teaches the memory."""
+    """The strategy with which this task teaches the memory. `auto` stands in for a baseline."""
     earlier: Mapping[str, GradedRun] = field(default_factory=dict)
     """The task's saved runs, which are not made again."""
 
@@ -98,7 +98,8 @@ class TaskRunner:
             model.start()  # now, so that no strategy's time pays for loading it
         runs = _Runs(self, subject, problem)
         if job.teach is not None:
-            state = runs.run(self.strategies[job.teach], job.sample, subject.memory)
+            strategy = STRATEGIES["auto"] if job.teach == RESAMPLE else self.strategies[job.teach]
+            state = runs.run(strategy, job.sample, subject.memory)
             runs.reset(state)
             return LearnedTask, {
                 "prompt": problem.task.prompt,
