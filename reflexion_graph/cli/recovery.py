@@ -5,8 +5,8 @@ import os
 import subprocess
 
 from reflexion_graph.files.writing import write_atomic
+from reflexion_graph.patterns import parents
 from reflexion_graph.workspace import Workspace
-from reflexion_graph.workspace.patterns import parents
 
 
 class Unfinished:

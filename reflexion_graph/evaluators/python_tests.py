@@ -13,6 +13,7 @@ from reflexion_graph.evaluators.python.forbid import forbidden_use
 from reflexion_graph.evaluators.python.given import names_used, with_given_code
 from reflexion_graph.evaluators.python.plan import Plan, plan_checks
 from reflexion_graph.evaluators.python.trial import ProgramRun, verdict_of
+from reflexion_graph.evaluators.python.values import clip
 from reflexion_graph.evaluators.python.vetting import takes_asserts, with_tests
 from reflexion_graph.extraction import extract_code
 from reflexion_graph.prompts import render
@@ -125,13 +126,30 @@ class PythonTests(Evaluator):
         )
         await trial.run(with_given_code(plan_checks(task.checks), task, program))
         verdict = verdict_of(trial)
-        if failed := [check.name for check in verdict.checks if not check.passed]:
-            request = _squeezed(task.prompt + self.guidance(task))
-            stated = all(_squeezed(_call_in(name, task)) in request for name in failed)
-            verdict = verdict.replace(stated=stated)
+        if verdict.passed is False:
+            verdict = verdict.replace(stated=self._was_shown(task, verdict))
         if task.generated_checks and not trial.load_failure:
             return await observe(self.sandbox, task, program, verdict)
         return verdict
+
+    def _was_shown(self, task: Task, verdict: Verdict) -> bool:
+        """Whether the request had each failing check's input and its expected value."""
+        request = _squeezed(task.prompt + self.guidance(task))
+        failed = [check for check in verdict.checks if not check.passed]
+        inputs = {f"stdin {clip(repr(s.stdin))}": s.stdin for s in plan_checks(task.checks).scripts}
+
+        def has(*texts: str) -> bool:
+            return any(_squeezed(text) in request for text in texts)
+
+        if not failed or not all(
+            has(_call_in(check.name, task), inputs.get(check.name, check.name)) for check in failed
+        ):
+            return False
+        values = (check.expected for check in failed if check.expected)
+        # A prompt may spell the values of its own examples in another way.
+        return all(has(value, value.strip("'\"").replace("\\n", "")) for value in values) or (
+            task.checks == find_examples(task.prompt, task.entry_point)
+        )
 
     def review(self, task: Task, attempts: Sequence[Attempt]) -> Mapping[str, Verdict]:
         return weigh(attempts) if task.generated_checks else {}

@@ -20,8 +20,6 @@ from reflexion_graph.memory import words
 LESSONS = ("reflexion", "lessons")
 """The namespace of all lessons."""
 
-_POSTINGS = 1_000
-"""At most so many lessons are read for one term. A term that more have tells little."""
 _RECHECK_SECONDS = 60
 """How often to look for lessons that another program has written."""
 
@@ -123,7 +121,7 @@ class SqliteIndex(FullTextIndex):
     def _search(self, db: Any, terms: list[str], limit: int) -> list[str]:
         query = (
             "SELECT json_group_array(rowid) FROM (SELECT rowid FROM reflexion_words "
-            f"WHERE reflexion_words MATCH ? ORDER BY rowid DESC LIMIT {_POSTINGS})"
+            f"WHERE reflexion_words MATCH ? ORDER BY rowid DESC LIMIT {words.MOST_POSTINGS})"
         )
         postings = (json.loads(db.execute(query, (term,)).fetchone()[0]) for term in terms)
         ids = json.dumps(words.likeliest(postings, limit))
@@ -163,7 +161,7 @@ class PostgresIndex(FullTextIndex):
             db.execute("SET LOCAL enable_seqscan = off")  # LIMIT would tempt the planner to scan
             rows = db.execute(
                 "SELECT ARRAY(SELECT key FROM reflexion_words WHERE terms @@ term::tsquery "
-                f"LIMIT {_POSTINGS}) AS keys FROM unnest(%s::text[]) AS term",
+                f"LIMIT {words.MOST_POSTINGS}) AS keys FROM unnest(%s::text[]) AS term",
                 (terms,),
             ).fetchall()
         return words.likeliest((row["keys"] for row in rows), limit)

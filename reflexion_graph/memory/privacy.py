@@ -22,38 +22,10 @@ _SECRET = re.compile(
     r"(?: is|:|=) *['\"]?(\w{3,})"
 )
 _QUOTED = re.compile(r"""(?<!\w)(['"\u201c])([^'"\u201d\n]{3,80})['"\u201d](?!\w)""")
-_NO_NAMES = frozenset(
-    [
-        "python",
-        "java",
-        "javascript",
-        "typescript",
-        "go",
-        "rust",
-        "sqlite",
-        "postgres",
-        "postgresql",
-        "mysql",
-        "markdown",
-        "unicode",
-        "english",
-        "none",
-        "true",
-        "false",
-        "list",
-        "dict",
-        "optional",
-        "any",
-        "tuple",
-        "the",
-        "in",
-        "is",
-        "for",
-        "if",
-        "use",
-        "write",
-        "question",
-    ]
+_NO_NAMES = re.compile(
+    r"(?i)python|java(?:script)?|typescript|go|rust|postgres(?:ql)?|mysql|markdown|unicode|english"
+    r"|none|true|false|list|dict|optional|any|tuple|the|in|is|for|if|use|write|question|please"
+    r"|wh(?:at|ich|o|ere|en|y)|how|it|this|that|there|here|s?he|they|we|you|my|hello|hi"
 )
 _PHRASE = 4
 """This many words in a row are a quotation."""
@@ -78,7 +50,9 @@ def without_details(text: str, sources: Iterable[str], *, quotes: bool = True) -
     known = {part for word in said for part in (word, *re.split(r"\W", word))}
     private = {word for word in known if len(word) > 1 and re.search(r"\d", word)}
     private |= {*_names(source), *(name for name in _names(text) if name in known)}
-    private |= {word.casefold() for word in _SECRET.findall(source)} - _NO_NAMES
+    private |= {
+        word.casefold() for word in _SECRET.findall(source) if not _NO_NAMES.fullmatch(word)
+    }
 
     tokens = list(_TOKEN.finditer(text))
     own = [token[0].casefold() for token in tokens]
@@ -99,7 +73,7 @@ def _names(text: str) -> Iterator[str]:
     """Capitalised words, unless it is only the start of a sentence that makes them so."""
     for found in re.finditer(r"[^\W\d_]{2,}", text):
         word = found[0]
-        if not word[0].isupper() or word[1].isupper() or word.casefold() in _NO_NAMES:
+        if not word[0].isupper() or word[1].isupper() or _NO_NAMES.fullmatch(word):
             continue
         before = text[max(0, found.start() - 8) : found.start()].rstrip(" *#>-")
         starts_sentence = before[-1:] in ("", ".", "!", "?", ":", "\n")

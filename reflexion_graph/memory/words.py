@@ -16,6 +16,9 @@ T = TypeVar("T")
 RELATED = 0.25
 """The least overlap of words at which a lesson is recalled."""
 
+MOST_POSTINGS = 1_000
+"""At most so many lessons are read for one term. A term that more have tells little."""
+
 _SHORTEST_PREAMBLE = 4
 """In words that tell what it is about."""
 _SAME_WORDS = 0.8
@@ -64,12 +67,17 @@ def terms(text: str) -> tuple[str, ...]:
 
 
 def likeliest(postings: Iterable[Collection[T]], most: int) -> list[T]:
-    """From the lessons that have each of a query's terms, those with the most of its rare ones."""
+    """From the lessons that have each of a query's terms, those with the most of its rare ones.
+
+    A list of `MOST_POSTINGS` may have been cut short, so it only fills the places that are left.
+    """
     weights: defaultdict[T, float] = defaultdict(float)
-    for lessons in filter(None, postings):
-        weight = len(lessons) ** -0.5
+    for lessons in sorted(filter(None, postings), key=len):
+        common = len(lessons) >= MOST_POSTINGS
+        if common and len(weights) >= most:
+            break
         for lesson in lessons:
-            weights[lesson] += weight
+            weights[lesson] += 1e-6 if common else len(lessons) ** -0.5
     return heapq.nlargest(most, weights, key=weights.__getitem__)
 
 

@@ -9,14 +9,15 @@ _VARIABLE = re.compile(r"(_KEY|_TOKEN|_SECRET|_PASSWORD)$")
 _HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SHAPES = re.compile(
     r"\bsk-[\w*.-]{8,}"
+    r"|\b(?:gh[pousr]_\w{20,}|github_pat_\w{20,}|hf_[A-Za-z0-9]{30,}|xox[abprs]-[\w-]{10,}"
+    r"|AIza[\w-]{30,}|(?:AKIA|ASIA)[A-Z0-9]{16}|[sr]k_(?:live|test)_\w{10,}|e2b_[0-9a-f]{20,}"
+    r"|eyJ[\w-]{10,}\.eyJ[\w.-]+)"
     r"|(?<=Bearer )[\w*.~+/=-]{8,}"
     r"|(?<=://)[^/@\s]+(?=@)"
     r"|(?:(?<=[?&_-]key=)|(?<=[?&_-]token=))[^&\s'\"]+"
 )
 _CREDENTIALS = re.compile(
-    r"\b(?:gh[pousr]_\w{20}|github_pat_\w{20}|hf_[A-Za-z0-9]{30}|xox[abprs]-[\w-]{10}|AIza[\w-]{30}"
-    r"|(?:AKIA|ASIA)[A-Z0-9]{16}|[sr]k_(?:live|test)_\w{10}|e2b_[0-9a-f]{20}|eyJ[\w-]{10,}\.eyJ)"
-    r"|PRIVATE KEY-----"
+    r"PRIVATE KEY-----"
     r"|(?i:password|passwd|secret|api[_ -]?key|access[_ -]?token)[\"']?(?: is| ?[:=]) ?[\"']?"
     r"(?=[^\s\"'(\[]{0,60}\d)[^\s\"'(\[]{6}"
 )

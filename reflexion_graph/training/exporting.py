@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -63,14 +64,12 @@ def export(
         format: "sft" has the passing answers, as `prompt` and `completion`. "preference" pairs them
             with failed ones, as `prompt`, `chosen` and `rejected`. "trajectory" has each passing
             program's drafts and reflections as one `completion`.
-        out: A JSON Lines file to write. It may replace only an earlier export.
+        out: A JSON Lines file to write. It replaces one only if no row of that is lost.
         problems: Where a `task_id` is looked up.
         prompts: Replacements for our templates, by name.
     """
     if format not in _ROWS:
         raise unknown_name("format", format, _ROWS)
-    if out is not None:
-        check_output(Path(out), "file of training rows", _is_export)
     found = rows_of(RunReader(problems).runs(runs), format, check_prompts(prompts or {}))
     for name in found.public_test_sets:
         _log.warning(
@@ -79,7 +78,9 @@ def export(
             name,
         )
     if out is not None and found.rows:
-        write_atomic(out, "".join(json.dumps(row) + "\n" for row in found.rows))
+        text = "".join(json.dumps(row) + "\n" for row in found.rows)
+        check_output(Path(out), "part of these rows", partial(_adds_to, text))
+        write_atomic(out, text)
     return found
 
 
@@ -220,13 +221,8 @@ def _call(step: Step, id_: str) -> Messages:
     ]
 
 
-def _is_export(path: Path) -> bool:
-    layouts = (["prompt", "completion"], ["prompt", "chosen", "rejected"])
-    try:
-        with path.open(encoding="ascii") as lines:
-            return all(
-                line.startswith('{"prompt": [{"role": "') and list(json.loads(line)) in layouts
-                for line in lines
-            )
-    except (ValueError, RecursionError):
-        return False
+def _adds_to(text: str, path: Path) -> bool:
+    """Nothing marks a file as ours, since TRL's layouts have no room for that."""
+    lines = set(text.encode().splitlines())
+    with path.open("rb") as file:
+        return all(line.rstrip(b"\n") in lines for line in file)

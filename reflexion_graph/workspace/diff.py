@@ -6,48 +6,27 @@ import stat
 from collections.abc import Sequence
 
 from reflexion_graph.models.keys import redact
+from reflexion_graph.patterns import Patterns, may_hold_secrets
 from reflexion_graph.text import shorten
-from reflexion_graph.workspace.patterns import Patterns
 from reflexion_graph.workspace.store import Change, Entry, Objects
 
 MAX_FILES = 200
 MAX_FILE_CHARACTERS = 50_000
 _PLAIN = stat.S_IFREG | 0o644
 
-_SECRETS = Patterns(
-    [
-        *(".env", ".env.*", "*.env", ".envrc", ".dev.vars", "!.env/", "!.env.example"),
-        *(
-            "*.pem",
-            "*.key",
-            "*.p12",
-            "*.pfx",
-            "*.jks",
-            "id_rsa",
-            "id_dsa",
-            "id_ecdsa",
-            "id_ed25519",
-        ),
-        *(".ssh/", ".aws/", ".gnupg/", ".kube/", ".netrc", ".npmrc", ".pypirc", ".pgpass"),
-        *(".git-credentials", ".htpasswd", "credentials", "!credentials/", "*credentials*.json"),
-        *("secrets.json", "secrets.toml", "secrets.y*ml", "service[-_]account*.json"),
-        *("*.tfvars", "*.tfstate"),
-    ]
-)
 
 CACHES = Patterns(["__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/"])
 """They are saved and restored like any file, but nobody wants to read about them."""
 
 
-def may_hold_secrets(path: str) -> bool:
-    """Whether a file's name says that its content must not be shown."""
-    return path in _SECRETS
-
-
 def render_diff(objects: Objects, changes: Sequence[Change]) -> str:
     """A unified diff of changes to files and links."""
     secret = {
-        entry.id for path, *entries in changes if path in _SECRETS for entry in entries if entry
+        entry.id
+        for path, *entries in changes
+        if may_hold_secrets(path)
+        for entry in entries
+        if entry
     }
     changes = [change for change in changes if change.path not in CACHES]
     shown = changes[:MAX_FILES]

@@ -13,10 +13,10 @@ from typing import Any
 import platformdirs
 
 from reflexion_graph.errors import InputError
+from reflexion_graph.patterns import Patterns, parents
 from reflexion_graph.workspace.diff import render_diff
 from reflexion_graph.workspace.ignore import IgnoreRules
 from reflexion_graph.workspace.lock import FolderLock, busy
-from reflexion_graph.workspace.patterns import Patterns, parents
 from reflexion_graph.workspace.restore import (
     EditedMeanwhile,
     apply_changes,

@@ -7,7 +7,6 @@ rename, so a kill leaves it whole, and a hard link to it elsewhere keeps its con
 import contextlib
 import errno
 import os
-import shutil
 import stat
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,8 +14,6 @@ from pathlib import Path
 from reflexion_graph.workspace.ignore import NEVER_SAVED, PARTIAL
 from reflexion_graph.workspace.scan import OPEN_FOLDER, Scanned, closing, permitted
 from reflexion_graph.workspace.store import Change, Entry, Objects, Store, by_folder
-
-_SMALL_FILE = 1 << 20
 
 
 class EditedMeanwhile(Exception):
@@ -75,20 +72,10 @@ def write_path(root: Path, parts: Sequence[str], data: bytes) -> None:
 
 
 def remove_litter(store: Store, path: Path) -> None:
-    """Remove something ignored that appeared while a command ran.
-
-    A small file is moved to the store instead, since the user may have written it just then.
-    """
+    """Move away something ignored that appeared while a command ran. It may be the user's."""
     with contextlib.suppress(OSError):
-        if path.name in NEVER_SAVED:
-            return
-        info = path.lstat()
-        if stat.S_ISDIR(info.st_mode):
-            shutil.rmtree(path)
-        elif info.st_size <= _SMALL_FILE and not info.st_mode & stat.S_IXUSR:
+        if path.name not in NEVER_SAVED:
             store.set_aside(path)
-        else:
-            path.unlink()
 
 
 def _write_file(folder: int, name: str, chunks: Iterable[bytes], mode: int | None) -> None:

@@ -43,6 +43,7 @@ def place(request, tmp_path):
 
 
 def test_among_many_the_right_one_is_found_and_few_are_read(place, monkeypatch):
+    monkeypatch.setattr("reflexion_graph.memory.words.MOST_POSTINGS", 50)
     lessons = Lessons(place, user_id="ada")
     teach(lessons, FORMS["before"].format("Total refunds in Kenya?"), "The one.")
     store = lessons.find_store()

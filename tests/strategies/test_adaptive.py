@@ -104,6 +104,20 @@ def test_a_check_that_the_request_did_not_show_is_news(hidden, first):
     assert kind_of(Result.load(state["result"]).attempts[1]) == first
 
 
+@pytest.mark.parametrize(
+    ("prompt", "check", "stated"),
+    [
+        ("Write greet(), which returns our greeting.", "assert greet() == 'Ahoy'", False),
+        ("Write greet(), which returns Ahoy.", "assert greet() == 'Ahoy'", True),
+        ("Print the sum.\nInput:\n1 3\nOutput:\n4", {"stdin": "1 3", "stdout": "4"}, True),
+        ("Print the sum of 1 3.", {"stdin": "1 3", "stdout": "4"}, False),
+    ],
+)
+def test_a_check_was_shown_only_if_its_expected_value_was(prompt, check, stated):
+    verdict = PythonTests()({"prompt": prompt, "checks": [check]}, "def greet():\n    return 1")
+    assert (verdict.passed, verdict.stated) == (False, stated)
+
+
 @pytest.mark.parametrize("rules", [1, 2, 3])
 @pytest.mark.parametrize("kind", ["judge", "custom", "checks", "environment"])
 def test_where_only_feedback_helps_it_is_no_worse_than_reflexion(kind, rules):

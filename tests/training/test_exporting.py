@@ -117,12 +117,13 @@ def test_a_public_test_set_is_named(tmp_path, caplog):
     assert "public test set" in caplog.text
 
 
-def test_it_replaces_only_an_earlier_export(folder, tmp_path):
+def test_it_replaces_a_file_only_if_no_row_is_lost(folder, tmp_path):
     out = tmp_path / "rows.jsonl"
-    for format_ in ("preference", "sft"):
-        assert export(folder[0], format_, out=out).rows == lines(out)
+    more = [folder[0], agent_run(tmp_path / "runs.jsonl")]
+    for runs in (folder[0], more):
+        assert export(runs, out=out).rows == lines(out)
     with pytest.raises(InputError, match="would overwrite"):
-        export(folder[0], out=folder[0] / "tasks.jsonl")
+        export(folder[0], out=out)
     with pytest.raises(InputError, match="Did you mean 'preference'"):
         export(folder[0], "preferences")
 

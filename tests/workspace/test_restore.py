@@ -203,6 +203,16 @@ def test_clean_up_leaves_no_litter_and_keeps_the_ignored_files_that_were_there(r
     assert contents(root) == expected
 
 
+def test_clean_up_loses_no_ignored_data_that_appeared_meanwhile(root, workspace):
+    fill(root, {".gitignore": "data/\n*.bin\n"})
+    before, ignored = workspace.snapshot(), workspace.ignored()
+    mine = {"data/rows.csv": "precious", "large.bin": "x" * 2_000_000}
+    fill(root, mine)
+    workspace.clean_up(before, ignored)
+    kept = Path(os.environ["REFLEXION_STATE"]).glob("**/displaced/**/*.*")
+    assert set(mine.values()) <= {file.read_text() for file in kept if file.is_file()}
+
+
 def test_clean_up_does_not_take_an_ignored_folder_that_was_moved_for_litter(root, workspace):
     fill(root, {".gitignore": "data*/", "data/rows.csv": "precious"})
     before, ignored = workspace.snapshot(), workspace.ignored()

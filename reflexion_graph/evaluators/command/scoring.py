@@ -10,6 +10,7 @@ from pydantic import Field
 from reflexion_graph.evaluators.command.feedback import excerpt, first_failures, listed, trimmed
 from reflexion_graph.evaluators.command.results import Case, Results
 from reflexion_graph.evaluators.command.running import OUTPUT_MB, Outcome
+from reflexion_graph.models.keys import redact
 from reflexion_graph.prompts import render
 from reflexion_graph.records import Record
 from reflexion_graph.sandboxes.commands import CommandJob
@@ -98,10 +99,13 @@ def verdict_of(
     return Verdict(
         passed=passed,
         score=score,
-        feedback=paragraphs(_headline(job, outcome, len(passes), total), remark, evidence),
+        feedback=redact(paragraphs(_headline(job, outcome, len(passes), total), remark, evidence)),
         basis="checks",
         status=status,
-        checks=_checks(failures, gone, passes),
+        checks=[
+            check.replace(detail=check.detail and redact(check.detail))
+            for check in _checks(failures, gone, passes)
+        ],
         isolation=outcome.isolation,
         data={
             "exit_code": outcome.code,

@@ -1,6 +1,5 @@
 """What a machine is sent for one command: its folder as an archive, and a script to run it."""
 
-import fnmatch
 import io
 import json
 import os
@@ -8,12 +7,12 @@ import tarfile
 from typing import Any
 
 from reflexion_graph.errors import InputError
+from reflexion_graph.patterns import may_hold_secrets
 from reflexion_graph.sandboxes.base import runner_source
 from reflexion_graph.sandboxes.runner.protocol import MB
 
 _LARGEST_MB = 500
-_LEFT_OUT = (".git", ".env", ".env.local", ".env.*.local", ".env.production", "__pycache__")
-"""History and caches are large, and the others may hold keys."""
+_LEFT_OUT = (".git", "__pycache__")
 
 _SCRIPT = """
 import json, os
@@ -29,13 +28,15 @@ def script(request: dict[str, Any], archive: str, mark: str) -> str:
 
 
 def pack(folder: str) -> bytes:
-    """The folder with its modes and symlinks, less `_LEFT_OUT` and virtual environments."""
+    """The folder with its modes and links, less `_LEFT_OUT`, secrets and virtual environments."""
     size = 0
 
     def choose(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         nonlocal size
         name = os.path.basename(member.name)
-        if member.isdev() or any(fnmatch.fnmatchcase(name, each) for each in _LEFT_OUT):
+        if member.isdev() or name in _LEFT_OUT:
+            return None
+        if not member.isdir() and may_hold_secrets(member.name):
             return None
         if member.isdir() and os.path.exists(os.path.join(folder, member.name, "pyvenv.cfg")):
             return None

@@ -421,3 +421,11 @@ def test_an_agent_with_file_tools_mends_a_folder(folder, kind, driver):
         _agent(kind, folder, model, [middleware]).invoke({"messages": "Go."})
     assert sorted(contents(folder)) == ["test.sh", "value"]
     assert "undone and the attempt fails: conftest.py" in model.prompts[2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("key", ["sk-madeup1234567890", "ghp_" + "a" * 36, "AKIA" + "A" * 16])
+def test_a_key_that_the_command_prints_is_hidden(tmp_path, key):
+    (tmp_path / ".env").write_text(f"K={key}\n")
+    verdict = Command("cat .env; exit 1", tmp_path)("Go.", "Done.")
+    assert "K=[hidden]" in verdict.feedback and key not in verdict.model_dump_json()

@@ -29,7 +29,8 @@ def test_a_command_changes_only_a_copy_and_its_machine_is_used_again(make, serve
 
 
 def test_keys_history_and_virtual_environments_are_not_sent(make, server, job):
-    for name in (".env", ".git/config", "env/pyvenv.cfg", "web/.env.local", "web/.env.example"):
+    secrets = (".env", "web/.env.local", ".env.development", "id_rsa", ".npmrc", "credentials.json")
+    for name in (*secrets, ".git/config", "env/pyvenv.cfg", "web/.env.example"):
         (job.folder / name).parent.mkdir(exist_ok=True)
         (job.folder / name).write_text("x")
     make().run_command(job)

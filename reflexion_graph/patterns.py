@@ -60,3 +60,30 @@ def _parse(line: str) -> _Pattern | None:
         return None
     regexes, _ = glob.translate(body.removeprefix("/"), flags=_FLAGS)
     return _Pattern(re.compile(regexes[0]), "/" in body, text.endswith("/"), text.startswith("!"))
+
+
+_SECRETS = Patterns(
+    [
+        *(".env", ".env.*", "*.env", ".envrc", ".dev.vars", "!.env/", "!.env.example"),
+        *(
+            "*.pem",
+            "*.key",
+            "*.p12",
+            "*.pfx",
+            "*.jks",
+            "id_rsa",
+            "id_dsa",
+            "id_ecdsa",
+            "id_ed25519",
+        ),
+        *(".ssh/", ".aws/", ".gnupg/", ".kube/", ".netrc", ".npmrc", ".pypirc", ".pgpass"),
+        *(".git-credentials", ".htpasswd", "credentials", "!credentials/", "*credentials*.json"),
+        *("secrets.json", "secrets.toml", "secrets.y*ml", "service[-_]account*.json"),
+        *("*.tfvars", "*.tfstate"),
+    ]
+)
+
+
+def may_hold_secrets(path: str) -> bool:
+    """Whether a file's name says that its content must not be shown or sent."""
+    return path in _SECRETS
