@@ -34,7 +34,7 @@ async def seconds(graph: Any, model: ScriptedModel, runs: int) -> float:
 async def main() -> None:
     model = ScriptedModel(reply, delay=1.0)
     bare = bare_loop(model, lambda text: text == "good", 2, asynchronous=True)
-    ours = create_reflexion(model, lambda task, draft: draft.output == "good")
+    ours = create_reflexion(model, lambda task, draft: draft.output == "good", strategy="reflexion")
     for graph in (bare, ours):
         await seconds(graph, model, 1)
     rounds = [[await seconds(graph, model, RUNS) for graph in (bare, ours)] for _ in range(ROUNDS)]

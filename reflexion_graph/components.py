@@ -23,7 +23,7 @@ class Component:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         component = super().__new__(cls)
-        component._built_with = args, kwargs
+        object.__setattr__(component, "_built_with", (args, kwargs))  # it may be frozen
         return component
 
 

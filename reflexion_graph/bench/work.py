@@ -164,7 +164,7 @@ class _Runs:
                 output_keys=["result", "ledger", "run", "task"],
             ):
                 pass
-        except Exception:
+        except BaseException:
             self.reset(state)
             raise
         return state
@@ -192,8 +192,8 @@ class _Runs:
     def _grade(self, state: ReflexionState, attempt: Attempt) -> AttemptGrade:
         """Equal attempts are graded once, so a flaky check cannot set two strategies apart."""
         same = _identity(attempt)
-        known = self._pure and self._subject.holds_out(self._problem) and same in self._grades
-        if not known:
+        by_verdict = self._problem.kind == "own" and self._subject.grader is None
+        if by_verdict or not self._pure or same not in self._grades:
             if attempt.snapshot is not None and self._subject.grader:
                 self._restore(state, attempt.snapshot)
             self._grades[same] = self._subject.grade(self._problem, attempt, self._runner.sandbox)

@@ -11,8 +11,8 @@ from typing import Literal
 
 from langgraph.store.base import BaseStore, GetOp, PutOp
 
-from reflexion_graph.errors import ReflexionError
 from reflexion_graph.memory.stores import execute
+from reflexion_graph.models.keys import redact
 from reflexion_graph.records import Record
 from reflexion_graph.types import check_format
 
@@ -43,8 +43,8 @@ class Experience:
     async def counts(self) -> Counts:
         try:
             return await self._read()
-        except ReflexionError as error:
-            _log.warning("What auto has learned could not be read. %s", error)
+        except Exception as error:
+            _log.warning("What auto has learned could not be read. %s", redact(str(error)))
             return {}
 
     async def add(self, outcomes: Iterable[tuple[str, float, bool]]) -> None:
@@ -56,8 +56,8 @@ class Experience:
                 counts[key] = (tries + weight) * scale, (passes + passed) * scale
             value = _Stored(about=self._about, counts=counts).dump()
             await execute(self._store, [PutOp(_NAMESPACE, self._key, value, index=False)])
-        except ReflexionError as error:
-            _log.warning("What auto has learned could not be saved. %s", error)
+        except Exception as error:
+            _log.warning("What auto has learned could not be saved. %s", redact(str(error)))
 
     async def _read(self) -> Counts:
         [item] = await execute(self._store, [GetOp(_NAMESPACE, self._key)])

@@ -412,7 +412,11 @@ class Engine:
         run, result = Run.of(state), Result.load(state["result"])
         if self.memory is None or _resumed_by_other_user(run):
             return ReflexionState(result=state["result"])
-        work = call_memory(self.memory, "remember", Task.load(state["task"]), result)
+        task = Task.load(state["task"])
+        # A lesson's writer may see no more of the prompt than a wrapped agent's model did.
+        seen = (attempt.get("conversation", {}).get("prompt") for attempt in state["attempts"])
+        task = task.replace(prompt=next(filter(None, seen), task.prompt))
+        work = call_memory(self.memory, "remember", task, result)
         done = await self._use_memory(state, run, work, model)
         if done.fault:
             done.fault.result = state["result"]

@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import PIIMiddleware
 from langgraph.store.memory import InMemoryStore
 
 from reflexion_graph import Budget, ComponentError, Verdict, create_reflexion
@@ -27,6 +29,15 @@ def test_the_runs_model_is_shown_both_attempts_and_its_tokens_count(run):
     parts = [DATES, "failed:\n```\ndraft 1", "fault in draft 1", "passed:\n```\ndraft 2"]
     assert all(part in model.prompts[3] for part in parts)
     assert result["usage"]["by_role"]["memory"]["total_tokens"] == 50
+
+
+def test_the_writer_sees_no_more_than_a_wrapped_agents_model_did():
+    agent = create_agent(ScriptedModel(["draft 1", "draft 2"]), middleware=[PIIMiddleware("email")])
+    reflector, lessons = ScriptedModel(["why", ZONES]), Lessons(InMemoryStore(), user_id="ada")
+    graph = create_reflexion(agent, scoring(0, 1), reflector, memory=lessons)
+    graph.invoke({"task": "Write to bob@example.com."})
+    assert texts(lessons.list()) == [ZONES]
+    assert not any("bob@" in prompt for prompt in reflector.prompts)
 
 
 def test_a_new_draft_that_passes_is_contrasted_too(run):

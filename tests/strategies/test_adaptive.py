@@ -152,6 +152,15 @@ def test_with_a_store_it_learns_which_move_pays_for_this_model_and_evaluator(run
     assert len(run(graph)["attempts"]) == 3
 
 
+def test_a_broken_store_ends_no_run(caplog):
+    class Broken(InMemoryStore):
+        def batch(self, ops):
+            raise RuntimeError("read-only")
+
+    assert moves(model(), failing(stated=True), store=Broken()) == ["draft", "repair", "draft"]
+    assert "could not be saved. read-only" in caplog.text
+
+
 @pytest.mark.parametrize(("format_", "first"), [(1, "repair"), (2, "draft")])
 def test_stored_counts_of_format_1_are_read_and_later_ones_are_left_alone(caplog, format_, first):
     store = InMemoryStore()
