@@ -1,4 +1,4 @@
-"""Two recorded ChatGPT Reflexion runs, replayed through the graph with the strategy `reflexion`.
+"""Two recorded ChatGPT Reflexion runs, replayed through the graph with its default strategy.
 
 python benchmarks/replay.py DATA
 
