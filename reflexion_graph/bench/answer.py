@@ -6,6 +6,10 @@ from reflexion_graph.bench.records import ONCE, RESAMPLE, WITH_LESSONS
 from reflexion_graph.bench.results import Estimate, Results, Row, tasks_to_tell
 from reflexion_graph.bench.tables import dollars, draws, points
 
+_TIE = 0.005
+_LEVEL = 0.05
+"""An interval within this shows that there is no gap worth choosing by."""
+
 
 def answers(results: Results) -> Iterator[list[str]]:
     """For each model, the answer and then what qualifies it."""
@@ -35,6 +39,9 @@ def _strategy(rows: dict[str, Row]) -> Iterator[str]:
             yield "Give the loop an evaluator that finds these mistakes, or try --oracle."
         return
     best = max(tried, key=lambda row: (row.pass_at_1.value, -row.tokens))
+    # On a tie, a strategy that can also use feedback is the safer choice.
+    level = (row for row in tried if row.resampled and _ties(row, best))
+    best = best if best.resampled else next(level, best)
     gain = best.over_once
     assert gain is not None
     if gain.high < 0:
@@ -55,10 +62,14 @@ def _strategy(rows: dict[str, Row]) -> Iterator[str]:
         yield f"Left out until all tasks are run: {', '.join(partial)}."
 
 
+def _ties(row: Row, best: Row) -> bool:
+    return row.pass_at_1.value > best.pass_at_1.value - _TIE and row.tokens <= 1.02 * best.tokens
+
+
 def _winner(best: Row, once: Row, rivals: list[Row]) -> Iterator[str]:
     assert best.over_once is not None
     other = best.resampled
-    if other and other.difference.value < 0:
+    if other and other.difference.value < -_TIE:
         gain = (other.pass_at_1.value - once.pass_at_1.value) * 100
         yield (
             f"Use resample, with up to {draws(other.draws)}: it solves "
@@ -77,6 +88,8 @@ def _winner(best: Row, once: Row, rivals: list[Row]) -> Iterator[str]:
         standing = f"{rival.strategy} is {points(gap)} against {RESAMPLE} {equal}"
         if gap.low > 0 or gap.high < 0:
             yield f"That is a clear choice: {standing}."
+        elif max(-gap.low, gap.high) < _LEVEL:
+            yield f"It is level with the next choice: {standing}."
         else:
             yield f"{_too_few(rival.tasks)} the two apart: {standing}. {_needed(gap, rival.tasks)}"
 

@@ -210,6 +210,14 @@ def test_the_answer(own, tasks, agent, evaluator, answer):
     assert own(agent, given, evaluator=evaluator).answer.startswith(answer)
 
 
+def test_the_recorded_headline_run_gives_the_table_in_the_docs():
+    root = Path(__file__).parents[2]
+    script = runpy.run_path(str(root / "benchmarks" / "outcomes.py"))
+    results = script["results_in"](root / "benchmarks" / "outcomes" / "humaneval.jsonl")
+    assert script["table"](results) in (root / "docs" / "measurements.md").read_text("utf-8")
+    assert results.answer.startswith("Use auto: ") and "It is level" in results.answer
+
+
 def test_two_folders_are_compared_task_by_task(own, tmp_path):
     own(out="old", grader=lambda task, draft, expected: expected in (0, 1))
     own(out="new", tasks=[*TASKS, "Say more."], grader=lambda task, draft, n: n in (1, 2, 3))
