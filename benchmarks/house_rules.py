@@ -9,6 +9,7 @@ to resume.
 """
 
 import argparse
+import asyncio
 import json
 import random
 import re
@@ -24,6 +25,7 @@ from reflexion_graph.bench.tables import points
 from reflexion_graph.evaluators import SQL
 from reflexion_graph.memory.protocol import Frozen
 from reflexion_graph.models import resolve_model
+from reflexion_graph.reflection import as_reflector
 
 SCHEMA = """\
 CREATE TABLE orders (id, region, year, items, amount, state);
@@ -123,9 +125,10 @@ class HouseRules(SQL):
 
 
 class Both:
-    """It recalls the written lessons, and teaches both memories."""
+    """It recalls the written lessons, and teaches both memories from the same failures."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, model) -> None:
+        self.reflect = as_reflector(model)
         self.lessons = Lessons(folder / "lessons.db", user_id="analyst")
         self.reflections = Lessons(folder / "reflections.db", user_id="analyst", writer=False)
 
@@ -134,7 +137,14 @@ class Both:
 
     def remember(self, task, result):
         self.lessons.remember(task, result)
-        self.reflections.remember(task, result)
+        # `auto` asks a small model for no reflection, so the ones to compare with are written here.
+        attempts = [
+            each.replace(reflection=asyncio.run(self.reflect(task, each)))
+            if result.passed and each.verdict.passed is False
+            else each
+            for each in result.attempts
+        ]
+        self.reflections.remember(task, result.replace(attempts=attempts))
 
 
 def with_reflections(graph, tasks: list[dict], grader, log: Path) -> dict[str, tuple[bool, int]]:
@@ -163,7 +173,7 @@ def main() -> None:
     def grader(task, draft, expected):
         return SQL(database, expected)(task, draft.text).passed is True
 
-    check, memory = HouseRules(database), Both(folder)
+    check, memory = HouseRules(database), Both(folder, model)
     results = bench(
         tasks,
         model,

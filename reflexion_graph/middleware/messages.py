@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMes
 
 from reflexion_graph.actors.basic import render_advice
 from reflexion_graph.models.reply import without_thinking
+from reflexion_graph.prompts import render
 from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Brief
 
@@ -31,7 +32,8 @@ class BriefedRequest:
     ) -> None:
         self.messages: list[AnyMessage] = []
         self._edits = ""
-        self._advice = paragraphs(render_advice(brief, quote=False), brief.guidance)
+        unseen = render("unseen") if brief.previous or brief.feedback or brief.reflections else ""
+        self._advice = paragraphs(render_advice(brief, quote=False), unseen, brief.guidance)
         start = next((n for n, m in enumerate(thread) if m.id in attempt_ids), len(thread))
         for place, message in enumerate([*thread, None]):
             if place == start and self._advice:

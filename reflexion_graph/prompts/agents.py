@@ -9,6 +9,9 @@ repeat one that has an effect:
 The files have been put back as they were {when}. Changes made to them after that are gone.""",
     "restored_start": "at the start",
     "restored_parent": "after the attempt that you are revising",
+    "unseen": """\
+The user has seen none of this. Send only your new reply to them, with no word of the check or of \
+an earlier attempt.""",
     "once": """\
 Not run again. This tool already ran in this turn, with the arguments {arguments}. Its result was:
 {result}""",

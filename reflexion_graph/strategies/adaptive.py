@@ -16,7 +16,9 @@ from reflexion_graph.strategies.tree import VARIED, Move, Tree, base, needs_seco
 from reflexion_graph.types import Attempt
 
 Kind = Literal["draft", "told", "restart", "repair", "reflect"]
-Failure = Literal["stated", "small", "unstated", "error", "no_answer", "silent", "critique"]
+Failure = Literal[
+    "stated", "small", "unstated", "error", "no_answer", "silent", "critique", "small_critique"
+]
 
 MOVES: dict[Kind, str] = {
     "draft": "a new draft",
@@ -33,11 +35,13 @@ _FAILURES: dict[Failure, str] = {
     "no_answer": "It gave no whole answer",
     "silent": "It failed, and no reason was given",
     "critique": "Only the feedback says what is wrong",
+    "small_critique": "A small model has been told what is wrong",
 }
 
 # `benchmarks/recorded_retries.py` gives the repairs in the first three rows, and the new drafts in
 # `stated` and `error`. `small` follows the local model's retries of twelve MBPP tasks: shown its
-# failed code, it mostly wrote that again. No recording has the rest, so they are estimates.
+# failed code, it mostly wrote that again. No recording has the rest, so they are estimates. Those in
+# `small_critique` rest on six of its replies as an agent, where its reflections made up causes.
 _CHANCES: dict[Failure, dict[Kind, float]] = {
     "stated": {"draft": 0.22, "told": 0.16, "restart": 0.22, "repair": 0.29, "reflect": 0.33},
     "unstated": {"draft": 0.03, "told": 0.20, "restart": 0.25, "repair": 0.47, "reflect": 0.53},
@@ -46,7 +50,15 @@ _CHANCES: dict[Failure, dict[Kind, float]] = {
     "no_answer": {"draft": 0.30, "told": 0.50, "restart": 0.30, "repair": 0.30, "reflect": 0.30},
     "silent": {"draft": 0.22, "told": 0.10, "restart": 0.22, "repair": 0.15, "reflect": 0.25},
     "critique": {"draft": 0.02, "told": 0.15, "restart": 0.35, "repair": 0.27, "reflect": 0.50},
+    "small_critique": {
+        "draft": 0.02,
+        "told": 0.15,
+        "restart": 0.15,
+        "repair": 0.45,
+        "reflect": 0.33,
+    },
 }
+_CRITIQUES = ("critique", "small_critique")
 _SMALL_BILLIONS = 4
 _SIZE = re.compile(r"(?<![a-z\d.])(?:(\d+)x)?(\d+(?:\.\d+)?)([bm])(?![a-z\d])", re.IGNORECASE)
 _COSTS: dict[Kind, float] = {"draft": 1, "told": 1.3, "restart": 3.3, "repair": 2, "reflect": 4}
@@ -57,6 +69,8 @@ _PRIOR_TRIES = 8
 """How many tries of earlier runs a prior counts for."""
 
 _ERRORS = ("error", "syntax_error", "timeout", "recursion", "memory_limit", "exit", "crash")
+_ADVISERS = ("judge", "sources", "person", "custom")
+"""Their feedback says what to change. An environment's, or a wrong answer's, needs a reflection."""
 _NO_ANSWER = ("cut_off", "no_code", "no_query", "refused")
 
 
@@ -111,14 +125,16 @@ def kind_of(attempt: Attempt) -> Kind:
 def _failure(tree: Tree) -> Failure:
     attempt = base(tree)
     verdict = attempt.verdict
+    advised = verdict.feedback and verdict.basis in _ADVISERS and not tree.own_reflector
+    critique: Failure = "small_critique" if advised and _is_small(tree.model) else "critique"
     if attempt.steps:  # an agent's or an episode's mistake is somewhere in its steps
-        return "critique"
+        return critique
     if verdict.status in _NO_ANSWER:
         return "no_answer"
     if not verdict.feedback:
         return "critique" if tree.own_reflector else "silent"
     if verdict.basis not in ("checks", "generated_tests", "nothing"):
-        return "critique"
+        return critique
     if verdict.stated and _is_small(tree.model):
         return "small"
     if verdict.status in _ERRORS:
@@ -147,7 +163,7 @@ def _options(tree: Tree, failure: Failure) -> Iterator[_Option]:
 
 def _left(tree: Tree, failure: Failure) -> dict[Kind, float]:
     """The share of each move's chance that this run has left. A like move's failure counts half."""
-    if failure == "critique":  # each critique may bring something new
+    if failure in _CRITIQUES:  # each critique may bring something new
         return dict.fromkeys(MOVES, 1.0)
     vain = [kind_of(attempt) for attempt in _in_vain(tree)]
 
@@ -187,7 +203,7 @@ def _costs(tree: Tree, failure: Failure) -> dict[Kind, float]:
     priors = _COSTS.copy()
     if tree.own_reflector:  # it is taken to be cheap, until it has shown otherwise
         priors |= {"restart": _COSTS["told"], "reflect": _COSTS["repair"]}
-    if failure == "critique":  # a cheaper move would drop the reflections so far
+    if failure in _CRITIQUES:  # a cheaper move would drop the reflections so far
         return priors
     seen: defaultdict[Kind, list[float]] = defaultdict(list)
     for attempt in tree:

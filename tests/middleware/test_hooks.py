@@ -45,6 +45,7 @@ def test_the_conversation_ends_on_the_best_answer_with_no_critique(chat):
     assert (asked.text, answered.text) == ("Write it.", "draft 1")
     assert "fault in draft 1" in advice.text
     assert "hint 1" in advice.text
+    assert ["The user has seen none of this" in prompt for prompt in model.prompts] == [0, 1, 1]
 
 
 def test_the_agents_own_model_reflects_and_every_call_is_counted(chat):

@@ -74,6 +74,21 @@ def test_a_small_model_gets_new_drafts_unless_the_feedback_is_news(name, small):
     assert moves(actor, failing())[0] == "repair"
 
 
+@pytest.mark.parametrize(
+    ("basis", "reflector", "move"),
+    [
+        ("custom", None, "repair"),
+        ("judge", None, "repair"),
+        ("environment", None, "reflect"),
+        ("judge", lambda task, attempt: "Be brief.", "reflect"),
+    ],
+)
+def test_a_small_model_gets_a_critique_without_its_own_reflection(basis, reflector, move):
+    actor = model()
+    actor.model_name = "SmolLM3-3B"
+    assert moves(actor, failing(basis=basis), reflector) == [move] * 3
+
+
 def test_a_reflector_of_ones_own_is_used_where_the_check_says_nothing():
     assert moves(model(), failing(feedback=""), lambda task, attempt: "Hint.")[0] == "reflect"
 
