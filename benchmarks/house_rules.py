@@ -28,63 +28,58 @@ from reflexion_graph.models import resolve_model
 from reflexion_graph.reflection import as_reflector
 
 SCHEMA = """\
-CREATE TABLE orders (id, region, year, items, amount, state);
-CREATE TABLE customers (id, region, joined_year, age, kind);
-CREATE TABLE tickets (id, region, year, duration, priority);"""
+CREATE TABLE loans (id, branch, year, days, renewals, flag);
+CREATE TABLE books (id, branch, year, pages, copies, shelf);
+CREATE TABLE fines (id, branch, year, sum_due, reminders);"""
 RULES = [
-    (r"\borders\b", r"\bstate\s*(!=|<>)\s*'?9", "Cancelled orders never count: add state != 9."),
-    (r"\bcustomers\b", r"\bkind\s*(!=|<>)\s*'qa'", "Test customers never count: add kind != 'qa'."),
-    (r"\bduration\b", r"/\s*60", "A ticket's duration is in seconds: divide it by 60.0."),
+    (r"\bloans\b", r"\bflag\s*(=|==)\s*'?0", "Loans to staff are left out: require flag = 0."),
+    (
+        r"\bbooks\b",
+        r"\bshelf\s*(!=|<>)\s*'lost'",
+        "Books that went missing are left out: require shelf != 'lost'.",
+    ),
+    (r"\bsum_due\b", r"/\s*100", "A fine's sum_due is in cents: divide it by 100.0 for euros."),
 ]
 """What a query reads, what it then needs, and what the check says if that is missing."""
-REGIONS, YEARS = ["north", "south", "east", "west"], [2021, 2022, 2023, 2024]
-ORDERS, CUSTOMERS = "FROM orders WHERE state != 9 AND", "FROM customers WHERE kind != 'qa' AND"
-TICKETS, REGION = "FROM tickets WHERE", "region = '{region}'"
+BRANCHES, YEARS = ["harbour", "hill", "market", "park"], [2016, 2017, 2018, 2019]
+LOANS, BOOKS = "FROM loans WHERE flag = 0 AND", "FROM books WHERE shelf != 'lost' AND"
+FINES, BRANCH, YEAR = "FROM fines WHERE", "branch = '{branch}'", "year = {year}"
 QUESTIONS = {
-    "How many orders came from the region '{region}'?": f"COUNT(*) {ORDERS} {REGION}",
-    "How many orders were placed in {year}?": f"COUNT(*) {ORDERS} year = {{year}}",
-    "What is the total amount of the orders of {year}?": f"SUM(amount) {ORDERS} year = {{year}}",
-    "What is the mean amount of the orders in region '{region}'?": f"AVG(amount) {ORDERS} {REGION}",
-    "How many orders had more than {n} items?": f"COUNT(*) {ORDERS} items > {{n}}",
-    "Add up the items of all orders in region '{region}'.": f"SUM(items) {ORDERS} {REGION}",
-    "Count the orders with an amount above {n}0.": f"COUNT(*) {ORDERS} amount > {{n}}0",
-    "How many customers live in the region '{region}'?": f"COUNT(*) {CUSTOMERS} {REGION}",
-    "How many customers joined in {year}?": f"COUNT(*) {CUSTOMERS} joined_year = {{year}}",
-    "What is the mean age of the customers in region '{region}'?": f"AVG(age) {CUSTOMERS} {REGION}",
-    "Count the customers who are older than {n}5.": f"COUNT(*) {CUSTOMERS} age > {{n}}5",
-    "Give the mean age of the customers who joined in {year}.": (
-        f"AVG(age) {CUSTOMERS} joined_year = {{year}}"
+    "How many loans did the branch '{branch}' make?": f"COUNT(*) {LOANS} {BRANCH}",
+    "Give the number of loans in {year}.": f"COUNT(*) {LOANS} {YEAR}",
+    "On average, how many days did the loans of {year} last?": f"AVG(days) {LOANS} {YEAR}",
+    "What is the total of renewals on loans at '{branch}'?": f"SUM(renewals) {LOANS} {BRANCH}",
+    "How many loans had fewer than {n} renewals?": f"COUNT(*) {LOANS} renewals < {{n}}",
+    "Count the loans that lasted over {n}0 days.": f"COUNT(*) {LOANS} days > {{n}}0",
+    "How many books are listed at the branch '{branch}'?": f"COUNT(*) {BOOKS} {BRANCH}",
+    "How many books date from {year}?": f"COUNT(*) {BOOKS} {YEAR}",
+    "What is the average number of pages of the books of {year}?": f"AVG(pages) {BOOKS} {YEAR}",
+    "Count the books with more than {n}00 pages.": f"COUNT(*) {BOOKS} pages > {{n}}00",
+    "What is the total of copies of the books at '{branch}'?": f"SUM(copies) {BOOKS} {BRANCH}",
+    "How many books have exactly {n} copies?": f"COUNT(*) {BOOKS} copies = {{n}}",
+    "What was the largest fine of {year}, in euros?": f"MAX(sum_due) / 100.0 {FINES} {YEAR}",
+    "How many euros of fines are due at '{branch}'?": f"SUM(sum_due) / 100.0 {FINES} {BRANCH}",
+    "In euros, what is the smallest fine with {n} reminders?": (
+        f"MIN(sum_due) / 100.0 {FINES} reminders = {{n}}"
     ),
-    "What was the longest ticket duration in {year}, in minutes?": (
-        f"MAX(duration) / 60.0 {TICKETS} year = {{year}}"
-    ),
-    "Give the total duration in minutes of the tickets in region '{region}'.": (
-        f"SUM(duration) / 60.0 {TICKETS} {REGION}"
-    ),
-    "What is the shortest duration in minutes of the tickets of priority {n}?": (
-        f"MIN(duration) / 60.0 {TICKETS} priority = {{n}}"
-    ),
-    "Give the total duration in minutes of the tickets of {year}.": (
-        f"SUM(duration) / 60.0 {TICKETS} year = {{year}}"
-    ),
+    "What was the average fine in {year}, in euros?": f"AVG(sum_due) / 100.0 {FINES} {YEAR}",
     # No rule applies to these, so a lesson can only do harm.
-    "How many tickets were opened in {year}?": f"COUNT(*) {TICKETS} year = {{year}}",
-    "How many tickets came from the region '{region}'?": f"COUNT(*) {TICKETS} {REGION}",
-    "Count the tickets of priority {n}.": f"COUNT(*) {TICKETS} priority = {{n}}",
-    "Give the highest priority number of the tickets of {year}.": (
-        f"MAX(priority) {TICKETS} year = {{year}}"
-    ),
+    "How many fines were issued in {year}?": f"COUNT(*) {FINES} {YEAR}",
+    "How many fines did the branch '{branch}' issue?": f"COUNT(*) {FINES} {BRANCH}",
+    "Count the fines with {n} reminders.": f"COUNT(*) {FINES} reminders = {{n}}",
+    "How many reminders in all went out for the fines of {year}?": f"SUM(reminders) {FINES} {YEAR}",
 }
 
 
 def make_database(path: Path) -> None:
     pick = random.Random(0).choice
     columns = {
-        "orders": (REGIONS, YEARS, range(1, 9), range(5, 90), [1, 2, 3, 9]),
-        "customers": (REGIONS, YEARS, range(18, 80), ["retail", "trade", "qa"]),
-        "tickets": (REGIONS, YEARS, range(60, 9000, 60), range(1, 7)),
+        "loans": (BRANCHES, YEARS, range(1, 80), range(7), [0, 0, 1]),
+        "books": (BRANCHES, YEARS, range(40, 900), range(1, 7), ["open", "stack", "lost"]),
+        "fines": (BRANCHES, YEARS, range(100, 9000, 100), range(7)),
     }
-    schema = re.sub(r"\b(\w*year|items|amount|state|age|duration|priority)\b", r"\1 INT", SCHEMA)
+    numbers = r"\b(year|days|renewals|flag|pages|copies|sum_due|reminders)\b"
+    schema = re.sub(numbers, r"\1 INT", SCHEMA)
     with closing(sqlite3.connect(path)) as db, db:
         db.executescript(schema)
         for table, values in columns.items():
@@ -101,8 +96,8 @@ def make_tasks() -> list[dict]:
             "expected": f"SELECT {query}".format(**values),
         }
         for asked, query in QUESTIONS.items()
-        for n, (region, year) in enumerate(zip(REGIONS, YEARS, strict=True), 2)
-        for values in [{"region": region, "year": year, "n": n}]
+        for n, (branch, year) in enumerate(zip(BRANCHES, YEARS, strict=True), 2)
+        for values in [{"branch": branch, "year": year, "n": n}]
     ]
     random.Random(0).shuffle(tasks)
     return tasks
@@ -167,7 +162,7 @@ def main() -> None:
     options = parser.parse_args()
     folder, model, tasks = options.folder, resolve_model(options.model), make_tasks()
     folder.mkdir(parents=True, exist_ok=True)
-    if not (database := folder / "shop.sqlite").exists():
+    if not (database := folder / "library.sqlite").exists():
         make_database(database)
 
     def grader(task, draft, expected):

@@ -198,7 +198,7 @@ class Lessons:
     async def _texts(self, task: Task, result: Result) -> builtins.list[str]:
         caller, write = current_caller(), self._write
         if self._writer is None and caller.model is not None:
-            write = writing.as_writer(caller.model)
+            write = writing.default_writer(caller.model)
         if write is None:
             return writing.proven_reflections(result)
         if caller.seconds == 0 or not (pair := writing.contrast(result)):

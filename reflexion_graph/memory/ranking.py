@@ -11,6 +11,8 @@ from reflexion_graph.types import Lesson
 
 _CANDIDATES = 4
 """How many candidates are ranked for each lesson that is wanted."""
+_NEAR = 0.5
+"""By words, a lesson needs this share of the nearest one's score: a model obeys stray ones too."""
 _SAME_POINT = 0.75
 """A lesson that shares this much of its subject with a better one is not recalled beside it."""
 
@@ -38,10 +40,14 @@ async def best_for(
         await lesson_set.for_ranking({match.id: match.record for match in related})
     )
     lessons.sort(key=lambda lesson: -scores[lesson.id] * (0.5 + _merit(lesson)))
+    lessons = [lesson for lesson in lessons if not lesson.retired]
+    by_words = {match.id for match in related if not match.by_meaning}
+    nearest = max((scores[x.id] for x in lessons if x.id in by_words), default=0.0)
     chosen: list[Lesson] = []
     for lesson in lessons:
+        far = lesson.id in by_words and scores[lesson.id] < _NEAR * nearest
         repeats = any(words.overlap(lesson.text, other.text) >= _SAME_POINT for other in chosen)
-        if len(chosen) < most and not (repeats or lesson.retired):
+        if len(chosen) < most and not (repeats or far):
             # The first release shared lessons as they were written.
             text = without_details(lesson.text, lesson.tasks) if lesson_set.shared else lesson.text
             chosen.append(Lesson(id=lesson.id, text=text))

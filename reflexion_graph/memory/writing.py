@@ -11,10 +11,12 @@ from langchain_core.runnables import Runnable
 
 from reflexion_graph.adapters import adapt, name_of, text_of
 from reflexion_graph.errors import ComponentError
+from reflexion_graph.memory.privacy import without_details
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.call import complete
+from reflexion_graph.models.call import complete, model_name
 from reflexion_graph.prompts import render
 from reflexion_graph.reflection import feedback_of, render_diff
+from reflexion_graph.strategies.adaptive import ADVISERS, is_small
 from reflexion_graph.text import fenced, paragraphs, render_steps, shorten
 from reflexion_graph.types import Attempt, Result, Task
 
@@ -24,7 +26,9 @@ Writer = Callable[[Task, Attempt, Attempt], Coroutine[Any, Any, str]]
 _ROOM = 2_500
 """Characters for each part of the request."""
 _LONGEST = 400
-_LABEL = re.compile(r"^[\s*#>-]*(?:(?:the )?(?:lesson|rule)\W{0,3}:[\s*]*)?", re.IGNORECASE)
+_FEWEST_WORDS = 4
+"""Shorter feedback, such as "That is wrong", is no rule."""
+_LABEL = re.compile(r"^[\s*#>-]*(?:(?:the )?(?:lesson|rule)(?: is)?\W{0,3}:[\s*]*)?", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=[A-Z`])")
 _MAX_PER_RUN = 3
 """The most lessons from one run: the reflections nearest to the success."""
@@ -51,6 +55,29 @@ def as_writer(writer: WriterLike) -> Writer:
         return _without(passed.text, text.strip())
 
     return write
+
+
+def default_writer(model: BaseChatModel) -> Writer:
+    """The run's own model. A small one garbles a rule that the check stated, so that is kept."""
+    by_model = as_writer(model)
+
+    async def write(task: Task, failed: Attempt, passed: Attempt) -> str:
+        return _stated_rule(task, failed, passed) or await by_model(task, failed, passed)
+
+    return write if is_small(model_name(model)) else by_model
+
+
+def _stated_rule(task: Task, failed: Attempt, passed: Attempt) -> str:
+    """The feedback, if it is a sentence or two with nothing of the task or of either draft."""
+    said = " ".join(failed.verdict.feedback.split())
+    general = (
+        failed.verdict.basis in ADVISERS
+        and len(said.split()) >= _FEWEST_WORDS
+        and _first_sentences(said) == said
+        and passed.text.strip() not in said
+        and without_details(said, [task.prompt, failed.text]) == without_details(said, [])
+    )
+    return said if general else ""
 
 
 def contrast(result: Result) -> tuple[Attempt, Attempt] | None:

@@ -194,13 +194,13 @@ def _retries_for(model: BaseChatModel, client: BaseChatModel) -> Callable[[Fault
     return lambda fault: 0 if own and fault.retried_by_clients else RETRIES
 
 
-def _name_of(model: BaseChatModel) -> str:
+def model_name(model: BaseChatModel) -> str:
     names = (getattr(model, field, None) for field in ("model_name", "model", "model_id"))
     return next((name for name in names if isinstance(name, str) and name), type(model).__name__)
 
 
 async def _outage(model: BaseChatModel, fault: Fault, tries: int) -> Outage | InputError:
-    name = _name_of(model)
+    name = model_name(model)
     # The local model's address is ours, and means nothing to the user.
     url = None if name.startswith("local:") else getattr(model, "openai_api_base", None)
     subject = f"The model {name}" + (f" at {url}" if url else "")
@@ -303,7 +303,7 @@ class _Settings:
 
     def _fixed_temperature(self) -> bool:
         """Many models take a temperature only while their reasoning is off."""
-        name, thinking = _name_of(self._model), self.asked("thinking")
+        name, thinking = model_name(self._model), self.asked("thinking")
         if (self._model.profile or {}).get("temperature") is False or _LATER_GEMINI.search(name):
             return True
         if isinstance(thinking, dict) and thinking.get("type") in ("enabled", "adaptive"):

@@ -40,8 +40,8 @@ _FAILURES: dict[Failure, str] = {
 
 # `benchmarks/recorded_retries.py` gives the repairs in the first three rows, and the new drafts in
 # `stated` and `error`. `small` follows the local model's retries of twelve MBPP tasks: shown its
-# failed code, it mostly wrote that again. No recording has the rest, so they are estimates. Those in
-# `small_critique` rest on six of its replies as an agent, where its reflections made up causes.
+# failed code, it mostly wrote that again. No recording has the rest, so they are estimates. Those
+# in `small_critique` rest on six of its replies as an agent, where its reflections made up causes.
 _CHANCES: dict[Failure, dict[Kind, float]] = {
     "stated": {"draft": 0.22, "told": 0.16, "restart": 0.22, "repair": 0.29, "reflect": 0.33},
     "unstated": {"draft": 0.03, "told": 0.20, "restart": 0.25, "repair": 0.47, "reflect": 0.53},
@@ -69,7 +69,7 @@ _PRIOR_TRIES = 8
 """How many tries of earlier runs a prior counts for."""
 
 _ERRORS = ("error", "syntax_error", "timeout", "recursion", "memory_limit", "exit", "crash")
-_ADVISERS = ("judge", "sources", "person", "custom")
+ADVISERS = ("judge", "sources", "person", "custom")
 """Their feedback says what to change. An environment's, or a wrong answer's, needs a reflection."""
 _NO_ANSWER = ("cut_off", "no_code", "no_query", "refused")
 
@@ -125,8 +125,8 @@ def kind_of(attempt: Attempt) -> Kind:
 def _failure(tree: Tree) -> Failure:
     attempt = base(tree)
     verdict = attempt.verdict
-    advised = verdict.feedback and verdict.basis in _ADVISERS and not tree.own_reflector
-    critique: Failure = "small_critique" if advised and _is_small(tree.model) else "critique"
+    advised = verdict.feedback and verdict.basis in ADVISERS and not tree.own_reflector
+    critique: Failure = "small_critique" if advised and is_small(tree.model) else "critique"
     if attempt.steps:  # an agent's or an episode's mistake is somewhere in its steps
         return critique
     if verdict.status in _NO_ANSWER:
@@ -135,14 +135,14 @@ def _failure(tree: Tree) -> Failure:
         return "critique" if tree.own_reflector else "silent"
     if verdict.basis not in ("checks", "generated_tests", "nothing"):
         return critique
-    if verdict.stated and _is_small(tree.model):
+    if verdict.stated and is_small(tree.model):
         return "small"
     if verdict.status in _ERRORS:
         return "error"
     return "stated" if verdict.stated else "unstated"
 
 
-def _is_small(model: str) -> bool:
+def is_small(model: str) -> bool:
     """By the size in its name, as in "SmolLM3-3B". A name with none is taken for a large model."""
     sizes = [
         int(experts or 1) * float(number) / (1000 if unit in "mM" else 1)

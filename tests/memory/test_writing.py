@@ -144,3 +144,40 @@ def test_two_lessons_with_one_point_are_not_both_recalled():
     for text in (ZONES, "Where the time zone is missing, a date is in UTC.", "Strip the line."):
         teach(lessons, DATES, text)
     assert (len(lessons.list()), len(lessons.recall(DATES))) == (3, 2)
+
+
+RULE = "Every date must be in UTC."
+
+
+@pytest.mark.parametrize(
+    ("name", "feedback", "basis", "kept"),
+    [
+        ("SmolLM3-3B", RULE, "custom", RULE),
+        ("SmolLM3-3B", RULE, "judge", RULE),
+        ("Llama-3.1-8B", RULE, "custom", ZONES),
+        ("SmolLM3-3B", RULE, "checks", ZONES),
+        ("SmolLM3-3B", "That is wrong.", "custom", ZONES),
+        ("SmolLM3-3B", "It is not hour 17 there.", "custom", ZONES),
+        ("SmolLM3-3B", "It should say at noon instead.", "custom", ZONES),
+        ("SmolLM3-3B", f"{RULE} Be brief. Be kind.", "custom", ZONES),
+    ],
+)
+def test_a_small_model_does_not_reword_a_rule_that_the_check_stated(
+    run, name, feedback, basis, kept
+):
+    def check(task, draft):
+        return Verdict(passed=draft == "at noon", feedback=feedback, basis=basis)
+
+    def reply(prompt):
+        return ZONES if "What rule" in prompt else "at noon" if feedback in prompt else "at 17"
+
+    assert learn(run, ScriptedModel(reply, model_name=name), check=check)[1] == [kept]
+
+
+def test_a_lesson_that_is_far_less_related_than_the_nearest_is_not_recalled():
+    shop = "The database has tables of orders, customers and tickets, by region.\n"
+    lessons = Lessons(InMemoryStore(), user_id="ada")
+    teach(lessons, f"{shop}Count the cancelled orders in the northern region.", "Skip state 9.")
+    teach(lessons, f"{shop}Count the customers who are older than most.", "Skip kind qa.")
+    assert texts(lessons.recall(f"{shop}Count the customers who are older.")) == ["Skip kind qa."]
+    assert len(lessons.recall(f"{shop}Count them.")) == 2
