@@ -14,6 +14,7 @@ from reflexion_graph.cli.app import app
 from reflexion_graph.datasets import load_dataset
 from reflexion_graph.models import local
 from reflexion_graph.models.served import ServedChatModel
+from reflexion_graph.report import render_report
 from tests.support.e2b_server import serving
 from tests.support.openai_server import OpenAIServer
 
@@ -153,3 +154,10 @@ def test_the_index_lists_every_example():
     examples = [file for file in examples if ".ipynb_checkpoints" not in file.parts]
     assert examples
     assert [name_of(file) for file in examples if listed.isdisjoint([file, *file.parents])] == []
+
+
+@pytest.mark.parametrize(("name", "shown"), [("agent", "track("), ("fix", "shop/cart.py")])
+def test_a_recorded_run_opens_and_is_labelled(name, shown):
+    page = render_report(EXAMPLES / "recorded" / f"{name}.json")
+    assert shown in page
+    assert "A recorded run of" in page

@@ -186,3 +186,9 @@ def test_a_model_that_ignores_its_tools_still_edits_by_reply(root):
     pytest.importorskip("deepagents")
     edit(root, block(MENDED), tools=True)
     assert (root / "src/calc.py").read_text() == MENDED
+
+
+@pytest.mark.parametrize("heading", ["", "**Bug Cause:**\n\n", "## Cause\n", "**Cause**:\n"])
+def test_the_output_is_the_first_line_of_explanation_and_no_heading(root, heading):
+    draft, _ = edit(root, f"{heading}It subtracts.\n\nsrc/calc.py\n{block(MENDED)}")
+    assert draft.output == "It subtracts."

@@ -27,6 +27,8 @@ _SHORT_FILE = 2_500
 """Up to this many characters, a file is asked for whole, which small models do more reliably."""
 _LEAST_ROOM = 2_000
 _LISTED_FILES = 60
+_HEADING = re.compile(r"|#.*|\*\*[^*]*\*\*:?")
+"""Or an empty line."""
 
 
 class FileEditor(Actor):
@@ -134,7 +136,8 @@ class FileEditor(Actor):
             return draft.replace(reply=draft.text, invalid=str(error))
         # The diff shows the code, so the reflector and people get only the model's explanation.
         words = re.split(r"```|~~~|<{5}", draft.text)[0].strip()
-        summary = shorten(words.partition("\n")[0], 1_000)
+        prose = (line for line in words.splitlines() if not _HEADING.fullmatch(line.strip()))
+        summary = shorten(next(prose, words.partition("\n")[0]), 1_000)
         return draft.replace(output=summary, reply=draft.text)
 
     def _new_texts(self, reply: str, paths: set[str], shown: Mapping[str, Shown]) -> dict[str, str]:
