@@ -6,6 +6,7 @@ Their coroutines wait only through `reflexion_graph.dual`, so that one body serv
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from reflexion_graph.dual import run_sync
@@ -16,14 +17,20 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 
+@dataclass(frozen=True, repr=False)  # they may hold a password
+class _Arguments:
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+
 class Component:
     """It keeps its constructor's arguments, by which a benchmark tells it from another."""
 
-    _built_with: tuple[tuple[Any, ...], dict[str, Any]]
+    _built_with: _Arguments
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         component = super().__new__(cls)
-        object.__setattr__(component, "_built_with", (args, kwargs))  # it may be frozen
+        object.__setattr__(component, "_built_with", _Arguments(args, kwargs))  # it may be frozen
         return component
 
 

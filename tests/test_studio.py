@@ -42,8 +42,11 @@ def reply(prompt):
         return json.dumps({n: {"reason": "It reads so.", "verdict": verdict} for n in numbers})
     if "What failed: how" in prompt:
         return HINT
+    if "first(items)" in prompt and "items else None" in prompt:  # the request for a lesson
+        return "Always test for no items first."
     if "first(items)" in prompt:
-        body = "items[0] if items else None" if "no items first" in prompt else "items[0]"
+        told = "no items first" in prompt or "IndexError" in prompt
+        body = "items[0] if items else None" if told else "items[0]"
         return f"```python\ndef first(items):\n    return {body}\n```"
     return "A polished text." if "did not pass" in prompt else "A rough text."
 

@@ -86,6 +86,8 @@ class _Reader:
         return {name: self.digest(value, 1)[:12] for name, value in self._inside(part)}
 
     def digest(self, value: object, depth: int) -> str:
+        if isinstance(value, str) and "://" in value:  # a password can be guessed from its digest
+            value = redact(value)
         if isinstance(value, _PLAIN):
             return digest([repr(value)])
         if id(value) in self._state or depth > _DEEPEST:
@@ -99,6 +101,8 @@ class _Reader:
         return self._seen[id(value)][1]
 
     def _inside(self, value: Any) -> Iterator[tuple[str, object]]:
+        if isinstance(value, tuple) and hasattr(value, "_asdict"):
+            value = value._asdict()
         if isinstance(value, list | tuple | set | frozenset):
             return ((str(n), item) for n, item in enumerate(list(value)))
         return (
@@ -134,7 +138,7 @@ class _Reader:
                 wiring = {name: getattr(builder, name, None) for name in ("edges", "branches")}
                 return {name: node.bound for name, node in value.nodes.items()} | wiring
             case Component() if _is_library(type(value)):
-                args, kwargs = value._built_with
+                args, kwargs = value._built_with.args, value._built_with.kwargs
                 return inspect.signature(value.__init__).bind_partial(*args, **kwargs).arguments  # type: ignore[misc]
         return self._of_object(value)
 

@@ -99,7 +99,7 @@ def rows_of(runs: Iterable[SavedRun], format: Format, prompts: Mapping[str, str]
     public: dict[str | None, None] = {}
     for run in runs:
         tasks[run.task.prompt].append(run)
-        public[public_test_set(run.dataset, run.task.task_id or "")] = None
+        public[public_test_set(run.dataset or "", run.task.task_id or "")] = None
     rows: dict[str, TrainingRow] = {}
     left_out: Counter[str] = Counter()
     with using_prompts(prompts):
@@ -145,7 +145,9 @@ def _trajectories(runs: Sequence[SavedRun], left_out: Counter[str]) -> Iterator[
         elif (text := trajectory_of(best, run.result.attempts)) is None:
             left_out["runs whose text would break the format"] += 1
         else:
-            prompt = chat_prompt(run.task, _guidance(run, best))
+            # As in GRPO's rows, wherever the checks are at hand to write it from.
+            guidance = python_guidance(run.task) if run.dataset is None else _guidance(run, best)
+            prompt = chat_prompt(run.task, guidance)
             yield {"prompt": prompt, "completion": [{"role": "assistant", "content": text}]}
 
 

@@ -23,7 +23,8 @@ class SavedRun:
     result: Result
     marks: Mapping[str, AttemptGrade] | None = None
     """A benchmark's grades, by attempt."""
-    dataset: str = ""
+    dataset: str | None = None
+    """A benchmark's. Its tasks are saved without their checks."""
 
     def is_right(self, attempt: Attempt) -> bool:
         """A grade overrules a pass by the visible checks, and certifies where they cannot."""

@@ -10,7 +10,7 @@ from langchain_core.tools import tool
 from reflexion_graph import Budget, InputError, Judge, ReflexionMiddleware, from_agent
 from reflexion_graph.bench import bench, load_results
 from reflexion_graph.bench.identity import describe
-from reflexion_graph.evaluators import Chain
+from reflexion_graph.evaluators import SQL, Chain
 from reflexion_graph.models.local import local_model
 from reflexion_graph.models.served import ServedChatModel
 from reflexion_graph.testing import ScriptedModel
@@ -93,6 +93,18 @@ def test_keys_addresses_and_state_may_change():
     before = describe(parts)
     parts["actor"](), greeter("brief")
     assert describe(parts) == before
+
+
+@pytest.mark.parametrize("kind", ["text", "object"])
+def test_a_databases_password_is_no_part_of_its_evaluator(kind):
+    sqlalchemy = pytest.importorskip("sqlalchemy")
+    as_url = str if kind == "text" else sqlalchemy.make_url
+    first, rotated, other = (
+        SQL(as_url(f"postgresql://ann:{rest}"))
+        for rest in ("hunter22@127.0.0.1/shop", "hunter23@127.0.0.1/shop", "hunter22@127.0.0.1/hr")
+    )
+    assert describe({"e": first}) == describe({"e": rotated}) != describe({"e": other})
+    assert "hunter" not in repr(vars(first))
 
 
 @pytest.mark.parametrize("part", ["models", "evaluator", "grader", "reflector"])

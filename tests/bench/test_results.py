@@ -75,7 +75,7 @@ from tests.support.bench import Fates
 def reply(prompt):
     return os.kill(os.getpid(), signal.SIGKILL) if "number 2" in prompt else Fates()(prompt)
 
-bench(sys.argv[1], ScriptedModel(reply), out=sys.argv[2], concurrency=1)
+bench(sys.argv[1], ScriptedModel(reply), out=sys.argv[2], strategies="reflexion", concurrency=1)
 """
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from reflexion_graph.memory import Lessons
-from tests.cli.scripts import HALF_RIGHT, PROMPT, REFLECTION, RIGHT, fenced, solving
+from tests.cli.scripts import HALF_RIGHT, PROMPT, RIGHT, fenced, solving
 from tests.support.lessons import DATES, ZONES, teach, texts
 from tests.support.openai_server import OpenAIServer
 
@@ -15,13 +15,14 @@ pytest.importorskip("orjson")
 
 @pytest.mark.slow
 def test_solve_learns_and_the_next_solve_recalls(reflexion):
-    with OpenAIServer([fenced(HALF_RIGHT), REFLECTION, fenced(RIGHT), fenced(RIGHT)]) as server:
+    lesson = "To double a number, multiply by two."
+    with OpenAIServer([fenced(HALF_RIGHT), fenced(RIGHT), lesson, fenced(RIGHT)]) as server:
         first, second = (reflexion(*solving(server, "--memory", "l.db")) for _ in range(2))
     assert (first.code, second.code) == (0, 0)
-    assert [REFLECTION in server.prompts[n] for n in (0, 3)] == [False, True]
+    assert [lesson in server.prompts[n] for n in (0, 3)] == [False, True]
     assert "multiply by two" in second.out
     listed = reflexion("lessons", "l.db")
-    assert f"recalled 1, helped 1, failed 0\n  Task: {PROMPT}\n  What failed:" in listed.out
+    assert f"recalled 1, helped 1, failed 0\n  Task: {PROMPT}\n  {lesson}" in listed.out
 
 
 @pytest.mark.parametrize(

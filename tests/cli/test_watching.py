@@ -15,6 +15,7 @@ from tests.support.openai_server import OpenAIServer, Say, Stall
 pty = pytest.importorskip("pty")
 
 COMMAND = [sys.executable, "-m", "reflexion_graph"]
+REFLECTING = ["--strategy", "reflexion"]
 
 
 def accept_ctrl_c():
@@ -27,7 +28,7 @@ def accept_ctrl_c():
 def test_a_signal_during_a_model_call_shows_and_saves_the_best(tmp_path, number):
     with OpenAIServer([fenced(HALF_RIGHT), Stall()]) as server:
         process = subprocess.Popen(
-            [*COMMAND, *solving(server, "--out", str(tmp_path / "run.json"))],
+            [*COMMAND, *solving(server, *REFLECTING, "--out", str(tmp_path / "run.json"))],
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
@@ -56,7 +57,7 @@ def test_a_terminal_shows_tokens_as_they_come_and_obeys_none_of_them():
     ours, theirs = pty.openpty()
     with OpenAIServer(script) as server:
         process = subprocess.Popen(
-            [*COMMAND, *solving(server)],
+            [*COMMAND, *solving(server, *REFLECTING)],
             stdin=theirs,
             stdout=theirs,
             stderr=theirs,

@@ -36,7 +36,8 @@ class Saver(SqliteSaver):
 
 with Saver.from_conn_string(f"{folder}/run.db") as saver:
     model = ScriptedModel(reply)
-    graph = create_reflexion(model, lambda t, d: d.output == "good", checkpointer=saver)
+    check = lambda t, d: d.output == "good"
+    graph = create_reflexion(model, check, strategy="reflexion", checkpointer=saver)
     task = None if kill_after == "never" else {"task": "Write it."}
     state = graph.invoke(task, {"configurable": {"thread_id": "t"}}, durability="sync")
     print(json.dumps(state["result"]))

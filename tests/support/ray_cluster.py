@@ -111,6 +111,7 @@ def scenario(place, cluster, worker):
 
     data = write_dataset(place / "data.jsonl", ["easy", "overfit", "fixable", "easy"])
     bench = ["bench", data, "--model", "vllm:m", "--attempts", 2, "--concurrency", 2]
+    bench += ["--strategy", "reflexion"]
     there = ["--ray", cluster.address]
     with OpenAIServer(reply) as server:
         (remote,) = command(*bench, "--base-url", server.url, "--out", place / "remote", *there)

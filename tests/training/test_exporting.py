@@ -15,7 +15,7 @@ from reflexion_graph.training import export, train
 from tests.support.agents import look_up
 from tests.support.bench import CANARY, OVERFIT, RIGHT, Fates, lines, write_dataset
 from tests.support.parts import calling
-from tests.support.training import CPU
+from tests.support.training import CPU, saved_run
 
 TOOL_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
@@ -55,6 +55,13 @@ def test_sft_has_the_answers_that_are_graded_right_under_the_request_that_was_se
     assert all(row["prompt"][0]["content"] in folder[1] for row in found.rows)
     assert found.left_out == {"duplicate rows": 2, "tasks with no passing answer": 1}
     assert OVERFIT not in json.dumps(found.rows) and not found.public_test_sets
+
+
+def test_a_saved_runs_trajectory_is_asked_for_in_the_prompts_of_the_training(tmp_path):
+    task = {"prompt": "Write f.", "checks": ["assert f(2) == 4"]}
+    (tmp_path / "run.json").write_text(json.dumps(saved_run(task, RIGHT)))
+    (row,) = export(tmp_path, "trajectory", prompts={"code_format": "Code alone."}).rows
+    assert row["prompt"][-1]["content"].endswith("assert f(2) == 4\nCode alone.")
 
 
 def test_preference_pairs_a_right_answer_with_wrong_ones_to_the_same_task(folder):

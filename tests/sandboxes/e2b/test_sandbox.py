@@ -374,7 +374,7 @@ class TestCommand:
         return tmp_path / "tasks.jsonl", tmp_path / "samples.jsonl"
 
     def test_solve(self, server, command, monkeypatch):
-        model = ScriptedModel([WRONG, "It squares.", RIGHT])
+        model = ScriptedModel([WRONG, RIGHT])
         monkeypatch.setattr("reflexion_graph.cli.factories.resolve_model", lambda *a, **k: model)
         code, out, _ = command("solve", TASK["prompt"], "--check", CHECKS[1])
         verdicts = [attempt["verdict"] for attempt in json.loads(out)["attempts"]]
