@@ -11,7 +11,7 @@ from typing import Any, Literal
 from langgraph.store.base import BaseStore, IndexConfig
 
 from reflexion_graph import dual
-from reflexion_graph.errors import ContextOverflow, InputError
+from reflexion_graph.errors import InputError, ModelOutage
 from reflexion_graph.memory import ranking, words, writing
 from reflexion_graph.memory.callers import current_caller, current_runtime, current_thread, in_run
 from reflexion_graph.memory.lesson_set import (
@@ -205,8 +205,11 @@ class Lessons:
             return []
         try:
             return [text] if (text := await dual.within(caller.seconds, write(task, *pair))) else []
-        except (dual.OutOfTime, OverBudget, ContextOverflow):
-            return []  # the run has its answer, and only a lesson is missed
+        except (dual.OutOfTime, OverBudget):
+            return []
+        except ModelOutage as outage:  # the run has its answer, and only a lesson is missed
+            _log.warning("No lesson was written. %s", outage)
+            return []
 
     def _owner(self, user_id: str | None) -> Owner | None:
         """Whose lessons a call uses. `None` for a conversation with no user and no thread."""

@@ -7,7 +7,14 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import PIIMiddleware
 from langgraph.store.memory import InMemoryStore
 
-from reflexion_graph import Budget, ComponentError, Verdict, create_reflexion
+from reflexion_graph import (
+    Budget,
+    ComponentError,
+    ModelOutage,
+    ReflexionMiddleware,
+    Verdict,
+    create_reflexion,
+)
 from reflexion_graph.memory import Lessons
 from reflexion_graph.testing import ScriptedModel
 from tests.support.lessons import DATES, MORE_DATES, ZONES, teach, texts, use
@@ -78,6 +85,17 @@ def test_a_writer_that_returns_no_text_is_named_and_the_result_is_kept(run):
     with pytest.raises(ComponentError, match="The writer") as raised:
         learn(run, ScriptedModel(FIXED), writer=lambda *_: 3)
     assert raised.value.result["passed"]
+
+
+def test_a_writers_outage_costs_the_lesson_and_not_the_answer(run, caplog):
+    result, kept = learn(run, ScriptedModel([*FIXED, ModelOutage("It is down.")]))
+    assert (result["output"], result["passed"], kept) == ("draft 2", True, [])
+    assert "No lesson was written. It is down." in caplog.text
+
+    lessons = Lessons(InMemoryStore(), user_id="ada")
+    model = ScriptedModel([*FIXED, ModelOutage("It is down.")])
+    agent = create_agent(model, middleware=[ReflexionMiddleware(scoring(0, 1), memory=lessons)])
+    assert agent.invoke({"messages": DATES})["messages"][-1].text == "draft 2"
 
 
 @pytest.mark.parametrize("left", [0, 20])
