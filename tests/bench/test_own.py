@@ -234,8 +234,8 @@ def test_the_example(tmp_path, monkeypatch, capsys):
     ids = itertools.count()
 
     def reply(prompt):
-        if "Find the cause" in prompt or "number alone" in prompt:
-            return "12"
+        if "Find the cause" in prompt or "our address" in prompt:
+            return "There are 12. Write to help@shop.example."
         return calling("in_stock", item="kettle") if next(ids) == 0 else "There are twelve."
 
     monkeypatch.chdir(tmp_path)
