@@ -78,6 +78,7 @@ def main():
         local_model(RECIPE["model"], max_tokens=40, context_tokens=1024, slots=8),
         PythonTests(),
         first_failure,
+        strategy="reflexion",
         budget=Budget(attempts=2),
         prompts=RECIPE["prompts"] | {"feedback": ""},
     )
