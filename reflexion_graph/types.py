@@ -371,6 +371,11 @@ class Verdict(Record):
         return {**super().compact(), **stages, "passed": self.passed}
 
     @property
+    def checked(self) -> bool:
+        """It is a pass or a fail, on better evidence than model-written tests."""
+        return self.passed is not None and self.basis not in ("generated_tests", "nothing")
+
+    @property
     def settled(self) -> bool:
         """There is nothing to correct: it passed, or no evidence speaks against it."""
         return self.passed if self.passed is not None else self.score in (None, 1)

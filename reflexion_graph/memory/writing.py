@@ -34,7 +34,6 @@ _MAX_PER_RUN = 3
 """The most lessons from one run: the reflections nearest to the success."""
 _SHORTEST_ANSWER = 20
 """A shorter answer, such as "42" or "yes", may be in a reflection by chance."""
-_UNCHECKED = ("generated_tests", "nothing")
 
 
 def as_writer(writer: WriterLike) -> Writer:
@@ -89,7 +88,7 @@ def contrast(result: Result) -> tuple[Attempt, Attempt] | None:
     if best is None or not _certified(best):
         return None
     earlier = result.attempts[: result.attempts.index(best)]
-    failures = [a for a in earlier if a.verdict.passed is False and _checked(a)]
+    failures = [a for a in earlier if a.verdict.passed is False and a.verdict.checked]
     path = _path(best, result.attempts)
     failures = [a for a in failures if a.id in path] or failures[-1:]
     if not failures:
@@ -136,16 +135,12 @@ def proven_reflections(result: Result) -> list[str]:
 def lessons_helped(result: Result) -> bool | None:
     """Whether a first draft passed. `None` if no first draft was checked."""
     first = [a for a in result.attempts if a.round == 0 and a.parent is None]
-    checked = [a for a in first if _checked(a)]
+    checked = [a for a in first if a.verdict.checked]
     return any(map(_certified, checked)) if checked else None
 
 
-def _checked(attempt: Attempt) -> bool:
-    return attempt.verdict.passed is not None and attempt.verdict.basis not in _UNCHECKED
-
-
 def _certified(attempt: Attempt) -> bool:
-    return _checked(attempt) and attempt.verdict.passed is True
+    return attempt.verdict.checked and attempt.verdict.passed is True
 
 
 def _path(best: Attempt, attempts: list[Attempt]) -> set[str]:

@@ -14,8 +14,6 @@ from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.rows import Row, read_rows
 from reflexion_graph.types import Attempt, Result, Task
 
-_UNCHECKED = ("generated_tests", "nothing")
-
 
 @dataclass(frozen=True)
 class SavedRun:
@@ -32,12 +30,12 @@ class SavedRun:
             return False
         if self.marks is not None:
             return self.marks[attempt.id].passed is True
-        return attempt.verdict.passed is True and attempt.verdict.basis not in _UNCHECKED
+        return attempt.verdict.passed is True and attempt.verdict.checked
 
     def is_wrong(self, attempt: Attempt) -> bool:
         if self.marks is not None:
             return self.marks[attempt.id].passed is False
-        return attempt.verdict.passed is False and attempt.verdict.basis not in _UNCHECKED
+        return attempt.verdict.passed is False and attempt.verdict.checked
 
 
 class RunReader:
