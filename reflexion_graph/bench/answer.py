@@ -1,29 +1,39 @@
 """A benchmark's answer, in a few sentences that agree with its tables."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 
-from reflexion_graph.bench.records import ONCE, RESAMPLE, WITH_LESSONS
-from reflexion_graph.bench.results import Estimate, Results, Row, tasks_to_tell
-from reflexion_graph.bench.tables import dollars, draws, points
+from reflexion_graph.bench.figures import Estimate, Row, dollars, draws, points, tasks_to_tell
+from reflexion_graph.bench.records import ONCE, RESAMPLE, WITH_LESSONS, Settings
 
 _TIE = 0.005
 _LEVEL = 0.05
-"""An interval within this shows that there is no gap worth choosing by."""
+"""Two strategies count as level when the interval of their gap lies within this distance of 0."""
+_TERMS = {"equal": "at equal tokens", "unknown": "at equal attempts"}
 
 
-def answers(results: Results) -> Iterator[list[str]]:
+def answers(settings: Settings, every: Sequence[Row]) -> Iterator[list[str]]:
     """For each model, the answer and then what qualifies it."""
-    if not results.rows:
+    if not every:
         yield ["No task has been measured yet."]
-    for model in dict.fromkeys(row.model for row in results.rows):
-        rows = {row.strategy: row for row in results.rows if row.model == model}
-        first, *rest = *_lessons(rows), *_strategy(rows)
-        context = [model] * (len(results.settings.models) > 1) + [
-            "an oracle"
-        ] * results.settings.oracle
+    for model in dict.fromkeys(row.model for row in every):
+        rows = {row.strategy: row for row in every if row.model == model}
+        first, *rest = *_lessons(rows), *_strategy(rows), *_unseen(settings, model, rows)
+        context = [model] * (len(settings.models) > 1) + ["an oracle"] * settings.oracle
         if context:
             first = f"With {' and '.join(context)}: {first[0].lower()}{first[1:]}"
         yield [first, *rest]
+
+
+def _unseen(settings: Settings, model: str, rows: dict[str, Row]) -> Iterator[str]:
+    if unknown := [name for name, row in rows.items() if row.tokens is None]:
+        which = "" if len(unknown) == len(rows) else f" for {', '.join(unknown)}"
+        yield (
+            f"Tokens and cost are unknown{which}: your code wrote text without a LangChain model, "
+            "and no other call can be counted."
+        )
+    elif any(name == model and role != "grader" for role, name in settings.own_parts()):
+        yield "If your code calls a model outside LangChain, those tokens are not counted."
 
 
 def _strategy(rows: dict[str, Row]) -> Iterator[str]:
@@ -31,14 +41,18 @@ def _strategy(rows: dict[str, Row]) -> Iterator[str]:
     plain = [row for name, row in rows.items() if name != ONCE and not name.endswith(WITH_LESSONS)]
     tried = [row for row in plain if row.retried and row.tasks == once.tasks]
     if not tried:
+        failed = once.failed_visible
+        drafts = f"{failed:,} first draft{'s' * (failed > 1)}" if failed else "no first draft"
         yield (
-            "No strategy got to retry, so nothing can be said of them: the loop's check failed no "
-            f"first draft, and one shot solves {once.pass_at_1.value:.1%}."
+            "No strategy got to retry, so nothing can be said of them: the loop's check failed "
+            f"{drafts}, and one shot solves {once.pass_at_1.value:.1%}."
         )
-        if once.pass_at_1.value < 1:
+        if failed:
+            yield "The budget left no room for a retry. Raise it."
+        elif once.pass_at_1.value < 1:
             yield "Give the loop an evaluator that finds these mistakes, or try --oracle."
         return
-    best = max(tried, key=lambda row: (row.pass_at_1.value, -row.tokens))
+    best = max(tried, key=lambda row: (row.pass_at_1.value, -(row.tokens or math.inf)))
     # On a tie, a strategy that can also use feedback is the safer choice.
     level = (row for row in tried if row.resampled and _ties(row, best))
     best = best if best.resampled else next(level, best)
@@ -63,7 +77,8 @@ def _strategy(rows: dict[str, Row]) -> Iterator[str]:
 
 
 def _ties(row: Row, best: Row) -> bool:
-    return row.pass_at_1.value > best.pass_at_1.value - _TIE and row.tokens <= 1.02 * best.tokens
+    dearer = best.tokens is not None and (row.tokens is None or row.tokens > 1.02 * best.tokens)
+    return row.pass_at_1.value > best.pass_at_1.value - _TIE and not dearer
 
 
 def _winner(best: Row, once: Row, rivals: list[Row]) -> Iterator[str]:
@@ -84,7 +99,7 @@ def _winner(best: Row, once: Row, rivals: list[Row]) -> Iterator[str]:
     rival = best if other else max(rivals, key=lambda row: row.pass_at_1.value, default=None)
     if rival and rival.resampled:
         gap = rival.resampled.difference
-        equal = "at equal tokens" if rival.resampled.match == "equal" else "at unequal tokens"
+        equal = _TERMS.get(rival.resampled.match, "at unequal tokens")
         standing = f"{rival.strategy} is {points(gap)} against {RESAMPLE} {equal}"
         if gap.low > 0 or gap.high < 0:
             yield f"That is a clear choice: {standing}."
@@ -126,5 +141,5 @@ def _price(row: Row, once: Row) -> str:
     return _times(row.tokens, once.tokens) + (f" ({dollars(row.cost)} a task)" if row.cost else "")
 
 
-def _times(tokens: float, once: float) -> str:
-    return f", for {tokens / once:.1f} times the tokens" if once else ""
+def _times(tokens: float | None, once: float | None) -> str:
+    return f", for {tokens / once:.1f} times the tokens" if tokens and once else ""

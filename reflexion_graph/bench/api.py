@@ -30,6 +30,8 @@ def bench(
     models: ActorLike | Sequence[ActorLike] | Mapping[str, ActorLike],
     *,
     out: StrPath,
+    resume: bool | None = None,
+    version: str | None = None,
     evaluator: EvaluatorLike | None = None,
     grader: GraderLike | None = None,
     strategies: Strategies | None = None,
@@ -56,6 +58,10 @@ def bench(
         models: Whatever can be an actor, such as a model, an agent or a function; a list of them;
             or a mapping by label.
         out: The folder in which each task is saved as it ends.
+        resume: Whether to reuse the folder's results. By default, those of your own code are not
+            reused. `False` always starts again. Results that are not reused move to `earlier/`.
+        version: The version of your own code, such as a commit's id. The folder's results are
+            reused if they have the same one.
         evaluator: What the loop checks with. By default, the tasks' visible checks.
         grader: A function of `(task, draft, expected)` that says whether a draft is right. Only it
             sees a task's "expected". By default, the tasks' hidden checks.
@@ -77,7 +83,7 @@ def bench(
         ray: The address of a running Ray cluster, on which the tasks then run.
         progress: Called at the start, and whenever something is saved.
     """
-    from reflexion_graph.bench.benchmark import run_benchmark  # it brings LangGraph, which is slow
+    from reflexion_graph.bench.benchmark import run_benchmark  # LangGraph is slow to import
     from reflexion_graph.bench.subject import subject_of
 
     if not isinstance(models, Mapping):
@@ -96,6 +102,8 @@ def bench(
         dataset,
         {name: partial(subject_of, each, prices=priced, **parts) for name, each in models.items()},
         out=out,
+        resume=resume,
+        version=version,
         strategies=strategies,
         budget=Budget.load(Budget() if budget is None else budget),
         limit=limit,

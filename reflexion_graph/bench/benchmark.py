@@ -1,6 +1,7 @@
 """A benchmark from start to end: check the input, lock the folder, run, and write the results."""
 
 import json
+import logging
 import math
 import os
 from collections import Counter
@@ -8,11 +9,16 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
-from reflexion_graph.bench.folder import Folder, check_replaceable, check_samples, export_samples
+from reflexion_graph.bench.folder import (
+    RESULTS,
+    Folder,
+    check_replaceable,
+    check_samples,
+    export_samples,
+)
 from reflexion_graph.bench.identity import describe, digest_of
-from reflexion_graph.bench.prompt_use import TrackingPrompts, digest_of_all
 from reflexion_graph.bench.records import (
     ONCE,
     RESAMPLE,
@@ -22,7 +28,7 @@ from reflexion_graph.bench.records import (
     digest,
 )
 from reflexion_graph.bench.results import Results, results_of
-from reflexion_graph.bench.resuming import check_resumable
+from reflexion_graph.bench.resuming import resume_or_set_aside
 from reflexion_graph.bench.schedule import Progress, Schedule
 from reflexion_graph.bench.subject import BenchSubject
 from reflexion_graph.bench.work import BenchJob, TaskRunner
@@ -42,6 +48,8 @@ from reflexion_graph.types import Budget
 
 Tasks = StrPath | Iterable[Problem | Mapping[str, Any] | str]
 Strategies = str | Iterable[str] | Mapping[str, str | Strategy]
+
+_log = logging.getLogger(__name__)
 
 _MOST = {"limit": 10**9, "samples": 1000, "concurrency": 1024}
 _RAY_CPUS = 0.5
@@ -66,6 +74,8 @@ def run_benchmark(
     ray: str | None,
     progress: Callable[[Progress], None] | None,
     learn: int | None,
+    resume: bool | None,
+    version: str | None,
 ) -> Results:
     """`bench`, with a factory for each model. Bad input is refused before a model is called."""
     for name, count in (("limit", limit), ("samples", samples), ("concurrency", concurrency)):
@@ -73,6 +83,8 @@ def run_benchmark(
             raise InputError(f"{name} must be from 1 to {_MOST[name]:,}, not {count!r}.")
     if max_cost is not None and not 0 < max_cost < math.inf:
         raise InputError(f"The spending cap must be more than 0 dollars, not {max_cost!r}.")
+    if version is not None and not (isinstance(version, str) and version.strip()):
+        raise InputError(f"The version must be some text, such as a commit's id, not {version!r}.")
     if not factories:
         raise InputError("There is no model to run.")
     folder = Folder(out)
@@ -97,53 +109,51 @@ def run_benchmark(
     name, every = _problems(dataset, first)
     problems = every[:limit]
     for problem in problems:
-        # The checks are the same for all, and only an actor adds one.
+        # All subjects refuse the same problems, except that an agent also refuses episodes.
         max(subjects.values(), key=lambda each: bool(each.actor)).check(problem, sandbox, oracle)
     if first.memory is not None:
         learn = _learning(learn, len(problems), earlier, len(subjects))
         chosen |= {n + WITH_LESSONS: each for n, each in chosen.items() if n != RESAMPLE}
     elif learn is not None:
         raise InputError("learn is the number of tasks that teach a memory. Give a memory too.")
-    templates = {**default_prompts(), **prompts}
     settings = Settings(
         dataset=name,
         digest=_digest(every),
         tasks=len(problems),
         models={model: subject.description() for model, subject in subjects.items()},
-        strategies=cast(Any, describe(chosen)),
+        strategies={name: describe(strategy) for name, strategy in chosen.items()},
         budget=budget,
         samples=samples,
         share_first=share_first,
         oracle=oracle,
-        prompts=digest_of_all(templates),
+        prompts=digest(sorted({**default_prompts(), **prompts}.items())),
         sandbox=getattr(sandbox, "limits", Limits()).dump(),
         learn=learn or 0,
+        version=version,
     )
     with ExitStack() as stack:
-        do: Callable[[BenchJob], tuple[LogRecord, dict[str, str]]] = TrackingPrompts(
-            work, templates
-        )
+        do: Callable[[BenchJob], tuple[LogRecord, dict[str, str]]] = work
         if ray is not None:
             do = stack.enter_context(on_ray(ray, do, cpus=_RAY_CPUS)).call
         stack.enter_context(folder.locked())
-        used = check_resumable(folder, settings, prompts) if folder.has_settings() else {}
+        _check_exports(folder, settings)
+        settings = resume_or_set_aside(folder, settings, every, prompts, resume)
         schedule = Schedule(
             folder, settings, do, concurrency=concurrency, max_cost=max_cost, progress=progress
         )
-        _check_exports(folder, settings)
-        folder.begin(settings, used)
+        folder.begin(settings)
+        if settings.own_parts() and (max_cost or budget.tokens or budget.cost):
+            _log.warning("Limits on tokens and cost hold only for calls made through LangChain.")
         stopped = schedule.run(problems)
         results = results_of(settings, schedule.tally).replace(stopped=stopped)
         _check_exports(folder, settings)  # again, since a file may have appeared meanwhile
-        write_atomic(folder.path / "results.json", json.dumps(results.dump(), indent=2) + "\n")
+        write_atomic(folder.path / RESULTS, json.dumps(results.dump(), indent=2) + "\n")
         export_samples(folder, settings)
     return results
 
 
 def _check_exports(folder: Folder, settings: Settings) -> None:
-    check_replaceable(
-        folder.path / "results.json", lambda file: bool(Results.load(json.load(file)))
-    )
+    check_replaceable(folder.path / RESULTS, lambda file: bool(Results.load(json.load(file))))
     check_samples(folder, settings)
 
 
@@ -187,7 +197,7 @@ def _problems(dataset: Tasks, subject: BenchSubject) -> tuple[str, list[Problem]
 
 
 def _digest(problems: Iterable[Problem]) -> str:
-    """What is expected may be any Python value, such as a set or a function."""
+    """A digest of the data set. An expected value may be any Python value, such as a set."""
     return digest(
         each.replace(expected=digest_of(each.expected)).compact() if each.own else each.compact()
         for each in problems

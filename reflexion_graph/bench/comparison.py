@@ -1,13 +1,13 @@
 """Two benchmarks, compared task by task."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from reflexion_graph.bench.figures import Estimate, amount, paired_difference, points, tasks_to_tell
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.results import Estimate, paired_difference, tasks_to_tell
-from reflexion_graph.bench.tables import points
-from reflexion_graph.bench.tally import RunSummary
+from reflexion_graph.bench.tally import RunSummary, total
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.errors import StrPath
 from reflexion_graph.records import Record
@@ -20,7 +20,7 @@ class Side(Record):
     model: str
     strategy: str
     pass_at_1: float
-    tokens: float
+    tokens: float | None
 
 
 class Comparison(Record):
@@ -41,7 +41,7 @@ class Comparison(Record):
         verdict = "is better" if gain.low > 0 else "is worse" if gain.high < 0 else None
         figures = (
             f"it solves {new.pass_at_1:.1%} against {old.pass_at_1:.1%}, {points(gain)}, on "
-            f"{new.tokens:,.0f} tokens a task against {old.tokens:,.0f}. "
+            f"{amount(new.tokens)} tokens a task against {amount(old.tokens)}. "
             f"It fixes {len(self.fixed):,} and breaks {len(self.broken):,} of {self.tasks:,}."
         )
         if verdict:
@@ -52,7 +52,7 @@ class Comparison(Record):
 
 class _Task(NamedTuple):
     passed: float
-    tokens: float
+    tokens: float | None
 
 
 def compare(
@@ -72,8 +72,8 @@ def compare(
         raise InputError(f"{old} and {new} have finished no task with the same id and prompt.")
 
     def side(tasks: dict[tuple[str, str], _Task], about: dict[str, str]) -> Side:
-        passed, tokens = (fmean(each) for each in zip(*map(tasks.__getitem__, shared), strict=True))
-        return Side(**about, pass_at_1=passed, tokens=tokens)
+        passed = fmean(tasks[key].passed for key in shared)
+        return Side(**about, pass_at_1=passed, tokens=_mean([tasks[key].tokens for key in shared]))
 
     gains = {key[0]: after[key].passed - before[key].passed for key in shared}
     return Comparison(
@@ -85,6 +85,11 @@ def compare(
         broken=sorted(task for task, gain in gains.items() if gain < 0),
         left_out=len({task for task, _ in before | after}) - len(shared),
     )
+
+
+def _mean(tokens: Sequence[float | None]) -> float | None:
+    whole = total(tokens)
+    return whole and whole / len(tokens)
 
 
 def _read(
@@ -104,7 +109,7 @@ def _read(
         if line.model == model and strategy in line.runs:
             runs[line.task_id, line.prompt].append(RunSummary.of(line.runs[strategy]))
     tasks = {
-        key: _Task(fmean(run.passed for run in each), fmean(run.tokens for run in each))
+        key: _Task(fmean(run.passed for run in each), _mean([run.tokens for run in each]))
         for key, each in runs.items()
     }
     return tasks, {"folder": folder.path.resolve().name, "model": model, "strategy": strategy}

@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, BinaryIO, TypeVar, cast
@@ -31,10 +33,11 @@ from reflexion_graph.types import Attempt, check_format
 
 L = TypeVar("L", bound=LogRecord)
 
+RESULTS = "results.json"
 _SETTINGS, _PROMPTS, _LOCK = "settings.json", "prompts-used.json", ".lock"
 _LINE_START = b'{"model":"'
 _KEY = re.compile(rb'\{"model":"[^"\\]*","task_id":"[^"\\]*","sample":\d+')
-"""How most lines start, which saves parsing them whole."""
+"""Matches the key at the start of most lines, so that they need not be parsed whole."""
 _FILES: dict[type[LogRecord], str] = {
     FinishedTask: "tasks.jsonl",
     LearnedTask: "learning.jsonl",
@@ -90,7 +93,7 @@ class Folder:
         return index
 
     def _lines(self, kind: type[LogRecord]) -> Iterator[tuple[int, int, bytes]]:
-        """Each with its number and offset. A last line with no newline is unfinished."""
+        """Each line with its number and offset. A last line with no newline was cut short."""
         file, start = self.path / _FILES[kind], 0
         if not file.exists():
             return
@@ -107,11 +110,11 @@ class Folder:
     def has_settings(self) -> bool:
         return (self.path / _SETTINGS).exists()
 
-    def used_prompts(self) -> dict[str, str] | None:
-        """A digest of each template used so far, or `None` if the folder keeps no such record."""
+    def used_prompts(self) -> dict[str, str]:
+        """A digest of each template that the saved tasks used."""
         file = self.path / _PROMPTS
         if not file.exists():
-            return None
+            return {}
         with os_errors_as_input("read", file), located(str(file)):
             return UsedPrompts.load(_parsed(file.read_bytes())).used
 
@@ -136,13 +139,33 @@ class Folder:
         finally:
             lock.release()
 
-    def begin(self, settings: Settings, used_prompts: Mapping[str, str]) -> None:
+    def set_aside(self) -> Path:
+        """Move a locked folder's results to `earlier/N`, which is itself a benchmark's folder."""
+        check_samples(self, settings := self.settings())
+        samples = [f"samples/{name}" for name in _file_names(settings).values()]
+        # The whole copy is made first. In this order, a kill leaves a valid folder here too.
+        logs = [_FILES[kind] for kind in (ExtraDraw, SkippedTask, FinishedTask, LearnedTask)]
+        names = [*samples, RESULTS, *logs, _PROMPTS]
+        names = [name for name in names if (self.path / name).exists()]
+        place = self.path / "earlier"
+        with os_errors_as_input("write", place):
+            place.mkdir(exist_ok=True)
+            kept = next(path for n in count(1) if not os.path.lexists(path := place / str(n)))
+            with TemporaryDirectory(prefix=".", dir=place) as work:
+                (copy := Path(work, "copy")).joinpath("samples").mkdir(parents=True)
+                for name in (*names, _SETTINGS):
+                    shutil.copy2(self.path / name, copy / name)
+                copy.rename(kept)
+            for name in names:
+                (self.path / name).unlink()
+        return kept
+
+    def begin(self, settings: Settings) -> None:
         """Get a locked folder ready for appending, once its logs were read without error."""
         logs = [self.path / name for name in _FILES.values()]
         for log in logs:
             check_replaceable(log, _ends_as_a_log)
-        # First, since what an older folder used is inferred from the settings that it had.
-        self.add_used_prompts(used_prompts)
+        self._used = self.used_prompts()
         write_atomic(self.path / _SETTINGS, json.dumps(settings.dump(), indent=2) + "\n")
         for log in filter(Path.exists, logs):
             # Drop a last line that a kill cut short, so that the next one does not join it.
@@ -151,7 +174,7 @@ class Folder:
 
     def add_used_prompts(self, used: Mapping[str, str]) -> None:
         if not used.keys() <= self._used.keys():
-            self._used = dict(sorted({**self._used, **used}.items()))
+            self._used = dict(sorted({**used, **self._used}.items()))
             record = UsedPrompts(format=FORMAT, used=self._used)
             write_atomic(self.path / _PROMPTS, json.dumps(record.dump(), indent=2) + "\n")
 
@@ -238,7 +261,7 @@ def export_samples(folder: Folder, settings: Settings) -> None:
 
 
 def _file_names(settings: Settings) -> dict[tuple[str, str], str]:
-    """By model and strategy. They differ even where the file system ignores letter case."""
+    """A file name for each model and strategy, distinct even if letter case is ignored."""
     names: dict[tuple[str, str], str] = {}
     for model in settings.models:
         for strategy in settings.strategies:

@@ -1,232 +1,149 @@
-"""Describe a benchmark's components, so that a folder is never resumed with other ones.
+"""Describe the parts of a benchmark, so that a folder is not resumed with different ones.
 
-A description holds plain settings, and digests of all the rest: the code of functions, the values
-that they read, and a model's options. Keys, addresses and time-outs are left out, since they may
-change. So is state, which is whatever that code itself assigns to or adds to.
+A provider's chat model and a built-in strategy are fully described by their settings. Anything else
+is marked as the user's own. It may read any file or variable, so only the user can say that it has
+not changed.
 """
 
-import dis
+import dataclasses
 import inspect
 import re
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, time, timedelta
 from enum import Enum
-from functools import partial
-from itertools import pairwise
+from importlib import metadata
 from numbers import Number
 from pathlib import PurePath
-from types import CodeType, FunctionType, MethodType, ModuleType, NoneType
+from types import FunctionType, NoneType
 from typing import Any
 from uuid import UUID
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage
-from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
+from reflexion_graph.actors.basic import ModelActor
 from reflexion_graph.bench.records import digest
 from reflexion_graph.components import Component
 from reflexion_graph.models.keys import redact
-from reflexion_graph.sandboxes import Sandbox
+from reflexion_graph.reflexicoder import ReflexiCoder
+from reflexion_graph.strategies import STRATEGIES, Reflexion, TreeSearch, Vote
 
-_SHOWN = ("model_name", "model", "temperature", "top_p", "max_tokens", "reasoning_effort")
-_MAY_CHANGE = re.compile(
+MODEL_SETTINGS = ("model_name", "model", "temperature", "top_p", "max_tokens", "reasoning_effort")
+"""The settings of a model that are stored as they are. The others are stored as digests."""
+CONNECTION = re.compile(
     r"(?:\w*_)?(?:api_?key|key|key_id|secret|password|token|credentials?|headers|url|base|endpoint"
     r"|host|proxy|timeout|retries|client|callbacks|callback_manager|rate_limiter|cache|verbose"
-    r"|streaming|stream_usage|profile|checkpointer|store|lock|logger)|tags|metadata",
+    r"|streaming|stream_usage|profile)|tags|metadata|store|client_kwargs",
     re.IGNORECASE,
 )
-_LIBRARIES = re.compile(r"(?:lang(?:chain|graph)\w*|deepagents|reflexion_graph)(?:\.|$)")
-_ADDS = {"append", "extend", "add", "update", "insert", "pop", "remove", "clear", "setdefault"}
-_ASSIGNS = ("STORE_DEREF", "STORE_GLOBAL", "STORE_ATTR")
+"""The fields that say how a model is reached. They may change between runs, and are not stored."""
+_DESCRIBED = (dict, ModelActor, ReflexiCoder, Reflexion, TreeSearch, Vote)
+"""Parts that their settings fully describe. A dict holds the settings of `Lessons`."""
 _PLAIN = (str, bytes, Number, NoneType, Enum, PurePath, re.Pattern, date, time, timedelta, UUID)
-_DEEPEST = 40
 
 
-def describe(parts: Mapping[str, object]) -> dict[str, dict[str, Any] | None]:
-    """Each part's class and plain settings, and under "digests" a digest of each other setting."""
-    reader = _Reader()
-    for part in parts.values():  # state that one part writes, another may only read
-        reader.settings(part)
-    return {
-        name: None if part is None else _plain(part) | {"digests": reader.settings(part)}
-        for name, part in parts.items()
-    }
+class _Opaque(Exception):
+    """The value holds code, or something else that cannot be compared."""
 
 
-def digest_of(value: object) -> str:
-    """Of any value, all of which counts."""
-    try:
-        return digest([value])
-    except (TypeError, ValueError):
-        return _Reader().digest(value, 0)
-
-
-def _plain(part: object) -> dict[str, Any]:
+def describe(part: object) -> dict[str, Any]:
+    """A part's class, its readable settings, a digest of each setting, and whether it is "own"."""
     about: dict[str, Any] = {"type": getattr(part, "__name__", type(part).__name__)}
-    fields = _SHOWN if isinstance(part, BaseModel) else getattr(part, "__dict__", ())
-    assigned = _assigned_by(type(part))
-    for name in fields:
-        value = getattr(part, name, None)
-        if name in assigned or _MAY_CHANGE.fullmatch(name) or re.search("(?i)key|secret", name):
-            continue
-        if isinstance(value, str | int | float):
+    if isinstance(part, BaseChatModel):
+        shown = {name: getattr(part, name, None) for name in MODEL_SETTINGS}
+    else:
+        shown = vars(part) if _package(part) == "reflexion_graph" else {}
+    for name, value in shown.items():
+        if isinstance(value, str | int | float) and not CONNECTION.fullmatch(name):
             about[name.lstrip("_")] = redact(value) if isinstance(value, str) else value
-    return about
+    digests: dict[str, str | None] = {}
+    for name, value in _settings(part).items():
+        digests[name] = None
+        with suppress(_Opaque, RecursionError):
+            digests[name] = _digest(value)[:12]
+    own = None in digests.values() or not _settings_tell_all(part)
+    return about | {"digests": digests, "own": own}
 
 
-class _Reader:
-    def __init__(self) -> None:
-        self._state: dict[int, object] = {}
-        self._seen: dict[int, tuple[object, str]] = {}
-
-    def settings(self, part: object) -> dict[str, str]:
-        self._seen = {id(part): (part, "itself")}
-        return {name: self.digest(value, 1)[:12] for name, value in self._inside(part)}
-
-    def digest(self, value: object, depth: int) -> str:
-        if isinstance(value, str) and "://" in value:  # a password can be guessed from its digest
-            value = redact(value)
-        if isinstance(value, _PLAIN):
-            return digest([repr(value)])
-        if id(value) in self._state or depth > _DEEPEST:
-            return ""
-        if id(value) not in self._seen:
-            self._seen[id(value)] = value, "a cycle"
-            inside = [(name, self.digest(each, depth + 1)) for name, each in self._inside(value)]
-            if isinstance(value, set | frozenset):
-                inside = sorted(("", each) for _, each in inside)
-            self._seen[id(value)] = value, digest([type(value).__name__, inside])
-        return self._seen[id(value)][1]
-
-    def _inside(self, value: Any) -> Iterator[tuple[str, object]]:
-        if isinstance(value, tuple) and hasattr(value, "_asdict"):
-            value = value._asdict()
-        if isinstance(value, list | tuple | set | frozenset):
-            return ((str(n), item) for n, item in enumerate(list(value)))
-        return (
-            (name, item)
-            for name, item in sorted(self._named(value).items())
-            if not _MAY_CHANGE.fullmatch(name)
-        )
-
-    def _named(self, value: Any) -> dict[str, object]:
-        match value:
-            case dict():
-                return {str(key): item for key, item in list(value.items())}
-            case FunctionType():
-                return self._of_function(value)
-            case MethodType():
-                return {"function": value.__func__, "of": value.__self__}
-            case partial():
-                return {"function": value.func, "arguments": value.args, **value.keywords}
-            case CodeType():
-                return {"code": value.co_code, "names": value.co_names, "values": value.co_consts}
-            case ModuleType():
-                return {"name": value.__name__}
-            case type():
-                fields = value.model_fields if issubclass(value, BaseModel) else {}
-                types = {name: repr(field.annotation) for name, field in fields.items()}
-                return {"name": value.__name__, "fields": types, "code": _methods(value)}
-            case BaseMessage():  # its id is random
-                return {"content": value.content}
-            case Sandbox():
-                return {"limits": getattr(value, "limits", None)}
-            case Pregel():
-                builder = getattr(value, "builder", None)
-                wiring = {name: getattr(builder, name, None) for name in ("edges", "branches")}
-                return {name: node.bound for name, node in value.nodes.items()} | wiring
-            case Component() if _is_library(type(value)):
-                args, kwargs = value._built_with.args, value._built_with.kwargs
-                return inspect.signature(value.__init__).bind_partial(*args, **kwargs).arguments  # type: ignore[misc]
-        return self._of_object(value)
-
-    def _of_object(self, value: Any) -> dict[str, object]:
-        kind = type(value)
-        if _is_foreign(kind) and not isinstance(value, BaseModel):
-            return {}  # a connection, a lock or the like
-        found = dict(getattr(value, "__dict__", {}))
-        if isinstance(value, BaseModel):
-            found = {
-                name: item
-                for name, field in kind.model_fields.items()
-                if not field.exclude
-                and (item := found.get(name)) is not None
-                and item != field.get_default(call_default_factory=True, validated_data=found)
-            }
-        if isinstance(value, BaseChatModel):
-            options = value._identifying_params.items()
-            found |= {name: item for name, item in options if item is not None and name != "stream"}
-        methods = _methods(kind)
-        for method in methods.values():
-            self._note_state(method, found)
-        assigned = _assigned_by(kind)
-        found = {name: item for name, item in found.items() if name not in assigned}
-        return found | ({"code": methods} if methods else {})
-
-    def _of_function(self, function: FunctionType) -> dict[str, object]:
-        code, read = function.__code__, {}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            if not repr(cell).endswith("empty>"):
-                read[name] = cell.cell_contents
-        if _is_library(function):  # its code changes with every upgrade
-            return {"name": function.__qualname__, **read}
-        if _is_foreign(function):
-            return {"name": function.__qualname__, "wraps": getattr(function, "__wrapped__", None)}
-        steps = list(_steps(code))
-        names = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
-        read |= {name: function.__globals__[name] for name in names & function.__globals__.keys()}
-        self._note_state(function, read)
-        assigned = {step.argval for step in steps if step.opname in _ASSIGNS[:2]}
-        read = {name: item for name, item in read.items() if name not in assigned}
-        return {**read, "code": code, "defaults": (function.__defaults__, function.__kwdefaults__)}
-
-    def _note_state(self, function: FunctionType, read: Mapping[str, object]) -> None:
-        steps = list(_steps(function.__code__))
-        sets_items = any(step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR") for step in steps)
-        for step, following in pairwise(steps):
-            value = read.get(step.argval) if isinstance(step.argval, str) else None
-            adds = isinstance(following.argval, str) and following.argval in _ADDS
-            if isinstance(value, list | dict | set) and (adds or sets_items):
-                self._state[id(value)] = value
+def digest_of(expected: object) -> str:
+    """A digest of a task's expected value. A function or another object counts only by its type."""
+    if is_json(expected):
+        return digest([expected])
+    with suppress(_Opaque, RecursionError):
+        return _digest(expected, data=True)
+    return type(expected).__name__
 
 
-def _steps(code: CodeType) -> Iterator[dis.Instruction]:
-    yield from dis.get_instructions(code)
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _steps(inner)
-
-
-def _methods(kind: type) -> dict[str, FunctionType]:
-    """Those that the user wrote."""
-    return {
-        name: method
-        for base in reversed(kind.__mro__)
-        if not (_is_library(base) or _is_foreign(base))
-        for name, method in vars(base).items()
-        if isinstance(method, FunctionType) and (name == "__call__" or not name.startswith("__"))
-    }
-
-
-def _assigned_by(kind: type) -> set[str]:
-    return {
-        step.argval
-        for method in _methods(kind).values()
-        for step in _steps(method.__code__)
-        if step.opname == "STORE_ATTR"
-    }
-
-
-def _is_library(value: object) -> bool:
-    return _LIBRARIES.match(getattr(value, "__module__", None) or "") is not None
-
-
-def _is_foreign(value: object) -> bool:
-    """It comes from the standard library, or from another installed package."""
-    name = getattr(value, "__module__", None) or ""
-    if _is_library(value) or name == "__main__":
+def is_json(value: object) -> bool:
+    try:
+        digest([value])
+    except (TypeError, ValueError):
         return False
-    file = getattr(sys.modules.get(name), "__file__", None) or ""
-    return name.partition(".")[0] in sys.stdlib_module_names or "-packages" in file
+    return True
+
+
+def _settings_tell_all(part: object) -> bool:
+    if not isinstance(part, BaseChatModel):
+        return type(part) in _DESCRIBED or any(part is each for each in STRATEGIES.values())
+    if (package := _package(part)).startswith("langchain_"):
+        return any(metadata.distributions(name=package))  # a user's module may have such a name
+    return package == "reflexion_graph"
+
+
+def _package(part: object) -> str:
+    defined = part if isinstance(part, FunctionType) else type(part)
+    return (defined.__module__ or "").partition(".")[0]
+
+
+def _settings(part: Any) -> dict[str, object]:
+    found: Mapping[str, object] = {}
+    if type(part) is dict:
+        found = part
+    elif isinstance(part, BaseChatModel):
+        options = part._identifying_params.items()
+        found = {
+            name: value
+            for name, field in type(part).model_fields.items()
+            if not field.exclude
+            and (value := vars(part).get(name)) is not None
+            and value != field.get_default(call_default_factory=True, validated_data=vars(part))
+        } | {name: value for name, value in options if value is not None and name != "stream"}
+    elif _package(part) == "reflexion_graph":
+        if isinstance(part, Component):
+            args, kwargs = part._built_with.args, part._built_with.kwargs
+            found = inspect.signature(part.__init__).bind_partial(*args, **kwargs).arguments  # type: ignore[misc]
+        else:
+            found = {"name": part.__qualname__} if isinstance(part, FunctionType) else vars(part)
+    return {name: found[name] for name in sorted(found) if not CONNECTION.fullmatch(name)}
+
+
+def _digest(value: Any, *, data: bool = False) -> str:
+    """With `data`, the value is a task's and not a setting, so all of its fields count."""
+    if isinstance(value, str) and "://" in value:  # a password can be guessed from its digest
+        value = redact(value)
+    if isinstance(value, _PLAIN):
+        return digest([repr(value)])
+    if hasattr(value, "_asdict"):  # a named tuple, such as SQLAlchemy's URL with its password
+        value = value._asdict()
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [(str(number), item) for number, item in enumerate(value)]
+    elif isinstance(value, dict):
+        items = sorted({str(key): item for key, item in value.items()}.items())
+        # Inside a setting, a name such as `stop_token` may be a key or an option.
+        if not data and any(CONNECTION.fullmatch(name) for name, _ in items):
+            raise _Opaque
+    elif data and isinstance(value, BaseModel):
+        items = sorted(value)
+    elif data and dataclasses.is_dataclass(value):
+        items = [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    elif (isinstance(value, BaseChatModel) and _settings_tell_all(value)) or (
+        isinstance(value, Component) and _package(value) == "reflexion_graph"
+    ):
+        items = list(_settings(value).items())
+    else:
+        raise _Opaque
+    inside = [(name, _digest(item, data=data)) for name, item in items]
+    if isinstance(value, set | frozenset):
+        inside = sorted(("", each) for _, each in inside)
+    return digest([type(value).__name__, inside])

@@ -3,18 +3,19 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import JsonValue, PositiveInt
+from pydantic import JsonValue, PositiveInt, model_validator
 
 from reflexion_graph.datasets.problem import Kind
 from reflexion_graph.records import Record
 from reflexion_graph.types import Budget, Result
 
-FORMAT = 2
+FORMAT = 3
 """The version of the layout of the whole folder.
 
-In 1, no task has a second line, components have no digests, and nothing is learned.
+In 1, no task has a second line, parts have no digests, and nothing is learned. In 2, the user's own
+parts are not marked, and tokens that were not seen are stored as 0.
 """
 
 ONCE, RESAMPLE = "once", "resample"
@@ -44,6 +45,21 @@ class Settings(Record):
     sandbox: JsonValue
     learn: int = 0
     """With a memory: how many of the first tasks teach it. They are in no figure."""
+    version: str | None = None
+    """The version that the user declared for their own code."""
+
+    def parts(self) -> dict[tuple[str, str], dict[str, Any]]:
+        """The description of each part, by its role and by the name of its model or strategy."""
+        parts: dict[tuple[str, str], Any] = {}
+        for model, roles in self.models.items():
+            if isinstance(roles, dict):
+                parts |= {(role, model): about for role, about in roles.items() if role != "prices"}
+        parts |= {("strategy", name): about for name, about in self.strategies.items()}
+        return {key: about for key, about in parts.items() if about}
+
+    def own_parts(self) -> list[tuple[str, str]]:
+        """The keys of the parts that are the user's own code."""
+        return [key for key, about in self.parts().items() if about.get("own")]
 
     @property
     def planned(self) -> int:
@@ -60,7 +76,7 @@ class Settings(Record):
 class UsedPrompts(Record):
     format: int
     used: dict[str, str]
-    """A digest of each template that a model was shown, by name."""
+    """A digest of each template that a saved task used, by name."""
 
 
 class AttemptGrade(Record):
@@ -85,19 +101,32 @@ class GradedRun(Record):
     """By attempt id. Usage that belongs to no attempt is under the empty id."""
     format: int = 1
     """The format of the release that made the run."""
+    unseen: bool = False
+    """The user's own code wrote a draft or a reflection without a model call that we could see."""
+
+    @model_validator(mode="after")
+    def _migrate_unseen(self) -> Self:
+        if self.format < 3 and has_unseen_drafts(self.result):
+            object.__setattr__(self, "unseen", True)
+        return self
 
 
 class LogRecord(Record):
     model: str
     task_id: str
     sample: int
-    paid_tokens: int
+    paid_tokens: int | None
     """The tokens really used: a shared draft counts once, and missing counts are estimated."""
     paid_cost: float | None
 
     @property
     def key(self) -> TaskKey:
         return self.model, self.task_id, self.sample
+
+    @property
+    def unseen(self) -> bool:
+        """Whether its tokens are unknown, although an earlier format may hold a number."""
+        return self.paid_tokens is None
 
 
 class FinishedTask(LogRecord):
@@ -107,6 +136,10 @@ class FinishedTask(LogRecord):
     kind: Kind
     held_out: bool
     runs: dict[str, GradedRun]
+
+    @property
+    def unseen(self) -> bool:
+        return any(run.unseen for run in self.runs.values())
 
 
 class LearnedTask(LogRecord):
@@ -127,6 +160,11 @@ class SkippedTask(LogRecord):
 
     kind: Literal["outage", "missing_library"]
     message: str
+
+
+def has_unseen_drafts(result: Result) -> bool:
+    """Whether the drafts came from something other than a LangChain model, at an unknown cost."""
+    return bool(result.attempts) and "actor" not in result.usage.by_role
 
 
 def digest(values: Iterable[Any]) -> str:

@@ -10,7 +10,6 @@ from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import (
     ExtraDraw,
     FinishedTask,
-    GradedRun,
     LogRecord,
     Settings,
     SkippedTask,
@@ -34,7 +33,7 @@ class Progress:
     draws: int
     """Further draws for resampling, in this run."""
     outages: int
-    paid_tokens: int
+    paid_tokens: int | None
     paid_cost: float | None
 
 
@@ -56,6 +55,7 @@ class Schedule:
         self._concurrency, self._max_cost, self._progress = concurrency, max_cost, progress
         self._draws = self._outages = 0
         self._finished = self.tally.finished(settings.strategies)
+        self._resumed_unseen = self.tally.paid_tokens is None
 
     def run(self, problems: Sequence[Problem]) -> Stop | None:
         """Teach the memory, run every unfinished task, then make the draws for resampling."""
@@ -73,12 +73,14 @@ class Schedule:
             return stop or "outage"
         if stop := self._run(self._unfinished(by_id)):
             return stop
-        while wanted := self._wanted_draws():
+        while wanted := wanted_draws(self.tally, settings):
             before = self._outages
             jobs = (BenchJob(model, by_id[task], n, draw) for (model, task, n), draw in wanted)
             if (stop := self._run(jobs)) or self._outages > before:
                 return stop or "outage"
-            if wanted == self._wanted_draws():  # no draw was saved: a library is now missing
+            if wanted == wanted_draws(
+                self.tally, settings
+            ):  # no draw was saved: a library is now missing
                 break
         return "outage" if self._outages else None
 
@@ -96,24 +98,10 @@ class Schedule:
         keys.sort(key=lambda key: key in self.tally.skipped)
         saved = self._folder.task_index()
         for key in keys:
-            earlier = _still_valid(saved[key](), settings) if key in outcomes else {}
+            earlier = saved[key]().runs if key in outcomes else {}
             if earlier.keys() != settings.strategies.keys():
                 model, task_id, sample = key
                 yield BenchJob(model, problems[task_id], sample, earlier=earlier)
-
-    def _wanted_draws(self) -> list[tuple[TaskKey, int]]:
-        depths = {}
-        for model in self._settings.models:
-            outcomes = self.tally.of_model(model)
-            if outcomes.tasks and needs_more_draws(outcomes, self._settings.strategies):
-                depths[model] = outcomes.depth()
-        return [
-            (key, drawn + 1)
-            for key, (_, resampling, _) in self.tally.outcomes.items()
-            if not resampling.settled
-            and (drawn := len(resampling.stages)) == depths.get(key[0])
-            and drawn < _DEEPEST * self._settings.budget.attempts
-        ]
 
     def _run(self, jobs: Iterable[BenchJob]) -> Stop | None:
         """Run jobs on daemon threads. A thread pool would delay Ctrl-C until its tasks end."""
@@ -160,7 +148,12 @@ class Schedule:
             self._save(line)
 
     def _cap_hit_by(self, job: BenchJob, running: int) -> Stop | None:
-        """Why the cap forbids this job, if it and each running one cost the mean so far."""
+        """Which limit forbids this job, assuming that it and each running job cost the mean."""
+        budget = self._settings.budget
+        # A folder's budget cannot be changed, so a user who resumes after this stop may go on.
+        newly_unseen = self.tally.paid_tokens is None and not self._resumed_unseen
+        if newly_unseen and (budget.tokens or budget.cost):
+            return "tokens_unknown"
         paid, finished = self.tally.paid_cost, len(self.tally.outcomes) + len(self.tally.learned)
         if self._max_cost is None:
             return None
@@ -200,13 +193,17 @@ class Schedule:
             )
 
 
-def _still_valid(line: FinishedTask, settings: Settings) -> dict[str, GradedRun]:
-    """In format 1, `reflexion` made other moves from a program's third attempt on."""
-
-    def changed(name: str, run: GradedRun) -> bool:
-        about = settings.strategies[name]
-        reflexion = isinstance(about, dict) and about["type"] == "Reflexion"
-        late = any(attempt.round > 1 for attempt in run.result.attempts)
-        return run.format == 1 and line.kind == "code" and reflexion and late
-
-    return {name: run for name, run in line.runs.items() if not changed(name, run)}
+def wanted_draws(tally: Tally, settings: Settings) -> list[tuple[TaskKey, int]]:
+    """The tasks on which resampling needs another draw, each with the number of that draw."""
+    depths = {}
+    for model in settings.models:
+        outcomes = tally.of_model(model)
+        if outcomes.tasks and needs_more_draws(outcomes, settings):
+            depths[model] = outcomes.depth()
+    return [
+        (key, drawn + 1)
+        for key, (_, resampling, _) in tally.outcomes.items()
+        if not resampling.settled
+        and (drawn := len(resampling.stages)) == depths.get(key[0])
+        and drawn < _DEEPEST * settings.budget.attempts
+    ]

@@ -20,11 +20,11 @@ from reflexion_graph.engine.state import (
 from reflexion_graph.engine.steps import Engine
 
 _Key = tuple[bool, float | None, tuple[str, ...], int]
-"""Whether it is a first draft, its temperature, its lessons, and how many like it came before."""
+"""Whether a draft is the first, its temperature, its lessons, and its number among such drafts."""
 
 
 class SharingEngine(Engine):
-    """For one task. Every run counts what a shared draft cost, as if it had paid."""
+    """The engine for one task. Every run counts what a shared draft cost, as if it had paid."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -36,7 +36,7 @@ class SharingEngine(Engine):
         self._asked.clear()
 
     def take_drafts(self, run: GradedRun) -> None:
-        """Share those of a saved run of independent drafts, if their tokens can be told apart."""
+        """Share the drafts of a saved `resample` run, if the tokens of each are known."""
         result = run.result
         models = list(result.usage.by_model)
         if list(result.usage.by_role) != ["actor"] or any("." in a.id for a in result.attempts):

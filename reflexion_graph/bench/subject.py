@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -35,9 +35,9 @@ class BenchSubject:
     reflector: ReflectorLike | None = None
     prices: Mapping[str, Price] = field(default_factory=dict)
     evaluator: Evaluator | None = None
-    """In place of the data set's visible checks."""
+    """Replaces the data set's visible checks."""
     grader: GraderLike | None = None
-    """In place of its hidden ones."""
+    """Replaces the data set's hidden checks."""
     memory: Any = None
 
     @property
@@ -48,13 +48,25 @@ class BenchSubject:
         ]
 
     def description(self) -> dict[str, Any]:
-        given = {"evaluator": self.evaluator, "grader": self.grader}
-        parts = {"model": self.model, "actor": self.actor, "reflector": self.reflector}
-        about: dict[str, Any] = describe(parts | {k: v for k, v in given.items() if v is not None})
-        if self.memory is not None:  # what it holds changes as it learns
-            own = isinstance(self.memory, Lessons)
-            about |= describe({"memory": self.memory.settings if own else type(self.memory)})
+        parts: dict[str, object] = {
+            "model": self.model,
+            "actor": self.actor,
+            "reflector": self.reflector,
+        }
+        given = {"evaluator": self.evaluator, "grader": self.grader, "memory": self.memory}
+        parts |= {role: part for role, part in given.items() if part is not None}
+        about = {role: None if part is None else describe(part) for role, part in parts.items()}
+        if isinstance(self.memory, Lessons):  # its lessons change as it learns, so they don't count
+            about["memory"] = memory = describe(self.memory.settings)
+            embeds = getattr(self.memory.find_store(), "index_config", None)
+            memory["own"] |= bool(embeds) or type(self.memory) is not Lessons
         return about | {"prices": {name: price.compact() for name, price in self.prices.items()}}
+
+    @cached_property
+    def own_writers(self) -> set[str]:
+        """The roles in which the user's own code writes text, perhaps with a model we can't see."""
+        parts = {"actor": self.actor, "reflector": self.reflector}
+        return {role for role, part in parts.items() if part is not None and describe(part)["own"]}
 
     def check(self, problem: Problem, sandbox: Sandbox | None, oracle: bool) -> None:
         """Refuse a problem that could not be run or graded."""
@@ -84,14 +96,14 @@ class BenchSubject:
         return as_actors(parts.actor), parts.evaluator
 
     def holds_out(self, problem: Problem) -> bool:
-        """Something grades the problem that the loop does not see."""
+        """Whether the problem is graded by something that the loop does not see."""
         return bool(self.grader or (problem.kind != "own" and (self.evaluator or problem.held_out)))
 
     def grade(self, problem: Problem, attempt: Attempt, sandbox: Sandbox | None) -> AttemptGrade:
         if attempt.refusal is not None:
             return AttemptGrade(passed=False, status="refused")
         if self.grader is None and problem.kind != "own":
-            # An evaluator of the caller's has not cut the reply down as the data set's would.
+            # The user's evaluator has not extracted the answer, so the grader does that.
             whole = self.evaluator and not attempt.cut_off
             found = grade(problem, attempt.text if whole else attempt, sandbox=sandbox)
             return AttemptGrade(passed=found.passed, status=found.status)
@@ -150,7 +162,7 @@ async def _passes(grader: GraderLike, problem: Problem, attempt: Attempt) -> boo
 
 
 def _expected(problem: Problem) -> Any:
-    """For a published data set: its answer or answers, its query, or its hidden checks."""
+    """What a grader is given. A published task gives its answers, query or hidden checks."""
     if problem.kind == "own":
         return problem.expected
     if problem.answers:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from reflexion_graph.bench.results import Estimate, Results, Row
+from reflexion_graph.bench.figures import Estimate, Row, amount, dollars, draws, points
+from reflexion_graph.bench.results import Results
 
 _CAUSES = 5
 _UNEQUAL = {
@@ -27,23 +28,9 @@ def label(results: Results, row: Row) -> str:
 
 
 def baseline_label(results: Results, row: Row) -> str:
-    """For resampling with as many tokens as this row's strategy."""
+    """The label of the resampling that this row's strategy is compared with."""
     assert row.resampled is not None
     return f"resample matched to {label(results, row)}, up to {draws(row.resampled.draws)}"
-
-
-def draws(limit: float) -> str:
-    return f"{limit:.3g} draft{'' if limit == 1 else 's'}"
-
-
-def points(gain: Estimate) -> str:
-    return _gain(gain).replace(" (", " points (")
-
-
-def dollars(cost: float | None) -> str:
-    if cost is None:
-        return "unknown"
-    return f"${cost:,.2f}" if cost >= 1 or not cost else f"${cost:.6f}".rstrip("0").ljust(5, "0")
 
 
 def tables(results: Results) -> list[Table]:
@@ -51,15 +38,19 @@ def tables(results: Results) -> list[Table]:
         return []
     ks = sorted({k for row in results.rows for k in row.pass_at_k})
     trials = range(1, results.settings.budget.attempts + 1)
+    unknown = any(row.resampled and row.resampled.match == "unknown" for row in results.rows)
+    over = "Over resampling" + ("" if unknown else " at equal tokens")
     accuracy = Table(
         "Tasks solved, with 95% intervals",
-        ["Strategy", "Solved", "Over one shot", "Over resampling at equal tokens", "Tokens"],
+        ["Strategy", "Solved", "Over one shot", over, "Tokens"],
         [],
         {
             "Solved": "The share of tasks whose returned attempt is graded right (pass@1).",
-            "Over resampling at equal tokens": (
+            over: (
                 "The gain over independent drafts that may spend as much. The row under the "
                 "strategy shows that baseline."
+                + " Where tokens are unknown, it has as many attempts instead."
+                * unknown
             ),
             "Tokens": "The mean for a task, with its reflections and checks.",
         },
@@ -99,16 +90,16 @@ def tables(results: Results) -> list[Table]:
         if other and not row.retried:
             gain = "never retried"
         elif other and other.match != "equal":
-            gain += " at unequal tokens"
-        about = "about " if row.estimated else ""
-        tokens = f"{about}{row.tokens:,.0f}"
+            gain += " at equal attempts" if other.match == "unknown" else " at unequal tokens"
+        about = "about " if row.estimated and row.tokens is not None else ""
+        tokens = about + amount(row.tokens)
         accuracy.body.append([name, _share(row.pass_at_1), _gain(row.over_once), gain, tokens])
         if other and row.retried:
             baseline = baseline_label(results, row), _share(other.pass_at_1), "", ""
-            accuracy.body.append([*baseline, f"{other.tokens:,.0f}"])
+            accuracy.body.append([*baseline, amount(other.tokens)])
         counts = map(str, (row.retried, row.fixed, row.broken, row.passed_visible_only))
         solved = row.pass_at_1.value
-        each = f"{about}{row.tokens / solved:,.0f}" if solved else ""
+        each = about + amount(row.tokens and row.tokens / solved) if solved else ""
         spend.body.append([name, *counts, each, dollars(row.cost), f"{row.seconds:,.1f} s"])
         shares = [*row.by_trial, *map(row.pass_at_k.get, ks)]
         progress.body.append([name, *("" if s is None else f"{s:.1%}" for s in shares)])
@@ -117,14 +108,18 @@ def tables(results: Results) -> list[Table]:
 
 def notes(results: Results) -> Iterator[str]:
     """What was done and paid, and whatever limits the figures."""
+    tokens = "an unknown number of" if results.paid_tokens is None else f"{results.paid_tokens:,}"
     yield (
-        f"Finished {results.finished:,} of {results.planned:,} tasks, and used "
-        f"{results.paid_tokens:,} tokens. Cost: {dollars(results.paid_cost)}."
+        f"Finished {results.finished:,} of {results.planned:,} tasks, and used {tokens} tokens. "
+        f"Cost: {dollars(results.paid_cost)}."
     )
+    budget = results.settings.budget
+    if results.paid_tokens is None and (budget.tokens or budget.cost):
+        yield "The budget's limit on tokens or cost did not hold for the calls that were not seen."
     if learn := results.settings.learn:
         yield f"The memory learned on {learn:,} other tasks, and was then frozen."
     for row in results.rows:
-        if row.retried and row.resampled and row.resampled.match != "equal":
+        if row.retried and row.resampled and row.resampled.match in _UNEQUAL:
             yield (
                 f"Resampling has {row.resampled.tokens:,.0f} tokens against the "
                 f"{row.tokens:,.0f} of {label(results, row)}: {_UNEQUAL[row.resampled.match]}."
@@ -152,6 +147,4 @@ def _share(share: Estimate) -> str:
 
 
 def _gain(gain: Estimate | None) -> str:
-    if gain is None:
-        return ""
-    return f"{gain.value * 100:+z.1f} ({gain.low * 100:+z.1f} to {gain.high * 100:+z.1f})"
+    return "" if gain is None else points(gain).replace(" points", "")

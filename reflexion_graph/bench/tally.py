@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import (
@@ -19,6 +19,8 @@ from reflexion_graph.bench.records import (
 from reflexion_graph.strategies import Tree
 from reflexion_graph.types import Attempt, Verdict
 
+N = TypeVar("N", int, float)
+
 _RANKED_BY = ("passed", "score", "basis", "status", "support", "fingerprint")
 
 
@@ -28,27 +30,30 @@ class RunSummary(NamedTuple):
     passed_visible: bool
     by_trial: tuple[bool, ...]
     """The grade of the attempt that the loop would have returned after each attempt."""
-    tokens: int
+    tokens: int | None
     cost: float | None
     estimated: bool
     seconds: float
     retried: bool
+    failed_visible: bool = False
 
     @classmethod
     def of(cls, graded: GradedRun) -> Self:
         result = graded.result
         mark = graded.marks.get(result.best_id or "")
         trials = range(1, len(result.attempts) + 1)
+        tokens, cost = _usage(graded)
         return cls(
             passed=mark is not None and mark.passed is True,
             judged=mark is None or mark.passed is not None,
             passed_visible=result.passed is True,
             by_trial=tuple(_passes(graded, Tree(result.attempts[:n]).best) for n in trials),
-            tokens=sum(each.tokens for each in graded.spent.values()),
-            cost=total([each.cost for each in graded.spent.values()]),
-            estimated=result.usage.total_tokens is None,
+            tokens=tokens,
+            cost=cost,
+            estimated=result.usage.total_tokens is None and not graded.unseen,
             seconds=result.usage.seconds,
             retried=len(result.attempts) > 1,
+            failed_visible=result.passed is False,
         )
 
 
@@ -56,7 +61,7 @@ class DrawTotals(NamedTuple):
     """Where resampling stands after some number of draws."""
 
     passed: bool
-    tokens: int
+    tokens: int | None
     cost: float | None
 
 
@@ -68,7 +73,7 @@ class Resampling:
     settled: bool = False
     """Whether resampling would stop here, whatever its budget."""
     _drafts: list[Attempt] = field(default_factory=list)
-    """What ranking needs of the earlier draws. Empty once settled."""
+    """The earlier draws, cut down to what ranking needs. They are dropped once it is settled."""
 
     def extend(self, graded: GradedRun) -> None:
         if self.settled:
@@ -82,9 +87,8 @@ class Resampling:
                 best = Tree(drawn).best
                 passed, self.settled = best.output is True, best.verdict.settled
             later = {attempt.id for attempt in attempts if attempt.round > round_}
-            used = [each for id_, each in graded.spent.items() if id_ not in later]
-            tokens = before.tokens + sum(each.tokens for each in used)
-            cost = total([before.cost, *(each.cost for each in used)])
+            tokens, cost = _usage(graded, without=later)
+            tokens, cost = total([before.tokens, tokens]), total([before.cost, cost])
             self.stages.append(DrawTotals(passed, tokens, cost))
         self._drafts = [] if self.settled else self._drafts + new
 
@@ -121,11 +125,8 @@ class ModelOutcomes:
             return None
         return fmean(self.scores(lambda outcome: value(outcome) or 0))
 
-    def tokens(self, strategy: str) -> float:
-        return fmean(self.scores(lambda outcome: outcome.runs[strategy].tokens))
-
-    def resampled_tokens(self, draws: int) -> float:
-        return fmean(self.scores(lambda outcome: outcome.resampling.after(draws).tokens))
+    def tokens(self, strategy: str) -> float | None:
+        return self.mean(lambda outcome: outcome.runs[strategy].tokens)
 
     def depth(self) -> int:
         """The highest limit on draws for which every task's outcome is known."""
@@ -141,7 +142,7 @@ class Tally:
         """The latest outage or missing library of each unfinished task."""
         self.learned: set[str] = set()
         """The ids of the tasks that have taught the memory."""
-        self.paid_tokens = 0
+        self.paid_tokens: int | None = 0
         self.paid_cost: float | None = 0.0
 
     @classmethod
@@ -154,8 +155,8 @@ class Tally:
         return tally
 
     def add(self, line: LogRecord) -> None:
-        self.paid_tokens += line.paid_tokens
-        self.paid_cost = total([self.paid_cost, line.paid_cost])
+        self.paid_tokens = None if line.unseen else total([self.paid_tokens, line.paid_tokens])
+        self.paid_cost = None if line.unseen else total([self.paid_cost, line.paid_cost])
         outcome = self.outcomes.get(line.key)
         if isinstance(line, FinishedTask):
             runs = {strategy: RunSummary.of(graded) for strategy, graded in line.runs.items()}
@@ -183,10 +184,18 @@ class Tally:
         return ModelOutcomes(tasks.values())
 
 
-def total(figures: Sequence[float | None]) -> float | None:
-    """A sum of costs, or `None` if any is unknown."""
+def total(figures: Sequence[N | None]) -> N | None:
+    """The sum, or `None` if any figure is unknown."""
     known = [figure for figure in figures if figure is not None]
     return sum(known) if len(known) == len(figures) else None
+
+
+def _usage(graded: GradedRun, without: Collection[str] = ()) -> tuple[int | None, float | None]:
+    """The tokens and the cost of a run, leaving out the attempts with the given ids."""
+    if graded.unseen:
+        return None, None
+    used = [each for id_, each in graded.spent.items() if id_ not in without]
+    return sum(each.tokens for each in used), total([each.cost for each in used])
 
 
 def _passes(graded: GradedRun, attempt: Attempt) -> bool:

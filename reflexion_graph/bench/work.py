@@ -16,6 +16,7 @@ from reflexion_graph.bench.records import (
     LearnedTask,
     LogRecord,
     SkippedTask,
+    digest,
 )
 from reflexion_graph.bench.sharing import SharingEngine
 from reflexion_graph.bench.subject import BenchSubject
@@ -29,17 +30,18 @@ from reflexion_graph.memory.protocol import Frozen
 from reflexion_graph.models.keys import redact
 from reflexion_graph.models.meter import metered
 from reflexion_graph.nodes import RunSettings
+from reflexion_graph.prompts import default_prompts, recording_prompts
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.strategies import STRATEGIES, Move, Strategy, Tree
 from reflexion_graph.types import Attempt, Budget, Json, Result, Spend, Task
 
 _DRAW_SEEDS = 10_000
-"""A sample's runs have its number as their seed. Its further draws step on from there by this."""
+"""A sample's runs have its number as their seed. Each further draw adds this to the seed."""
 
 
 @dataclass(frozen=True)
 class BenchJob:
-    """With none of the optional fields, it runs every strategy."""
+    """One task for one model. Unless `draw` or `teach` is set, every strategy runs on it."""
 
     model: str
     problem: Problem
@@ -54,7 +56,7 @@ class BenchJob:
 
 @dataclass
 class TaskRunner:
-    """Pickled, it holds only the factories for its models, so keys stay on their own machine."""
+    """Runs jobs. Only the factories of its models are pickled, so no key leaves its machine."""
 
     factories: Mapping[str, Callable[[], BenchSubject]]
     strategies: Mapping[str, Strategy]
@@ -73,30 +75,37 @@ class TaskRunner:
             self._subjects[model] = self.factories[model]()
         return self._subjects[model]
 
-    def __call__(self, job: BenchJob) -> LogRecord:
+    def __call__(self, job: BenchJob) -> tuple[LogRecord, dict[str, str]]:
+        """The line to save, and a digest of each prompt template that the job used."""
         subject = self.subject(job.model)
         kind: type[LogRecord]
-        with metered("bench", subject.prices) as meter:
+        unseen: list[bool] = []
+        with metered("bench", subject.prices) as meter, recording_prompts() as names:
             try:
-                kind, fields = self._do(job, subject)
+                kind, fields = self._do(job, subject, unseen)
             except (Outage, ComponentError) as error:
                 kind, fields = SkippedTask, {"kind": "outage", "message": redact(str(error))}
-        return kind(
+        line = kind(
             model=job.model,
             task_id=job.problem.task_id,
             sample=job.sample,
-            paid_tokens=sum(spend.tokens for spend in meter.spends),
-            paid_cost=total_cost(meter.spends),
+            paid_tokens=None if any(unseen) else sum(spend.tokens for spend in meter.spends),
+            paid_cost=None if any(unseen) else total_cost(meter.spends),
             **fields,
         )
+        templates = {**default_prompts(), **self.prompts}
+        return line, {name: digest([templates[name]]) for name in list(names)}
 
-    def _do(self, job: BenchJob, subject: BenchSubject) -> tuple[type[LogRecord], Json]:
+    def _do(
+        self, job: BenchJob, subject: BenchSubject, unseen: list[bool]
+    ) -> tuple[type[LogRecord], Json]:
+        """For each run that it makes, `unseen` is told whether the run's tokens are unknown."""
         problem = job.problem
         if missing := missing_libraries(problem, sandbox=self.sandbox):
             return SkippedTask, {"kind": "missing_library", "message": ", ".join(missing)}
         for model in subject.local_models:
             model.start()  # now, so that no strategy's time pays for loading it
-        runs = _Runs(self, subject, problem)
+        runs = _Runs(self, subject, problem, unseen)
         if job.teach is not None:
             strategy = STRATEGIES["auto"] if job.teach == RESAMPLE else self.strategies[job.teach]
             state = runs.run(strategy, job.sample, subject.memory)
@@ -125,8 +134,11 @@ class TaskRunner:
 class _Runs:
     """The runs of one task. Each is graded once it has returned, and no run sees a grade."""
 
-    def __init__(self, runner: TaskRunner, subject: BenchSubject, problem: Problem) -> None:
+    def __init__(
+        self, runner: TaskRunner, subject: BenchSubject, problem: Problem, unseen: list[bool]
+    ) -> None:
         self._runner, self._subject, self._problem = runner, subject, problem
+        self._unseen = unseen
         actors, evaluator = subject.parts(problem, runner.sandbox, runner.oracle)
         # An episode acts on an environment that is made anew for each attempt.
         self._pure = problem.kind == "episode" or not any(actor.side_effects for actor in actors)
@@ -161,12 +173,14 @@ class _Runs:
                 {"max_concurrency": self._runner.budget.attempts},
                 context=RunSettings(seed=seed),
                 stream_mode="values",
-                output_keys=["result", "ledger", "run", "task"],
+                output_keys=["result", "attempts", "ledger", "run", "task"],
             ):
                 pass
         except BaseException:
             self.reset(state)
             raise
+        finally:
+            self._unseen.append(_has_unseen_calls(state, self._subject.own_writers))
         return state
 
     def graded(self, state: ReflexionState) -> GradedRun:
@@ -175,7 +189,11 @@ class _Runs:
             marks = {attempt.id: self._grade(state, attempt) for attempt in result.attempts}
         finally:
             self.reset(state)
-        return GradedRun(result=result, marks=marks, spent=_spent(state["ledger"]), format=FORMAT)
+        if unseen := self._unseen[-1]:
+            unknown = dict.fromkeys(("input_tokens", "output_tokens", "total_tokens", "cost"))
+            result = result.replace(usage=result.usage.replace(**unknown))
+        spent = _spent(state["ledger"])
+        return GradedRun(result=result, marks=marks, spent=spent, format=FORMAT, unseen=unseen)
 
     def reset(self, state: ReflexionState) -> None:
         """Put the files back as the run found them, for the next run and for their owner."""
@@ -204,8 +222,24 @@ def _identity(a: Attempt) -> str:
     return repr((a.output, a.cut_off, a.refusal, a.invalid, a.steps, a.metadata, a.snapshot))
 
 
+def _has_unseen_calls(state: ReflexionState, roles: set[str]) -> bool:
+    """Whether a step in one of these roles did its work without a model call that we saw.
+
+    A step that met an outage has no call either, but it wrote nothing and is not counted.
+    """
+    attempts = state.get("attempts", [])
+    wrote = {("actor", each["id"]) for each in attempts}
+    wrote |= {("reflector", each["id"]) for each in attempts if each.get("reflection")}
+    timed_out = (state.get("result") or {}).get("stop_reason") == "seconds"
+    return any(
+        timed_out or (step["role"], step.get("attempt")) in wrote
+        for step in state.get("ledger", [])
+        if step["role"] in roles and not step.get("spends")
+    )
+
+
 def _spent(ledger: list[StepUsage]) -> dict[str, AttemptUsage]:
-    """One request that timed out must not leave a whole benchmark's tokens unknown."""
+    """The usage of each attempt. A call with no count, as after a timeout, is estimated."""
     calls: dict[str, list[Spend]] = {}
     for entry in ledger:
         for spend in entry.get("spends", []):
@@ -217,5 +251,5 @@ def _spent(ledger: list[StepUsage]) -> dict[str, AttemptUsage]:
 
 
 def _one_draw(tree: Tree) -> list[Move]:
-    """At the temperature that `resample` has reached by its fifth draft."""
+    """Make one draft, at the temperature that `resample` reaches by its fifth."""
     return [] if tree else [Move(temperature=1.0)]

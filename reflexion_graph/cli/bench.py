@@ -36,6 +36,17 @@ def bench(
     out: Annotated[
         Path, Option("--out", "-o", metavar="DIR", help="Where to save, and to resume from.")
     ],
+    resume: Annotated[
+        bool | None,
+        Option(
+            "--resume/--no-resume",
+            help="Reuse the folder's results. Default: only those that ran no code of yours.",
+        ),
+    ] = None,
+    version: Annotated[
+        str | None,
+        Option("--version", metavar="TEXT", help="Reuse results of this version of your code."),
+    ] = None,
     model: Annotated[
         list[str] | None,
         Option(
@@ -108,7 +119,7 @@ def bench(
     cost: options.Cost = None,
     as_json: Annotated[bool, Option("--json", help="Print the results alone on stdout.")] = False,
 ) -> None:
-    """Compare strategies with one shot, and with resampling at equal tokens. Run again to resume.
+    """Compare strategies with one shot, and with resampling at equal tokens.
 
     Exits with 0 when done or at the cap, 1 below --fail-under, 2 for bad input, 3 for outages and
     130 for Ctrl-C.
@@ -150,6 +161,8 @@ def bench(
                 dataset,
                 factories,
                 out=out,
+                resume=resume,
+                version=version,
                 strategies=strategies or None,
                 budget=budget,
                 limit=limit,
@@ -165,17 +178,28 @@ def bench(
                 learn=learn,
             )
     except KeyboardInterrupt:
-        note(f"Stopped. Finished tasks are saved in {out}. Run the same command to resume.")
+        note(f"Stopped. Finished tasks are saved in {out}. To go on, run it with --resume.")
         raise
     if as_json:
         print(json.dumps(results.dump()), flush=True)
     _show(results, sys.stderr if as_json else sys.stdout)
     if results.stopped == "outage":
-        raise Outage(f"Outages left work undone (see {out / 'setbacks.jsonl'}). Run it again.")
+        log = out / "setbacks.jsonl"
+        raise Outage(f"Outages left work undone (see {log}). Run it again with --resume.")
+    if results.stopped == "tokens_unknown":
+        raise InputError(
+            "--tokens and --cost cannot be held, because your code's model calls are not seen. "
+            "Call the model through LangChain, or add --resume to go on without those limits."
+        )
+    if results.stopped == "cost_unknown" and results.paid_tokens is None:
+        raise InputError(
+            "--max-cost cannot be held, because your code's model calls are not seen. "
+            "Call the model through LangChain, or go on with --resume and no --max-cost."
+        )
     if results.stopped == "cost_unknown":
         raise InputError("--max-cost cannot be held without a price. Give --price and a new --out.")
     if results.stopped == "max_cost":
-        note("Stopped at the spending cap. Raise --max-cost to go on.")
+        note("Stopped at the spending cap. To go on, raise --max-cost and add --resume.")
     if fail_under is not None and (shortfall := _shortfall(results, fail_under)):
         note(shortfall)
         raise Exit(NOT_PASSED)
@@ -224,9 +248,9 @@ def _subject(
 
 
 def _status(now: "Progress") -> str:
-    from reflexion_graph.bench.tables import dollars
+    from reflexion_graph.bench.figures import amount, dollars
 
-    parts = [f"{now.finished:,} of {now.planned:,} tasks", f"{now.paid_tokens:,} tokens"]
+    parts = [f"{now.finished:,} of {now.planned:,} tasks", f"{amount(now.paid_tokens)} tokens"]
     parts += [dollars(now.paid_cost)] if now.paid_cost else []
     parts += [f"{now.draws:,} further draws"] if now.draws else []
     parts += [f"{now.outages:,} outages"] if now.outages else []

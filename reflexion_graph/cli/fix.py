@@ -92,6 +92,8 @@ def fix(
     if edit not in _EDITS:
         raise unknown_name("way to edit", edit, _EDITS)
     budget = Budget.load({"attempts": attempts, "tokens": tokens, "seconds": seconds, "cost": cost})
+    if agent is not None and (tokens or cost):
+        note("--tokens and --cost do not limit --agent, because its model calls are not seen.")
     as_strategy(strategy)
     given = Task.load(render("edit_task") if task is None else task)
     variables = dict(map(_variable, env or ()))

@@ -262,6 +262,8 @@ def last_line(result: Result, spends: Sequence[Spend]) -> str:
         cost = f"about {_dollars(sum(costs))}"
     else:
         cost = "cost unknown"
+    if result.attempts and "actor" not in usage.by_role:  # a program wrote them, unseen by us
+        tokens, cost = "tokens unknown", "cost unknown"
     reason = _REASONS.get(result.stop_reason, result.stop_reason)
     attempts = _count(len(result.attempts), "attempt")
     return f"{attempts}, {tokens}, {cost}, {usage.seconds:.1f} s. Stop reason: {reason}"

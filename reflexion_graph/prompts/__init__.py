@@ -21,6 +21,7 @@ _FIELD = re.compile(r"(?<!\{)\{([a-z_]+)\}(?!\})")
 _replacements: ContextVar[Mapping[str, str]] = ContextVar(
     "reflexion_prompts", default=MappingProxyType({})
 )
+_rendered: ContextVar[set[str] | None] = ContextVar("reflexion_rendered", default=None)
 
 
 @functools.cache
@@ -56,7 +57,20 @@ def using_prompts(replacements: Mapping[str, str]) -> Iterator[None]:
         _replacements.reset(token)
 
 
+@contextmanager
+def recording_prompts() -> Iterator[set[str]]:
+    """Collect the names of the templates that are rendered inside the block, at any depth."""
+    names: set[str] = set()
+    token = _rendered.set(names)
+    try:
+        yield names
+    finally:
+        _rendered.reset(token)
+
+
 def render(name: str, /, **fields: object) -> str:
     """Fill the named template, or the running graph's replacement for it."""
+    if (names := _rendered.get()) is not None:
+        names.add(name)
     template = _replacements.get().get(name, default_prompts()[name])
     return _FIELD.sub(lambda field: str(fields[field[1]]), template)

@@ -4,15 +4,15 @@ import difflib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from reflexion_graph.bench.records import AttemptGrade
-from reflexion_graph.bench.tables import dollars
+from reflexion_graph.bench.figures import amount, dollars
+from reflexion_graph.bench.records import AttemptGrade, has_unseen_drafts
 from reflexion_graph.text import shorten
 from reflexion_graph.types import Attempt, CheckResult, Result, Verdict
 
 _LONGEST = 50_000
 """The most characters shown of one text. The run's own file keeps all of it."""
 _DIFF_LINES = 2_000
-"""Beyond this, difflib can take minutes."""
+"""Longer texts get no diff, because difflib can take minutes on them."""
 
 _BASES = {
     "judge": "a model's judgement",
@@ -41,14 +41,15 @@ def run_data(result: Result, marks: Mapping[str, AttemptGrade] | None = None) ->
     marks = marks or {}
     by_id = {attempt.id: attempt for attempt in result.attempts}
     usage, best = result.usage, result.best
+    unseen = has_unseen_drafts(result)
     outcome = _outcome(best, marks.get(best.id)) if best else "no attempt"
     return {
         "outcome": outcome,
         "facts": [
             ("Stopped because", _STOPS.get(result.stop_reason, result.stop_reason)),
             ("Attempts", str(len(result.attempts))),
-            ("Tokens", "unknown" if usage.total_tokens is None else f"{usage.total_tokens:,}"),
-            ("Cost", dollars(usage.cost)),
+            ("Tokens", amount(None if unseen else usage.total_tokens)),
+            ("Cost", dollars(None if unseen else usage.cost)),
             ("Time", f"{usage.seconds:,.1f} s"),
         ],
         "best": result.best_id,

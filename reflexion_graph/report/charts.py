@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from reflexion_graph.bench.figures import Matched, Point, Row, dollars
 from reflexion_graph.bench.records import RESAMPLE
-from reflexion_graph.bench.results import Point, Results, Row
-from reflexion_graph.bench.tables import baseline_label, dollars, label
+from reflexion_graph.bench.results import Results
+from reflexion_graph.bench.tables import baseline_label, label
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 396, 12, 236
 _COLOURS = 8
@@ -32,7 +33,7 @@ class Series:
     marks: list[XY] = field(default_factory=list)
     interval: list[XY] = field(default_factory=list)
     hollow: bool = False
-    """It is the baseline of the series with the same style."""
+    """A hollow marker shows the baseline of the series with the same style."""
 
     @property
     def colour(self) -> int:
@@ -55,30 +56,34 @@ class Chart:
 
     @property
     def crowded(self) -> bool:
-        """Colours repeat."""
+        """Whether there are more series than colours."""
         return any(each.style >= _COLOURS for each in self.series)
 
 
 def charts(results: Results) -> list[Chart]:
-    return [_against_cost(results), _against_trials(results)] if results.rows else []
+    """The chart of cost is left out if any tokens are unknown."""
+    if not results.rows:
+        return []
+    known = all(row.tokens is not None for row in results.rows)
+    return [*([_against_cost(results)] if known else []), _against_trials(results)]
 
 
 def _against_cost(results: Results) -> Chart:
     """In dollars where every model has a price, and otherwise in tokens."""
     priced = all(row.cost for row in results.rows)
 
-    def spend(each: Row | Point) -> float:
-        return (each.cost or 0.0) if priced else each.tokens
+    def spend(each: Row | Point | Matched) -> float:
+        return (each.cost if priced else each.tokens) or 0.0
 
     series = []
     for style, row in enumerate(results.rows):
         x, share = spend(row), row.pass_at_1
         curve = results.resampling[row.model] if row.strategy == RESAMPLE else []
-        line = [(spend(point), point.pass_at_1) for point in curve]
+        line = [(spend(point), point.pass_at_1) for point in curve if point.tokens is not None]
         interval = [(x, share.low), (x, share.high)]
         series.append(Series(label(results, row), style, line, [(x, share.value)], interval))
         if (other := row.resampled) and row.retried:
-            place = (other.cost or 0.0) if priced else other.tokens, other.pass_at_1.value
+            place = spend(other), other.pass_at_1.value
             series.append(Series(baseline_label(results, row), style, [], [place], hollow=True))
     widest = max(x for each in series for x, _ in each.line + each.marks)
     return _scaled(

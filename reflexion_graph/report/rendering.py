@@ -107,7 +107,7 @@ def _benchmark(path: Path, against: StrPath | None) -> dict[str, Any]:
         "title": f"Benchmark: {settings.dataset}" + (" (oracle)" if settings.oracle else ""),
         "about": [*settings.models, f"up to {settings.budget.attempts} attempts a task"],
         "settings": settings,
-        "answers": list(answers(results)),
+        "answers": list(answers(settings, results.rows)),
         "strategies": {name: text for name in settings.strategies if (text := _meaning(name))},
         "comparison": None if against is None else compare(against, path),
         "notes": list(tables.notes(results)),
@@ -148,7 +148,7 @@ def _task(line: FinishedTask, settings: Settings) -> dict[str, Any]:
 
 
 def _outcomes(run: RunSummary, once: RunSummary) -> list[str]:
-    """Those by which the table can filter this run. The cell shows the last one."""
+    """The outcomes by which the table can filter this run. Its cell shows the last of them."""
     if run.passed:
         return ["passed"] if once.passed else ["passed", "fixed"]
     false_pass = run.passed_visible and run.judged

@@ -182,6 +182,6 @@ def test_format_1_is_still_read_and_a_later_one_is_refused(tmp_path):
     assert [row.pass_at_1.value for row in results.rows] == [0, 0, 1]
     assert results.row("reflexion").resampled.match == "equal"
     settings = Path(shutil.copytree(STORED, tmp_path / "later"), "settings.json")
-    settings.write_text(json.dumps({"format": 3}))
-    with pytest.raises(InputError, match="format 3"):
+    settings.write_text(json.dumps({"format": 4}))
+    with pytest.raises(InputError, match="format 4"):
         load_results(settings.parent)

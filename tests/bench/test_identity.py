@@ -1,51 +1,21 @@
-"""A folder is never resumed with another component, and always with the same one."""
-
-from functools import partial
-from pathlib import Path
+"""A model is known by its settings, and everything else is marked as the user's own."""
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.tools import tool
+from langchain_core.rate_limiters import InMemoryRateLimiter
 
-from reflexion_graph import Budget, InputError, Judge, ReflexionMiddleware, from_agent
-from reflexion_graph.bench import bench, load_results
+from reflexion_graph import Command, Judge, from_agent
 from reflexion_graph.bench.identity import describe
 from reflexion_graph.evaluators import SQL, Chain
+from reflexion_graph.models import resolve_model
 from reflexion_graph.models.local import local_model
 from reflexion_graph.models.served import ServedChatModel
-from reflexion_graph.testing import ScriptedModel
-from tests.support.bench import Fates, lines
+from reflexion_graph.reflexicoder import ReflexiCoder
+from reflexion_graph.strategies import STRATEGIES, TreeSearch
 
 
 def served(**options):
     return ServedChatModel(**{"model": "m", "base_url": "http://127.0.0.1:1/v1", **options})
-
-
-def closing(value):
-    return lambda brief: value
-
-
-def adder(step):
-    @tool
-    def add(number: int) -> int:
-        """Add."""
-        return number + step
-
-    return add
-
-
-def agent(model=None, tools=(), **options):
-    return from_agent(create_agent(model or served(), tools, **options))
-
-
-class Greeter:
-    def __init__(self, word):
-        self.word, self.calls, self.log = word, 0, []
-
-    def __call__(self, brief):
-        self.calls += 1
-        self.log.append(brief)
-        return self.word
 
 
 MAKERS = {
@@ -53,25 +23,15 @@ MAKERS = {
     "penalty": lambda n: served(frequency_penalty=n / 10),
     "stop": lambda n: served(stop=["\n" * n]),
     "reasoning": lambda n: served(reasoning={"effort": str(n)}),
-    "bound": lambda n: served().bind(seed=n),
-    "code": lambda n: (lambda b: "one") if n == 1 else (lambda b: "two"),
-    "closure": closing,
-    "config": lambda n: closing({"prompt": "p" * n}),
-    "partial": lambda n: partial(closing, value=n),
-    "object": Greeter,
-    "system prompt": lambda n: agent(system_prompt=f"Be {n}."),
-    "agent's model": lambda n: agent(served(temperature=n / 10)),
-    "tool": lambda n: agent(tools=[adder(n)]),
-    "middleware": lambda n: agent(
-        middleware=[ReflexionMiddleware(lambda t, d: True, budget=Budget(attempts=n))]
-    ),
+    "reflexicoder": lambda n: ReflexiCoder(served(seed=n)),
+    "strategy": lambda n: TreeSearch(width=n),
     "rubric": lambda n: Chain(Judge(served(), [f"It has {n} parts."])),
 }
 
 
 @pytest.mark.parametrize("make", MAKERS.values(), ids=MAKERS)
 def test_a_description_changes_with_a_setting_and_with_nothing_else(make):
-    one, same, other = (describe({"part": make(n)}) for n in (1, 1, 2))
+    one, same, other = (describe(make(n)) for n in (1, 1, 2))
     assert one == same != other
 
 
@@ -81,18 +41,80 @@ def test_a_local_models_thinking_and_weights_count(tmp_path):
     for weights, thinking in ((b"1", False), (None, False), (None, True), (b"22", False)):
         if weights:
             file.write_bytes(b"GGUF" + weights)
-        found.append(describe({"model": local_model(str(file), thinking=thinking)}))
+        found.append(describe(local_model(str(file), thinking=thinking)))
     assert found[2] != found[0] == found[1] != found[3]
+    assert not found[0]["own"]
 
 
-def test_keys_addresses_and_state_may_change():
+def test_keys_and_addresses_may_change():
     moved = served(base_url="http://127.0.0.1:2/v1", api_key="made-up", timeout=5, max_retries=9)
-    assert describe({"m": served()}) == describe({"m": moved})
-    sent, greeter = [], Greeter("hi")
-    parts = {"grader": lambda: len(sent), "actor": lambda: sent.append(1), "object": greeter}
-    before = describe(parts)
-    parts["actor"](), greeter("brief")
-    assert describe(parts) == before
+    assert describe(served()) == describe(moved)
+    assert describe(served()) == describe(served(rate_limiter=InMemoryRateLimiter()))
+
+
+def test_a_models_digests_are_those_that_format_2_stored():
+    options = {"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}, "stop": ["x"]}
+    assert describe(served(temperature=0.3, **options))["digests"] == {
+        "extra_body": "0616963ee472",
+        "model": "3a0d83ffcb61",
+        "model_name": "3a0d83ffcb61",
+        "stop": "34e8f7b22b02",
+        "temperature": "59d720a1ab8d",
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("provider", "package"),
+    [(name, name) for name in ("openai", "anthropic", "deepseek", "google_genai", "ollama")]
+    + [("openrouter", "openrouter"), ("vllm", "openai"), ("bedrock_converse", "aws")],
+)
+def test_a_providers_model_is_not_the_users_own(provider, package, monkeypatch):
+    pytest.importorskip(f"langchain_{package}")
+    for name in ("OPENAI", "ANTHROPIC", "DEEPSEEK", "GOOGLE", "OPENROUTER"):
+        monkeypatch.setenv(f"{name}_API_KEY", "made-up")
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "made-up")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    about = describe(resolve_model(f"{provider}:anthropic.m"))  # It is built, and never called.
+    assert (about["own"], None in about["digests"].values()) == (False, False)
+
+
+def test_our_strategies_are_not_the_users_own():
+    parts = [*STRATEGIES.values(), TreeSearch(width=2), ReflexiCoder(served())]
+    assert not any(describe(part)["own"] for part in parts)
+
+
+class Wrapped(ServedChatModel):
+    pass
+
+
+class LooksInstalled(ServedChatModel):
+    __module__ = "langchain_helpers_of_mine"
+
+
+class Wider(TreeSearch):
+    pass
+
+
+OWN = {
+    "agent": lambda: from_agent(create_agent(served())),
+    "model": lambda: Wrapped(model="m"),
+    "model in a module named like a provider": lambda: LooksInstalled(model="m"),
+    "model inside our actor": lambda: ReflexiCoder(Wrapped(model="m")),
+    "option that may be a key": lambda: served(extra_body={"stop_token": "x"}),
+    "strategy": Wider,
+}
+
+
+@pytest.mark.parametrize("make", OWN.values(), ids=OWN)
+def test_what_settings_do_not_describe_is_the_users_own(make):
+    assert describe(make())["own"]
+
+
+def test_a_command_runs_the_users_code(tmp_path):
+    assert describe(Command("sh check.sh", tmp_path))["own"]
 
 
 @pytest.mark.parametrize("kind", ["text", "object"])
@@ -103,38 +125,6 @@ def test_a_databases_password_is_no_part_of_its_evaluator(kind):
         SQL(as_url(f"postgresql://ann:{rest}"))
         for rest in ("hunter22@127.0.0.1/shop", "hunter23@127.0.0.1/shop", "hunter22@127.0.0.1/hr")
     )
-    assert describe({"e": first}) == describe({"e": rotated}) != describe({"e": other})
-    assert "hunter" not in repr(vars(first))
-
-
-@pytest.mark.parametrize("part", ["models", "evaluator", "grader", "reflector"])
-def test_the_refusal_names_the_part(tmp_path, part):
-    def go(changed):
-        parts = {"models": lambda brief: "text", "reflector": lambda *_: "text"}
-        parts |= {"evaluator": lambda *_: True, "grader": lambda *_: True}
-        parts[part] = partial(lambda same, _, *rest: same(*rest), parts[part], changed)
-        return bench([{"prompt": "A", "expected": 1}], out=tmp_path, **parts)
-
-    assert go(1) == go(1)
-    with pytest.raises(
-        InputError, match=f"{part.replace('models', 'actor')} had another (function|arguments)"
-    ):
-        go(2)
-
-
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
-def test_a_stored_folder_opens(name):
-    results = load_results(Path(__file__).with_name(name))
-    assert results.row().pass_at_1.value > results.row("once").pass_at_1.value
-
-
-def test_the_first_releases_reflexion_is_run_again_where_it_differed(go, tmp_path):
-    fates, file = ["hopeless", "fixable", "easy"], tmp_path / "out" / "tasks.jsonl"
-    go(fates, limit=2, concurrency=1)
-    file.write_text(file.read_text().replace(',"format":2', ""))
-    go(fates, ScriptedModel([]), limit=2)
-    go(fates, ScriptedModel(Fates()), concurrency=1)
-    assert [line["task_id"] for line in lines(file)] == ["t0", "t1", "t0", "t2"]
-    assert (
-        lines(file)[2]["runs"]["resample"]["result"] == lines(file)[0]["runs"]["resample"]["result"]
-    )
+    assert describe(first) == describe(rotated)
+    assert kind == "object" or describe(first) != describe(other)
+    assert "hunter" not in repr([vars(first), describe(first)])

@@ -159,7 +159,7 @@ def test_a_memory_learns_on_some_tasks_and_is_measured_frozen_on_the_others(own,
     own(tasks=tasks, memory=memory, limit=10, learn=4, concurrency=1)
     [lesson] = memory.list()
     assert (lesson.text, lesson.recalled) == ("Always say please.", 3)
-    results = own(tasks=tasks, memory=memory)
+    results = own(tasks=tasks, memory=memory, resume=True)
     assert memory.list() == [lesson]
     assert list(results.settings.strategies)[3:] == ["once+lessons", "auto+lessons"]
     row = results.row("once+lessons")
@@ -208,6 +208,19 @@ def test_a_strategy_is_added_to_a_folder_and_takes_the_drafts_that_it_has(go, tm
 def test_the_answer(own, tasks, agent, evaluator, answer):
     given = [{"prompt": f"Say {n}.", "expected": n} for n in range(tasks)]
     assert own(agent, given, evaluator=evaluator).answer.startswith(answer)
+
+
+@pytest.mark.parametrize(
+    ("budget", "evaluator", "said"),
+    [
+        (1, polite, "failed 4 first drafts, and one shot solves 0.0%. The budget left no room"),
+        (1, lambda task, draft: "0." not in task, "failed 1 first draft, and"),
+        (1, lambda task, draft: True, "failed no first draft"),
+        (2, lambda task, draft: True, "failed no first draft"),
+    ],
+)
+def test_with_no_retry_the_answer_counts_the_failed_first_drafts(own, budget, evaluator, said):
+    assert said in own(evaluator=evaluator, budget=Budget(attempts=budget)).answer
 
 
 def test_the_recorded_headline_run_gives_the_table_in_the_docs():

@@ -1,6 +1,5 @@
 """A folder resumes unless a prompt that it used has changed."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from reflexion_graph.prompts import default_prompts, loop
 from reflexion_graph.testing import ScriptedModel
 from tests.support.bench import Fates
 
-HALF_FINISHED = Path(__file__).with_name("half-finished-0.1.0")
+HALF_FINISHED = Path(__file__).with_name("half-finished-2")
 FATES = ["fixable", "easy", "fixable"]
 TWO = Budget(attempts=2)
 
@@ -31,9 +30,9 @@ def later_release(monkeypatch):
     default_prompts.cache_clear()
 
 
-@pytest.fixture(params=["this release", "0.1.0"])
+@pytest.fixture(params=["this release", "format 2"])
 def half_finished(request, go, tmp_path):
-    if request.param == "0.1.0":
+    if request.param == "format 2":
         shutil.copytree(HALF_FINISHED, tmp_path / "out")
     else:
         go(FATES, budget=TWO, limit=1)
@@ -82,14 +81,11 @@ def test_a_task_lost_to_an_outage_fixes_no_template(go):
     assert go(["easy"], prompts={"code_format": "Only code."}).finished == 1
 
 
-def test_an_old_folder_with_replacements_needs_them_again(go, tmp_path, later_release):
-    shutil.copytree(HALF_FINISHED, tmp_path / "out")
-    file = tmp_path / "out" / "settings.json"
-    # What 0.1.0 stores for prompts={"revise": "Try again."}.
-    file.write_text(
-        json.dumps(json.loads(file.read_text()) | {"prompts": "9c20cda056e04c468daad7fa2f0c7a42"})
-    )
-    later_release(sql="Write a query.", judge_empty="Empty.")
-    with pytest.raises(InputError, match="replaced some prompts"):
-        go(FATES, budget=TWO)
-    assert go(FATES, budget=TWO, prompts={"revise": "Try again."}).finished == 3
+def test_a_user_who_asks_to_resume_accepts_our_rewording_but_not_their_own(
+    go, half_finished, later_release, caplog
+):
+    with pytest.raises(InputError, match="another text of the prompt 'revise'"):
+        go(FATES, budget=TWO, prompts={"revise": "Try again."}, resume=True)
+    later_release(revise="Try again.")
+    assert go(FATES, budget=TWO, resume=True).finished == 3
+    assert "another text of the prompt 'revise'" in caplog.text

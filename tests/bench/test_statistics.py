@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from reflexion_graph.bench.results import paired_difference, pass_at_k, share
+from reflexion_graph.bench.figures import paired_difference, pass_at_k, share
 
 
 @pytest.mark.parametrize(

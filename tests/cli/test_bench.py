@@ -122,6 +122,26 @@ def test_an_agent_is_named_by_its_module_and_a_threshold_sets_the_exit_code(own)
     assert "percentage" in own("--fail-under", 0.8).err
 
 
+def test_a_gate_measures_the_agent_as_it_is_now(own, tmp_path):
+    (tmp_path / "reader.py").write_text("def agent(brief): return open('reply.txt').read()")
+
+    def gate(reply, *more):
+        (tmp_path / "reply.txt").write_text(reply)
+        return own("--agent", "reader:agent", "--fail-under", 50, *more).code
+
+    assert [gate("4"), gate("7"), gate("4", "--resume"), gate("4")] == [0, 1, 1, 0]
+    assert [gate(reply, "--version", v) for reply, v in ("4a", "7a", "7b")] == [0, 0, 1]
+    assert gate("4", "--version", "b", "--no-resume") == 0
+    assert gate("4", "--version", "") == 2  # as from a variable that is not set
+
+
+@pytest.mark.parametrize("limit", ["--max-cost", "--cost", "--tokens"])
+def test_a_limit_on_calls_that_are_not_seen_stops_the_command(own, limit):
+    ran = own(limit, 5, "--concurrency", 1, "--json")
+    assert (ran.code, json.loads(ran.out)["paid_tokens"]) == (2, None)
+    assert "cannot be held, because your code's model calls are not seen" in ran.err
+
+
 def test_a_memory_is_measured_by_a_flag(own):
     assert "once+lessons" in own("--memory", "lessons.db").out
 
