@@ -114,7 +114,9 @@ def _from_openevals(value: object) -> Verdict | None:
         for result, share in zip(results, shares, strict=True)
     ]
     failures = [check.detail or f"{check.name} failed." for check in checks if not check.passed]
-    return Verdict(score=sum(shares) / len(shares), feedback="\n".join(failures), checks=checks)
+    # Its judges may call a provider's own client, which our meter does not see.
+    score = sum(shares) / len(shares)
+    return Verdict(score=score, feedback="\n".join(failures), checks=checks, looks=1)
 
 
 def _check_function(role: str, function: Any, names: tuple[str, ...]) -> None:

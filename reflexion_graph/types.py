@@ -50,6 +50,8 @@ Basis = Literal[
 ]
 UNCONFIRMED = "unconfirmed"
 """The status of a verdict that doubts a draft, but has no trusted evidence to revise it by."""
+_NOTHING_TO_CHECK = (None, "unchecked", "no_checks", "no_tests", "no_rubric", "no_claims", "ran")
+"""With any other status, `passed=None` is a doubt, or a check that could not be made."""
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 Limit = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Output = Annotated[Any, BeforeValidator(lambda value: to_jsonable_python(value))]
@@ -281,6 +283,8 @@ class Draft(_Textual):
     """The model refused, or its provider's filter stopped the reply. It fails in the same way."""
     data: dict[str, JsonValue] = Field(default_factory=dict, exclude=True)
     """In a `Chain`: the `data` of the earlier stages' verdicts on this draft."""
+    look: int = Field(default=0, exclude=True)
+    """Above 0, the evaluator is asked about this draft again, and should vary a model's request."""
     conversation: Conversation | None = Field(default=None, exclude=True)
     """Kept in checkpoints, and left out of results."""
     validated_as: str | None = None
@@ -326,7 +330,8 @@ class Verdict(Record):
     """What an evaluator found.
 
     Give `passed`, `score` or both: each defaults from the other, and a score alone passes only at
-    1. An explicit `passed=None` means that nothing certifies the draft.
+    1. Feedback alone is a failure. An explicit `passed=None` means that nothing certifies the
+    draft.
     """
 
     passed: bool | None = None
@@ -347,6 +352,8 @@ class Verdict(Record):
     """How the program was confined, where one was run."""
     stated: bool = False
     """Every check that failed was in the request, so the feedback holds little news."""
+    looks: int = 0
+    """How many times the draft was judged, if the verdict rests on a model."""
     stages: list["Verdict"] = Field(default_factory=list)
     """From a `Chain`: the verdict of each stage that ran."""
     edited: Output = None
@@ -363,6 +370,8 @@ class Verdict(Record):
             return {**value, "score": float(value["passed"] == 1)}
         if "passed" not in value and value.get("score") is not None:
             return {**value, "passed": value["score"] == 1}
+        if "passed" not in value and value.get("feedback"):
+            return {**value, "passed": False, "score": 0.0}
         return value
 
     def compact(self) -> dict[str, Any]:
@@ -377,8 +386,20 @@ class Verdict(Record):
 
     @property
     def settled(self) -> bool:
-        """There is nothing to correct: it passed, or no evidence speaks against it."""
-        return self.passed if self.passed is not None else self.score in (None, 1)
+        """There is nothing to correct: it passed, or there was nothing to check it against."""
+        if self.passed is not None:
+            return self.passed
+        if self.status not in _NOTHING_TO_CHECK:
+            return False
+        if self.score is not None:
+            return self.score == 1
+        complains = self.feedback or not all(check.passed for check in self.checks)
+        return self.basis in ("nothing", "generated_tests") or not complains
+
+    @property
+    def final(self) -> bool:
+        """An equal draft may share it. A model that rejects a draft may have erred."""
+        return self.settled or not self.looks
 
 
 class MoveMade(Record):

@@ -26,6 +26,8 @@ from reflexion_graph.types import Attempt, Draft, Json, StopReason, Task, Verdic
 
 _STALL = 3
 """Repeated drafts in a row that end a run. The first of them only leads to a fresh start."""
+_LOOKS_AFTER_REJECTION = 3
+"""The looks that must pass a draft whose equal was rejected. Any other retry needs two."""
 _ROUND_STEPS = 6
 """Graph steps from one `plan` to the end of a run that stops at the next."""
 DRAFT_FIELDS = set(Draft.model_fields)
@@ -72,6 +74,10 @@ class EvaluateJob(TypedDict, total=False, closed=True):
     terms: StepLimits
     earlier: EarlierVerdict
     """An equal draft that has been judged."""
+    looks: int
+    """How many of a model's looks must all pass the draft."""
+    first_look: int
+    """The number of the first of them, which follows those given to equal drafts."""
     restore: bool
     """Restore the draft's snapshot first. A run that stopped has left the best state instead."""
 
@@ -87,7 +93,7 @@ def decide(
         return settled or "recursion_limit"
     if len(tree) < len(state["attempts"]):
         # Copying a duplicate's verdict is free, so do it even when the run is over.
-        free = tracker.run.deterministic and all("earlier" in j for j in evaluate_jobs(state))
+        free = tracker.run.deterministic and all(map(may_share, evaluate_jobs(state)))
         stop = None if free else over or tracker.exhausted()
         return (settled or stop) if stop else []
     if over:
@@ -163,13 +169,23 @@ def evaluate_jobs(state: ReflexionState) -> list[EvaluateJob]:
         job = EvaluateJob(id=attempt["id"], task=_task(state), draft=draft, terms=limits)
         if tracker.run.snapshot is not None:
             job["restore"] = True
-        first = next(other for other in state["attempts"] if same_draft(other, attempt))
-        if not is_pending(first):
+        equals = [other for other in state["attempts"] if same_draft(other, attempt)]
+        # By its id, since an edge after a parallel step sees only that step's drafts.
+        if (attempt["id"], attempt["round"]) != ("1", 0):
+            job |= {"looks": 2, "first_look": equals.index(attempt) * _LOOKS_AFTER_REJECTION}
+        if not is_pending(first := equals[0]):
             job["earlier"] = EarlierVerdict(id=first["id"], verdict=first["verdict"])
+            if not may_share(job):
+                job["looks"] = _LOOKS_AFTER_REJECTION
         elif first is not attempt and tracker.run.deterministic:
             continue
         jobs.append(job)
     return jobs
+
+
+def may_share(job: EvaluateJob) -> bool:
+    """A deterministic evaluator need not judge the draft, since it has judged an equal one."""
+    return "earlier" in job and Verdict.model_validate(job["earlier"]["verdict"]).final
 
 
 def same_draft(one: StoredAttempt, other: StoredAttempt) -> bool:

@@ -27,7 +27,7 @@ from reflexion_graph.engine.budget import (
     traced,
 )
 from reflexion_graph.engine.experience import Experience
-from reflexion_graph.engine.plan import DRAFT_FIELDS, ActJob, EvaluateJob, decide
+from reflexion_graph.engine.plan import DRAFT_FIELDS, ActJob, EvaluateJob, decide, may_share
 from reflexion_graph.engine.state import (
     Agenda,
     ReflexionState,
@@ -42,6 +42,7 @@ from reflexion_graph.engine.state import (
     updated,
 )
 from reflexion_graph.errors import ComponentError, InputError, Outage, ReflexionError
+from reflexion_graph.evaluators.confirmation import Looks, confirmed
 from reflexion_graph.evaluators.unchecked import Unchecked
 from reflexion_graph.events import (
     Drafted,
@@ -367,13 +368,16 @@ class Engine:
         """Give one draft its verdict. A step that is not `alone` is on a pool's thread already."""
         id_, earlier = job["id"], job.get("earlier")
         update = ReflexionState()
-        if earlier and (self.evaluator.deterministic or "draft" not in job):
+        if earlier and ((self.evaluator.deterministic and may_share(job)) or "draft" not in job):
             change = StoredAttempt(id=id_, repeats=earlier["id"], verdict=earlier["verdict"])
             verdict = Verdict.model_validate(earlier["verdict"])
         else:
             draft = Draft.load(job["draft"])
             task = _as_seen(Task.load(job["task"]), draft)
-            work = self._verdict_on(task, draft, job.get("restore", False))
+            before = Verdict.model_validate(earlier["verdict"]) if earlier else None
+            known = (self.evaluator, before) if before else None
+            looks = Looks(job.get("looks", 1), job.get("first_look", 0), known)
+            work = self._verdict_on(task, draft, job.get("restore", False), looks)
             work = traced("evaluator", id_, work, lambda v: v.model_dump(include=_TRACED))
             name, pinned = name_of(self.evaluator), alone and not self.evaluator.thread_safe
             async with self.releasing(task):
@@ -399,7 +403,7 @@ class Engine:
                         "snapshot": edited.snapshot,
                         "diff": paragraphs(draft.diff or "", edited.diff or ""),
                     }
-            if earlier and earlier["verdict"] == change["verdict"] and self._is_all_there(draft):
+            if earlier and before and _same_outcome(before, verdict) and self._is_all_there(draft):
                 change["repeats"] = earlier["id"]
         repeats = change.get("repeats")
         emit(Evaluated(type="evaluated", attempt=id_, verdict=verdict.dump(), repeats=repeats))
@@ -449,7 +453,7 @@ class Engine:
         judged = [a.replace(verdict=changed.get(a.id, a.verdict)) for a in judged]
         return judged, ReflexionState(attempts=changes)
 
-    async def _verdict_on(self, task: Task, draft: Draft, restore: bool) -> Verdict:
+    async def _verdict_on(self, task: Task, draft: Draft, restore: bool, looks: Looks) -> Verdict:
         if draft.refusal is not None:
             return Verdict(passed=False, basis="nothing", status="refused", feedback=draft.refusal)
         if draft.cut_off and not draft.text.strip():
@@ -459,7 +463,7 @@ class Engine:
             return Verdict(passed=False, basis="checks", status="invalid", feedback=draft.invalid)
         if draft.snapshot is not None and restore:
             await self.evaluator.restore(task, draft.snapshot)
-        verdict = await self.evaluator.evaluate(task, draft)
+        verdict = await confirmed(self.evaluator, task, draft, looks)
         if draft.cut_off and not verdict.passed:
             feedback = paragraphs(render("cut_off"), verdict.feedback)
             return verdict.replace(status="cut_off", feedback=feedback)
@@ -468,7 +472,7 @@ class Engine:
     def _is_all_there(self, draft: Draft) -> bool:
         """The draft shows all that its actor did, so an equal draft is the same work again."""
         pure = bool(self.actors) and not any(actor.side_effects for actor in self.actors)
-        return pure or draft.snapshot is not None
+        return pure or self.evaluator.deterministic or draft.snapshot is not None
 
     async def _finish(
         self, state: ReflexionState, result: Result
@@ -563,6 +567,11 @@ def _drafting_models(state: ReflexionState) -> list[str]:
 
 def _passed(attempts: Sequence[Attempt]) -> bool:
     return any(attempt.verdict.passed for attempt in attempts)
+
+
+def _same_outcome(one: Verdict, other: Verdict) -> bool:
+    """A model words each rejection differently."""
+    return one.compact() == other.compact() or not (one.final or other.final)
 
 
 def _as_seen(task: Task, draft: Draft) -> Task:

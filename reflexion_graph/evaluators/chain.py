@@ -1,12 +1,14 @@
 """Several evaluators in a row, of which the first failure spares the rest."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
 from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
 from reflexion_graph.components import Evaluator
 from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators.confirmation import confirmed, current_looks
+from reflexion_graph.evaluators.person import Person
 from reflexion_graph.models.meter import count_earlier, recorded
 from reflexion_graph.replay import checkpointed
 from reflexion_graph.text import paragraphs
@@ -55,7 +57,9 @@ class Chain(Evaluator):
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
         verdicts: list[Verdict] = []
         for place in range(len(self._stages)):
-            verdict, draft = await self._run(place, place, task, draft)
+            edited = any(verdict.edited is not None for verdict in verdicts)
+            known = None if edited else self._known(place)
+            verdict, draft = await self._run(place, place, task, draft, known)
             verdicts.append(verdict)
             if verdict.edited is not None:
                 verdicts, draft = await self._recheck(task, draft, verdicts)
@@ -63,16 +67,29 @@ class Chain(Evaluator):
                 break
         return self._combined(verdicts)
 
+    def _known(self, place: int) -> Verdict | None:
+        """A stage's verdict on an equal draft, if judging again could not change it."""
+        owner, earlier = current_looks().earlier or (None, Verdict())
+        if owner is not self or earlier.edited is not None or place >= len(earlier.stages):
+            return None
+        verdict = earlier.stages[place]
+        return verdict if self._stages[place].deterministic and not verdict.looks else None
+
     async def _run(
-        self, place: int, reached: int, task: Task, draft: Draft
+        self, place: int, reached: int, task: Task, draft: Draft, known: Verdict | None = None
     ) -> tuple[Verdict, Draft]:
         """One stage's verdict, and the draft as the next stage gets it."""
         stage = self._stages[place]
         own = draft.replace(snapshot=json.loads(draft.snapshot)[place]) if draft.snapshot else draft
-        if not stage.pauses and any(later.pauses for later in self._stages[reached + 1 :]):
-            verdict = await _evaluate_once(stage, task, own)
-        else:
-            verdict = await stage.evaluate(task, own)
+        looks = current_looks()
+        if any(isinstance(later, Person) for later in self._stages[place + 1 :]):
+            looks = looks._replace(needed=1)  # the person is the second look
+
+        async def judge() -> Verdict:
+            return known or await confirmed(stage, task, own, looks)
+
+        pauses_later = any(later.pauses for later in self._stages[reached + 1 :])
+        verdict = await (_evaluate_once(judge) if pauses_later and not stage.pauses else judge())
         if verdict.edited is not None:
             draft = await self._edited(task, draft, verdict.edited)
         return verdict, draft.replace(data=draft.data | verdict.data) if verdict.data else draft
@@ -170,6 +187,7 @@ class Chain(Evaluator):
             basis=decisive.basis,
             status=decisive.status,
             stated=decisive.stated,
+            looks=decisive.looks,
             checks=[check for each in verdicts for check in each.checks],
             stages=verdicts,
             support=min(given("support"), default=None),
@@ -184,12 +202,12 @@ class _StageMemo(TypedDict):
     calls: list[Json]
 
 
-async def _evaluate_once(stage: Evaluator, task: Task, draft: Draft) -> Verdict:
+async def _evaluate_once(judge: Callable[[], Awaitable[Verdict]]) -> Verdict:
     """LangGraph runs a node again from its start after each pause. This verdict is kept."""
 
     async def evaluate() -> _StageMemo:
         with recorded() as calls:
-            verdict = await stage.evaluate(task, draft)
+            verdict = await judge()
         return {"verdict": verdict.compact(), "calls": calls}
 
     memo, replayed = await checkpointed(_StageMemo, evaluate)
@@ -208,8 +226,9 @@ def _conclusion(verdicts: list[Verdict]) -> tuple[Verdict, float | None]:
     approvals = [verdict for verdict in verdicts if verdict.passed and verdict.basis == "person"]
     if approvals or not doubts:
         return (approvals or verdicts)[-1], min(v.score or 0.0 for v in verdicts if v.passed)
+    if unsettled := [doubt for doubt in doubts if not doubt.settled]:
+        weakest = min(unsettled, key=lambda doubt: doubt.score or 0.0)
+        return weakest, min(weakest.score or 0.0, _BEST_FAILURE)
     if all(verdict.score is None for verdict in verdicts):
         return doubts[-1], None
-    # Use the lowest score among the stages with `passed=None`. Those that passed do not count.
-    weakest = min(doubts, key=lambda doubt: 1.0 if doubt.score is None else doubt.score)
-    return weakest, 1.0 if weakest.score is None else weakest.score
+    return doubts[0], 1.0

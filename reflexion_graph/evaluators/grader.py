@@ -21,6 +21,7 @@ from reflexion_graph.errors import (
     check_count,
     unknown_name,
 )
+from reflexion_graph.evaluators.confirmation import current_looks
 from reflexion_graph.evaluators.form import Form, Unreadable
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import Reply, complete, is_openai
@@ -35,7 +36,8 @@ ToolLike = BaseTool | Callable[..., Any]
 
 _TRIES = 3
 _WARM = 0.7
-"""The temperature of votes and retries, which have to differ from each other."""
+"""The temperature of votes, retries and further looks, which have to differ from each other."""
+_SEEDS_PER_LOOK = 1_000
 _RESULT_ROOM = 12_000
 """Characters of one tool's result."""
 _ABOUT_SCHEMA = re.compile(r"response_format|json_schema|grammar|structured.output", re.IGNORECASE)
@@ -65,7 +67,9 @@ class Grader:
         vote: int | None = None,
     ) -> list[T] | None:
         """The grades, or `None` if the run's token budget cut the reply short."""
-        problem = ""
+        problem, look = "", current_looks().number
+        if look:  # Some models take no seed or temperature, so the words change too.
+            case = paragraphs(case, render("judge_again", number=look + 1))
         for retry in range(_TRIES):
             correction = render("judge_retry", problem=problem, form=form) if retry else ""
             messages = [
@@ -73,8 +77,8 @@ class Grader:
                 with_attachments(paragraphs(case, correction), blocks),
             ]
             settings: Json = {
-                "seed": (vote or 0) * _TRIES + retry,
-                "temperature": _WARM if retry or vote is not None else 0.0,
+                "seed": look * _SEEDS_PER_LOOK + (vote or 0) * _TRIES + retry,
+                "temperature": _WARM if look or retry or vote is not None else 0.0,
             }
             reply = None
             if self._tools and not retry:

@@ -48,7 +48,6 @@ class Judge(Evaluator):
         max_tool_calls: The most calls in one grading.
     """
 
-    # Asking again about an equal draft could only pass it by chance.
     deterministic = thread_safe = True
 
     def __init__(

@@ -54,7 +54,7 @@ class Tree:
 
     @cached_property
     def ranked(self) -> list[Attempt]:
-        """Best first: passed, not known to fail, then by score, support, agreement and age."""
+        """Best first: passed, settled, not known to fail, then by score, support, votes and age."""
         votes = Counter(a.verdict.fingerprint for a in self if a.verdict.fingerprint is not None)
         # With no evidence about either, an actor's own revision stands for the draft before it.
         revised = {a.parent for a in self if a.verdict.basis == "nothing" and "." in a.id}
@@ -63,6 +63,7 @@ class Tree:
             verdict = attempt.verdict
             return (
                 verdict.passed is True,
+                verdict.settled,
                 verdict.passed is None and verdict.status not in _NO_CANDIDATE,
                 attempt.score,
                 verdict.support or 0.0,

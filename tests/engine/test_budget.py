@@ -89,8 +89,8 @@ def test_calls_inside_functions_are_counted_by_role_and_by_attempt(run):
 
     result = run(create_reflexion(actor, evaluator, spender(1000)))
     by_role = {role: used["total_tokens"] for role, used in result["usage"]["by_role"].items()}
-    assert by_role == {"actor": 200, "evaluator": 20, "reflector": 1000}
-    assert [attempt["usage"]["total_tokens"] for attempt in result["attempts"]] == [1110, 110]
+    assert by_role == {"actor": 200, "evaluator": 30, "reflector": 1000}
+    assert [attempt["usage"]["total_tokens"] for attempt in result["attempts"]] == [1110, 120]
 
 
 def test_unreported_usage_is_unknown_and_still_ends_the_run(run):

@@ -31,7 +31,7 @@ def combined(*verdicts):
 def test_the_judge_sees_only_code_that_passed_its_tests(run):
     wrong, right = "def f(x):\n    return x", "def f(x):\n    return 2 * x"
     actor = ScriptedModel([f"Try:\n```python\n{code}\n```" for code in (wrong, right)])
-    judge = ScriptedModel([grades(True)])
+    judge = ScriptedModel([grades(True)] * 2)
     chain = Chain(PythonTests(), Judge(judge, "It is readable."))
     task = {"prompt": "Double x.", "checks": ["assert f(2) == 4"]}
     result = run(create_reflexion(actor, chain, strategy="self-debug"), task)

@@ -33,7 +33,7 @@ def served(server):
 
 def test_a_critique_drives_the_revision(run):
     actor = ScriptedModel(["It is tall.", "It is tall (NASA)."])
-    judge = ScriptedModel([grades(False, True), grades(True, True)])
+    judge = ScriptedModel([grades(False, True), *[grades(True, True)] * 2])
     result = run(create_reflexion(actor, Judge(judge, TWO), strategy="self-refine"), "How tall?")
 
     first, second = (attempt["verdict"] for attempt in result["attempts"])
@@ -47,7 +47,7 @@ def test_a_critique_drives_the_revision(run):
     assert "Not met: It cites a source.\n  because 1" in actor.prompts[1]
     assert all(part in judge.prompts[0] for part in ("How tall?", "It is tall.", *TWO))
     assert judge.requests[0][0] == judge.requests[1][0]
-    assert result["usage"]["by_role"]["evaluator"]["calls"] == 2
+    assert result["usage"]["by_role"]["evaluator"]["calls"] == 3
 
 
 @pytest.mark.parametrize(
@@ -176,10 +176,10 @@ def test_a_streamed_run_is_judged_and_counted():
     [(Fail(400, "Unknown field"), 1), (Fail(422), 1), (Fail(500, "bad response_format"), 4)],
 )
 def test_a_server_without_structured_output_is_asked_for_it_once(run, no_backoff, refusal, tries):
-    with OpenAIServer([*[refusal] * tries, grades(False), grades(True)]) as server:
+    with OpenAIServer([*[refusal] * tries, grades(False), *[grades(True)] * 2]) as server:
         judge = Judge(served(server), "Short.")
         assert run(create_reflexion(numbered, judge))["passed"]
-    assert ["response_format" in r for r in server.requests] == [True] * tries + [False] * 2
+    assert ["response_format" in r for r in server.requests] == [True] * tries + [False] * 3
 
 
 def test_a_refusal_for_another_reason_is_an_outage_and_is_not_remembered():
