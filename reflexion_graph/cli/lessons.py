@@ -64,7 +64,8 @@ def _described(lesson: "StoredLesson") -> str:
     task = " ".join(lesson.tasks[-1].split())
     lines = [
         f"{lesson.id}  learned {lesson.learned:%Y-%m-%d}, recalled {lesson.recalled}, "
-        f"helped {lesson.helped}, failed {lesson.failed}{', retired' * lesson.retired}",
+        f"helped {lesson.helped}, failed {lesson.failed}{', retired' * lesson.retired}"
+        f"{', locked' * lesson.locked}",
         f"Task: {task if len(task) <= 90 else f'{task[:87]}...'}",
         *lesson.text.splitlines(),
     ]

@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 class Caller:
     user_id: str | None
     run_id: str | None = None
-    """Stays the same when a step is replayed."""
+    """The run's id, which stays the same when a step is replayed."""
     conversation: bool = False
     """The task is an end user's conversation with an agent."""
     model: "BaseChatModel | None" = None
     """The run's own model, which may write a lesson."""
     seconds: float | None = None
-    """The time that the run's budget leaves for that. 0 if it leaves nothing of any kind."""
+    """The time left to write a lesson. It is 0 if any part of the run's budget is used up."""
 
 
 _caller: ContextVar[Caller | None] = ContextVar("reflexion_caller", default=None)

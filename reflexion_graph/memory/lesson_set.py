@@ -1,6 +1,6 @@
 """How lessons and their counts are stored.
 
-    ("reflexion", "lessons", *OWNER)           a lesson, under a hash of its wording
+    ("reflexion", "lessons", *OWNER)           a lesson, under a hash of its text
     ("reflexion", "counts", *OWNER, LESSON)    one item for each run that recalled it
 
 OWNER is a hash of a user's id, or "threads" and a hash of a thread's id. A hash is a valid label in
@@ -10,7 +10,6 @@ A store has no transactions, so two workers that raised one counter would lose a
 each run writes an item of its own, under the run's id, and the counts are their sum.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
@@ -19,17 +18,18 @@ from typing import Any, Literal, TypeVar
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp, SearchOp
 from pydantic import AwareDatetime, Field, ValidationError
 
-from reflexion_graph import dual
 from reflexion_graph.errors import InputError, invalid
-from reflexion_graph.memory.fulltext import LESSONS, WordSearch, scan
-from reflexion_graph.memory.stores import Database, execute
+from reflexion_graph.memory.locks import Lock, digest
+from reflexion_graph.memory.stores import execute
+from reflexion_graph.memory.words import fingerprint
 from reflexion_graph.records import Record
 from reflexion_graph.types import check_format
 
-FORMAT = 1
+FORMAT = 2
+_LESSONS = ("reflexion", "lessons")
 _COUNTS = ("reflexion", "counts")
 _ALL = 1_000_000
-"""One read gives one consistent view. Pages would shift under other workers' writes."""
+"""Everything is read at once, because pages would shift while other workers write."""
 _RANKING_RUNS = 100
 """Ranking reads at most this many counts of a lesson, however often it has been recalled."""
 
@@ -43,10 +43,23 @@ R = TypeVar("R", bound=Record)
 class LessonRecord(Record):
     """A lesson as it is stored."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     text: str
     tasks: list[str] = Field(min_length=1)
+    """The latest prompts that taught it. In the shared set, only their outlines."""
     learned: AwareDatetime
+    fingerprints: list[str] = Field(default_factory=list)
+    """Those of the lesson and then of each prompt. Format 1 has none."""
+    lock: Lock | None = None
+    """If this is set, it holds the lesson, and `text` is only an outline."""
+
+    @property
+    def words(self) -> list[str]:
+        return self.fingerprints or [fingerprint(text) for text in (self.text, *self.tasks)]
+
+    def says(self, text: str) -> bool:
+        """Only equal texts are known to be one lesson. A comma or a capital can reverse a rule."""
+        return self.lock.of == digest(text, 16) if self.lock else self.text == text
 
 
 class Count(Record):
@@ -77,11 +90,9 @@ class StoredLesson(Record):
     failed: int = 0
     """Runs that recalled it, and whose first draft was checked and did not pass."""
     retired: bool = False
-    """It has not helped since it was last taught, so it is no longer recalled."""
-
-
-def digest(text: str, length: int) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:length]
+    """It has failed too often, so it is no longer recalled."""
+    locked: bool = False
+    """Only tasks that have certain words recall it. `text` has gaps, which they do not see."""
 
 
 def user_key(user_id: str) -> Owner:
@@ -94,11 +105,11 @@ def thread_key(thread_id: str) -> Owner:
 
 SHARED: Owner = (digest("", 32),)
 ALL_THREADS: Owner = ("threads",)
-"""A prefix, only for listing and deleting."""
+"""The prefix of every thread's key. It is used only for listing and deleting."""
 NO_THREAD = thread_key("")
 """Where conversations with neither a user nor a thread write. No run reads from here."""
 NOBODY: Owner = ("nobody",)
-"""Where those read. Nothing is written here."""
+"""Conversations with neither a user nor a thread read from here. It is always empty."""
 
 
 class LessonSet:
@@ -107,7 +118,7 @@ class LessonSet:
     def __init__(self, store: BaseStore, owner: Owner) -> None:
         self._store = store
         self._ttl = (store.ttl_config or {}).get("default_ttl")
-        self.namespace = (*LESSONS, *owner)
+        self.namespace = (*_LESSONS, *owner)
         self.shared = owner == SHARED
 
     async def records(self) -> dict[str, LessonRecord]:
@@ -117,32 +128,10 @@ class LessonSet:
         """This parses no lesson, so that a damaged one can be deleted."""
         return [item.key for item in await self._search(self.namespace)]
 
-    async def holds_more_than(self, number: int) -> bool:
-        return bool(await self._search(self.namespace, limit=1, offset=number))
-
     async def nearest(self, text: str, limit: int) -> dict[str, tuple[LessonRecord, float]]:
         """The lessons nearest in meaning, with their scores. Empty if the store has no index."""
-        if isinstance(self._store, Database) and not self._store.index_config:
-            return {}
         items = await self._search(self.namespace, query=text, limit=limit)
         return {i.key: (_read(LessonRecord, i), i.score) for i in items if i.score is not None}
-
-    async def with_words(self, text: str, limit: int) -> dict[str, LessonRecord]:
-        """The lessons that share the most rare words with a text."""
-        if isinstance(self._store, Database):
-            [ids] = await execute(self._store, [WordSearch(self.namespace, text, limit)])
-            if ids is not None:
-                gets = [GetOp(self.namespace, id_, refresh_ttl=False) for id_ in ids]
-                found = await execute(self._store, gets)
-                return {item.key: _read(LessonRecord, item) for item in found if item}
-        items = {item.key: item for item in await self._search(self.namespace)}
-        values = {id_: item.value for id_, item in items.items()}
-        ids = await dual.offload(scan, values, text, limit) if len(items) > limit else items
-        return {id_: _read(LessonRecord, items[id_]) for id_ in ids}
-
-    async def record(self, id_: str) -> LessonRecord | None:
-        item = await self._get(self.namespace, id_)
-        return _read(LessonRecord, item) if item else None
 
     async def put(self, id_: str, record: LessonRecord) -> None:
         await self._put(self.namespace, id_, record)
@@ -198,8 +187,9 @@ class LessonSet:
         return (await execute(self._store, [GetOp(namespace, id_, refresh_ttl=False)]))[0]
 
     async def _put(self, namespace: tuple[str, ...], id_: str, record: LessonRecord) -> None:
+        paths = {task: f"tasks[{n}]" for n, task in enumerate(record.tasks)} | {record.text: "text"}
         # `InMemoryStore` fails if one write embeds the same text twice.
-        fields = ["tasks[*]"] if record.text in record.tasks else ["text", "tasks[*]"]
+        fields = ["text", "tasks[*]"] if len(paths) > len(record.tasks) else list(paths.values())
         await execute(self._store, [PutOp(namespace, id_, record.dump(), fields, self._ttl)])
 
     async def _search(self, namespace: tuple[str, ...], **terms: Any) -> list[Any]:
@@ -214,7 +204,7 @@ class LessonSet:
 
 def _counts(lessons: tuple[str, ...], *id_: str) -> tuple[str, ...]:
     """The namespace of the counts that go with a namespace of lessons, or with one lesson in it."""
-    return (*_COUNTS, *lessons[len(LESSONS) :], *id_)
+    return (*_COUNTS, *lessons[len(_LESSONS) :], *id_)
 
 
 def _count_search(lessons: tuple[str, ...], id_: str, limit: int = _ALL) -> SearchOp:
@@ -225,8 +215,7 @@ def _with_counts(id_: str, record: LessonRecord, items: Iterable[Item]) -> Store
     counts = [_read(Count, item) for item in items]
     if total := max((c for c in counts if c.total), key=lambda c: c.at, default=None):
         counts = [total, *(c for c in counts if c.at > total.at)]
-    since = [count for count in counts if count.at > record.learned]
-    helped, failed = sum(count.helped for count in since), sum(count.failed for count in since)
+    helped, failed = sum(count.helped for count in counts), sum(count.failed for count in counts)
     return StoredLesson(
         retired=failed >= _RETIRED_AT * (helped + 1),
         id=id_,
@@ -235,8 +224,9 @@ def _with_counts(id_: str, record: LessonRecord, items: Iterable[Item]) -> Store
         learned=record.learned,
         last_recalled=max((count.at for count in counts), default=None),
         recalled=sum(count.recalled for count in counts),
-        helped=sum(count.helped for count in counts),
-        failed=sum(count.failed for count in counts),
+        helped=helped,
+        failed=failed,
+        locked=record.lock is not None,
     )
 
 

@@ -12,7 +12,7 @@ from langgraph.store.base import BaseStore, IndexConfig
 
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError, ModelOutage
-from reflexion_graph.memory import ranking, words, writing
+from reflexion_graph.memory import ranking, sharing, words, writing
 from reflexion_graph.memory.callers import current_caller, current_runtime, current_thread, in_run
 from reflexion_graph.memory.lesson_set import (
     ALL_THREADS,
@@ -24,12 +24,12 @@ from reflexion_graph.memory.lesson_set import (
     LessonSet,
     Owner,
     StoredLesson,
-    digest,
     thread_key,
     user_key,
 )
+from reflexion_graph.memory.locks import digest
 from reflexion_graph.memory.postgres import PostgresDatabase, is_postgres
-from reflexion_graph.memory.privacy import details_of, without_details
+from reflexion_graph.memory.privacy import Details
 from reflexion_graph.memory.sqlite import SqliteDatabase
 from reflexion_graph.memory.stores import Database
 from reflexion_graph.memory.writing import WriterLike
@@ -97,11 +97,11 @@ class Lessons:
         self._per_user = per_user
         self._min_similarity = min_similarity
         self._writer = writer
-        self._write = None if writer is None or writer is False else writing.as_writer(writer)
+        self._write = None if writer is None or writer is False else writing.Writer(writer)
 
     @property
     def settings(self) -> dict[str, object]:
-        """All that decides what is learned and recalled."""
+        """The options that decide what is learned and recalled."""
         limits = {"per_task": self._per_task, "per_user": self._per_user}
         return limits | {"writer": self._writer, "min_similarity": self._min_similarity}
 
@@ -153,10 +153,12 @@ class Lessons:
         self, task: TaskLike, /, *, user_id: str | None = None
     ) -> builtins.list[Lesson]:
         lesson_set = LessonSet(self.find_store(), self._owner(user_id) or NOBODY)
-        prompt = _storable(Task.load(task).prompt, _MAX_PROMPT)
-        if lesson_set.shared:  # as the stored ones are, or no preamble would be recognised
-            prompt = without_details(prompt, [prompt], quotes=False)
-        return await ranking.best_for(lesson_set, prompt, self._per_task, self._min_similarity)
+        given = Task.load(task)
+        prompt = _storable(given.prompt, _MAX_PROMPT)
+        read = sharing.reader(given) if lesson_set.shared else lambda record: record.text
+        return await ranking.best_for(
+            lesson_set, prompt, read, self._per_task, self._min_similarity
+        )
 
     async def aremember(
         self, task: TaskLike, result: Result | Mapping[str, Any], /, *, user_id: str | None = None
@@ -168,16 +170,22 @@ class Lessons:
             count = Count(at=datetime.now(UTC), helped=helped is True, failed=helped is False)
             run_id = current_caller().run_id or digest(repr(outcome), 32)
             await lesson_set.count(recalled, run_id, count)
-        texts = [_storable(text, _MAX_TEXT) for text in await self._texts(given, outcome)]
-        prompt = _storable(given.prompt, _MAX_PROMPT)
-        if texts and lesson_set.shared:
-            details = details_of(given, outcome)
-            texts = [without_details(text, details) for text in texts]
-            prompt = without_details(prompt, details, quotes=False)
-        for text in filter(words.wording, texts):
-            await _learn(lesson_set, text, prompt)
-        if texts and await lesson_set.holds_more_than(self._per_user):
-            lessons = await lesson_set.for_ranking(await lesson_set.records())
+        written = await self._texts(given, outcome, lesson_set.shared)
+        if not (texts := [_storable(text, _MAX_TEXT) for text in written if text]):
+            return
+        details = await dual.offload(Details, given, outcome) if lesson_set.shared else None
+        records = await lesson_set.records()
+        for text in texts:
+            if details and not details.allow(text):
+                _log.info("A lesson was held back, because it has details of its task.")
+                continue
+            id_ = next((key for key in records if records[key].says(text)), digest(text, 16))
+            known = records.get(id_)
+            record = _taught(known, text, _storable(given.prompt, _MAX_PROMPT))
+            records[id_] = sharing.shared(record, details, known) if details else record
+            await lesson_set.put(id_, records[id_])
+        if len(records) > self._per_user:
+            lessons = await lesson_set.for_ranking(records)
             await lesson_set.delete(ranking.to_evict(lessons, self._per_user))
 
     async def alist(self, *, user_id: str | None = None) -> builtins.list[StoredLesson]:
@@ -195,16 +203,16 @@ class Lessons:
     async def aclear(self, *, user_id: str | None = None) -> int:
         return sum([await lesson_set.clear() for lesson_set in self._listed_sets(user_id)])
 
-    async def _texts(self, task: Task, result: Result) -> builtins.list[str]:
-        caller, write = current_caller(), self._write
+    async def _texts(self, task: Task, result: Result, shared: bool) -> builtins.list[str]:
+        caller, writer = current_caller(), self._write
         if self._writer is None and caller.model is not None:
-            write = writing.default_writer(caller.model)
-        if write is None:
+            writer = writing.default_writer(caller.model)
+        if writer is None:
             return writing.proven_reflections(result)
-        if caller.seconds == 0 or not (pair := writing.contrast(result)):
+        if caller.seconds == 0:
             return []
         try:
-            return [text] if (text := await dual.within(caller.seconds, write(task, *pair))) else []
+            return [await dual.within(caller.seconds, writer.write(task, result, shared=shared))]
         except (dual.OutOfTime, OverBudget):
             return []
         except ModelOutage as outage:  # the run has its answer, and only a lesson is missed
@@ -235,15 +243,17 @@ class Lessons:
         return [LessonSet(store, owner) for owner in owners]
 
 
-async def _learn(lesson_set: LessonSet, text: str, prompt: str) -> None:
-    """Store a lesson. If it duplicates a stored one, add this task to that one instead."""
-    id_ = digest(" ".join(words.wording(text)), 16)
-    known = await lesson_set.record(id_)
-    if known is None and (duplicate := await ranking.duplicate_of(lesson_set, text)):
-        id_, known = duplicate.id, duplicate.record
-    text, earlier = (known.text, known.tasks) if known else (text, [])
-    tasks = [*(task for task in earlier if task != prompt), prompt][-_MAX_TASKS:]
-    await lesson_set.put(id_, LessonRecord(text=text, tasks=tasks, learned=datetime.now(UTC)))
+def _taught(known: LessonRecord | None, text: str, prompt: str) -> LessonRecord:
+    """A new lesson, or a known one with this task added to those that taught it."""
+    own = words.fingerprint(prompt)
+    earlier = zip(known.words[1:], known.tasks, strict=True) if known else ()
+    latest = [*(pair for pair in earlier if pair[0] != own), (own, prompt)][-_MAX_TASKS:]
+    return LessonRecord(
+        text=text,
+        tasks=[task for _, task in latest],
+        learned=datetime.now(UTC),
+        fingerprints=[words.fingerprint(text), *(each for each, _ in latest)],
+    )
 
 
 def _as_store(store: object, index: IndexConfig | None) -> BaseStore | None:

@@ -5,14 +5,13 @@ import re
 import time
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from langgraph.store.base import IndexConfig, Op, Result
 
 from reflexion_graph.errors import InputError, missing_extra
-from reflexion_graph.memory.fulltext import PostgresIndex
-from reflexion_graph.memory.stores import CONNECTIONS, Database, empty_results, run_indexed
+from reflexion_graph.memory.stores import CONNECTIONS, Database, empty_results
 
 _SETUP_LOCK = 0x7265666C6578  # "reflex"
 _SETUP_SECONDS = 60
@@ -35,7 +34,6 @@ class PostgresDatabase(Database):
         self.name = f"PostgreSQL at {place or 'the default host'}"
         self.secrets = [settings[key] for key in ("password", "sslpassword") if key in settings]
         self._address = address
-        self._words: PostgresIndex | None = None
         self._pools: dict[int, Any] = {}  # by process id: a fork must not use its parent's sockets
         weakref.finalize(self, _close_pool, self._pools)
 
@@ -61,7 +59,6 @@ class PostgresDatabase(Database):
                 if not set_up:
                     return PostgresStore(direct).batch(ops) if has_store else empty_results(ops)
                 _set_up(PostgresStore(direct, index=self._index))
-                self._words = (self._words or PostgresIndex()) if _set_up_words(direct) else None
             pool = ConnectionPool(
                 kwargs=options,
                 min_size=1,
@@ -74,9 +71,7 @@ class PostgresDatabase(Database):
         try:
             pool.open()
             with pool.connection() as connection:
-                store = PostgresStore(connection, index=self._index)
-                results: list[Result] = run_indexed(store, self._words, connection, ops)
-                return results
+                return PostgresStore(connection, index=self._index).batch(ops)
         except psycopg.Error:
             if self._pools.get(os.getpid()) is pool:
                 self.close()  # what broke this connection has probably broken the others
@@ -114,7 +109,7 @@ def _parse(address: str) -> dict[str, str]:
     except (ProgrammingError, UnicodeError):  # their messages quote the address
         parsed = None
     settings = {key: str(value) for key, value in (parsed or {}).items()}
-    # With a bare "@" or "/" in it, a part of the password is read as one of these.
+    # If the password has a bare "@" or "/", a part of it is read as the host or the database.
     misread = any("@" in settings.get(key, "") for key in ("host", "dbname"))
     if parsed is None or misread or not re.fullmatch(r"[\d,]*", settings.get("port", "")):
         raise InputError(
@@ -147,18 +142,6 @@ def _set_up(store: Any) -> None:
         table = "store_vectors" if store.index_config else "store"
         if not _select(store.conn, "to_regclass(%s)", table):
             raise
-
-
-def _set_up_words(connection: Any) -> bool:
-    """Whether this role can use the full-text index. If not, its recalls read every lesson."""
-    from psycopg.errors import InsufficientPrivilege
-
-    if not _select(connection, "to_regclass(%s)", "reflexion_words_idx"):
-        with suppress(InsufficientPrivilege):
-            for statement in PostgresIndex.TABLES:
-                connection.execute(statement)
-    allowed = "has_table_privilege(to_regclass('reflexion_words'), %s)"
-    return all(_select(connection, allowed, right) for right in ("SELECT", "INSERT", "UPDATE"))
 
 
 def _select(connection: Any, expression: str, value: object) -> Any:

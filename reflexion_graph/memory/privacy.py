@@ -1,85 +1,121 @@
-"""Taking a task's private details out of a lesson that others will be shown."""
+"""Trace the words of a lesson to where they came from, before other people are shown it."""
 
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from itertools import groupby
 
+from pydantic_core import to_jsonable_python
+
+from reflexion_graph.memory.pieces import capitalised, forms_of, pieces, quotations, subject_words
 from reflexion_graph.models.keys import redact
-from reflexion_graph.types import Result, Task, as_text
-
-_GAP = "\u2026"
-_TOKEN = re.compile(r"\w+(?:[.,:/@+-]\w+)*")
-_ALWAYS = re.compile(
-    r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)+"  # an email address
-    r"|\b(?:https?://|www\.)[^\s'\"<>)]+"
-    r"|(?<!\w)\+?\d[\d ().-]{7,40}\d(?<!000)\b"  # a telephone, card or account number
-    r"|\b(?=[A-Za-z_-]{0,40}\d)[\w-]{0,40}\d{5}[\w-]*(?<!00)\b"  # an id
-)
-_AFTER_A_NAME = re.compile(
-    r"['\u2019]s\b|,| (?:is|has|was|here|want|need|ask|said|say|live|would|wrote|called|[A-Z][a-z])"
-)
-_SECRET = re.compile(
-    r"(?i)\b(?:password|passcode|pin|secret|token|username|login|name)\b"
-    r"(?: is|:|=) *['\"]?(\w{3,})"
-)
-_QUOTED = re.compile(r"""(?<!\w)(['"\u201c])([^'"\u201d\n]{3,80})['"\u201d](?!\w)""")
-_NO_NAMES = re.compile(
-    r"(?i)python|java(?:script)?|typescript|go|rust|postgres(?:ql)?|mysql|markdown|unicode|english"
-    r"|none|true|false|list|dict|optional|any|tuple|the|in|is|for|if|use|write|question|please"
-    r"|wh(?:at|ich|o|ere|en|y)|how|it|this|that|there|here|s?he|they|we|you|my|hello|hi"
-)
-_PHRASE = 4
-"""This many words in a row are a quotation."""
+from reflexion_graph.types import Result, Task
 
 
-def details_of(task: Task, result: Result) -> list[str]:
-    """The texts that may hold them: all that the task brought, and all that its tools gave."""
-    steps = [step for attempt in result.attempts for step in attempt.steps]
-    return [
-        task.prompt,
-        *map(as_text, task.metadata.values()),
-        *(step.action.partition("(")[2] for step in steps),
-        *(step.observation for step in steps),
-    ]
+class Details:
+    """What one run was given and found, and what its check said.
+
+    A piece of a lesson is a detail if the task or a tool had it, or if a draft had it before any
+    feedback did. A draft may echo what we cannot see, such as a system prompt.
+    """
+
+    def __init__(self, task: Task, result: Result) -> None:
+        self._task = _text_of_task(task)
+        self._given = pieces(self._task) | quotations(self._task)
+        seen = _text(
+            [message.content for message in task.messages],
+            [task.state, result.guidance],
+            [[step.observation for step in attempt.steps] for attempt in result.attempts],
+        )
+        recalled = _text([lesson.text for lesson in result.lessons])
+        # Each stage holds what may be private, and then what the run was told.
+        self._stages = [(self._given | pieces(seen) | quotations(seen), pieces(recalled))]
+        for _, group in groupby(result.attempts, lambda attempt: attempt.round):
+            attempts = list(group)
+            drafts = [
+                [a.output, a.reply, a.diff, a.metadata, a.verdict.data, [s.action for s in a.steps]]
+                for a in attempts
+            ]
+            feedback = _text([attempt.verdict.feedback for attempt in attempts])
+            self._stages.append((pieces(_text(drafts)), pieces(feedback)))
+        feedback = _text([attempt.verdict.feedback for attempt in result.attempts])
+        self._feedback = pieces(feedback) | quotations(feedback)
+
+    def barred(self, lesson: str) -> list[str]:
+        """The pieces that keep a lesson from being shared at all.
+
+        That is every detail but one kind: a word of the task that the check used too. It may be a
+        table's name or a person's, and we cannot tell which. See `needed`.
+        """
+        return sorted(
+            piece
+            for piece, origins in self._found(lesson).items()
+            if not (origins <= self._given and forms_of(piece, self._feedback))
+        )
+
+    def allow(self, lesson: str) -> bool:
+        return bool(lesson) and redact(lesson) == lesson and not self.barred(lesson)
+
+    def needed(self, lesson: str) -> set[str]:
+        """What another task must hold itself to be shown the lesson. Empty if it has no detail.
+
+        Beside a name, an everyday word from the task may be private too, so those are added.
+        """
+        details = set[str]().union(*self._found(lesson).values())
+        return details and details | (set(subject_words(lesson)) & set(subject_words(self._task)))
+
+    def is_specific(self, lesson: str) -> bool:
+        """Whether it seems to be about this task alone. This decides nothing about privacy."""
+        names = {word.lower() for word in capitalised(lesson)}
+        found = self._found(lesson)
+        return any(piece.isdigit() or " " in piece or piece.lower() in names for piece in found)
+
+    def _found(self, lesson: str) -> dict[str, set[str]]:
+        """Each detail in a lesson, with the pieces of the run that it may have come from."""
+        found = {piece: self._origins(piece) for piece in pieces(lesson) | quotations(lesson)}
+        return {piece: origins for piece, origins in found.items() if origins}
+
+    def _origins(self, piece: str) -> set[str]:
+        if piece in self._given:
+            return {piece}
+        origins: set[str] = set()
+        for private, told in self._stages:
+            origins |= forms_of(piece, private)
+            if piece in told and not origins:
+                break
+        return origins
 
 
-def without_details(text: str, sources: Iterable[str], *, quotes: bool = True) -> str:
-    """Cut addresses, ids and keys, and the names, numbers and `quotes` that the sources have."""
-    text = _ALWAYS.sub(_GAP, redact(text))
-    source = "\n".join(sources)
-    said = [found[0].casefold() for found in _TOKEN.finditer(source)]
-    known = {part for word in said for part in (word, *re.split(r"\W", word))}
-    private = {word for word in known if len(word) > 1 and re.search(r"\d", word)}
-    private |= {*_names(source), *(name for name in _names(text) if name in known)}
-    private |= {
-        word.casefold() for word in _SECRET.findall(source) if not _NO_NAMES.fullmatch(word)
-    }
-
-    tokens = list(_TOKEN.finditer(text))
-    own = [token[0].casefold() for token in tokens]
-    cut = {
-        n for n, word in enumerate(own) if not private.isdisjoint([word, *re.split(r"\W", word)])
-    }
-    if quotes:
-        phrases = set(_runs(said))
-        cut |= {n + k for n, run in enumerate(_runs(own)) if run in phrases for k in range(_PHRASE)}
-    for token in (tokens[n] for n in sorted(cut, reverse=True)):
-        text = f"{text[: token.start()]}{_GAP}{text[token.end() :]}"
-    for _, quoted in _QUOTED.findall(source) if quotes else ():
-        text = re.sub(rf"(?<!\w){re.escape(quoted)}(?!\w)", _GAP, text) if quoted in text else text
-    return re.sub(rf"{_GAP}(?: ?{_GAP})+", _GAP, text)
+def held_by(task: Task) -> set[str]:
+    """All that a task holds itself, in the terms of `Details.needed`."""
+    text = _text_of_task(task)
+    return pieces(text) | quotations(text) | set(subject_words(text))
 
 
-def _names(text: str) -> Iterator[str]:
-    """Capitalised words, unless it is only the start of a sentence that makes them so."""
-    for found in re.finditer(r"[^\W\d_]{2,}", text):
-        word = found[0]
-        if not word[0].isupper() or word[1].isupper() or _NO_NAMES.fullmatch(word):
-            continue
-        before = text[max(0, found.start() - 8) : found.start()].rstrip(" *#>-")
-        starts_sentence = before[-1:] in ("", ".", "!", "?", ":", "\n")
-        if not starts_sentence or _AFTER_A_NAME.match(text, found.end()):
-            yield word.casefold()
+def needed_by_old(lesson: str, prompts: list[str]) -> set[str]:
+    """`Details.needed` for a lesson of format 1, of whose runs only the prompts are left.
+
+    Its keys, addresses and long numbers may have come from a tool, so they always count.
+    """
+    own, given = pieces(lesson), pieces("\n".join(prompts))
+    numbers = (piece for piece in own if piece.isdigit() and len(piece) > 6)
+    if any(numbers) or "@" in lesson or "://" in lesson or redact(lesson) != lesson:
+        return own
+    return {origin for piece in own for origin in forms_of(piece, given)}
 
 
-def _runs(words: list[str]) -> Iterator[tuple[str, ...]]:
-    return zip(*(words[start:] for start in range(_PHRASE)), strict=False)
+def _text_of_task(task: Task) -> str:
+    checks = [check if isinstance(check, str) else check.compact() for check in task.checks]
+    return _text(task.prompt, task.task_id, task.entry_point, task.metadata, task.prepared, checks)
+
+
+def _text(*values: object) -> str:
+    return "\n".join(_leaves(to_jsonable_python(values, fallback=str, bytes_mode="hex")))
+
+
+def _leaves(value: object) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        for item in value:
+            yield from _leaves(item)
+    elif value is not None:
+        yield str(value)

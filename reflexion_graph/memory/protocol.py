@@ -10,7 +10,7 @@ from reflexion_graph.types import Result, Task
 
 
 class Memory(Protocol):
-    """Both methods may be coroutines. Twins named `arecall` and `aremember` serve `ainvoke`."""
+    """Both methods may be coroutines. `ainvoke` prefers `arecall` and `aremember`, if present."""
 
     def recall(self, task: Task, /) -> Any:
         """A list of texts or `Lesson`s that may help with the task."""

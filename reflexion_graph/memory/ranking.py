@@ -1,20 +1,25 @@
-"""Choose which lessons to recall, merge and evict."""
+"""Choose which lessons to recall, and which to evict."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from reflexion_graph import dual
 from reflexion_graph.memory import words
 from reflexion_graph.memory.lesson_set import LessonRecord, LessonSet, StoredLesson
-from reflexion_graph.memory.privacy import without_details
 from reflexion_graph.types import Lesson
 
 _CANDIDATES = 4
 """How many candidates are ranked for each lesson that is wanted."""
 _NEAR = 0.5
-"""By words, a lesson needs this share of the nearest one's score: a model obeys stray ones too."""
+"""A lesson found by words needs this share of the best score, since a model obeys stray ones."""
 _SAME_POINT = 0.75
-"""A lesson that shares this much of its subject with a better one is not recalled beside it."""
+"""A lesson that shares this much of its subject with a better one is ranked last.
+
+It is not dropped, because it may say the opposite.
+"""
+
+Reader = Callable[[LessonRecord], str | None]
+"""Gives a lesson's text, or `None` if this task may not be shown it."""
 
 
 @dataclass(frozen=True)
@@ -23,43 +28,26 @@ class Match:
     record: LessonRecord
     score: float
     by_meaning: bool
-    related_by_words: bool = False
 
 
 async def best_for(
-    lesson_set: LessonSet, prompt: str, most: int, min_similarity: float
+    lesson_set: LessonSet, prompt: str, read: Reader, most: int, min_similarity: float
 ) -> list[Lesson]:
     """The related lessons, best first. Their counts scale their relevance by 0.5 to 1.5."""
-    related = [
-        match
-        for match in await _matches(lesson_set, prompt, most * _CANDIDATES)
-        if match.related_by_words or (match.by_meaning and match.score >= min_similarity)
-    ]
-    scores = {match.id: match.score for match in related}
-    lessons = newest_first(
-        await lesson_set.for_ranking({match.id: match.record for match in related})
-    )
-    lessons.sort(key=lambda lesson: -scores[lesson.id] * (0.5 + _merit(lesson)))
-    lessons = [lesson for lesson in lessons if not lesson.retired]
-    by_words = {match.id for match in related if not match.by_meaning}
-    nearest = max((scores[x.id] for x in lessons if x.id in by_words), default=0.0)
+    found = await _related(lesson_set, prompt, read, most * _CANDIDATES, min_similarity)
+    matches = {match.id: match for match in found}
+    counted = await lesson_set.for_ranking({match.id: match.record for match in found})
+    lessons = newest_first(lesson for lesson in counted if not lesson.retired)
+    lessons.sort(key=lambda lesson: -matches[lesson.id].score * (0.5 + _merit(lesson)))
+    ranked = [matches[lesson.id] for lesson in lessons]
+    nearest = max((match.score for match in ranked if not match.by_meaning), default=0.0)
     chosen: list[Lesson] = []
-    for lesson in lessons:
-        far = lesson.id in by_words and scores[lesson.id] < _NEAR * nearest
-        repeats = any(words.overlap(lesson.text, other.text) >= _SAME_POINT for other in chosen)
-        if len(chosen) < most and not (repeats or far):
-            # The first release shared lessons as they were written.
-            text = without_details(lesson.text, lesson.tasks) if lesson_set.shared else lesson.text
-            chosen.append(Lesson(id=lesson.id, text=text))
-    return chosen
-
-
-async def duplicate_of(lesson_set: LessonSet, text: str) -> Match | None:
-    """The stored lesson that says the same as a new one."""
-    for match in await _matches(lesson_set, text, _CANDIDATES):
-        if words.are_duplicates(text, match.record.text, match.score if match.by_meaning else None):
-            return match
-    return None
+    similar: list[Lesson] = []
+    for match in ranked:
+        if (match.by_meaning or match.score >= _NEAR * nearest) and (text := read(match.record)):
+            repeats = any(words.overlap(text, other.text) >= _SAME_POINT for other in chosen)
+            (similar if repeats else chosen).append(Lesson(id=match.id, text=text))
+    return [*chosen, *similar][:most]
 
 
 def to_evict(lessons: Iterable[StoredLesson], limit: int) -> list[str]:
@@ -81,38 +69,54 @@ def newest_first(lessons: Iterable[StoredLesson]) -> list[StoredLesson]:
 
 
 def _merit(lesson: StoredLesson) -> float:
-    """The chance that it helps, by Laplace's rule: one half for a lesson that is still untried."""
+    """The chance that a lesson helps, by Laplace's rule. It is one half for an untried lesson."""
     return (lesson.helped + 1) / (lesson.helped + lesson.failed + 2)
 
 
-async def _matches(lesson_set: LessonSet, text: str, most: int) -> list[Match]:
-    """The nearest lessons by meaning, and by words.
+async def _related(
+    lesson_set: LessonSet, prompt: str, read: Reader, most: int, min_similarity: float
+) -> list[Match]:
+    """The related lessons that the task may read: up to `most` by meaning, and as many by words.
 
     Words decide where the index has too few lessons, and for a lesson whose task has the same
-    preamble as the text: that would make up most of both embeddings.
+    preamble as the prompt, which would make up most of both embeddings. In the shared set they
+    always count too, because only an outline of each prompt was embedded.
     """
     # A store counts vectors against the limit, and a lesson has up to four.
-    nearest = await lesson_set.nearest(text, 2 * most)
+    nearest = await lesson_set.nearest(prompt, 2 * most)
     records = {id_: record for id_, (record, _) in nearest.items()}
-    relations = _relations(text, records)
-    enough = len(nearest) >= most
+    query = words.fingerprint(prompt)
+    relations = _relations(query, records)
+    enough = len(nearest) >= most and not lesson_set.shared
     if not enough or any(relation.same_preamble for relation in relations.values()):
-        records |= await lesson_set.with_words(text, 3 * most)
-        relations = await dual.offload(_relations, text, records)
-    by_meaning = [
-        Match(id_, record, score, True)
+        records |= await dual.offload(_scan, query, await lesson_set.records(), read, 3 * most)
+        relations = await dual.offload(_relations, query, records)
+    by_meaning = {
+        id_: Match(id_, record, score, True)
         for id_, (record, score) in nearest.items()
-        if not relations[id_].same_preamble
-    ]
+        if score >= min_similarity and not relations[id_].same_preamble and read(record)
+    }
+
+    def words_decide(id_: str) -> bool:
+        return id_ not in by_meaning if lesson_set.shared else not (enough or id_ in nearest)
+
     by_words = [
-        Match(id_, records[id_], relation.score, False, relation.related)
+        Match(id_, records[id_], relation.score, False)
         for id_, relation in relations.items()
-        if relation.same_preamble or not (enough or id_ in nearest)
+        if relation.related and (relation.same_preamble or words_decide(id_)) and read(records[id_])
     ]
     by_words.sort(key=lambda match: (match.score, match.record.learned), reverse=True)
-    return by_meaning[:most] + by_words[:most]
+    return [*by_meaning.values()][:most] + by_words[:most]
 
 
-def _relations(text: str, records: dict[str, LessonRecord]) -> dict[str, words.Relation]:
-    texts = [[record.text, *record.tasks] for record in records.values()]
-    return dict(zip(records, words.relations(text, texts), strict=True))
+def _scan(
+    query: str, records: dict[str, LessonRecord], read: Reader, most: int
+) -> dict[str, LessonRecord]:
+    """The lessons that share the most rare words with the query, without those that stay locked."""
+    lessons = {id_: each.words for id_, each in records.items() if not each.lock or read(each)}
+    return {id_: records[id_] for id_ in words.likeliest(query, lessons, most)}
+
+
+def _relations(query: str, records: dict[str, LessonRecord]) -> dict[str, words.Relation]:
+    lessons = [record.words for record in records.values()]
+    return dict(zip(records, words.relations(query, lessons), strict=True))

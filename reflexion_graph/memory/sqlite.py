@@ -15,8 +15,7 @@ from typing import Any
 from langgraph.store.base import IndexConfig, Op, PutOp, Result
 
 from reflexion_graph.errors import InputError, MissingExtra
-from reflexion_graph.memory.fulltext import SqliteIndex
-from reflexion_graph.memory.stores import Database, empty_results, run_indexed
+from reflexion_graph.memory.stores import Database, empty_results
 
 _BUSY_SECONDS = 20
 
@@ -32,7 +31,6 @@ class SqliteDatabase(Database):
         super().__init__(index)
         self.name = path
         self._is_set_up = False
-        self._words = SqliteIndex()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SqliteDatabase, (str(self._path), self.index_config)
@@ -48,8 +46,8 @@ class SqliteDatabase(Database):
 
         if not set_up and not os.path.exists(self._path):
             return empty_results(ops)
-        writes = set_up or any(isinstance(op, PutOp) for op in ops)
-        with closing(self._connect(writes)) as connection:
+        writes = any(isinstance(op, PutOp) for op in ops)
+        with closing(self._connect(set_up or writes)) as connection:
             columns = {row[1] for row in connection.execute("PRAGMA table_info(store)")}
             has_store = self._has_store(columns, set_up=set_up)
             if not set_up and not has_store:
@@ -57,21 +55,18 @@ class SqliteDatabase(Database):
             store = SqliteStore(connection, index=self._index if set_up else None)
             if not set_up:
                 store.is_setup = True  # or the store would run its migrations
-            elif has_store and self._is_set_up and _has_index(connection):
+            elif has_store and self._is_set_up:
                 store.setup()  # this writes nothing now, and loads sqlite-vec
             else:
                 # LangGraph's migrations break if two processes run them, or one is killed midway.
                 with _transaction(connection, "IMMEDIATE"):
                     store.setup()
-                    for table in SqliteIndex.TABLES:
-                        connection.execute(table)
                 self._is_set_up = True
-            words = self._words if set_up or _has_index(connection) else None
-            # A search may bring the index up to date, and a reader cannot wait to become a writer.
-            kind = "IMMEDIATE" if self._words.is_due(ops[0]) else "DEFERRED"
-            with _transaction(connection, kind):
-                results: list[Result] = run_indexed(store, words, connection, ops)
-            return results
+            with _transaction(connection, "IMMEDIATE" if writes else "DEFERRED"):
+                if writes:  # an earlier release's index would keep traces of deleted lessons
+                    connection.execute("DROP TABLE IF EXISTS reflexion_words")
+                    connection.execute("DROP TABLE IF EXISTS reflexion_indexed")
+                return store.batch(ops)
 
     def _connect(self, writes: bool) -> sqlite3.Connection:
         if writes:
@@ -91,14 +86,6 @@ class SqliteDatabase(Database):
         connection.execute("PRAGMA foreign_keys = ON")  # deleting a lesson deletes its vectors
         connection.execute("PRAGMA secure_delete = ON")
         return connection
-
-
-def _has_index(connection: sqlite3.Connection) -> bool:
-    names = "('reflexion_indexed', 'reflexion_words')"
-    return (
-        len(connection.execute(f"SELECT 1 FROM sqlite_master WHERE name IN {names}").fetchall())
-        == 2
-    )
 
 
 def _reading_mode(path: Path) -> str:

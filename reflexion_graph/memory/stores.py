@@ -25,13 +25,12 @@ from langgraph.store.memory import InMemoryStore
 
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError, Outage, ReflexionError
-from reflexion_graph.memory.fulltext import FullTextIndex, WordSearch
 from reflexion_graph.models import meter
 from reflexion_graph.models.keys import redact
 from reflexion_graph.retry import retry
 
 CONNECTIONS = 4
-"""For each process. A store holds its connection while it embeds, so one would be too few."""
+"""The most connections in one process. A store holds one while it embeds, so it needs several."""
 _PAUSES = (0.5, 1, 2, 4, 8)
 """About 15 seconds in all, which is time for a database to restart."""
 _STORE_COLUMNS = {"prefix", "key", "value"}
@@ -54,7 +53,7 @@ _EMBEDDING_HOSTS = {
     "mistralai": "mistral",
     **dict.fromkeys(("aws", "bedrock"), "amazon_bedrock"),
 }
-"""The providers whose name in a model string or a package is not the one that prices go by."""
+"""Maps a provider's name in a model string or a package to its name in the price list."""
 
 _in_memory_lock = threading.Lock()
 """`InMemoryStore` is not safe to search while another thread writes to it."""
@@ -67,7 +66,7 @@ class Database(BaseStore):
     """
 
     name: str
-    """What error messages call it."""
+    """The store's name in error messages."""
     secrets: Sequence[str] = ()
     """What error messages must not show."""
 
@@ -107,24 +106,12 @@ class Database(BaseStore):
         return columns >= _STORE_COLUMNS
 
 
-def run_indexed(store: BaseStore, index: FullTextIndex | None, db: Any, ops: list[Any]) -> Any:
-    """Run a batch, and keep the index in step. With no index, a `WordSearch` gives `None`."""
-    if isinstance(ops[0], WordSearch):
-        return [index and index.search(db, search) for search in ops]
-    results = store.batch(ops)
-    if index:
-        index.update(db, ops)
-    return results
-
-
 def empty_results(ops: Sequence[Op]) -> list[Result]:
     """What an empty store would answer."""
     return [None if isinstance(op, GetOp | PutOp) else [] for op in ops]
 
 
-def _needs_tables(op: Op | WordSearch) -> bool:
-    if isinstance(op, WordSearch):
-        return True
+def _needs_tables(op: Op) -> bool:
     if isinstance(op, SearchOp):
         return op.query is not None
     return isinstance(op, PutOp) and op.value is not None
@@ -157,7 +144,7 @@ def _embedded(op: Op) -> list[str]:
 
 
 def _embedder(embed: Any) -> meter.ModelEndpoint:
-    """Who embeds. A function, or a model of no hosted provider, is taken to run here for free."""
+    """The embedding model, for pricing. Anything but a hosted provider's model counts as free."""
     if isinstance(embed, str):
         provider, _, name = embed.rpartition(":")
     else:

@@ -1,4 +1,7 @@
-"""Comparing texts by their words: whether they are related, and whether they say the same."""
+"""Compare texts by their words, to find the lessons that are related to a task.
+
+Texts are compared as fingerprints, so that a shared lesson can be found without storing its prompt.
+"""
 
 import functools
 import heapq
@@ -6,36 +9,25 @@ import math
 import re
 import sys
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from difflib import SequenceMatcher
-from typing import NamedTuple, TypeVar
-
-T = TypeVar("T")
+import zlib
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 RELATED = 0.25
 """The least overlap of words at which a lesson is recalled."""
 
-MOST_POSTINGS = 1_000
-"""At most so many lessons are read for one term. A term that more have tells little."""
-
 _SHORTEST_PREAMBLE = 4
-"""In words that tell what it is about."""
-_SAME_WORDS = 0.8
-_SAME_MEANING = 0.9
-_SWAP = 4
-"""Texts that exchange no more words than this, such as "up" for "down", differ on purpose."""
+"""Shared sentences count as a preamble only if they have this many stems."""
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
 _MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out the vowel signs of India
 _WORD = re.compile(rf"[{_UNSPACED}]+|(?:(?![{_UNSPACED}])[^\W\d_]|[{_MARKS}])+")
-_TOKEN = re.compile(rf"[{_UNSPACED}]|[\w{_MARKS}]+|[^\w\s.,;:!?`'\"]|!=")
 _UNSPACED_START = re.compile(f"[{_UNSPACED}]")
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?:;])\s|(?<=[\u3002\uff01\uff1f\uff1a])")
 _CUT = re.compile(r"\n\[\.\.\. \d+ characters cut \.\.\.\]\n")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ENDING = re.compile(r"(?<=\w{3})(?:ations?|ings?|ies|ied|ed|es|ly|(?<!s)s|e|y)$")
-_DECISIVE = re.compile(r"not|no|never|without|cannot|t|.*\d.*|[-+<>=/%]|!=")  # "t" as in "don't"
 
 _COMMON = frozenset(
     re.findall(
@@ -55,30 +47,33 @@ _COMMON = frozenset(
 """Words that any task or reflection may have, whatever it is about."""
 
 
-@functools.lru_cache(maxsize=50_000)
-def terms(text: str) -> tuple[str, ...]:
-    """What a text is found by: its stems, with each repeat of a stem as a term of its own.
+@functools.lru_cache(maxsize=4096)
+def fingerprint(text: str) -> str:
+    """A line for each sentence, with the hashes of its stems. Stored lessons hold these."""
+    lines = (sorted(map(_hashed, stems(sentence))) for sentence in _sentences(text))
+    return "\n".join(" ".join(line) for line in lines if line)
+
+
+def likeliest(query: str, lessons: Mapping[str, Sequence[str]], most: int) -> list[str]:
+    """The ids of the lessons whose fingerprints have the most of the query's rare terms."""
+    asked = _terms(query)
+    shared = {
+        id_: asked & frozenset().union(*map(_terms, lesson)) for id_, lesson in lessons.items()
+    }
+    uses = Counter(term for terms in shared.values() for term in terms)
+    weight = {term: count**-0.5 for term, count in uses.items()}
+    return heapq.nlargest(most, shared, key=lambda id_: sum(map(weight.__getitem__, shared[id_])))
+
+
+@functools.lru_cache(maxsize=4096)
+def _terms(text: str) -> frozenset[str]:
+    """A fingerprint's stems, with each repeat of a stem as a term of its own.
 
     So a question about one table still stands out after a preamble that names every table.
     """
-    counts = Counter(_stems(text))
-    repeats = (f"{stem} {n}" for stem, count in counts.items() for n in range(count))
-    return tuple(map(sys.intern, repeats))
-
-
-def likeliest(postings: Iterable[Collection[T]], most: int) -> list[T]:
-    """From the lessons that have each of a query's terms, those with the most of its rare ones.
-
-    A list of `MOST_POSTINGS` may have been cut short, so it only fills the places that are left.
-    """
-    weights: defaultdict[T, float] = defaultdict(float)
-    for lessons in sorted(filter(None, postings), key=len):
-        common = len(lessons) >= MOST_POSTINGS
-        if common and len(weights) >= most:
-            break
-        for lesson in lessons:
-            weights[lesson] += 1e-6 if common else len(lessons) ** -0.5
-    return heapq.nlargest(most, weights, key=weights.__getitem__)
+    counts = Counter(text.split())
+    repeats = (f"{stem} {n}" for stem, count in counts.items() for n in range(1, count))
+    return frozenset(map(sys.intern, [*counts, *repeats]))
 
 
 class Relation(NamedTuple):
@@ -93,12 +88,12 @@ class Relation(NamedTuple):
 
 
 def relations(query: str, lessons: Sequence[Sequence[str]]) -> list[Relation]:
-    """How each lesson, given as its texts, relates to a query. Rare words weigh more."""
+    """How each lesson relates to a query, all given as fingerprints. Rare words weigh more."""
     preamble = _preamble(query, lessons)
 
     def subjects(text: str) -> frozenset[str]:
-        own = [each for each in _sentences(text) if each not in preamble]
-        return frozenset(stem for each in own or [text] for stem in _stems(each))
+        own = [each for each in text.splitlines() if each not in preamble]
+        return frozenset(stem for each in own or [text] for stem in each.split())
 
     asked = subjects(query)
     texts = [[subjects(text) for text in lesson] for lesson in lessons]
@@ -110,8 +105,8 @@ def relations(query: str, lessons: Sequence[Sequence[str]]) -> list[Relation]:
     whole = mass(asked)
 
     def relation(lesson: Sequence[str], its_words: list[frozenset[str]]) -> Relation:
-        same = any(not preamble.isdisjoint(_sentences(text)) for text in lesson)
-        # Elsewhere one word in common is chance, unless it is half of what was asked.
+        same = any(not preamble.isdisjoint(text.splitlines()) for text in lesson)
+        # Without a shared preamble, one word in common is chance, unless the query has only two.
         fewest = 1 if same or len(asked) <= 2 else 2
         cosines = (
             mass(shared) / math.sqrt(whole * mass(words))
@@ -128,56 +123,37 @@ def _rarity(uses: int, lessons: int) -> float:
 
 
 def _preamble(query: str, lessons: Sequence[Sequence[str]]) -> frozenset[str]:
-    """The query's sentences that most lessons have, of those that have any of them."""
-    asked = _sentences(query)
-    shared = [
-        found for each in lessons for text in each if (found := set(asked) & set(_sentences(text)))
-    ]
+    """The query's sentences that most lessons have too. Lessons with none of them are ignored."""
+    asked = set(query.splitlines())
+    texts = (text for lesson in lessons for text in lesson)
+    shared = [found for text in texts if (found := asked.intersection(text.splitlines()))]
     counts = Counter(sentence for found in shared for sentence in found)
     common = frozenset(each for each, count in counts.items() if count > 0.75 * len(shared))
-    long_enough = sum(len(_stems(sentence)) for sentence in common) >= _SHORTEST_PREAMBLE
+    long_enough = sum(len(sentence.split()) for sentence in common) >= _SHORTEST_PREAMBLE
     return common if long_enough and not common.issuperset(asked) else frozenset()
 
 
 def _sentences(text: str) -> list[str]:
-    """Numbers are left out, so that a date or an id does not make a preamble's sentence differ."""
     head, *rest = _CUT.split(text, 1)
     parts = _SENTENCE_END.split(head)
-    if rest:  # without the two that were cut in half
+    if rest:  # leave out the two sentences that the cut went through
         parts = parts[:-1] + _SENTENCE_END.split(rest[0])[1:] or [head, *rest]
-    return [each for part in parts if (each := re.sub(r"\d+", "", part).strip())]
+    return parts
 
 
 def overlap(one: str, other: str) -> float:
     """The share of the shorter text's subject that the other has too."""
-    first, second = set(_stems(one)), set(_stems(other))
+    first, second = set(stems(one)), set(stems(other))
     return len(first & second) / max(4, min(len(first), len(second)))
 
 
-def wording(text: str) -> list[str]:
-    """A text's words and signs, without its case, spacing and punctuation."""
-    return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
-
-
-def are_duplicates(one: str, other: str, similarity: float | None = None) -> bool:
-    """Whether two lessons are duplicates. If in doubt, no: a wrong merge would lose a lesson.
-
-    `similarity` is the cosine of their embeddings, where a store has them.
-    """
-    first, second = wording(one), wording(other)
-    if set(filter(_DECISIVE.fullmatch, first)) != set(filter(_DECISIVE.fullmatch, second)):
-        return False
-    matcher = SequenceMatcher(None, first, second, autojunk=False)
-    shared = sum(block.size for block in matcher.get_matching_blocks())
-    dropped, added = len(first) - shared, len(second) - shared
-    if dropped and added and dropped + added <= _SWAP:
-        return False
-    return matcher.ratio() >= _SAME_WORDS or (similarity or 0) >= _SAME_MEANING
+def _hashed(stem: str) -> str:
+    return f"{zlib.crc32(stem.encode()) >> 8:06x}"
 
 
 @functools.lru_cache(maxsize=4096)
-def _stems(text: str) -> tuple[str, ...]:
-    """Of the words that tell what a text is about."""
+def stems(text: str) -> tuple[str, ...]:
+    """The stems of the words that tell what a text is about. Numbers are left out."""
     found: list[str] = []
     for word in _WORD.findall(_CAMEL.sub(" ", unicodedata.normalize("NFKC", text)).casefold()):
         if _UNSPACED_START.match(word):

@@ -1,17 +1,19 @@
-"""What a finished run teaches: a lesson from the contrast of a failure with the success."""
+"""Write the lesson of a finished run, by contrasting a failed attempt with the one that passed."""
 
 import re
 import reprlib
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable
 
+from reflexion_graph import dual
 from reflexion_graph.adapters import adapt, name_of, text_of
 from reflexion_graph.errors import ComponentError
-from reflexion_graph.memory.privacy import without_details
+from reflexion_graph.memory.privacy import Details
+from reflexion_graph.memory.words import stems
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import complete, model_name
 from reflexion_graph.prompts import render
@@ -21,60 +23,78 @@ from reflexion_graph.text import fenced, paragraphs, render_steps, shorten
 from reflexion_graph.types import Attempt, Result, Task
 
 WriterLike = str | Runnable[Any, Any] | Callable[[Task, Attempt, Attempt], Any]
-Writer = Callable[[Task, Attempt, Attempt], Coroutine[Any, Any, str]]
 
 _ROOM = 2_500
-"""Characters for each part of the request."""
+"""The most characters in each part of the request."""
 _LONGEST = 400
-_FEWEST_WORDS = 4
-"""Shorter feedback, such as "That is wrong", is no rule."""
+_FEWEST_STEMS = 2
+"""Feedback with fewer telling words, such as "That is wrong", is not a rule."""
 _LABEL = re.compile(r"^[\s*#>-]*(?:(?:the )?(?:lesson|rule)(?: is)?\W{0,3}:[\s*]*)?", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=[A-Z`])")
 _MAX_PER_RUN = 3
-"""The most lessons from one run: the reflections nearest to the success."""
+"""One run gives at most this many reflections as lessons: the last ones before its success."""
 _SHORTEST_ANSWER = 20
 """A shorter answer, such as "42" or "yes", may be in a reflection by chance."""
 
 
-def as_writer(writer: WriterLike) -> Writer:
-    """From a task, a failed attempt and the one that passed, to a lesson. It may be empty."""
-    model = resolve_model(writer) if isinstance(writer, str | BaseChatModel) else None
-    call = None if model else adapt("writer", writer, ("task", "failed", "passed"), _request)
+class Writer:
+    """A model, or the user's function, that writes lessons.
 
-    async def write(task: Task, failed: Attempt, passed: Attempt) -> str:
-        if model is not None:
-            reply = await complete(model, [HumanMessage(_request(task, failed, passed))])
-            text: object = "" if reply.cut_off or reply.refusal else _first_sentences(reply.text)
-        elif call is not None:
-            text = text_of(await call(task, failed, passed)) or ""
-        if not isinstance(text, str):
-            raise ComponentError(
-                f"The writer {name_of(writer)!r} returned {reprlib.repr(text)}, not text."
-            )
-        return _without(passed.text, text.strip())
+    With `keeps_rules`, a rule that the check stated is kept as it is, and the model is not asked.
+    """
 
-    return write
+    def __init__(self, writer: WriterLike, *, keeps_rules: bool = False) -> None:
+        self._name = name_of(writer)
+        self._keeps_rules = keeps_rules
+        self._writer = (
+            resolve_model(writer)
+            if isinstance(writer, str | BaseChatModel)
+            else adapt("writer", writer, ("task", "failed", "passed"), _request)
+        )
+
+    async def write(self, task: Task, result: Result, *, shared: bool) -> str:
+        """The run's lesson, or "" if it has none. A shared one may be written a second time."""
+        if not (pair := contrast(result)):
+            return ""
+        failed, passed = pair
+        if not isinstance(model := self._writer, BaseChatModel):
+            text = text_of(await model(task, failed, passed)) or ""
+            if not isinstance(text, str):
+                raise ComponentError(
+                    f"The writer {self._name!r} returned {reprlib.repr(text)}, not text."
+                )
+            return _without(passed.text, text.strip())
+
+        async def ask(request: str) -> str:
+            reply = await complete(model, [HumanMessage(request)])
+            text = "" if reply.cut_off or reply.refusal else _first_sentences(reply.text)
+            return _without(passed.text, text)
+
+        details = await dual.offload(Details, task, result)
+        rule = _stated_rule(failed, passed, details)
+        lesson = (self._keeps_rules and rule) or await ask(_request(task, failed, passed))
+        if not shared or not (barred := details.barred(lesson)):
+            return lesson
+        if details.allow(rule) and not details.needed(rule):
+            return rule
+        again = await ask(render("rewrite_lesson", lesson=lesson, details=", ".join(barred)))
+        return next(filter(details.allow, (again, rule)), lesson)
 
 
 def default_writer(model: BaseChatModel) -> Writer:
-    """The run's own model. A small one garbles a rule that the check stated, so that is kept."""
-    by_model = as_writer(model)
-
-    async def write(task: Task, failed: Attempt, passed: Attempt) -> str:
-        return _stated_rule(task, failed, passed) or await by_model(task, failed, passed)
-
-    return write if is_small(model_name(model)) else by_model
+    """The run's own model. A small one would garble a rule that the check stated."""
+    return Writer(model, keeps_rules=is_small(model_name(model)))
 
 
-def _stated_rule(task: Task, failed: Attempt, passed: Attempt) -> str:
-    """The feedback, if it is a sentence or two with nothing of the task or of either draft."""
+def _stated_rule(failed: Attempt, passed: Attempt, details: Details) -> str:
+    """The feedback, if it is a sentence or two of advice that is not about this task alone."""
     said = " ".join(failed.verdict.feedback.split())
     general = (
         failed.verdict.basis in ADVISERS
-        and len(said.split()) >= _FEWEST_WORDS
+        and len(stems(said)) >= _FEWEST_STEMS
         and _first_sentences(said) == said
         and passed.text.strip() not in said
-        and without_details(said, [task.prompt, failed.text]) == without_details(said, [])
+        and not details.is_specific(said)
     )
     return said if general else ""
 
@@ -153,7 +173,7 @@ def _path(best: Attempt, attempts: list[Attempt]) -> set[str]:
 
 
 def _sources(attempt: Attempt, attempts: list[Attempt]) -> list[str]:
-    """Its parent, and the last round's attempts that were reflected on but not revised."""
+    """What an attempt builds on: its parent, and last round's failures that were only explained."""
     revised = {other.parent for other in attempts}
     return [
         other.id
@@ -169,7 +189,7 @@ def _sources(attempt: Attempt, attempts: list[Attempt]) -> list[str]:
 
 
 def _without(answer: str, reflection: str) -> str:
-    """A lesson may spell out the answer, which a small model then copies on the next task."""
+    """Remove the answer from a lesson, or a small model would copy it into the next task."""
     answer = answer.strip("`\"' \n")
     return reflection.replace(answer, "...") if len(answer) >= _SHORTEST_ANSWER else reflection
 

@@ -9,7 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 
-from reflexion_graph import InputError, create_reflexion, nodes
+from reflexion_graph import InputError, Verdict, create_reflexion, nodes
 from reflexion_graph.components import Evaluator
 from reflexion_graph.memory import Lessons
 from reflexion_graph.testing import ScriptedModel
@@ -73,14 +73,61 @@ def test_a_replayed_remember_counts_once(open_lessons, run):
     assert counts(lessons) == [(1, 1, 0), (2, 1, 1)]
 
 
-def test_duplicates_merge_and_keep_their_counts(open_lessons):
+def test_a_lesson_that_is_taught_again_gains_the_task_and_keeps_its_counts(open_lessons):
     lessons = open_lessons()
     teach(lessons)
     use(lessons, lessons.list()[0], True, None)
-    teach(lessons, "Sort meetings by their start.", "treat a date that has NO time zone as UTC")
-    teach(lessons, DATES, "Always treat a date that has no time zone as being UTC.")
+    teach(lessons, "Sort meetings by their start.")
     assert (texts(lessons.list()), counts(lessons)) == ([ZONES], [(2, 1, 0)])
     assert texts(lessons.recall("Sort these meetings.")) == [ZONES]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("Round the total of an invoice up.", "Round the total of an invoice down."),
+        ("Strip the line before it is parsed.", "Never strip the line before it is parsed."),
+        ("Put '.' before the decimals.", "Put ',' before the decimals."),
+        ("Give sizes in MB.", "Give sizes in Mb."),
+        ("Indent with '  '.", "Indent with '    '."),
+        ("报价单里的金额要包含增值税。", "报价单里的金额不要包含增值税。"),
+        ("見積書の金額には消費税を含める。", "見積書の金額には消費税を含めない。"),
+        ("Preise im Angebot sind netto zu nennen.", "Preise im Angebot sind nie netto zu nennen."),
+        ("Fiyata vergiyi ekle.", "Fiyata vergiyi ekleme."),
+    ],
+)
+def test_opposite_rules_are_both_kept_and_recalled_however_near_their_embeddings(pair):
+    store = InMemoryStore(index={"dims": 1, "embed": lambda texts: [[1.0]] * len(texts)})
+    lessons = Lessons(store, user_id="ada")
+    for text in (*pair, *pair):
+        teach(lessons, DATES, text)
+    assert sorted(texts(lessons.list())) == sorted(texts(lessons.recall(DATES))) == sorted(pair)
+
+
+def test_a_lesson_that_never_helps_retires_though_every_run_teaches_it_again(run):
+    lessons = Lessons(InMemoryStore())
+
+    def actor(brief):
+        return "good" if brief.feedback else "bad"
+
+    graph = create_reflexion(
+        actor, lambda task, draft: Verdict(passed=draft == "good", feedback=ZONES), memory=lessons
+    )
+    recalled = [len(run(graph, DATES)["lessons"]) for _ in range(14)]
+    assert recalled == [0, *[1] * 5, *[0] * 8]
+    assert [(lesson.text, lesson.retired) for lesson in lessons.list()] == [(ZONES, True)]
+
+
+def test_each_run_that_a_lesson_helps_earns_it_five_more_failures():
+    lessons = Lessons(InMemoryStore())
+    teach(lessons)
+    use(lessons, lessons.list()[0], True, *[False] * 9, None)
+    assert texts(lessons.recall(DATES)) == [ZONES]
+    use(lessons, lessons.list()[0], False)
+    assert (lessons.recall(DATES), lessons.list()[0].retired) == ([], True)
+    lessons.delete(lessons.list()[0].id)
+    teach(lessons)
+    assert texts(lessons.recall(DATES)) == [ZONES]
 
 
 def test_a_lesson_that_helps_comes_before_one_that_does_not():
@@ -135,9 +182,10 @@ def test_lessons_are_deleted_and_a_run_under_way_does_not_bring_them_back(open_l
     assert lessons.find_store().search(("reflexion",)) == []
 
 
-def test_any_text_is_stored_as_text_and_within_bounds(open_lessons):
-    lessons = open_lessons()
-    teach(lessons, DATES + " x" * 50_000, "{x} %s '; -- \x00 \U0001f600 " + "y " * 50_000)
+@pytest.mark.parametrize("user", [None, "ada"])
+def test_any_text_is_stored_as_text_and_within_bounds(open_lessons, user):
+    lessons = open_lessons(user_id=user)
+    teach(lessons, DATES + " z" * 50_000, "{x} %s '; -- \x00 \U0001f600 " + "y " * 50_000)
     (kept,) = lessons.list()
     assert kept.text.startswith("{x} %s '; -- \ufffd \U0001f600 y")
     assert len(json.dumps(kept.dump())) < 10_000
@@ -154,17 +202,6 @@ def test_recall_by_meaning_finds_what_words_cannot(open_lessons, index, run):
     assert by_words.recall(asked) == []
     assert texts(run(learner(by_meaning, ""), asked)["lessons"]) == ["Sort by the start first."]
     assert by_meaning.recall(HAIKU) == []
-
-
-@pytest.mark.slow
-def test_duplicates_in_other_words_merge_by_meaning(open_lessons, index):
-    lessons = open_lessons(index=index)
-    teach(lessons, DATES, "Check whether the list is empty before dividing by its length.")
-    teach(lessons, DATES, "Before you divide by the length of a list, check if the list is empty.")
-    assert len(lessons.list()) == 1
-    teach(lessons, DATES, "Sort the records in ascending order before merging them.")
-    teach(lessons, DATES, "Sort the records in descending order before merging them.")
-    assert len(lessons.list()) == 3
 
 
 @pytest.mark.slow
@@ -187,7 +224,7 @@ def sample():
 
 def test_format_1_is_read(sample):
     lessons = Lessons(sample, user_id="ada@example.com")
-    teach(lessons)  # the same wording must still give the same id
+    teach(lessons)  # it is found by its text, though its id was made in another way
     (kept,) = lessons.list()
     assert (kept.text, kept.recalled, kept.helped, kept.failed) == (ZONES, 61, 41, 15)
     assert kept.last_recalled == datetime(2026, 3, 2, tzinfo=UTC)
@@ -215,7 +252,7 @@ def test_a_recall_reads_a_bounded_number_of_counts_and_a_listing_reads_all():
 
 
 @pytest.mark.parametrize(
-    ("value", "message"), [({"format": 2}, "format 2.*Upgrade"), ({"text": 1}, "odd.*Delete it")]
+    ("value", "message"), [({"format": 3}, "format 3.*Upgrade"), ({"text": 1}, "odd.*Delete it")]
 )
 def test_a_later_or_damaged_lesson_is_named_and_can_be_deleted(sample, value, message):
     (item,) = sample.search(("reflexion", "lessons"))

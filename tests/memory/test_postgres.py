@@ -163,3 +163,19 @@ def test_a_read_waits_for_another_workers_set_up(postgres, monkeypatch):
         teach(Lessons(postgres))
         assert setting_up.exception() is None
     assert texts(Lessons(postgres).list()) == [ZONES]
+
+
+def test_the_full_text_table_of_an_earlier_release_does_no_harm(postgres):
+    lessons = Lessons(postgres)
+    teach(lessons)
+    with psycopg.connect(postgres) as db:
+        db.execute(
+            "CREATE TABLE reflexion_words (prefix text, key text, written timestamptz, "
+            "terms tsvector, PRIMARY KEY (prefix, key), "
+            "FOREIGN KEY (prefix, key) REFERENCES store (prefix, key) ON DELETE CASCADE)"
+        )
+        db.execute("INSERT INTO reflexion_words SELECT prefix, key, updated_at, 'w1' FROM store")
+    teach(lessons, MORE_DATES)
+    assert (texts(lessons.recall(DATES)), lessons.clear()) == ([ZONES], 1)
+    with psycopg.connect(postgres) as db:
+        assert db.execute("SELECT * FROM reflexion_words").fetchall() == []

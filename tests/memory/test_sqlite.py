@@ -173,3 +173,19 @@ def test_lessons_that_format_1_stored_with_no_user_are_listed_and_can_be_shared(
     assert texts(Lessons(path).recall(MORE_DATES)) == [ZONES]
     assert run(learner(Lessons(path), "Other."), MORE_DATES, THREAD)["lessons"] == []
     assert texts(run(learner(Lessons(path, shared=True)), MORE_DATES)["lessons"]) == [ZONES]
+
+
+def test_a_file_with_the_full_text_index_of_an_earlier_release_opens_and_loses_it(tmp_path):
+    path = tmp_path / "l.db"
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(Path(__file__).with_name("format-1-indexed.sql").read_text())
+    before, lessons = files(tmp_path), Lessons(path)
+    assert [lesson.helped for lesson in lessons.list()] == [0, 1]
+    assert files(tmp_path) == before
+    assert texts(lessons.recall(MORE_DATES)) == [ZONES]
+    assert texts(lessons.recall(HAIKU, user_id="ada")) == ["Count the syllables."]
+    assert lessons.recall("Write a refill reminder for Tom.") == []  # that lesson names Maria
+    assert lessons.clear(user_id="ada") == 1
+    assert b"reflexion_words" not in path.read_bytes()
+    teach(lessons, "Sort meetings by their start.")
+    assert [(x.text, x.helped) for x in lessons.list()[:-1]] == [(ZONES, 1)]

@@ -2,7 +2,7 @@ import pytest
 from langgraph.store.memory import InMemoryStore
 
 from reflexion_graph.memory import Lessons
-from tests.support.lessons import DATES, teach, texts
+from tests.support.lessons import teach, texts
 
 
 @pytest.mark.parametrize(
@@ -30,23 +30,3 @@ def test_words_that_every_task_has_weigh_less():
     for number, subject in enumerate(("address", "tax", "coupon", "invoice", "parcel")):
         teach(lessons, f"Acme billing ticket: {subject}", f"Lesson {number}.")
     assert texts(lessons.recall("Acme billing ticket: late refund")) == ["Apologise."]
-
-
-@pytest.mark.parametrize(
-    "pair",
-    [
-        ("round the total up", "round the total down"),
-        ("convert miles to kilometres", "convert kilometres to miles"),
-        ("strip the line", "do not strip the line"),
-        ("strip the line", "don't strip the line"),
-        ("retry 3 times", "retry 30 times"),
-        ("loop while i < n", "loop while i <= n"),
-        ("index with x", "index with -x"),
-    ],
-)
-def test_a_small_change_of_sense_is_no_duplicate_however_near_the_embeddings(pair):
-    one, other = (f"When the input comes from a file that a person wrote, {end}." for end in pair)
-    lessons = Lessons(InMemoryStore(index={"dims": 1, "embed": lambda all_: [[1.0]] * len(all_)}))
-    for text in (one, one.upper().replace(",", " "), other):
-        teach(lessons, DATES, text)
-    assert texts(lessons.list()) == [other, one]

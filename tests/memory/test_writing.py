@@ -1,6 +1,4 @@
-"""Lessons that are written by contrast, shared without private details, and retired."""
-
-import json
+"""Lessons that are written by contrasting a failure with a success."""
 
 import pytest
 from langchain.agents import create_agent
@@ -17,7 +15,7 @@ from reflexion_graph import (
 )
 from reflexion_graph.memory import Lessons
 from reflexion_graph.testing import ScriptedModel
-from tests.support.lessons import DATES, MORE_DATES, ZONES, teach, texts, use
+from tests.support.lessons import DATES, ZONES, teach, texts
 from tests.support.parts import scoring, using
 
 FIXED = ["draft 1", "why", "draft 2"]
@@ -105,63 +103,11 @@ def test_no_lesson_is_written_past_the_budget(run, left):
     assert (result["passed"], kept, len(model.prompts)) == (True, [], 3)
 
 
-@pytest.mark.parametrize(
-    ("said", "detail"),
-    [
-        ("I am Ada Byron", "Byron"),
-        ("Zoë wants her money", "Zoë"),
-        ("write to ada.b@example.com", "ada.b"),
-        ("my account is GB29NWBK60161331926819", "GB29"),
-        ("ring +44 20 7946 0958", "7946"),
-        ("it was order A17", "A17"),
-        ("I live at 12 Kiln Lane", "Kiln"),
-        ("my password is swordfish", "swordfish"),
-        ("see https://example.com/u/ada", "u/ada"),
-        ("the key is sk-abcdefghijklmnop", "abcdefgh"),
-    ],
-)
-def test_a_shared_lesson_holds_no_private_detail(said, detail):
-    store = InMemoryStore()
-    lessons, rule = Lessons(store, shared=True), "Quote the refund in cents: multiply by 100"
-    teach(lessons, f"Please refund my broken kettle. {said}.", f"{rule}. {said}.")
-    assert detail not in json.dumps([item.value for item in store.search(())], ensure_ascii=False)
-    assert lessons.recall("Please refund my broken toaster.")[0].text.startswith(rule)
-
-
-def test_a_quotation_of_the_task_is_not_shared_and_a_users_own_lesson_is_whole():
-    lessons, text = Lessons(InMemoryStore()), "Be kind: they have been off work with depression."
-    for user in ({}, {"user_id": "ada"}):
-        teach(lessons, "I have been off work with depression.", text, **user)
-    assert texts(lessons.list()) == ["Be kind: they \u2026."]
-    assert texts(lessons.list(user_id="ada")) == [text]
-
-
-def test_what_the_first_release_shared_is_recalled_without_its_details(run):
-    store = InMemoryStore()
-    teach(Lessons(store))
-    [item] = store.search(())
-    old = {"text": "Ask Ada Byron for the zone.", "tasks": [f"{DATES} It is for Ada Byron."]}
-    store.put(item.namespace, item.key, item.value | old)
-    graph = create_reflexion(lambda brief: "draft 1", scoring(1), memory=Lessons(store))
-    assert texts(run(graph, MORE_DATES)["lessons"]) == ["Ask \u2026 for the zone."]
-
-
-def test_a_lesson_that_does_not_help_retires_until_it_is_taught_again():
-    lessons = Lessons(InMemoryStore())
-    teach(lessons)
-    use(lessons, lessons.list()[0], *[False] * 4)
-    assert texts(lessons.recall(DATES)) == [ZONES]
-    use(lessons, lessons.list()[0], False)
-    assert (lessons.recall(DATES), lessons.list()[0].retired) == ([], True)
-    teach(lessons)
-    assert texts(lessons.recall(DATES)) == [ZONES]
-
-
-def test_two_lessons_with_one_point_are_not_both_recalled():
-    lessons = Lessons(InMemoryStore())
-    for text in (ZONES, "Where the time zone is missing, a date is in UTC.", "Strip the line."):
+def test_a_lesson_that_repeats_a_better_one_is_recalled_last():
+    lessons, again = Lessons(InMemoryStore()), "Where the time zone is missing, a date is in UTC."
+    for text in ("Strip the line.", again, ZONES):
         teach(lessons, DATES, text)
-    assert (len(lessons.list()), len(lessons.recall(DATES))) == (3, 2)
+    assert texts(lessons.recall(DATES)) == [ZONES, "Strip the line.", again]
 
 
 RULE = "Every date must be in UTC."

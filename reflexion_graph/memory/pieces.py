@@ -1,0 +1,116 @@
+"""Split a text into the pieces that may be private: all of it but its everyday words.
+
+Nothing here tries to recognise a name. `everyday.txt` lists what is known to be harmless.
+"""
+
+import functools
+import re
+import unicodedata
+from importlib.resources import files
+from itertools import pairwise
+
+_IDEOGRAPHS = "\u3400-\u9fff\U00020000-\U0003ffff"
+_UNSPACED = f"\u0e00-\u109f\u1780-\u17ff\u1950-\u1bff\u3040-\ud7ff{_IDEOGRAPHS}"
+"""Scripts that do not mark where a name ends, such as Thai, Khmer, Chinese, Japanese and Korean."""
+_WORD = re.compile(rf"([{_UNSPACED}]+)|([^\s\d{_UNSPACED}]+)")
+_IDEOGRAPH = re.compile(f"[{_IDEOGRAPHS}]")
+_ADDRESS = re.compile(r"(?<![a-z0-9])[a-z0-9]+(?:[@._]+[a-z0-9]+)+")
+_NUMBER = re.compile(r"\d+(?:[ ,.'/()-]{1,2}\d+)*")
+_CAPITALISED = re.compile(r"(?<=[\w,] )[A-Z][a-z]+")
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
+_QUOTATION = 4
+"""This many everyday words in a row, not counting words of grammar, may tell a private fact."""
+_GAP = "\u2026"
+
+
+def pieces(text: str) -> set[str]:
+    """Its numbers from 10 up, its addresses and its words that are not everyday, in lower case.
+
+    An everyday word with a capital inside a sentence, as in "ask Will", is a piece as it stands.
+    """
+    found = {*_words(text), *_ADDRESS.findall(_folded(text))} - _everyday() - {"e.g", "i.e"}
+    for number in _NUMBER.findall(_folded(text)):
+        groups = ["".join(str(int(digit)) for digit in g) for g in re.findall(r"\d+", number)]
+        values = (digits.lstrip("0") for digits in (*groups, "".join(groups)))
+        found |= {value for value in values if len(value) > 1}
+    return found | {word for word in capitalised(text) if word.lower() in _everyday()}
+
+
+def capitalised(text: str) -> list[str]:
+    return _CAPITALISED.findall(text)
+
+
+def subject_words(text: str) -> list[str]:
+    """Its everyday words, without those of grammar."""
+    return [word for word in _words(text) if word in _vocabulary()[1]]
+
+
+def quotations(text: str) -> set[str]:
+    words = subject_words(text)
+    return {" ".join(words[n : n + _QUOTATION]) for n in range(len(words) - _QUOTATION + 1)}
+
+
+def forms_of(piece: str, others: set[str]) -> set[str]:
+    """The pieces among `others` that may be this one: inflected, shortened or joined to another."""
+    if piece in others:
+        return {piece}
+    return {other for other in others if _holds(piece, other) or _holds(other, piece)}
+
+
+def outline(text: str) -> str:
+    """Only the everyday words of a text, with a gap for all else. No model is ever shown this."""
+    named = _CAPITALISED.sub(_GAP, re.sub(r"\d", _GAP, text))
+    shown = re.sub(r"\S+", lambda w: _GAP if _GAP in w[0] or pieces(w[0]) else w[0], named)
+    return re.sub(rf"{_GAP}(?: ?{_GAP})+", _GAP, shown)
+
+
+def _holds(longer: str, piece: str) -> bool:
+    """Whether `longer` has the root of a word, or four digits or more of a number."""
+    if piece.isdigit():
+        return len(piece) >= 4 and piece in longer
+    if len(piece) < 3 or not (piece + longer).isalpha():
+        return False
+    if len(piece) <= 4:  # a root of three letters would be found inside many words by chance
+        return longer.startswith(piece[:3]) or longer.endswith(piece)
+    return piece[:-1][:5] in longer
+
+
+def _words(text: str) -> list[str]:
+    """In a script without spaces, each pair of characters counts as a word, and each ideograph."""
+    letters = (c if unicodedata.category(c)[0] in "LM" else " " for c in _folded(text))
+    found: list[str] = []
+    for run, word in _WORD.findall("".join(letters)):
+        if word or len(run) == 1:
+            found.append(word or run)
+        else:
+            found += [*_IDEOGRAPH.findall(run), *map("".join, pairwise(run))]
+    return found
+
+
+def _folded(text: str) -> str:
+    """The text without JSON's escapes, its case, its accents and its invisible characters."""
+    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
+    text = unicodedata.normalize("NFKD", text).upper().casefold()  # `upper` dots a Turkish i
+    kept = (c for c in text if not unicodedata.combining(c) and unicodedata.category(c) != "Cf")
+    return unicodedata.normalize("NFC", "".join(kept))
+
+
+@functools.cache
+def _everyday() -> frozenset[str]:
+    grammar, subjects = _vocabulary()
+    ideographs = list(filter(_IDEOGRAPH.match, grammar))
+    return grammar | subjects | {one + other for one in ideographs for other in ideographs}
+
+
+@functools.cache
+def _vocabulary() -> tuple[frozenset[str], frozenset[str]]:
+    """The words of grammar, and the other everyday words with their regular forms."""
+    text = files(__package__).joinpath("everyday.txt").read_text(encoding="utf-8")
+    _, grammar, words = (_folded(re.sub("#.*", "", part)).split() for part in text.split("\n\n"))
+    return frozenset(grammar), frozenset(form for word in words for form in _inflections(word))
+
+
+def _inflections(word: str) -> list[str]:
+    stem = re.sub("(?<=[^aeiou])y$", "i", word)
+    plural = f"{stem}es" if stem.endswith(("i", "s", "x", "ch", "sh")) else f"{word}s"
+    return [word, plural, f"{stem.removesuffix('e')}ed", f"{word.removesuffix('e')}ing"]
