@@ -9,7 +9,12 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.prompts import BasePromptTemplate
-from langchain_core.runnables import Runnable, RunnableSequence, RunnableWithFallbacks
+from langchain_core.runnables import (
+    Runnable,
+    RunnableParallel,
+    RunnableSequence,
+    RunnableWithFallbacks,
+)
 
 from reflexion_graph import dual
 from reflexion_graph.components import Evaluator
@@ -32,18 +37,25 @@ def first_step(runnable: object) -> object:
         return first_step(runnable.first)
     if isinstance(runnable, RunnableWithFallbacks):
         return first_step(runnable.runnable)
+    if isinstance(runnable, RunnableParallel) and len(runnable.steps__) == 1:  # `include_raw=True`
+        return first_step(*runnable.steps__.values())
     if isinstance(runnable, Runnable) and hasattr(runnable, "bound"):
         return first_step(runnable.bound)
     return runnable
 
 
 def adapt(
-    role: str, component: Any, names: tuple[str, ...], request: Callable[..., str] | None = None
+    role: str,
+    component: Any,
+    names: tuple[str, ...],
+    request: Callable[..., str] | None = None,
+    messages: Callable[..., list[BaseMessage]] | None = None,
 ) -> Callable[..., Coroutine[Any, Any, Any]]:
     """One way to call any component with the arguments `names`.
 
     A Runnable gets a lone argument as it is and several as a dict. One that starts with a chat
     model gets the text that `request` makes of them, and a prompt template gets that as well.
+    With `messages`, the model gets those instead.
     """
     if isinstance(component, Runnable):
         first = first_step(component)
@@ -51,7 +63,7 @@ def adapt(
         def run(*args: Any) -> Coroutine[Any, Any, Any]:
             value: Any = args[0] if len(args) == 1 else dict(zip(names, args, strict=True))
             if request and isinstance(first, BaseChatModel):
-                value = [HumanMessage(request(*args))]
+                value = messages(*args) if messages else [HumanMessage(request(*args))]
             elif request and isinstance(first, BasePromptTemplate):
                 value = {**dict(value), "request": request(*args)}
             return retrying(lambda: dual.either(component.invoke, component.ainvoke, value))

@@ -43,6 +43,12 @@ class Actor(Component, ABC):
     """Acting may change something outside the draft, so equal drafts may be different work."""
     takes_turns: bool = False
     """Each draft must know what the earlier ones did, so none are made in parallel."""
+    takes_messages: bool = False
+    """It reads `task.messages`. Otherwise a task that has any is refused."""
+    context_keys: frozenset[str] = frozenset()
+    """The keys of a run's `context` that it reads, besides the loop's own."""
+    default_evaluator: "Evaluator | None" = None
+    """Judges its drafts, unless the graph is given an evaluator."""
 
     @abstractmethod
     async def act(self, brief: Brief) -> list[Draft]:

@@ -79,7 +79,7 @@ def compile_graph(
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     graph = StateGraph(
         nodes.ReflexionState,
-        nodes.settings_schema(engine.defaults.prompts),
+        nodes.settings_schema(engine),
         input_schema=nodes.ReflexionInput,
         output_schema=nodes.ReflexionOutput,
     )

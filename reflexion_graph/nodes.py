@@ -1,24 +1,40 @@
 """The engine's steps as LangGraph nodes and edges, for wiring a graph of your own.
 
-The edges expect nodes named `plan`, `reflect`, `act` and `evaluate`.
+The nodes of one graph share what each was given, so together they behave as `create_reflexion`
+does. The edges expect nodes named `plan`, `reflect`, `act` and `evaluate`.
 """
 
 import functools
 from collections.abc import Callable, Coroutine, Mapping
-from typing import Annotated, Any, TypeGuard
+from typing import Annotated, Any, Self, TypeGuard, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.config import get_config
 from langgraph.constants import END
 from langgraph.runtime import get_runtime
 from langgraph.types import Send
-from pydantic import BaseModel, Field, PositiveInt, WithJsonSchema, create_model
+from pydantic import (
+    BaseModel,
+    Field,
+    PositiveInt,
+    PrivateAttr,
+    WithJsonSchema,
+    create_model,
+    model_validator,
+)
 from typing_extensions import TypedDict
 
 from reflexion_graph import dual
-from reflexion_graph.adapters import EvaluatorLike
+from reflexion_graph.adapters import EvaluatorLike, first_step
 from reflexion_graph.engine import plan
 from reflexion_graph.engine.plan import ActJob, EvaluateJob
-from reflexion_graph.engine.state import ReflexionState, Run, is_pending, result_of
+from reflexion_graph.engine.state import (
+    ReflexionState,
+    Run,
+    is_pending,
+    result_of,
+    stored_conversation,
+)
 from reflexion_graph.engine.steps import Actors, Engine, Prices, as_actors
 from reflexion_graph.errors import InputError
 from reflexion_graph.memory.callers import run_user
@@ -93,6 +109,16 @@ class RunSettings(Record):
     user_id: str | None = Field(
         default=None, coerce_numbers_to_str=True, description="Whose lessons to use."
     )
+    _given: Json = PrivateAttr(default_factory=dict)
+    """The values as they came, for a wrapped agent whose own context has some of these keys."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_given(cls, value: Any, handler: Callable[[Any], Self]) -> Self:
+        settings = handler(value)
+        if isinstance(value, dict):
+            settings._given = value
+        return settings
 
 
 def with_run_settings(built: Run) -> Run:
@@ -111,14 +137,18 @@ def with_run_settings(built: Run) -> Run:
     )
 
 
-def settings_schema(prompts: Mapping[str, str]) -> type[RunSettings]:
-    """`RunSettings` with Studio's prompt editors, which start out holding these prompts."""
-    texts = {**default_prompts(), **prompts}
-    return _with_editors(tuple(texts[name] for name, _ in _PROMPT_EDITORS.values()))
+def settings_schema(engine: Engine) -> type[RunSettings]:
+    """`RunSettings` with Studio's prompt editors, and the keys of a wrapped agent's context."""
+    texts = {**default_prompts(), **engine.defaults.prompts}
+    keys = {key for actor in engine.actors for key in actor.context_keys}
+    return _extended(
+        tuple(texts[name] for name, _ in _PROMPT_EDITORS.values()),
+        tuple(sorted(keys - RunSettings.model_fields.keys())),
+    )
 
 
 @functools.lru_cache(maxsize=32)
-def _with_editors(texts: tuple[str, ...]) -> type[RunSettings]:
+def _extended(texts: tuple[str, ...], keys: tuple[str, ...]) -> type[RunSettings]:
     fields: dict[str, Any] = {
         field: (
             str,
@@ -126,6 +156,7 @@ def _with_editors(texts: tuple[str, ...]) -> type[RunSettings]:
         )
         for (field, (_, node)), text in zip(_PROMPT_EDITORS.items(), texts, strict=True)
     }
+    fields |= dict.fromkeys(keys, (Any, None))
     return create_model("RunSettings", __base__=RunSettings, __doc__=RunSettings.__doc__, **fields)
 
 
@@ -153,10 +184,12 @@ def nodes_of(engine: Engine) -> dict[str, Node]:
     async def prepare(state: ReflexionState) -> Json:
         if state.get("task") is None:
             raise InputError('The input has no task. Pass {"task": "..."} or {"task": {...}}.')
-        new = await engine.prepare(Task.load(state["task"]), with_run_settings(engine.defaults))
+        task = Task.load(state["task"])
+        new = await engine.prepare(task, with_run_settings(engine.defaults))
         # The thread may hold an earlier run, to which the reducers would add.
         return {
             **new,
+            "task": cast(Json, new["task"]) | stored_conversation(task),
             "attempts": {"__overwrite__": new["attempts"]},
             "ledger": {"__overwrite__": new["ledger"]},
         }
@@ -178,6 +211,36 @@ def _is_state(given: Json) -> TypeGuard[ReflexionState]:
     return "agenda" in given
 
 
+class _WiredNode(Node):
+    """A node from a factory. Its engine also has what was given to the graph's other such nodes."""
+
+    def __init__(self, name: str, **given: Any) -> None:
+        super().__init__(name, self._run)
+        self._given = {key: value for key, value in given.items() if value is not None}
+        # Built now, so that a bad setting is refused when the graph is.
+        self._built = [self], nodes_of(Engine(**self._given))[name]
+
+    async def _run(self, state: Any) -> Any:
+        wired = [node for node in map(first_step, _running_nodes()) if isinstance(node, _WiredNode)]
+        known, node = self._built
+        if known != wired:
+            # Where they differ, a node's own argument comes first, and then that of its main user.
+            ordered = sorted(wired, key=lambda other: other.name in ("evaluate", "reflect"))
+            given = {key: value for each in [*ordered, self] for key, value in each._given.items()}
+            node = nodes_of(Engine(**given))[str(self.name)]
+            self._built = wired, node
+        update = await node.body(state)
+        if self.name == "prepare":  # A function of the user's may hide a node that has a memory.
+            update["run"] = Run.load(update["run"]).replace(user_id=run_user()).compact()
+        return update
+
+
+def _running_nodes() -> list[Runnable[Any, Any]]:
+    """The nodes of the running graph. LangGraph has no public way to reach them."""
+    loop = get_config()["configurable"]["__pregel_call"].keywords["schedule_task"].__self__
+    return [node.bound for node in loop.nodes.values()]
+
+
 def prepare_node(
     evaluator: EvaluatorLike | None,
     *,
@@ -186,21 +249,15 @@ def prepare_node(
     prices: Prices | None = None,
     memory: Memory | None = None,
 ) -> Node:
-    """Check the task, settle the settings and start clean. `memory` is only checked here."""
-    engine = Engine((), evaluator, budget=budget, prompts=prompts, prices=prices, memory=memory)
-    node = nodes_of(engine)["prepare"]
-
-    async def prepare(state: ReflexionState) -> Json:
-        """The graph may have a `recall` node of which this one was not told."""
-        new: Json = await node.body(state)
-        return new | {"run": Run.load(new["run"]).replace(user_id=run_user()).compact()}
-
-    return Node("prepare", prepare)
+    """Check the task, settle the settings and start clean."""
+    return _WiredNode(
+        "prepare", evaluator=evaluator, budget=budget, prompts=prompts, prices=prices, memory=memory
+    )
 
 
 def recall_node(memory: Memory) -> Node:
     """Fetch lessons for the task."""
-    return nodes_of(Engine(memory=memory))["recall"]
+    return _WiredNode("recall", memory=memory)
 
 
 def plan_node(
@@ -208,31 +265,28 @@ def plan_node(
     evaluator: EvaluatorLike | None = None,
     reflector: ReflectorLike | None = None,
 ) -> Node:
-    """Ask the strategy, clip its moves to the budget, and decide whether the run is over.
-
-    Give the `reflector` if it is not the actor's model: `auto` then reflects more readily.
-    """
-    return nodes_of(Engine((), evaluator, reflector, strategy=strategy))["plan"]
+    """Ask the strategy, clip its moves to the budget, and decide whether the run is over."""
+    return _WiredNode("plan", strategy=strategy, evaluator=evaluator, reflector=reflector)
 
 
 def reflect_node(reflector: ReflectorLike | None = None, *, window: Window | int = 3) -> Node:
-    """Explain the failures that are about to be built on."""
-    return nodes_of(Engine(reflector=reflector, window=window))["reflect"]
+    """Explain the failures that are about to be built on. By default, the actor's model does."""
+    return _WiredNode("reflect", reflector=reflector, window=window)
 
 
 def act_node(actor: Actors, evaluator: EvaluatorLike | None = None) -> Node:
-    """Make one move. `evaluator` cuts each reply down to what is judged, such as its code."""
-    return nodes_of(Engine(as_actors(actor), evaluator))["act"]
+    """Make one move."""
+    return _WiredNode("act", actors=as_actors(actor), evaluator=evaluator)
 
 
 def evaluate_node(evaluator: EvaluatorLike | None) -> Node:
     """Give one draft its verdict."""
-    return nodes_of(Engine((), evaluator))["evaluate"]
+    return _WiredNode("evaluate", evaluator=evaluator)
 
 
 def remember_node(memory: Memory, reflector: ReflectorLike | None = None) -> Node:
-    """Tell the memory how the run went. A `reflector` that is a model writes its lesson."""
-    return nodes_of(Engine(reflector=reflector, memory=memory))["remember"]
+    """Tell the memory how the run went. A reflector that is a model writes its lesson."""
+    return _WiredNode("remember", memory=memory, reflector=reflector)
 
 
 def after_plan(done: str = END) -> Node:

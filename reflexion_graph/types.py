@@ -71,6 +71,20 @@ def as_text(output: Any) -> str:
     return output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)
 
 
+def _as_messages(given: Iterable[Any]) -> list[Any]:
+    """From any form that LangChain takes, or the one in which they are stored."""
+    from langchain_core.messages import convert_to_messages, messages_from_dict  # slow to load
+
+    def read(message: Any) -> list[Any]:
+        stored = isinstance(message, dict) and message.keys() == {"type", "data"}
+        return (messages_from_dict if stored else convert_to_messages)([message])
+
+    try:
+        return [each for message in given for each in read(message)]
+    except (NotImplementedError, KeyError, TypeError) as error:
+        raise ValueError(f"one of its messages cannot be read: {error}") from None
+
+
 class Price(Record):
     """US dollars per million tokens."""
 
@@ -184,7 +198,7 @@ class Task(_Textual):
     prepared: dict[str, JsonValue] = Field(default_factory=dict)
     """What an evaluator's `prepare` keeps for the rest of the run."""
     messages: list[Any] = Field(default_factory=list, exclude=True)
-    """For an agent's evaluator: the conversation that led to the draft, as LangChain messages."""
+    """The conversation so far, as LangChain messages. With no `prompt`, the last request is it."""
     state: dict[str, Any] = Field(default_factory=dict, exclude=True)
     """For an agent's evaluator: the agent's own state."""
 
@@ -195,6 +209,10 @@ class Task(_Textual):
     @model_validator(mode="before")
     @classmethod
     def _from_text(cls, value: Any) -> Any:
+        if isinstance(value, dict) and (given := value.get("messages")):
+            messages = _as_messages(given if isinstance(given, list | tuple) else [given])
+            asked = [str(m.text) for m in messages if m.type in ("human", "system") and m.text]
+            return {**({"prompt": asked[-1]} if asked else {}), **value, "messages": messages}
         return {"prompt": value} if isinstance(value, str) else value
 
     @field_validator("prompt")
@@ -258,6 +276,14 @@ class Conversation(Record):
     state: Json = Field(default_factory=dict)
 
 
+class Setup(Record):
+    """What an agent's model was given besides the conversation."""
+
+    system_prompt: str = ""
+    tools: list[Json] = Field(default_factory=list)
+    """Their schemas, in OpenAI's layout."""
+
+
 class Draft(_Textual):
     """What an actor made."""
 
@@ -281,6 +307,8 @@ class Draft(_Textual):
     """Why the reply does not fit the actor's own schema. It then fails without being judged."""
     refusal: str | None = None
     """The model refused, or its provider's filter stopped the reply. It fails in the same way."""
+    setup: Setup | None = None
+    """Kept so that the attempt can be exported for training."""
     data: dict[str, JsonValue] = Field(default_factory=dict, exclude=True)
     """In a `Chain`: the `data` of the earlier stages' verdicts on this draft."""
     look: int = Field(default=0, exclude=True)

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
+from langgraph.runtime import get_runtime
 
 from reflexion_graph import dual
-from reflexion_graph.actors.basic import render_brief
+from reflexion_graph.actors.basic import request_messages
 from reflexion_graph.actors.conversation import (
     draft_of,
     plain_json,
@@ -25,9 +28,10 @@ from reflexion_graph.adapters import name_of, text_of
 from reflexion_graph.components import Actor
 from reflexion_graph.errors import ComponentError, InputError
 from reflexion_graph.models.call import reply_in
+from reflexion_graph.models.keys import redact
 from reflexion_graph.models.meter import OverBudget, count_earlier, record_of, tokens_left
 from reflexion_graph.prompts import render
-from reflexion_graph.types import Brief, Conversation, Draft
+from reflexion_graph.types import Brief, Conversation, Draft, Setup
 from reflexion_graph.unstable import with_model_wrapper
 
 if TYPE_CHECKING:
@@ -45,10 +49,10 @@ def from_agent(
 
     Args:
         agent: What `create_agent` returns, another compiled graph, or any Runnable.
-        input: From a brief to the agent's input. By default, `{"messages": [the request]}`.
+        input: From a brief to the agent's input. By default, the task's messages and the request.
         output: From the agent's output to the draft. By default its `structured_response`, or
             else its last message.
-        context: The runtime context of a compiled graph.
+        context: The runtime context of a compiled graph. By default, its part of each run's.
     """
     if not isinstance(agent, Runnable):
         raise InputError(
@@ -63,11 +67,15 @@ def from_agent(
             )
         # A checkpointer of its own would carry one attempt's conversation into the next.
         agent = agent.copy({"checkpointer": None})
+    elif context is not None:
+        raise InputError(
+            "Only a compiled graph takes a `context`. Bind a Runnable's settings to it."
+        )
     return _AgentActor(agent, input or _as_messages, output, context)
 
 
 def _as_messages(brief: Brief) -> dict[str, Any]:
-    return {"messages": [HumanMessage(render_brief(brief))]}
+    return {"messages": request_messages(brief)}
 
 
 @dataclass
@@ -76,6 +84,8 @@ class _Watch:
 
     brief: Brief
     last: "AgentReply | None" = None
+    request: Any = None
+    """The last `ModelRequest`, after all of the agent's middleware."""
     error: Exception | None = None
     """Why the last call failed."""
     seen: dict[str | None, BaseMessage] = field(default_factory=dict)
@@ -95,7 +105,7 @@ async def _ask(request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
     except Exception as error:
         watch.error = error
         raise
-    watch.last, watch.error = reply, None
+    watch.last, watch.request, watch.error = reply, request, None
     watch.seen = {m.id: m for m in reply.seen if m.type == "system" and m.id is None} | watch.seen
     watch.seen |= {m.id: m for m in reply.seen if m.id not in watch.seen}
     return reply.response
@@ -106,6 +116,8 @@ def _ask_sync(request: Any, handler: Callable[[Any], Any]) -> Any:
 
 
 class _AgentActor(Actor):
+    takes_messages = True
+
     def __init__(
         self,
         agent: Runnable[Any, Any],
@@ -117,6 +129,8 @@ class _AgentActor(Actor):
         self._watched = False
         if isinstance(agent, Pregel):
             self.takes_turns = "tools" in agent.nodes
+            if context is None:
+                self.context_keys = _fields_of(agent.context_schema)
             if wrapped := with_model_wrapper(agent, _ask_sync, _ask):
                 agent, self._watched = wrapped, True
         self._agent, self._input, self._output, self._context = agent, input, output, context
@@ -129,7 +143,7 @@ class _AgentActor(Actor):
         token, run = _watch.set(watch), None
         try:
             if isinstance(self._agent, Pregel):
-                run = _GraphRun(self._agent, given, self._context, config)
+                run = _GraphRun(self._agent, given, self._context or self._run_context(), config)
                 await dual.either(run.follow, run.afollow)
                 state, finished = run.state, run.finished
             else:
@@ -148,13 +162,25 @@ class _AgentActor(Actor):
         if watch.error is not None:  # the agent's middleware has put a notice in the model's place
             raise watch.error
         messages = _whole_conversation(watch, _messages(state))
-        draft = (
-            self._draft(state, messages, watch)
-            if finished or (watch.last and watch.last.invalid)
-            else None
-        )
-        draft = draft or Draft(output="", cut_off=True, steps=steps_of(messages))
-        return [draft.replace(conversation=_conversation(brief, given, state, messages, watch))]
+        history = {message.id for message in brief.task.messages if message.id}
+        own = [message for message in messages if message.id not in history]
+        if finished or (watch.last and watch.last.invalid):
+            draft = self._draft(state, own, watch)
+        else:
+            draft = Draft(output="", cut_off=True, steps=steps_of(own))
+        conversation = _conversation(brief, given, state, messages, watch)
+        return [draft.replace(conversation=conversation, setup=_setup(watch.request))]
+
+    def _run_context(self) -> dict[str, Any] | None:
+        """The agent's keys of the run's context. With `None`, it inherits the context as it is."""
+        try:
+            context = get_runtime().context
+        except (RuntimeError, KeyError):  # the actor was called outside a graph
+            return None
+        given = getattr(context, "_given", context)  # `RunSettings` keeps what it was made from
+        if not isinstance(given, dict):
+            return None
+        return {key: given[key] for key in self.context_keys & given.keys()} or None
 
     def _draft(self, state: Any, messages: list[BaseMessage], watch: _Watch) -> Draft:
         refuse_aborted(messages[-1:] or [state])
@@ -176,6 +202,23 @@ class _AgentActor(Actor):
                 "from_agent(agent, output=lambda state: ...)."
             )
         return draft_of(messages, state.get("structured_response"))
+
+
+def _fields_of(schema: Any) -> frozenset[str]:
+    """The names in a context schema: a pydantic model, a dataclass or a `TypedDict`."""
+    for names in ("model_fields", "__dataclass_fields__", "__annotations__"):
+        if hasattr(schema, names):
+            return frozenset(getattr(schema, names))
+    return frozenset()
+
+
+def _setup(request: Any) -> Setup | None:
+    """A provider's built-in tools are left out, since their settings may hold a key."""
+    if request is None:
+        return None
+    tools = [convert_to_openai_tool(tool) for tool in request.tools if isinstance(tool, BaseTool)]
+    system = str(request.system_message.text) if request.system_message else ""
+    return Setup(system_prompt=redact(system), tools=tools) if system or tools else None
 
 
 def _messages(state: Any) -> list[BaseMessage]:
@@ -214,7 +257,7 @@ def _conversation(
 
 def _prompt_as_seen(prompt: str, sent: list[BaseMessage], seen: list[BaseMessage]) -> str | None:
     """The prompt as the agent's model got it, if the agent's middleware changed the request."""
-    asked = next((m for m in sent if prompt.strip() in m.text), None)
+    asked = next((m for m in reversed(sent) if prompt.strip() in m.text), None)
     same = [m for m in seen if asked and m.id == asked.id] or [m for m in seen if m.type == "human"]
     if asked is None or not same or prompt.strip() in same[0].text:
         return None

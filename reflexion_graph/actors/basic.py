@@ -1,15 +1,20 @@
 """A chat model, a function or a Runnable as an actor, and the request that each is given."""
 
+import json
 import reprlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from traceback import walk_tb
 from typing import Any
 
+from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.prompts import BasePromptTemplate
 from pydantic import ValidationError
 
 from reflexion_graph.adapters import adapt, first_step, name_of, text_of
+from reflexion_graph.attachments import attachments, with_attachments
 from reflexion_graph.components import Actor
 from reflexion_graph.errors import ComponentError, ContextOverflow, ModelRefusal
 from reflexion_graph.models.call import complete
@@ -19,11 +24,26 @@ from reflexion_graph.prompts import render
 from reflexion_graph.text import fenced, paragraphs, render_steps
 from reflexion_graph.types import Brief, Draft
 
+_PARSERS = ("openai.", "langchain_core.output_parsers.", "langchain_core.language_models.")
+_VALIDATED = ("json_data", "obj", "data")
+"""What pydantic's methods call their input."""
+
 
 def render_brief(brief: Brief) -> str:
     """The whole request to a model: the task and, on a retry, what is known of the failure."""
     task = render("task", prompt=brief.task.prompt)
     return paragraphs(task, render_advice(brief), brief.guidance)
+
+
+def request_messages(brief: Brief) -> list[BaseMessage]:
+    """The task's conversation, ending in the whole request."""
+    history, request = brief.task.messages, render_brief(brief)
+    if not history:
+        return [HumanMessage(request)]
+    *earlier, last = history
+    if last.type == "human" and last.text.strip() in ("", brief.task.prompt.strip()):
+        return [*earlier, with_attachments(request, attachments([last]))]
+    return [*history, HumanMessage(request)]
 
 
 def render_advice(brief: Brief, *, quote: bool = True) -> str:
@@ -55,12 +75,13 @@ def render_advice(brief: Brief, *, quote: bool = True) -> str:
 class ModelActor(Actor):
     model: BaseChatModel
     side_effects = False
+    takes_messages = True
 
     def __init__(self, model: BaseChatModel) -> None:
         self.model = model
 
     async def act(self, brief: Brief) -> list[Draft]:
-        reply = await reply_to(self.model, brief, lambda b: [HumanMessage(render_brief(b))])
+        reply = await reply_to(self.model, brief, request_messages)
         return [as_draft(reply)]
 
 
@@ -92,14 +113,20 @@ async def reply_to(
 class FunctionActor(Actor):
     def __init__(self, function: Any) -> None:
         self.name = name_of(function)
-        self._call = adapt("actor", function, ("brief",), render_brief)
-        self._asks_model = isinstance(first_step(function), BaseChatModel | BasePromptTemplate)
+        self._call = adapt("actor", function, ("brief",), render_brief, request_messages)
+        first = first_step(function)
+        self._asks_model = isinstance(first, BaseChatModel | BasePromptTemplate)
+        self.takes_messages = not isinstance(first, BasePromptTemplate)  # `{request}` is only text
 
     async def act(self, brief: Brief) -> list[Draft]:
         try:
             value = await self._call(brief)
         except ModelRefusal as refusal:
             return [Draft(output="", refusal=str(refusal))]
+        if isinstance(value, dict) and value.keys() == {"raw", "parsed", "parsing_error"}:
+            if value["parsed"] is None:
+                return [_unparsed(value["raw"], value["parsing_error"])]
+            value = value["parsed"]
         if isinstance(value, AIMessage):
             return [as_draft(Reply.of(value))]
         if value is None and self._asks_model:  # Its structured output was never called for.
@@ -119,3 +146,26 @@ class FunctionActor(Actor):
             return [Draft(output=value)]
         except ValidationError:
             raise unusable from None
+
+
+def _unparsed(raw: AIMessage, error: Exception | None) -> Draft:
+    """The failed draft of a structured output that was asked for with `include_raw=True`."""
+    draft = as_draft(Reply.of(raw)).replace(invalid=str(error or render("no_structured_output")))
+    return draft.replace(output=raw.tool_calls[0]["args"]) if raw.tool_calls else draft
+
+
+async def drafts_of(actor: Actor, brief: Brief) -> list[Draft]:
+    """A model's reply that does not fit the actor's schema is a failed draft, and no crash."""
+    try:
+        return await actor.act(brief)
+    except (OutputParserException, ValidationError) as error:
+        frames = [(str(f.f_globals.get("__name__")), f) for f, _ in walk_tb(error.__traceback__)]
+        if not any(module.startswith(_PARSERS) for module, _ in frames):
+            raise  # it is the actor's own code that failed
+        # The error holds only the field that failed. The whole reply is in the call that raised it.
+        calls = [frame.f_locals for module, frame in frames if module.startswith("pydantic.")]
+        given = (call[name] for call in calls for name in _VALIDATED if name in call)
+        output = getattr(error, "llm_output", None) or next(given, "")
+        with suppress(ValueError, TypeError):
+            output = json.loads(output)
+        return [Draft(output=output, invalid=str(error))]

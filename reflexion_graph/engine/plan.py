@@ -15,6 +15,7 @@ from reflexion_graph.engine.state import (
     ReflexionState,
     StoredAttempt,
     is_pending,
+    stored_conversation,
     turn_of,
 )
 from reflexion_graph.errors import ComponentError
@@ -199,7 +200,10 @@ def same_draft(one: StoredAttempt, other: StoredAttempt) -> bool:
 
 def _task(state: ReflexionState) -> Json:
     """`prepare` stores the task as JSON, but a step of the user's own may have replaced it."""
-    return state["task"] if isinstance(state["task"], dict) else Task.load(state["task"]).compact()
+    if isinstance(state["task"], dict):
+        return state["task"]
+    task = Task.load(state["task"])
+    return task.compact() | stored_conversation(task)
 
 
 def _feedback(attempt: StoredAttempt) -> str:

@@ -14,6 +14,7 @@ from langgraph.managed import RemainingSteps
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from reflexion_graph.actors.conversation import plain_json, stored_messages
 from reflexion_graph.errors import ReflexionError
 from reflexion_graph.records import Record
 from reflexion_graph.strategies import Tree
@@ -95,6 +96,7 @@ class StoredAttempt(TypedDict, total=False, closed=True):
     diff: str | None
     invalid: str | None
     refusal: str | None
+    setup: Json
     conversation: Json
     validated_as: str | None
     verdict: Json
@@ -196,6 +198,17 @@ def updated(state: ReflexionState, update: ReflexionState) -> ReflexionState:
     if "ledger" in update:
         merged["ledger"] = [*state.get("ledger", []), *update["ledger"]]
     return merged
+
+
+def stored_conversation(task: Task) -> Json:
+    """What `Task.compact` leaves out. The ids tell these messages from those that an agent adds."""
+    if not (task.messages or task.state):
+        return {}
+    named = [
+        m.model_copy(update={"id": m.id or f"task-{number}"})
+        for number, m in enumerate(task.messages)
+    ]
+    return {"messages": stored_messages(named), "state": plain_json(task.state)}
 
 
 def stored_move(move: PlannedMove) -> StoredMove:

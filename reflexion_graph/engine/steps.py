@@ -2,20 +2,17 @@
 
 import uuid
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from traceback import walk_tb
 from typing import Any, NamedTuple, TypeVar, cast
 
-from langchain_core.exceptions import OutputParserException
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import messages_from_dict
 from langchain_core.runnables import Runnable
 from langgraph.pregel import Pregel
 from langgraph.runtime import get_runtime
-from pydantic import ValidationError
 
 from reflexion_graph import dual
 from reflexion_graph.actors.agent import from_agent
-from reflexion_graph.actors.basic import FunctionActor, ModelActor
+from reflexion_graph.actors.basic import FunctionActor, ModelActor, drafts_of
 from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
 from reflexion_graph.components import Actor, Evaluator
 from reflexion_graph.engine.budget import (
@@ -62,6 +59,7 @@ from reflexion_graph.memory.callers import (
 from reflexion_graph.memory.lessons import Lessons
 from reflexion_graph.memory.protocol import Memory, call_memory, checked_memory
 from reflexion_graph.models import resolve_model
+from reflexion_graph.models.call import model_name
 from reflexion_graph.prompts import check_prompts, render, using_prompts
 from reflexion_graph.reflection import ReflectorLike, Window, as_reflector
 from reflexion_graph.strategies import Strategy, Tree, as_strategy
@@ -85,7 +83,6 @@ from reflexion_graph.types import (
 
 T = TypeVar("T")
 
-_PARSERS = ("openai.", "langchain_core.output_parsers.", "langchain_core.language_models.")
 _TRACED = {"passed", "score", "feedback"}
 
 ActorLike = str | Actor | Runnable[Any, Any] | Callable[[Brief], Any]
@@ -117,12 +114,13 @@ class Engine:
     ) -> None:
         self._conversations = conversations
         self.actors = actors
+        if evaluator is None and all(actor.default_evaluator for actor in actors):
+            evaluator = next((actor.default_evaluator for actor in actors), None)
         self.evaluator = Unchecked() if evaluator is None else as_evaluator(evaluator)
-        self._own_reflector = reflector is not None
-        if reflector is None:
-            reflector = next((actor.model for actor in actors if actor.model is not None), None)
-        self.reflector = reflector
-        self._write_reflection = as_reflector(reflector)
+        model = next((actor.model for actor in actors if actor.model is not None), None)
+        self._own_reflector = reflector is not None and not _names_model(reflector, model)
+        self.reflector = model if reflector is None else reflector
+        self._write_reflection = as_reflector(self.reflector)
         self.strategy = as_strategy(strategy)
         self.memory = None if memory is None else checked_memory(memory)
         self.window = window if isinstance(window, Window) else Window(window)
@@ -138,6 +136,16 @@ class Engine:
         """Check the task, and return the whole state of a new run."""
         if len(task.checks) > MAX_CHECKS:
             raise InputError(f"There are {len(task.checks):,} checks; the limit is {MAX_CHECKS:,}.")
+        if isinstance(self.evaluator, Unchecked) and (task.checks or task.forbid):
+            raise InputError(
+                "The task has `checks` or `forbid`, and there is no evaluator to apply them. "
+                "Pass one, such as PythonTests()."
+            )
+        if task.messages and (deaf := [a for a in self.actors if not a.takes_messages]):
+            raise InputError(
+                f"The task has `messages`, which the actor {name_of(deaf[0])!r} does not read. Put "
+                "their text in `prompt`, or use a chat model, an agent or a function as the actor."
+            )
         if self.memory is not None:
             run = run.replace(user_id=run_user())
         if isinstance(self.memory, Lessons):
@@ -206,7 +214,8 @@ class Engine:
         model = next(reversed(_drafting_models(state)), "")
         tree = Tree(judged, tracker.attempts_left, run.seed, self._own_reflector, counts, model)
         # There is only one copy of the outside state, so drafts that change it take turns.
-        in_turn = run.snapshot is not None or any(actor.takes_turns for actor in self.actors)
+        side_by_side = self.actors and not any(actor.takes_turns for actor in self.actors)
+        in_turn = run.snapshot is not None or not side_by_side
         try:
             decision = decide(state, tree, strategy, tracker, 1 if in_turn else width)
             if fault := state.get("fault"):
@@ -301,7 +310,7 @@ class Engine:
 
         async def write() -> list[StoredAttempt]:
             brief = await self.begin(job)
-            chain = await _drafts(actor, brief)
+            chain = await drafts_of(actor, brief)
             if not chain:
                 raise ComponentError(f"The actor {name_of(actor)!r} returned no draft.")
             return await self._attempts_of(job, brief.task, chain, position)
@@ -516,7 +525,8 @@ class Engine:
         tracker = BudgetTracker(state)
         limits = tracker.limits()
         seconds = 0 if tracker.exhausted() else limits["seconds"]
-        with calling(Caller(run.user_id, run.id, self._conversations, writer, seconds)):
+        conversation = self._conversations or bool(Task.load(state["task"]).messages)
+        with calling(Caller(run.user_id, run.id, conversation, writer, seconds)):
             name = name_of(self.memory)
             return await run_metered("memory", name, work, limits | {"seconds": None})
 
@@ -545,19 +555,15 @@ def _as_actor(actor: ActorLike) -> Actor:
     if isinstance(actor, Actor):
         return actor
     if isinstance(actor, str | BaseChatModel):
-        return ModelActor(resolve_model(actor))
+        return ModelActor(resolve_model(actor) if isinstance(actor, str) else actor)
     return from_agent(actor) if isinstance(actor, Pregel) else FunctionActor(actor)
 
 
-async def _drafts(actor: Actor, brief: Brief) -> list[Draft]:
-    """A model's reply that does not fit the actor's schema is a failed draft, and no crash."""
-    try:
-        return await actor.act(brief)
-    except (OutputParserException, ValidationError) as error:
-        modules = (frame.f_globals.get("__name__") for frame, _ in walk_tb(error.__traceback__))
-        if not any(str(module).startswith(_PARSERS) for module in modules):
-            raise  # it is the actor's own code that failed
-        return [Draft(output=getattr(error, "llm_output", None) or "", invalid=str(error))]
+def _names_model(reflector: ReflectorLike, model: BaseChatModel | None) -> bool:
+    """Whether a reflector is only the actor's own model, given once more."""
+    if isinstance(reflector, str) and model is not None:
+        return model_name(resolve_model(reflector)) == model_name(model)
+    return reflector is model
 
 
 def _drafting_models(state: ReflexionState) -> list[str]:
@@ -579,7 +585,8 @@ def _as_seen(task: Task, draft: Draft) -> Task:
     if (seen := draft.conversation) is None:
         return task
     messages = messages_from_dict(seen.messages)
-    return task.replace(prompt=seen.prompt or task.prompt, messages=messages, state=seen.state)
+    state = task.state | seen.state
+    return task.replace(prompt=seen.prompt or task.prompt, messages=messages, state=state)
 
 
 def _drafted(done: StepOutcome[list[StoredAttempt]]) -> ReflexionState:

@@ -23,6 +23,7 @@ from reflexion_graph.episodes.environment import (
     World,
     is_environment,
 )
+from reflexion_graph.episodes.outcome import EpisodeOutcome
 from reflexion_graph.episodes.parsing import parse_step, tagged_calls
 from reflexion_graph.episodes.tools import Toolbox
 from reflexion_graph.episodes.transcript import Transcript, first_request, system_prompt
@@ -43,7 +44,7 @@ class ReAct(Actor):
     """Thinks, acts and observes in turn. Each attempt is one trial, from a fresh start.
 
     The draft's `steps` are the trajectory, and its `metadata` has the `ending` and the total
-    `reward`. Use `EpisodeOutcome()` as the evaluator: no other one reads them.
+    `reward`. The default evaluator is `EpisodeOutcome()`, and no other one reads them.
 
     Args:
         model: A model string or a chat model.
@@ -60,6 +61,7 @@ class ReAct(Actor):
     """
 
     model: BaseChatModel
+    default_evaluator = EpisodeOutcome()
 
     def __init__(
         self,

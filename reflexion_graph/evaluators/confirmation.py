@@ -46,14 +46,15 @@ async def confirmed(evaluator: Evaluator, task: Task, draft: Draft, looks: Looks
         return verdict
     if not verdict.looks and (calls or verdict.basis in _MODEL_BASES):
         verdict = verdict.replace(looks=1)
-    while verdict.passed and 0 < verdict.looks < looks.needed:
+    # A model's word that there is nothing to check also ends a run, so that is confirmed too.
+    while verdict.settled and 0 < verdict.looks < looks.needed:
         if (left := tokens_left()) is not None and left <= 0:
             return _doubtful(verdict, Verdict(passed=None, feedback=render("judge_ungraded")))
         number = looks.number + verdict.looks
         with _asking(Looks(number=number)):
             again = await evaluator.evaluate(task, draft.replace(look=number))
         verdict = verdict.replace(looks=verdict.looks + 1)
-        if not again.passed:
+        if not (again.passed if verdict.passed else again.settled):
             return _doubtful(verdict, again)
     return verdict
 

@@ -60,6 +60,8 @@ _CHANCES: dict[Failure, dict[Kind, float]] = {
 }
 _CRITIQUES = ("critique", "small_critique")
 _SMALL_BILLIONS = 4
+_FEWEST_MILLIONS = 50
+"""No model that follows instructions has fewer parameters, so "-1m" is the size of a context."""
 _SIZE = re.compile(r"(?<![a-z\d.])(?:(\d+)x)?(\d+(?:\.\d+)?)([bm])(?![a-z\d])", re.IGNORECASE)
 _COSTS: dict[Kind, float] = {"draft": 1, "told": 1.3, "restart": 3.3, "repair": 2, "reflect": 4}
 _REPAIRS = ("repair", "reflect")
@@ -147,6 +149,7 @@ def is_small(model: str) -> bool:
     sizes = [
         int(experts or 1) * float(number) / (1000 if unit in "mM" else 1)
         for experts, number, unit in _SIZE.findall(model)
+        if unit in "bB" or float(number) >= _FEWEST_MILLIONS
     ]
     return bool(sizes) and max(sizes) <= _SMALL_BILLIONS
 

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from reflexion_graph.actors.basic import render_brief
+from langchain_core.messages import convert_to_openai_messages
+
+from reflexion_graph.actors.basic import request_messages
 from reflexion_graph.bench.records import digest
 from reflexion_graph.checks import CommandCheck
 from reflexion_graph.datasets import Problem
@@ -23,7 +25,7 @@ from reflexion_graph.prompts import check_prompts, using_prompts
 from reflexion_graph.training.rows import TrainingRow, chat_prompt, python_guidance
 from reflexion_graph.training.runs import RunReader, SavedRun, is_program
 from reflexion_graph.training.trajectories import trajectory_of
-from reflexion_graph.types import Attempt, Brief, Step
+from reflexion_graph.types import Attempt, Brief, Setup, Step
 
 _log = logging.getLogger(__name__)
 
@@ -42,6 +44,12 @@ class Export:
     """How many tasks, answers or rows were left out, by the reason."""
     public_test_sets: list[str]
     """A model that is trained on these rows cannot be fairly measured on these data sets."""
+
+
+class _Answer(NamedTuple):
+    request: TrainingRow
+    """Its `prompt`, and an agent's `tools`."""
+    messages: Messages
 
 
 class _LeftOut(Exception):
@@ -115,18 +123,18 @@ def rows_of(runs: Iterable[SavedRun], format: Format, prompts: Mapping[str, str]
 
 
 def _sft(runs: Sequence[SavedRun], left_out: Counter[str]) -> Iterator[TrainingRow]:
-    for prompt, answer in _answers(runs, left_out, right=True):
-        yield {"prompt": prompt, "completion": answer}
+    for request, answer in _answers(runs, left_out, right=True):
+        yield request | {"completion": answer}
 
 
 def _preference(runs: Sequence[SavedRun], left_out: Counter[str]) -> Iterator[TrainingRow]:
     right = {digest(each): each for each in _answers(runs, left_out, right=True)}
     wrong = {digest(each): each for each in _answers(runs, left_out, right=False)} if right else {}
     pairs = [
-        {"prompt": prompt, "chosen": chosen, "rejected": rejected}
-        for key, (prompt, chosen) in right.items()
+        request | {"chosen": chosen, "rejected": rejected}
+        for key, (request, chosen) in right.items()
         for other, (asked, rejected) in wrong.items()
-        if asked == prompt and key not in wrong and other not in right
+        if asked == request and key not in wrong and other not in right
     ]
     if right and not pairs:
         left_out["tasks with no failed answer to pair with"] += 1
@@ -158,9 +166,7 @@ _ROWS: dict[str, Callable[[Sequence[SavedRun], Counter[str]], Iterator[TrainingR
 }
 
 
-def _answers(
-    runs: Sequence[SavedRun], left_out: Counter[str], *, right: bool
-) -> Iterator[tuple[Messages, Messages]]:
+def _answers(runs: Sequence[SavedRun], left_out: Counter[str], *, right: bool) -> Iterator[_Answer]:
     """Each right or wrong attempt at one task, as the answer to a first request."""
     found = [
         (run, attempt)
@@ -172,12 +178,18 @@ def _answers(
         left_out["tasks with no passing answer"] += 1
     for run, attempt in found:
         try:
-            answer = _answer(run, attempt)
-            request = render_brief(Brief(task=run.task, guidance=_guidance(run, attempt)))
+            messages = _answer(run, attempt)
+            yield _Answer(_request(run, attempt), messages)
         except _LeftOut as reason:
             left_out[str(reason)] += 1
-        else:
-            yield [{"role": "user", "content": request}], answer
+
+
+def _request(run: SavedRun, attempt: Attempt) -> TrainingRow:
+    setup = attempt.setup or Setup()
+    system = [{"role": "system", "content": setup.system_prompt}] if setup.system_prompt else []
+    messages = request_messages(Brief(task=run.task, guidance=_guidance(run, attempt)))
+    prompt = [*system, *convert_to_openai_messages(messages)]
+    return {"prompt": prompt, **({"tools": setup.tools} if setup.tools else {})}
 
 
 def _guidance(run: SavedRun, attempt: Attempt) -> str:

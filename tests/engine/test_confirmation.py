@@ -128,9 +128,16 @@ def test_a_doubtful_draft_ranks_above_failures_and_carries_the_dissent(run):
     assert "no source" in doubt.feedback
 
 
+@pytest.mark.parametrize(("again", "stop"), [(None, "unchecked"), (False, "attempts")])
+def test_a_models_word_that_a_retry_has_nothing_to_check_is_confirmed(run, again, stop):
+    evaluator = declared(in_turn(False, None, again))
+    result = run(create_reflexion(numbered, evaluator, budget=Budget(attempts=2)))
+    assert (result["passed"], result["stop_reason"]) == (None, stop)
+
+
 def test_a_rule_in_code_is_asked_once(run):
     asked = []
-    assert run(create_reflexion(numbered, lambda t, d: asked.append(d.text) or len(asked) > 1))
+    run(create_reflexion(numbered, lambda t, d: asked.append(d.text) or len(asked) > 1))
     assert asked == ["draft 1", "draft 2"]
 
 

@@ -65,6 +65,8 @@ def test_the_moves_follow_the_kind_of_failure(verdict, expected):
     [
         *((name, True) for name in ("local:SmolLM3-3B", "qwen2.5:1.5b", "SmolLM2-135M-Instruct")),
         *((name, False) for name in ("Llama-3.1-8B", "Qwen3-30B-A3B", "8x3B", "gpt-4o-mini")),
+        *((name, False) for name in ("claude-sonnet-4-5[1m]", "gemini-pro-2M", "scout-10m")),
+        *((name, True) for name in ("gemma3:270m", "Qwen2.5-3B-Instruct-1M")),
     ],
 )
 def test_a_small_model_gets_new_drafts_unless_the_feedback_is_news(name, small):

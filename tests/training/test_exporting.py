@@ -91,6 +91,31 @@ def test_tool_calls_are_kept(tmp_path):
     assert (answer["content"], row["rejected"][0]["content"]) == ("It is an animal.", "A guess.")
 
 
+@pytest.mark.parametrize("format", ["sft", "preference"])
+def test_an_agents_system_prompt_and_tools_are_kept(tmp_path, format):
+    script = ["A guess.", calling("look_up", word="cat"), "It is an animal."]
+    agent = create_agent(ScriptedModel(script), [look_up], system_prompt="Réponds en bref.")
+    task = {"messages": [["user", "I have a cat."], ["ai", "Good."], ["user", "What is it?"]]}
+    file = saved(tmp_path / "runs.jsonl", agent, lambda t, d: bool(d.steps), task)
+    [row] = export(file, format).rows
+    assert [(message["role"], message["content"]) for message in row["prompt"]] == [
+        ("system", "Réponds en bref."),
+        ("user", "I have a cat."),
+        ("assistant", "Good."),
+        ("user", "What is it?"),
+    ]
+    [tool] = row["tools"]
+    assert tool["function"]["name"] == "look_up"
+    assert tool["function"]["parameters"]["required"] == ["word"]
+
+
+def test_a_key_in_a_system_prompt_is_not_saved_with_the_run(tmp_path):
+    agent = create_agent(ScriptedModel(["Hi."]), system_prompt="Use sk-abcdefghijklmnopqrstuv.")
+    text = saved(tmp_path / "runs.jsonl", agent, lambda t, d: True).read_text()
+    assert "Use " in text
+    assert "abcdefghijkl" not in text
+
+
 def test_a_schema_stays_in_the_request_and_json_is_not_called_python(tmp_path):
     class Author(BaseModel):
         age: int
