@@ -49,9 +49,8 @@ def load_document(path: StrPath, load: Callable[[Any], T], prepare: Prepare | No
     """What `load` makes of a file's data. An error that names a key gets that key's line."""
     text = unfenced(read_text(path))
     kind = suffix(path)
-    looks_like_json = kind not in (".yaml", ".yml") and re.match(
-        r'\s*\{\s*"', text
-    )  # as from a pipe
+    # A pipe has no suffix to name its format.
+    looks_like_json = kind not in (".yaml", ".yml") and re.match(r'\s*\{\s*"', text)
     if text.strip() and (kind in (".json", ".jsonl") or looks_like_json):
         data = parse_json(text, path)
     else:
@@ -69,7 +68,7 @@ def load_document(path: StrPath, load: Callable[[Any], T], prepare: Prepare | No
 
 
 def _line_of_key(text: str, error: InputError) -> int | None:
-    """The line of the key that an error is about. Of several such lines, the least indented."""
+    """The line of the key that an error names. If it is on several, the least indented counts."""
     named = re.search(r"Unknown [\w ]+ '([\w -]+)'|^Invalid (?:\w+: )?(\w+)", str(error))
     key = plain_key(named[1] or named[2]) if named else None
     lines = re.finditer(r"""^([ \t{]*+)["']?([\w -]++)["']? *+:""", text, re.MULTILINE)
@@ -84,7 +83,7 @@ def suffix(path: StrPath) -> str:
 
 
 def unfenced(text: str) -> str:
-    """Without the code fence that came along from a chat. Lines keep their numbers."""
+    """The text without a code fence that was copied from a chat. Lines keep their numbers."""
     return _FENCED.sub(r"\1\2", text)
 
 

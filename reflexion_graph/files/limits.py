@@ -5,9 +5,9 @@ from reflexion_graph.errors import InputError
 MIB = 2**20
 
 DATA_BYTES = 2048 * MIB
-"""A data set or samples, unpacked."""
+"""A file of tasks or samples, unpacked."""
 WHOLE_BYTES = 256 * MIB
-"""Whatever is read at once: a line, a CSV cell, a JSON array, or all that comes from a pipe."""
+"""Whatever is read at once: a line, a CSV cell, a JSON array, a workbook, or a pipe's data."""
 PACKED_BYTES = 1024 * MIB
 """The private tests of one of LiveCodeBench's problems, unpacked."""
 DOCUMENT_BYTES = 16 * MIB
@@ -23,7 +23,7 @@ DEPTH = 100
 YAML_EXPANDED = 10_000_000
 """Values and characters, with every alias written out."""
 CHECKS = 10_000
-"""In one task."""
+"""The most checks in one task."""
 
 
 def check_count(count: int, what: str = "checks") -> None:

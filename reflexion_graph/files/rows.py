@@ -1,14 +1,15 @@
-"""Files that hold many records: JSON Lines, a JSON array, CSV, a YAML list or Parquet."""
+"""Files that hold many records: JSON Lines, a JSON array, CSV, Excel, YAML or Parquet."""
 
 import ast
 import csv
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -25,9 +26,10 @@ from reflexion_graph.files.documents import (
 from reflexion_graph.files.errors import StrPath, fault, located, place, too_large
 from reflexion_graph.files.tasks import is_blank, keep_text
 from reflexion_graph.files.text import open_text
+from reflexion_graph.files.workbooks import visible_sheets
 
 UNNAMED = "unnamed_column_"
-"""The key of a CSV column without a header is this and its number, from 1."""
+"""A column with no header has this as its key, followed by its number from 1."""
 _HEADER_LINES = 50
 _PARQUET_BATCH = 16  # one row may hold many megabytes of tests
 _COMMENTS = ("#", "//", "```")
@@ -37,15 +39,15 @@ _STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s++(?=['"]))?"
 @dataclass(frozen=True)
 class Row:
     values: dict[str, Any]
-    """By plain key: lower case, with underscores."""
+    """The values, under keys in lower case with underscores."""
     where: str
     """The file and line, for a message."""
     folder: Path = Path()
     """Where the files that it names are."""
     position: int = 0
-    """In its data set, from 0."""
+    """The row's position in its data set, from 0."""
     delimiter: str | None = None
-    """Set for a row of a CSV file, where every value is text."""
+    """Set for a row of a table, where every value is text. A workbook counts as having commas."""
 
     def text(self, key: str) -> str:
         """A value that must be there, and be text."""
@@ -90,29 +92,43 @@ class _Record(NamedTuple):
     delimiter: str | None = None
 
 
+class _Header(NamedTuple):
+    known: int
+    """How many of its cells are known keys."""
+    line: int
+    delimiter: str
+    cells: list[str]
+
+
 def read_rows(path: StrPath, *, keys: Collection[str]) -> Iterator[Row]:
-    """Each record in a file. `keys` are the known ones, by which a CSV header is found."""
+    """Each record in a file. `keys` are the known ones, by which a table's header is found."""
     return _rows(_records(path, keys), path)
 
 
-def given_rows(items: Iterable[Any]) -> Iterator[Row]:
+def given_rows(items: Sequence[Any]) -> Iterator[Row]:
     """Rows that a program gives as dicts. A text alone is a prompt."""
+    _check_count(len(items), "tasks")
     given = ({"prompt": item} if isinstance(item, str) else item for item in items)
     return _rows((_Record(f"Task {n}", data) for n, data in enumerate(given, 1)), "tasks")
 
 
 def _rows(records: Iterable[_Record], path: StrPath) -> Iterator[Row]:
-    count = 0
-    for count, (where, data, delimiter) in enumerate(records, 1):
+    folder, empty = Path(path).parent, True
+    for where, data, delimiter in records:
         with located(where):
-            if count > limits.ROWS:
-                raise InputError(f"There are more rows than the limit of {limits.ROWS:,}.")
             if not isinstance(data, dict):
                 raise InputError(f"A row must be a mapping, not {type(data).__name__}.")
             values = plain_keys(data)
-        yield Row(values, where, Path(path).parent, delimiter=delimiter)
-    if not count:
+        empty = False
+        yield Row(values, where, folder, delimiter=delimiter)
+    if empty:
         raise fault(path, None, "The file has no rows.")
+
+
+def _check_count(rows: int, path: StrPath) -> None:
+    """Each reader counts its rows first, which is far quicker than building them."""
+    if rows > limits.ROWS:
+        raise fault(path, None, f"There are more rows than the limit of {limits.ROWS:,}.")
 
 
 def _records(path: StrPath, keys: Collection[str]) -> Iterator[_Record]:
@@ -120,11 +136,13 @@ def _records(path: StrPath, keys: Collection[str]) -> Iterator[_Record]:
     if _is_parquet(path):
         yield from _parquet_records(path)
         return
+    if (kind := suffix(path)) in (".xlsx", ".xlsm"):
+        yield from _workbook_records(path, keys)
+        return
     with open_text(path, limits.DATA_BYTES) as file:
         lines = (line.strip() for line in file.read(65536).split("\n"))
         first = next((line for line in lines if line and not line.startswith(_COMMENTS)), "")
         file.seek(0)
-        kind = suffix(path)
         is_json = kind in (".json", ".jsonl", ".ndjson") or first[:1] in "[{"
         if kind in (".yaml", ".yml"):
             text = file.read(limits.YAML_BYTES + 1)
@@ -135,7 +153,9 @@ def _records(path: StrPath, keys: Collection[str]) -> Iterator[_Record]:
         elif first[:1] == "[" or first == "{" or (kind == ".json" and first[-1:] not in "}"):
             yield from _json_records(file, path)
         else:
-            yield from _json_lines(file, path)
+            _check_count(sum(1 for _ in islice(_json_lines(file, path), limits.ROWS + 1)), path)
+            for number, text in _json_lines(file, path):
+                yield _Record(place(path, number), parse_json(text, path, number))
 
 
 def _json_records(file: TextIO, path: StrPath) -> Iterator[_Record]:
@@ -143,11 +163,14 @@ def _json_records(file: TextIO, path: StrPath) -> Iterator[_Record]:
     if len(text) > limits.WHOLE_BYTES:
         raise too_large(path, limits.WHOLE_BYTES, "This JSON, which is not JSON Lines,")
     data = parse_json(unfenced(text), path)
-    for number, item in enumerate(data if isinstance(data, list) else [data], 1):
+    items = data if isinstance(data, list) else [data]
+    _check_count(len(items), path)
+    for number, item in enumerate(items, 1):
         yield _Record(f"{path}, item {number}", item)
 
 
-def _json_lines(file: TextIO, path: StrPath) -> Iterator[_Record]:
+def _json_lines(file: TextIO, path: StrPath) -> Iterator[tuple[int, str]]:
+    file.seek(0)
     for number, line in enumerate(iter(lambda: file.readline(limits.WHOLE_BYTES + 1), ""), 1):
         if len(line) > limits.WHOLE_BYTES:
             raise too_large(path, limits.WHOLE_BYTES, "This line", number)
@@ -155,57 +178,103 @@ def _json_lines(file: TextIO, path: StrPath) -> Iterator[_Record]:
             raise fault(path, number, f"There are more rows than the limit of {limits.ROWS:,}.")
         text = line.strip().strip("\ufeff\x1a")  # marks that joining files leaves behind
         if text and not text.startswith(_COMMENTS):
-            yield _Record(place(path, number), parse_json(text, path, number))
+            yield number, text
 
 
 def _csv_records(file: TextIO, path: StrPath, keys: Collection[str]) -> Iterator[_Record]:
-    start, delimiter, header = _find_header(file, path, keys)
-    names: list[str] = []
-    for number, name in enumerate(map(plain_key, header), 1):
-        if name in names and name in keys:
-            raise fault(path, start, f"There are two columns named {name!r}.")
-        names.append(f"{name}_{number}" if name in names else name or f"{UNNAMED}{number}")
-    file.seek(0)
-    for _ in range(start):
-        file.readline()
     # The csv module has one limit for the whole process, so it is raised and never lowered.
     csv.field_size_limit(max(csv.field_size_limit(), limits.WHOLE_BYTES))
-    padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
-    reader = csv.reader(file, delimiter=delimiter, skipinitialspace=padded, strict=True)
-    line = start + 1
+    readings = (
+        [
+            (mark, [c.replace('"', "") for c in next(csv.reader([line], delimiter=mark), [])])
+            for mark in ",;\t|"
+        ]
+        for line in iter(lambda: file.readline(65536), "")
+    )
+    header = _find_header(readings, keys)
+    if not header.known:
+        raise _no_header(path, keys)
+    filled = (cells for _, cells in _csv_rows(file, path, header) if any(cells))
+    _check_count(sum(1 for _ in islice(filled, limits.ROWS + 1)), path)
+    rows = ((place(path, line), cells) for line, cells in _csv_rows(file, path, header))
+    return _table_records(rows, header, place(path, header.line), keys)
+
+
+def _csv_rows(file: TextIO, path: StrPath, header: _Header) -> Iterator[tuple[int, list[str]]]:
+    """The line number and cells of each row under the header."""
+    file.seek(0)
+    for _ in range(header.line):
+        file.readline()
+    padded = len(header.cells) > 1 and all(cell.startswith(" ") for cell in header.cells[1:])
+    reader = csv.reader(file, delimiter=header.delimiter, skipinitialspace=padded, strict=True)
+    line = header.line + 1
     try:
         for cells in reader:
-            where, line = place(path, line), start + reader.line_num + 1
-            if _is_filler(cells, header):
-                continue
-            if any(cell.strip() for cell in cells[len(names) :]):
-                raise InputError(
-                    f"{where}: There are {len(cells)} cells under {len(names)} columns. "
-                    f"Put a cell that holds {delimiter!r} in quotes."
-                )
-            pairs = zip(names, cells + [""] * len(names), strict=False)
-            data = {name: cell for name, cell in pairs if cell or not name.startswith(UNNAMED)}
-            yield _Record(where, data, delimiter)
+            yield line, cells
+            line = header.line + reader.line_num + 1
     except csv.Error as error:
         cause = f"Invalid CSV ({error}). Close each quoted cell, and double the quotes in it."
         raise fault(path, line, cause) from None
 
 
-def _find_header(file: TextIO, path: StrPath, keys: Collection[str]) -> tuple[int, str, list[str]]:
-    """The line, delimiter and cells of the header: the early line that names the most `keys`."""
-    most, best = 0, None
-    for number in range(1, _HEADER_LINES + 1):
-        line = file.readline(65536)
-        for delimiter in ",;\t|":
-            cells = [c.replace('"', "") for c in next(csv.reader([line], delimiter=delimiter), [])]
-            if (known := len({plain_key(cell) for cell in cells}.intersection(keys))) > most:
-                most, best = known, (number, delimiter, cells)
-        if most > 1:
+def _workbook_records(path: StrPath, keys: Collection[str]) -> Iterator[_Record]:
+    """The rows of the one visible sheet that has a header. Notes may name one key in passing."""
+    found = [
+        (sheet, _find_header(([(",", cells)] for cells in sheet.top(_HEADER_LINES)), keys))
+        for sheet in visible_sheets(path)
+    ]
+    tables = [each for each in found if each[1].known > 1] or [e for e in found if e[1].known]
+    if not tables:
+        raise _no_header(path, keys)
+    if len(tables) > 1:
+        names = ", ".join(repr(sheet.name) for sheet, _ in tables)
+        raise fault(
+            path, None, f"Several sheets hold rows: {names}. Hide all but one, or join them."
+        )
+    [(sheet, header)] = tables
+    _check_count(sheet.height - header.line, path)
+    return _table_records(
+        sheet.rows(header.line), header, f"{sheet.where}, row {header.line}", keys
+    )
+
+
+def _table_records(
+    rows: Iterable[tuple[str, list[str]]], header: _Header, at: str, keys: Collection[str]
+) -> Iterator[_Record]:
+    """`rows` come with their places, and `at` is the place of the header."""
+    names: list[str] = []
+    for number, name in enumerate(map(plain_key, header.cells), 1):
+        if name in names and name in keys:
+            raise InputError(f"{at}: There are two columns named {name!r}.")
+        names.append(f"{name}_{number}" if name in names else name or f"{UNNAMED}{number}")
+    for where, cells in rows:
+        if _is_filler(cells, header.cells):
+            continue
+        if any(cell.strip() for cell in cells[len(names) :]):
+            raise InputError(
+                f"{where}: There are {len(cells)} cells under {len(names)} columns. "
+                f"Put a cell that holds {header.delimiter!r} in quotes."
+            )
+        pairs = zip(names, cells + [""] * len(names), strict=False)
+        data = {name: cell for name, cell in pairs if cell or not name.startswith(UNNAMED)}
+        yield _Record(where, data, header.delimiter)
+
+
+def _find_header(lines: Iterable[list[tuple[str, list[str]]]], keys: Collection[str]) -> _Header:
+    """The early line that names the most `keys`. Each line comes split by each delimiter."""
+    best = _Header(0, 0, "", [])
+    for number, readings in enumerate(islice(lines, _HEADER_LINES), 1):
+        for delimiter, cells in readings:
+            if (known := len({plain_key(cell) for cell in cells}.intersection(keys))) > best.known:
+                best = _Header(known, number, delimiter, cells)
+        if best.known > 1:
             break
-    if best is None:
-        cause = "No header names a column that is known here"
-        raise fault(path, None, f"{cause}: {', '.join(sorted(keys))}.")
     return best
+
+
+def _no_header(path: StrPath, keys: Collection[str]) -> InputError:
+    cause = "No header names a column that is known here"
+    return fault(path, None, f"{cause}: {', '.join(sorted(keys))}.")
 
 
 def _is_filler(cells: list[str], header: list[str]) -> bool:
@@ -239,7 +308,7 @@ def require_parquet() -> None:
 
 
 def _is_parquet(path: StrPath) -> bool:
-    """Judged by content, since a download has no suffix yet. A pipe cannot be read twice."""
+    """Look at the content, since a download has no suffix yet. Skip a pipe, which reads once."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with open(path, "rb") as file:
@@ -251,8 +320,12 @@ def _parquet_records(path: StrPath) -> Iterator[_Record]:
     arrow, parquet = import_module("pyarrow"), import_module("pyarrow.parquet")
     try:
         with open(path, "rb") as file:
-            batches = parquet.ParquetFile(file).iter_batches(_PARQUET_BATCH)
+            table = parquet.ParquetFile(file)
+            _check_count(table.metadata.num_rows, path)
+            batches = table.iter_batches(_PARQUET_BATCH)
             for number, data in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
                 yield _Record(f"{path}, row {number}", data)
+    except InputError:
+        raise
     except (arrow.ArrowException, OSError, ValueError) as error:
         raise fault(path, None, f"The Parquet data is damaged or cut short ({error}).") from None

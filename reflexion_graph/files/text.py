@@ -17,14 +17,14 @@ from reflexion_graph.files.errors import StrPath, fault, too_large
 
 def read_text(path: StrPath, limit: int = limits.DOCUMENT_BYTES) -> str:
     """The text of a small file, with `\\n` for every line end."""
-    with _open(path, limit) as file:
+    with open_bytes(path, limit) as file:
         return decode(file.read(), path)
 
 
 @contextmanager
 def open_text(path: StrPath, limit: int) -> Iterator[TextIO]:
     """A large file as seekable text."""
-    with _open(path, limit) as file:
+    with open_bytes(path, limit) as file:
         encoding = detect_encoding(file.read(limits.ENCODING_BYTES), path)
         file.seek(0)
         try:
@@ -35,7 +35,7 @@ def open_text(path: StrPath, limit: int) -> Iterator[TextIO]:
 
 
 @contextmanager
-def _open(path: StrPath, limit: int) -> Iterator[IO[bytes]]:
+def open_bytes(path: StrPath, limit: int) -> Iterator[IO[bytes]]:
     """The file's bytes, unpacked and seekable. Its size is checked before any of it is used."""
 
     def copy(source: IO[bytes] | gzip.GzipFile, most: int, what: str) -> IO[bytes]:

@@ -9,6 +9,7 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
 from reflexion_graph.files.documents import read_document
 from reflexion_graph.files.rows import read_rows
+from tests.support.workbooks import write_workbook
 
 CAPPED = """
 import resource, sys
@@ -68,7 +69,7 @@ def test_nesting_up_to_the_limit_is_read(saved, name):
 @pytest.mark.parametrize(
     ("limit", "name", "text", "message"),
     [
-        ("ROWS", "a.jsonl", "{}\n" * 21, "line 21: There are more rows"),
+        ("ROWS", "a.jsonl", "{}\n" * 21, "There are more rows"),
         ("ROWS", "a.jsonl", "{}" + "\n" * 99, "There are more rows"),
         ("WHOLE_BYTES", "a.jsonl", "{}\n{" + " " * 20 + "}", "line 2: This line is larger"),
         ("WHOLE_BYTES", "a.json", "[" + "{}," * 9 + "{}]", "not JSON Lines, is larger"),
@@ -78,3 +79,23 @@ def test_limits_on_rows(saved, monkeypatch, limit, name, text, message):
     monkeypatch.setattr(limits, limit, 20)
     with pytest.raises(InputError, match=message):
         list(read_rows(saved(name, text), keys=["prompt"]))
+
+
+@pytest.mark.parametrize("kind", ["csv", "jsonl", "json", "parquet", "xlsx"])
+def test_too_many_rows_are_refused_before_the_first_is_built(tmp_path, monkeypatch, kind):
+    def rows(count):
+        path, data = tmp_path / f"a.{kind}", [{"prompt": "a\nb"}] * count
+        if kind == "parquet":
+            arrow = pytest.importorskip("pyarrow")
+            pytest.importorskip("pyarrow.parquet").write_table(arrow.Table.from_pylist(data), path)
+        elif kind == "xlsx":
+            write_workbook(path, Tasks=[["My title"], ["prompt"], *[["a\nb"]] * count])
+        else:
+            texts = {"csv": "prompt\n" + '"a\nb"\n\n' * count, "json": json.dumps(data)}
+            path.write_text(texts.get(kind, f"{json.dumps(data[0])}\n\n" * count))
+        return read_rows(path, keys=["prompt"])
+
+    monkeypatch.setattr(limits, "ROWS", 5)
+    assert len(list(rows(5))) == 5
+    with pytest.raises(InputError, match="more rows than the limit of 5"):
+        next(rows(6))
