@@ -69,7 +69,7 @@ class Models:
 
 
 def prices_of(quoted: Iterable[str] | None) -> dict[str, Price]:
-    """Where no model was named that a bare price could be for."""
+    """The prices of an agent's models. Each must name its model, since there is no --model."""
     prices = dict(map(_price, quoted or ()))
     if "" in prices:
         raise InputError("Say which of the agent's models the price is for: --price MODEL=IN,OUT.")

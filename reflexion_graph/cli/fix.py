@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _EDITS = ("auto", "reply", "tools")
 _SELF_HOSTED = ("local", "vllm", "ollama", "huggingface")
-"""Their models are often too small to drive tools, or their servers are not set up for them."""
+"""These providers' models are often too small for tools, or not served with tool calling."""
 _SMALL_ROOM, _LARGE_ROOM = 12_000, 60_000
 
 

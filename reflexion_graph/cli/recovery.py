@@ -48,7 +48,7 @@ class Unfinished:
         died = self._death.stat().st_mtime_ns if self._death.exists() else 0
         changed = workspace.changed(run["best"], workspace.snapshot(run["best"], label="killed"))
         kept = [path for path in changed if self._change_time(path) > died]
-        # Restoring a path takes all below it along, as where a file has become a folder.
+        # Restoring a path also replaces all that is below it, as when a file became a folder.
         spared = {above for path in kept for above in (path, *parents(path))}
         workspace.restore(run["best"], changed.keys() - spared if kept else None)
         self.close()
@@ -59,6 +59,6 @@ class Unfinished:
         return "\n".join([*lines, f"To undo both runs: reflexion restore {run['start'][:12]}"])
 
     def _change_time(self, path: str) -> int:
-        """A deleted file has that of its folder."""
+        """When a path last changed. For a deleted file, when its folder did."""
         places = (self._workspace.path / name for name in (path, *parents(path), ""))
         return next(filter(os.path.lexists, places)).lstat().st_ctime_ns

@@ -115,7 +115,7 @@ class View:
         self._print(_text(last_line(result, spends), "bold green" if result.passed else "bold"))
 
     def start(self, command: str, verdict: Verdict) -> None:
-        """How the command fares before any attempt."""
+        """Show the command's result before the first attempt."""
         self._outcome(
             f"At the start, `{command}` {'passes' if verdict.passed else 'fails'}", verdict
         )

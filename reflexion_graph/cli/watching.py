@@ -48,7 +48,7 @@ def watch(
     view = View(sys.stderr if as_json else sys.stdout, of_files=files is not None)
     progress = _Progress()
     failure: BaseException | None = None
-    # An event loop, since only there can a request be cancelled half-way.
+    # Run in an event loop, since only there can a request be cancelled half-way.
     with metered("actor", prices) as meter, asyncio.Runner() as runner:
         try:
             with view:
@@ -77,7 +77,7 @@ def watch(
 
 
 class _Progress:
-    """The state of a run, down to the steps that have ended in a round that has not."""
+    """The state of a run, including the finished steps of an unfinished round."""
 
     def __init__(self) -> None:
         self._state = ReflexionState(attempts=[], ledger=[])

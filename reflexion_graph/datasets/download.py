@@ -30,7 +30,7 @@ class Remote:
     """The file's name in the cache, and on a mirror."""
     url: str
     sha256: str | None = None
-    """A file with another is refused. Without one, the hub must publish the file's checksum."""
+    """The checksum that the file must have. If it is not given, the hub must publish one."""
 
 
 class _Failed(Exception):

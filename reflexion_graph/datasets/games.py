@@ -33,7 +33,7 @@ def holds_games(path: Path) -> bool:
 
 
 def load_games(source: Path) -> list[Problem]:
-    """Of several splits, the unseen one, on which papers report."""
+    """Load the games. If there are several splits, take the unseen one, as papers do."""
     path = _unpacked(source) if source.name.lower().endswith(_ARCHIVES) else source
     games = sorted(path.rglob(_GAME)) if path.is_dir() else [path]
     games = [game for game in games if _SPLIT in game.relative_to(path).parts] or games

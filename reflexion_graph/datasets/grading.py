@@ -86,7 +86,7 @@ class _WorkedNumber(NumberAnswer):
 
 
 def answer_evaluator(problem: Problem, *, key: bool) -> Evaluator:
-    """For all but a program. Without the key it only says which answers agree."""
+    """The evaluator for an answer or a query. Without the key it only says which ones agree."""
     if problem.database:
         from reflexion_graph.evaluators.sql import SQL  # it brings sqlglot, which is slow
 
@@ -119,7 +119,7 @@ class Grader:
         self._where = f"Task {problem.task_id}"
 
     async def prepare(self) -> tuple[Evaluator, Task]:
-        """What to grade with and on. Raises `InputError` if it could not grade any attempt."""
+        """The evaluator and its task. Raises `InputError` if no attempt could be graded."""
         problem = self._problem
         with located(self._where):
             if problem.kind != "code":
@@ -144,7 +144,7 @@ class Grader:
         return evaluator, task
 
     async def verdict(self, draft: Draft) -> Verdict:
-        """On an extracted draft. For a missing library, `passed` is `None`."""
+        """The verdict on an extracted draft. If a library is missing, `passed` is `None`."""
         return await self._evaluate(*await self.prepare(), draft)
 
     async def sample(self, sample: Sample) -> Grade:

@@ -105,7 +105,7 @@ _GO_PACKAGES = {
     "strings": "Join",
     "time": "Now",
 }
-"""A name in each. Go refuses an import that is not used, so the script adds a use of each."""
+"""One name from each package. Go refuses an unused import, so the script uses each name."""
 _GO_SCRIPT = f"""\
 imports= uses=
 for each in {" ".join(f"{path}.{name}" for path, name in _GO_PACKAGES.items())}; do
@@ -209,4 +209,4 @@ LANGUAGES = {
         {"rand": ("rand::[a-z]", _RAND_PROBE)},
     ),
 }
-"""By the start of their task ids."""
+"""The languages, by the start of their task ids."""

@@ -97,7 +97,7 @@ class _FileOnly(Evaluator):
 
 
 class _Oracle(Evaluator):
-    """The grade decides, and only the visible checks are quoted."""
+    """The hidden checks decide the verdict, but its feedback quotes only the visible ones."""
 
     deterministic = thread_safe = True
 

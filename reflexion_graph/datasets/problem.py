@@ -29,13 +29,13 @@ class Problem(Record):
     hidden_only: bool = False
     """The task's own checks are only examples for the loop, and take no part in the grade."""
     packed_checks: str | None = None
-    """More of them, as LiveCodeBench packs them. Unpacked, a release takes gigabytes."""
+    """More hidden checks, kept as LiveCodeBench packs them, since unpacked they take gigabytes."""
     time_factor: PositiveInt = 1
     """In grading, each test gets this many times the sandbox's limit."""
     libraries: list[str] = []
     """The modules outside the standard library without which no program can be graded."""
     probes: dict[str, str] = {}
-    """The same for command checks: by a library's name, a command that succeeds if it is there."""
+    """For each library that command checks need, a command that succeeds if it is installed."""
     stub: str | None = None
     """The code that a `completion` continues, where that is not the whole prompt."""
     answers: list[str] = []
@@ -84,12 +84,12 @@ class Problem(Record):
 
     @property
     def held_out(self) -> bool:
-        """Something grades it that the loop does not see. If not, the loop knows its own grade."""
+        """Whether it is graded by something that the loop does not see."""
         return bool(self.hidden_checks or self.packed_checks or self.answers or self.query)
 
     @property
     def commands(self) -> list[CommandCheck]:
-        """Its command checks, hidden ones too. With any, a draft is a file in any language."""
+        """Its command checks, hidden ones too. If it has any, a draft is a file in any language."""
         checks = (*self.task.checks, *self.hidden_checks)
         return [check for check in checks if isinstance(check, CommandCheck)]
 
@@ -106,7 +106,7 @@ class LeftOut:
     """A valid row of a published data set that cannot be graded, and is skipped."""
 
     reason: str
-    """It follows a count, as in "3 without tests"."""
+    """The words that follow a count, as in "3 without tests"."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from reflexion_graph.files.tasks import is_blank
 
 Form = Literal["solution", "completion", "reply"]
 FORMS: tuple[Form, ...] = ("solution", "completion", "reply")
-"""Of several in one row, the first that is filled counts."""
+"""If a row has several of these, the first one that is filled in counts."""
 _KEYS = ("task_id", *FORMS)
 
 

@@ -113,7 +113,7 @@ def _grade(sandbox: Sandbox | None, job: tuple[Problem, Sample]) -> Grade:
 def _in_parallel(
     grade: Callable[[Sample], Grade], samples: Sequence[Sample], workers: int
 ) -> Generator[Grade, None, None]:
-    """On daemon threads, since an executor's would hold up Ctrl-C until their programs end."""
+    """Run on daemon threads. An executor would delay Ctrl-C until its programs end."""
     waiting = iter(samples)
     started: queue.SimpleQueue[Future[Grade]] = queue.SimpleQueue()
     lock, stop = threading.Lock(), threading.Event()

@@ -50,7 +50,7 @@ _LIVE_SUMS = (
 class Source:
     files: tuple[Remote, ...]
     keep: Callable[[str], bool] | None = None
-    """By task id, where one file holds several splits."""
+    """Chooses tasks by their id, where one file holds several splits."""
 
 
 def _one(name: str, url: str, sha256: str | None = None) -> Source:

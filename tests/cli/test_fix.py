@@ -104,6 +104,12 @@ def test_a_secret_reaches_neither_the_terminal_nor_the_report(reflexion, project
     assert "hunter2" not in ran.out + page + (project / "../run.json").read_text()
 
 
+def test_an_agents_tokens_are_unknown_and_no_limit_is_claimed(reflexion, project):
+    ran = reflexion(*FIX, *agent(level(3)), "--cost", 1)
+    assert "1 attempt, tokens unknown, cost unknown" in ran.out
+    assert "--tokens and --cost do not limit --agent" in ran.err
+
+
 def test_a_command_that_passes_already_starts_no_agent(reflexion, project):
     fill(project, {"level.txt": "3"})
     ran = reflexion(*FIX, *agent(level(0)), "--json")

@@ -26,7 +26,7 @@ LAYOUTS = (
     *spider.LAYOUTS,
     own.OWN,
 )
-"""The first that fits a row reads it, so the most general comes last."""
+"""A row is read by the first layout that fits it, so the most general one comes last."""
 
 KEYS = frozenset(key for layout in LAYOUTS for key in layout.keys).union(
     own.KEYS, own.ID_KEYS, own.GRADED_KEYS
@@ -34,7 +34,7 @@ KEYS = frozenset(key for layout in LAYOUTS for key in layout.keys).union(
 
 
 def layout_for_own_checks(row: Row, *, grader: bool) -> Layout:
-    """For a caller who has an evaluator or a grader. Such a row may hold no more than a prompt."""
+    """The layout when the caller has an evaluator or a grader. A prompt alone is then enough."""
     if grader and "expected" in row.values:
         return own.GRADED
     published = next((layout for layout in LAYOUTS[:-1] if layout.fits(row)), None)

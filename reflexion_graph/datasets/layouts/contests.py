@@ -133,7 +133,7 @@ def _calls(inputs: list[Any], outputs: list[Any], starter: str) -> list[Check]:
 
 
 def _number_keys(value: Any) -> Any:
-    """JSON has made text of a mapping's integer keys."""
+    """Restore a mapping's integer keys, which JSON has turned into text."""
     if isinstance(value, dict) and all(re.fullmatch(r"-?\d{1,18}", key) for key in value):
         return {int(key): item for key, item in value.items()}
     return value

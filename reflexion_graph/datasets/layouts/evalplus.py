@@ -55,7 +55,7 @@ def _read(row: Row) -> Problem:
         f"exec({_differential()!r}, _differential := {{}})",
         f"_agrees = _differential['comparison'](*{settings!r}, {GUARD})",
     ]
-    # As text, since to parse a thousand large literals would take longer than to run them.
+    # The inputs stay text: parsing a thousand large literals takes longer than running them.
     calls = [repr(_restored(task_id, arguments)) for arguments in _inputs(row)]
     lines += [f"assert _agrees(candidate, {call!r})" for call in dict.fromkeys(calls)]
     # The loop takes the prompt's examples as its checks. As in EvalPlus, only the inputs grade.

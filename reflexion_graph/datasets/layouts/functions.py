@@ -72,7 +72,7 @@ def _entry_point(solution: str, test: str) -> str:
 
 
 def _bigcodebench(row: Row) -> Problem:
-    """Its Complete form: a stub with a docstring, graded by a unittest class."""
+    """BigCodeBench's Complete form: a stub with a docstring, graded by a unittest class."""
     task_id, prompt, test = row.name("task_id"), row.text("complete_prompt"), row.text("test")
     return Problem(
         task_id=task_id,

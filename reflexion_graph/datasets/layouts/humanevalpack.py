@@ -61,7 +61,7 @@ def _fix(row: Row) -> Problem:
 
 
 def _probes(row: Row, language: Language) -> dict[str, str]:
-    """For the libraries that the stub or the tests use. A solution may do without any other."""
+    """Probes for the libraries that the stub or the tests use. A solution needs no others."""
     given = row.text("prompt") + row.text("test")
     return {
         name: probe for name, (sign, probe) in language.libraries.items() if re.search(sign, given)

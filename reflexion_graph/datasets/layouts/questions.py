@@ -27,7 +27,7 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}(?P<mark>[,.' \xa0\u202f])\d{3}(?:(?P=mark
 _ACCOUNTING = re.compile(r"\(([\d.]+)\)|([\d.]+)-")
 _SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)")
 _ASCII_DIGITS = {0x2212: "-"} | {ord(each) + 0xFEE0: each for each in "0123456789.,-"}
-"""From the minus sign and the full-width forms."""
+"""Maps the Unicode minus sign and full-width digits and marks to ASCII."""
 _FRACTION = re.compile(r"(?P<whole>.+)(?P<point>[.,])(?P<digits>\d+)")
 
 
@@ -119,7 +119,7 @@ def _typed(cell: str, delimiter: str) -> str | bool | Decimal:
         raise _ambiguous(cell, f"-{negative[1] or negative[2]}", f'["{cell}"]')
     fraction = _FRACTION.fullmatch(text)
     if grouped := _GROUPED.fullmatch(text):
-        # Semicolons are how Excel saves where the comma is the decimal mark.
+        # Excel separates cells with semicolons where the comma is the decimal mark.
         if text.count(grouped["mark"]) > 1 or grouped["mark"] not in ",.":
             return Decimal(text.replace(grouped["mark"], ""))
         if delimiter == ",":

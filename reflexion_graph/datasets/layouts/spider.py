@@ -17,7 +17,7 @@ _PLACES = (
     "test_database/{0}/{0}.sqlite",
 )
 _PARSED = ("sql", "query_toks", "query_toks_no_value", "question_toks")
-"""Spider's own parse of a row."""
+"""The columns that hold Spider's own parse of a row."""
 
 
 def _read(row: Row, key: str) -> Problem:
