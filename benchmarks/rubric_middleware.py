@@ -18,6 +18,7 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage
 
 from reflexion_graph import Budget, Judge, ReflexionMiddleware
+from reflexion_graph.middleware import best_draft
 from reflexion_graph.testing import ScriptedModel
 
 RUBRIC = "- It is right.\n- It is short."
@@ -77,7 +78,7 @@ FAIL_THEN_PASS: Grades = [(False, False), (True, True)]
 
 
 def the_reply_when_the_second_draft_is_worse(make: Any) -> str:
-    check, _ = make([(True, False), (False, False)])
+    check, _ = make([(True, False), (False, False)], on_fail=best_draft)
     return str(agent(check, ["better", "worse"]).invoke(asking())["messages"][-1].text)
 
 

@@ -21,7 +21,6 @@ from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_READ,
     CONFIG_KEY_RUNTIME,
-    CONFIG_KEY_SEND,
     CONFIG_KEY_STREAM,
 )
 from langgraph._internal._runnable import RunnableCallable
@@ -30,7 +29,6 @@ from langgraph._internal._runnable import RunnableCallable
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, LastValue
 from langgraph.config import get_config
 from langgraph.pregel import Pregel
-from langgraph.pregel._messages import StreamMessagesHandler
 from langgraph.pregel.protocol import StreamProtocol
 
 if TYPE_CHECKING:
@@ -40,6 +38,7 @@ if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
     from langchain_core.outputs import ChatGenerationChunk, ChatResult
     from langchain_openai import ChatOpenAI as _ChatOpenAI
+    from langgraph.checkpoint.base import BaseCheckpointSaver
 else:
     _ChatOpenAI = object
 
@@ -57,20 +56,24 @@ __all__ = [
     "DeltaChannel",
     "PrivateStateAttr",
     "TaskChannel",
+    "ambient_config",
     "client_has_retried",
+    "feeds_a_stream",
     "has_checkpointer",
     "has_reducer",
+    "is_subgraph",
     "names_in_callbacks",
-    "read_state",
+    "outside_streams",
+    "running_checkpointer",
     "sharing_events",
     "uses_responses_api",
     "using_config",
     "with_client_options",
     "with_handler",
+    "with_handlers",
     "with_model_wrapper",
     "without_client_retries",
     "without_streams",
-    "write_state",
     "written_keys",
 ]
 
@@ -95,12 +98,24 @@ class TaskChannel(LastValue[Any]):
         return {"prompt": task} if unfit else task
 
 
-def has_checkpointer() -> bool:
-    """Whether the running graph has a checkpointer, its own or its parent's."""
+def running_checkpointer() -> BaseCheckpointSaver[Any] | None:
+    """The running graph's checkpointer, its own or its parent's."""
     try:
-        return get_config().get(CONF, {}).get(CONFIG_KEY_CHECKPOINTER) is not None
+        saver: BaseCheckpointSaver[Any] | None = (
+            get_config().get(CONF, {}).get(CONFIG_KEY_CHECKPOINTER)
+        )
     except RuntimeError:  # No graph is running.
-        return False
+        return None
+    return saver
+
+
+def has_checkpointer() -> bool:
+    return running_checkpointer() is not None
+
+
+def is_subgraph(config: RunnableConfig) -> bool:
+    """Whether a parent graph has made this config, to run a subgraph or to read its state."""
+    return CONFIG_KEY_CHECKPOINTER in config.get(CONF, {})
 
 
 @contextmanager
@@ -120,21 +135,53 @@ def with_handler(config: RunnableConfig, handler: BaseCallbackHandler) -> Runnab
     return config | {"callbacks": callbacks}
 
 
-def without_streams(config: RunnableConfig, edit_event: Callable[[Any], Any]) -> RunnableConfig:
-    """A node's config, under which models and subgraphs add nothing to the graph's streams.
+def feeds_a_stream(handler: BaseCallbackHandler) -> bool:
+    """LangChain knows the handlers behind a stream mode or `astream_events` by this method."""
+    return hasattr(handler, "tap_output_iter")
 
-    Custom events still go out, each through `edit_event`.
+
+def with_handlers(
+    callbacks: BaseCallbackManager, keep: Callable[[BaseCallbackHandler], bool], kind: Any = None
+) -> BaseCallbackManager:
+    """A copy of a manager that has only some of its handlers. `kind` is the copy's class."""
+    copy: BaseCallbackManager = (kind or type(callbacks))([])
+    vars(copy).update(vars(callbacks.copy()))
+    copy.handlers = list(filter(keep, callbacks.handlers))
+    copy.inheritable_handlers = list(filter(keep, callbacks.inheritable_handlers))
+    return copy
+
+
+def outside_streams(config: RunnableConfig) -> RunnableConfig:
+    """A config under which models, tools and subgraphs add nothing to any stream that is open."""
+    callbacks, configurable = config.get("callbacks"), config.get(CONF, {})
+    if isinstance(callbacks, BaseCallbackManager):
+        callbacks = with_handlers(callbacks, lambda handler: not feeds_a_stream(handler))
+    elif callbacks:
+        callbacks = [handler for handler in callbacks if not feeds_a_stream(handler)]
+    if CONFIG_KEY_RUNTIME in configurable:
+        configurable = configurable | {CONFIG_KEY_STREAM: _NO_STREAM}
+    return config | RunnableConfig(callbacks=callbacks, configurable=configurable)
+
+
+def ambient_config() -> RunnableConfig:
+    """The config of the runnable that is calling. A graph merges it with the one it is given."""
+    return var_child_runnable_config.get() or {}
+
+
+def without_streams(config: RunnableConfig, edit_event: Callable[[Any], Any]) -> RunnableConfig:
+    """A node's config that is outside the graph's streams, apart from its custom events.
+
+    Each of those goes out through `edit_event`, unless that returns `None`.
     """
-    callbacks = _manager_of(config)
-    for handler in list(callbacks.handlers):
-        if isinstance(handler, StreamMessagesHandler):
-            callbacks.remove_handler(handler)
-    configurable = config[CONF] | {CONFIG_KEY_STREAM: _NO_STREAM}
     runtime = config[CONF][CONFIG_KEY_RUNTIME]
-    configurable[CONFIG_KEY_RUNTIME] = runtime.override(
-        stream_writer=lambda event: runtime.stream_writer(edit_event(event))
-    )
-    return config | {"callbacks": callbacks, "configurable": configurable}
+
+    def write(event: Any) -> None:
+        if (edited := edit_event(event)) is not None:
+            runtime.stream_writer(edited)
+
+    silent = outside_streams(config)
+    silent[CONF][CONFIG_KEY_RUNTIME] = runtime.override(stream_writer=write)
+    return silent
 
 
 def sharing_events(config: RunnableConfig) -> RunnableConfig:
@@ -146,20 +193,6 @@ def _manager_of(config: RunnableConfig) -> BaseCallbackManager:
     callbacks = config["callbacks"]
     assert isinstance(callbacks, BaseCallbackManager), "a node's config holds a manager"
     return callbacks.copy()
-
-
-def write_state(update: Mapping[str, Any]) -> None:
-    """Add to the running node's update. Use it only for keys that are not checkpointed.
-
-    A node that fails after any other write is taken for finished when the run is resumed.
-    """
-    get_config()[CONF][CONFIG_KEY_SEND](list(update.items()))
-
-
-def read_state(keys: list[str]) -> dict[str, Any]:
-    """Keys of the state, with what the running node has written so far."""
-    state: dict[str, Any] = get_config()[CONF][CONFIG_KEY_READ](keys, True)
-    return state
 
 
 def written_keys() -> set[str]:

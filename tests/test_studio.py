@@ -1,15 +1,8 @@
 """The graphs of langgraph.json, served by the real `langgraph dev`."""
 
 import json
-import os
 import re
 import shutil
-import signal
-import socket
-import subprocess
-import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -18,8 +11,7 @@ from tests.support.openai_server import Fail, OpenAIServer, Say
 from tests.support.parts import outputs
 
 pytest.importorskip("langgraph_api", reason="needs the 'studio' extra")
-import httpx
-from langgraph_sdk import get_sync_client
+from tests.support.studio import serving
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("studio")]
 
@@ -62,41 +54,10 @@ def server(model, tmp_path_factory):
     folder = tmp_path_factory.mktemp("studio")
     shutil.copy(ROOT / "langgraph.json", folder)
     shutil.copytree(ROOT / "examples", folder / "examples")
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    url, log = f"http://127.0.0.1:{port}", folder / "log.txt"
-    environment = {"REFLEXION_MODEL": "vllm:test", "REFLEXION_BASE_URL": model.url, "NO_COLOR": "1"}
-    with log.open("w") as file:
-        process = subprocess.Popen(
-            [
-                sys.executable,
-                "-m",
-                "langgraph_cli",
-                "dev",
-                "--no-browser",
-                "--no-reload",
-                "--port",
-                str(port),
-            ],
-            cwd=folder,
-            env=os.environ | environment,
-            stdout=file,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    try:
-        client = get_sync_client(url=url, api_key=None)
-        while process.poll() is None:
-            with suppress(httpx.TransportError):
-                if len(client.assistants.search()) == 5:
-                    break
-            time.sleep(0.2)
-        assert process.poll() is None, log.read_text()
-        yield client, log
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+    with serving(
+        folder, 5, {"REFLEXION_MODEL": "vllm:test", "REFLEXION_BASE_URL": model.url}
+    ) as up:
+        yield up
 
 
 @pytest.fixture

@@ -173,10 +173,9 @@ class Notes(TypedDict, total=False):
     lines: Annotated[list, operator.add]
 
 
-def test_a_node_can_write_and_read_its_state_as_it_runs():
+def test_a_node_can_tell_which_keys_it_has_written_and_which_have_reducers():
     def node(state):
-        unstable.write_state({"lines": ["b"]})
-        assert unstable.read_state(["lines"]) == {"lines": ["a", "b"]}
+        get_config()["configurable"]["__pregel_send"]([("lines", ["b"])])  # as deepagents writes
         assert unstable.written_keys() == {"lines"}
         return {"title": str([unstable.has_reducer(key) for key in ("lines", "title")])}
 

@@ -33,6 +33,11 @@ class AgentReply:
     model_failed: bool = False
 
     @property
+    def is_notice(self) -> bool:
+        """The model failed, and other middleware has written a notice of that in its place."""
+        return self.model_failed and not self.from_model
+
+    @property
     def open_calls(self) -> list[str]:
         """The names of the tools that the agent has yet to run."""
         messages = self.response.result

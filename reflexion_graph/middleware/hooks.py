@@ -1,13 +1,16 @@
-"""The hooks through which an agent plays the actor.
+"""The hooks through which an agent plays the actor. Each hook is a node of the agent's graph.
 
-A draft is judged inside the agent's model node, which then returns the accepted answer or an empty
-placeholder. So other middleware sees each answer that the user gets, and no stream sees the rest.
-`after_agent` takes the placeholder out and sends the agent round again.
+    model          writes a draft, holds it back, and adds an empty placeholder to the thread
+    after_model    takes the placeholder out, judges the draft, and sends the agent round again
+    before_model   reflects before a retry, or tells the memory how the turn went
+    model          writes the next draft, or adds the reply to the thread without calling a model
+    after_agent    writes the result
+
+The reply goes through the model node so that all other middleware sees it, in whatever order.
 """
 
 import uuid
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain.agents.middleware import (
@@ -21,40 +24,31 @@ from langchain.agents.middleware import (
 from langchain.agents.middleware.types import OmitFromInput, OmitFromOutput
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 from langgraph.channels import BinaryOperatorAggregate, UntrackedValue
-from langgraph.config import get_config
-from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from reflexion_graph import dual
 from reflexion_graph.actors.agent_model import AgentReply, Handler
 from reflexion_graph.adapters import EvaluatorLike
-from reflexion_graph.engine.state import Run
 from reflexion_graph.engine.steps import Engine, Prices
 from reflexion_graph.errors import InputError, ReflexionError, unknown_name
 from reflexion_graph.memory.protocol import Memory
-from reflexion_graph.middleware.driver import Driver, OnFail, TaskFields, labelled
-from reflexion_graph.middleware.streams import progress_only
-from reflexion_graph.middleware.tools import (
-    Once,
-    ToolRules,
-    finished_results,
-    state_left_by,
-    with_changes,
-)
-from reflexion_graph.middleware.turn import Turn, decode, encode, merge_turn
+from reflexion_graph.middleware.driver import Driver, TaskFields
+from reflexion_graph.middleware.messages import PLACEHOLDER
+from reflexion_graph.middleware.once import Once
+from reflexion_graph.middleware.replies import OnFail, best_draft, chosen, labelled, reply_of
+from reflexion_graph.middleware.results import finished_results, released
+from reflexion_graph.middleware.streams import Streams
+from reflexion_graph.middleware.tools import ToolRules, state_left_by
+from reflexion_graph.middleware.turn import Turn, merge_turn
 from reflexion_graph.options import suggests_options
-from reflexion_graph.prompts import using_prompts
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Budget, Json, Result, Task
-from reflexion_graph.unstable import (
-    DeltaChannel,
-    PrivateStateAttr,
-    read_state,
-    using_config,
-    without_streams,
-    write_state,
-)
+from reflexion_graph.unstable import DeltaChannel, PrivateStateAttr
+
+_CALL_COUNTS = ("thread_model_call_count", "run_model_call_count")
+"""The state of `ModelCallLimitMiddleware`, which counts passes through the model node."""
 
 
 def _latest(old: Any, new: Any) -> Any:
@@ -65,7 +59,7 @@ def _latest(old: Any, new: Any) -> Any:
 # may all write it at once.
 _RESULT = BinaryOperatorAggregate[Any](type(None), _latest)
 _TURN = DeltaChannel[Any](merge_turn, snapshot_frequency=200)
-_UNSAVED = UntrackedValue[Any](object, guard=False)
+_SCRATCH = UntrackedValue[Any](object, guard=False)
 
 
 class _State(AgentState[Any]):
@@ -75,17 +69,16 @@ class _State(AgentState[Any]):
     rubric: NotRequired[Annotated[Any, OmitFromOutput]]
     reflexion: NotRequired[Annotated[Json, PrivateStateAttr, _TURN]]
     """A `TurnState`, empty between turns."""
-    reflexion_error: NotRequired[Annotated[Any, PrivateStateAttr, UntrackedValue(object)]]
-    """On its way out of the model node, where other middleware would take it for the model's."""
-    reflexion_unsaved: NotRequired[Annotated[Any, PrivateStateAttr, _UNSAVED]]
-    """Changes to the turn by a model call that failed, for when other middleware goes on."""
+    reflexion_scratch: NotRequired[Annotated[Any, PrivateStateAttr, _SCRATCH]]
+    """A `Scratch`, which is never checkpointed."""
 
 
 class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
     """Check an agent's answer, and have the agent try again until it passes or the budget is spent.
 
-    The thread gets every tool call and the best answer, and no critique. The output has a `result`.
-    The arguments are those of `create_reflexion`; `reflector` defaults to the agent's own model.
+    The thread gets every tool call and the answer that passed, and no critique.
+    The output has a `result`. The arguments are those of `create_reflexion`, and `reflector`
+    defaults to the agent's own model.
 
     Args:
         task: More fields for the task, such as `{"checks": [...]}`, or a function from the
@@ -94,8 +87,9 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             draft, reflection and judge's reply as it is written.
         once: Tools for which, within a turn, a repeated call gets the first call's result. A dict
             names the arguments that make two calls the same.
-        guards: An evaluator for a tool, by name. A call that it rejects does not run.
-        on_fail: The reply when nothing passed, or a function from the `Result` to it.
+        guards: An evaluator for a tool, by name. A call runs only if it passes.
+        on_fail: The reply when nothing passed, or a function from the `Result` to it. By default
+            it is an apology. With `best_draft`, the best of the failed drafts is sent.
     """
 
     state_schema = _State
@@ -134,18 +128,19 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             prices=prices,
             conversations=True,
         )
-        self._driver = Driver(engine, task or {}, on_fail)
-        self._rules = ToolRules(once, guards or {})
-        self._shows_drafts = stream == "drafts"
+        self._driver = Driver(engine, task or {})
+        self._streams = Streams(drafts=stream == "drafts")
+        self._rules = ToolRules(once, guards or {}, self._streams)
+        self._on_fail = on_fail
 
     def before_agent(self, state: _State, runtime: Any) -> Json:
-        """Clear what an earlier turn left, if that ended on an error."""
-        key = _result_key(state)
+        """Start a turn, and clear what an earlier one left if it ended on an error."""
+        key, turn = _result_key(state), Turn({})
+        turn.start(key)
         update: Json = {key: None} if state.get(key) else {}
-        if turn := state.get("reflexion"):
-            held = Turn(state).state.get("held", []) if "phase" in turn else []
-            update |= {"reflexion": None, "messages": _removals(state, held)}
-        return update
+        if held := _removals(state, (state.get("reflexion") or {}).get("held", [])):
+            update["messages"] = held
+        return update | turn.update()
 
     async def abefore_agent(self, state: _State, runtime: Any) -> Json:
         return self.before_agent(state, runtime)
@@ -154,116 +149,113 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         return dual.run_sync(self.abefore_model(state, runtime))
 
     async def abefore_model(self, state: _State, runtime: Any) -> Json:
-        turn = Turn(state)
-        edits = [*_release_held(state, turn), *finished_results(turn, state["messages"])]
-        if turn.phase == "act" and turn.state.get("snapshot") is not None:
-            task = Task.load(turn.loop["task"])
-            turn.set({"snapshot": await self._driver.engine.evaluator.snapshot(task)})
-        return _saved(turn, state) | ({"messages": edits} if edits else {})
+        turn = _turn_of(state)
+        results = finished_results(turn, state["messages"])
+        if turn.phase in (None, "sent"):  # Other middleware has asked for another reply.
+            turn.start(_result_key(state))
+        with self._streams.hidden():
+            if turn.phase == "act":
+                await self._driver.after_tools(turn)
+            await self._driver.proceed(turn, state)
+        edits = [*results, *_release_held(state, turn)]
+        return turn.update() | ({"messages": edits} if edits else {})
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
         return dual.run_sync(self.awrap_model_call(request, _blocking(handler)))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> Any:
-        state = {**request.state, **read_state(["reflexion_unsaved"])}
+        """Only the model's own error is raised here, where other middleware would retry it."""
+        state: Mapping[str, Any] = request.state
         turn = Turn(state)
         if turn.phase in (None, "sent"):
-            turn.set({"new": True, "phase": "prepare", "result_key": _result_key(request.state)})
-        update: Json = {}
-        with self._streams():
-            try:
-                response = await self._respond(turn, request, handler, update)
-            except BaseException:
-                write_state({"reflexion_unsaved": turn.changes})
-                raise
-        return ExtendedModelResponse(response, Command(update=update | _saved(turn, state)))
-
-    async def _respond(
-        self, turn: Turn, request: ModelRequest[Any], handler: Handler, update: Json
-    ) -> ModelResponse[Any]:
-        """The model node's response. Only an error of the model's own is raised here."""
+            turn.start(_result_key(state))
+        turn.scratch.model = request.model
+        turn.set({"passes": turn.state.get("passes", 0) + 1})
+        turn.set({"model_calls": turn.state.get("model_calls", state.get(_CALL_COUNTS[0], 0))})
+        response, counts = None, {}
         try:
-            await self._before_call(turn, request)
-        except GraphBubbleUp:
-            raise
-        except Exception as error:
-            update["reflexion_error"] = error
-            return _placeholder(turn)
-        reply = await self._driver.act(turn, request, handler) if turn.phase == "act" else None
-        if reply and reply.open_calls:
+            with self._streams.hidden():
+                if turn.phase == "prepare":
+                    await _deferring_errors(turn, self._start(turn, request))
+                if turn.phase == "act":
+                    turn.set({"model_calls": state.get(_CALL_COUNTS[0], 0) + 1})
+                    reply = await self._driver.act(turn, request, handler)
+                    response = await _deferring_errors(turn, self._take(turn, request, reply))
+                elif turn.phase == "reply":
+                    response = await _deferring_errors(turn, reply_of(turn, self._on_fail))
+                    if response is not None:
+                        turn.set({"phase": "sent"})
+                        counts = _call_counts(turn, state)
+        finally:
+            if turn.phase != "sent":
+                turn.scratch.unsaved = turn.changes
+        if response is None:
+            response = _placeholder(turn)
+        else:
+            await self._streams.announce(response.result)
+        return ExtendedModelResponse(response, Command(update=turn.update() | counts))
+
+    async def _start(self, turn: Turn, request: ModelRequest[Any]) -> None:
+        await self._driver.prepare(turn, request)
+        await self._driver.proceed(turn, request.state)
+
+    async def _take(
+        self, turn: Turn, request: ModelRequest[Any], reply: AgentReply | None
+    ) -> ModelResponse[Any] | None:
+        """The part of the model's reply that goes into the thread at once."""
+        driver = self._driver
+        if reply is None:
+            return None
+        if reply.open_calls:
             if unknown := self._rules.not_among(request.tools):
                 turn.set({"unknown_tools": unknown})
-            return reply.response
-        try:
-            return await self._after_call(turn, request, reply)
-        except GraphInterrupt:
-            pass  # `after_agent` evaluates again, where a pause does not repeat the model call
-        except Exception as error:
-            update["reflexion_error"] = error
-        return _placeholder(turn, reply)
-
-    async def _before_call(self, turn: Turn, request: ModelRequest[Any]) -> None:
-        driver = self._driver
-        if turn.phase == "prepare":
-            await driver.prepare(turn, request)
-        await driver.settle(
-            turn, request.state, _history(turn, request.messages), request.model, pause=True
-        )
-        if turn.phase == "begin":
-            await driver.begin(turn, request)
-        elif turn.phase == "act" and (reason := driver.must_stop(turn)):
-            await driver.stop(turn, reason)
-
-    async def _after_call(
-        self, turn: Turn, request: ModelRequest[Any], reply: AgentReply | None
-    ) -> ModelResponse[Any]:
-        driver = self._driver
-        notice = reply is not None and not reply.from_model
-        if reply and notice:
-            await driver.stop(turn, "error" if reply.model_failed else "interrupted")
-        await driver.settle(
-            turn, request.state, reply.seen if reply else [], request.model, pause=False
-        )
-        if turn.phase != "reply":
-            if self._shows_drafts and reply and turn.phase == "begin":
-                turn.set(
-                    {"held": [str(message.id) for message in _with_ids(reply.response.result)]}
-                )
-                return ModelResponse(reply.response.result)
-            return _placeholder(turn, reply)
+            asking, *rest = driver.calls_of(turn, reply, request.tools, self._rules.guarded)
+            shown = asking if self._streams.drafts else driver.set_text_aside(turn, asking)
+            return ModelResponse([shown, *rest])
+        if not reply.is_notice:
+            await driver.submit(turn)
+            return None
+        await driver.stop(turn, "error")
         result = Result.load(turn.loop["result"])
-        if reply and notice and not result.attempts and not (reply.model_failed and driver.on_fail):
-            response = ModelResponse[Any]([labelled(m, result) for m in reply.response.result])
-        else:
-            response = await driver.reply(turn)
+        if not self._notice_stands(result):
+            return None
         turn.set({"phase": "sent"})
-        return response
+        return ModelResponse([labelled(message, result) for message in reply.response.result])
+
+    @hook_config(can_jump_to=["model"])
+    def after_model(self, state: _State, runtime: Any) -> Json:
+        return dual.run_sync(self.aafter_model(state, runtime))
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_model(self, state: _State, runtime: Any) -> Json:
+        turn = _turn_of(state)
+        if not (held := turn.state.get("held")):
+            return turn.update()
+        # Outer middleware may have rewritten the placeholder as a new message.
+        if isinstance(last := state["messages"][-1], AIMessage) and last.id not in held:
+            turn.set({"held": [*held, str(last.id)]})
+        with self._streams.hidden():
+            await _deferring_errors(turn, self._driver.judge_and_plan(turn, state))
+        return self._round_again(turn, state, _release_held(state, turn))
 
     def wrap_tool_call(self, request: Any, handler: Callable[..., Any]) -> Any:
         return dual.run_sync(self.awrap_tool_call(request, _blocking(handler)))
 
     async def awrap_tool_call(self, request: Any, handler: Callable[..., Awaitable[Any]]) -> Any:
-        turn, driver, rules = Turn(request.state), self._driver, self._rules
+        turn, driver = Turn(request.state), self._driver
         if turn.phase != "act":
-            return await handler(request)
-        turn.changes = {}  # an upgrade is left to the next hook, since tools run in parallel
+            return await self._rules.call_outside_attempt(request, handler)
+        turn.changes = {}  # Tools run in parallel, so the next hook stores any upgrade of the turn.
 
         def task() -> Task:
-            return Task.load(driver.task(turn, request.state, request.state["messages"]))
+            return Task.load(driver.task(turn, request.state))
 
         async with driver.engine.releasing(turn.loop["task"]):
             try:
-                with using_prompts(Run.of(turn.loop).prompts), self._streams():
-                    rules.check_names(turn, request)
-                    allowed = rules.repeat_of(turn, request) or await rules.guard(
-                        turn, request, task
-                    )
+                return await self._rules.call(turn, request, handler, task)
             except ReflexionError as error:
                 await driver.engine.fail(turn.loop, error)
                 raise
-            if isinstance(allowed, ToolMessage):
-                return with_changes(allowed, turn.changes)
-            return with_changes(await rules.run(turn, allowed, handler), turn.changes)
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: _State, runtime: Any) -> Any:
@@ -271,72 +263,99 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: _State, runtime: Any) -> Any:
-        if error := state.get("reflexion_error"):
-            raise error
-        turn, driver = Turn(state, answered=True), self._driver
-        if turn.phase is None:  # other middleware ended the turn before it began
-            return {}
+        turn = _turn_of(state, answered=True)
+        if "loop" not in turn.state:  # Other middleware ended the turn before it began.
+            return {"messages": _release_held(state, turn), **_CLEARED}
         if turn.phase == "sent":
             return _ending(turn, state)
-        ours = bool(turn.state.get("held"))
-        last = state["messages"][-1]
-        direct = not ours and turn.state.get("direct", False) and isinstance(last, ToolMessage)
-        notice = not ours and isinstance(last, AIMessage) and not last.tool_calls
+        return await self._ended_early(turn, state)
+
+    async def _ended_early(self, turn: Turn, state: _State) -> Any:
+        """A `return_direct` tool or other middleware has ended the agent's loop with no reply."""
+        driver, held = self._driver, turn.state.get("held", [])
         results = finished_results(turn, state["messages"])
-        last = next((message for message in results if message.id == last.id), last)
-        with self._streams():
-            history = _history(turn, state["messages"])
-            turn.record(history)
-            if direct:
-                driver.hold(turn, [last])
-            elif not ours and turn.phase in ("begin", "act"):
+        finished = {message.id: message for message in results}
+        thread = [finished.get(message.id, message) for message in state["messages"]]
+        last = thread[-1]
+        direct = turn.state.get("direct", False) and isinstance(last, ToolMessage)
+        notice = isinstance(last, AIMessage) and not last.tool_calls and last.id not in held
+        with self._streams.hidden():
+            turn.record(thread)
+            if direct and isinstance(last, ToolMessage):
+                driver.hold(turn, [last], invalid=last.text if last.status == "error" else None)
+            elif not held and turn.phase in ("begin", "act"):
                 await driver.stop(turn, "interrupted")
-            await driver.settle(turn, state, history, pause=True)
+            await driver.judge_and_plan(turn, {**state, "messages": thread})
+            await driver.remember(turn)
         edits = [*results, *_release_held(state, turn)]
-        if turn.phase == "reply":
-            result = Result.load(turn.loop["result"])
-            best = result.best
-            if direct and best and best.id == result.attempts[-1].id:
-                stands = best.verdict.edited is None and (
-                    best.verdict.settled or not driver.on_fail
-                )
-            else:
-                stands = notice and not result.attempts and not driver.on_fail
-            deliveries = turn.state.get("deliveries", 0)
-            if stands or deliveries == 2:
-                return _ending(turn, state) | {"messages": [*results, labelled(last, result)]}
-            # The reply goes through the model node, so that other middleware sees it.
-            turn.set({"deliveries": deliveries + 1})
-            edits += _removals(state, [str(last.id)] if notice else [])
-            if deliveries:  # a call limit barred the way, although no model is to be called
-                return Command(update={"messages": edits} | _saved(turn, state), goto="model")
-        return {"messages": edits, "jump_to": "model"} | _saved(turn, state)
+        dropped = [RemoveMessage(id=str(last.id))]
+        if turn.phase != "reply":
+            return self._round_again(turn, state, edits + dropped * notice)
+        result, deliveries = Result.load(turn.loop["result"]), turn.state.get("deliveries", 0)
+        best = chosen(result, self._on_fail)
+        if direct and best and best.id == result.attempts[-1].id and best.verdict.edited is None:
+            # Streams have had the result while it was withheld, and skip an id that they know.
+            answer = released(last, getattr(last, "tool_call_id", ""))
+            answer.id = str(uuid.uuid4())
+            return _ending(turn, state) | {"messages": [*edits, *dropped, labelled(answer, result)]}
+        if notice and (self._notice_stands(result) or deliveries == 2):
+            return _ending(turn, state) | {"messages": [*edits, labelled(last, result)]}
+        if deliveries == 2:
+            return _ending(turn, state) | {"messages": edits}
+        turn.set({"deliveries": deliveries + 1})
+        update = self._round_again(turn, state, edits + dropped * notice)
+        if deliveries:  # Other middleware has barred the way, although no model is to be called.
+            return Command(update=update | {"jump_to": None}, goto="model")
+        return update
 
-    def _streams(self) -> AbstractContextManager[None]:
-        if self._shows_drafts:
-            return nullcontext()
-        return using_config(without_streams(get_config(), progress_only))
+    def _notice_stands(self, result: Result) -> bool:
+        """Other middleware's notice, such as "Model call failed", serves as the fallback."""
+        return not result.attempts and (self._on_fail is None or self._on_fail is best_draft)
+
+    def _round_again(self, turn: Turn, state: _State, edits: Sequence[BaseMessage]) -> Json:
+        calls_model = turn.phase in ("prepare", "begin", "act") and not self._driver.lacks_model(
+            turn
+        )
+        counts = _call_counts(turn, state, calls_model=calls_model)
+        return turn.update() | counts | {"messages": edits, "jump_to": "model"}
 
 
-def _saved(turn: Turn, state: Mapping[str, Any]) -> Json:
-    """The update that stores a hook's changes to the turn."""
-    update: Json = {"reflexion": turn.changes} if turn.changes else {}
-    return update | ({"reflexion_unsaved": None} if state.get("reflexion_unsaved") else {})
+_CLEARED = {"reflexion": None, "reflexion_scratch": None}
 
 
-def _placeholder(turn: Turn, reply: AgentReply | None = None) -> ModelResponse[Any]:
-    """An empty reply that ends the agent's loop. Without one, hooks would act on an older reply."""
-    message = AIMessage("", id=f"reflexion-{uuid.uuid4()}")
+def _turn_of(state: _State, *, answered: bool = False) -> Turn:
+    """The turn, for a hook that may raise the error which the last one deferred."""
+    turn = Turn(state, answered=answered)
+    if (error := turn.scratch.error) is not None:
+        turn.scratch.error = None
+        raise error
+    return turn
+
+
+async def _deferring_errors(turn: Turn, work: Awaitable[Any]) -> Any:
+    """Leave an error to the next hook, so that this node's work and its cost are saved first."""
+    try:
+        return await work
+    except GraphBubbleUp:
+        raise
+    except Exception as error:
+        turn.scratch.error = error
+        return None
+
+
+def _call_counts(turn: Turn, state: Mapping[str, Any], *, calls_model: bool = False) -> Json:
+    """Keep a call limit counting model calls. It takes each pass through the model node for one."""
+    if "model_calls" not in turn.state:
+        return {}
+    change = turn.state["model_calls"] - (not calls_model) - state.get(_CALL_COUNTS[0], 0)
+    return {key: state.get(key, 0) + change for key in _CALL_COUNTS}
+
+
+def _placeholder(turn: Turn) -> ModelResponse[Any]:
+    """An empty reply. Without one, other middleware's hooks would act on an older reply."""
+    message = AIMessage("", id=f"{PLACEHOLDER}{uuid.uuid4()}")
     turn.set({"held": [str(message.id)]})
-    if reply and turn.phase in ("submit", "judge"):
-        turn.set({"history": encode(reply.seen)})
     return ModelResponse([message])
-
-
-def _with_ids(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
-    for message in messages:
-        message.id = message.id or str(uuid.uuid4())
-    return messages
 
 
 def _release_held(state: _State, turn: Turn) -> list[BaseMessage]:
@@ -350,22 +369,12 @@ def _removals(state: _State, ids: Sequence[str]) -> list[BaseMessage]:
     return [RemoveMessage(id=m.id) for m in state["messages"] if m.id and m.id in ids]
 
 
-def _history(turn: Turn, thread: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
-    """What the model saw before it wrote the draft that is waiting, if there is one."""
-    stored = turn.state.get("history")
-    return decode(stored) if stored else thread
-
-
 def _ending(turn: Turn, state: _State) -> Json:
     """The last update of a turn: its result, and the agent's state as the best attempt left it."""
     result = turn.loop["result"] or {}
     restored = state_left_by(turn, result["best_id"]) if result["best_id"] else {}
-    key = (
-        "result"
-        if turn.state["result_key"] == _result_key(state) == "result"
-        else "reflexion_result"
-    )
-    return restored | _saved(turn, state) | {key: result, "reflexion": None}
+    ours = turn.state["result_key"] == _result_key(state) == "result"
+    return restored | {"result" if ours else "reflexion_result": result} | _CLEARED
 
 
 def _result_key(state: Mapping[str, Any]) -> str:

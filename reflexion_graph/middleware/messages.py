@@ -1,6 +1,7 @@
 """What the agent's model is shown beyond the thread, and what evaluators are shown of that."""
 
 import hashlib
+import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,8 @@ from reflexion_graph.prompts import render
 from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Brief
 
+PLACEHOLDER = "reflexion-"
+"""The start of the id of an empty message that stands in the thread for a held draft."""
 _INSERTED = "reflexion-brief"
 _EDITS_KEY = "reflexion_edits"
 
@@ -29,6 +32,7 @@ class BriefedRequest:
         brief: Brief,
         attempt_ids: Collection[str | None],
         rejections: Mapping[str, str],
+        asides: Mapping[str, str],
     ) -> None:
         self.messages: list[AnyMessage] = []
         self._edits = ""
@@ -41,9 +45,8 @@ class BriefedRequest:
             if isinstance(message, ToolMessage) and message.id in rejections:
                 feedback = paragraphs(message.text, rejections[str(message.id)])
                 self._add(message.model_copy(update={"content": feedback}), edited=True)
-            elif isinstance(message, AIMessage) and _has_thinking(message):
-                stale = message.response_metadata.get(_EDITS_KEY, "") != self._edits
-                self._add(_without_thinking(message) if stale else message, edited=stale)
+            elif isinstance(message, AIMessage):
+                self._add_reply(message, asides.get(str(message.id)))
             elif message is not None:
                 self._add(message, edited=False)
 
@@ -73,6 +76,15 @@ class BriefedRequest:
             self._add(self.messages.pop().model_copy(update={"content": content}), edited=True)
             return
         self._add(HumanMessage(self._advice, id=_INSERTED), edited=True)
+
+    def _add_reply(self, message: AIMessage, aside: str | None) -> None:
+        """The model gets back the text that it wrote beside its calls, which the thread lacks."""
+        if aside is not None:
+            message = message.model_copy(update={"content": json.loads(aside)})
+        written_after = message.response_metadata.get(_EDITS_KEY, "")
+        stale = written_after != self._edits and _has_thinking(message)
+        edited = stale or aside is not None
+        self._add(_without_thinking(message) if stale else message, edited=edited)
 
     def _add(self, message: AnyMessage, *, edited: bool) -> None:
         if edited:
@@ -126,3 +138,18 @@ def only_open_calls(reply: Sequence[BaseMessage]) -> list[BaseMessage]:
         ]
     calls = [call for call in message.tool_calls if call["id"] not in answered]
     return [message.model_copy(update={"content": content, "tool_calls": calls})]
+
+
+def without_text(message: BaseMessage) -> BaseMessage:
+    """A message that calls tools, without the text beside the calls, which nothing has judged.
+
+    A text block with an id is emptied and not removed, because OpenAI's reasoning refers to it.
+    """
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": ""})
+    blocks = [
+        block | {"text": ""} if block.get("type") == "text" else block
+        for block in message.content
+        if isinstance(block, dict) and (block.get("type") != "text" or block.get("id"))
+    ]
+    return message.model_copy(update={"content": blocks})

@@ -1,51 +1,97 @@
-"""Keeping rejected drafts, reflections and verdicts' reasons from the people who watch a stream."""
+"""Keeping the loop's models and evaluators out of the agent's streams, and announcing its replies.
 
-from typing import Any, TypeVar
+Streams are fed by callback handlers. Those are taken off while we work, so that a stream gets only
+what we then give it. Tracers and the developer's own handlers stay, and see everything.
+"""
 
-from langgraph.pregel import Pregel
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
 
-from reflexion_graph.errors import InputError
+from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
+from langgraph.config import get_config
+from langgraph.constants import TAG_NOSTREAM
+from langgraph.errors import GraphInterrupt
 
-Graph = TypeVar("Graph", bound=Pregel[Any, Any, Any, Any])
+from reflexion_graph.unstable import feeds_a_stream, using_config, with_handlers, without_streams
 
+FOR_CLIENTS = "x-reflexion-for-clients"
+"""In an interrupt's `response_schema`: the value that a client gets in place of the interrupt's."""
+
+# Each event keeps the fields named here. Those that hold text are replaced by these blanks.
+_KEPT = {"type", "attempt", "parent", "why", "repeats", "tool", "role", "stop_reason", "best_id"}
+_KEPT_OF_VERDICT = ("passed", "score", "basis", "status")
 _BLANKS: dict[str, dict[str, Any]] = {
     "recalled": {"lessons": []},
+    "drafting": {},
     "drafted": {"output": None},
     "evaluated": {},
     "guarded": {},
+    "reflecting": {},
     "reflected": {"reflection": ""},
     "faulted": {"message": ""},
+    "stopped": {},
 }
 
 
-def progress_only(event: Any) -> Any:
-    """One of our events without the text of any model or evaluator."""
+class Streams:
+    """What the `stream` option lets out."""
+
+    def __init__(self, *, drafts: bool) -> None:
+        self.drafts = drafts
+
+    def hidden(self) -> AbstractContextManager[None]:
+        """Inside the block, only the progress of the loop is streamed."""
+        if self.drafts:
+            return nullcontext()
+        return using_config(without_streams(get_config(), progress_only))
+
+    async def announce(self, messages: Sequence[BaseMessage]) -> None:
+        """Give `astream_events` the messages that the model node is about to add to the thread."""
+        callbacks = get_config().get("callbacks")
+        if not self.drafts and isinstance(callbacks, BaseCallbackManager):
+            for message in (m for m in messages if isinstance(m, AIMessage)):
+                await announce(with_handlers(callbacks, feeds_a_stream), message)
+
+
+def progress_only(event: Any) -> dict[str, Any] | None:
+    """One of our events without the text of any model or evaluator. No other event goes out."""
     if not isinstance(event, dict) or (blanks := _BLANKS.get(str(event.get("type")))) is None:
-        return event
-    public = {key: value for key, value in event.items() if key != "diff"} | blanks
+        return None
+    public = {key: value for key, value in event.items() if key in _KEPT} | blanks
     if isinstance(verdict := event.get("verdict"), dict):
-        public["verdict"] = {
-            key: verdict.get(key) for key in ("passed", "score", "basis", "status")
-        }
+        public["verdict"] = {key: verdict.get(key) for key in _KEPT_OF_VERDICT}
     return public
 
 
-def for_clients(agent: Graph) -> Graph:
-    """A copy of an agent to serve. Its output, state and streams leave out the loop's record.
-
-    That record holds the rejected drafts, the reflections and the reasons for each verdict.
-    """
-    if not isinstance(agent, Pregel):
-        raise InputError(
-            f"for_clients takes what create_agent returns, not {type(agent).__name__}."
-        )
-    return agent.copy(
-        {
-            "stream_channels": list(filter(_is_public, agent.stream_channels_list)),
-            "output_channels": list(filter(_is_public, agent.output_channels)),
-        }
-    )
+async def announce(callbacks: Any, message: AIMessage) -> None:
+    """Report a message as a chat model's reply, which is what a chat front end listens for."""
+    if not callbacks.handlers:
+        return
+    callbacks = callbacks.copy()
+    callbacks.add_tags([TAG_NOSTREAM])  # The `messages` stream takes it from the node's update.
+    (run,) = await awaited(callbacks.on_chat_model_start({}, [[]], name="reply"))
+    fields = {key: getattr(message, key) for key in ("content", "id", "name", "tool_calls")}
+    chunk = ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))
+    await awaited(run.on_llm_new_token(str(message.text), chunk=chunk))
+    await awaited(run.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]])))
 
 
-def _is_public(key: str) -> bool:
-    return key not in ("result", "rubric") and not key.startswith("reflexion")
+async def awaited(value: Any) -> Any:
+    """The result of a call to a callback manager, which may be of the sync or the async kind."""
+    return await value if inspect.isawaitable(value) else value
+
+
+@contextmanager
+def reviewed_privately(for_clients: Callable[[Any], Any]) -> Iterator[None]:
+    """Note on each interrupt from the block what a client may see of its value."""
+    try:
+        yield
+    except GraphInterrupt as pause:
+        for interrupt in pause.args[0]:
+            public = {FOR_CLIENTS: for_clients(interrupt.value)}
+            interrupt.response_schema = (interrupt.response_schema or {}) | public
+        raise

@@ -1,15 +1,19 @@
 """The state of one user turn, kept in a private channel of the agent."""
 
 import json
+import uuid
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from typing import Any, Literal, cast
 
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, messages_from_dict
+from langgraph.config import get_config
 from typing_extensions import TypedDict
 
 from reflexion_graph.actors.conversation import stored_messages
 from reflexion_graph.engine.state import ReflexionState, updated
+from reflexion_graph.middleware.journal import Journal, journal_of
 
 Phase = Literal["prepare", "begin", "act", "submit", "judge", "plan", "remember", "reply", "sent"]
 """The next thing to do. A turn goes round from `begin` to `plan` once for each attempt."""
@@ -29,7 +33,10 @@ class TurnState(TypedDict, total=False):
 
     new: Literal[True]
     """This is no change, but the start of a turn."""
+    id: str
     phase: Phase
+    passes: int
+    """How often the turn has been through the model node."""
     loop: ReflexionState
     own_prompt: bool
     """The developer gave the task's prompt, so it does not follow the conversation."""
@@ -41,10 +48,14 @@ class TurnState(TypedDict, total=False):
     log: dict[str, str]
     """Those messages and their results as the model saw them, encoded, by id. A summary may
     remove them from the thread."""
+    asides: dict[str, str]
+    """The content of each message that called tools, as JSON. The thread has it without text."""
     history: str | None
-    """The rest of what the model saw, encoded, while a draft waits to be judged."""
+    """The rest of what the model saw before its last draft. An id stands for the thread's copy."""
     held: list[str]
     """The ids of messages that stand in the thread only until our next hook."""
+    model_calls: int
+    """The thread's true count of model calls, for `ModelCallLimitMiddleware`."""
     direct: bool
     """The last calls were to tools whose result is the answer."""
     rejections: dict[str, str]
@@ -56,10 +67,12 @@ class TurnState(TypedDict, total=False):
     snapshot: str | None
     """The outside state after the attempt's last tool call."""
     deliveries: int
-    """How often the agent has been sent back to its model node for the reply."""
+    """How often other middleware has ended the turn before its reply was sent."""
+    unjournaled: list[str]
+    """The messages whose calls were made by a release that kept no journal of `once` calls."""
 
 
-_MERGED = ("answers", "asked", "log", "rejections", "undo")
+_MERGED = ("answers", "asked", "asides", "log", "rejections", "undo")
 
 
 def changed(turn: TurnState, change: TurnState | None) -> TurnState:
@@ -79,6 +92,26 @@ def merge_turn(turn: TurnState, writes: Sequence[TurnState | None]) -> TurnState
     return turn
 
 
+class Scratch:
+    """What a turn's hooks pass to each other in memory. A resumed run starts with an empty one."""
+
+    __slots__ = ("error", "journal", "model", "unsaved")
+
+    def __init__(self) -> None:
+        self.model: BaseChatModel | None = None
+        """The agent's model. LangChain shows it only to the model node."""
+        self.error: Exception | None = None
+        """The next hook raises it, once the failed hook's changes have been saved."""
+        self.unsaved = TurnState()
+        """The model node's changes, in case other middleware discards its update."""
+        self.journal: Journal | None = None
+        """This reference keeps the turn's journal alive between tool calls."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy is empty. Streams and tracers copy the state, and must not get the model."""
+        return Scratch, ()
+
+
 class Turn:
     """A hook's view of the turn. It collects the hook's changes, which are all that is stored."""
 
@@ -87,8 +120,24 @@ class Turn:
         self.changes = TurnState()
         if self.state and "phase" not in self.state:
             self.set(_upgraded(agent_state, answered))
-        if unsaved := agent_state.get("reflexion_unsaved"):
-            self.set(unsaved)
+        if self.state and "id" not in self.state:
+            self.set(_with_journal(self.state, agent_state))
+        self.scratch: Scratch = agent_state.get("reflexion_scratch") or Scratch()
+        if self.scratch.unsaved.get("passes", 0) > self.state.get("passes", 0):
+            self.set(self.scratch.unsaved)
+
+    def start(self, result_key: str) -> None:
+        self.scratch = Scratch()
+        self.set(
+            {"new": True, "id": uuid.uuid4().hex, "phase": "prepare", "result_key": result_key}
+        )
+
+    def update(self) -> dict[str, Any]:
+        """The update to the agent's state that stores a hook's changes."""
+        if "id" in self.state:
+            self.scratch.journal = journal_of(self.state["id"])
+        changes = {"reflexion": self.changes} if self.changes else {}
+        return changes | {"reflexion_scratch": self.scratch}
 
     @property
     def phase(self) -> Phase | None:
@@ -124,6 +173,27 @@ class Turn:
         logged = [message for text in log.values() for message in decode(text)]
         return [*logged, *(m for m in self._exchanges(live) if m.id not in log)]
 
+    def keep_history(self, seen: Sequence[BaseMessage], thread: Sequence[BaseMessage]) -> None:
+        """Note what the model saw, apart from the log. Only what the thread lacks is copied."""
+        by_id, log = {m.id: m for m in thread}, self.state.get("log", {})
+        items = [
+            m.id if m.id and by_id.get(m.id) == m else json.loads(encode([m]))[0]
+            for m in seen
+            if m.id not in log
+        ]
+        self.set({"history": json.dumps(items, ensure_ascii=False)})
+
+    def history(self, thread: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+        """What the model saw before its last draft, or else the thread."""
+        if not (stored := self.state.get("history")):
+            return thread
+        by_id = {m.id: m for m in thread}
+        found = (
+            by_id.get(item) if isinstance(item, str) else messages_from_dict([item])[0]
+            for item in json.loads(stored)
+        )
+        return [message for message in found if message is not None]
+
     def _exchanges(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         found, ours = [], False
         for message in messages:
@@ -142,6 +212,13 @@ def encode(messages: Sequence[BaseMessage]) -> str:
 
 def decode(text: str) -> list[BaseMessage]:
     return messages_from_dict(json.loads(text))
+
+
+def _with_journal(turn: TurnState, agent_state: Mapping[str, Any]) -> TurnState:
+    """A turn that was paused before turns had ids. Parallel tool calls must derive the same one."""
+    asker = next((m.id for m in reversed(agent_state["messages"]) if m.type == "human"), "")
+    id_ = uuid.uuid5(uuid.NAMESPACE_OID, f"{get_config()['configurable']['thread_id']} {asker}")
+    return {"id": id_.hex, "unjournaled": list(turn.get("asked", {}))}
 
 
 def _upgraded(agent_state: Mapping[str, Any], answered: bool) -> TurnState:

@@ -16,8 +16,23 @@ an earlier attempt.""",
 Not run again. This tool already ran in this turn, with the arguments {arguments}. Its result was:
 {result}""",
     "once_parallel": "Not run again. The same call was made twice in this message.",
+    "once_question": """\
+Not run yet. This tool has been used in this turn already:
+{calls}
+If your call is the same action in other words, it is done: do not repeat it. If it is a different \
+action that is also needed, make exactly the same call again, and it will run.""",
+    "once_call": "- With {arguments}. The result: {result}",
+    "once_no_result": "unknown",
+    "once_unknown": """\
+The outcome is unknown. The program was stopped while this tool was running with the arguments \
+{arguments}, so it may or may not have taken effect. It will not be run again in this turn. Check \
+whether it took effect if you can, and otherwise tell the user that this is unknown.""",
     "guard": "To do this, the agent wants to call the tool `{tool}`. Its arguments are the draft.",
     "guard_rejected": "This call was not run, because a check rejected it.",
+    "guard_undecided": "The check could not confirm that this call is allowed.",
+    "guard_overruled": "Other middleware changed the call after it was checked.",
+    "guard_unasked": "This call was not run. It needs a check, and the model did not make it.",
+    "in_review": "A reply is waiting to be reviewed.",
     "guard_out_of_time": "The time ran out before the call could be checked.",
     "agent_stopped": "The agent was stopped before it answered: {notice}",
     "no_answer": "Sorry, I could not finish an answer to this.",

@@ -18,7 +18,8 @@ from reflexion_graph import InputError, ReflexionMiddleware, Result, create_refl
 from reflexion_graph.evaluators import Chain, Person
 from reflexion_graph.report import render_report
 from reflexion_graph.testing import ScriptedModel
-from tests.support.parts import THREAD, Recorder, numbered, outputs, scoring
+from tests.support.agents import Outbox
+from tests.support.parts import THREAD, Recorder, calling, numbered, outputs, scoring
 
 HERE = Path(__file__).parent
 
@@ -123,3 +124,36 @@ def test_a_middleware_turn_of_format_1_that_waits_for_a_person_goes_on():
     assert [m.text for m in state["messages"]] == ["Write it.", "draft 3"]
     assert outputs(state["result"]) == ["draft 1", "draft 2", "draft 3"]
     assert "Shorter." in model.prompts[1]
+
+
+@pytest.mark.parametrize(
+    ("thread", "given", "script", "sent"),
+    [
+        ("person", Command(resume="pass"), [], []),
+        ("judge outage", None, [], []),
+        ("model outage", None, ["note 1", calling("send", to="bob"), "draft 2"], []),
+        (
+            "guard",
+            Command(resume="pass"),
+            [calling("send", to="bob"), calling("send", to="eve"), "draft 2"],
+            ["eve"],
+        ),
+    ],
+)
+def test_a_turn_that_was_judged_inside_the_model_node_goes_on(thread, given, script, sent):
+    """Each had mailed Bob in its first attempt, and stopped in its second."""
+    outbox, config = Outbox(), {"configurable": {"thread_id": thread}}
+    check = ReflexionMiddleware(
+        Person() if thread == "person" else scoring(0, 1),
+        strategy="reflexion",
+        once=["send"],
+        guards={"send": Person()} if thread == "guard" else {},
+    )
+    with stored("middleware-turns-1") as saver:
+        model = ScriptedModel(script)
+        agent = create_agent(model, [outbox.tool], middleware=[check], checkpointer=saver)
+        state = agent.invoke(given, config)
+        while "__interrupt__" in state:
+            state = agent.invoke(Command(resume="pass"), config)
+    assert (outputs(state["result"]), outbox.sent) == (["draft 1", "draft 2"], sent)
+    assert [m.text for m in state["messages"] if m.type == "ai" and m.text] == ["draft 2"]

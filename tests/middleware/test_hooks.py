@@ -16,6 +16,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.config import get_config
 from langgraph.types import Command, interrupt
 from pydantic import BaseModel, Field
 from typing_extensions import TypedDict
@@ -29,6 +30,7 @@ from reflexion_graph import (
     Verdict,
 )
 from reflexion_graph.evaluators import Evaluator
+from reflexion_graph.middleware import best_draft
 from reflexion_graph.strategies import STRATEGIES
 from reflexion_graph.testing import ScriptedModel
 from tests.support.agents import Outbox, agent_of, calls, hint, look_up, texts
@@ -37,7 +39,9 @@ from tests.support.parts import THREAD, calling, outputs, scoring, using
 
 def test_the_conversation_ends_on_the_best_answer_with_no_critique(chat):
     model = ScriptedModel(["draft 1", "draft 2", "draft 3"])
-    state = chat(agent_of(model, scoring(0.3, 0.7, 0), budget=Budget(attempts=3)))
+    state = chat(
+        agent_of(model, scoring(0.3, 0.7, 0), budget=Budget(attempts=3), on_fail=best_draft)
+    )
     assert state.keys() == {"messages", "result"}
     assert texts(state) == ["Write it.", "draft 2"]
     assert (state["result"]["output"], state["result"]["passed"]) == ("draft 2", False)
@@ -69,7 +73,7 @@ def test_a_revision_keeps_the_tool_calls_and_the_reflector_sees_them(chat):
 
 def test_every_call_stays_in_view_and_in_the_thread_whichever_attempt_wins(chat):
     script = [calling("look_up", word="cat"), "draft 1", calling("look_up", word="dog"), "draft 2"]
-    options = {"strategy": "resample", "budget": Budget(attempts=2)}
+    options = {"strategy": "resample", "budget": Budget(attempts=2), "on_fail": best_draft}
     model = ScriptedModel(script)
     state = chat(agent_of(model, scoring(0.5, 0), tools=[look_up], **options))
     assert texts(state) == ["Write it.", "", "entry for cat", "", "entry for dog", "draft 1"]
@@ -105,6 +109,7 @@ def test_the_best_structured_response_is_restored(chat, tools):
         lambda task, draft: 0.5 * (draft.output["name"] == "Oslo"),
         tools=tools,
         agent={"response_format": ToolStrategy(City)},
+        on_fail=best_draft,
         budget=Budget(attempts=2),
     )
     state = chat(agent)
@@ -185,7 +190,9 @@ def test_the_token_budget_ends_an_endless_tool_loop_and_counts_models_in_tools(c
         ["draft 1"], (calling("ask", question="?") for _ in itertools.count())
     )
     model = ScriptedModel(lambda prompt: next(replies))
-    state = chat(agent_of(model, scoring(0.5), tools=[ask], budget=Budget(tokens=500)))
+    state = chat(
+        agent_of(model, scoring(0.5), tools=[ask], budget=Budget(tokens=500), on_fail=best_draft)
+    )
     assert texts(state) == ["Write it.", *["", "more"] * len(inner.prompts), "draft 1"]
     assert state["result"]["stop_reason"] == "tokens"
     spoken = sum(len(prompt.split()) for prompt in model.prompts) + 2
@@ -205,7 +212,11 @@ def test_the_deadline_ends_a_stuck_call(chat):
             await asyncio.sleep(120 * len(self.prompts))
             return self._reply(messages)
 
-    state = chat(agent_of(Stuck(["draft 1", "late"]), scoring(0.5), budget=Budget(seconds=1.5)))
+    state = chat(
+        agent_of(
+            Stuck(["draft 1", "late"]), scoring(0.5), budget=Budget(seconds=1.5), on_fail=best_draft
+        )
+    )
     release.set()
     assert (texts(state), state["result"]["stop_reason"]) == (["Write it.", "draft 1"], "seconds")
 
@@ -214,7 +225,7 @@ def test_the_deadline_ends_a_stuck_call(chat):
 def test_every_strategy_runs(strategy):
     numbers = itertools.count(1)
     model = ScriptedModel(lambda prompt: f"draft {next(numbers)}")
-    agent = agent_of(model, scoring(0.1, 0.8, 0.2, 0.3), strategy=strategy)
+    agent = agent_of(model, scoring(0.1, 0.8, 0.2, 0.3), strategy=strategy, on_fail=best_draft)
     state = agent.invoke({"messages": [("user", "Write it.")]})
     assert texts(state) == ["Write it.", "draft 1" if strategy == "once" else "draft 2"]
     assert len(state["result"]["attempts"]) == len(model.prompts) <= 4
@@ -305,7 +316,8 @@ def test_checkpoints_grow_linearly():
 @pytest.mark.parametrize(
     ("scores", "on_fail", "reply", "passed"),
     [
-        ((0.2, 0.5), None, "draft 2", False),
+        ((0.2, 0.5), None, "Sorry, I could not finish an answer to this.", False),
+        ((0.2, 0.5), best_draft, "draft 2", False),
         ((0.2, 0.5), "A person will write to you.", "A person will write to you.", False),
         (
             (0.2, 0.5),
@@ -395,7 +407,11 @@ def test_an_off_schema_reply_is_a_failed_attempt(chat, strategy, reply, last):
 def test_the_turn_never_ends_on_a_losers_structured_response(chat):
     model = ScriptedModel(["draft 1", calling("Rating", stars=1)])
     options = {"agent": {"response_format": ToolStrategy(Rating)}, "budget": Budget(attempts=2)}
-    state = chat(agent_of(model, lambda task, draft: 0.5 * (draft == "draft 1"), **options))
+    state = chat(
+        agent_of(
+            model, lambda task, draft: 0.5 * (draft == "draft 1"), on_fail=best_draft, **options
+        )
+    )
     assert (texts(state), state["structured_response"]) == (["Write it.", "draft 1"], None)
 
 
@@ -416,7 +432,11 @@ def test_the_result_of_a_return_direct_tool_is_the_draft(chat, scores, reply):
         return text
 
     model = ScriptedModel([calling("answer", text=f"draft {n}") for n in (1, 2)])
-    state = chat(agent_of(model, scoring(*scores), tools=[answer], budget=Budget(attempts=2)))
+    state = chat(
+        agent_of(
+            model, scoring(*scores), tools=[answer], budget=Budget(attempts=2), on_fail=best_draft
+        )
+    )
     last = state["messages"][-1]
     assert (last.type, last.text) == (reply, state["result"]["output"])
     assert last.response_metadata == {
@@ -548,3 +568,35 @@ def test_the_reflector_is_shown_the_users_image_if_it_takes_one(chat, takes_imag
     state = chat(agent, {"messages": [HumanMessage([image, {"type": "text", "text": "What?"}])]})
     assert ("QUJD" in str(reflector.requests[-1])) == takes_images
     assert state["result"]["attempts"][0]["reflection"] == "why"
+
+
+def test_drafts_are_judged_and_reflected_on_in_nodes_of_our_own(chat):
+    nodes = []
+
+    def note(role, value):
+        nodes.append((role, get_config()["metadata"]["langgraph_node"]))
+        return value
+
+    agent = agent_of(
+        ScriptedModel(["draft 1", "draft 2"]),
+        lambda task, draft: note("evaluate", draft == "draft 2"),
+        lambda task, attempt: note("reflect", "why"),
+    )
+    chat(agent)
+    judging = ("evaluate", "ReflexionMiddleware.after_model")
+    assert nodes == [judging, ("reflect", "ReflexionMiddleware.before_model"), judging]
+
+
+def test_a_task_is_prepared_once_if_the_first_call_of_the_model_fails(chat):
+    prepared = []
+
+    class Prepares(PassesAll):
+        async def prepare(self, task):
+            prepared.append(task.prompt)
+            return task.replace(prepared={"tests": 3})
+
+    model = ScriptedModel([ModelOutage("down"), "draft 1"])
+    agent = agent_of(model, Prepares(), agent={"checkpointer": InMemorySaver()})
+    with pytest.raises(ModelOutage):
+        chat(agent, "Write it.", THREAD)
+    assert (texts(chat(agent, None, THREAD))[-1], prepared) == ("draft 1", ["Write it."])

@@ -5,11 +5,13 @@ from langchain.agents import create_agent
 from langchain.agents import middleware as built_in
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.decisions import BaseDecisionModel, ClassifierResponse
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
 from reflexion_graph import Budget, Outage, ReflexionMiddleware
 from reflexion_graph.evaluators import Person
+from reflexion_graph.middleware import best_draft
 from reflexion_graph.testing import ScriptedModel
 from tests.support.agents import calls, hint, look_up, texts
 from tests.support.parts import THREAD, calling, outputs, scoring
@@ -156,6 +158,7 @@ def test_the_answer_goes_through_other_middlewares_output_checks(chat, way):
         else lambda task, draft: way == "passed" or 0.5 * ("kim" in draft),
         hint,
         budget=Budget(attempts=2),
+        on_fail=best_draft,
     )
     middleware = [
         built_in.PIIMiddleware("email", apply_to_output=True),
@@ -184,7 +187,11 @@ def test_another_middlewares_notice_is_no_attempt_and_the_best_answer_stands(
     chat, beside, other, script
 ):
     model, judged = ScriptedModel(["draft 1", *script]), []
-    state = chat(beside(other(), model, lambda t, d: judged.append(d.text) or 0.5), "Go.", THREAD)
+    state = chat(
+        beside(other(), model, lambda t, d: judged.append(d.text) or 0.5, on_fail=best_draft),
+        "Go.",
+        THREAD,
+    )
     assert judged == outputs(state["result"]) == ["draft 1"]
     assert [m.text for m in state["messages"] if m.type == "ai" and m.text] == ["draft 1"]
     assert len(model.requests) == 1 + len(script)
@@ -240,3 +247,48 @@ def test_checked_subagents_run_in_parallel_under_a_checked_parent(chat):
     state = chat(agent)
     assert texts(state) == ["Write it.", "", "good part", "good part", "good whole"]
     assert (outputs(state["result"]), state["result"]["usage"]["calls"]) == (["good whole"], 6)
+
+
+@pytest.mark.parametrize(
+    "script", [["draft 2"], [calling("look_up", word="a"), "draft 1", "draft 2"]]
+)
+def test_a_call_limit_counts_the_models_calls_and_not_the_reply(chat, beside, script):
+    limit = built_in.ModelCallLimitMiddleware(run_limit=len(script), exit_behavior="error")
+    agent = beside(limit, ScriptedModel([*script]), scoring(0, 1))
+    assert texts(chat(agent, "Go.", THREAD))[-1] == "draft 2"
+    assert agent.get_state(THREAD).values["thread_model_call_count"] == len(script)
+
+
+def test_a_hook_at_the_end_of_the_turn_runs_once_and_sees_the_answer(chat, beside):
+    seen = []
+    logs = built_in.after_agent(lambda state, runtime: seen.append(texts(state)), name="logs")
+    chat(beside(logs, ScriptedModel(["draft 1", "draft 2"]), scoring(0, 1)), "Go.", THREAD)
+    assert seen == [["Go.", "draft 2"]]
+
+
+def test_a_custom_limit_cannot_keep_a_passed_answer_back(chat, beside):
+    model = ScriptedModel(["draft 1"])
+
+    @built_in.before_model(can_jump_to=["end"])
+    def one_call(state, runtime):
+        return {"messages": [AIMessage("Enough.")], "jump_to": "end"} if model.requests else None
+
+    assert texts(chat(beside(one_call, model, scoring(1)), "Go.", THREAD)) == ["Go.", "draft 1"]
+
+
+def test_an_answer_that_inner_middleware_takes_from_a_cache_is_judged():
+    cache = built_in.wrap_model_call(lambda request, handler: AIMessage("draft 1"), name="cache")
+    check = ReflexionMiddleware(scoring(0), strategy="once", on_fail="No.")
+    agent = create_agent(ScriptedModel([]), middleware=[check, cache])
+    assert texts(agent.invoke({"messages": "Go."})) == ["Go.", "No."]
+
+
+def test_outer_middleware_that_rewrites_or_retries_replies_gets_the_answer():
+    @built_in.wrap_model_call
+    def signs(request, handler):
+        reply = handler(request).result[0].text or handler(request).result[0].text
+        return AIMessage(f"{reply} (Bot)")
+
+    model = ScriptedModel(["draft 1", "draft 2"])
+    agent = create_agent(model, middleware=[signs, ReflexionMiddleware(scoring(0, 1), hint)])
+    assert texts(agent.invoke({"messages": "Go."})) == ["Go.", "draft 2 (Bot)"]

@@ -1,22 +1,23 @@
 import operator
-import sqlite3
-from contextlib import closing
 from typing import Annotated
 
 import pytest
 from langchain.agents import AgentState, create_agent
-from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_tool_call
+from langchain.agents.middleware import (
+    HumanInTheLoopMiddleware,
+    ModelCallLimitMiddleware,
+    before_agent,
+)
 from langchain.tools import ToolRuntime
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
 from reflexion_graph import Budget, InputError, Judge, Outage, ReflexionMiddleware, Verdict
 from reflexion_graph.evaluators import Person
 from reflexion_graph.testing import ScriptedModel
-from tests.support.agents import Outbox, agent_of, calls, hint, look_up, texts
+from tests.support.agents import Outbox, agent_of, hint, look_up, texts
 from tests.support.parts import THREAD, calling, scoring, using
 
 
@@ -38,68 +39,6 @@ def test_a_model_that_repeats_no_call_that_it_sees_acts_once(chat, strategy):
         ["receipt 1"],
         4,
     )
-
-
-@pytest.mark.parametrize(
-    ("once", "script", "sent"),
-    [
-        (["send"], [send("bob"), "draft 1", send("bob")], ["bob"]),
-        (["send"], [send("bob"), send("bob"), "draft 1"], ["bob"]),
-        (["send"], [send("bob", "Hi"), "draft 1", send("bob", "Hello")], ["bob"]),
-        (["send"], [send("bob", "Hi"), send("bob", "And more"), "draft 1"], ["bob", "bob"]),
-        (["send"], [send("bob"), "draft 1", send("eve")], ["bob", "eve"]),
-        ({"send": []}, [send("bob"), send("eve"), "draft 1"], ["bob"]),
-        ({"send": ["body"]}, [send("bob", "a"), "draft 1", send("bob", "b")], ["bob", "bob"]),
-        ([], [send("bob"), "draft 1", send("bob")], ["bob", "bob"]),
-    ],
-)
-def test_a_repeated_call_gets_the_first_result(chat, once, script, sent):
-    outbox, model = Outbox(), ScriptedModel([*script, "draft 2"])
-    state = chat(agent_of(model, scoring(0, 1), tools=[outbox.tool], once=once))
-    assert outbox.sent == sent
-    assert results(state)[1].endswith(f"receipt {len(sent)}")
-
-
-def test_the_same_call_twice_in_one_message_runs_once(chat):
-    outbox, bob = Outbox(), ("send", {"to": "bob"})
-    model = ScriptedModel([calls(bob, bob), calls(bob), "draft 1"])
-    state = chat(agent_of(model, scoring(1), tools=[outbox.tool], once=[outbox.tool]))
-    assert (outbox.sent, results(state)) == (["bob"], ["receipt 1"] * 3)
-
-
-def test_a_call_that_failed_may_be_made_again_and_so_may_one_in_the_next_turn(chat):
-    outbox = Outbox()
-    script = [calling("send", to="bob", body=3), "draft 1", send("bob"), "draft 2"]
-    model, saver = ScriptedModel([*script, send("bob"), "draft 2"]), InMemorySaver()
-    options = {"tools": [outbox.tool], "once": ["send"], "agent": {"checkpointer": saver}}
-    agent = agent_of(model, scoring(0, 1), **options)
-    chat(agent, "First.", THREAD)
-    assert outbox.sent == ["bob"]
-    chat(agent, "Again.", THREAD)
-    assert outbox.sent == ["bob", "bob"]
-
-
-@pytest.mark.parametrize("crash", ["model", "after the tool"])
-def test_once_holds_across_a_crash_and_a_resume_on_a_rebuilt_agent(tmp_path, crash):
-    outbox = Outbox()
-
-    @wrap_tool_call
-    def dies(request, handler):
-        handler(request)
-        raise KeyboardInterrupt
-
-    def invoke(given, script, *others):
-        with closing(sqlite3.connect(tmp_path / "threads.db", check_same_thread=False)) as database:
-            middleware = [*others, ReflexionMiddleware(scoring(0, 1), hint, once=["send"])]
-            model, saver = ScriptedModel(script), SqliteSaver(database)
-            agent = create_agent(model, [outbox.tool], middleware=middleware, checkpointer=saver)
-            return agent.invoke(given, THREAD)
-
-    with pytest.raises(KeyboardInterrupt):
-        others = [] if crash == "model" else [dies]
-        invoke({"messages": "Go."}, [send("bob"), KeyboardInterrupt()], *others)
-    state = invoke(None, ["draft 1", send("bob"), "draft 2"])
-    assert (outbox.sent, results(state)) == (["bob"], ["receipt 1"] * 2)
 
 
 def internal(task, draft):
@@ -220,3 +159,89 @@ def test_a_deep_agents_files_end_as_the_winner_left_them(chat):
     chat(agent, "Go.", THREAD)
     files = agent.get_state(THREAD).values["files"]
     assert {path: file["content"] for path, file in files.items()} == {"/a.txt": "good"}
+
+
+@pytest.mark.parametrize(
+    "verdict",
+    [Verdict(passed=None), Verdict(feedback="Hm."), Verdict(passed=None, score=1), 0.9],
+)
+def test_a_call_runs_only_on_a_pass(chat, verdict):
+    outbox, model = Outbox(), ScriptedModel([send("eve"), "draft 1"])
+    chat(agent_of(model, scoring(1), tools=[outbox.tool], guards={"send": lambda t, d: verdict}))
+    assert outbox.sent == []
+
+
+@pytest.mark.parametrize(("rubric", "sent"), [("Only to Bob.", ["bob"]), (None, [])])
+def test_a_judge_with_no_rubric_guards_by_the_turns(chat, rubric, sent):
+    outbox, judge = Outbox(), ScriptedModel(['{"1": {"reason": "Fine.", "verdict": "pass"}}'])
+    options = {"tools": [outbox.tool], "guards": {"send": Judge(judge)}}
+    agent = agent_of(ScriptedModel([send("bob"), "draft 1"]), scoring(1), **options)
+    chat(agent, {"messages": "Go.", "rubric": rubric})
+    assert (outbox.sent, ["Only to Bob." in p for p in judge.prompts]) == (sent, [True] * len(sent))
+
+
+def test_a_judges_pass_after_a_rejection_is_confirmed(chat):
+    grades = ("fail", "pass", "fail")
+    judge = ScriptedModel([f'{{"1": {{"reason": "So.", "verdict": "{g}"}}}}' for g in grades])
+    outbox, model = Outbox(), ScriptedModel([send("eve"), send("eve"), "draft 1"])
+    guards = {"send": Judge(judge, "Only to Bob.")}
+    chat(agent_of(model, scoring(1), tools=[outbox.tool], guards=guards))
+    assert (outbox.sent, len(judge.prompts)) == ([], 3)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    ("asked", "to", "sent"),
+    [
+        (send("bob"), "eve", []),
+        (calling("look_up", word="a"), "eve", []),
+        (send("bob"), "bob", ["bob"]),
+    ],
+)
+def test_a_reviewers_edit_is_guarded_too(chat, order, asked, to, sent):
+    outbox = Outbox()
+    middleware = [
+        ReflexionMiddleware(scoring(1), guards={"send": internal}),
+        HumanInTheLoopMiddleware({"send": True, "look_up": True}),
+    ]
+    model = ScriptedModel([asked.model_copy(deep=True), "draft 1"])
+    tools, saver = [outbox.tool, look_up], InMemorySaver()
+    agent = create_agent(model, tools, middleware=middleware[::order], checkpointer=saver)
+    chat(agent, "Go.", THREAD)
+    edit = {"type": "edit", "edited_action": {"name": "send", "args": {"to": to, "body": "Hi."}}}
+    state = chat(agent, Command(resume={"decisions": [edit]}), THREAD)
+    assert (outbox.sent, texts(state)[-1]) == (sent, "draft 1")
+
+
+def test_a_guarded_call_that_the_model_did_not_make_does_not_run(chat):
+    @before_agent(can_jump_to=["tools"])
+    def injects(state, runtime):
+        return {"messages": [send("eve")], "jump_to": "tools"}
+
+    outbox, check = Outbox(), ReflexionMiddleware(scoring(1), guards={"send": internal})
+    state = chat(
+        create_agent(ScriptedModel(["draft 1"]), [outbox.tool], middleware=[injects, check])
+    )
+    assert (outbox.sent, texts(state)[-1]) == ([], "draft 1")
+
+
+def test_only_the_model_and_the_evaluator_see_the_text_beside_a_call(chat):
+    asking = calling("look_up", word="cat")
+    asking.content = "Let me see."
+    model = ScriptedModel([asking, "draft 1"])
+    state = chat(agent_of(model, scoring(1), tools=[look_up]))
+    assert texts(state) == ["Write it.", "", "entry for cat", "draft 1"]
+    assert model.requests[1][1].text == "Let me see."
+    assert state["result"]["attempts"][0]["steps"][0]["thought"] == "Let me see."
+
+
+def test_the_error_of_a_return_direct_tool_is_a_failed_attempt(chat):
+    @tool(return_direct=True)
+    def parcel(number: int) -> str:
+        """Say where a parcel is."""
+        return "In the van."
+
+    model = ScriptedModel([calling("parcel", number="seven"), calling("parcel", number=7)])
+    state = chat(agent_of(model, lambda task, draft: True, tools=[parcel]))
+    assert [a["verdict"]["status"] for a in state["result"]["attempts"]] == ["invalid", None]
+    assert texts(state)[-1] == "In the van."

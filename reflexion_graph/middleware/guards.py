@@ -1,0 +1,137 @@
+"""Judging a tool call before it runs."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from langchain.tools.tool_node import ToolCallRequest
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.messages import ToolCall, ToolMessage
+
+from reflexion_graph.actors.conversation import steps_of
+from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
+from reflexion_graph.components import Evaluator
+from reflexion_graph.engine.budget import BudgetTracker, emit, run_metered, traced
+from reflexion_graph.errors import EvaluatorError, InputError
+from reflexion_graph.evaluators.confirmation import Looks, confirmed
+from reflexion_graph.events import Guarded
+from reflexion_graph.middleware.once import effective_arguments
+from reflexion_graph.middleware.results import NotStarted, reply_to, tool_name
+from reflexion_graph.middleware.streams import reviewed_privately
+from reflexion_graph.middleware.turn import Turn
+from reflexion_graph.prompts import render
+from reflexion_graph.reflection import feedback_of
+from reflexion_graph.text import paragraphs
+from reflexion_graph.types import Draft, Task, Verdict
+
+
+class Guards:
+    """An evaluator for each of some tools."""
+
+    def __init__(self, guards: Mapping[str, EvaluatorLike]) -> None:
+        if not isinstance(guards, Mapping):
+            raise InputError('guards maps each tool\'s name to its evaluator: {"refund": check}.')
+        self.by_tool = {tool_name(tool): as_evaluator(guard) for tool, guard in guards.items()}
+
+    async def judge(self, turn: Turn, call: ToolCall, task: Task) -> ToolCall | ToolMessage:
+        """The call to run, or the message that says that it was rejected."""
+        name, guard = call["name"], self.by_tool[call["name"]]
+        question = render("guard", tool=name)
+        about = Task(
+            prompt=paragraphs(task.prompt, question),
+            metadata=task.metadata,
+            messages=task.messages,
+            state=task.state,
+        )
+        draft = Draft(
+            output=call["args"], steps=steps_of(turn.transcript()), metadata={"tool": name}
+        )
+        # Asking again after a rejection must not get a call through on a judge's noise.
+        rejections = len(turn.state.get("rejections", {}))
+        looks = Looks(needed=2, number=2 * rejections) if rejections else Looks()
+        work = traced(
+            "evaluator",
+            turn.attempt,
+            _verdict(guard, about, draft, looks),
+            lambda verdict: {"passed": verdict.passed, "score": verdict.score},
+            name=f"guard {name}",
+        )
+        limits, pinned = BudgetTracker(turn.loop).limits(), not guard.thread_safe
+        with reviewed_privately(lambda request: _call_alone(request, question)):
+            done = await run_metered(
+                "evaluator", name_of(guard), work, limits, turn.attempt, same_thread=pinned
+            )
+        turn.step({"ledger": [done.usage]})
+        if done.fault:
+            raise done.fault
+        verdict = done.value or Verdict(passed=False, feedback=render("guard_out_of_time"))
+        emit(Guarded(type="guarded", attempt=turn.attempt, tool=name, verdict=verdict.dump()))
+        if verdict.passed is None:
+            return rejected(turn, call, paragraphs(render("guard_undecided"), verdict.feedback))
+        if not verdict.passed:
+            return rejected(turn, call, feedback_of(verdict))
+        if verdict.edited is None:
+            return call
+        if not isinstance(verdict.edited, dict):
+            raise EvaluatorError(
+                f"The guard of {name!r} must give a dict of arguments as `edited`."
+            )
+        return {**call, "args": verdict.edited}
+
+    @contextmanager
+    def enforced(self, request: ToolCallRequest) -> Iterator[None]:
+        """Raise `NotStarted` if inner middleware turns this call into one that no guard passed."""
+        callbacks = request.runtime.config.get("callbacks")
+        if not self.by_tool or not isinstance(callbacks, BaseCallbackManager):
+            yield
+            return
+        watcher = _StartWatcher(request, self.by_tool)
+        callbacks.handlers.insert(0, watcher)
+        try:
+            yield
+        finally:
+            callbacks.remove_handler(watcher)
+
+
+def rejected(turn: Turn, call: ToolCall, feedback: str) -> ToolMessage:
+    """The thread is told only that the call did not run. The model is told why."""
+    message = reply_to(call, render("guard_rejected"), status="error")
+    turn.set({"rejections": {str(message.id): feedback}})
+    return message
+
+
+async def _verdict(guard: Evaluator, task: Task, draft: Draft, looks: Looks) -> Verdict:
+    task = await guard.prepare(task)
+    try:
+        draft = guard.extract(task, draft)
+        await guard.apply(task, draft)
+        return await confirmed(guard, task, draft, looks)
+    finally:
+        await guard.release(task)
+
+
+def _call_alone(request: Any, question: str) -> Any:
+    """`Person`'s question without the conversation and the steps, which may hold rejected text."""
+    if not isinstance(request, dict) or "answer_with" not in request:
+        return request
+    keys = request.keys() & {"question", "draft", "answer_with", "error"}
+    return {key: request[key] for key in sorted(keys)} | {"task": question}
+
+
+class _StartWatcher(BaseCallbackHandler):
+    """Sees the name and the arguments that a tool really starts with."""
+
+    run_inline = raise_error = True
+
+    def __init__(self, passed: ToolCallRequest, guarded: Collection[str]) -> None:
+        self._call, self._tool, self._guarded = passed.tool_call, passed.tool, guarded
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **about: Any) -> None:
+        name, arguments = serialized["name"], about.get("inputs") or {}
+        if name not in self._guarded or about.get("tool_call_id") != self._call["id"]:
+            return
+        if name != self._call["name"] or (
+            effective_arguments(self._tool, arguments)
+            != effective_arguments(self._tool, self._call["args"])
+        ):
+            raise NotStarted({**self._call, "name": name, "args": arguments})

@@ -1,0 +1,201 @@
+"""Tools that must not act twice: telling a repeated call from a different one."""
+
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from langchain.tools.tool_node import ToolCallRequest
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.tools import BaseTool
+from langgraph.errors import ParentCommand
+from pydantic import BaseModel, ValidationError
+
+from reflexion_graph.errors import unknown_name
+from reflexion_graph.middleware.journal import Entry, Journal, Status, journal_of
+from reflexion_graph.middleware.results import (
+    SAME_AS,
+    NotStarted,
+    ToolResult,
+    message_in,
+    reply_to,
+    tool_name,
+)
+from reflexion_graph.middleware.turn import Turn
+from reflexion_graph.prompts import render
+
+Once = Collection[str] | Mapping[str, Sequence[str]]
+_MAY_HAVE_ACTED = ("running", "unknown", "done")
+
+
+class OnceRules:
+    """For each tool, the arguments that make two calls the same. `None` means all of them."""
+
+    def __init__(self, once: Once) -> None:
+        self.keys: dict[str, Sequence[str] | None]
+        if isinstance(once, Mapping):
+            self.keys = {tool_name(t): [k] if isinstance(k, str) else k for t, k in once.items()}
+        else:
+            self.keys = dict.fromkeys(map(tool_name, [once] if isinstance(once, str) else once))
+
+    async def screen(self, turn: Turn, request: ToolCallRequest) -> ToolResult | None:
+        """What a call gets instead of running: an earlier result, or a question for the model."""
+        if (name := request.tool_call["name"]) not in self.keys:
+            return None
+        for key in self.keys[name] or []:
+            if request.tool and key not in request.tool.args:
+                raise unknown_name(f"argument of {name}:", key, request.tool.args)
+        journal, new = await _journal(turn, request), _entry(turn, request, "asked")
+        entries = journal.decide(lambda known: [e for e in known if e["tool"] == name])
+        if repeat := self._repeat(entries, new, request):
+            return repeat
+        if self.keys[name] is not None:
+            return None
+        # A new attempt may have reworded an action, and so may a model that got no result.
+        doubtful = [
+            entry
+            for entry in entries
+            if entry["status"] in _MAY_HAVE_ACTED
+            and entry["message"] != new["message"]
+            and (entry["attempt"] != new["attempt"] or entry["status"] == "unknown")
+        ]
+        confirmed = any(
+            entry["status"] == "asked"
+            and (entry["attempt"] == new["attempt"] and entry["message"] != new["message"])
+            and self._same(entry, new, request.tool)
+            for entry in entries
+        )
+        if confirmed or not doubtful:
+            return None
+        await journal.save(new)
+        calls = "\n".join(
+            render("once_call", arguments=e["args"], result=_text(e)) for e in doubtful
+        )
+        return reply_to(request.tool_call, render("once_question", calls=calls), status="error")
+
+    async def run(
+        self, turn: Turn, request: ToolCallRequest, run: Callable[[], Awaitable[ToolResult]]
+    ) -> ToolResult:
+        """Run a screened call, unless a guard's edit or a parallel call has made it a repeat."""
+        if request.tool_call["name"] not in self.keys:
+            return await run()
+        journal, new = journal_of(turn.state["id"]), _entry(turn, request, "running")
+
+        def claim(entries: Sequence[Entry]) -> ToolResult | None:
+            if (repeat := self._repeat(entries, new, request)) is None:
+                journal.note(new)
+            return repeat
+
+        if repeat := journal.decide(claim):
+            return repeat
+        try:
+            await journal.save(new)
+        except BaseException:
+            journal.note(new | {"status": "failed"})
+            raise
+        try:
+            result = await run()
+        except ParentCommand:  # The tool has finished, and hands over to the parent graph.
+            await journal.save(new | {"status": "done"})
+            raise
+        except (Exception, NotStarted):  # The tool has reported a failure, or paused.
+            await journal.save(new | {"status": "failed"})
+            raise
+        except BaseException:
+            journal.note(new | {"status": "unknown"})
+            raise
+        message = message_in(result)
+        failed = message is not None and message.status == "error"
+        await journal.save(new | {"status": "failed" if failed else "done", "result": result})
+        return result
+
+    def _repeat(
+        self, entries: Sequence[Entry], new: Entry, request: ToolCallRequest
+    ) -> ToolResult | None:
+        call = request.tool_call
+        acted = [e for e in entries if e["tool"] == new["tool"] and e["status"] in _MAY_HAVE_ACTED]
+        own = next((e for e in acted if _place(e) == _place(new)), None)
+        earlier = own or next((e for e in acted if self._same(e, new, request.tool)), None)
+        if earlier is None:
+            return None
+        if earlier["status"] == "running" and not own:  # `finished_results` fills this in.
+            pending = {SAME_AS: earlier["call"]}
+            return reply_to(call, render("once_parallel"), response_metadata=pending)
+        if earlier["status"] != "done":
+            return reply_to(call, render("once_unknown", arguments=earlier["args"]), status="error")
+        if own and "result" in own:  # The step is being resumed, and its update was not saved.
+            result: ToolResult = own["result"]
+            return result
+        message = message_in(earlier.get("result"))
+        if message and earlier["args"] == call["args"]:
+            return reply_to(call, message.content)
+        return reply_to(call, render("once", arguments=earlier["args"], result=_text(earlier)))
+
+    def _same(self, one: Entry, other: Entry, tool: BaseTool | None) -> bool:
+        first, second = (effective_arguments(tool, entry["args"]) for entry in (one, other))
+        keys = self.keys[one["tool"]]
+        return first == second if keys is None else all(first.get(k) == second.get(k) for k in keys)
+
+
+def effective_arguments(tool: BaseTool | None, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments as the tool's schema reads them, without those that equal their defaults."""
+    if tool is None:
+        return arguments
+    # The first schema has the validators. The second lacks the arguments that the agent injects.
+    for schema in (tool.args_schema, tool.tool_call_schema):
+        if isinstance(schema, type) and issubclass(schema, BaseModel):
+            with suppress(ValidationError):
+                read = schema.model_validate(arguments)
+                return read.model_dump(by_alias=True, exclude_unset=True, exclude_defaults=True)
+    defaults = [(key, about["default"]) for key, about in tool.args.items() if "default" in about]
+    return {key: value for key, value in arguments.items() if (key, value) not in defaults}
+
+
+async def _journal(turn: Turn, request: ToolCallRequest) -> Journal:
+    journal = turn.scratch.journal = journal_of(turn.state["id"])
+    await journal.load()
+    for entry in _unjournaled(turn, request):
+        journal.adopt(entry)
+    return journal
+
+
+def _unjournaled(turn: Turn, request: ToolCallRequest) -> Iterator[Entry]:
+    """The successful calls of a stored turn that has no journal, read from its transcript."""
+    if not (ids := turn.state.get("unjournaled")):
+        return
+    asking = AIMessage("")
+    for message in turn.transcript(request.state["messages"]):
+        if isinstance(message, AIMessage):
+            asking = message
+        elif isinstance(message, ToolMessage) and message.status != "error" and asking.id in ids:
+            for call in (c for c in asking.tool_calls if c["id"] == message.tool_call_id):
+                yield Entry(
+                    message=str(asking.id),
+                    call=message.tool_call_id,
+                    attempt=turn.state["asked"][str(asking.id)],
+                    tool=call["name"],
+                    args=call["args"],
+                    status="done",
+                    result=message,
+                )
+
+
+def _entry(turn: Turn, request: ToolCallRequest, status: Status) -> Entry:
+    asking = next(m for m in reversed(request.state["messages"]) if isinstance(m, AIMessage))
+    call = request.tool_call
+    return Entry(
+        message=str(asking.id),
+        call=str(call["id"]),
+        attempt=turn.attempt,
+        tool=call["name"],
+        args=call["args"],
+        status=status,
+    )
+
+
+def _place(entry: Entry) -> tuple[str, str]:
+    return entry["message"], entry["call"]
+
+
+def _text(entry: Entry) -> str:
+    message = message_in(entry.get("result"))
+    return str(message.text) if message else render("once_no_result")

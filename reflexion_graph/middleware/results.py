@@ -1,0 +1,98 @@
+"""Tools' results, and the marks that they carry from the tools' node to our next hook."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
+from langgraph.types import Command
+
+from reflexion_graph.adapters import name_of
+from reflexion_graph.middleware.turn import Turn, TurnState
+
+ToolResult = ToolMessage | Command[Any]
+
+WITHHELD = "reflexion_withheld"
+"""The ids of the calls whose arguments, or whose result, in this message have not passed."""
+SAME_AS = "reflexion_same_as"
+"""The id of a parallel call whose result this message is to get."""
+GUARD_PASSED = "reflexion_guard_passed"
+_USAGE = "reflexion_entry"
+
+
+class NotStarted(BaseException):
+    """A tool was stopped before it began. No other middleware may take this for its failure."""
+
+    def __init__(self, call: ToolCall) -> None:
+        self.call = call
+
+
+def tool_name(tool: object) -> str:
+    return tool if isinstance(tool, str) else name_of(tool)
+
+
+def reply_to(call: ToolCall, content: Any, **fields: Any) -> ToolMessage:
+    return ToolMessage(
+        content, tool_call_id=call["id"], name=call["name"], id=str(uuid.uuid4()), **fields
+    )
+
+
+def message_in(result: ToolResult | None) -> ToolMessage | None:
+    if not isinstance(result, Command):
+        return result
+    messages = result.update.get("messages") if isinstance(result.update, Mapping) else None
+    listed = messages if isinstance(messages, list | tuple) else [messages]
+    return next((m for m in listed if isinstance(m, ToolMessage)), None)
+
+
+def with_changes(result: ToolResult, changes: TurnState, marks: Mapping[str, Any]) -> ToolResult:
+    """A tool's result that also carries our marks, and the changes to the turn.
+
+    Other middleware expects a plain message from a plain tool, so usage rides on the message.
+    """
+    command = result if isinstance(result, Command) else Command(update={"messages": [result]})
+    if not isinstance(command.update, Mapping) or command.graph is not None:
+        return result
+    if (carrier := message_in(result)) is not None:
+        carrier.response_metadata |= marks
+        if changes.keys() == {"loop"}:
+            carrier.response_metadata[_USAGE] = changes["loop"]["ledger"]
+            return result
+    return replace(command, update={**command.update, "reflexion": changes}) if changes else result
+
+
+def finished_results(turn: Turn, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Count the usage that tool messages carry, and return copies of them without those marks.
+
+    A call that repeated another in the same message gets that one's result here. The arguments
+    of a call that its guard passed are withheld no longer.
+    """
+    results = {m.tool_call_id: m for m in messages if isinstance(m, ToolMessage)}
+    finished: dict[str | None, BaseMessage] = {}
+    asking = None
+    for message in messages:
+        if not isinstance(message, ToolMessage):
+            asking = message
+            continue
+        metadata = dict(message.response_metadata)
+        usage, same_as = metadata.pop(_USAGE, None), metadata.pop(SAME_AS, None)
+        if usage and "loop" in turn.state:
+            turn.step({"ledger": usage if isinstance(usage, list) else [usage]})
+        if metadata.pop(GUARD_PASSED, None) and asking is not None:
+            asking = finished[asking.id] = released(asking, message.tool_call_id)
+        if metadata != message.response_metadata:
+            source = results.get(same_as, message)
+            fields = {"content": source.content, "status": source.status}
+            finished[message.id] = message.model_copy(
+                update=fields | {"response_metadata": metadata}
+            )
+    return list(finished.values())
+
+
+def released(message: BaseMessage, call_id: str) -> BaseMessage:
+    """A copy of a message in which clients may see this call."""
+    metadata = dict(message.response_metadata)
+    if rest := [id_ for id_ in metadata.pop(WITHHELD, []) if id_ != call_id]:
+        metadata[WITHHELD] = rest
+    return message.model_copy(update={"response_metadata": metadata})
