@@ -19,6 +19,7 @@ from langgraph.store.base import PutOp
 
 from reflexion_graph.memory import Lessons
 from reflexion_graph.memory.lesson_set import LessonRecord, LessonSet, user_key
+from reflexion_graph.memory.words import fingerprint
 
 RANDOM = random.Random(0)
 WORDS = ["".join(RANDOM.choices(string.ascii_lowercase, k=7)) for _ in range(5000)]
@@ -31,17 +32,17 @@ def words(count: int) -> list[str]:
     return RANDOM.choices(WORDS, cum_weights=WEIGHTS, k=count)
 
 
+def record(text: str, prompt: str) -> LessonRecord:
+    both = [fingerprint(text), fingerprint(prompt)]
+    return LessonRecord(text=text, tasks=[prompt], learned=datetime.now(UTC), fingerprints=both)
+
+
 def measure(address: str, number: int) -> float:
     lessons = Lessons(address, user_id=f"benchmark of {number}", per_user=number)
     store, tasks = lessons.find_store(), [words(20) for _ in range(number)]
     namespace = LessonSet(store, user_key(f"benchmark of {number}")).namespace
-    records = (
-        LessonRecord(
-            text=" ".join(words(20)), tasks=[PREAMBLE + " ".join(t)], learned=datetime.now(UTC)
-        )
-        for t in tasks
-    )
-    puts = [PutOp(namespace, str(n), record.dump()) for n, record in enumerate(records)]
+    records = (record(" ".join(words(20)), PREAMBLE + " ".join(task)) for task in tasks)
+    puts = [PutOp(namespace, str(n), each.dump()) for n, each in enumerate(records)]
     for start in range(0, number, 500):
         store.batch(puts[start : start + 500])
     seconds, found = [], 0

@@ -59,6 +59,13 @@ def current_runtime() -> Runtime[Any] | None:
         return None
 
 
+def context_values() -> list[str]:
+    """What the running graph was given as its context, as text."""
+    context = getattr(current_runtime(), "context", None)
+    fields = context if isinstance(context, Mapping) else getattr(context, "__dict__", None)
+    return [str(value) for value in (fields.values() if fields else [context])]
+
+
 def run_user() -> str | None:
     """The user whom the server has authenticated, or else the one whom the caller names."""
     context = getattr(current_runtime(), "context", None)

@@ -3,11 +3,10 @@
 Nothing here tries to recognise a name. `everyday.txt` lists what is known to be harmless.
 """
 
-import functools
 import re
 import unicodedata
 from importlib.resources import files
-from itertools import pairwise
+from itertools import pairwise, product
 
 _IDEOGRAPHS = "\u3400-\u9fff\U00020000-\U0003ffff"
 _UNSPACED = f"\u0e00-\u109f\u1780-\u17ff\u1950-\u1bff\u3040-\ud7ff{_IDEOGRAPHS}"
@@ -28,12 +27,13 @@ def pieces(text: str) -> set[str]:
 
     An everyday word with a capital inside a sentence, as in "ask Will", is a piece as it stands.
     """
-    found = {*_words(text), *_ADDRESS.findall(_folded(text))} - _everyday() - {"e.g", "i.e"}
-    for number in _NUMBER.findall(_folded(text)):
+    folded = _folded(text)
+    found = {*_words(folded), *_ADDRESS.findall(folded)} - _EVERYDAY
+    for number in _NUMBER.findall(folded):
         groups = ["".join(str(int(digit)) for digit in g) for g in re.findall(r"\d+", number)]
         values = (digits.lstrip("0") for digits in (*groups, "".join(groups)))
         found |= {value for value in values if len(value) > 1}
-    return found | {word for word in capitalised(text) if word.lower() in _everyday()}
+    return found | {word for word in capitalised(text) if word.lower() in _EVERYDAY}
 
 
 def capitalised(text: str) -> list[str]:
@@ -42,7 +42,7 @@ def capitalised(text: str) -> list[str]:
 
 def subject_words(text: str) -> list[str]:
     """Its everyday words, without those of grammar."""
-    return [word for word in _words(text) if word in _vocabulary()[1]]
+    return [word for word in _words(_folded(text)) if word in _SUBJECTS]
 
 
 def quotations(text: str) -> set[str]:
@@ -75,9 +75,9 @@ def _holds(longer: str, piece: str) -> bool:
     return piece[:-1][:5] in longer
 
 
-def _words(text: str) -> list[str]:
+def _words(folded: str) -> list[str]:
     """In a script without spaces, each pair of characters counts as a word, and each ideograph."""
-    letters = (c if unicodedata.category(c)[0] in "LM" else " " for c in _folded(text))
+    letters = (c if unicodedata.category(c)[0] in "LM" else " " for c in folded)
     found: list[str] = []
     for run, word in _WORD.findall("".join(letters)):
         if word or len(run) == 1:
@@ -95,22 +95,19 @@ def _folded(text: str) -> str:
     return unicodedata.normalize("NFC", "".join(kept))
 
 
-@functools.cache
-def _everyday() -> frozenset[str]:
-    grammar, subjects = _vocabulary()
-    ideographs = list(filter(_IDEOGRAPH.match, grammar))
-    return grammar | subjects | {one + other for one in ideographs for other in ideographs}
-
-
-@functools.cache
 def _vocabulary() -> tuple[frozenset[str], frozenset[str]]:
-    """The words of grammar, and the other everyday words with their regular forms."""
+    """All the everyday words, and those of them that are not words of grammar."""
     text = files(__package__).joinpath("everyday.txt").read_text(encoding="utf-8")
     _, grammar, words = (_folded(re.sub("#.*", "", part)).split() for part in text.split("\n\n"))
-    return frozenset(grammar), frozenset(form for word in words for form in _inflections(word))
+    pairs = map("".join, product(filter(_IDEOGRAPH.match, grammar), repeat=2))
+    subjects = frozenset(form for word in words for form in _inflections(word))
+    return subjects.union(grammar, pairs, ["e.g", "i.e"]), subjects
 
 
 def _inflections(word: str) -> list[str]:
-    stem = re.sub("(?<=[^aeiou])y$", "i", word)
+    stem = f"{word[:-1]}i" if word[-1] == "y" and word[-2] not in "aeiou" else word
     plural = f"{stem}es" if stem.endswith(("i", "s", "x", "ch", "sh")) else f"{word}s"
     return [word, plural, f"{stem.removesuffix('e')}ed", f"{word.removesuffix('e')}ing"]
+
+
+_EVERYDAY, _SUBJECTS = _vocabulary()

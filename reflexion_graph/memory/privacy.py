@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from itertools import groupby
 
+from langchain_core.messages import convert_to_messages
 from pydantic_core import to_jsonable_python
 
+from reflexion_graph.memory.callers import context_values
 from reflexion_graph.memory.pieces import capitalised, forms_of, pieces, quotations, subject_words
 from reflexion_graph.models.keys import redact
 from reflexion_graph.types import Result, Task
@@ -13,16 +15,16 @@ from reflexion_graph.types import Result, Task
 class Details:
     """What one run was given and found, and what its check said.
 
-    A piece of a lesson is a detail if the task or a tool had it, or if a draft had it before any
-    feedback did. A draft may echo what we cannot see, such as a system prompt.
+    A piece of a lesson is a detail if the task, the run's context or a tool had it, or if a draft
+    had it before any feedback did. A draft may echo what we cannot see, such as a system prompt.
     """
 
     def __init__(self, task: Task, result: Result) -> None:
         self._task = _text_of_task(task)
         self._given = pieces(self._task) | quotations(self._task)
         seen = _text(
-            [message.content for message in task.messages],
-            [task.state, result.guidance],
+            [message.text for message in convert_to_messages(task.messages)],
+            [task.state, result.guidance, context_values()],
             [[step.observation for step in attempt.steps] for attempt in result.attempts],
         )
         recalled = _text([lesson.text for lesson in result.lessons])

@@ -7,11 +7,11 @@ import functools
 import heapq
 import math
 import re
-import sys
 import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 RELATED = 0.25
@@ -55,25 +55,25 @@ def fingerprint(text: str) -> str:
 
 
 def likeliest(query: str, lessons: Mapping[str, Sequence[str]], most: int) -> list[str]:
-    """The ids of the lessons whose fingerprints have the most of the query's rare terms."""
-    asked = _terms(query)
-    shared = {
-        id_: asked & frozenset().union(*map(_terms, lesson)) for id_, lesson in lessons.items()
-    }
-    uses = Counter(term for terms in shared.values() for term in terms)
-    weight = {term: count**-0.5 for term, count in uses.items()}
-    return heapq.nlargest(most, shared, key=lambda id_: sum(map(weight.__getitem__, shared[id_])))
+    """The ids of the lessons that have the most of the query's rare sentences and stems.
 
-
-@functools.lru_cache(maxsize=4096)
-def _terms(text: str) -> frozenset[str]:
-    """A fingerprint's stems, with each repeat of a stem as a term of its own.
-
-    So a question about one table still stands out after a preamble that names every table.
+    The stems of a shared sentence are not compared with the rest. So a question about one table
+    still stands out after a preamble that names every table.
     """
-    counts = Counter(text.split())
-    repeats = (f"{stem} {n}" for stem, count in counts.items() for n in range(1, count))
-    return frozenset(map(sys.intern, [*counts, *repeats]))
+    asked = frozenset(query.splitlines())
+
+    @functools.cache
+    def stems_outside(sentences: frozenset[str]) -> frozenset[str]:
+        return frozenset(" ".join(asked - sentences).split())
+
+    shared = {}
+    for id_, lesson in lessons.items():
+        sentences = set("\n".join(lesson).splitlines())
+        same = asked & sentences
+        shared[id_] = same | stems_outside(same).intersection(" ".join(sentences - same).split())
+    uses = Counter(chain.from_iterable(shared.values()))
+    weight = {term: len(term.split()) / math.sqrt(count) for term, count in uses.items()}
+    return heapq.nlargest(most, shared, key=lambda id_: sum(map(weight.__getitem__, shared[id_])))
 
 
 class Relation(NamedTuple):
@@ -93,7 +93,7 @@ def relations(query: str, lessons: Sequence[Sequence[str]]) -> list[Relation]:
 
     def subjects(text: str) -> frozenset[str]:
         own = [each for each in text.splitlines() if each not in preamble]
-        return frozenset(stem for each in own or [text] for stem in each.split())
+        return frozenset(" ".join(own or [text]).split())
 
     asked = subjects(query)
     texts = [[subjects(text) for text in lesson] for lesson in lessons]

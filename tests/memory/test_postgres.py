@@ -117,8 +117,8 @@ def test_other_users_nearer_vectors_do_not_hide_a_lesson_in_the_index(postgres):
     lessons = Lessons(f"{postgres}&options=-cenable_sort%3Doff", index=index)
     for number in range(40):
         teach(lessons, f"near {number}", f"theirs {number}", user_id=f"user {number}")
-    teach(lessons, "far task", "far lesson")
-    assert texts(lessons.recall("asked")) == ["far lesson"]
+    teach(lessons, "far task", "far lesson", user_id="ada")
+    assert texts(lessons.recall("asked", user_id="ada")) == ["far lesson"]
 
 
 def columns(address):

@@ -9,13 +9,15 @@ from pathlib import Path
 import pytest
 from langchain.agents import create_agent
 from langchain_core.messages import HumanMessage
+from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
+from typing_extensions import TypedDict
 
 from reflexion_graph import ReflexionMiddleware, Task, Verdict, create_reflexion
 from reflexion_graph.memory import Lessons
 from reflexion_graph.testing import ScriptedModel
 from tests.support.lessons import DATES, MORE_DATES, attempt, outcome, teach, texts
-from tests.support.parts import calling
+from tests.support.parts import calling, numbered
 
 HELP = "Every reply must give our address for questions, help@shop.example."
 ASKED = "Write a refill reminder for the customer."
@@ -228,6 +230,22 @@ def test_a_lesson_is_shared_whole_written_again_or_held_back(run, feedback, repl
     assert result["usage"]["by_role"]["memory"]["calls"] == len(replies)
     if len(replies) == 2:
         assert LEAK in model.prompts[-1] and "gonzalez, hiv, maria" in model.prompts[-1]
+
+
+class Parent(TypedDict):
+    task: str
+    result: dict
+
+
+@pytest.mark.parametrize(("name", "kept"), [("okonkwo", 0), ("tom", 1)])
+def test_what_a_check_quotes_from_the_runs_context_is_held_back(run, name, kept):
+    def check(task, draft):
+        return Verdict(passed=draft == "draft 2", feedback="Greet okonkwo by name.")
+
+    lessons = Lessons(InMemoryStore())
+    parent = StateGraph(Parent).add_node("solve", create_reflexion(numbered, check, memory=lessons))
+    run(parent.add_edge(START, "solve").compile(), ASKED, context={"name": name})
+    assert len(lessons.list()) == kept
 
 
 def test_an_agent_shares_the_rule_and_nothing_of_its_conversation_or_tools():
