@@ -64,7 +64,7 @@ def build(model=MODEL):
         Chain(after_the_refund, names_the_ticket),
         budget=Budget(attempts=3),
         guards={"refund": no_more_than_was_paid, "send_email": after_the_refund},
-        once=["send_email", "refund"],
+        once={"send_email": ["to"], "refund": ["order"]},
         on_fail="I could not finish this. A colleague will write to you today.",
     )
     tools = [look_up, refund, send_email]
