@@ -147,15 +147,16 @@ def fit_to_model(recipe: Recipe, data: TrainingData, say: Callable[[str], None])
     tokenizer = _inspect(recipe.model, config, lora)
     template = (config.chat_template_kwargs if recipe.data else None) or {}
 
-    def render(messages: list[TrainingRow], *, prompt: bool) -> str:
-        options = {"tokenize": False, "add_generation_prompt": prompt, **template}
+    def render(messages: list[TrainingRow], *, prompt: bool, tools: Any = None) -> str:
+        options = {"tokenize": False, "add_generation_prompt": prompt, "tools": tools, **template}
         return str(tokenizer.apply_chat_template(messages, **options))
 
     def within(
         limit: int | None, setting: str, what: str, rows: list[TrainingRow]
     ) -> list[TrainingRow]:
         def tokens(row: TrainingRow) -> int:
-            text = render(row["prompt"] + row.get("completion", []), prompt="completion" not in row)
+            messages = row["prompt"] + row.get("completion", [])
+            text = render(messages, prompt="completion" not in row, tools=row.get("tools"))
             return len(tokenizer.encode(text, add_special_tokens=False))
 
         kept = [row for row in rows if limit is None or tokens(row) <= limit]

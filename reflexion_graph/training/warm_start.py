@@ -35,8 +35,11 @@ def supervised_rows(
             )
         asked = (str(m.get("content")) for m in item.values["prompt"] if m["role"] == "user")
         if not any(_opens_with_any(request, unseen) for request in asked):
-            rows.append(row)
-    return rows + rows_of(runs, "trajectory", prompts).rows
+            tools = item.values.get("tools")
+            rows.append(row | {"tools": tools} if tools else row)
+    rows += rows_of(runs, "trajectory", prompts).rows
+    # A data set takes its columns from the first row.
+    return [{"tools": None} | row for row in rows] if any("tools" in r for r in rows) else rows
 
 
 def _is_conversation(value: object) -> bool:

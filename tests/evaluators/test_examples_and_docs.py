@@ -18,7 +18,8 @@ def script(path):
 
 
 def test_the_judge_example(capsys):
-    model = ScriptedModel(["Down.", grades(True, False), "Sorry, all is safe.", grades(True, True)])
+    passes = [grades(True, True)] * 2
+    model = ScriptedModel(["Down.", grades(True, False), "Sorry, all is safe.", *passes])
     assert script("examples/judge.py")["main"](model)["output"] == "Sorry, all is safe."
     assert "Attempt 1 scored 0.33" in capsys.readouterr().out
 

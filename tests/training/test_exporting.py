@@ -12,6 +12,7 @@ from reflexion_graph.evaluators import Schema
 from reflexion_graph.reflexicoder import parse_trajectory
 from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.training import export, train
+from reflexion_graph.training.warm_start import supervised_rows
 from tests.support.agents import look_up
 from tests.support.bench import CANARY, OVERFIT, RIGHT, Fates, lines, write_dataset
 from tests.support.parts import calling
@@ -107,6 +108,13 @@ def test_an_agents_system_prompt_and_tools_are_kept(tmp_path, format):
     [tool] = row["tools"]
     assert tool["function"]["name"] == "look_up"
     assert tool["function"]["parameters"]["required"] == ["word"]
+
+
+def test_the_warm_start_keeps_the_tools_of_a_later_row(tmp_path):
+    file = saved(tmp_path / "runs.jsonl", lambda brief: "It.", lambda t, d: True)
+    exported = export(agent_run(file), out=tmp_path / "sft.jsonl").rows
+    rows = supervised_rows([tmp_path / "sft.jsonl"], [], set(), {})
+    assert [row["tools"] for row in rows] == [None, exported[1]["tools"]]
 
 
 def test_a_key_in_a_system_prompt_is_not_saved_with_the_run(tmp_path):
