@@ -6,7 +6,8 @@ from dataclasses import replace
 from reflexion_graph.errors import InputError
 from reflexion_graph.extraction.assembly import assemble
 from reflexion_graph.extraction.blocks import find_blocks
-from reflexion_graph.extraction.candidates import choose, read_block, shortlist
+from reflexion_graph.extraction.candidates import read_block, shortlist
+from reflexion_graph.extraction.choice import choose
 from reflexion_graph.extraction.starter import Starter, read_starter
 from reflexion_graph.text import MAX_REPLY
 

@@ -3,9 +3,10 @@
 import ast
 import re
 
-from reflexion_graph.extraction.blocks import Place
-from reflexion_graph.extraction.candidates import Candidate, Fit
+from reflexion_graph.extraction.candidates import Candidate
+from reflexion_graph.extraction.choice import Fit
 from reflexion_graph.extraction.demos import are_only_examples, examples, without_demos
+from reflexion_graph.extraction.fences import Place
 from reflexion_graph.extraction.starter import Starter, read_starter
 from reflexion_graph.extraction.syntax import (
     BUILTINS,

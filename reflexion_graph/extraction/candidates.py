@@ -1,13 +1,14 @@
-"""Reading each block as a possible solution, and choosing among them."""
+"""Reading each block of Python as a possible solution."""
 
 import ast
 import difflib
 import re
 from dataclasses import dataclass, replace
-from enum import IntEnum
 
-from reflexion_graph.extraction.blocks import DEFINITION, Block, Place, pieces
+from reflexion_graph.extraction.blocks import DEFINITION, pieces
+from reflexion_graph.extraction.choice import ELISION, Fit, Option, is_quoted, says_old
 from reflexion_graph.extraction.demos import is_test
+from reflexion_graph.extraction.fences import Block
 from reflexion_graph.extraction.starter import Starter
 from reflexion_graph.extraction.syntax import (
     DEFINITIONS,
@@ -34,57 +35,15 @@ _ODD_MARGIN = re.compile(r"^[ \xa0]+", re.MULTILINE)
 _RETURN = re.compile(r"^[ \t]*+return\b", re.MULTILINE)
 _INPUT = re.compile(r"\binput\s*\(|\bstdin\b|\bopen\(0|\bfileinput\b")
 _OUTPUT = re.compile(r"\bprint\b|\bstdout\b")
-_OLD = re.compile(
-    r"\b(?:buggy|original|previous|old|earlier|incorrect|wrong|broken|faulty|flawed|failing|first|your)"
-    r" (?!problem|task)(?:\w+ )?(?:code|version|function|implementation|solution|attempt|one)\b"
-    r"|^\W*(?:before|wrong|buggy|incorrect|original|bad)\W*$"
-    r"|\b(?:do not|don't|never) (?:do|write|use) (?:this|it)\b|\bcommon mistake\b"
-    r"|\b(?:instead of|rather than)(?: this)?\W*$"
-    r"|\bthe (?:bug|mistake|error) (?:was|is) (?:here|in)\b",
-    re.IGNORECASE,
-)
-_NEW = re.compile(
-    r"\b(?:fix\w*|correct\w*|updat\w+|revis\w+|improv\w+|rewrit\w+|modif\w+|replac\w+|new|final"
-    r"|should|becomes?|complete\w*|with|here(?:'s| is) your)\b",
-    re.IGNORECASE,
-)
-_ELISION = re.compile(
-    r"^[ \t]++(?:\.\.\.[ \t]*+(?:#.*)?$|#[ \t]*+\(?(?:\.\.\.|rest of (?:the |your )?(?:code|func)"
-    r"|(?:same as|unchanged from) (?:before|above)|existing code))",
-    re.IGNORECASE | re.MULTILINE,
-)
 
 
-class Fit(IntEnum):
-    """How well a block answers the task. For a script: it does nothing, prints, or also reads."""
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Candidate(Option):
+    """For a script, the fit says whether the block does nothing, prints, or also reads input."""
 
-    SNIPPET = 0
-    RELATED = 1
-    """It defines something, though not under the name that was asked for."""
-    BODY = 2
-    SOLUTION = 3
-
-
-@dataclass(frozen=True, eq=False)
-class Candidate:
-    block: Block
     text: str
     statements: list[Statement]
     """Empty if the text does not parse."""
-    fit: Fit
-    quoted: bool
-    """The reply shows it as the wrong or the old version."""
-    likeness: float = 0
-    """How close the name is, where the model chose its own for the entry point."""
-
-    @property
-    def partial(self) -> bool:
-        """It leaves parts out, or the reply ended in the middle of it."""
-        if _ELISION.search(self.text):
-            return True
-        if not self.block.open_ended:
-            return False
-        return not self.statements or _stops_short(self.statements[-1].node)
 
 
 def shortlist(blocks: list[Block]) -> list[Block]:
@@ -104,28 +63,6 @@ def shortlist(blocks: list[Block]) -> list[Block]:
     return [blocks[at] for at in sorted(kept)]
 
 
-def choose(candidates: list[Candidate]) -> Candidate:
-    """The last whole solution, in the most final part of the reply that has one."""
-    whole = {c for c in candidates if not c.partial}
-    good = [c for c in whole if c.fit >= Fit.BODY and not c.quoted]
-    place = max((c.block.place for c in good), default=Place.THOUGHT)
-
-    def rank(c: Candidate) -> tuple[float, ...]:
-        return (
-            c.block.place >= place,
-            c.fit >= Fit.BODY and not c.quoted,
-            c.fit,
-            not c.quoted,
-            c in whole,
-            bool(c.statements),
-            c.block.place,
-            c.block.fenced,
-            c.likeness,
-        )
-
-    return max(reversed(candidates), key=rank)
-
-
 def read_block(block: Block, starter: Starter, script: bool) -> Candidate | None:
     """What a block offers, or `None` if it is not code after all."""
     text = block.text
@@ -137,13 +74,17 @@ def read_block(block: Block, starter: Starter, script: bool) -> Candidate | None
         return None
     flat = dedent(text)
     statements = _without_old_versions(split(flat, tree), starter) if tree else []
-    read = Candidate(block, flat, statements, Fit.SNIPPET, _is_quoted(block))
+    read = Candidate(block, Fit.SNIPPET, is_quoted(block), text=flat, statements=statements)
     if script:
         fit = Fit.RELATED if _OUTPUT.search(flat) else Fit.SNIPPET
-        return replace(read, fit=Fit.SOLUTION if _INPUT.search(flat) else fit)
-    if program := _completed(text, read.statements, starter):
-        return replace(_judged(_rewritten(read, program), starter), fit=Fit.BODY)
-    return _judged(read, starter)
+        read = replace(read, fit=Fit.SOLUTION if _INPUT.search(flat) else fit)
+    elif program := _completed(text, read.statements, starter):
+        read = replace(_judged(_rewritten(read, program), starter), fit=Fit.BODY)
+    else:
+        read = _judged(read, starter)
+    cut_off = block.open_ended and (not read.statements or _stops_short(read.statements[-1].node))
+    partial = cut_off or bool(ELISION.search(read.text))
+    return replace(read, partial=partial, parses=bool(read.statements))
 
 
 def _rewritten(candidate: Candidate, text: str) -> Candidate:
@@ -164,17 +105,6 @@ def _without_noise(block: Block, starter: Starter, script: bool) -> str:
     return trim("\n".join(part.text for part in parts))
 
 
-def _is_quoted(block: Block) -> bool:
-    sentence = re.split(r"[.!?] ", block.lead[-400:].strip())[-1]
-    heading = block.text[:200].partition("\n")[0].strip()
-    labels = [sentence, heading] if heading.startswith("#") else [sentence]
-    return _says_old(labels)
-
-
-def _says_old(labels: list[str]) -> bool:
-    return any(map(_OLD.search, labels)) and not any(map(_NEW.search, labels))
-
-
 def _without_old_versions(statements: list[Statement], starter: Starter) -> list[Statement]:
     """Drop a redefinition that the model's comment calls old: it would hide the good one."""
     seen: set[str] = set()
@@ -182,7 +112,7 @@ def _without_old_versions(statements: list[Statement], starter: Starter) -> list
     for statement in statements:
         above = statement.text.lstrip()[:200].partition("\n")[0]
         again = isinstance(statement.node, DEFINITIONS) and statement.binds <= seen
-        if not (again and above.startswith("#") and _says_old([above])) or starter.has(above):
+        if not (again and above.startswith("#") and says_old([above])) or starter.has(above):
             kept.append(statement)
         seen |= statement.binds
     return kept
@@ -237,7 +167,7 @@ def _judged(candidate: Candidate, starter: Starter) -> Candidate:
         return replace(candidate, fit=Fit.RELATED)
     aliased = _rewritten(candidate, f"{candidate.text}\n\n\n{entry} = {alias}")
     fit = Fit.SOLUTION if likeness == _SAME else Fit.RELATED
-    return replace(aliased, fit=fit, likeness=0 if likeness == _SAME else likeness)
+    return replace(aliased, fit=fit, likeness=() if likeness == _SAME else (likeness,))
 
 
 def _stand_in(definitions: list[Statement], entry: str, starter: Starter) -> tuple[float, str]:
@@ -253,7 +183,7 @@ def _stand_in(definitions: list[Statement], entry: str, starter: Starter) -> tup
 
 
 def _likeness(function: Function, starter: Starter) -> float:
-    """How like the entry point's its name is, or 0 if it cannot take the task's arguments."""
+    """How close its name is to the entry point's, or 0 if it cannot take the task's arguments."""
     name, entry = (n.replace("_", "").lower()[:60] for n in (function.name, starter.entry or ""))
     if name == entry:
         return _SAME

@@ -466,3 +466,51 @@ def test_small_models_rambling(shared_data):
         except SyntaxError:
             outcomes.append("cut off")
     assert sorted(outcomes) == [""] * 2 + ["cut off"] * 2 + ["whole"] * 16
+
+
+SETTING_UP = {
+    "print to a file": "print('5', file=page)",
+    "print with options": "options = {'file': page}\nprint(5, **options)",
+    "pprint to a stream": "pprint.pprint(5, page)",
+    "redirected": "with contextlib.redirect_stdout(page):\n    print(5)",
+    "print of a write": "print(page.write('5'))",
+    "assert of a write": "assert page.write('5')",
+    "a loop that reports": "for n in [5]:\n    page.write(str(n))\n    print('wrote', n)",
+    "a helper that reports": "def fill():\n    print(page.write('5'))\nfill()",
+    "a helper's result shown": "def fill():\n    return page.write('5')\nprint(fill())",
+    "through another variable": "out = io.StringIO()\nprint(5, file=out)\npage = out",
+    "an attribute named input": "page.input = page.write('5')",
+    "its own print": "print = page.write\nprint('5')",
+}
+
+
+@pytest.mark.parametrize("lines", SETTING_UP.values(), ids=SETTING_UP)
+@pytest.mark.parametrize("above", [True, False])
+def test_a_statement_that_makes_the_programs_data_is_no_demo(lines, above):
+    head = "import contextlib, io, pprint\npage = io.StringIO()\n"
+    function = "def add(a, b):\n    return int(page.getvalue())\n"
+    code = f"{head}{lines}\n{function}" if above else f"{head}{function}{lines}\n"
+    found = extract(fence(code + "assert add(1, 1) == 3"))
+    assert found == code
+    assert run(found)["add"](2, 3) == 5
+
+
+@pytest.mark.parametrize(
+    "demo",
+    [
+        "assert add(K, 1) == 9",
+        "print(add(K, 1), file=sys.stderr)",
+        "n = int(input())\nprint(add(n, K))",
+        "def ask():\n    return input() * K\ndef menu():\n    ask()\nmenu()",
+        "xs = [1]\nxs.append(2)\nfor x in xs:\n    assert add(x, x) == 9",
+    ],
+)
+def test_a_demo_goes_although_the_program_has_a_variable(demo, capsys):
+    code = "import sys\nK = 0\ndef add(a, b):\n    return a + b + K\n"
+    assert run(extract(fence(code + demo)))["add"](2, 3) == 5
+    assert capsys.readouterr() == ("", "")
+
+
+def test_a_setting_keeps_the_variable_that_it_shares_with_a_demo():
+    code = f"import sys\n{GOOD}n = 10**4\nsys.setrecursionlimit(n)\n"
+    assert extract(code + "print(add(n, n))") == code

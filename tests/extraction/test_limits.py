@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from reflexion_graph.extraction import blocks, extract_code
+from reflexion_graph.extraction import extract_code, fences
 
 PROMPT = 'def add(a, b):\n    """The sum."""\n'
 GOOD = "def add(a, b):\n    return a + b\n"
@@ -57,8 +57,8 @@ def test_a_program_too_long_to_analyse_is_taken_whole(lines, form):
 
 
 def test_fences_in_strings_do_not_multiply_the_reading(monkeypatch):
-    lines, scan = [], blocks.scan
-    monkeypatch.setattr(blocks, "scan", lambda line, state: lines.append(line) or scan(line, state))
+    lines, scan = [], fences.scan
+    monkeypatch.setattr(fences, "scan", lambda line, state: lines.append(line) or scan(line, state))
     reply = filled(f'```python\n"""{"x" * 1_000}\n```\n"""\n')
     extract(reply)
     assert sum(map(len, lines)) < 2 * len(reply)
