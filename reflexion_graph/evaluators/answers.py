@@ -19,6 +19,7 @@ from reflexion_graph.evaluators.notation import (
     plain_notation,
     units_differ,
 )
+from reflexion_graph.evaluators.numerals import NUMERAL, value_of
 from reflexion_graph.prompts import render
 from reflexion_graph.text import shorten
 from reflexion_graph.types import Draft, Task, Verdict, as_text
@@ -48,9 +49,7 @@ _SENTENCE = re.compile(rf"\b(?:the|my) (?:final |correct )?answer is\b:?{_VALUE}
 # A full stop after a lower-case word or a number, unlike those in "St. Louis" and "J. Smith".
 _SENTENCE_END = re.compile(r"(?:\b[a-z]+|\w{5}|[\d$)*])\.(?= [A-Z])")
 
-_GROUPED = re.compile(r"(?<![\d.,])\d{1,3}(?:,\d{3})+(?![\d]|,\d)")
-_DECIMAL = re.compile(r"(?<![\d.])\d++\.\d++(?!\.\d)")
-_BARE_POINT = re.compile(r"(?<![\w.])\.(?=\d)")
+_NUMERAL = re.compile(rf"(?<![\d.,])(?:(?<!\w)|(?=\d)){NUMERAL}(?![.,]?\d)")
 # The "a" of "a, b" or "a b c" is an item of a list.
 _ARTICLE = re.compile(r"\b(?:an|the|a(?! [a-z]\b(?![-.']))) (?=[\"'\u201c*]*\w)(?!(?:and|or)\b)")
 # The punctuation that changes what an answer means: -5, -x, 3.5, 1/2, 9:30, (1,2), C#, B-, 5*3.
@@ -230,8 +229,7 @@ def final_answer(draft: Draft) -> str | None:
 def normalised(answer: str) -> str:
     """Lower case, without articles or punctuation, as in SQuAD, except that numbers keep theirs."""
     text = re.sub(r"\\?\$|`", "", plain_notation(answer).casefold())
-    text = _GROUPED.sub(lambda number: number[0].replace(",", ""), _BARE_POINT.sub("0.", text))
-    text = _DECIMAL.sub(lambda number: number[0].rstrip("0").rstrip("."), text)
+    text = _NUMERAL.sub(_plain_number, text)
     text = _ARTICLE.sub("", " ".join(text.split()))
     kept = {mark.start() for mark in _MEANINGFUL.finditer(text)}
     marked = "".join(
@@ -241,6 +239,14 @@ def normalised(answer: str) -> str:
     # Two numbers never join into one.
     text = re.sub(r"(?<=\d)\0++(?=\d)", " ", marked).replace("\0", "")
     return " ".join(text.split()) or answer.strip()
+
+
+def _plain_number(numeral: re.Match[str]) -> str:
+    """1,200.50 becomes 1200.5. A code such as 007 is left alone, and so is a list such as 1 200."""
+    if numeral[0].isdecimal() or " " in numeral[0]:
+        return numeral[0]
+    digits = f"{value_of(numeral[0]):f}"
+    return digits.rstrip("0").rstrip(".") if "." in digits else digits
 
 
 def _boxes(text: str) -> Iterator[tuple[int, str]]:

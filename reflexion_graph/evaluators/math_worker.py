@@ -1,66 +1,27 @@
-"""The process in which math-verify runs. It answers each JSON line on stdin with one on stdout.
-
-It is run as a script, and imports nothing of this package.
-"""
+"""The process in which math-verify runs, as a `Worker`. It imports nothing of this package."""
 
 import contextlib
-import json
+import faulthandler
 import logging
-import re
+import marshal
 import signal
 import sys
 from typing import Any
 
-_WORDS = re.compile(
-    r"(?<![\\a-z\d{+/^=])(?:(?:and|or)(?![a-z])|(?:[a-z]{3,}|is|it|so|of|to|in|at|we|he|be|by|on|as|[ckm]m|kg|ft)"
-    r"(?:'[a-z]+|\^\{[23]\}|\^[23])?(?![a-z])(?!\s*\{|[(+^/]))",
-    re.IGNORECASE,
-)
-_TEXT = re.compile(
-    r"\\(?:text|textrm|mbox)\s*\{\s*(and|or|[ckm]m|ft|in|[a-z]{3,}(?: [a-z]+)*)\s*\}"
-)
-_STRAY = re.compile(r"^(?:[.!?] +|[aAI] (?=\d))|(?:[.?] *[aAI]?| a)$")
-"""What is left of a sentence at the ends of an expression."""
-_QUALIFIER = re.compile(
-    r"n't\b|\b(?:not|never|than|least|most|over|under|minus|negative|plus|half|twice|squared|cubed"
-    r"|root|factorial|except)\b",
-    re.IGNORECASE,
-)
 _MAX_FORM_LENGTH = 200
 
 
-def read(text: str) -> list[Any]:
+def read(latex: str | None) -> list[Any]:
     """A SymPy value and its source, or either alone, or nothing."""
     from math_verify import parse  # type: ignore[import-untyped]
 
-    # math-verify looks for LaTeX only between delimiters, and reads words as products of letters.
-    # Given prose, it picks one number, so prose is first cut down to all of its mathematics.
-    latex = _mathematics(text)
-    if latex is None:
-        return []
-    found: list[Any] = parse(f"\\boxed{{{latex}}}", parsing_timeout=None)
+    # math-verify looks for LaTeX only between delimiters.
+    found: list[Any] = [] if latex is None else parse(f"\\boxed{{{latex}}}", parsing_timeout=None)
     return found
 
 
-def _mathematics(text: str) -> str | None:
-    """The text's expressions as a list, without its words. `None` if a word alters one."""
-    text = re.sub(r"\\?\$|(?<!\\)\\[()\[\]]", "", text).strip().removesuffix(".")
-    text = _TEXT.sub(lambda words: f" {words[1]}" if re.search(r"\d", text) else words[0], text)
-    text = re.sub(r"(?<![\\a-z])(?:pi|sin|cos|tan|log|ln)\b", r"\\\g<0>", text)
-    if not _WORDS.search(_TEXT.sub("", text)):
-        return text
-    if _QUALIFIER.search(text) or not re.search(r"[\d\\=]", text):
-        return None
-    parts = [part.strip(" ,;:") for part in _WORDS.sub("\0", text).split("\0")]
-    parts = [_STRAY.sub("", part) for part in parts if re.search(r"[\d\\=]", part)]
-    # In "3 boxes hold 3 * 4 = 12 eggs", the sum's result is the answer.
-    if parts and re.fullmatch(r"[^a-z=]+=[^=]+", re.sub(r"\\[a-z]+", "", parts[-1])):
-        return parts[-1]
-    return ", ".join(parts)
-
-
 def _same_size(key: Any, answer: Any) -> bool:
-    """math-verify rounds to six places, so that all small values are equal. This is relative."""
+    """Compare relative sizes. math-verify rounds to six places, so tiny values all look equal."""
     import sympy  # type: ignore[import-untyped]
 
     ours, theirs = _leaves(answer), _leaves(key)
@@ -78,7 +39,7 @@ def _same_size(key: Any, answer: Any) -> bool:
 
 
 def _size(value: Any) -> Any:
-    """Any point will do for an expression's variables, since it is to be equal everywhere."""
+    """An expression's size with each variable set to e. Equal expressions agree at any point."""
     import sympy
 
     size = abs(value.doit().subs(dict.fromkeys(value.free_symbols, sympy.E)).evalf(30))
@@ -121,7 +82,7 @@ def canonical(value: Any) -> str:
         return str(value)
 
 
-def compare(answer: str, accepted: list[str]) -> dict[str, Any]:
+def compare(answer: str | None, accepted: list[str | None]) -> dict[str, Any]:
     from math_verify import verify
 
     keys = [read(key) for key in accepted]
@@ -136,21 +97,21 @@ def compare(answer: str, accepted: list[str]) -> dict[str, Any]:
 
 
 def serve() -> None:
-    """SIGALRM keeps its default action, which ends the process even inside a C function."""
     logging.disable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    compare("x + 1", ["1"])  # loading SymPy must not count against the first answer
-    print("{}", flush=True)
-    alarm = getattr(signal, "alarm", lambda seconds: 0)
-    for line in sys.stdin:
-        job = json.loads(line)
-        alarm(job.pop("seconds"))
-        try:
-            reply = compare(**job)
-        except (ValueError, RecursionError, MemoryError):  # such as a number too long to print
-            reply = {"correct": False, "form": None}
-        alarm(0)
-        print(json.dumps(reply), flush=True)
+    replies, sys.stdout = sys.stdout.buffer, sys.stderr  # a library's print must not pass for one
+    reply = compare("x + 1", ["1"])  # loading SymPy must not count against the first answer
+    with contextlib.suppress(EOFError):
+        while True:
+            replies.write(marshal.dumps(reply))
+            replies.flush()
+            answer, accepted, seconds = marshal.load(sys.stdin.buffer)
+            faulthandler.dump_traceback_later(seconds, exit=True)
+            try:
+                reply = compare(answer, accepted)
+            except (ValueError, RecursionError, MemoryError):  # such as a number too long to print
+                reply = {"correct": False, "form": None}
+            faulthandler.cancel_dump_traceback_later()
 
 
 if __name__ == "__main__":

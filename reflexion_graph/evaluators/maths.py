@@ -4,18 +4,11 @@ math-verify limits its time with signals, which work only on a main thread, and 
 9^9^9^9 holds the GIL indefinitely. So it runs in a process of its own.
 """
 
-import atexit
-import contextlib
 import functools
-import json
-import math
 import os
 import re
-import subprocess
 import sys
-import threading
 import unicodedata
-from decimal import Decimal
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -33,7 +26,9 @@ from reflexion_graph.evaluators.answers import (
     same_words,
     scored_verdict,
 )
-from reflexion_graph.evaluators.notation import SCALES, conclusion, undecorated, units_differ
+from reflexion_graph.evaluators.notation import conclusion, undecorated, units_differ
+from reflexion_graph.evaluators.numerals import NUMERAL, SCALE, SCALES, changes_value, value_of
+from reflexion_graph.evaluators.worker import Worker, WorkerEnded
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task, Verdict
 
@@ -56,6 +51,19 @@ _SYMBOLS = str.maketrans(
         "\u222a": r"\cup ",
         "\u2205": r"\emptyset ",
     }
+)
+_WORDS = re.compile(
+    r"(?<![\\a-z\d{+/^=])(?:(?:and|or)(?![a-z])|(?:[a-z]{3,}|is|it|so|of|to|in|at|we|he|be|by|on|as|[ckm]m|kg|ft)"
+    r"(?:'[a-z]+|\^\{[23]\}|\^[23])?(?![a-z])(?!\s*\{|[(+^/]))",
+    re.IGNORECASE,
+)
+_TEXT = re.compile(
+    r"\\(?:text|textrm|mbox)\s*\{\s*(and|or|[ckm]m|ft|in|[a-z]{3,}(?: [a-z]+)*)\s*\}"
+)
+_STRAY = re.compile(r"^(?:[.!?] +|[aAI] (?=\d))|(?:[.?] *[aAI]?| a)$")
+"""What is left of a sentence at the ends of an expression."""
+_SCALED = re.compile(
+    rf"(?<![\d.,])(?P<digits>{NUMERAL}) ?(?:\\text\{{ ?)?(?i:{SCALE})(?P<end>\}})?"
 )
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT")
 
@@ -87,9 +95,8 @@ class MathAnswer(AnswerEvaluator):
                 len(re.findall(r"\d[\d.]*", key)) <= 1 or " " not in key for key in accepted
             )
             said = conclusion(answer) if single else answer
-            keys = [_as_latex(key) for key in accepted if not units_differ(said, key)]
-            job = {"answer": _as_latex(said), "accepted": keys}
-            found = await dual.offload(_worker(os.getpid()).ask, job, self._timeout)
+            keys = [_mathematics(key) for key in accepted if not units_differ(said, key)]
+            found = await dual.offload(_compare, _mathematics(said), keys, self._timeout)
         if found is None:
             feedback = render("answer_too_slow", answer=quoted(answer))
             return no_answer_verdict(accepted).replace(status="timeout", feedback=feedback)
@@ -102,7 +109,7 @@ class MathAnswer(AnswerEvaluator):
 
 
 def _as_latex(text: str) -> str:
-    """math-verify drops the symbols and the words of scale that it does not know."""
+    """Rewrite symbols and words such as "million", which math-verify would silently drop."""
     text = re.sub("[\u2070\u00b9\u00b2\u00b3\u2074-\u207f]+", r"^{\g<0>}", undecorated(text))
     text = re.sub("[\u00bc-\u00be\u2150-\u215e]", r" \g<0>", text)
     text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
@@ -111,72 +118,54 @@ def _as_latex(text: str) -> str:
     text = re.sub(r"(?<![*\w)])\*\*([^*]+)\*\*(?![\w(])", r"\1", text)  # bold, and not a power
     text = re.sub(r"(?<![\d.])\d{1,3}(?: \d{3})+(?!\d)", lambda n: n[0].replace(" ", ""), text)
     text = re.sub(r"(?<![\w^_.])(\d++) (?=\d++(?! ?/))", r"\1, ", text)  # it would add them up
-    scaled = (
-        rf"(?<![\d.,])(\d{{1,20}}(?:\.\d{{1,20}})?) ?(?:\\text\{{ ?)?({'|'.join(SCALES)})\b(\}})?"
-    )
 
     def product(match: re.Match[str]) -> str:
-        value = f"{(Decimal(match[1]) * SCALES[match[2]]).normalize():f}"
-        opened, closed = "{" in match[0], match[3] or ""
-        return value + ("" if opened == bool(closed) else closed or r"\text{")
+        value = value_of(match["digits"]) * SCALES.get(match["scale"].casefold(), 1)
+        opened, closed = "{" in match[0], match["end"] or ""
+        return f"{value.normalize():f}" + ("" if opened == bool(closed) else closed or r"\text{")
 
-    return re.sub(scaled, product, text)
+    return _SCALED.sub(product, text)
 
 
-class _MathWorker:
-    """Starts on first use, and again after each timeout."""
+def _mathematics(text: str) -> str | None:
+    """The text's expressions as a list in LaTeX, or `None` if a word changes the value of one.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
-        atexit.register(self._stop)
+    math-verify reads a word as a product of letters, and picks just one number out of prose.
+    """
+    text = re.sub(r"\\?\$|(?<!\\)\\[()\[\]]", "", _as_latex(text)).strip().removesuffix(".")
+    text = _TEXT.sub(lambda words: f" {words[1]}" if re.search(r"\d", text) else words[0], text)
+    text = re.sub(r"(?<![\\a-z])(?:pi|sin|cos|tan|log|ln)\b(?! [a-z]{3})", r"\\\g<0>", text)
+    if not _WORDS.search(_TEXT.sub("", text)):
+        return text
+    masked = _WORDS.sub(lambda word: "\0" * len(word[0]), text)
+    found = [part for part in re.finditer(r"[^\0]+", masked) if re.search(r"[\d\\=]", part[0])]
+    parts = [_STRAY.sub("", part[0].strip(" ,;:")) for part in found]
+    starts = [part.start() + part[0].index(kept) for part, kept in zip(found, parts, strict=True)]
+    ends = [start + len(kept) for start, kept in zip(starts, parts, strict=True)]
+    gaps = [text[end:start] for end, start in zip([0, *ends], [*starts, len(text)], strict=True)]
+    gaps[1:-1] = [re.sub(r"\bor\b", ",", gap) for gap in gaps[1:-1]]  # "2 or 3" is a list
+    if not parts or any(map(changes_value, gaps, gaps[1:])):
+        return None
+    # In "3 boxes hold 3 * 4 = 12 eggs", the sum's result is the answer.
+    if re.fullmatch(r"[^a-z=]+=[^=]+", re.sub(r"\\[a-z]+", "", parts[-1])):
+        return parts[-1]
+    return ", ".join(parts)
 
-    def ask(self, job: dict[str, Any], timeout: float) -> dict[str, Any] | None:
-        """The worker's reply, or `None` if the job ran out of time or memory. Blocks."""
-        with self._lock:
-            reply = b""
-            try:
-                if self._process is None or self._process.poll() is not None:
-                    self._start()
-                assert self._process and self._process.stdin and self._process.stdout
-                # The worker also sets an alarm, in case this process dies first.
-                line = json.dumps(job | {"seconds": math.ceil(timeout) + 1})
-                timer = threading.Timer(timeout, self._process.kill)
-                timer.daemon = True
-                self._process.stdin.write(f"{line}\n".encode())
-                self._process.stdin.flush()
-                timer.start()
-                reply = self._process.stdout.readline()
-                timer.cancel()
-            finally:
-                if not reply:  # after Ctrl-C too, or its late reply would answer the next job
-                    self._stop()
-        return json.loads(reply) if reply else None
 
-    def _start(self) -> None:
-        self._stop()
-        paths = os.pathsep.join(filter(None, sys.path))
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("math_worker.py"))],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={"PYTHONPATH": paths} | {k: v for k, v in os.environ.items() if k in _INHERITED},
-        )
-        assert self._process.stdout
-        if not self._process.stdout.readline():
-            raise EvaluatorError(
-                "math-verify could not start. To see why, run: python -c 'import math_verify'"
-            )
-
-    def _stop(self) -> None:
-        if process := self._process:
-            self._process = None
-            with contextlib.suppress(OSError), process:
-                process.kill()
+def _compare(answer: str | None, keys: list[str | None], seconds: float) -> dict[str, Any] | None:
+    """The worker's finding, or `None` if it ran out of time or memory. Blocks."""
+    try:
+        found: dict[str, Any] = _worker(os.getpid()).ask((answer, keys, float(seconds)))
+    except WorkerEnded as ended:
+        if ended.started:
+            return None
+        raise EvaluatorError(f"math-verify could not start: {ended}") from None
+    return found
 
 
 @functools.cache
-def _worker(pid: int) -> _MathWorker:
+def _worker(pid: int) -> Worker:
     """One for each process, since a fork must not share its parent's pipes."""
-    return _MathWorker()
+    env = {name: value for name, value in os.environ.items() if name in _INHERITED}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    return Worker("-P", Path(__file__).with_name("math_worker.py"), env=env)

@@ -3,14 +3,11 @@
 import re
 import unicodedata
 
-SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "million": 10**6, "billion": 10**9}
-SCALES |= {"trillion": 10**12}
-
 DECORATION = (
     "\u200b-\u200d\u2022\u2190-\u21ff\u220e\u25a0-\u25ff\u2600-\u2653\u2690-\u27bf\u2b00-\u2bff"
     "\ufe0f\U0001f1e6-\U0001faff"
 )
-"""Ticks, arrows, bullets and emoji, as ranges for a regular expression. Suits and notes are not."""
+"""Ticks, arrows, bullets and emoji, as ranges for a regular expression. Not cards or notes."""
 
 _DECORATED = re.compile(rf"[{DECORATION}]")
 _WRAPPER = re.compile(r"\\(?:text\w*|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
@@ -43,7 +40,7 @@ _PREFIXED = re.compile(r"[mM](?:W|V|A|J|Pa|Hz|\u03a9)|[kKMGT][bB](?:/s)?")
 
 
 def undecorated(text: str) -> str:
-    """Without the ticks and emoji at its ends, unless it is nothing else."""
+    """The text without the ticks and emoji at its ends, unless it has nothing else."""
     kept = [n for n, letter in enumerate(text) if not (letter in "*` " or _DECORATED.match(letter))]
     if not kept or not _DECORATED.search(text[: kept[0]] + text[kept[-1] + 1 :]):
         return text
@@ -77,7 +74,7 @@ def conclusion(text: str) -> str:
 
 
 def units_differ(answer: str, key: str) -> bool:
-    """Whether both name units, and other ones. Leaving a unit out is no difference."""
+    """Whether the answer and the key name different units. Either may leave its unit out."""
     said, meant = (_labels(text) for text in (answer, key))
     if len(meant) > 1 and any(said.get(word, number) != number for word, number in meant.items()):
         return True  # "5 cats and 3 dogs" for "3 cats and 5 dogs"

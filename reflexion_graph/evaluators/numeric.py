@@ -12,22 +12,21 @@ from reflexion_graph.evaluators.answers import (
     normalised,
     scored_verdict,
 )
-from reflexion_graph.evaluators.notation import SCALES, conclusion, plain_notation, units_differ
+from reflexion_graph.evaluators.notation import conclusion, plain_notation, units_differ
+from reflexion_graph.evaluators.numerals import NUMERAL, SCALE, SCALES, changes_value, value_of
 from reflexion_graph.types import Task, Verdict
 
-_DIGITS = r"(?:\d{1,3}(?:,\d{3}){1,100}(?!\d)|\d{1,300})(?:\.\d{1,300})?|\.\d{1,300}"
 _NUMBER = re.compile(
-    rf"(?<![\w.])(?P<sign>[-+]?)(?:(?P<whole>\d{{1,30}}) (?=\d+/\d))?(?P<top>{_DIGITS})"
-    rf"(?: ?/ ?(?P<bottom>{_DIGITS}))?"
+    rf"(?<![\w.])(?P<sign>[-+]?)(?:(?P<whole>\d{{1,30}}) (?=\d+/\d))?(?P<top>{NUMERAL})"
+    rf"(?: ?/ ?(?P<bottom>{NUMERAL}))?"
     r"(?:(?:e| ?[x*\u00d7] ?10 ?\^ ?)(?P<power>[-+]?\d{1,3}))?(?!\d)"
-    rf"(?: ?(?P<scale>%|(?:per ?cent|{'|'.join(SCALES)})\b))?"
+    rf"(?: ?(?:(?P<percent>%|per ?cent\b)|{SCALE}))?"
 )
-# With any of these beside it, a number is not itself the answer.
-_QUALIFIED = re.compile(
-    r"[-+*^<>\u2260\u2264\u2265\u00b1\u221a\u03c0\\](?![a-z])|\\[a-z]|\d!|\d[a-fhijnp-rt-z]\b|\dk\b"
-    r"|n't\b|\b(?:not|no|never|or|than|least|most|over|under|above|below|up to|minus|negative"
-    r"|plus|half|twice|squared|cubed|root|sqrt|log|ln|sin|cos|tan|exp|pi)\b"
+_EXPRESSION = re.compile(
+    r"[+*^<>\u2260\u2264\u2265\u00b1\u221a\u03c0\\](?![a-z])|\\[a-z]|[-/][ (]*\d"
+    rf"|\d ?-(?!\s*[a-z]{{2}})|\d!|\d[a-fh-knp-rt-z]\b|\d ?bn\b|\d ?{SCALE}"
 )
+"""A sign or a letter that makes a number part of an expression."""
 _CLOSE = Fraction(1, 10**6)
 
 
@@ -86,21 +85,21 @@ def _readings(answer: str) -> list[Fraction]:
     if len(found) != 1 or re.search(r"[!<>]=|\b(?:or|and)\b.*=|=.*[,;] .*=", whole):
         return []
     number = found[0]
-    rest = f"{text[: number.start()]}1{text[number.end() :]}"
-    if _QUALIFIED.search(rest) or len(re.findall(r"\d", rest)) > 1:
+    before, after = text[: number.start()], text[number.end() :]
+    if re.search(r"\d", before + after) or _EXPRESSION.search(f"{before}1{after}"):
         return []
-    top, bottom = (Fraction((number[part] or "1").replace(",", "")) for part in ("top", "bottom"))
+    if changes_value(before, after):
+        return []
+    top, bottom = (Fraction(value_of(number[part] or "1")) for part in ("top", "bottom"))
     if not bottom:
         return []
     value = (int(number["whole"] or 0) + top / bottom) * Fraction(10) ** int(number["power"] or 0)
     value = -value if number["sign"] == "-" else value
-    if number["scale"] in SCALES:
-        return [value * SCALES[number["scale"]]]
-    return [value / 100, value] if number["scale"] else [value]
+    return [value / 100, value] if number["percent"] else [value * SCALES.get(number["scale"], 1)]
 
 
 def _equal(value: Fraction, wanted: Fraction) -> bool:
-    """Exactly, except that 1/3 may be written to six digits or more."""
+    """Whether they are equal. A decimal with six right digits may stand for a value such as 1/3."""
     endless = any(10**300 % each.denominator for each in (value, wanted))
     long = max(value.denominator, wanted.denominator) > 10**9 and min(value, wanted, key=abs) != 0
     whole = 1 in (value.denominator, wanted.denominator)

@@ -1,15 +1,10 @@
 """A SQLite file, opened read-only in a worker process."""
 
-import atexit
-import marshal
 import os
 import re
-import subprocess
-import sys
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import Any
 
 from reflexion_graph.errors import InputError, Outage
 from reflexion_graph.evaluators.sql.database import (
@@ -21,6 +16,7 @@ from reflexion_graph.evaluators.sql.database import (
     Rows,
     Table,
 )
+from reflexion_graph.evaluators.worker import Worker, WorkerEnded
 
 _WORKER = str(Path(__file__).with_name("sqlite_worker.py"))
 _QUERY_ERRORS = re.compile(r"SQLITE_(?:ERROR|MISMATCH|RANGE|CONSTRAINT)\w*")
@@ -31,9 +27,8 @@ _RESERVED = frozenset(
     "select set table then to transaction union unique update using values when where".split()
 )
 
-Worker = subprocess.Popen[bytes]
 _idle: dict[int, list[Worker]] = {}
-"""By process id, since a fork must not use its parent's pipes."""
+"""The workers that are free, by process id, since a fork must not use its parent's pipes."""
 
 
 class SQLite(Database):
@@ -76,46 +71,16 @@ class SQLite(Database):
 
     def _ask(self, query: tuple[str, float, int, int] | None) -> tuple[str, Any]:
         idle = _idle.setdefault(os.getpid(), [])
-        worker = _take(idle)
-        stdin, stdout, stderr = cast(list[IO[bytes]], [worker.stdin, worker.stdout, worker.stderr])
         try:
-            stdin.write(marshal.dumps((f"{self._path.as_uri()}?mode=ro", query)))
-            stdin.flush()
-            answer: tuple[str, Any] = marshal.load(stdout)
-        except (EOFError, OSError):
-            timed_out = stderr.read().startswith(b"Timeout")
-            _stop(worker)
-            return "TIMEOUT" if timed_out else "LOST", "the process that reads it ended"
-        except BaseException:
-            _stop(worker)
-            raise
+            worker = idle.pop()
+        except IndexError:
+            worker = Worker("-I", "-S", _WORKER)
+        try:
+            answer: tuple[str, Any] = worker.ask((f"{self._path.as_uri()}?mode=ro", query))
+        except WorkerEnded as ended:
+            return "TIMEOUT" if ended.timed_out else "LOST", f"its process ended ({ended})"
         idle.append(worker)
         return answer
-
-
-def _take(idle: list[Worker]) -> Worker:
-    with suppress(IndexError):
-        while (worker := idle.pop()).poll() is not None:
-            _stop(worker)
-        return worker
-    pipe = subprocess.PIPE
-    try:
-        return subprocess.Popen(
-            [sys.executable, "-I", "-S", _WORKER], stdin=pipe, stdout=pipe, stderr=pipe
-        )
-    except OSError as error:
-        raise Outage(f"Cannot start a process for SQLite: {error.strerror}.") from None
-
-
-def _stop(worker: Worker) -> None:
-    with suppress(OSError), worker:
-        worker.kill()
-
-
-@atexit.register
-def _stop_idle() -> None:
-    for worker in _idle.pop(os.getpid(), []):
-        _stop(worker)
 
 
 def _table(name: str, columns: list[Any], keys: list[Any]) -> Table:

@@ -3,7 +3,7 @@
 In the caller's process, nothing could stop one slow function call such as `instr` on a long text,
 and SQLite's memory limit would also bind the caller's own connections.
 
-Requests and answers are marshalled on stdin and stdout. A query that overruns ends the process.
+It is run by a `Worker`. A query that takes too long ends the process.
 """
 
 import faulthandler
@@ -55,7 +55,7 @@ def _tables(connection: sqlite3.Connection) -> list[Any]:
 def _rows(
     connection: sqlite3.Connection, query: str, seconds: float, most_rows: int, most_bytes: int
 ) -> tuple[list[str], list[Any]]:
-    """It stops one row past a limit, which the caller then sees."""
+    """The columns and rows. It reads one row past the limit, so that the caller can tell."""
     connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)  # VACUUM INTO attaches, too
     connection.set_authorizer(_authorize)
     faulthandler.dump_traceback_later(seconds, exit=True)
@@ -95,7 +95,10 @@ def _answer(uri: str, query: tuple[str, float, int, int] | None) -> tuple[str, A
 
 
 if __name__ == "__main__":
+    reply: Any = "ready"
     with suppress(EOFError):
         while True:
-            sys.stdout.buffer.write(marshal.dumps(_answer(*marshal.load(sys.stdin.buffer))))
+            sys.stdout.buffer.write(marshal.dumps(reply))
             sys.stdout.buffer.flush()
+            del reply  # an idle process must not hold the last query's rows
+            reply = _answer(*marshal.load(sys.stdin.buffer))
