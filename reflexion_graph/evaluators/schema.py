@@ -3,24 +3,26 @@
 import json
 import re
 import reprlib
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from reflexion_graph import dual
 from reflexion_graph.components import Evaluator
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators import json_spans
+from reflexion_graph.extraction.choice import Fit, Option, choose, is_quoted
+from reflexion_graph.extraction.fences import after_reasoning
 from reflexion_graph.prompts import render
-from reflexion_graph.text import shorten
+from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import CheckResult, Draft, Task, Verdict
 
 _MAX_SHOWN = 10
 _MAX_DETAIL = 500
-_ONE_WAY = re.compile(r"'(?:validation_alias|serialization\w*|computed-field|json)'")
-"""In a core schema, what can make a model's dump differ from its input."""
-_PLACES = ("prose", "line", "fence")
 _CITATION = re.compile(r"\[(?:\s*|\d{1,3}(?:, ?\d{1,3})*)\]")
 
 
@@ -48,9 +50,9 @@ class Schema(Evaluator):
         self._fields = set(self._root.get("properties", ()))
         if _may_look_outside(self._adapter.core_schema):
             self.deterministic = self.thread_safe = False
-        # Any other model's instance is validated again, since it may have been changed since.
-        one_way = not self.deterministic or _ONE_WAY.search(repr(self._adapter.core_schema))
-        self._trusted = repr(model) if one_way else None
+        self._name = repr(model)
+        parts = [self._schema, *self._schema.get("$defs", {}).values()]
+        self._properties = [part["properties"] for part in parts if part.get("properties")]
 
     def guidance(self, task: Task) -> str:
         return render("schema_guidance", schema=json.dumps(self._schema, ensure_ascii=False))
@@ -67,8 +69,8 @@ class Schema(Evaluator):
         return draft.replace(output=data, reply=draft.reply or draft.output)
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
-        if self._trusted and draft.validated_as == self._trusted:
-            return Verdict(passed=True, basis="checks")
+        if draft.validated_as == self._name:
+            return await self._revalidated(draft.output)
         try:
             data = self._data(draft.output) if isinstance(draft.output, str) else draft.output
         except ValueError as error:
@@ -76,34 +78,73 @@ class Schema(Evaluator):
             return Verdict(passed=False, basis="checks", status="no_json", feedback=feedback)
         try:
             # As JSON, so that a strict model takes a date or a tuple. Its validators may block.
-            await dual.offload(self._adapter.validate_json, json.dumps(data))
+            value = await dual.offload(self._adapter.validate_json, json.dumps(data))
         except ValidationError as error:
             return self._failure(error.errors(include_url=False))
+        if self._is_echo(data) or _is_ignored(data, value):
+            feedback = render("schema_no_data")
+            return Verdict(passed=False, basis="checks", status="invalid", feedback=feedback)
         return Verdict(passed=True, basis="checks")
 
+    async def _revalidated(self, dump: Any) -> Verdict:
+        """The verdict on an instance's dump. It may have been changed, or never been validated."""
+        nodes = list(_nodes(self._adapter.core_schema))
+        fields = [field for node in nodes for field in _fields(node)]
+        excluded = {name for name, field in fields if field.get("serialization_exclude")}
+        rewritten = {name for name, field in fields if _is_rewritten(field)}
+        serialised = any(node.get("type") == "model" and "serialization" in node for node in nodes)
+        validate = partial(self._adapter.validate_json, extra="ignore", by_alias=True, by_name=True)
+        errors: list[ErrorDetails] = []
+        doubts: list[ErrorDetails] = []
+        try:
+            await dual.offload(validate, json.dumps(dump))
+        except ValidationError as invalid:
+            for error in invalid.errors(include_url=False):
+                if error["type"] == "missing" and error["loc"][-1] in excluded:
+                    continue
+                own_rule = error["type"] in ("value_error", "assertion_error")
+                unfit = serialised or (rewritten.intersection(error["loc"]) and not own_rule)
+                (doubts if unfit else errors).append(error)
+        except (TypeError, AttributeError, KeyError):  # a validator that takes only raw input
+            return Verdict(passed=None, basis="nothing", feedback=render("schema_one_way"))
+        if errors:
+            return self._failure(errors)
+        if doubts:
+            feedback = paragraphs(render("schema_one_way"), self._failure(doubts).feedback)
+            return Verdict(passed=None, basis="nothing", feedback=feedback)
+        return Verdict(passed=True, basis="checks")
+
+    def _is_echo(self, data: Any) -> bool:
+        """Whether the data is the JSON Schema that the actor was shown, or is laid out like it."""
+        if data == self._schema or any(
+            n.get("properties") in self._properties for n in _nodes(data)
+        ):
+            return True
+        inner = data.get("properties") if isinstance(data, dict) else None
+        stray = isinstance(inner, dict) and "properties" not in self._fields
+        return stray and bool(self._fields.intersection(inner or ()))
+
     def _data(self, text: str) -> Any:
-        """The JSON that a reply gives as its answer, valid or not. In a tie, the last one wins."""
+        """The JSON that a reply gives as its answer, valid or not."""
         try:
             return json_spans.parse(text)
         except ValueError:
-            found = list(json_spans.placed(text))
+            text = after_reasoning(text)
         opening = "[" if self._root.get("type") == "array" else "{"
-        candidates = [
-            (span, place)
-            for span, place in found
-            if not (place == "prose" and _CITATION.fullmatch(span) and _is_cited(span, text))
-        ]
-        if not candidates:
-            raise ValueError("there is no object or array in it")
-
-        def similarity(candidate: tuple[str, str]) -> tuple[bool, bool, int, bool, int]:
-            span, place = candidate
+        options = []
+        for block, apart in json_spans.placed(text):
+            span = block.text
+            if not apart and _CITATION.fullmatch(span) and _is_cited(span, text):
+                continue
             named = sum(json.dumps(field, ensure_ascii=False) in span for field in self._fields)
-            is_schema = '"properties"' in span or span == json.dumps(self._schema)
-            apart = _PLACES.index(place)
-            return not is_schema, named > 0, apart, span[0] == opening, named
-
-        return json_spans.parse(max(reversed(candidates), key=similarity)[0])
+            fit = Fit.SOLUTION if named else Fit.BODY
+            with suppress(ValueError):
+                fit = Fit.SNIPPET if self._is_echo(json_spans.parse(span)) else fit
+            likeness = (apart, span[0] == opening, named)
+            options.append(Option(block, fit, is_quoted(block), likeness=likeness))
+        if not options:
+            raise ValueError("there is no object or array in it")
+        return json_spans.parse(choose(options).block.text)
 
     def _failure(self, errors: list[ErrorDetails]) -> Verdict:
         checks = [
@@ -136,6 +177,45 @@ class Schema(Evaluator):
             return 0.0
         faulty = {error["loc"][0] for error in errors if error["loc"]}
         return len(self._fields - faulty) / (len(self._fields | faulty) + 1)
+
+
+def _is_ignored(data: Any, value: Any) -> bool:
+    """Whether validation dropped every key of an object, so that only defaults were validated."""
+    if isinstance(data, list) and isinstance(value, list):
+        return any(map(_is_ignored, data, value))
+    unset = not value.model_fields_set if isinstance(value, BaseModel) else value == {}
+    return isinstance(data, dict) and bool(data) and unset
+
+
+def _nodes(tree: Any, *, into_models: bool = True) -> Iterator[dict[str, Any]]:
+    """Every dict in some JSON, or in a pydantic core schema."""
+    stack = [tree]
+    while stack:
+        if isinstance(node := stack.pop(), list | tuple):
+            stack += node
+        elif isinstance(node, dict) and (into_models or not _is_model(node)):
+            yield node
+            stack += node.values()
+
+
+def _is_model(node: dict[str, Any]) -> bool:
+    """Whether a node of a core schema is a model, or a validator of a whole model."""
+    is_validator = str(node.get("type")).startswith("function-") and "schema" in node
+    return _is_model(node["schema"]) if is_validator else node.get("type") == "model"
+
+
+def _fields(node: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+    """The fields that a node of a core schema lists, by name and by alias."""
+    fields = node["fields"].items() if node.get("type") == "model-fields" else ()
+    return [(key, f) for name, f in fields for key in (name, str(f.get("validation_alias", name)))]
+
+
+def _is_rewritten(field: dict[str, Any]) -> bool:
+    """Whether a validator or a serializer may make the field's dump differ from its input."""
+    return any(
+        "serialization" in node or str(node.get("type")).startswith(("function-", "json"))
+        for node in _nodes(field, into_models=False)
+    )
 
 
 def _is_cited(span: str, text: str) -> bool:

@@ -1,4 +1,4 @@
-"""What the evaluators of short answers say to the actor. None of it has the expected answer."""
+"""What the evaluators of short answers and JSON say. None of it has the expected answer."""
 
 TEMPLATES = {
     "answer_form": 'End your reply with the line "Answer: " and the answer alone, in a few words.',
@@ -7,4 +7,9 @@ TEMPLATES = {
     "answer_wrong": "The final answer, {answer}, is not correct.",
     "answer_partial": "The final answer, {answer}, is only partly correct.",
     "answer_too_slow": "The final answer, {answer}, took too long to work out. Simplify it.",
+    "schema_no_data": (
+        "The JSON repeats the schema, or has none of its fields. Give the data itself, with each "
+        "field as a key."
+    ),
+    "schema_one_way": "The type rewrites its input, so this instance could not be validated again.",
 }

@@ -1,17 +1,19 @@
 import datetime
 import json
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pytest
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     FilePath,
     FutureDate,
     computed_field,
     create_model,
+    field_serializer,
     model_validator,
 )
 
@@ -176,7 +178,7 @@ class Transformed(BaseModel):
     weight: Annotated[int, Field(lt=10), AfterValidator(lambda kilos: kilos * 1000)]
 
 
-@pytest.mark.parametrize("model", [Aliased, Computed, Excluded, Transformed])
+@pytest.mark.parametrize("model", [Aliased, Computed, Excluded])
 def test_an_instance_passes_although_its_dump_is_not_valid_input(run, model):
     instance = model(weight=2)
     assert run(create_reflexion(lambda brief: Draft(output=instance), Schema(model)))["passed"]
@@ -189,3 +191,111 @@ def test_a_plain_instance_that_was_changed_is_validated_again():
     instance = Plain(type="a")
     instance.tags += ["too", "many", "tags", "here"]
     assert not Schema(Plain)("Write.", Draft(output=instance)).passed
+
+
+class Dated(BaseModel):
+    day: datetime.date
+
+    @field_serializer("day")
+    def _day(self, day):
+        return f"{day:%d/%m/%Y}"
+
+
+class Tagged(BaseModel):
+    tags: Annotated[list[str], BeforeValidator(lambda text: text.split(","))]
+
+
+@pytest.mark.parametrize(
+    "instance", [Transformed(weight=2), Dated(day="2020-01-31"), Tagged(tags="a,b")]
+)
+def test_an_instance_that_cannot_be_validated_again_is_neither_passed_nor_revised(instance):
+    verdict = Schema(type(instance))("Write.", Draft(output=instance))
+    assert (verdict.passed, verdict.settled) == (None, True)
+    assert "could not be validated again" in verdict.feedback
+
+
+class Shelf(BaseModel):
+    authors: list[Author] = Field(alias="writers")
+
+
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
+@pytest.mark.parametrize(
+    "instance",
+    [
+        Author.model_construct(name="Ada", age=-1),
+        Author.model_construct(name="Ada"),
+        Author(**GOOD).model_copy(update={"name": "Nobody"}),
+        Aliased(weight=2).model_copy(update={"grams": "heavy"}),
+        Computed.model_construct(weight="x"),
+        Shelf(writers=[GOOD]).model_copy(
+            update={"authors": [Author.model_construct(name="A", age=-1)]}
+        ),
+    ],
+)
+def test_an_invalid_instance_fails_whatever_validators_and_aliases_its_model_has(instance):
+    assert Schema(type(instance))("Write.", Draft(output=instance)).passed is False
+    assert Schema(list[type(instance)])("Write.", Draft(output=[instance])).passed is False
+
+
+class Book(BaseModel):
+    title: str | None = None
+    type: str | None = None
+
+
+class Loan(BaseModel):
+    book: Book | None = None
+
+
+class Feature(BaseModel):
+    type: str
+    properties: dict[str, Any] = {}
+
+
+BOOK = Book.model_json_schema()
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (Book, BOOK),
+        (Book, {"title": "Book", "type": "object", "properties": {"title": "Dune"}}),
+        (Book, {"result": {"title": "Dune"}}),
+        (list[Book], [BOOK]),
+        (list[Book], [{"name": "Dune"}]),
+        (Loan, {"book": BOOK}),
+        (Node, Node.model_json_schema()),
+        (Feature, Feature.model_json_schema()),
+        (dict[str, Any], {"additionalProperties": True, "type": "object"}),
+    ],
+)
+def test_the_schema_or_json_with_none_of_its_fields_is_no_answer(model, data):
+    for output in (data, f"Here:\n```json\n{json.dumps(data, indent=1)}\n```"):
+        verdict = Schema(model)("Write.", Draft(output=output))
+        assert verdict.passed is False and "repeats the schema" in verdict.feedback
+
+
+@pytest.mark.parametrize(
+    ("model", "data"),
+    [
+        (Book, {}),
+        (Book, {"title": "Book", "type": "object"}),
+        (Book, {"title": "<think>```", "pages": 412}),
+        (Feature, {"type": "Feature", "properties": {"type": "park"}}),
+        (dict[str, Any], {"type": "object", "properties": {"a": {"type": "string"}}}),
+    ],
+)
+def test_data_that_only_resembles_a_schema_passes(model, data):
+    check = Schema(model)
+    assert check.extract(None, Draft(output=f"It is {json.dumps(data)}.")).output == data
+    assert check("Write.", Draft(output=data)).passed
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f'<think>\n```json\n{{"name": "Bo", "age": 1}}\n```\n</think>It is {TEXT}',
+        f'```json\n{TEXT}\n```\nThe previous JSON was:\n```json\n{{"name": "Bo", "age": 1}}\n```',
+    ],
+)
+def test_json_that_the_reply_discards_is_not_the_answer(reply):
+    assert Schema(Author).extract(None, Draft(output=reply)).output == GOOD
