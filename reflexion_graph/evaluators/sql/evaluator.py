@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import accumulate, takewhile
 from typing import Any, NamedTuple
 
 from pydantic import JsonValue
@@ -25,6 +26,7 @@ Expected = str | Iterable[Any] | Callable[[Task], Any] | None
 _MAX_SCHEMA = 200_000
 _MAX_SECONDS = 86_400
 _SHOWN_ROWS = 5
+_KEPT_CHARACTERS = 2_000
 
 
 class _Key(NamedTuple):
@@ -126,9 +128,9 @@ class SQL(Evaluator):
         advice = "\n".join(note.text for note in notes)
         if key:  # no row is shown, since a query that is nearly right returns much of the key
             feedback = paragraphs(f"{shape} {render('sql_wrong')}", advice)
-            return ran.replace(
-                passed=False, score=0.0, basis="checks", status="wrong_rows", feedback=feedback
-            )
+            wrong = ran.replace(passed=False, score=0.0, basis="checks", status="wrong_rows")
+            sample = {**ran.data, "rows": _first_rows(rows), "row_count": len(rows)}
+            return wrong.replace(feedback=feedback, data=sample)
         shown = "\n".join(shorten(str(row), 300) for row in rows[:_SHOWN_ROWS])
         ran = ran.replace(feedback=paragraphs(f"{shape}\n{shown}", advice))
         if any(note.likely_mistake for note in notes):
@@ -136,7 +138,7 @@ class SQL(Evaluator):
         return ran.replace(support=1.0, status="ran")  # support ranks it above a doubtful one
 
     async def _key(self, task: Task) -> _Key | None:
-        """Found anew each time, since the data may change and no state may hold it."""
+        """Read the expected rows each time, since the data may change and no state holds them."""
         expected = _query_or_rows(await self._look_up(task)) if self._look_up else self._expected
         if not isinstance(expected, str):
             return None if expected is None else _Key(expected, bool(self._ordered))
@@ -165,6 +167,12 @@ class SQL(Evaluator):
                 "Name the tables that the actor needs: SQL(..., tables=[...])."
             )
         return schema
+
+
+def _first_rows(rows: list[JsonValue]) -> list[JsonValue]:
+    """A sample of a rejected query's rows. Each verdict is stored in checkpoints and results."""
+    sizes = accumulate(len(str(row)) for row in rows)
+    return rows[: sum(1 for _ in takewhile(lambda size: size <= _KEPT_CHARACTERS, sizes))]
 
 
 def _definition(table: Table, quoted: Callable[[str], str]) -> str:

@@ -10,10 +10,12 @@
 
 import math
 import re
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import psycopg
+from psycopg.abc import AdaptContext, Buffer
+from psycopg.adapt import Loader
 from sqlalchemy import URL, Connection
 from sqlalchemy.engine.reflection import Inspector
 
@@ -65,6 +67,8 @@ class Postgres(Server):
     def _read(self, connection: Connection, query: str, limits: Limits) -> Rows:
         driver: Any = connection.connection.driver_connection
         self._drop_rights(driver)
+        for name in ("date", "time", "timetz", "timestamp", "timestamptz", "interval"):
+            driver.adapters.register_loader(name, _TimeLoader)
         _refuse_effects(query, dict(driver.execute(_VOLATILE).fetchall()))
         # Waiting for another's lock is not the query's fault, so that limit comes first.
         milliseconds = math.ceil(limits.seconds * 1000)
@@ -96,7 +100,8 @@ class Postgres(Server):
     def _drop_rights(self, driver: "psycopg.Connection[Any]") -> None:
         driver.execute(
             "SET TRANSACTION READ ONLY; SET LOCAL standard_conforming_strings = on; "
-            "SET LOCAL cursor_tuple_fraction = 1"
+            "SET LOCAL cursor_tuple_fraction = 1; "
+            "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres"
         )
         if driver.info.parameter_status("is_superuser") != "on":
             return
@@ -109,6 +114,26 @@ class Postgres(Server):
             "SET LOCAL temp_file_limit = '4GB'; SET LOCAL row_security = off; "
             "SET LOCAL ROLE pg_read_all_data"
         )
+
+
+class _TimeLoader(Loader):
+    """Keeps the server's text for a date or an interval that Python has no equal value for.
+
+    Such are `infinity`, a year BC, the time 24:00, and a month, which is no fixed number of days.
+    """
+
+    def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
+        super().__init__(oid, context)
+        usual = psycopg.adapters.get_loader(oid, self.format)
+        assert usual
+        self._usual = usual(oid, context)
+
+    def load(self, data: Buffer) -> Any:
+        text = bytes(data).decode()
+        with suppress(psycopg.DataError, OverflowError):
+            if not re.search("year|mon|infinity", text):
+                return self._usual.load(data)
+        return text
 
 
 def _refuse_effects(query: str, volatile: dict[str, bool]) -> None:

@@ -2,12 +2,16 @@
 
 import json
 import re
+from dataclasses import replace
 from typing import Any
 
 from sqlglot import Dialect, TokenType, exp
 from sqlglot.errors import SqlglotError
 
 from reflexion_graph.evaluators.sql.database import QueryFailed
+from reflexion_graph.evaluators.sql.functions import PLAIN_FUNCTIONS
+from reflexion_graph.extraction.choice import Fit, Option, choose, is_quoted
+from reflexion_graph.extraction.fences import Block, Place, after_reasoning, read_blocks
 
 MAX_QUERY = 100_000
 """In characters."""
@@ -19,23 +23,25 @@ _OTHER = (
 )
 _LEAD = r"(?:[\s(]++|--[^\n]*+|/\*.*?\*/)*+"
 _FIRST_WORD = re.compile(rf"{_LEAD}(\w*)", re.DOTALL)
-_THOUGHT = re.compile(r"\A.*</think(?:ing)?>|<think(?:ing)?>.*\Z", re.DOTALL)
-_FENCE = re.compile(
-    rf"(?P<mark>`{{3,}}+|~{{3,}}+)[ \t]*+(?P<label>(?!(?:{_QUERY}|{_OTHER})\b)[\w+-]*+)?"
-    r"(?P<body>.*?)(?P<end>(?P=mark)|\Z)",
-    re.DOTALL | re.IGNORECASE,
-)
-_TAGGED = re.compile(r"<(sql|query|answer)>([^<]*+(?:<(?!/?\1>)[^<]*+)*+)</\1>", re.IGNORECASE)
-_INLINE = re.compile(r"`((?:select|with)\s[^`]+)`", re.IGNORECASE)
+_KEYWORD = re.compile(rf"(?:{_QUERY}|{_OTHER})\b", re.IGNORECASE)
+_INLINE = re.compile(r"`(?:sql )?((?:select|with)\s[^`]+)`", re.IGNORECASE)
 # In prose, a keyword starts a statement only if it is all in one case: "With that, ..." is not one.
 _START = re.compile(
     rf"(?:^|(?<=: ))[ \t]*+\(*+(?:(?:{_QUERY}|{_OTHER}|{_QUERY.upper()}|{_OTHER.upper()})\b"
-    r"|Select\b(?! (?:the|all|a)\b))|\bSELECT\b",
+    r"|Select\b(?! (?:the|all|a)\b))|\({0,9}\b(?:SELECT|(?:INSERT|REPLACE) INTO|DELETE FROM)\b"
+    r"""|(?i:\bwith\s++(?:recursive\s++)?(?:\w++|["`\[][^\n]{1,80}?["`\]])\s*+"""
+    r"(?:\([^()]{1,400}\)\s*+)?as\s*+(?:(?:not\s++)?materialized\s*+)?\()",
     re.MULTILINE,
 )
+_CONTINUED = re.compile(r"(?:\([^()]*|\b(?i:union(?: all)?|intersect|except)\s*|\bAS\s*)\Z")
+"""The end of a text that leaves a statement open, so that a SELECT after it is only a part."""
 _CLAUSE = r"Select|From|Where|Group|Order|Having|Limit|Union|Join|Inner|Left|And|Or|On"
 _PROSE = re.compile(rf"(?:(?<=;)\s++|\n[ \t]*+\n\s*+)(?!(?:{_CLAUSE})\b)(?=[A-Z][a-z]|I |\*\*|#)")
-_PLAIN_GAP = re.compile(r"(?:\s++|(?:--[ \t]|#)[^\r\n]*+(?:\n|\Z)|/\*\s[^*]*+\*/)*+")
+_PLAIN_GAP = re.compile(
+    r"(?:\s++|(?:--(?![^ \t\n])|#)[^\r\n]*+(?:\n|\Z)|/\*(?![!+]|M!)(?:(?!/\*|\*/).)*+\*/)*+",
+    re.DOTALL,
+)
+"""White space and comments that every server reads alike: none is nested, a hint, or run."""
 _EFFECTS = (
     *(exp.DML, exp.DDL, exp.Into, exp.Lock, exp.Command),
     *(exp.Hint, exp.NextValueFor, exp.ReadCSV),
@@ -43,47 +49,56 @@ _EFFECTS = (
 
 
 def find_query(output: Any, *, cut_off: bool = False) -> str:
-    """The last query in a reply, or "". Of a reply that was cut off, only a closed block counts."""
+    """The query that a reply gives, or "". In one that was cut off, only closed blocks count."""
     if isinstance(output, dict):
         named = {str(key).lower(): value for key, value in output.items()}
         found = [named[key] for key in ("sql", "sql_query", "query", "answer") if key in named]
         output = next(iter(found or named.values()), None) if found or len(named) == 1 else None
     if not isinstance(output, str):
         return ""
-    text = _THOUGHT.sub("", output.replace("\r\n", "\n")).strip().removeprefix("\ufeff")
-    blocks = [
-        (each["label"] or "", each["body"].strip())
-        for each in _FENCE.finditer(text)
-        if each["end"] or not cut_off
-    ] or [("sql", each[2].strip()) for each in _TAGGED.finditer(text)]
-    if blocks:
-        return _best_block(blocks)
-    if cut_off:
-        return ""
+    text = after_reasoning(output).strip()
+    if text.startswith("{") and not cut_off and (query := _from_json(text)):
+        return query
+    blocks = [b for b in read_blocks(text, _KEYWORD) if not (cut_off and _may_be_cut(b))]
+    options = [option for block in blocks if (option := _option(block))]
+    if any(block.fenced and block.place is not Place.THOUGHT for block in blocks):
+        options = [option for option in options if option.block.fenced]
+    return choose(options).block.text if options else ""
+
+
+def _may_be_cut(block: Block) -> bool:
+    return block.open_ended or not (block.fenced or block.label)
+
+
+def _option(block: Block) -> Option | None:
+    """A query comes before another statement, such as an index that the reply also suggests."""
+    text = block.text.strip()
     if text.startswith("{"):
-        return _from_json(text)
-    start = _START.search(text)
-    bare = text.startswith(("--", "/*")) or (start and start.start() == 0)
-    if not bare and (inline := _INLINE.findall(text)):
+        text = _from_json(text)
+    elif not (block.fenced or (block.place is Place.ANSWER and _KEYWORD.match(text))):
+        text = "" if block.place is Place.THOUGHT else _amid_prose(text)
+    word = _first_word(text)
+    if re.fullmatch(_QUERY, word):
+        fit = Fit.SOLUTION
+    elif text and ("sql" in block.label or re.fullmatch(_OTHER, word) or not block.fenced):
+        fit = Fit.RELATED
+    else:
+        return None
+    labelled = ("sql" in block.label,)
+    return Option(replace(block, text=text), fit, is_quoted(block), likeness=labelled)
+
+
+def _amid_prose(text: str) -> str:
+    """The statement in text with no fence, or "" if it is not plain where it starts."""
+    found = _START.search(text)
+    start = 0 if text.startswith(("--", "/*")) else found.start() if found else None
+    if start != 0 and (inline := _INLINE.findall(text)):
         return str(inline[-1]).strip()
-    if not (bare or start):
+    if start is None or _CONTINUED.search(text[max(start - 2_000, 0) : start]):
         return ""
-    text = text if bare or not start else text[start.start() :]
+    text = text[start:]
     ends = (end.start() for end in _PROSE.finditer(text[: MAX_QUERY + 1]))
     return text[: next((end for end in ends if text.count("'", 0, end) % 2 == 0), None)].strip()
-
-
-def _best_block(blocks: list[tuple[str, str]]) -> str:
-    """A query comes before another statement, such as an index that the reply also suggests."""
-
-    def rank(block: tuple[str, str]) -> tuple[bool, bool, bool]:
-        word = _first_word(block[1])
-        is_query, is_other = re.fullmatch(_QUERY, word), re.fullmatch(_OTHER, word)
-        return bool(is_query), "sql" in block[0].lower(), bool(is_other)
-
-    blocks = [(label, _from_json(body) if body[:1] == "{" else body) for label, body in blocks]
-    best = max(reversed(blocks), key=rank)
-    return best[1] if any(rank(best)) else ""
 
 
 def _from_json(text: str) -> str:
@@ -117,7 +132,7 @@ def one_query(text: str, dialect: str) -> str:
 
 
 def parsed(query: str, dialect: str) -> exp.Expr | None:
-    """`None` if sqlglot cannot read it as one statement."""
+    """The query's syntax tree, or `None` if sqlglot cannot read it as one statement."""
     try:
         trees = Dialect.get_or_raise(dialect).parse(query)
     except (SqlglotError, RecursionError):
@@ -149,16 +164,9 @@ def require_known_reads(query: str, dialect: str) -> None:
     if len(trees) != 1 or not isinstance(tree := trees[0], exp.Query) or tree.find(*_EFFECTS):
         raise QueryFailed("refused", "it is not a plain SELECT")
     for call in tree.find_all(exp.Anonymous):
-        if call.name.lower() not in _PLAIN_FUNCTIONS or isinstance(call.parent, exp.Dot):
+        if call.name.lower() not in PLAIN_FUNCTIONS or isinstance(call.parent, exp.Dot):
             raise QueryFailed("refused", f"the function {call.name} is not known to be harmless")
     for table in tree.find_all(exp.Table):
-        if isinstance(table.this, exp.Func) or re.search(r"[./\\]", table.name):
+        is_call = isinstance(table.this, exp.Func) and not isinstance(table.this, exp.JSONTable)
+        if is_call or re.search(r"[./\\]", table.name):
             raise QueryFailed("refused", "it may read a file, and not a table")
-
-
-_PLAIN_FUNCTIONS = frozenset(
-    "now sysdate weekday yearweek dayname makedate timediff adddate subdate addtime subtime "  # noqa: SIM905
-    "unix_timestamp time_to_sec sec_to_time time_format period_diff find_in_set field mid strcmp "
-    "octet_length json_unquote json_length json_contains json_valid std sleep".split()
-)
-"""Common functions without effects that sqlglot has no class for."""

@@ -174,6 +174,9 @@ def test_order_counts_only_when_it_is_asked_for(sqlite, expected, ordered, passe
         f"```{FRENCH}```",
         f"```sqlite\n{FRENCH}",
         f"<sql>{FRENCH}</sql>",
+        f"<answer>{FRENCH.replace('SELECT', 'Select')}</answer>",
+        f"```sql\n{FRENCH}``` finds them.",
+        f"{FRENCH} AND name NOT LIKE '%<answer>%'",
         json.dumps({"why": "It is so.", "sql": FRENCH}),
         Draft(output={"query": FRENCH}),
         Draft(output=f"```sql\n{FRENCH}\n```\nThis sel", cut_off=True),
@@ -221,3 +224,45 @@ def test_bad_settings_are_refused_before_the_model_is_called(sqlite, options, ca
 
 def test_it_can_be_sent_to_another_process(shop):
     assert pickle.loads(pickle.dumps(SQL(shop, FRENCH)))("Any.", FRENCH).passed
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        f"WITH f AS (\n{FRENCH}\n)\nSELECT * FROM f",
+        f"with f(n) as (\n{FRENCH}\n)\nselect n from f",
+        f'With Recursive "the f" As Materialized ({FRENCH}), g AS (SELECT 1) SELECT * FROM "the f"',
+    ],
+)
+@pytest.mark.parametrize(
+    "lead", ["The query you need is ", "Die Abfrage lautet ", "Start with this "]
+)
+def test_a_query_amid_a_sentence_keeps_its_with_clause(sqlite, lead, query):
+    assert SQL(sqlite, ["Ada", "Cy"])("Any.", lead + query).passed
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        f"It is select * from (\n{FRENCH}\n)",
+        f"It is select name from customers except\n{FRENCH}",
+        f"Just CREATE VIEW f AS {FRENCH}",
+    ],
+)
+def test_a_part_of_a_statement_is_never_judged_as_the_query(sqlite, reply):
+    assert SQL(sqlite, ["Ada", "Cy"])("Any.", reply).status == "no_query"
+
+
+def test_a_query_that_the_reply_calls_wrong_is_not_judged(sqlite):
+    reply = f"```sql\n{FRENCH}\n```\nThe previous query was:\n```sql\nSELECT 1\n```"
+    assert SQL(sqlite, ["Ada", "Cy"])("Any.", reply).passed
+
+
+@pytest.mark.parametrize("cell", ["i", "hex(zeroblob(9000))"])
+def test_only_a_sample_of_a_rejected_querys_rows_is_kept(sqlite, cell):
+    query = f"{ENDLESS}SELECT {cell} FROM n LIMIT 2000"
+    wrong = SQL(sqlite, [0])("Any.", query)
+    assert wrong.data["row_count"] == 2000 and len(wrong.model_dump_json()) < 4_000
+    right = SQL(sqlite, query)("Any.", query)
+    assert len(right.data["rows"]) == 2000
+    assert wrong.data["rows"] == right.data["rows"][: len(wrong.data["rows"])]

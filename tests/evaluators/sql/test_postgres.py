@@ -151,3 +151,31 @@ def test_a_server_that_is_down_or_a_bad_url_is_no_verdict(tmp_path, url, kind):
     with pytest.raises(kind) as error:
         SQL(url.format(folder=tmp_path, secret=secret))("Any.", "SELECT 1")
     assert secret not in "".join(traceback.format_exception(error.value))
+
+
+@pytest.mark.parametrize(
+    ("value", "shown"),
+    [
+        ("timestamptz '-infinity'", "-infinity"),
+        ("date '0044-03-15 BC'", "0044-03-15 BC"),
+        ("timestamp '10000-01-01'", "10000-01-01 00:00:00"),
+        ("time '24:00'", "24:00:00"),
+        ("ARRAY[date '2024-01-01', 'infinity']", ["2024-01-01", "infinity"]),
+        ("daterange('2024-01-01', 'infinity')", "[2024-01-01, infinity)"),
+        ("interval '14 months'", "1 year 2 mons"),
+        ("interval '36 hours'", "1 day, 12:00:00"),
+        ("timestamp '2024-01-01 09:30'", "2024-01-01 09:30:00"),
+    ],
+)
+def test_every_date_and_interval_is_read(admin, value, shown):
+    admin.execute(f"ALTER DATABASE {admin.info.dbname} SET IntervalStyle = iso_8601")
+    assert SQL(admin.url)("Any.", f"SELECT {value}").data["rows"] == [[shown]]
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "same"),
+    [("1 month", "30 days", False), ("1 year", "12 months", True), ("1 day", "24 hours", True)],
+)
+def test_a_month_is_no_number_of_days(admin, one, other, same):
+    check = SQL(admin.url, f"SELECT interval '{one}'")
+    assert check("Any.", f"SELECT interval '{other}'").passed is same
