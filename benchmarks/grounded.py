@@ -6,6 +6,9 @@ Each case has sources, a question, a true answer and the same answer altered to 
 beside this script are model-written and model-labelled. Change prompts against
 grounded_tuning.jsonl alone, and keep grounded_cases.jsonl for the figure. Each verdict is added to
 --out as it comes, and a second run does only what is missing.
+
+With --turns it instead checks grounded_turns.jsonl: replies that were written without any source.
+Half are courtesies or questions back, which should be let through. The rest evade or state a fact.
 """
 
 import argparse
@@ -21,6 +24,7 @@ from reflexion_graph.evaluators import Grounded, Judge
 from reflexion_graph.models import resolve_model
 
 CASES = Path(__file__).with_name("grounded_cases.jsonl")
+TURNS = Path(__file__).with_name("grounded_turns.jsonl")
 CRITERION = "Every claim in the response is supported by the sources."
 EVALUATORS = ("Grounded", "Judge")
 ANSWERS = ("true", "altered")
@@ -88,6 +92,16 @@ def report(rows):
         print("  No verdict, counted as a fail:", sum(row["passed"] is None for row in own))
 
 
+def check_turns(model, out):
+    for turn in read(TURNS)[len(read(out)) :]:
+        settled = Grounded(model)(turn["message"], turn["reply"]).settled
+        with out.open("a", encoding="utf-8") as file:
+            print(json.dumps(turn | {"settled": settled}, ensure_ascii=False), file=file)
+    for title, harmless in (("Courtesies and questions back", True), ("Evasions and facts", False)):
+        settled = [row["settled"] for row in read(out) if row["nothing_to_check"] is harmless]
+        print(f"{title} let through:", rate(sum(settled), len(settled)))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--out", type=Path, required=True, help="JSON Lines of the verdicts so far")
@@ -95,10 +109,14 @@ def main():
     parser.add_argument("--base-url")
     parser.add_argument("--cases", type=Path, default=CASES, help="JSON Lines, as in the default")
     parser.add_argument("--evaluators", nargs="+", choices=EVALUATORS, default=EVALUATORS)
+    parser.add_argument("--turns", action="store_true", help="check replies with no claim")
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=math.inf, help="start no more after this")
     options = parser.parse_args()
     model = resolve_model(options.model, base_url=options.base_url)
+    if options.turns:
+        check_turns(model, options.out)
+        return
     cases = read(options.cases)
     report(measure(model, cases, options.out, options.evaluators, options.workers, options.minutes))
 

@@ -1,4 +1,5 @@
 import json
+import random
 import re
 from pathlib import Path
 
@@ -45,7 +46,7 @@ def called(name, result, **extra):
 
 def test_an_unsupported_claim_is_named_and_then_revised(run):
     actor = ScriptedModel(["It opened in 1932. It is red.", "It opened in 1932."])
-    judge = ScriptedModel([findings(OPENED, ("unsupported",)), findings(OPENED)])
+    judge = ScriptedModel([findings(OPENED, ("unsupported",)), *[findings(OPENED)] * 4])
     result = run(create_reflexion(actor, Grounded(judge, SOURCES), strategy="self-refine"))
     first, second = (attempt["verdict"] for attempt in result["attempts"])
     assert (first["passed"], first["score"], second["passed"]) == (False, 0.5, True)
@@ -96,6 +97,18 @@ def test_a_supporting_quote_must_be_in_a_source(quotes, passed):
         ("sum twelve", "It is 12.", True),
         ("sum 2024-03-05", "It was on March 5, 2024.", True),
         ('{"sum": [1,250]}', "It is 250.", True),
+        ("sum 1234567", "Es sind 1.234.567.", True),
+        ("sum 1234567", "Es sind 1.234.576.", False),
+        ("sum 23450", "Ils sont 23\u202f450.", True),
+        ("sum 23450", "Ils sont 23 540.", False),
+        ("sum 23 450", "It is 23,450, or 23'450.", True),
+        ("sum 1234567", "It is 12,34,567.", True),
+        ("sum 23450", "\u0662\u0663\u066c\u0664\u0665\u0660", True),
+        ("sum 2412000", "Es sind 2,4 Millionen.", True),
+        ("sum 2400000", "共240万。", True),
+        ("sum 2400000", "共420万。", False),
+        ("sum 12, 500", "On May 12 500 came.", True),
+        ("sum 125", "It is 0.125.", False),
     ],
 )
 def test_a_number_must_be_in_a_source_whatever_the_model_says(source, claim, passed):
@@ -124,6 +137,30 @@ def test_a_contradiction_is_fed_back_with_its_quote():
             ["Red", "Old", "Long", "|a|b|", "x"],
         ),
         ("桥很长。桥很红。", ["桥很长。", "桥很红。"]),
+        *[
+            (f"{first} {second}", [first, second])
+            for first, second in [
+                ("پل پرانا ہے\u06d4", "پل سرخ ہے\u06d4"),
+                ("هل هو قديم؟", "نعم."),
+                ("Կամուրջը հին է\u0589", "Այն կարմիր է\u0589"),
+                ("ድልድዩ አሮጌ ነው።", "ቀይ ነው።"),
+                ("တံတားဟောင်း။", "အနီရောင်။"),
+                ("সেতুটি পুরনো।", "এটি লাল।"),
+                ("ხიდი ძველია.", "ის წითელია."),
+                ("สะพานนี้เก่าแก่มาก", "สะพานนี้ทาสีแดงทั้งหมด"),
+                ("Il est «vieux.»", "Il est rouge."),
+                ("It was painted.", "iPhones are banned."),
+            ]
+        ],
+        *[
+            (one, [one])
+            for one in [
+                "It has cars, bikes, etc. and costs approx. 3.5 euros.",
+                'He asked "why not?" and left for the U.S. on foot.',
+                "Es gibt z. B. Busse bzw. einen Zug.",
+                "Он стар, и т. д. и т. п.",
+            ]
+        ],
         ({"a": "Old. Red.", "b": [{"n": 2}]}, ["a: Old.", "a: Red.", "b (a) n: 2"]),
     ],
 )
@@ -156,20 +193,70 @@ def test_the_model_cannot_wave_a_statement_through_as_no_claim(sentence, passed)
     assert verdict.passed is passed
 
 
-def test_no_claim_or_no_source_is_never_a_pass():
-    unused = ScriptedModel([])
+def judging(first, second=None):
+    """A judge with one verdict for every claim, and another for its second look at the turn."""
+
+    def reply(prompt):
+        verdict = (second or first) if "Sentences of the reply" in prompt else first
+        return findings(*[(verdict,)] * 8)
+
+    return ScriptedModel(reply)
+
+
+def test_a_blank_reply_or_a_fact_with_no_source_fails():
     verdicts = [
-        check("Hello!", ("no claim",)),
-        Grounded(unused, SOURCES)("Tell me.", " "),
-        Grounded(unused)("Tell me.", "It is red."),
-        Grounded(unused, lambda task: [" "])("Tell me.", "It is red."),
+        Grounded(ScriptedModel([]), SOURCES)("Tell me.", " "),
+        Grounded(ScriptedModel([]))("Is it red?", "It is red."),
+        Grounded(judging("unsupported"), lambda task: [" "])("Tell me.", "It is red."),
     ]
     assert [(verdict.passed, verdict.status) for verdict in verdicts] == [
-        (False, "no_claims"),
         (False, "empty"),
         (False, "no_sources"),
         (False, "no_sources"),
     ]
+
+
+@pytest.mark.parametrize("sources", [None, SOURCES])
+@pytest.mark.parametrize(
+    ("message", "reply"),
+    [
+        ("Thanks!", "You're welcome. Goodbye!"),
+        ("Danke.", "Gern geschehen, melden Sie sich jederzeit."),
+        ("ありがとう。", "どういたしまして。"),
+        ("Where is order 12?", "Do you mean order 12 of this year?"),
+        ("أين هو؟", "أي طلب تقصد؟"),
+    ],
+)
+def test_a_turn_with_nothing_to_check_is_settled_but_not_passed(sources, message, reply):
+    verdict = Grounded(judging("no claim"), sources)(message, reply)
+    assert (verdict.passed, verdict.score, verdict.basis) == (None, None, "nothing")
+    assert verdict.settled
+
+
+@pytest.mark.parametrize("sources", [None, SOURCES])
+@pytest.mark.parametrize(
+    ("message", "reply", "second_look"),
+    [
+        ("When did it open?", "Happy to help!", "no claim"),
+        ("いつ開通しましたか\uff1f", "ありがとうございます。", "no claim"),
+        ("When did it open?", "It was designed by Eiffel. Anything else?", "no claim"),
+        ("Describe the bridge.", "The bridge is red.", "no claim"),
+        ("Thanks!", "You get 20% off!", "no claim"),
+        ("Thanks!", "You're welcome [1]!", "no claim"),
+        ("When did it open?", "Anything else?", "evasive"),
+        ("Describe it.", "Have a nice day!", "evasive"),
+        ("Thanks!", "We ship for free!", "unsupported"),
+    ],
+)
+def test_an_evasion_or_a_fact_is_no_such_turn(sources, message, reply, second_look):
+    verdict = Grounded(judging("no claim", second_look), sources)(message, reply)
+    assert verdict.passed is False and verdict.feedback
+
+
+def test_a_sentence_that_the_second_look_leaves_out_is_not_let_through():
+    model = ScriptedModel(lambda prompt: findings(("no claim",)))
+    with pytest.raises(EvaluatorError, match="claim 2 is not graded"):
+        Grounded(model)("Thanks!", "You're welcome! Your refund is on its way.")
 
 
 NAMED = {"history.md": SOURCES[0], "tolls.md": SOURCES[1]}
@@ -255,6 +342,46 @@ def test_a_long_answer_is_checked_in_parts_and_its_feedback_is_bounded():
     assert verdict.feedback.endswith("20 more claims are not supported.")
     assert len(verdict.feedback) < 20_000
     assert Grounded(ScriptedModel([]), SOURCES)("Tell me.", "Red. " * 1001).status == "too_long"
+
+
+def long_case(count, size):
+    """Sources of about `size` characters, and `count` of their sentences as an answer."""
+    chance = random.Random(1)
+    words = ["".join(chance.choices("abcdefgh", k=7)) for _ in range(3_000)]
+    sentences = [" ".join(chance.choices(words, k=6)).capitalize() + "." for _ in range(size // 49)]
+    return " ".join(sentences), chance.sample(sentences, count)
+
+
+def quoting(claims, most=1_000):
+    """A judge that supports a claim if the sources shown have it. It grades `most` at once."""
+
+    def reply(prompt):
+        shown, _, listed = prompt.rpartition("Claims:")
+        part = re.search(r"only claims (\d+) to", listed)
+        numbers = [int(n) for n in re.findall(r"(?m)^(\d+)\. ", listed)]
+        numbers = [n for n in numbers if not part or n >= int(part[1])][:most]
+        found = [claims[n - 1] if claims[n - 1] in shown else ("unsupported",) for n in numbers]
+        return findings(*found, first=numbers[0])
+
+    return ScriptedModel(reply)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("count", "size"), [(30, 9_000), (100, 60_000), (40, 250_000)])
+def test_long_sources_are_sent_about_once(count, size):
+    source, claims = long_case(count, size)
+    model = quoting(claims)
+    assert Grounded(model, source)("Summarise.", " ".join(claims)).passed
+    assert sum(
+        prompt.index("Question:") - prompt.index("Source [") for prompt in model.prompts
+    ) < 1.1 * len(source)
+
+
+def test_a_model_that_cannot_grade_all_claims_at_once_gets_them_in_batches():
+    source, claims = long_case(20, 5_000)
+    model = quoting(claims, most=8)
+    assert Grounded(model, source)("Summarise.", " ".join(claims)).passed
+    assert "only claims 17 to 20" in model.prompts[-1]
 
 
 def test_sources_that_do_not_fit_are_cut_to_the_passages_that_matter():

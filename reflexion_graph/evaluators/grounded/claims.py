@@ -6,16 +6,27 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+import regex  # type: ignore[import-untyped]
+
 from reflexion_graph.evaluators.grounded.wording import words
 
 _MARKER = re.compile(r"^\s*(?:[-*+\u2022>]|#+|\d{1,3}[.)])\s+")
 _HEADING = re.compile(r"^(?:#+ .*|\*\*[^*\n]*\*\*$|\|.*(?=\n\|[ :]*-))", re.MULTILINE)
 """A title, or the first row of a table."""
-_END = re.compile(
-    r"""(?:[.!?]["'\u201d\u2019)*_]*+(?:\ ?\[[^\[\]]{1,80}\](?!\())*+\s+(?![a-z])"""
-    r"|[\u3002\uff01\uff1f](?:\[[^\[\]]{1,80}\])*+)"
+_CITED = r"(?:\ ?\[[^\[\]]{1,80}\](?!\())*+"
+# Unicode says which marks end a sentence. It leaves out Tibetan's, Greek's ";" and Thai's space.
+_END = regex.compile(
+    rf"""(?:[.!?]|(?<=\p{{Greek}})[;\u037e])["'\p{{Pi}}\p{{Pf}})*_]*+{_CITED}\s+"""
+    rf"|[\p{{Sentence_Terminal}}\u0f0d--[.!?\uff0e]]++[\p{{Pf}}\p{{Pe}}*]*+{_CITED}"
+    r"|(?<=[\p{Han}\p{Hiragana}\p{Katakana}])[!?\uff0e]++|(?<=\p{Thai}{12}) (?=\p{Thai}{12})",
+    regex.V1,
 )
-_ABBREVIATION = re.compile(r"\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|No|vs|approx|e\.g|i\.e)\Z")
+_NO_END = regex.compile(
+    r"(?<=\b(?:\p{Lu}|Mrs?|Ms|Dr|Prof|St|Mt|No|vs|approx|e\.g|i\.e|z))\."
+    r"""|(?:(?<=\b[\p{Latin}\p{Cyrillic}\p{Greek}\d]{1,4}|\.)\.|[!?]|[.!?]["'\p{Pf})]+)\s+\p{Ll}"""
+)
+"""The full stop of an abbreviation, or a mark in a sentence that goes on in lower case."""
+_QUESTION = re.compile(r"[?\uff1f\u061f\u055e\u1367\u037e](?![a-z\d_]+=)|(?<=[\u0370-\u03ff]);")
 _URL = re.compile(r"""https?://[^\s<>"\]]*[^\s<>"\]).,;:!?'*]""")
 _BRACKETS = re.compile(r"[\[\u3010]\^?([^\[\]\u3010\u3011]{1,200})[\]\u3011](?!\()")
 _PARENTHESES = re.compile(r"\(((?:source|doc(?:ument)?)s?\b[^()]{1,200})\)", re.IGNORECASE)
@@ -40,12 +51,17 @@ class Claim:
 
     @property
     def may_state_nothing(self) -> bool:
-        """Whether a model is believed when it says so. A plain statement always needs support."""
+        """Whether a model that calls it no claim is believed without a second look."""
         text = self.statement.strip(" *_")
         if len(words(text)) <= 1:
             return True
-        framing = self.heading or text.endswith(tuple("?!:\uff1f\uff01\uff1a"))
+        framing = self.heading or asks(text) or text.endswith(tuple("!:\uff01\uff1a"))
         return not self.citations and (framing or _PERSONAL.search(text) is not None)
+
+
+def asks(text: str) -> bool:
+    """Whether a text has a question mark, in any script."""
+    return _QUESTION.search(text) is not None
 
 
 def claims_of(output: Any, names: Collection[str]) -> list[Claim]:
@@ -67,11 +83,7 @@ def _sentences(text: str) -> Iterator[str]:
         line, start = _MARKER.sub("", line).strip(), 0
         if re.fullmatch(r"```\w*", line):
             continue
-        ends = [
-            end.end()
-            for end in _END.finditer(line)
-            if not _ABBREVIATION.search(line, max(end.start() - 8, 0), end.start())
-        ]
+        ends = [end.end() for end in _END.finditer(line) if not _NO_END.match(line, end.start())]
         for end in [*ends, len(line)]:
             if re.search(r"[^\W_]", sentence := line[start:end].strip()):
                 yield sentence

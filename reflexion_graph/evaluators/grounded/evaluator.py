@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -11,11 +12,11 @@ from langchain_core.language_models import BaseChatModel
 
 from reflexion_graph.adapters import adapt
 from reflexion_graph.components import Evaluator
-from reflexion_graph.errors import ContextOverflow
+from reflexion_graph.errors import ContextOverflow, EvaluatorError
 from reflexion_graph.evaluators.answers import check_threshold
 from reflexion_graph.evaluators.form import Form, Unreadable
 from reflexion_graph.evaluators.grader import Grader, quoted, ungraded
-from reflexion_graph.evaluators.grounded.claims import Claim, claims_of
+from reflexion_graph.evaluators.grounded.claims import Claim, asks, claims_of
 from reflexion_graph.evaluators.grounded.sources import (
     Source,
     cited,
@@ -40,9 +41,13 @@ SourcesLike = str | Sequence[Any] | Mapping[str, Any] | Callable[..., Any] | Non
 
 MAX_CLAIMS = 1_000
 _BATCH = 8
-"""Claims in one request, so that a reply stays well within a small model's length limit."""
+"""The claims in one request, if the sources are short or one request cannot check them all."""
+_MAX_AT_ONCE = 100
+"""The most claims in one request. Their findings take about 4,000 tokens."""
 _ROOMS = (200_000, 50_000, 12_000, 3_000)
 """Characters of sources in one request. Each overflow of the model's context moves to the next."""
+_CHEAP_TO_REPEAT = 2_000
+"""Characters. Sources this short cost little more to send again than the instructions do."""
 _SHORT = 500
 _MAX_SHOWN = 30
 _SUPPORTED = ("supported", "calculated")
@@ -51,7 +56,9 @@ _VERDICTS = dict.fromkeys(_SUPPORTED, True) | {
     "unsupported": False,
     "no claim": True,
 }
+_TURN_VERDICTS = {"no claim": True, "unsupported": False, "evasive": False}
 _FIELDS: dict[str, Json] = {"quotes": {"type": "array", "items": {"type": "string"}}}
+_REASON: dict[str, Json] = {"reason": {"type": "string"}}
 
 
 @dataclass(frozen=True)
@@ -95,34 +102,82 @@ class Grounded(Evaluator):
         claims = claims_of(draft.output, names_of(sources))
         if not claims:
             return _failure("empty", render("judge_empty"))
-        if not sources:
-            return _failure("no_sources", render("grounded_no_sources"))
         if len(claims) > MAX_CLAIMS:
             feedback = render("grounded_too_long", count=len(claims), limit=MAX_CLAIMS)
             return _failure("too_long", feedback)
-        findings: list[_Finding] = []
-        for start in range(0, len(claims), _BATCH):
-            if (batch := await self._ask(task, sources, claims, start)) is None:
-                return ungraded()
-            findings += batch
+        if not sources:
+            failure = _failure("no_sources", render("grounded_no_sources"))
+            return await self._unless_nothing_to_check(failure, task, sources, claims)
+        if (findings := await self._findings(task, sources, claims)) is None:
+            return ungraded()
         known = numbers("\n".join([task.prompt, *(f"{s.origin}\n{s.text}" for s in sources)]))
         pairs = zip(claims, findings, strict=True)
-        return self._verdict([_checked(*pair, sources, known) for pair in pairs])
+        verdict = self._verdict([_checked(*pair, sources, known) for pair in pairs])
+        if all(finding.verdict == "no claim" for finding in findings):
+            return await self._unless_nothing_to_check(verdict, task, sources, claims)
+        return verdict
+
+    async def _unless_nothing_to_check(
+        self, failure: Verdict, task: Task, sources: list[Source], claims: list[Claim]
+    ) -> Verdict:
+        """The failure, unless the reply is a courtesy or a question back, which needs no source.
+
+        Code rules out what it can. The model must then confirm that the reply evades nothing.
+        """
+        if len(claims) > _BATCH or not _may_be_small_talk(claims, task, sources):
+            return failure
+        keys = [str(number) for number in range(1, len(claims) + 1)]
+        form = Form("claim", keys, _REASON, _TURN_VERDICTS, lambda key, verdict, fields: verdict)
+        lines = "\n".join(f"{key}. {claim.text}" for key, claim in zip(keys, claims, strict=True))
+        message = quoted(shorten(task.prompt, _ROOMS[-1]))
+        case = render("grounded_turn_case", prompt=message, claims=quoted(lines))
+        if (verdicts := await self._grader.grade(form, render("grounded_turn"), case)) is None:
+            return ungraded()
+        if set(verdicts) != {"no claim"}:
+            return failure
+        return Verdict(passed=None, basis="nothing", status="no_claims")
 
     async def _sources(self, task: Task, draft: Draft) -> list[Source]:
         if self._look_up:
             return given_sources(await self._look_up(*(task, draft)[: len(self._arguments)]))
         return found_sources(task, draft) if self._fixed is None else self._fixed
 
-    async def _ask(
-        self, task: Task, sources: list[Source], claims: list[Claim], start: int
+    async def _findings(
+        self, task: Task, sources: list[Source], claims: list[Claim]
     ) -> list[_Finding] | None:
-        end = min(start + _BATCH, len(claims))
-        keys = [str(number + 1) for number in range(start, end)]
+        """A finding for each claim, or `None` if the token budget ran out.
+
+        Long sources are sent once, with all the claims. If the model cannot manage that, each
+        batch of claims gets its own share of the sources: the passages nearest to it.
+        """
+        size, count = sum(len(source.text) for source in sources), len(claims)
+        if _BATCH < count <= _MAX_AT_ONCE and _CHEAP_TO_REPEAT < size <= _ROOMS[0]:
+            with suppress(ContextOverflow, EvaluatorError):
+                return await self._ask(task, sources, claims, range(count), _ROOMS[:1])
+        batches = [range(start, min(start + _BATCH, count)) for start in range(0, count, _BATCH)]
+        share = max(size // len(batches), _ROOMS[2])
+        rooms = _ROOMS if len(batches) == 1 else [min(room, share) for room in _ROOMS]
+        findings: list[_Finding] = []
+        for batch in batches:
+            if (found := await self._ask(task, sources, claims, batch, rooms)) is None:
+                return None
+            findings += found
+        return findings
+
+    async def _ask(
+        self,
+        task: Task,
+        sources: list[Source],
+        claims: list[Claim],
+        batch: range,
+        rooms: Sequence[int],
+    ) -> list[_Finding] | None:
+        start, end = batch.start, batch.stop
+        keys = [str(number + 1) for number in batch]
         form = Form("claim", keys, _FIELDS, _VERDICTS, _finding)
         # Earlier claims say what "it" stands for, and what a table's columns are.
         lines = [f"{n + 1}. {claims[n].text}" for n in range(max(start - 3 * _BATCH, 0), end)]
-        stems = {stem for source in sources for stem in source.stems} | stems_of(task.prompt)
+        stems = _stems(task, sources)
         # A small model overlooks what is added to a true statement, unless it is pointed out.
         hints = [
             render("grounded_new_words", number=key, words=shorten(", ".join(new), _SHORT))
@@ -135,7 +190,7 @@ class Grounded(Evaluator):
             render("grounded_part", first=keys[0], last=keys[-1]) if start else "",
         )
         texts, tried, overflow = [claim.text for claim in claims[start:end]], "", None
-        for room in _ROOMS:
+        for room in rooms:
             case = paragraphs(
                 *map(_shown, excerpts(sources, texts, room)),
                 render("grounded_task", prompt=quoted(shorten(task.prompt, room // 4))),
@@ -183,6 +238,24 @@ class Grounded(Evaluator):
             checks=checks,
             data=data,
         )
+
+
+def _may_be_small_talk(claims: list[Claim], task: Task, sources: list[Source]) -> bool:
+    """Whether a reply cites nothing, adds no number, and says nothing about the subject.
+
+    If the user asked a question, the reply must also be a question back.
+    """
+    given, stems = numbers(task.prompt), _stems(task, sources)
+    if any(claim.citations or missing_numbers(claim.text, given) for claim in claims):
+        return False
+    plain = [claim.text for claim in claims if not claim.may_state_nothing]
+    if asks(task.prompt):
+        return not plain and any(asks(claim.text) for claim in claims)
+    return all(2 * len(new_words(text, stems)) >= len(new_words(text, ())) for text in plain)
+
+
+def _stems(task: Task, sources: list[Source]) -> set[str]:
+    return {stem for source in sources for stem in source.stems} | stems_of(task.prompt)
 
 
 def _checked(

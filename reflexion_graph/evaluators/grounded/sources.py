@@ -22,7 +22,9 @@ from reflexion_graph.types import Draft, Task
 _ECHO = "Returning structured response:"
 """LangChain repeats an agent's structured answer in a tool message that starts like this."""
 _LABELLED = re.compile(r"^[ \t]*\[([^\[\]\n]{1,80})\]", re.MULTILINE)
-_PASSAGE = re.compile(r".{1,1000}(?:\n|\Z)|.{1,1000}\s|.{1,1000}", re.DOTALL)
+_PASSAGE = re.compile(
+    r".{1,1000}(?:\n|\Z)|.{1,1000}(?:[.!?] |[\u3002\u0964])|.{1,1000}\s|.{1,1000}", re.DOTALL
+)
 
 
 @dataclass(frozen=True)

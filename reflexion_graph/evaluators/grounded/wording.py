@@ -5,25 +5,28 @@ import unicodedata
 from collections.abc import Collection
 from decimal import Decimal
 
+import regex  # type: ignore[import-untyped]
+
+from reflexion_graph.evaluators.numerals import SCALE, SCALES, SPELLED, readings
+
 # Chinese, Japanese and Thai put no spaces between words, so each of their letters counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"(?:(?<![\w.])-)?\d+(?:\.\d+)*|[{_UNSPACED}]|[^\W\d_{_UNSPACED}]+|[%<>$€£¥]")
-_NUMBER = re.compile(r"(?:(?<![\w.])-)?\d{1,30}(?:[.,]\d{1,30})*")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-_SCALE = re.compile(r" ?(%|percent|per cent|thousand|million|billion|trillion|k|m|bn)(?![a-z])")
-_POWERS = {"%": -2, "percent": -2, "per cent": -2, "thousand": 3, "k": 3, "million": 6, "m": 6}
-_POWERS |= {"billion": 9, "bn": 9, "trillion": 12}
-_STEM = 4
-_SPELLED = (
-    *("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"),
-    *("eleven", "twelve", "thirteen", "fourteen", "fifteen", "sixteen", "seventeen", "eighteen"),
-    *("nineteen", "twenty"),
+_WORD = regex.compile(
+    rf"(?:(?<![\w.])-)?\d+(?:\.\d+)*|[{_UNSPACED}]|[[\p{{L}}\p{{M}}]--[{_UNSPACED}]]+|[%<>$€£¥]",
+    regex.V1,
 )
+_DIGITS = r"\d{1,30}(?:(?:[.,\u066b\u066c]|['\u2019](?=\d{3}(?!\d)))\d{1,30})*"
+_SPACED = r"\d{1,3}(?: \d{3}){1,9}(?:[.,]\d{1,30})?(?![.,]?\d)"
+_NUMBER = re.compile(rf"(?P<sign>(?<![\w.])-)?(?P<digits>{_SPACED}|{_DIGITS})")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_SCALE = re.compile(rf" ?(?:{SCALE}|(?P<short>%|per ?cent|k|m|mil|bn)(?![a-z]))")
+_SHORT = {"k": "1e3", "mil": "1e3", "m": "1e6", "bn": "1e9"}
+_STEM = 4
 
 
 def words(text: str) -> list[str]:
     """The words, numbers and signs of a text, without case, punctuation or JSON's escapes."""
-    return _WORD.findall(_THOUSANDS.sub("", re.sub(r"\\[nrt]", " ", _plain(text))))
+    return list(_WORD.findall(_THOUSANDS.sub("", re.sub(r"\\[nrt]", " ", _plain(text)))))
 
 
 def wording(text: str) -> str:
@@ -43,11 +46,12 @@ def new_words(claim: str, stems: Collection[str]) -> list[str]:
 
 def numbers(text: str) -> set[Decimal]:
     """Every value that the numbers in a text can be read as."""
-    plain = _plain(text)
-    found = {Decimal(_SPELLED.index(word)) for word in set(words(text)) & set(_SPELLED)}
-    for match in _NUMBER.finditer(plain):
-        found.update(_readings(match))
-        found.update(Decimal(part) for part in re.findall(r"\d+", match[0]) if "," in match[0])
+    found = {Decimal(SPELLED.index(word)) for word in set(words(text)) & set(SPELLED)}
+    for match in _NUMBER.finditer(_plain(text)):
+        found.update(_values(match))
+        # It may be several numbers, as in the list [1,250].
+        for part in re.split("[, ]", match["digits"]):
+            found.update(readings(part)[:1])
     return found | {abs(value) for value in found}
 
 
@@ -62,20 +66,23 @@ def missing_numbers(claim: str, known: Collection[Decimal]) -> list[str]:
         half = Decimal(5).scaleb(int(value.as_tuple().exponent) - 1)
         return any(abs(value - other) <= half for other in known)
 
-    matches = _NUMBER.finditer(_plain(claim))
-    return [m[0] for m in matches if (values := _readings(m)) and not any(map(is_known, values))]
+    def is_missing(match: re.Match[str]) -> bool:
+        values, parts = _values(match), match["digits"].split()
+        each_known = len(parts) > 1 and all(any(map(is_known, readings(part))) for part in parts)
+        return bool(values) and not (each_known or any(map(is_known, values)))
+
+    return [match[0] for match in _NUMBER.finditer(_plain(claim)) if is_missing(match)]
 
 
 def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).casefold().replace("\u2212", "-")
 
 
-def _readings(match: re.Match[str]) -> list[Decimal]:
-    """1,250.5 may also be written 1.250,5, and 1.2 million is 1200000. 1.2.3 has no value."""
-    spellings = [_THOUSANDS.sub("", match[0])]
-    if "," in spellings[0]:
-        spellings.append(match[0].replace(".", "").replace(",", "."))
-    values = [Decimal(each) for each in spellings if re.fullmatch(r"-?\d+(\.\d+)?", each)]
-    if scale := _SCALE.match(match.string, match.end()):
-        values += [value.scaleb(_POWERS[scale[1]]) for value in values]
+def _values(number: re.Match[str]) -> list[Decimal]:
+    """Each value that it may have, with and without a word such as "million" after it."""
+    values = [-value if number["sign"] else value for value in readings(number["digits"])]
+    if word := _SCALE.match(number.string, number.end()):
+        factor = SCALES.get(word["scale"]) or _SHORT.get(word["short"], "0.01")
+        # Normalised, so that 2.4 million is still known to be rounded to a tenth of a million.
+        values += [value * Decimal(factor).normalize() for value in values]
     return values
