@@ -45,12 +45,15 @@ class Details:
         """The pieces that keep a lesson from being shared at all.
 
         That is every detail but one kind: a word of the task that the check used too. It may be a
-        table's name or a person's, and we cannot tell which. See `needed`.
+        table's name or a person's, and we cannot tell which, so `needed` limits who is shown it.
+        Numbers and email addresses are always barred.
         """
         return sorted(
             piece
             for piece, origins in self._found(lesson).items()
-            if not (origins <= self._given and forms_of(piece, self._feedback))
+            if piece.isdigit()
+            or "@" in piece
+            or not (origins <= self._given and forms_of(piece, self._feedback))
         )
 
     def allow(self, lesson: str) -> bool:

@@ -77,8 +77,7 @@ class Writer:
             return lesson
         if details.allow(rule) and not details.needed(rule):
             return rule
-        again = await ask(render("rewrite_lesson", lesson=lesson, details=", ".join(barred)))
-        return next(filter(details.allow, (again, rule)), lesson)
+        return await ask(render("rewrite_lesson", lesson=lesson, details=", ".join(barred)))
 
 
 def default_writer(model: BaseChatModel) -> Writer:

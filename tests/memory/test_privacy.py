@@ -217,6 +217,7 @@ AGAIN = "A reminder must give the dose."
         ("No.", [LEAK, AGAIN], [AGAIN]),
         ("No.", [LEAK, "With HIV, give the dose."], []),
         ("No.", [LEAK, "None"], []),
+        ("Name the drug of maria.", [LEAK, "None"], []),
     ],
 )
 def test_a_lesson_is_shared_whole_written_again_or_held_back(run, feedback, replies, kept):
@@ -229,7 +230,7 @@ def test_a_lesson_is_shared_whole_written_again_or_held_back(run, feedback, repl
     assert texts(lessons.list()) == kept
     assert result["usage"]["by_role"]["memory"]["calls"] == len(replies)
     if len(replies) == 2:
-        assert LEAK in model.prompts[-1] and "gonzalez, hiv, maria" in model.prompts[-1]
+        assert LEAK in model.prompts[-1] and "gonzalez, hiv" in model.prompts[-1]
 
 
 class Parent(TypedDict):
@@ -302,18 +303,26 @@ def test_a_rule_in_the_tasks_own_words_is_shown_only_to_tasks_that_have_them(
 
 
 def test_a_rule_is_unlocked_for_good_once_a_task_without_its_words_teaches_it():
-    lessons, locked = Lessons(InMemoryStore()), []
-    for prompt in ("I wrote to help@shop.example.", "Where is it?", "Is it help@shop.example?"):
-        taught(lessons, prompt, HELP)
+    lessons, locked, rule = Lessons(InMemoryStore()), [], "Every reply must mention the warranty."
+    for prompt in ("Is there a warranty?", "Where is it?", "I lost the warranty."):
+        taught(lessons, prompt, rule)
         locked += [lesson.locked for lesson in lessons.list()]
-    assert (locked, texts(lessons.list())) == ([True, False, False], [HELP])
+    assert (locked, texts(lessons.list())) == ([True, False, False], [rule])
+
+
+@pytest.mark.parametrize("given", ["4111 1111 1111 1111", "ada@mail.com"])
+def test_a_number_or_an_address_that_the_check_quotes_is_not_even_locked(given):
+    lessons = Lessons(InMemoryStore())
+    taught(lessons, f"Refund {given}.", f"Do not repeat {given}.")
+    assert lessons.list() == []
 
 
 def test_locked_lessons_do_not_crowd_out_one_that_a_task_may_read():
     lessons = Lessons(InMemoryStore(), per_task=1)
     taught(lessons, f"{ASKED} Be quick about it, and be polite.", DOSE)
-    for number in range(100, 120):
-        taught(lessons, f"{ASKED} {number}", f"Mention {number}.")
+    for letter in string.ascii_lowercase:
+        taught(lessons, f"{ASKED} kim{letter}", f"Mention kim{letter}.")
+    assert len(lessons.list()) == 27
     assert texts(lessons.recall(ASKED)) == [DOSE]
 
 
