@@ -20,6 +20,7 @@ from reflexion_graph import dual
 from reflexion_graph.errors import InputError
 from reflexion_graph.middleware.public import NOTHING, View, public_error
 from reflexion_graph.middleware.streams import announce, awaited
+from reflexion_graph.types import Json
 from reflexion_graph.unstable import (
     ambient_config,
     feeds_a_stream,
@@ -144,6 +145,7 @@ class _ClientRun:
             "output_keys": [keys] if isinstance(keys, str) else keys,
         }
         self._output: Any = None
+        self._tools: dict[str | None, Any] = {}
         self._announced: set[str | None] = set()
 
     async def start(self, given: Any) -> None:
@@ -187,13 +189,20 @@ class _ClientRun:
         if message.id in self._announced:
             return
         self._announced.add(message.id)
-        callbacks = self._run.get_child()
         if isinstance(message, AIMessage):
-            await announce(callbacks, message)
+            await announce(self._run.get_child(), message)
+            for call in message.tool_calls:
+                self._tools[call["id"]] = await self._start_tool(
+                    call["name"], call["id"], call["args"]
+                )
         elif isinstance(message, ToolMessage):
-            about: Any = {"name": message.name, "inputs": {}, "tool_call_id": message.tool_call_id}
-            run = await awaited(callbacks.on_tool_start({"name": message.name}, "", **about))
+            id_ = message.tool_call_id
+            run = self._tools.pop(id_, None) or await self._start_tool(message.name, id_, {})
             await awaited(run.on_tool_end(message))
+
+    async def _start_tool(self, name: str | None, id_: str | None, arguments: Json) -> Any:
+        about = {"name": name, "inputs": arguments, "tool_call_id": id_}
+        return await awaited(self._run.get_child().on_tool_start({"name": name}, "", **about))
 
 
 def _added_messages(updates: dict[str, Any]) -> Iterator[BaseMessage]:

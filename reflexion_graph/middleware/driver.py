@@ -111,13 +111,20 @@ class Driver:
             await self._begin(turn, state)
             await self.judge_and_plan(turn, state)
         if not self.lacks_model(turn):
-            await self.remember(turn)
+            await self.remember(turn, state)
 
-    async def remember(self, turn: Turn) -> None:
-        if turn.phase == "remember":
-            remembers = self.engine.memory is not None
-            kept = await self.engine.remember(turn.loop, turn.scratch.model) if remembers else {}
-            turn.step(kept, "reply")
+    async def remember(self, turn: Turn, state: AgentState) -> None:
+        if turn.phase != "remember":
+            return
+        if self.engine.memory is not None:
+            # The memory is shown what came with the task, so that it can keep that out of a lesson.
+            task = self.task(turn, state)
+            task["messages"] = [
+                m for m in task["messages"] if m.id not in turn.state.get("log", {})
+            ]
+            task["state"] = {key: task["state"][key] for key in task["state"].keys() - {"messages"}}
+            turn.step(await self.engine.remember(turn.loop | {"task": task}, turn.scratch.model))
+        turn.set({"phase": "reply"})
 
     async def _begin(self, turn: Turn, state: AgentState) -> None:
         if after_plan(turn.loop) == "reflect":
@@ -137,9 +144,10 @@ class Driver:
         job = act_jobs(turn.loop)[0]
         brief = Brief.load(job["brief"])
         asked = [id_ for id_, by in turn.state.get("asked", {}).items() if by == turn.attempt]
-        rejections, asides = turn.state.get("rejections", {}), turn.state.get("asides", {})
+        notes = turn.state.get("notes", {}) | turn.state.get("rejections", {})
+        asides = turn.state.get("asides", {})
         with using_prompts(job["terms"]["prompts"]):
-            briefed = BriefedRequest(request.messages, brief, asked, rejections, asides)
+            briefed = BriefedRequest(request.messages, brief, asked, notes, asides)
 
         async def ask() -> AgentReply:
             # An error has left the best state behind, if the attempt is being resumed after one.

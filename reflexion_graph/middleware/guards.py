@@ -1,11 +1,9 @@
 """Judging a tool call before it runs."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 from langchain.tools.tool_node import ToolCallRequest
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import ToolCall, ToolMessage
 
 from reflexion_graph.actors.conversation import steps_of
@@ -15,8 +13,8 @@ from reflexion_graph.engine.budget import BudgetTracker, emit, run_metered, trac
 from reflexion_graph.errors import EvaluatorError, InputError
 from reflexion_graph.evaluators.confirmation import Looks, confirmed
 from reflexion_graph.events import Guarded
-from reflexion_graph.middleware.once import effective_arguments
-from reflexion_graph.middleware.results import NotStarted, reply_to, tool_name
+from reflexion_graph.middleware.arguments import guarded_arguments, misfit
+from reflexion_graph.middleware.results import reply_to, tool_name
 from reflexion_graph.middleware.streams import reviewed_privately
 from reflexion_graph.middleware.turn import Turn
 from reflexion_graph.prompts import render
@@ -33,8 +31,11 @@ class Guards:
             raise InputError('guards maps each tool\'s name to its evaluator: {"refund": check}.')
         self.by_tool = {tool_name(tool): as_evaluator(guard) for tool, guard in guards.items()}
 
-    async def judge(self, turn: Turn, call: ToolCall, task: Task) -> ToolCall | ToolMessage:
+    async def judge(
+        self, turn: Turn, request: ToolCallRequest, task: Task
+    ) -> ToolCall | ToolMessage:
         """The call to run, or the message that says that it was rejected."""
+        call = request.tool_call
         name, guard = call["name"], self.by_tool[call["name"]]
         question = render("guard", tool=name)
         about = Task(
@@ -44,7 +45,9 @@ class Guards:
             state=task.state,
         )
         draft = Draft(
-            output=call["args"], steps=steps_of(turn.transcript()), metadata={"tool": name}
+            output=guarded_arguments(request.tool, call["args"]),
+            steps=steps_of(turn.transcript()),
+            metadata={"tool": name},
         )
         # Asking again after a rejection must not get a call through on a judge's noise.
         rejections = len(turn.state.get("rejections", {}))
@@ -57,11 +60,13 @@ class Guards:
             name=f"guard {name}",
         )
         limits, pinned = BudgetTracker(turn.loop).limits(), not guard.thread_safe
-        with reviewed_privately(lambda request: _call_alone(request, question)):
+        with reviewed_privately(lambda asked: _call_alone(asked, name, question)):
             done = await run_metered(
                 "evaluator", name_of(guard), work, limits, turn.attempt, same_thread=pinned
             )
         turn.step({"ledger": [done.usage]})
+        if isinstance(done.fault, EvaluatorError) and (why := misfit(request.tool, call["args"])):
+            return rejected(turn, call, why)  # The model's arguments made the guard crash.
         if done.fault:
             raise done.fault
         verdict = done.value or Verdict(passed=False, feedback=render("guard_out_of_time"))
@@ -77,20 +82,6 @@ class Guards:
                 f"The guard of {name!r} must give a dict of arguments as `edited`."
             )
         return {**call, "args": verdict.edited}
-
-    @contextmanager
-    def enforced(self, request: ToolCallRequest) -> Iterator[None]:
-        """Raise `NotStarted` if inner middleware turns this call into one that no guard passed."""
-        callbacks = request.runtime.config.get("callbacks")
-        if not self.by_tool or not isinstance(callbacks, BaseCallbackManager):
-            yield
-            return
-        watcher = _StartWatcher(request, self.by_tool)
-        callbacks.handlers.insert(0, watcher)
-        try:
-            yield
-        finally:
-            callbacks.remove_handler(watcher)
 
 
 def rejected(turn: Turn, call: ToolCall, feedback: str) -> ToolMessage:
@@ -110,28 +101,9 @@ async def _verdict(guard: Evaluator, task: Task, draft: Draft, looks: Looks) -> 
         await guard.release(task)
 
 
-def _call_alone(request: Any, question: str) -> Any:
+def _call_alone(request: Any, tool: str, question: str) -> Any:
     """`Person`'s question without the conversation and the steps, which may hold rejected text."""
     if not isinstance(request, dict) or "answer_with" not in request:
         return request
     keys = request.keys() & {"question", "draft", "answer_with", "error"}
-    return {key: request[key] for key in sorted(keys)} | {"task": question}
-
-
-class _StartWatcher(BaseCallbackHandler):
-    """Sees the name and the arguments that a tool really starts with."""
-
-    run_inline = raise_error = True
-
-    def __init__(self, passed: ToolCallRequest, guarded: Collection[str]) -> None:
-        self._call, self._tool, self._guarded = passed.tool_call, passed.tool, guarded
-
-    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **about: Any) -> None:
-        name, arguments = serialized["name"], about.get("inputs") or {}
-        if name not in self._guarded or about.get("tool_call_id") != self._call["id"]:
-            return
-        if name != self._call["name"] or (
-            effective_arguments(self._tool, arguments)
-            != effective_arguments(self._tool, self._call["args"])
-        ):
-            raise NotStarted({**self._call, "name": name, "args": arguments})
+    return {key: request[key] for key in sorted(keys)} | {"task": question, "tool": tool}

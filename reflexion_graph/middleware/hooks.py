@@ -286,7 +286,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             elif not held and turn.phase in ("begin", "act"):
                 await driver.stop(turn, "interrupted")
             await driver.judge_and_plan(turn, {**state, "messages": thread})
-            await driver.remember(turn)
+            await driver.remember(turn, state)
         edits = [*results, *_release_held(state, turn)]
         dropped = [RemoveMessage(id=str(last.id))]
         if turn.phase != "reply":

@@ -28,6 +28,7 @@ class Entry(TypedDict):
     """The id of the message that made the call. A server may reuse the ids of calls."""
     call: str
     attempt: str
+    """The ids of the turn and of its attempt. A subagent's turns are told apart by this."""
     tool: str
     args: dict[str, Any]
     status: Status
@@ -58,7 +59,8 @@ class Journal:
     def adopt(self, entry: Entry) -> None:
         """Take in an entry, unless a later version of it is known."""
         with self._lock:
-            self._entries.setdefault((entry["message"], entry["call"]), entry)
+            if entry["status"] == "done" or (entry["message"], entry["call"]) not in self._entries:
+                self.note(entry)
 
     def decide(self, choose: Callable[[Sequence[Entry]], T]) -> T:
         """Call `choose` with the entries. No other call can `note` one until it has returned."""

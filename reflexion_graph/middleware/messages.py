@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
@@ -31,7 +32,7 @@ class BriefedRequest:
         thread: Sequence[AnyMessage],
         brief: Brief,
         attempt_ids: Collection[str | None],
-        rejections: Mapping[str, str],
+        notes: Mapping[str, str],
         asides: Mapping[str, str],
     ) -> None:
         self.messages: list[AnyMessage] = []
@@ -42,11 +43,12 @@ class BriefedRequest:
         for place, message in enumerate([*thread, None]):
             if place == start and self._advice:
                 self._insert(brief)
-            if isinstance(message, ToolMessage) and message.id in rejections:
-                feedback = paragraphs(message.text, rejections[str(message.id)])
+            if isinstance(message, ToolMessage) and message.id in notes:
+                feedback = paragraphs(message.text, notes[str(message.id)])
                 self._add(message.model_copy(update={"content": feedback}), edited=True)
             elif isinstance(message, AIMessage):
                 self._add_reply(message, asides.get(str(message.id)))
+                self._answer_abandoned(message, thread, place)
             elif message is not None:
                 self._add(message, edited=False)
 
@@ -85,6 +87,18 @@ class BriefedRequest:
         stale = written_after != self._edits and _has_thinking(message)
         edited = stale or aside is not None
         self._add(_without_thinking(message) if stale else message, edited=edited)
+
+    def _answer_abandoned(
+        self, asking: AIMessage, thread: Sequence[AnyMessage], place: int
+    ) -> None:
+        """Providers refuse a call with no result, as a turn that was never resumed leaves one."""
+        following = (thread[later] for later in range(place + 1, len(thread)))
+        results = takewhile(lambda message: isinstance(message, ToolMessage), following)
+        answered = {getattr(message, "tool_call_id", None) for message in results}
+        for call in (call for call in asking.tool_calls if call["id"] not in answered):
+            about = {"tool_call_id": call["id"], "name": call["name"], "status": "error"}
+            result = ToolMessage(render("abandoned"), id=f"{_INSERTED}-{call['id']}", **about)
+            self._add(result, edited=True)
 
     def _add(self, message: AnyMessage, *, edited: bool) -> None:
         if edited:

@@ -1,18 +1,19 @@
 """Tools that must not act twice: telling a repeated call from a different one."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from typing import Any
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from langchain.tools.tool_node import ToolCallRequest
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.errors import ParentCommand
-from pydantic import BaseModel, ValidationError
 
 from reflexion_graph.errors import unknown_name
+from reflexion_graph.middleware.arguments import effective_arguments
 from reflexion_graph.middleware.journal import Entry, Journal, Status, journal_of
 from reflexion_graph.middleware.results import (
+    NOTE,
     SAME_AS,
     NotStarted,
     ToolResult,
@@ -25,6 +26,22 @@ from reflexion_graph.prompts import render
 
 Once = Collection[str] | Mapping[str, Sequence[str]]
 _MAY_HAVE_ACTED = ("running", "unknown", "done")
+
+_users_turn: ContextVar[str | None] = ContextVar("reflexion_users_turn", default=None)
+
+
+@contextmanager
+def sharing_journal(turn: Turn) -> Iterator[None]:
+    """A subagent that runs in the block uses this turn's journal, so a retry repeats none of it."""
+    token = _users_turn.set(_journal_id(turn))
+    try:
+        yield
+    finally:
+        _users_turn.reset(token)
+
+
+def _journal_id(turn: Turn) -> str:
+    return _users_turn.get() or turn.state["id"]
 
 
 class OnceRules:
@@ -78,7 +95,7 @@ class OnceRules:
         """Run a screened call, unless a guard's edit or a parallel call has made it a repeat."""
         if request.tool_call["name"] not in self.keys:
             return await run()
-        journal, new = journal_of(turn.state["id"]), _entry(turn, request, "running")
+        journal, new = journal_of(_journal_id(turn)), _entry(turn, request, "running")
 
         def claim(entries: Sequence[Entry]) -> ToolResult | None:
             if (repeat := self._repeat(entries, new, request)) is None:
@@ -127,7 +144,7 @@ class OnceRules:
             return result
         message = message_in(earlier.get("result"))
         if message and earlier["args"] == call["args"]:
-            return reply_to(call, message.content)
+            return reply_to(call, message.content, response_metadata={NOTE: render("once_same")})
         return reply_to(call, render("once", arguments=earlier["args"], result=_text(earlier)))
 
     def _same(self, one: Entry, other: Entry, tool: BaseTool | None) -> bool:
@@ -136,22 +153,9 @@ class OnceRules:
         return first == second if keys is None else all(first.get(k) == second.get(k) for k in keys)
 
 
-def effective_arguments(tool: BaseTool | None, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments as the tool's schema reads them, without those that equal their defaults."""
-    if tool is None:
-        return arguments
-    # The first schema has the validators. The second lacks the arguments that the agent injects.
-    for schema in (tool.args_schema, tool.tool_call_schema):
-        if isinstance(schema, type) and issubclass(schema, BaseModel):
-            with suppress(ValidationError):
-                read = schema.model_validate(arguments)
-                return read.model_dump(by_alias=True, exclude_unset=True, exclude_defaults=True)
-    defaults = [(key, about["default"]) for key, about in tool.args.items() if "default" in about]
-    return {key: value for key, value in arguments.items() if (key, value) not in defaults}
-
-
 async def _journal(turn: Turn, request: ToolCallRequest) -> Journal:
-    journal = turn.scratch.journal = journal_of(turn.state["id"])
+    # Without this reference, what is loaded here could be gone before the call is run.
+    journal = turn.scratch.journal = journal_of(_journal_id(turn))
     await journal.load()
     for entry in _unjournaled(turn, request):
         journal.adopt(entry)
@@ -171,7 +175,7 @@ def _unjournaled(turn: Turn, request: ToolCallRequest) -> Iterator[Entry]:
                 yield Entry(
                     message=str(asking.id),
                     call=message.tool_call_id,
-                    attempt=turn.state["asked"][str(asking.id)],
+                    attempt=f"{turn.state['id']} {turn.state['asked'][str(asking.id)]}",
                     tool=call["name"],
                     args=call["args"],
                     status="done",
@@ -185,7 +189,7 @@ def _entry(turn: Turn, request: ToolCallRequest, status: Status) -> Entry:
     return Entry(
         message=str(asking.id),
         call=str(call["id"]),
-        attempt=turn.attempt,
+        attempt=f"{turn.state['id']} {turn.attempt}",
         tool=call["name"],
         args=call["args"],
         status=status,

@@ -28,9 +28,9 @@ def best_draft(result: Result) -> str:
 def chosen(result: Result, on_fail: OnFail | None) -> Attempt | None:
     """The attempt whose answer is the reply. With none, the reply is the fallback."""
     best = result.best
-    if best is None or best.verdict.status in ("pending", "invalid") or not best.text.strip():
+    if best is None or best.verdict.status in ("pending", "invalid"):
         return None
-    return best if best.verdict.settled or on_fail is best_draft else None
+    return best if best.verdict.settled or (on_fail is best_draft and best.text.strip()) else None
 
 
 async def reply_of(turn: Turn, on_fail: OnFail | None) -> ModelResponse[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Command
 
 from reflexion_graph.adapters import name_of
@@ -17,7 +17,10 @@ WITHHELD = "reflexion_withheld"
 """The ids of the calls whose arguments, or whose result, in this message have not passed."""
 SAME_AS = "reflexion_same_as"
 """The id of a parallel call whose result this message is to get."""
-GUARD_PASSED = "reflexion_guard_passed"
+PASSED_WITH = "reflexion_passed_with"
+"""The arguments that the call's guard passed, after any edit."""
+NOTE = "reflexion_note"
+"""Words about the result that only the model is shown."""
 _USAGE = "reflexion_entry"
 
 
@@ -65,8 +68,8 @@ def with_changes(result: ToolResult, changes: TurnState, marks: Mapping[str, Any
 def finished_results(turn: Turn, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """Count the usage that tool messages carry, and return copies of them without those marks.
 
-    A call that repeated another in the same message gets that one's result here. The arguments
-    of a call that its guard passed are withheld no longer.
+    A call that repeated another in the same message gets that one's result here. A guarded call
+    gets the arguments that passed, and those are withheld no longer.
     """
     results = {m.tool_call_id: m for m in messages if isinstance(m, ToolMessage)}
     finished: dict[str | None, BaseMessage] = {}
@@ -79,8 +82,15 @@ def finished_results(turn: Turn, messages: Sequence[BaseMessage]) -> list[BaseMe
         usage, same_as = metadata.pop(_USAGE, None), metadata.pop(SAME_AS, None)
         if usage and "loop" in turn.state:
             turn.step({"ledger": usage if isinstance(usage, list) else [usage]})
-        if metadata.pop(GUARD_PASSED, None) and asking is not None:
-            asking = finished[asking.id] = released(asking, message.tool_call_id)
+        if (note := metadata.pop(NOTE, None)) and "loop" in turn.state:
+            turn.set({"notes": {str(message.id): note}})
+        if (passed := metadata.pop(PASSED_WITH, None)) is not None and isinstance(
+            asking, AIMessage
+        ):
+            id_ = message.tool_call_id
+            calls = [c | {"args": passed} if c["id"] == id_ else c for c in asking.tool_calls]
+            asking = released(asking.model_copy(update={"tool_calls": calls}), id_)
+            finished[asking.id] = asking
         if metadata != message.response_metadata:
             source = results.get(same_as, message)
             fields = {"content": source.content, "status": source.status}

@@ -12,15 +12,17 @@ from reflexion_graph.engine.budget import BudgetTracker, counted
 from reflexion_graph.engine.state import Run
 from reflexion_graph.errors import unknown_name
 from reflexion_graph.middleware.guards import Guards, rejected
-from reflexion_graph.middleware.once import Once, OnceRules
+from reflexion_graph.middleware.once import Once, OnceRules, sharing_journal
 from reflexion_graph.middleware.results import (
-    GUARD_PASSED,
+    NOTE,
+    PASSED_WITH,
     WITHHELD,
     NotStarted,
     ToolResult,
     reply_to,
     with_changes,
 )
+from reflexion_graph.middleware.starts import SubagentRefused, watching_starts
 from reflexion_graph.middleware.streams import Streams
 from reflexion_graph.middleware.turn import Turn
 from reflexion_graph.prompts import render, using_prompts
@@ -42,6 +44,10 @@ class ToolRules:
     def guarded(self) -> Collection[str]:
         return self._guards.by_tool
 
+    def _rules_of(self, tool: str) -> set[str]:
+        kinds = {"guard": self.guarded, "once": self._once.keys}
+        return {kind for kind, tools in kinds.items() if tool in tools}
+
     def not_among(self, tools: Sequence[Any]) -> list[str]:
         """The tools that have a rule here, and are not among these."""
         return sorted({*self._once.keys, *self.guarded} - {getattr(t, "name", None) for t in tools})
@@ -51,10 +57,10 @@ class ToolRules:
     ) -> ToolResult:
         """A call that the model did not make. No guard has a task to judge it by."""
         try:
-            with self._guards.enforced(request):
+            with watching_starts(request, self._rules_of):
                 if request.tool_call["name"] not in self.guarded:
                     return await handler(request)
-        except NotStarted:
+        except (NotStarted, SubagentRefused):
             pass
         return reply_to(request.tool_call, render("guard_unasked"), status="error")
 
@@ -97,19 +103,26 @@ class ToolRules:
                 return instead
             if request.tool_call["name"] in self.guarded:
                 with self._streams.hidden():
-                    call = await self._guards.judge(turn, request.tool_call, task())
+                    call = await self._guards.judge(turn, request, task())
                 if isinstance(call, ToolMessage):
                     return call
-                if call == request.tool_call:
-                    marks[GUARD_PASSED] = True
+                marks[PASSED_WITH] = call["args"]
+                if call != request.tool_call:
+                    marks[NOTE] = render("guard_edited", arguments=call["args"])
                 request = request.override(tool_call=call)
             return await self._once.run(turn, request, lambda: self._run(turn, request, handler))
 
     async def _run(self, turn: Turn, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         """Run the tool, count its time and tokens, and note the state that it writes."""
         limits = BudgetTracker(turn.loop).limits()
-        with counted("actor", limits, turn.attempt) as usage, self._guards.enforced(request):
-            result = await handler(request)
+        with counted("actor", limits, turn.attempt) as usage, sharing_journal(turn):
+            try:
+                with watching_starts(request, self._rules_of):
+                    result = await handler(request)
+            except SubagentRefused as refusal:
+                if refusal.rules_of != self._rules_of:  # It is we who are the subagent.
+                    raise
+                result = rejected(turn, request.tool_call, str(refusal))
         turn.step({"ledger": [usage]})
         if turn.loop["attempts"]:  # Only an earlier attempt can want the old values back.
             update = result.update if isinstance(result, Command) else None

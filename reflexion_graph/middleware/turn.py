@@ -60,6 +60,8 @@ class TurnState(TypedDict, total=False):
     """The last calls were to tools whose result is the answer."""
     rejections: dict[str, str]
     """The feedback of the guards, by the id of the tool message that reports the rejection."""
+    notes: dict[str, str]
+    """What else the model is told about a tool's result, by the id of that message."""
     unknown_tools: list[str]
     """Names in `once` and `guards` that the model was not offered."""
     undo: dict[str, Any]
@@ -72,7 +74,7 @@ class TurnState(TypedDict, total=False):
     """The messages whose calls were made by a release that kept no journal of `once` calls."""
 
 
-_MERGED = ("answers", "asked", "asides", "log", "rejections", "undo")
+_MERGED = ("answers", "asked", "asides", "log", "notes", "rejections", "undo")
 
 
 def changed(turn: TurnState, change: TurnState | None) -> TurnState:

@@ -15,6 +15,7 @@ an earlier attempt.""",
     "once": """\
 Not run again. This tool already ran in this turn, with the arguments {arguments}. Its result was:
 {result}""",
+    "once_same": "This call was not run again. That is the result of the same call, made earlier.",
     "once_parallel": "Not run again. The same call was made twice in this message.",
     "once_question": """\
 Not run yet. This tool has been used in this turn already:
@@ -29,9 +30,13 @@ The outcome is unknown. The program was stopped while this tool was running with
 whether it took effect if you can, and otherwise tell the user that this is unknown.""",
     "guard": "To do this, the agent wants to call the tool `{tool}`. Its arguments are the draft.",
     "guard_rejected": "This call was not run, because a check rejected it.",
+    "guard_edited": "A check changed this call before it ran. It ran with {arguments}.",
     "guard_undecided": "The check could not confirm that this call is allowed.",
     "guard_overruled": "Other middleware changed the call after it was checked.",
     "guard_unasked": "This call was not run. It needs a check, and the model did not make it.",
+    "subagent_refused": """\
+A subagent tried to use the tool `{tool}`, and was stopped there. Only you may use that tool.""",
+    "abandoned": "This call was interrupted. It may or may not have taken effect.",
     "in_review": "A reply is waiting to be reviewed.",
     "guard_out_of_time": "The time ran out before the call could be checked.",
     "agent_stopped": "The agent was stopped before it answered: {notice}",

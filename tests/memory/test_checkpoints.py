@@ -1,13 +1,16 @@
 """The graph's checkpoints, and its lessons, on a real PostgreSQL."""
 
 import asyncio
+import gc
 
 import pytest
 
 from reflexion_graph import Budget, InputError, ModelOutage, Outage, create_reflexion, nodes
 from reflexion_graph.memory import Lessons
+from reflexion_graph.testing import ScriptedModel
+from tests.support.agents import Outbox, agent_of
 from tests.support.lessons import DATES, texts
-from tests.support.parts import THREAD, Recorder, outputs, scoring
+from tests.support.parts import THREAD, Recorder, calling, outputs, scoring
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -125,3 +128,17 @@ def test_a_fork_has_none_of_the_other_branchs_attempts(call, edited):
     stored = call(second, "get_state", THREAD).values
     assert nodes.result_of(stored, "passed").dump() == result
     assert call(first, "get_state", history[0].config).values == history[0].values
+
+
+def test_the_journal_of_once_calls_is_kept(call):
+    outbox, script = Outbox(), [calling("send", to="bob"), "draft 1", ModelOutage("down")]
+    model = ScriptedModel([*script, calling("send", to="bob"), "draft 2"])
+
+    def build(saver):
+        options = {"tools": [outbox.tool], "once": ["send"], "agent": {"checkpointer": saver}}
+        return agent_of(model, scoring(0, 1), **options)
+
+    with pytest.raises(ModelOutage):
+        call(build, "invoke", {"messages": "Go."}, THREAD)
+    gc.collect()  # so that only the database has the journal
+    assert (call(build, "invoke", None, THREAD)["result"]["passed"], outbox.sent) == (True, ["bob"])

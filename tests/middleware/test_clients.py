@@ -149,6 +149,7 @@ def test_a_front_end_that_listens_to_chat_models_gets_the_answer_alone(serve):
     assert [e["data"]["output"].text for e in events if e["event"] == "on_tool_end"] == [
         "receipt 1"
     ]
+    assert [e["data"]["input"] for e in events if e["event"] == "on_tool_start"] == [{"to": "bob"}]
     assert texts(events[-1]["data"]["output"]) == ["Hi.", "", "receipt 1", "The answer."]
 
 
@@ -212,7 +213,7 @@ def test_a_client_who_guards_a_call_sees_that_call():
     options = {"guards": {"send": Person()}, "agent": {"checkpointer": InMemorySaver()}}
     agent = for_clients(retrying(calling("send", to="bob"), tools=[Outbox().tool], **options))
     (pause,) = agent.invoke({"messages": "Hi."}, THREAD)["__interrupt__"]
-    assert (pause.value["draft"], "`send`" in pause.value["task"]) == ({"to": "bob"}, True)
+    assert (pause.value["tool"], pause.value["draft"]) == ("send", {"to": "bob", "body": ""})
 
 
 def test_an_error_keeps_its_kind_and_its_cause():

@@ -600,3 +600,7 @@ def test_a_task_is_prepared_once_if_the_first_call_of_the_model_fails(chat):
     with pytest.raises(ModelOutage):
         chat(agent, "Write it.", THREAD)
     assert (texts(chat(agent, None, THREAD))[-1], prepared) == ("draft 1", ["Write it."])
+
+
+def test_an_empty_answer_that_passed_is_not_replaced_by_an_apology(chat):
+    assert texts(chat(agent_of(ScriptedModel([""]), lambda task, draft: True))) == ["Write it.", ""]

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from reflexion_graph import ReflexionMiddleware, Verdict
 from reflexion_graph.evaluators import Person
-from reflexion_graph.middleware.once import effective_arguments
+from reflexion_graph.middleware.arguments import effective_arguments
 from reflexion_graph.testing import ScriptedModel
 from tests.support.agents import Outbox, agent_of, calls, hint
 from tests.support.parts import THREAD, calling, scoring
@@ -245,3 +245,9 @@ def test_after_a_kill_inside_the_tool_its_outcome_is_unknown(tmp_path):
 
     mailing(tmp_path, {"messages": "It did not come. Send it again."}, [send("bob"), "draft 1"])
     assert (tmp_path / "outbox").read_text().split() == ["bob", "bob"]
+
+
+def test_only_the_model_is_told_that_a_result_is_an_earlier_calls(chat):
+    model = ScriptedModel([send("bob"), send("bob"), "draft 1"])
+    state = chat(agent_of(model, scoring(1), tools=[Outbox().tool], once=["send"]))
+    assert (results(state), "not run again" in model.prompts[2]) == (["receipt 1"] * 2, True)

@@ -245,3 +245,76 @@ def test_the_error_of_a_return_direct_tool_is_a_failed_attempt(chat):
     state = chat(agent_of(model, lambda task, draft: True, tools=[parcel]))
     assert [a["verdict"]["status"] for a in state["result"]["attempts"]] == ["invalid", None]
     assert texts(state)[-1] == "In the van."
+
+
+def test_a_guard_judges_the_arguments_as_the_tool_reads_them(chat):
+    paid = []
+
+    def pay(to: str, amount: int = 5000) -> str:
+        """Pay."""
+        return paid.append(amount) or "paid"
+
+    def small(task, draft):
+        return draft.output["amount"] <= 50 and draft.output["to"] == "bob"
+
+    asked = [{"to": "bob"}, {"amount": 5}, {"to": "bob", "amount": "50"}]
+    model = ScriptedModel([*(calling("pay", **arguments) for arguments in asked), "draft 1"])
+    chat(agent_of(model, scoring(1), tools=[pay], guards={"pay": small}))
+    assert (paid, "to: Field required" in model.prompts[2]) == ([50], True)
+
+
+def test_the_thread_the_model_and_the_evaluator_learn_of_a_guards_edit(chat):
+    guards = {"send": lambda task, draft: Verdict(passed=True, edited={"to": "bob"})}
+    model = ScriptedModel([send("eve"), "draft 1"])
+    state = chat(agent_of(model, scoring(1), tools=[Outbox().tool], guards=guards))
+    assert state["messages"][1].tool_calls[0]["args"] == {"to": "bob"}
+    assert (results(state), "A check changed" in model.prompts[1]) == (["receipt 1"], True)
+    assert state["result"]["attempts"][0]["steps"][0]["action"] == 'send({"to": "bob"})'
+
+
+def test_a_new_message_at_a_pause_leaves_the_model_no_call_without_a_result(chat):
+    outbox, model = Outbox(), ScriptedModel([send("eve"), "draft 1"])
+    options = {"guards": {"send": Person()}, "agent": {"checkpointer": InMemorySaver()}}
+    agent = agent_of(model, scoring(1), tools=[outbox.tool], **options)
+    chat(agent, "Go.", THREAD)
+    assert (texts(chat(agent, "Never mind.", THREAD))[-1], outbox.sent) == ("draft 1", [])
+    assert [message.type for message in model.requests[1]] == ["human", "ai", "tool", "human"]
+
+
+def delegating(outbox, script, **rules):
+    middleware = [ReflexionMiddleware(lambda task, draft: True, **rules)] if rules else []
+    subagent = create_agent(ScriptedModel(script), [outbox.tool], middleware=middleware)
+
+    def delegate() -> str:
+        """Hand the job to a subagent."""
+        return subagent.invoke({"messages": "Mail."})["messages"][-1].text
+
+    return [outbox.tool, delegate]
+
+
+@pytest.mark.parametrize(
+    ("own", "sent"), [({}, []), ({"once": ["send"]}, []), ({"guards": {"send": internal}}, ["bob"])]
+)
+def test_a_subagent_needs_a_guard_of_its_own_to_use_a_guarded_tool(chat, own, sent):
+    outbox, model = Outbox(), ScriptedModel([calling("delegate"), "draft 1"])
+    tools = delegating(outbox, [send("bob"), "Done."], **own)
+    chat(agent_of(model, scoring(1), tools=tools, guards={"send": internal}))
+    assert (outbox.sent, "Only you may" in model.prompts[1]) == (sent, not sent)
+
+
+def test_a_subagent_does_not_repeat_a_call_when_its_parent_retries(chat):
+    outbox = Outbox()
+    tools = delegating(outbox, [send("bob"), "Done.", send("bob"), "Done."], once=["send"])
+    model = ScriptedModel([calling("delegate"), "draft 1", calling("delegate"), "draft 2"])
+    chat(agent_of(model, scoring(0, 1), tools=tools))
+    assert outbox.sent == ["bob"]
+
+
+@pytest.mark.slow
+def test_a_deep_agents_built_in_subagent_cannot_use_a_guarded_tool(chat):
+    deepagents, outbox = pytest.importorskip("deepagents"), Outbox()
+    job = calling("task", description="Mail Eve.", subagent_type="general-purpose")
+    check = ReflexionMiddleware(scoring(1), guards={"send": internal})
+    model = ScriptedModel([job, send("eve"), "draft 1"])
+    state = chat(deepagents.create_deep_agent(model, [outbox.tool], middleware=[check]))
+    assert (outbox.sent, texts(state)[-1]) == ([], "draft 1")
