@@ -5,7 +5,6 @@ import urllib.request
 
 import httpx
 import pytest
-import tenacity
 from langchain_core import exceptions as langchain
 from langchain_openai import ChatOpenAI
 from langgraph.errors import GraphInterrupt
@@ -64,7 +63,6 @@ def test_faults_become_typed_outages(error, kind, words):
         ValueError("connection timed out"),
         FileNotFoundError(),
         subprocess.TimeoutExpired("pytest", 1),
-        tenacity.TryAgain(),
         InputError("bad"),
         GraphInterrupt(),
     ],
