@@ -1,7 +1,6 @@
 """Strategies and models, compared on a data set's hidden checks."""
 
-from reflexion_graph.bench.api import bench
-from reflexion_graph.bench.comparison import Comparison, compare
-from reflexion_graph.bench.results import Results, load_results
+import lazy_loader
 
-__all__ = ["Comparison", "Results", "bench", "compare", "load_results"]
+# The names in `__init__.pyi` are imported on first use, since only `bench` needs LangGraph.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

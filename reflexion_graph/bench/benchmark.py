@@ -5,12 +5,13 @@ import logging
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from reflexion_graph.adapters import EvaluatorLike
 from reflexion_graph.bench.folder import (
     RESULTS,
     Folder,
@@ -30,21 +31,26 @@ from reflexion_graph.bench.records import (
 from reflexion_graph.bench.results import Results, results_of
 from reflexion_graph.bench.resuming import resume_or_set_aside
 from reflexion_graph.bench.schedule import Progress, Schedule
-from reflexion_graph.bench.subject import BenchSubject
+from reflexion_graph.bench.subject import BenchSubject, GraderLike, SubjectFactory, subject_of
 from reflexion_graph.bench.work import BenchJob, TaskRunner
 from reflexion_graph.cluster import on_ray
+from reflexion_graph.components import Actor
 from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.datasets.layouts import layout_for_own_checks, layout_of
 from reflexion_graph.datasets.loading import Choice, problems_in, read_problems
+from reflexion_graph.engine.steps import ActorLike
 from reflexion_graph.errors import InputError
 from reflexion_graph.files.errors import StrPath
 from reflexion_graph.files.rows import given_rows
 from reflexion_graph.files.writing import write_atomic
+from reflexion_graph.memory.protocol import Memory
+from reflexion_graph.options import suggests_options
 from reflexion_graph.prompts import check_prompts, default_prompts
+from reflexion_graph.reflection import ReflectorLike
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.sandboxes.base import Limits
 from reflexion_graph.strategies import STRATEGIES, Strategy, as_strategy
-from reflexion_graph.types import Budget
+from reflexion_graph.types import Budget, Price
 
 Tasks = StrPath | Iterable[Problem | Mapping[str, Any] | str]
 Strategies = str | Iterable[str] | Mapping[str, str | Strategy]
@@ -56,28 +62,80 @@ _RAY_CPUS = 0.5
 """The Ray CPUs that a task reserves. It mostly waits for its model."""
 
 
-def run_benchmark(
+@suggests_options
+def bench(
     dataset: Tasks,
-    factories: Mapping[str, Callable[[], BenchSubject]],
+    models: ActorLike | Sequence[ActorLike] | Mapping[str, ActorLike],
     *,
     out: StrPath,
-    strategies: Strategies | None,
-    budget: Budget,
-    limit: int | None,
-    samples: int,
-    share_first: bool,
-    oracle: bool,
-    prompts: Mapping[str, str],
-    sandbox: Sandbox | None,
-    concurrency: int,
-    max_cost: float | None,
-    ray: str | None,
-    progress: Callable[[Progress], None] | None,
-    learn: int | None,
-    resume: bool | None,
-    version: str | None,
+    resume: bool | None = None,
+    version: str | None = None,
+    evaluator: EvaluatorLike | None = None,
+    grader: GraderLike | None = None,
+    strategies: Strategies | None = None,
+    budget: Budget | None = None,
+    limit: int | None = None,
+    samples: int = 1,
+    share_first: bool = True,
+    oracle: bool = False,
+    reflector: ReflectorLike | None = None,
+    memory: Memory | None = None,
+    learn: int | None = None,
+    prompts: Mapping[str, str] | None = None,
+    prices: Mapping[str, Price | Mapping[str, Any]] | None = None,
+    sandbox: Sandbox | None = None,
+    concurrency: int = 4,
+    max_cost: float | None = None,
+    ray: str | None = None,
+    progress: Callable[[Progress], None] | None = None,
 ) -> Results:
-    """`bench`, with a factory for each model. Bad input is refused before a model is called."""
+    """Run strategies over a data set, or resume that. An outage is reported in the results.
+
+    Args:
+        dataset: A name, a file, tasks as dicts, or problems from `load_dataset`.
+        models: Whatever can be an actor, such as a model, an agent or a function; a list of them;
+            or a mapping by label.
+        out: The folder in which each task is saved as it ends.
+        resume: Whether to reuse the folder's results. By default, those of your own code are not
+            reused. `False` always starts again. Results that are not reused move to `earlier/`.
+        version: The version of your own code, such as a commit's id. The folder's results are
+            reused if they have the same one.
+        evaluator: What the loop checks with. By default, the tasks' visible checks.
+        grader: A function of `(task, draft, expected)` that says whether a draft is right. Only it
+            sees a task's "expected". By default, the tasks' hidden checks.
+        strategies: Names, or a mapping from labels to strategies. `once` and `resample` always run.
+            By default `auto`, or those of the folder that is resumed.
+        budget: For each run of a strategy on a task.
+        limit: Only the first so many tasks. It may be raised later.
+        samples: Runs of each task, for pass@k.
+        share_first: Strategies share their independent drafts, unless the actor has side effects.
+        oracle: Tell the loop whether the hidden checks pass. The results are labelled so.
+        reflector: Another model, or a function, to write the reflections.
+        memory: It learns on the first tasks. The others are then run with it, frozen, and without.
+        learn: How many tasks it learns on. By default, half.
+        prompts: Replacements for our templates, by name.
+        prices: Prices by model name, for models that genai-prices does not know.
+        sandbox: Where programs run. By default, the shared `LocalSandbox`.
+        concurrency: Tasks at one time.
+        max_cost: A cap in US dollars on all that is spent for this folder.
+        ray: The address of a running Ray cluster, on which the tasks then run.
+        progress: Called at the start, and whenever something is saved.
+    """
+    priced = {name: Price.load(price) for name, price in (prices or {}).items()}
+    build = partial(
+        subject_of,
+        reflector=reflector,
+        prices=priced,
+        evaluator=evaluator,
+        grader=grader,
+        memory=memory,
+    )
+    factories = {
+        name: each if isinstance(each, SubjectFactory) else partial(build, each)
+        for name, each in _labelled(models).items()
+    }
+    budget, prompts = Budget.load(Budget() if budget is None else budget), prompts or {}
+    # Bad input is refused before any model is called.
     for name, count in (("limit", limit), ("samples", samples), ("concurrency", concurrency)):
         if count is not None and not (isinstance(count, int) and 1 <= count <= _MOST[name]):
             raise InputError(f"{name} must be from 1 to {_MOST[name]:,}, not {count!r}.")
@@ -150,6 +208,25 @@ def run_benchmark(
         write_atomic(folder.path / RESULTS, json.dumps(results.dump(), indent=2) + "\n")
         export_samples(folder, settings)
     return results
+
+
+def _labelled(models: Any) -> Mapping[str, Any]:
+    if isinstance(models, Mapping):
+        return models
+    listed = models if isinstance(models, list | tuple) else [models]
+    labelled = {_label(model): model for model in listed}
+    if len(labelled) < len(listed):
+        raise InputError('Two models have the same name. Label them: {"a": one, "b": other}.')
+    return labelled
+
+
+def _label(model: object) -> str:
+    if isinstance(model, Actor) and model.model is not None:
+        return f"{type(model).__name__}({_label(model.model)})"
+    names = (model, *(getattr(model, key, None) for key in ("model_name", "model", "name")))
+    own = getattr(model, "__name__", type(model).__name__)
+    name = next((name for name in names if isinstance(name, str)), own)
+    return "agent" if name in ("<lambda>", "LangGraph") else name
 
 
 def _check_exports(folder: Folder, settings: Settings) -> None:

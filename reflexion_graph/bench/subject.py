@@ -116,6 +116,10 @@ class BenchSubject:
         return AttemptGrade(passed=passed, status="passed" if passed else "failed")
 
 
+class SubjectFactory(partial[BenchSubject]):
+    """Given to `bench` in a model's place, so that each worker on Ray builds its own subject."""
+
+
 def subject_of(
     agent: Any,
     *,

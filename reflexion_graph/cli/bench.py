@@ -138,14 +138,15 @@ def bench(
     from_environment = model == os.environ.get("REFLEXION_MODEL", "").split()
     names = [] if agent and (not model or from_environment) else _listed(model or ["local"])
 
-    from reflexion_graph.bench.benchmark import run_benchmark
+    from reflexion_graph.bench import benchmark
+    from reflexion_graph.bench.subject import SubjectFactory
     from reflexion_graph.cli.factories import open_sandbox
 
     own = {"evaluator": evaluator, "grader": grader, "memory": memory}
     factory = partial(_subject, own=own, reflector=reflector, timeout=timeout, prices=price)
     provider = names[0].partition(":")[0] if names else None
     factories = {
-        name: partial(
+        name: SubjectFactory(
             factory,
             name,
             None,
@@ -153,11 +154,11 @@ def bench(
             base_url=base_url if name.partition(":")[0] == provider else None,
         )
         for name in names
-    } | {name: partial(factory, None, name, None, base_url=base_url) for name in agent or []}
+    } | {name: SubjectFactory(factory, None, name, None, base_url=base_url) for name in agent or []}
     try:
         # Ray prints its own messages, such as a node's death, to stdout.
         with open_sandbox(sandbox) as place, _progress() as progress, redirect_stdout(sys.stderr):
-            results = run_benchmark(
+            results = benchmark.bench(
                 dataset,
                 factories,
                 out=out,
@@ -169,7 +170,6 @@ def bench(
                 samples=samples,
                 share_first=share_first,
                 oracle=oracle,
-                prompts={},
                 sandbox=place,
                 concurrency=concurrency,
                 max_cost=max_cost,
