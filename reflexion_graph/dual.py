@@ -64,7 +64,7 @@ async def either(
 async def offload(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
     """Call a function that blocks, on a thread if an event loop would otherwise be held up."""
     work = functools.partial(function, *args, **kwargs)
-    return await either(work, lambda: asyncio.wrap_future(_spawn(work)))
+    return await either(work, lambda: asyncio.wrap_future(spawn(work)))
 
 
 async def call(function: Callable[..., Any], /, *args: Any) -> Any:
@@ -86,7 +86,7 @@ async def gather(steps: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     if len(steps) == 1:
         return [await steps[0]]
     if _blocking.get():
-        futures = [_spawn(functools.partial(run_sync, step)) for step in steps]
+        futures = [spawn(functools.partial(run_sync, step)) for step in steps]
         wait(futures)
         return [future.result() for future in futures]
     tasks = [asyncio.ensure_future(step) for step in steps]
@@ -110,7 +110,7 @@ async def within(
     if _blocking.get() and same_thread:
         return _interrupted_after(seconds, step)
     if _blocking.get():
-        future = _spawn(functools.partial(run_sync, step))
+        future = spawn(functools.partial(run_sync, step))
         if wait([future], seconds).not_done:
             raise OutOfTime
         return future.result()
@@ -155,21 +155,28 @@ def _interrupted_after(seconds: float, step: Coroutine[Any, Any, T]) -> T:
         signal.signal(signal.SIGURG, previous or signal.SIG_DFL)
 
 
-def _spawn(work: Callable[[], T]) -> Future[T]:
+def spawn(work: Callable[[], T]) -> Future[T]:
     """A thread for each call: a shared pool would queue parallel drafts behind each other."""
+    future, run = deferred(work)
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def deferred(work: Callable[[], T]) -> tuple[Future[T], Callable[[], None]]:
+    """The future of `work`, and the function that does it, in this context and on any thread."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
+    context = copy_context()
 
     def run() -> None:
         try:
-            future.set_result(work())
+            future.set_result(context.run(work))
         except StopIteration as error:  # an asyncio future cannot hold one, and would never end
             future.set_exception(RuntimeError(f"the function raised {error!r}"))
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
-    return future
+    return future, run
 
 
 async def _await(value: Awaitable[T]) -> T:
@@ -181,7 +188,7 @@ def _on_shared_loop(value: Awaitable[T]) -> T:
     with _loop_lock:
         loop = _shared_loop(os.getpid())
     if threading.current_thread().name == _LOOP_THREAD:
-        return _spawn(lambda: asyncio.run(_await(value))).result()
+        return spawn(lambda: asyncio.run(_await(value))).result()
     return asyncio.run_coroutine_threadsafe(_await(value), loop).result()
 
 

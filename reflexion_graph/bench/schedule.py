@@ -3,8 +3,9 @@
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextvars import copy_context
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import (
@@ -19,6 +20,7 @@ from reflexion_graph.bench.results import Stop, needs_more_draws
 from reflexion_graph.bench.tally import Tally
 from reflexion_graph.bench.work import BenchJob
 from reflexion_graph.datasets import Problem
+from reflexion_graph.dual import deferred
 
 _OUTAGES = 5
 """After this many outages in a row, the service counts as down and the run stops."""
@@ -105,16 +107,7 @@ class Schedule:
 
     def _run(self, jobs: Iterable[BenchJob]) -> Stop | None:
         """Run jobs on daemon threads. A thread pool would delay Ctrl-C until its tasks end."""
-        ended: queue.SimpleQueue[tuple[LogRecord, dict[str, str]] | BaseException] = (
-            queue.SimpleQueue()
-        )
-
-        def do(job: BenchJob) -> None:
-            try:
-                ended.put(self._work(job))
-            except BaseException as error:
-                ended.put(error)
-
+        ended: queue.SimpleQueue[Future[tuple[LogRecord, dict[str, str]]]] = queue.SimpleQueue()
         waiting = iter(jobs)
         job = next(waiting, None)
         running = in_a_row = 0
@@ -124,10 +117,12 @@ class Schedule:
             while job and running < self._concurrency and not (stop or failure):
                 if stop := self._cap_hit_by(job, running):
                     break
+                outcome, do = deferred(partial(self._work, job))
+                outcome.add_done_callback(ended.put)
                 if self._concurrency == 1:  # on this thread, which a connection may be tied to
-                    do(job)
+                    do()
                 else:
-                    threading.Thread(target=copy_context().run, args=(do, job), daemon=True).start()
+                    threading.Thread(target=do, daemon=True).start()
                 job, running = next(waiting, None), running + 1
             if not running:
                 if failure:
@@ -135,10 +130,10 @@ class Schedule:
                 return stop
             done = ended.get()
             running -= 1
-            if isinstance(done, BaseException):
-                failure = failure or done  # the others are paid for, so they are still saved
+            if error := done.exception():
+                failure = failure or error  # the others are paid for, so they are still saved
                 continue
-            line, prompts = done
+            line, prompts = done.result()
             if not isinstance(line, SkippedTask):
                 in_a_row = 0
                 self._folder.add_used_prompts(prompts)

@@ -10,7 +10,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextvars import copy_context
 from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, Literal, Protocol
@@ -102,18 +101,7 @@ class SerialThread:
 
     def submit(self, work: Callable[[], Any]) -> Future[Any]:
         """Run `work` after the calls before it, whether or not anyone waits for it."""
-        future: Future[Any] = Future()
-        future.set_running_or_notify_cancel()
-        context = copy_context()
-
-        def job() -> None:
-            try:
-                future.set_result(context.run(work))
-            except StopIteration as error:  # an asyncio future cannot hold one
-                future.set_exception(RuntimeError(f"the function raised {error!r}"))
-            except BaseException as error:
-                future.set_exception(error)
-
+        future, job = dual.deferred(work)
         if self._last is None:
             threading.Thread(target=self._serve, name="reflexion-episode", daemon=True).start()
         self._last = future

@@ -6,13 +6,13 @@ import warnings
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from threading import Thread
 from typing import Any
 
 import sqlalchemy
 from sqlalchemy import URL, Connection, exc
 from sqlalchemy.engine.reflection import Inspector, ObjectKind
 
+from reflexion_graph.dual import spawn
 from reflexion_graph.errors import InputError, Outage
 from reflexion_graph.evaluators.sql.database import (
     GRACE_SECONDS,
@@ -99,18 +99,13 @@ class Server(Database):
     def run(self, query: str, limits: Limits) -> Rows:
         """On a thread, which is left behind if the server does not stop the query."""
         started: Future[None] = Future()
-        outcome: Future[Rows] = Future()
 
-        def work() -> None:
-            try:
-                with self._connected() as connection:
-                    started.set_result(None)
-                    rows = self._read(connection, query, limits)
-                outcome.set_result(rows)
-            except BaseException as error:
-                outcome.set_exception(error)
+        def work() -> Rows:
+            with self._connected() as connection:
+                started.set_result(None)
+                return self._read(connection, query, limits)
 
-        Thread(target=work, daemon=True).start()
+        outcome = spawn(work)
         either: list[Future[Any]] = [started, outcome]
         if not wait(either, GRACE_SECONDS, "FIRST_COMPLETED").done:
             raise self._outage("it does not answer")
