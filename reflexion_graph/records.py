@@ -2,11 +2,14 @@
 
 import inspect
 import textwrap
+import threading
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from reflexion_graph.errors import invalid, unknown_name
+
+_building = threading.RLock()
 
 
 class Record(BaseModel):
@@ -21,6 +24,12 @@ class Record(BaseModel):
         if cls.__doc__:
             listed = textwrap.fill(f"Fields: {', '.join(fields)}.", 80)
             cls.__doc__ = f"{inspect.cleandoc(cls.__doc__)}\n\n{listed}"
+
+    @classmethod
+    def model_rebuild(cls, **options: Any) -> bool | None:
+        """pydantic builds a record on first use, which breaks if two threads do it at once."""
+        with _building:
+            return super().model_rebuild(**options)
 
     @model_validator(mode="before")
     @classmethod
