@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
 from reflexion_graph.cli import options
 from reflexion_graph.cli.importing import imported
@@ -26,13 +26,7 @@ _LOG_EVERY = 30
 
 
 def bench(
-    dataset: Annotated[
-        str,
-        Argument(
-            metavar="DATASET",
-            help="A name such as humaneval, or a file. Add :fix for HumanEvalPack's bugs.",
-        ),
-    ],
+    dataset: options.Dataset,
     out: Annotated[
         Path, Option("--out", "-o", metavar="DIR", help="Where to save, and to resume from.")
     ],

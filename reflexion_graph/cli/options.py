@@ -3,8 +3,15 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
+Dataset = Annotated[
+    str,
+    Argument(
+        metavar="DATASET",
+        help="A name such as humaneval, or a file. Add :fix for HumanEvalPack's bugs.",
+    ),
+]
 Model = Annotated[
     str,
     Option(

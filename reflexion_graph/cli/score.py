@@ -19,13 +19,7 @@ _SHOWN = 5
 
 
 def score(
-    dataset: Annotated[
-        str,
-        Argument(
-            metavar="DATASET",
-            help="A name such as humaneval, or a file. Add :fix for HumanEvalPack's bugs.",
-        ),
-    ],
+    dataset: options.Dataset,
     samples: Annotated[
         str, Argument(metavar="SAMPLES", help="Rows of task_id with completion, solution or reply.")
     ],

@@ -1,10 +1,8 @@
 """What a person sees of a run: each attempt as it happens, the best one, and the totals."""
 
-import ast
 import difflib
 import re
 import textwrap
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TextIO
 
@@ -16,6 +14,7 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from reflexion_graph.cli.terminal import printable
+from reflexion_graph.extraction.syntax import is_code, parse
 from reflexion_graph.text import shorten
 from reflexion_graph.types import Result, Spend, Verdict, as_text
 
@@ -171,7 +170,7 @@ class View:
 
     def _code(self, output: str) -> Text:
         text = _text(output)
-        if self.live and _is_python(text.plain):
+        if self.live and is_code(parse(text.plain)):
             text = Syntax("", "python", theme="ansi_dark").highlight(text.plain)
             text.rstrip()
         return text
@@ -221,14 +220,6 @@ def _patch(diff: str) -> Text:
         for line in lines.strip("\n").split("\n")
     )
     return Text("\n").join(rows)
-
-
-def _is_python(text: str) -> bool:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return bool(ast.parse(text).body)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
 
 
 def outcome(verdict: Verdict) -> str:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from langgraph.pregel import Pregel
 from langgraph.types import StreamMode
@@ -21,17 +21,10 @@ from reflexion_graph.errors import InputError, ReflexionError
 from reflexion_graph.models.meter import metered
 from reflexion_graph.types import Price, Result, Spend, StopReason, Task
 
+if TYPE_CHECKING:
+    from reflexion_graph.cli.fixing import Fixing
+
 _ROLES = {"drafting": "actor", "drafted": "evaluator", "reflecting": "reflector"}
-
-
-class Files(Protocol):
-    """The folder that a run changes."""
-
-    def settle(self, result: Result) -> Result:
-        """Leave the best state, and name it in the result."""
-
-    def show(self, result: Result) -> None:
-        """Print what has changed."""
 
 
 def watch(
@@ -42,7 +35,7 @@ def watch(
     as_json: bool,
     out: Path | None,
     about: Mapping[str, Any],
-    files: Files | None = None,
+    files: "Fixing | None" = None,
 ) -> Result:
     """Run, save and show. An error or Ctrl-C is raised again once that is done."""
     view = View(sys.stderr if as_json else sys.stdout, of_files=files is not None)
