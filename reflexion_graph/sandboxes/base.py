@@ -23,19 +23,6 @@ from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.records import Record
 from reflexion_graph.sandboxes.runner.protocol import Job, Report, WorkerSettings
 
-__all__ = [
-    "Amount",
-    "FinalOutage",
-    "Job",
-    "Limits",
-    "PooledSandbox",
-    "Report",
-    "Sandbox",
-    "ScaledTimeouts",
-    "runner_script",
-    "runner_source",
-]
-
 Amount = Annotated[float, Field(gt=0, le=1e6)]
 T = TypeVar("T")
 

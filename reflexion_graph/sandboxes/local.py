@@ -18,20 +18,14 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from reflexion_graph.errors import InputError, SandboxOutage, check_count
-from reflexion_graph.sandboxes.base import (
-    Cancellation,
-    Job,
-    Limits,
-    PooledSandbox,
-    Report,
-    as_list,
-    cancellable,
-)
+from reflexion_graph.sandboxes.base import Cancellation, Limits, PooledSandbox, as_list, cancellable
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport
 from reflexion_graph.sandboxes.local_commands import CommandPool
 from reflexion_graph.sandboxes.runner.protocol import (
     BadSettings,
     CannotConfine,
+    Job,
+    Report,
     RunnerFault,
     WorkerSettings,
 )

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from typing import Any, TypeGuard
 
 from reflexion_graph.evaluators.python.values import clip, sanitize
-from reflexion_graph.sandboxes.base import Report
-from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE
+from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE, Report
 
 Event = dict[str, Any]
 

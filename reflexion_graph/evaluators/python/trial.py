@@ -31,8 +31,8 @@ from reflexion_graph.evaluators.python.values import (
     show,
 )
 from reflexion_graph.retry import retry
-from reflexion_graph.sandboxes.base import FinalOutage, Job, Report, Sandbox
-from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE
+from reflexion_graph.sandboxes.base import FinalOutage, Sandbox
+from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE, Job, Report
 from reflexion_graph.types import CheckResult, Verdict
 
 _CANDIDATE = re.compile(r"\bcandidate(?=\()")

@@ -20,19 +20,12 @@ from typing import Any, Self
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError
 from reflexion_graph.retry import retry
-from reflexion_graph.sandboxes.base import (
-    FinalOutage,
-    Job,
-    Limits,
-    PooledSandbox,
-    Report,
-    runner_source,
-)
+from reflexion_graph.sandboxes.base import FinalOutage, Limits, PooledSandbox, runner_source
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, read_report
 from reflexion_graph.sandboxes.e2b import upload
 from reflexion_graph.sandboxes.e2b.pool import MachinePool, PooledMachine, Quota, close_at_exit
 from reflexion_graph.sandboxes.e2b.sdk import Machine, RequestError, read_key, require_sdk
-from reflexion_graph.sandboxes.runner.protocol import WorkerSettings
+from reflexion_graph.sandboxes.runner.protocol import Job, Report, WorkerSettings
 from reflexion_graph.sandboxes.runner.watch import wall_seconds
 from reflexion_graph.sandboxes.runner.workers import UNCONFINED
 
