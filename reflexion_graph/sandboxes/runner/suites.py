@@ -11,15 +11,26 @@ import os
 import sys
 from collections.abc import Coroutine, Iterator
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-from .protocol import PROGRAM_FILE, JobStep
-
-if TYPE_CHECKING:
-    from .harness import Harness
+from .protocol import PROGRAM_FILE, Job, JobStep
 
 
-def run(program: Harness, step: JobStep) -> None:
+class LoadedProgram(Protocol):
+    """What a test file needs from the harness: the program, and a way to report results."""
+
+    job: Job
+    module: ModuleType
+    names: dict[str, Any]
+
+    def start_clock(self, share: float) -> None: ...
+
+    def report(self, event: dict[str, Any]) -> bool: ...
+
+    def describe(self, error: BaseException) -> dict[str, Any]: ...
+
+
+def run(program: LoadedProgram, step: JobStep) -> None:
     program.start_clock(1)  # importing the file is a part of loading
     exec(step.get("given", ""), program.names)
     ours = {*program.names, program.job.get("entry_point")}
@@ -46,7 +57,7 @@ def run(program: Harness, step: JobStep) -> None:
     (_pytest if step["kind"] == "pytest" else _unittest)(program, step, module)
 
 
-def _load(program: Harness, step: JobStep, imports_program: bool) -> ModuleType:
+def _load(program: LoadedProgram, step: JobStep, imports_program: bool) -> ModuleType:
     """Run the file. If it does not import the program, it runs in the program's globals."""
     module = ModuleType(step["file"].removesuffix(".py"))
     module.__file__ = os.path.abspath(step["file"])
@@ -72,7 +83,7 @@ def _is_public(name: str, value: Any, step: JobStep) -> bool:
     return not (is_test or name.startswith("_") or _is_fixture(name, value))
 
 
-def _skipped(program: Harness, error: BaseException | None) -> dict[str, Any]:
+def _skipped(program: LoadedProgram, error: BaseException | None) -> dict[str, Any]:
     """The event for a skipped test. Its frames tell the host who asked for the skip."""
     asked = error is not None and type(error).__name__ in ("Skipped", "SkipTest", "XFailed")
     return {"skipped": True, "frames": program.describe(error)["frames"] if error and asked else []}
@@ -122,7 +133,7 @@ def _run_to_completion(test: Any) -> Any:
     return run
 
 
-def _unittest(program: Harness, step: JobStep, module: ModuleType) -> None:
+def _unittest(program: LoadedProgram, step: JobStep, module: ModuleType) -> None:
     import inspect
     import unittest
 
@@ -195,7 +206,7 @@ def _unittest(program: Harness, step: JobStep, module: ModuleType) -> None:
         raise teardown_errors[0]
 
 
-def _pytest(program: Harness, step: JobStep, module: ModuleType) -> None:
+def _pytest(program: LoadedProgram, step: JobStep, module: ModuleType) -> None:
     """Pytest finds the loaded module in `sys.modules`."""
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     import pytest
