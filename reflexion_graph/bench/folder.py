@@ -25,7 +25,7 @@ from reflexion_graph.bench.records import (
     TaskKey,
     UsedPrompts,
 )
-from reflexion_graph.errors import InputError
+from reflexion_graph.errors import InputError, os_errors_as_input
 from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.text import read_text
 from reflexion_graph.files.writing import write_atomic
@@ -222,14 +222,6 @@ def check_replaceable(path: Path, is_ours: Callable[[BinaryIO], bool]) -> None:
             if is_ours(file):
                 return
     raise InputError(f"The benchmark would overwrite {path}, which it did not make. Move it away.")
-
-
-@contextmanager
-def os_errors_as_input(verb: str, path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot {verb} {path}: {error.strerror or error}.") from None
 
 
 def check_samples(folder: Folder, settings: Settings) -> None:

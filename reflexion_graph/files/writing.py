@@ -1,6 +1,5 @@
 """Writing a file so that nobody ever reads half of it."""
 
-import contextlib
 import errno
 import os
 import secrets
@@ -10,20 +9,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from reflexion_graph.errors import InputError
+from reflexion_graph.errors import InputError, os_errors_as_input
 
 
 def write_atomic(path: str | os.PathLike[str], text: str) -> None:
     """Write UTF-8 text, making the folder if need be. After a fault the old file is intact."""
     data = text.encode("utf-8", "backslashreplace")
-    try:
+    with os_errors_as_input("write", path):
         target = Path(path)
         if target.exists() and not target.is_file():  # a pipe or a device cannot be replaced
             target.write_bytes(data)
         else:
             _replace(Path(os.path.realpath(target)), data)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
 def _replace(target: Path, data: bytes) -> None:
@@ -31,7 +28,7 @@ def _replace(target: Path, data: bytes) -> None:
     draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:
-            with contextlib.suppress(FileNotFoundError):
+            with suppress(FileNotFoundError):
                 draft.chmod(stat.S_IMODE(target.stat().st_mode))
             file.write(data)
             file.flush()
@@ -46,7 +43,7 @@ def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None
 
     An empty file, as `mktemp` makes, a pipe and a terminal have nothing to lose, and are accepted.
     """
-    try:
+    with os_errors_as_input("write", path):
         with suppress(FileNotFoundError):
             path.stat()  # since Python 3.14, `exists` hides a name that is too long
         # Writing makes missing folders, so `new/../calc.py` would reach `calc.py`.
@@ -66,5 +63,3 @@ def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None
             )
         folder = next(p for p in Path(os.path.realpath(path)).parents if p.exists())
         tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None

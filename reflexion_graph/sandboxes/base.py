@@ -19,7 +19,7 @@ from typing import Annotated, Any, Generic, Protocol, Self, TypeVar
 from pydantic import Field, PositiveInt
 
 from reflexion_graph.dual import offload
-from reflexion_graph.errors import InputError, SandboxOutage
+from reflexion_graph.errors import InputError, SandboxOutage, os_errors_as_input
 from reflexion_graph.records import Record
 from reflexion_graph.sandboxes.runner.protocol import Job, Report, WorkerSettings
 
@@ -223,8 +223,6 @@ def _encoded(name: str, content: str | bytes | Path) -> str:
     path = PurePath(name)
     if path.anchor or ".." in path.parts or not path.parts:
         raise InputError(f"The file name {name!r} must lie within the program's folder.")
-    try:
+    with os_errors_as_input("read", content):
         data = content.read_bytes() if isinstance(content, Path) else content
-    except OSError as error:
-        raise InputError(f"Cannot read {content!s}: {error.strerror}.") from None
     return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()

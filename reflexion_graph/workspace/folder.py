@@ -12,7 +12,7 @@ from typing import Any
 
 import platformdirs
 
-from reflexion_graph.errors import InputError
+from reflexion_graph.errors import InputError, os_errors_as_input
 from reflexion_graph.patterns import Patterns, parents
 from reflexion_graph.workspace.diff import render_diff
 from reflexion_graph.workspace.ignore import IgnoreRules
@@ -157,11 +157,8 @@ class Workspace:
         parts = PurePosixPath(path).parts
         if not parts or parts[0] == "/" or ".." in parts or "\0" in path:
             raise InputError(f"{path!r} is not a path inside the workspace.")
-        with self._locked():
-            try:
-                write_path(self.path, parts, data)
-            except OSError as error:
-                raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        with self._locked(), os_errors_as_input("write", path):
+            write_path(self.path, parts, data)
 
     def revert(self, snapshot: str, source: str, paths: Iterable[str]) -> str:
         """The name of `snapshot` with these paths as they are in `source`. No file is touched."""

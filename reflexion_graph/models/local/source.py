@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from reflexion_graph.errors import InputError
+from reflexion_graph.errors import InputError, os_errors_as_input
 
 DEFAULT = "HuggingFaceTB/SmolLM3-3B"
 
@@ -50,11 +50,8 @@ def _on_disk(path: Path) -> Path:
         raise InputError(
             f"{path} does not hold a config.json and safetensors. For a GGUF, name the file."
         )
-    try:
-        with path.open("rb") as file:
-            magic = file.read(4)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    with os_errors_as_input("read", path), path.open("rb") as file:
+        magic = file.read(4)
     if magic != b"GGUF":
         raise InputError(f"{path} is not a GGUF file. For safetensors, name their folder.")
     return path
