@@ -3,14 +3,11 @@
 import json
 import os
 import re
-import subprocess
-import sys
-import tempfile
-from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
 from reflexion_graph.errors import ComponentError, InputError, missing_extra
+from reflexion_graph.evaluators.worker import Worker, WorkerEnded
 from reflexion_graph.prompts import render
 
 _ENGINE = Path(__file__).with_name("alfworld_engine.py")
@@ -47,8 +44,7 @@ class ALFWorld:
             raise InputError(f"{self._path} is not an ALFWorld game: it sets no task.")
         self.goal = goal[1]
         self._put = "move {} to {}" if '"move {o} to {r}"' in grammar else "put {} in/on {}"
-        self._process: subprocess.Popen[str] | None = None
-        self._resources = ExitStack()
+        self._engine: Worker | None = None
 
     @property
     def instructions(self) -> str:
@@ -56,16 +52,7 @@ class ALFWorld:
 
     def reset(self) -> str:
         self.close()
-        self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", _ENGINE, self._path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            text=True,
-        )
-        self._resources.enter_context(self._process)
-        self._resources.callback(self._process.kill)
+        self._engine = Worker("-P", _ENGINE, self._path)
         return _BANNER.sub("", self._exchange(None)[0])
 
     def step(self, action: str) -> tuple[str, float, bool]:
@@ -76,24 +63,18 @@ class ALFWorld:
         return observation, float(won), won
 
     def close(self) -> None:
-        self._process = None
-        with suppress(BrokenPipeError):
-            self._resources.close()
+        engine, self._engine = self._engine, None
+        if engine:
+            engine.close()
 
     def _exchange(self, command: str | None) -> tuple[str, bool]:
-        process = self._process
-        if not (process and process.stdin and process.stdout):
+        if self._engine is None:
             raise InputError("The game has not begun: call reset() first.")
-        if command is not None:
-            with suppress(BrokenPipeError):
-                print(json.dumps(command), file=process.stdin, flush=True)
-        if line := process.stdout.readline():
-            observation, won = json.loads(line)
-            return observation, won
-        code = process.wait()
-        self._log.seek(0)
-        said = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        raise ComponentError(f"ALFWorld's engine ended with {code} on {self._path}. {said}".strip())
+        try:
+            observation, won = self._engine.ask(command)
+        except WorkerEnded as ended:
+            raise ComponentError(f"ALFWorld's engine ended on {self._path}: {ended}") from None
+        return observation, won
 
 
 def _grammar(path: Path) -> str:

@@ -1,17 +1,17 @@
-"""A script that plays one ALFWorld game: a JSON action on each line in, a JSON outcome out.
+"""A script that plays one ALFWorld game, as a `Worker`. The first request is `None`.
 
 It has a process to itself because the engine replaces `sys.argv` and `sys.stdout` while it loads,
 shares one parser among threads, and never unloads its copy of the planner.
 """
 
-import json
+import marshal
 import os
 import sys
 
 
 def main() -> None:
     game = sys.argv[1]
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the engine prints stays out of the replies
 
     from importlib import import_module
@@ -20,10 +20,18 @@ def main() -> None:
     wrapper = import_module("alfworld.agents.environment.alfred_tw_env").AlfredDemangler
     engine = wrapper(import_module("textworld.envs.pddl").PddlEnv())
     engine.load(game)
-    print(json.dumps([engine.reset().feedback, False]), file=replies)
-    for line in sys.stdin:
-        state, _, _ = engine.step(json.loads(line))
-        print(json.dumps([state.feedback, bool(state["won"])]), file=replies)
+
+    def ask(reply: str | tuple[str, bool]) -> object:
+        replies.write(marshal.dumps(reply))
+        replies.flush()
+        return marshal.load(sys.stdin.buffer)
+
+    if ask("ready") is not None:  # `Worker` has replaced a dead process, and the game is lost
+        sys.exit("its process was lost in the middle of the game")
+    action = ask((engine.reset().feedback, False))
+    while True:
+        state, _, _ = engine.step(action)
+        action = ask((state.feedback, bool(state["won"])))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import tarfile
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
 import pytest
 
 from reflexion_graph import ComponentError, InputError
@@ -78,8 +79,23 @@ def test_a_game_that_the_engine_cannot_load_is_a_crash(tmp_path, monkeypatch):
     parts = {"pddl_domain": "(", "pddl_problem": "(", "grammar": '"Your task is to: rest."'}
     (tmp_path / "game.tw-pddl").write_text(json.dumps(parts))
     game = ALFWorld(tmp_path)
-    with pytest.raises(ComponentError, match=r"engine ended with 1 on .*game\.tw-pddl\. \S"):
+    with pytest.raises(ComponentError, match=r"engine ended on .*game\.tw-pddl: \S"):
         game.reset()
+    game.close()
+
+
+@needs_alfworld
+@pytest.mark.slow
+def test_a_game_does_not_begin_again_when_its_engine_is_lost(walkthrough, tmp_path):
+    walkthrough(0)
+    before = set(psutil.Process().children())
+    game = ALFWorld(tmp_path)
+    game.reset()
+    [engine] = set(psutil.Process().children()) - before
+    engine.kill()
+    engine.wait()
+    with pytest.raises(ComponentError, match="lost in the middle of the game"):
+        game.step("look")
     game.close()
 
 
