@@ -8,7 +8,7 @@ grounded_tuning.jsonl alone, and keep grounded_cases.jsonl for the figure. Each 
 --out as it comes, and a second run does only what is missing.
 
 With --turns it instead checks grounded_turns.jsonl: replies that were written without any source.
-Half are courtesies or questions back, which should be let through. The rest evade or state a fact.
+Some are courtesies or questions back, which should be let through. The rest evade or state a fact.
 """
 
 import argparse

@@ -253,6 +253,10 @@ def test_an_evasion_or_a_fact_is_no_such_turn(sources, message, reply, second_lo
     assert verdict.passed is False and verdict.feedback
 
 
+def test_a_question_back_is_settled():
+    assert Grounded(judging("no claim", "clarifying"), SOURCES)("Is it old?", "Which one?").settled
+
+
 def test_a_sentence_that_the_second_look_leaves_out_is_not_let_through():
     model = ScriptedModel(lambda prompt: findings(("no claim",)))
     with pytest.raises(EvaluatorError, match="claim 2 is not graded"):

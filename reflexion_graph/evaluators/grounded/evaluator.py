@@ -57,6 +57,7 @@ _VERDICTS = dict.fromkeys(_SUPPORTED, True) | {
     "no claim": True,
 }
 _TURN_VERDICTS = {"no claim": True, "unsupported": False, "evasive": False}
+_QUESTION_VERDICTS = {"no claim": True, "clarifying": True} | _TURN_VERDICTS
 _FIELDS: dict[str, Json] = {"quotes": {"type": "array", "items": {"type": "string"}}}
 _REASON: dict[str, Json] = {"reason": {"type": "string"}}
 
@@ -127,13 +128,16 @@ class Grounded(Evaluator):
         if len(claims) > _BATCH or not _may_be_small_talk(claims, task, sources):
             return failure
         keys = [str(number) for number in range(1, len(claims) + 1)]
-        form = Form("claim", keys, _REASON, _TURN_VERDICTS, lambda key, verdict, fields: verdict)
+        rules, choices = "grounded_turn", _TURN_VERDICTS
+        if all(asks(claim.text) for claim in claims):
+            rules, choices = "grounded_questions", _QUESTION_VERDICTS
+        form = Form("claim", keys, _REASON, choices, lambda key, verdict, fields: verdict)
         lines = "\n".join(f"{key}. {claim.text}" for key, claim in zip(keys, claims, strict=True))
         message = quoted(shorten(task.prompt, _ROOMS[-1]))
         case = render("grounded_turn_case", prompt=message, claims=quoted(lines))
-        if (verdicts := await self._grader.grade(form, render("grounded_turn"), case)) is None:
+        if (verdicts := await self._grader.grade(form, render(rules), case)) is None:
             return ungraded()
-        if set(verdicts) != {"no claim"}:
+        if not all(choices[verdict] for verdict in verdicts):
             return failure
         return Verdict(passed=None, basis="nothing", status="no_claims")
 
