@@ -20,8 +20,8 @@ Do not fail a criterion only because you cannot see them.",
     "judge_reference": "A correct reference. Never quote it or give it away:\n{reference}",
     "judge_steps": "The steps taken for the response:\n{steps}",
     "judge_draft": "The response:\n{output}\n\nGrade this response against the criteria.",
-    "judge_again": "This is reading {number}, so be sceptical. Before each verdict, go through the \
-details one by one, and search for one that does not hold.",
+    # Told to be sceptical, a small model rejects right and wrong drafts alike.
+    "judge_again": "This is reading {number}. Grade it afresh, and check each detail.",
     "judge_doubtful": "The reply passed one check, but not when it was checked again.",
     "judge_retry": "Your last reply could not be used: {problem}. Reply with JSON alone: {form}",
     "judge_guidance": "Your reply will be graded on these criteria:\n{criteria}",
