@@ -13,8 +13,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from types import FrameType
 from typing import Any, TypeVar
@@ -32,6 +33,16 @@ class OutOfTime(Exception):
 
 class _Deadline(BaseException):
     """Raised inside a step as Ctrl-C would be, so that `except Exception` does not catch it."""
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[T]:
+    """Set a context variable for the block. The threads and tasks that it starts inherit that."""
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)
 
 
 def run_sync(step: Coroutine[Any, Any, T]) -> T:

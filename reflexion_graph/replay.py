@@ -38,14 +38,12 @@ async def checkpointed(
         replayed = False
         return await work()
 
-    graph, token = _graph(cast(Any, schema)), _work.set(run)
-    try:
+    graph = _graph(cast(Any, schema))
+    with dual.setting(_work, run):
         # Under the parent's durability "exit", a subgraph that finishes would save nothing.
         memo = await dual.either(
             graph.invoke, graph.ainvoke, {}, sharing_events(get_config()), durability="sync"
         )
-    finally:
-        _work.reset(token)
     # The checkpoint in this place is empty if it was written by a graph with other channels.
     return (cast(Memo, memo), replayed) if memo else (await work(), False)
 

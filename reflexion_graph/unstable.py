@@ -24,8 +24,6 @@ from langgraph._internal._constants import (
     CONFIG_KEY_STREAM,
 )
 from langgraph._internal._runnable import RunnableCallable
-
-# `DeltaChannel` is in beta, and stored checkpoints depend on its format.
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, LastValue
 from langgraph.config import get_config
 from langgraph.pregel import Pregel
@@ -33,7 +31,6 @@ from langgraph.pregel.protocol import StreamProtocol
 
 if TYPE_CHECKING:
     import openai
-    from langchain.agents.middleware.types import PrivateStateAttr
     from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
     from langchain_core.messages import BaseMessage
     from langchain_core.outputs import ChatGenerationChunk, ChatResult
@@ -41,41 +38,6 @@ if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
 else:
     _ChatOpenAI = object
-
-    def __getattr__(name: str) -> Any:
-        if name != "PrivateStateAttr":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        # `langchain.agents.middleware` does not export this, and is slow to import.
-        from langchain.agents.middleware.types import PrivateStateAttr
-
-        return PrivateStateAttr
-
-
-__all__ = [
-    "ChatOpenAIHooks",
-    "DeltaChannel",
-    "PrivateStateAttr",
-    "TaskChannel",
-    "ambient_config",
-    "client_has_retried",
-    "feeds_a_stream",
-    "has_checkpointer",
-    "has_reducer",
-    "is_subgraph",
-    "names_in_callbacks",
-    "outside_streams",
-    "running_checkpointer",
-    "sharing_events",
-    "uses_responses_api",
-    "using_config",
-    "with_client_options",
-    "with_handler",
-    "with_handlers",
-    "with_model_wrapper",
-    "without_client_retries",
-    "without_streams",
-    "written_keys",
-]
 
 # A subgraph that is given any stream takes its parent's writer for custom events.
 _NO_STREAM = StreamProtocol(lambda chunk: None, set())
@@ -126,13 +88,6 @@ def using_config(config: RunnableConfig) -> Iterator[None]:
         yield
     finally:
         var_child_runnable_config.reset(token)
-
-
-def with_handler(config: RunnableConfig, handler: BaseCallbackHandler) -> RunnableConfig:
-    """A node's config with one more callback handler."""
-    callbacks = _manager_of(config)
-    callbacks.add_handler(handler)
-    return config | {"callbacks": callbacks}
 
 
 def feeds_a_stream(handler: BaseCallbackHandler) -> bool:
@@ -187,12 +142,6 @@ def without_streams(config: RunnableConfig, edit_event: Callable[[Any], Any]) ->
 def sharing_events(config: RunnableConfig) -> RunnableConfig:
     """A node's config, under which a subgraph's custom events go out as the node's own."""
     return config | RunnableConfig(configurable={CONFIG_KEY_STREAM: _NO_STREAM} | config[CONF])
-
-
-def _manager_of(config: RunnableConfig) -> BaseCallbackManager:
-    callbacks = config["callbacks"]
-    assert isinstance(callbacks, BaseCallbackManager), "a node's config holds a manager"
-    return callbacks.copy()
 
 
 def written_keys() -> set[str]:

@@ -11,8 +11,10 @@ import openai
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, AgentState
+from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_openai import ChatOpenAI
+from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config, get_stream_writer
 from langgraph.graph import START, StateGraph
@@ -21,8 +23,6 @@ from reflexion_graph import unstable
 from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.unstable import (
     ChatOpenAIHooks,
-    DeltaChannel,
-    PrivateStateAttr,
     client_has_retried,
     has_checkpointer,
     uses_responses_api,

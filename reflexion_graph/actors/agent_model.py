@@ -11,12 +11,13 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
+from langchain_core.runnables.config import merge_configs
 from langgraph.config import get_config
 
 from reflexion_graph.models.call import call_model, reply_in
 from reflexion_graph.models.meter import stop_if_over_budget
 from reflexion_graph.types import Brief
-from reflexion_graph.unstable import using_config, with_handler
+from reflexion_graph.unstable import using_config
 
 Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 
@@ -56,7 +57,7 @@ async def ask_agent_model(request: ModelRequest[Any], handler: Handler, brief: B
         ours = {name: value for name, value in arguments.items() if name in fields}
         rest = {name: value for name, value in arguments.items() if name not in ours}
         model = model.model_copy(update=ours) if ours else model
-        with using_config(with_handler(get_config(), watcher)):
+        with using_config(merge_configs(get_config(), {"callbacks": [watcher]})):
             return await handler(request.override(model=model, model_settings=rest))
 
     sent: list[BaseMessage] = [*filter(None, [request.system_message]), *request.messages]

@@ -34,6 +34,8 @@ class Comparison(Record):
     broken: list[str]
     left_out: int
     """Tasks that only one of them has finished, or whose prompts differ."""
+    unfinished: int
+    """Tasks that the new one was to run and has not finished. Any of them may be broken."""
 
     @property
     def answer(self) -> str:
@@ -84,6 +86,7 @@ def compare(
         fixed=sorted(task for task, gain in gains.items() if gain > 0),
         broken=sorted(task for task, gain in gains.items() if gain < 0),
         left_out=len({task for task, _ in before | after}) - len(shared),
+        unfinished=max(0, Folder(new).settings().tasks - len(after)),
     )
 
 

@@ -27,7 +27,7 @@ def compare(
 ) -> None:
     """Compare two benchmarks task by task, and list the tasks that are fixed and broken.
 
-    Exits with 1 if NEW is clearly worse or breaks more than --max-broken, and otherwise with 0.
+    Exits with 1 if NEW is unfinished, is clearly worse or breaks more than --max-broken.
     """
     from reflexion_graph.bench import comparison
 
@@ -38,6 +38,9 @@ def compare(
     lines += [f"Broken: {task}" for task in found.broken]
     if found.left_out:
         lines.append(f"Left out, as only one has them or their prompts differ: {found.left_out:,}.")
+    if found.unfinished:
+        lines.insert(0, f"The new run has not finished {found.unfinished:,} of its tasks.")
     print(json.dumps(found.dump()) if as_json else printable("\n".join(lines)))
-    if found.difference.high < 0 or (max_broken is not None and len(found.broken) > max_broken):
+    too_many = max_broken is not None and len(found.broken) > max_broken
+    if found.unfinished or found.difference.high < 0 or too_many:
         raise Exit(NOT_PASSED)

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NotRequired, Required, cast
 
-from langgraph.channels import UntrackedValue
+from langgraph.channels import DeltaChannel, UntrackedValue
 from langgraph.managed import RemainingSteps
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -32,8 +32,9 @@ from reflexion_graph.types import (
     Usage,
     check_format,
 )
-from reflexion_graph.unstable import DeltaChannel, TaskChannel
+from reflexion_graph.unstable import TaskChannel
 
+# `DeltaChannel` is in beta, and stored checkpoints depend on its format.
 # A snapshot copies the whole list, so frequent ones would bring quadratic growth back.
 _SNAPSHOT_EVERY = 2_000
 

@@ -4,12 +4,11 @@ A judge that passes 15% of bad drafts passes one of four bad drafts half of the 
 run's first draft passes on one look. Any other has to pass each of several.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
 from reflexion_graph.components import Evaluator
+from reflexion_graph.dual import setting
 from reflexion_graph.models.meter import recorded, tokens_left
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Draft, Task, Verdict
@@ -39,7 +38,7 @@ def current_looks() -> Looks:
 
 async def confirmed(evaluator: Evaluator, task: Task, draft: Draft, looks: Looks) -> Verdict:
     """The evaluator's verdict. A model's pass that a further look does not uphold is doubtful."""
-    with _asking(looks), recorded() as calls:
+    with setting(_looks, looks), recorded() as calls:
         verdict = await evaluator.evaluate(task, draft.replace(look=looks.number))
     # A chain has dealt with each of its stages, and a person is never asked twice.
     if verdict.stages or evaluator.pauses or verdict.basis == "person":
@@ -51,21 +50,12 @@ async def confirmed(evaluator: Evaluator, task: Task, draft: Draft, looks: Looks
         if (left := tokens_left()) is not None and left <= 0:
             return _doubtful(verdict, Verdict(passed=None, feedback=render("judge_ungraded")))
         number = looks.number + verdict.looks
-        with _asking(Looks(number=number)):
+        with setting(_looks, Looks(number=number)):
             again = await evaluator.evaluate(task, draft.replace(look=number))
         verdict = verdict.replace(looks=verdict.looks + 1)
         if not (again.passed if verdict.passed else again.settled):
             return _doubtful(verdict, again)
     return verdict
-
-
-@contextmanager
-def _asking(looks: Looks) -> Iterator[None]:
-    token = _looks.set(looks)
-    try:
-        yield
-    finally:
-        _looks.reset(token)
 
 
 def _doubtful(passing: Verdict, dissent: Verdict) -> Verdict:

@@ -1,13 +1,15 @@
 """Find the current run's `user_id` and `thread_id`."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.runnables import ensure_config
 from langgraph.runtime import Runtime, get_runtime
+
+from reflexion_graph.dual import setting
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -29,13 +31,8 @@ class Caller:
 _caller: ContextVar[Caller | None] = ContextVar("reflexion_caller", default=None)
 
 
-@contextmanager
-def calling(caller: Caller) -> Iterator[None]:
-    token = _caller.set(caller)
-    try:
-        yield
-    finally:
-        _caller.reset(token)
+def calling(caller: Caller) -> AbstractContextManager[object]:
+    return setting(_caller, caller)
 
 
 def current_caller() -> Caller:

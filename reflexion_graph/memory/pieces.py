@@ -8,15 +8,20 @@ import unicodedata
 from importlib.resources import files
 from itertools import pairwise, product
 
+from anyascii import anyascii
+
 _IDEOGRAPHS = "\u3400-\u9fff\U00020000-\U0003ffff"
 _UNSPACED = f"\u0e00-\u109f\u1780-\u17ff\u1950-\u1bff\u3040-\ud7ff{_IDEOGRAPHS}"
 """Scripts that do not mark where a name ends, such as Thai, Khmer, Chinese, Japanese and Korean."""
 _WORD = re.compile(rf"([{_UNSPACED}]+)|([^\s\d{_UNSPACED}]+)")
 _IDEOGRAPH = re.compile(f"[{_IDEOGRAPHS}]")
 _ADDRESS = re.compile(r"(?<![a-z0-9])[a-z0-9]+(?:[@._]+[a-z0-9]+)+")
+_CODE = re.compile(r"\b(?:\d[a-z]{1,2}|[a-z]{1,2}\d)\b")
+"""A seat or a flat, such as 7C, whose parts are too short to count by themselves."""
 _NUMBER = re.compile(r"\d+(?:[ ,.'/()-]{1,2}\d+)*")
 _CAPITALISED = re.compile(r"(?<=[\w,] )[A-Z][a-z]+")
 _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
+_UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
 _QUOTATION = 4
 """This many everyday words in a row, not counting words of grammar, may tell a private fact."""
 _GAP = "\u2026"
@@ -28,12 +33,18 @@ def pieces(text: str) -> set[str]:
     An everyday word with a capital inside a sentence, as in "ask Will", is a piece as it stands.
     """
     folded = _folded(text)
-    found = {*_words(folded), *_ADDRESS.findall(folded)} - _EVERYDAY
+    found = {*_words(folded), *_ADDRESS.findall(folded), *_CODE.findall(folded)} - _EVERYDAY
     for number in _NUMBER.findall(folded):
         groups = ["".join(str(int(digit)) for digit in g) for g in re.findall(r"\d+", number)]
         values = (digits.lstrip("0") for digits in (*groups, "".join(groups)))
         found |= {value for value in values if len(value) > 1}
     return found | {word for word in capitalised(text) if word.lower() in _EVERYDAY}
+
+
+def respellings(text: str) -> set[str]:
+    """The new pieces that its words make in plain Latin letters, such as "Mueller" for "Müller"."""
+    spaced = _IDEOGRAPH.sub(r" \g<0> ", unicodedata.normalize("NFC", text.lower()))
+    return pieces(anyascii(spaced.translate(_UMLAUTS))) - pieces(text)
 
 
 def capitalised(text: str) -> list[str]:

@@ -7,7 +7,14 @@ from langchain_core.messages import convert_to_messages
 from pydantic_core import to_jsonable_python
 
 from reflexion_graph.memory.callers import context_values
-from reflexion_graph.memory.pieces import capitalised, forms_of, pieces, quotations, subject_words
+from reflexion_graph.memory.pieces import (
+    capitalised,
+    forms_of,
+    pieces,
+    quotations,
+    respellings,
+    subject_words,
+)
 from reflexion_graph.models.keys import redact
 from reflexion_graph.types import Result, Task
 
@@ -27,6 +34,7 @@ class Details:
             [task.state, result.guidance, context_values()],
             [[step.observation for step in attempt.steps] for attempt in result.attempts],
         )
+        self._respelled = respellings(f"{self._task}\n{seen}")
         recalled = _text([lesson.text for lesson in result.lessons])
         # Each stage holds what may be private, and then what the run was told.
         self._stages = [(self._given | pieces(seen) | quotations(seen), pieces(recalled))]
@@ -48,13 +56,14 @@ class Details:
         table's name or a person's, and we cannot tell which, so `needed` limits who is shown it.
         Numbers and email addresses are always barred.
         """
-        return sorted(
+        traced = {
             piece
             for piece, origins in self._found(lesson).items()
             if piece.isdigit()
             or "@" in piece
             or not (origins <= self._given and forms_of(piece, self._feedback))
-        )
+        }
+        return sorted(traced | {each for each in pieces(lesson) if forms_of(each, self._respelled)})
 
     def allow(self, lesson: str) -> bool:
         return bool(lesson) and redact(lesson) == lesson and not self.barred(lesson)
@@ -109,7 +118,9 @@ def needed_by_old(lesson: str, prompts: list[str]) -> set[str]:
 
 def _text_of_task(task: Task) -> str:
     checks = [check if isinstance(check, str) else check.compact() for check in task.checks]
-    return _text(task.prompt, task.task_id, task.entry_point, task.metadata, task.prepared, checks)
+    system = [m.text for m in convert_to_messages(task.messages) if m.type == "system"]
+    fields = task.prompt, task.task_id, task.entry_point, task.metadata, task.prepared
+    return _text(*fields, checks, system)
 
 
 def _text(*values: object) -> str:

@@ -66,15 +66,18 @@ class Driver:
         async def start() -> _StepMemo:
             loop = await self.engine.prepare(task, run)
             if self.engine.memory is not None:
+                # The system prompt is part of the task, and may be what unlocks a shared lesson.
+                system = {"messages": list(filter(None, [request.system_message]))}
+                asking = loop | {"task": Task.load(loop["task"]).compact() | system}
                 async with self.engine.releasing(loop["task"]):
-                    loop = updated(loop, await self.engine.recall(loop))
+                    loop = updated(loop, await self.engine.recall(asking))
             return {"update": loop}
 
         # Work that cost something is saved, in case the model call after it fails and is resumed.
         if "reflexion_scratch" not in state:
             memo, _ = await checkpointed(_StepMemo, start)
         elif _worth_saving(memo := await start(), task):
-            await checkpointed(_StepMemo, lambda: _ready(memo))
+            await checkpointed(_StepMemo, lambda: dual.offload(lambda: memo))
         turn.step(memo["update"], "plan")
         turn.set({"own_prompt": own_prompt})
 
@@ -270,10 +273,6 @@ def _worth_saving(memo: _StepMemo, given: Task) -> bool:
     loop = memo["update"]
     spent = any("spends" in entry for entry in loop["ledger"])
     return spent or bool(loop["lessons"]) or loop["task"] != given.compact()
-
-
-async def _ready(memo: _StepMemo) -> _StepMemo:
-    return memo
 
 
 def _agent_state(state: AgentState) -> Json:

@@ -21,9 +21,9 @@ from langchain.agents.middleware import (
     ModelResponse,
     hook_config,
 )
-from langchain.agents.middleware.types import OmitFromInput, OmitFromOutput
+from langchain.agents.middleware.types import OmitFromInput, OmitFromOutput, PrivateStateAttr
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
-from langgraph.channels import BinaryOperatorAggregate, UntrackedValue
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, UntrackedValue
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
@@ -45,7 +45,6 @@ from reflexion_graph.options import suggests_options
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Budget, Json, Result, Task
-from reflexion_graph.unstable import DeltaChannel, PrivateStateAttr
 
 _CALL_COUNTS = ("thread_model_call_count", "run_model_call_count")
 """The state of `ModelCallLimitMiddleware`, which counts passes through the model node."""
@@ -298,10 +297,8 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             answer = released(last, getattr(last, "tool_call_id", ""))
             answer.id = str(uuid.uuid4())
             return _ending(turn, state) | {"messages": [*edits, *dropped, labelled(answer, result)]}
-        if notice and (self._notice_stands(result) or deliveries == 2):
-            return _ending(turn, state) | {"messages": [*edits, labelled(last, result)]}
-        if deliveries == 2:
-            return _ending(turn, state) | {"messages": edits}
+        if (notice and self._notice_stands(result)) or deliveries == 2:
+            return _ending(turn, state) | {"messages": edits + [labelled(last, result)] * notice}
         turn.set({"deliveries": deliveries + 1})
         update = self._round_again(turn, state, edits + dropped * notice)
         if deliveries:  # Other middleware has barred the way, although no model is to be called.

@@ -4,6 +4,7 @@ The agent's state is saved only when a step ends, and a kill can come in the mid
 entry goes straight to the thread's checkpointer, under a namespace of its own.
 """
 
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NotRequired, TypeVar
@@ -35,6 +36,9 @@ class Entry(TypedDict):
     result: NotRequired[Any]
 
 
+key_of = operator.itemgetter("message", "call")
+
+
 class Journal:
     """The calls of one step run in parallel, and share one of these."""
 
@@ -59,7 +63,7 @@ class Journal:
     def adopt(self, entry: Entry) -> None:
         """Take in an entry, unless a later version of it is known."""
         with self._lock:
-            if entry["status"] == "done" or (entry["message"], entry["call"]) not in self._entries:
+            if entry["status"] == "done" or key_of(entry) not in self._entries:
                 self.note(entry)
 
     def decide(self, choose: Callable[[Sequence[Entry]], T]) -> T:
@@ -70,7 +74,7 @@ class Journal:
     def note(self, entry: Entry) -> None:
         """Record an entry in memory only."""
         with self._lock:
-            self._entries[entry["message"], entry["call"]] = entry
+            self._entries[key_of(entry)] = entry
 
     async def save(self, entry: Entry) -> None:
         self.note(entry)

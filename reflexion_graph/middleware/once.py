@@ -1,7 +1,7 @@
 """Tools that must not act twice: telling a repeated call from a different one."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from langchain.tools.tool_node import ToolCallRequest
@@ -9,9 +9,10 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.errors import ParentCommand
 
+from reflexion_graph.dual import setting
 from reflexion_graph.errors import unknown_name
 from reflexion_graph.middleware.arguments import effective_arguments
-from reflexion_graph.middleware.journal import Entry, Journal, Status, journal_of
+from reflexion_graph.middleware.journal import Entry, Journal, Status, journal_of, key_of
 from reflexion_graph.middleware.results import (
     NOTE,
     SAME_AS,
@@ -30,14 +31,9 @@ _MAY_HAVE_ACTED = ("running", "unknown", "done")
 _users_turn: ContextVar[str | None] = ContextVar("reflexion_users_turn", default=None)
 
 
-@contextmanager
-def sharing_journal(turn: Turn) -> Iterator[None]:
+def sharing_journal(turn: Turn) -> AbstractContextManager[object]:
     """A subagent that runs in the block uses this turn's journal, so a retry repeats none of it."""
-    token = _users_turn.set(_journal_id(turn))
-    try:
-        yield
-    finally:
-        _users_turn.reset(token)
+    return setting(_users_turn, _journal_id(turn))
 
 
 def _journal_id(turn: Turn) -> str:
@@ -87,7 +83,11 @@ class OnceRules:
         calls = "\n".join(
             render("once_call", arguments=e["args"], result=_text(e)) for e in doubtful
         )
-        return reply_to(request.tool_call, render("once_question", calls=calls), status="error")
+        # Only the model is shown the question, since no guard has passed its arguments yet.
+        note = {NOTE: render("once_question", calls=calls, arguments=new["args"])}
+        return reply_to(
+            request.tool_call, render("once_held"), status="error", response_metadata=note
+        )
 
     async def run(
         self, turn: Turn, request: ToolCallRequest, run: Callable[[], Awaitable[ToolResult]]
@@ -130,7 +130,7 @@ class OnceRules:
     ) -> ToolResult | None:
         call = request.tool_call
         acted = [e for e in entries if e["tool"] == new["tool"] and e["status"] in _MAY_HAVE_ACTED]
-        own = next((e for e in acted if _place(e) == _place(new)), None)
+        own = next((e for e in acted if key_of(e) == key_of(new)), None)
         earlier = own or next((e for e in acted if self._same(e, new, request.tool)), None)
         if earlier is None:
             return None
@@ -194,10 +194,6 @@ def _entry(turn: Turn, request: ToolCallRequest, status: Status) -> Entry:
         args=call["args"],
         status=status,
     )
-
-
-def _place(entry: Entry) -> tuple[str, str]:
-    return entry["message"], entry["call"]
 
 
 def _text(entry: Entry) -> str:

@@ -1,6 +1,7 @@
 """One tool call of the agent: applying `once` and `guards`, and noting the state that it writes."""
 
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from langchain.tools.tool_node import ToolCallRequest
@@ -56,12 +57,9 @@ class ToolRules:
         self, request: ToolCallRequest, handler: ToolHandler
     ) -> ToolResult:
         """A call that the model did not make. No guard has a task to judge it by."""
-        try:
-            with watching_starts(request, self._rules_of):
-                if request.tool_call["name"] not in self.guarded:
-                    return await handler(request)
-        except (NotStarted, SubagentRefused):
-            pass
+        with suppress(NotStarted, SubagentRefused), watching_starts(request, self._rules_of):
+            if request.tool_call["name"] not in self.guarded:
+                return await handler(request)
         return reply_to(request.tool_call, render("guard_unasked"), status="error")
 
     async def call(

@@ -8,11 +8,13 @@ import functools
 import importlib
 import pkgutil
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from types import MappingProxyType
+from typing import Any
 
+from reflexion_graph.dual import setting
 from reflexion_graph.errors import InputError, unknown_name
 
 __all__ = ["default_prompts"]
@@ -47,25 +49,14 @@ def check_prompts(prompts: Mapping[str, str]) -> dict[str, str]:
     return dict(prompts)
 
 
-@contextmanager
-def using_prompts(replacements: Mapping[str, str]) -> Iterator[None]:
+def using_prompts(replacements: Mapping[str, str]) -> AbstractContextManager[object]:
     """Inside the block, at any depth, `render` prefers these templates to ours."""
-    token = _replacements.set(replacements)
-    try:
-        yield
-    finally:
-        _replacements.reset(token)
+    return setting(_replacements, replacements)
 
 
-@contextmanager
-def recording_prompts() -> Iterator[set[str]]:
+def recording_prompts() -> AbstractContextManager[Any]:
     """Collect the names of the templates that are rendered inside the block, at any depth."""
-    names: set[str] = set()
-    token = _rendered.set(names)
-    try:
-        yield names
-    finally:
-        _rendered.reset(token)
+    return setting(_rendered, set())
 
 
 def render(name: str, /, **fields: object) -> str:

@@ -17,11 +17,13 @@ Not run again. This tool already ran in this turn, with the arguments {arguments
 {result}""",
     "once_same": "This call was not run again. That is the result of the same call, made earlier.",
     "once_parallel": "Not run again. The same call was made twice in this message.",
+    "once_held": "Not run yet.",
     "once_question": """\
-Not run yet. This tool has been used in this turn already:
+This tool has been used in this turn already:
 {calls}
-If your call is the same action in other words, it is done: do not repeat it. If it is a different \
-action that is also needed, make exactly the same call again, and it will run.""",
+Your new call, with {arguments}, has not run. If it is one of those actions in other words, it is \
+done, so do not repeat it. If it is a further action that is needed, call the tool once more with \
+{arguments}, and it will run.""",
     "once_call": "- With {arguments}. The result: {result}",
     "once_no_result": "unknown",
     "once_unknown": """\

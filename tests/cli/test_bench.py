@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -166,6 +167,15 @@ def test_compare_lists_what_is_broken(own, reflexion):
     assert (ran.code, ran.out.splitlines()[-1]) == (0, "Broken: a")
     assert reflexion("compare", "out", "new", "--max-broken", 0).code == 1
     assert json.loads(reflexion("compare", "new", "out", "--json").out)["fixed"] == ["a"]
+
+
+def test_compare_fails_on_an_unfinished_run(own, reflexion):
+    own()
+    own("--out", "new")
+    tasks = Path("new", "tasks.jsonl")
+    tasks.write_text(tasks.read_text().splitlines(keepends=True)[0])
+    ran = reflexion("compare", "out", "new")
+    assert (ran.code, "has not finished" in ran.out) == (1, True)
 
 
 ABANDONED = """

@@ -361,3 +361,40 @@ def test_format_2_is_read():
         store.put(tuple(item["namespace"]), item["key"], item["value"])
     assert texts(Lessons(store).recall(f"{SCHEMA}Count the loans.")) == [STAFF]
     assert texts(Lessons(store).recall("Where is my kettle order?")) == [HELP]
+
+
+def test_a_word_of_the_system_prompt_is_shown_only_under_that_prompt():
+    rule = "Before a refund, greet quillfeather."
+    lessons = Lessons(InMemoryStore(), shared=True, writer=lambda task, failed, passed: rule)
+    check = ReflexionMiddleware(
+        lambda task, draft: Verdict(passed=draft != "No.", feedback=rule),
+        memory=lessons,
+        strategy="self-debug",
+    )
+
+    def recalled(customer, *script):
+        system = f"The customer is {customer}."
+        agent = create_agent(ScriptedModel(script), system_prompt=system, middleware=[check])
+        return [x["text"] for x in agent.invoke({"messages": "A refund."})["result"]["lessons"]]
+
+    recalled("quillfeather", "No.", "Yes.")
+    assert (recalled("quillfeather", "Yes."), recalled("bob", "Yes.")) == ([rule], [])
+
+
+@pytest.mark.parametrize(
+    ("given", "written", "shared"),
+    [
+        ("Анна Иванова", "anna ivanova", False),
+        ("Νίκος Παππάς", "Nikos Pappas", False),
+        ("王伟", "Wang Wei", False),
+        ("Müller", "Mueller", False),
+        ("Seat 7C", "7c", False),
+        ("Müller", "the customer", True),
+    ],
+)
+def test_a_detail_that_is_respelled_is_not_shared(given, written, shared):
+    rule, drafts = f"For a refund, tell {written} the price.", iter(["No.", "Yes."])
+    lessons = Lessons(InMemoryStore(), shared=True, writer=lambda task, failed, passed: rule)
+    graph = create_reflexion(lambda brief: next(drafts), lambda t, d: d == "Yes.", memory=lessons)
+    graph.invoke({"task": f"{given}: I want a refund."})
+    assert texts(lessons.list()) == [rule] * shared

@@ -109,10 +109,11 @@ def test_once_holds_across_a_crash_and_a_resume_on_a_rebuilt_agent(tmp_path, cra
 )
 def test_a_retrys_other_call_runs_when_the_model_confirms_it(chat, retry, sent):
     script = [send("bob", "Hi"), "draft 1", *(m.model_copy(deep=True) for m in retry), "draft 2"]
-    outbox = Outbox()
-    state = chat(agent_of(ScriptedModel(script), scoring(0, 1), tools=[outbox.tool], once=["send"]))
+    outbox, model = Outbox(), ScriptedModel(script)
+    state = chat(agent_of(model, scoring(0, 1), tools=[outbox.tool], once=["send"]))
     assert outbox.sent == sent
-    assert all(part in results(state)[1] for part in ("Not run yet", "'Hi'", "receipt 1"))
+    assert results(state)[1] == "Not run yet."
+    assert "With {'to': 'bob', 'body': 'Hi'}. The result: receipt 1" in model.prompts[3]
 
 
 class Charge(BaseModel):

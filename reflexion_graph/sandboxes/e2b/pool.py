@@ -4,8 +4,7 @@ Those requests run on the pool's own threads, and a borrower only waits for the 
 cancellation or Ctrl-C cannot leave a machine running that the pool does not know of.
 
 The plan's limits are for the whole account, and the processes that share it know nothing of each
-other. So a pool that finds the account full gives back its idle machines early, and a pool that
-can get no machine waits for the others to do so.
+other. So a pool that can get no machine waits until the others' idle machines have expired.
 """
 
 import asyncio
@@ -13,7 +12,6 @@ import atexit
 import copy
 import functools
 import logging
-import math
 import os
 import signal
 import threading
@@ -40,8 +38,6 @@ _PAUSES = (0.5, 1.0, 2.0)
 """Seconds before each retry of a failed start. The SDK has already obeyed `Retry-After`."""
 _ROOM_WAIT_SECONDS = 300
 """How long a pool with no machine waits for room: more than another's idle time and its lease."""
-_FULL_IDLE_SECONDS = 5
-"""How long an unused machine is kept while the account may be full."""
 _AGE_SHARE = 0.9
 """A machine gets no new job after this share of `max_age_seconds`."""
 _MAX_TRAFFIC = 50 << 20
@@ -92,7 +88,6 @@ class MachinePool:
         self._ending: set[PooledMachine] = set()
         self._starting = self._failed_starts = self._generation = 0
         self._next_start = self._last_failed_start = 0.0
-        self._last_refusal = -math.inf
         self._shut_out_since: float | None = None
         self._timer_running = False
 
@@ -161,7 +156,6 @@ class MachinePool:
         for member in [member for member in self._idle if self._is_expired(member, now)]:
             self._end(member)
         self._lend()
-        self._make_room(now)
         if self._wants_machine() and now >= self._next_start:
             self._next_start = now + 1 / self._quota.starts_per_second
             self._starting += 1
@@ -178,18 +172,6 @@ class MachinePool:
             or now - member.started_at > self._quota.max_age_seconds * _AGE_SHARE
             or member.traffic > _MAX_TRAFFIC
         )
-
-    def _make_room(self, now: float) -> None:
-        """Kill idle machines early if another process may be waiting for one.
-
-        After a 429 that is all of them. A pool that has reached `workers` may have filled the
-        account without ever being refused, so it gives back one.
-        """
-        refused = now - self._last_refusal < self._quota.idle_seconds
-        for member in list(self._idle):
-            at_limit = len(self._idle) + len(self._lent) >= self._quota.workers > 1
-            if (refused or at_limit) and now - member.used_at > _FULL_IDLE_SECONDS:
-                self._end(member)
 
     def _lend(self) -> None:
         """Lend the most recently used machine first, so that spare ones time out."""
@@ -284,7 +266,6 @@ class MachinePool:
 
     def _wait_for_room(self, fault: RequestError, now: float) -> None:
         """The account is at its limit of machines or of starts, which passes as others finish."""
-        self._last_refusal = now
         self._next_start = max(self._next_start, now + _PAUSES[-1])
         if self._idle or self._lent or self._ending or not self._waiting:
             return

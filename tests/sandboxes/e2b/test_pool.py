@@ -105,30 +105,12 @@ def test_a_pool_with_no_machine_waits_for_room_in_the_account(server, open_pool,
     assert caplog.text.count("Waiting up to 300 s for an E2B sandbox") == 1
 
 
-def test_a_refused_pool_gives_back_every_idle_machine(server, open_pool, monkeypatch):
-    monkeypatch.setattr("reflexion_graph.sandboxes.e2b.pool._FULL_IDLE_SECONDS", 0.05)
-    server.most = 3
-    first = open_pool()
-    busy, *done = asyncio.run(acquire_many(first, 3))
-    with ThreadPoolExecutor(1) as threads:
-        fourth = threads.submit(acquire, first)
-        until(lambda: len(server.requests["create"]) > 20)
-        first.release(busy)
-        assert fourth.result() is busy
-    for member in done:
-        first.release(member)
-    asyncio.run(acquire_many(open_pool(), 2))
-    assert [box.ended for box in server.boxes].count("killed") == 2
-
-
-def test_a_pool_that_filled_the_account_unrefused_gives_back_one(server, open_pool, monkeypatch):
-    monkeypatch.setattr("reflexion_graph.sandboxes.e2b.pool._FULL_IDLE_SECONDS", 0.05)
-    server.most = 4
-    first = open_pool()
-    for member in asyncio.run(acquire_many(first, 4)):
-        first.release(member)
+def test_a_waiting_pool_gets_a_machine_once_anothers_has_expired(server, open_pool):
+    server.most = 1
+    first = open_pool(idle_seconds=0.05)
+    first.release(acquire(first))
     acquire(open_pool())
-    assert [box.ended for box in server.boxes].count("killed") == 1
+    assert [box.ended for box in server.boxes] == ["killed", None]
 
 
 def test_leases_are_renewed_lent_or_idle_and_past_a_failure(server, open_pool, monkeypatch):
