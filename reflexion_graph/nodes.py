@@ -9,7 +9,6 @@ from collections.abc import Callable, Coroutine, Mapping
 from typing import Annotated, Any, Self, TypeGuard, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.config import get_config
 from langgraph.constants import END
 from langgraph.runtime import get_runtime
 from langgraph.types import Send
@@ -44,6 +43,7 @@ from reflexion_graph.records import Record
 from reflexion_graph.reflection import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy, StrategyName
 from reflexion_graph.types import Budget, Json, Limit, Task
+from reflexion_graph.unstable import running_nodes
 
 __all__ = [
     "Memory",
@@ -221,7 +221,7 @@ class _WiredNode(Node):
         self._built = [self], nodes_of(Engine(**self._given))[name]
 
     async def _run(self, state: Any) -> Any:
-        wired = [node for node in map(first_step, _running_nodes()) if isinstance(node, _WiredNode)]
+        wired = [node for node in map(first_step, running_nodes()) if isinstance(node, _WiredNode)]
         known, node = self._built
         if known != wired:
             # Where they differ, a node's own argument comes first, and then that of its main user.
@@ -233,12 +233,6 @@ class _WiredNode(Node):
         if self.name == "prepare":  # A function of the user's may hide a node that has a memory.
             update["run"] = Run.load(update["run"]).replace(user_id=run_user()).compact()
         return update
-
-
-def _running_nodes() -> list[Runnable[Any, Any]]:
-    """The nodes of the running graph. LangGraph has no public way to reach them."""
-    loop = get_config()["configurable"]["__pregel_call"].keywords["schedule_task"].__self__
-    return [node.bound for node in loop.nodes.values()]
 
 
 def prepare_node(

@@ -1,8 +1,9 @@
 """Fitting text into a prompt, a report or a terminal."""
 
+import json
 import re
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reflexion_graph.types import Step
@@ -31,6 +32,11 @@ def fenced(text: str) -> str:
 def paragraphs(*parts: str) -> str:
     """Join the parts that are not blank."""
     return "\n\n".join(part.strip("\n") for part in parts if part.strip())
+
+
+def call_text(call: Mapping[str, Any]) -> str:
+    """A tool call, with its arguments as JSON."""
+    return f"{call['name']}({json.dumps(call['args'], ensure_ascii=False, default=str)})"
 
 
 def render_steps(steps: Sequence["Step"], room: int = STEPS_ROOM) -> str:

@@ -144,6 +144,12 @@ def sharing_events(config: RunnableConfig) -> RunnableConfig:
     return config | RunnableConfig(configurable={CONFIG_KEY_STREAM: _NO_STREAM} | config[CONF])
 
 
+def running_nodes() -> list[Any]:
+    """The runnable of each node of the running graph."""
+    loop = get_config()[CONF]["__pregel_call"].keywords["schedule_task"].__self__
+    return [node.bound for node in loop.nodes.values()]
+
+
 def written_keys() -> set[str]:
     """The keys of the state that the running node has written so far."""
     return {key for key, _ in get_config()[CONF][CONFIG_KEY_READ].args[3].writes}

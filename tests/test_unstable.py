@@ -13,6 +13,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware, AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import RunnableLambda
 from langchain_openai import ChatOpenAI
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
@@ -171,6 +172,13 @@ def test_chat_openai_calls_every_hook(streaming):
 class Notes(TypedDict, total=False):
     title: str
     lines: Annotated[list, operator.add]
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_node_can_reach_the_nodes_of_its_graph(way):
+    node = RunnableLambda(lambda state: {"title": str(node in unstable.running_nodes())})
+    state = getattr(one_node(Notes, node), way)({})
+    assert (asyncio.run(state) if way == "ainvoke" else state)["title"] == "True"
 
 
 def test_a_node_can_tell_which_keys_it_has_written_and_which_have_reducers():

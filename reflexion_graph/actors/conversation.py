@@ -1,16 +1,15 @@
 """Reading an agent's messages as a task, and as a draft."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic_core import to_jsonable_python
 
 from reflexion_graph.models.call import fault_in
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
-from reflexion_graph.text import shorten
+from reflexion_graph.text import call_text, shorten
 from reflexion_graph.types import Draft, Json, Step
 
 _TOOL_RESULT_ROOM = 4_000
@@ -29,12 +28,8 @@ def _words(message: BaseMessage) -> str:
     if isinstance(message, ToolMessage):
         return shorten(message.text, _TOOL_RESULT_ROOM)
     calls = message.tool_calls if isinstance(message, AIMessage) else []
-    actions = (shorten(_action(call), _TOOL_RESULT_ROOM) for call in calls)
+    actions = (shorten(call_text(call), _TOOL_RESULT_ROOM) for call in calls)
     return "\n".join(filter(None, [str(message.text), *actions]))
-
-
-def _action(call: ToolCall) -> str:
-    return f"{call['name']}({json.dumps(call['args'], ensure_ascii=False, default=str)})"
 
 
 def stored_messages(messages: Sequence[BaseMessage]) -> list[Json]:
@@ -97,7 +92,7 @@ def steps_of(messages: Sequence[BaseMessage]) -> list[Step]:
         elif isinstance(message, AIMessage):
             for position, call in reversed(list(enumerate(message.tool_calls))):
                 step = Step(
-                    action=_action(call),
+                    action=call_text(call),
                     observation=results.pop(call["id"], ""),
                     thought="" if position else str(message.text),
                 )

@@ -1,8 +1,9 @@
 """The steps of the loop. Each reads the state or a job, and returns an update to the state."""
 
 import uuid
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import messages_from_dict
@@ -508,9 +509,14 @@ class Engine:
         done = await run_metered("evaluator", name_of(self.evaluator), restore(), limits)
         return result.replace(snapshot=done.value), done.fault
 
-    def releasing(self, task: Task | Json | str) -> "_Releasing":
+    @asynccontextmanager
+    async def releasing(self, task: Task | Json | str) -> AsyncIterator[None]:
         """Release the outside state if the block pauses the run, or is interrupted."""
-        return _Releasing(self.evaluator, task)
+        try:
+            yield
+        except BaseException:
+            await self.evaluator.release(Task.load(task))
+            raise
 
     async def _use_memory(
         self,
@@ -529,18 +535,6 @@ class Engine:
         with calling(Caller(run.user_id, run.id, conversation, writer, seconds)):
             name = name_of(self.memory)
             return await run_metered("memory", name, work, limits | {"seconds": None})
-
-
-class _Releasing(NamedTuple):
-    evaluator: Evaluator
-    task: Task | Json | str
-
-    async def __aenter__(self) -> None:
-        pass
-
-    async def __aexit__(self, error: type[BaseException] | None, *_: object) -> None:
-        if error is not None:
-            await self.evaluator.release(Task.load(self.task))
 
 
 def as_actors(actors: Actors) -> list[Actor]:

@@ -1,6 +1,5 @@
 """Asking a model for grades, which `Judge` and `Grounded` both do."""
 
-import json
 import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -28,7 +27,7 @@ from reflexion_graph.models.call import Reply, complete, is_openai
 from reflexion_graph.models.errors import fault_of
 from reflexion_graph.models.meter import estimate_tokens, tokens_left
 from reflexion_graph.prompts import render
-from reflexion_graph.text import fenced, paragraphs, shorten
+from reflexion_graph.text import call_text, fenced, paragraphs, shorten
 from reflexion_graph.types import Json, Verdict
 
 T = TypeVar("T")
@@ -157,10 +156,6 @@ def quoted(text: str) -> str:
     return fenced(_CONTROL_TOKEN.sub("< ", text))
 
 
-def call_text(call: ToolCall) -> str:
-    return f"{call['name']}({json.dumps(call['args'], ensure_ascii=False, default=str)})"
-
-
 def ungraded() -> Verdict:
     """The verdict when the token budget ran out first."""
     feedback = render("judge_ungraded")
@@ -179,7 +174,9 @@ def may_be_about(subject: re.Pattern[str], outage: ModelOutage) -> bool:
 def _by_name(tools: Sequence[ToolLike]) -> dict[str, BaseTool]:
     try:
         made = [
-            tool if isinstance(tool, BaseTool) else as_tool(tool, description=_summary(tool))
+            tool
+            if isinstance(tool, BaseTool)
+            else as_tool(tool, description=tool.__doc__ or tool.__name__)
             for tool in tools
         ]
     except (TypeError, ValueError, AttributeError):
@@ -188,11 +185,6 @@ def _by_name(tools: Sequence[ToolLike]) -> dict[str, BaseTool]:
     if len(by_name) < len(made):
         raise InputError("Two of the judge's tools have the same name.")
     return by_name
-
-
-def _summary(function: Callable[..., Any]) -> str:
-    name = function.__name__
-    return function.__doc__ or name
 
 
 def _affordable(messages: Sequence[BaseMessage]) -> bool:

@@ -17,7 +17,6 @@ from reflexion_graph.evaluators.answers import check_threshold
 from reflexion_graph.evaluators.grader import (
     Grader,
     ToolLike,
-    call_text,
     may_be_about,
     quoted,
     ungraded,
@@ -25,7 +24,7 @@ from reflexion_graph.evaluators.grader import (
 from reflexion_graph.evaluators.masking import masked
 from reflexion_graph.evaluators.rubric import Grade, Rubric, RubricLike
 from reflexion_graph.prompts import render
-from reflexion_graph.text import paragraphs, shorten
+from reflexion_graph.text import call_text, paragraphs, shorten
 from reflexion_graph.types import CheckResult, Draft, Task, Verdict, as_text
 
 _TIGHT_STEP = 300

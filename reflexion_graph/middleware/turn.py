@@ -1,5 +1,6 @@
 """The state of one user turn, kept in a private channel of the agent."""
 
+import functools
 import json
 import uuid
 from collections.abc import Mapping, Sequence
@@ -89,9 +90,7 @@ def changed(turn: TurnState, change: TurnState | None) -> TurnState:
 
 
 def merge_turn(turn: TurnState, writes: Sequence[TurnState | None]) -> TurnState:
-    for write in writes:
-        turn = changed(turn, write)
-    return turn
+    return functools.reduce(changed, writes, turn)
 
 
 class Scratch:

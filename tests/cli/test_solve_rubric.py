@@ -19,11 +19,11 @@ def writing(server, *more):
 def test_a_rubric_alone_judges_prose_and_needs_no_sandbox(reflexion, monkeypatch):
     monkeypatch.setattr(LocalSandbox, "can_confine", lambda: False)
     options = ["--rubric", "It cites a source.", "--judge", "vllm:j", "--strategy", "self-refine"]
-    with OpenAIServer(["Tall.", grades(False), "Tall (NASA).", grades(True)]) as server:
+    with OpenAIServer(["Tall.", grades(False), "Tall (NASA).", *[grades(True)] * 2]) as server:
         ran = reflexion(*writing(server, *options))
     assert (ran.code, ran.err) == (0, "")
     assert "Not met: It cites a source." in ran.out
-    assert [request["model"] for request in server.requests] == ["m", "j", "m", "j"]
+    assert [request["model"] for request in server.requests] == ["m", "j", "m", "j", "j"]
 
 
 def test_the_judge_comes_after_the_tests(reflexion):
@@ -37,7 +37,7 @@ def test_the_judge_comes_after_the_tests(reflexion):
 
 def test_forbidden_names_and_a_rubric_can_pass_without_checks(reflexion):
     script = [fenced("def two():\n    return eval('2')"), fenced("def two():\n    return 2")]
-    with OpenAIServer([*script, grades(True)]) as server:
+    with OpenAIServer([*script, grades(True), grades(True)]) as server:
         options = ["--rubric", "It is short.", "--forbid", "eval", "--strategy", "resample"]
         ran = reflexion(*writing(server, *options))
     assert ran.code == 0
