@@ -178,6 +178,7 @@ def main() -> None:
         strategies="once",
         budget=Budget(attempts=2),
         out=folder / "bench",
+        resume=True,
     )
     print(results.answer, flush=True)
     runs = {"none": {}, "lessons": {}}

@@ -176,9 +176,12 @@ class Notes(TypedDict, total=False):
 
 @pytest.mark.parametrize("way", ["invoke", "ainvoke"])
 def test_a_node_can_reach_the_nodes_of_its_graph(way):
-    node = RunnableLambda(lambda state: {"title": str(node in unstable.running_nodes())})
+    found = []
+    node = RunnableLambda(lambda state: found.extend(unstable.running_nodes()))
     state = getattr(one_node(Notes, node), way)({})
-    assert (asyncio.run(state) if way == "ainvoke" else state)["title"] == "True"
+    if way == "ainvoke":
+        asyncio.run(state)
+    assert any(each is node for each in found)
 
 
 def test_a_node_can_tell_which_keys_it_has_written_and_which_have_reducers():

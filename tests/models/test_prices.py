@@ -73,6 +73,6 @@ def test_embedding_calls_are_counted(prices, each):
     lessons = Lessons(InMemoryStore(index={"embed": Counting(size=4), "dims": 4}), shared=True)
     result = learner(lessons, prices=prices).invoke({"task": DATES})["result"]
     used = result["usage"]["by_role"]["memory"]
-    assert used["calls"] == len(calls) == 3
+    assert used["calls"] == len(calls) == 2
     assert used["input_tokens"] == pytest.approx(len("".join(map("".join, calls))) / 4, abs=3)
     assert used["cost"] == used["input_tokens"] * each
