@@ -20,6 +20,7 @@ import random
 import time
 from pathlib import Path
 
+from grounded import rate
 from langchain_core.caches import BaseCache
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration
@@ -86,15 +87,6 @@ def run(judge, task, drafts):
     return result["best_id"] if result["passed"] else None
 
 
-def share(count, total, z=1.96):
-    """With its 95% Wilson interval."""
-    if not total:
-        return "none"
-    middle = (count + z * z / 2) / (total + z * z)
-    half = z * math.sqrt(count * (total - count) / total + z * z / 4) / (total + z * z)
-    return f"{count} of {total}, {count / total:.0%} ({middle - half:.0%} to {middle + half:.0%})"
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("llmbar", type=Path)
@@ -127,9 +119,9 @@ def main():
     for name, runs in outcomes.items():
         passes = [passed for passed, _ in runs if passed]
         first = passes.count("1")
-        retries = share(len(passes) - first, len(runs) - first)
+        retries = rate(len(passes) - first, len(runs) - first)
         calls = sum(calls for _, calls in runs)
-        print(f"| {name} | {share(len(passes), len(runs))} | {retries} | {calls} |")
+        print(f"| {name} | {rate(len(passes), len(runs))} | {retries} | {calls} |")
 
 
 if __name__ == "__main__":
