@@ -80,10 +80,8 @@ class Schedule:
             jobs = (BenchJob(model, by_id[task], n, draw) for (model, task, n), draw in wanted)
             if (stop := self._run(jobs)) or self._outages > before:
                 return stop or "outage"
-            if wanted == wanted_draws(
-                self.tally, settings
-            ):  # no draw was saved: a library is now missing
-                break
+            if wanted == wanted_draws(self.tally, settings):
+                break  # no draw was saved: a library is now missing
         return "outage" if self._outages else None
 
     def _unfinished(self, problems: Mapping[str, Problem]) -> Iterator[BenchJob]:
