@@ -17,8 +17,7 @@ def shared(record: LessonRecord, details: Details, known: LessonRecord | None) -
     """
     needed = details.needed(record.text)
     locked = lock(record.text, needed) if needed else None
-    checked = known is not None and known.format > 1
-    if known and checked and (known.lock is None or len(known.lock.needs) < len(needed)):
+    if known and known.format > 1 and (known.lock is None or len(known.lock.needs) < len(needed)):
         locked = known.lock
     text = outline(record.text) if locked else record.text
     return record.replace(text=text, tasks=[outline(task) for task in record.tasks], lock=locked)
