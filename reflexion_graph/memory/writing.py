@@ -70,6 +70,8 @@ class Writer:
             text = "" if reply.cut_off or reply.refusal else _first_sentences(reply.text)
             return _without(passed.text, text)
 
+        if not (shared or self._keeps_rules):  # nothing below applies, and tracing is slow
+            return await ask(_request(task, failed, passed))
         details = await dual.offload(Details, task, result)
         rule = _stated_rule(failed, passed, details)
         lesson = (self._keeps_rules and rule) or await ask(_request(task, failed, passed))
