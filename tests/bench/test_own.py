@@ -14,25 +14,19 @@ from reflexion_graph import Budget, Command, InputError, Lessons, ModelRefusal, 
 from reflexion_graph.bench import bench, compare, load_results
 from reflexion_graph.testing import ScriptedModel
 from tests.support.agents import Outbox
-from tests.support.bench import CANARY, RIGHT, Fates, lines, write_dataset
+from tests.support.bench import (
+    CANARY,
+    RIGHT,
+    TASKS,
+    Fates,
+    exact,
+    lines,
+    polite,
+    says,
+    write_dataset,
+)
 from tests.support.folders import fill
 from tests.support.parts import calling
-
-TASKS = [{"prompt": f"Say {n}.", "expected": n} for n in range(4)]
-
-
-def says(brief):
-    """It is polite only once it has been told to be."""
-    told = "please" in " ".join([brief.feedback, *brief.lessons])
-    return f"{'please' if told else brief.seed} {brief.task.prompt[4:-1]}"
-
-
-def polite(task, draft):
-    return Verdict(passed="please" in draft, feedback="Always say please.")
-
-
-def exact(task, draft, expected):
-    return draft.text == f"please {expected}"
 
 
 @pytest.fixture

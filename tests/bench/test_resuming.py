@@ -7,28 +7,14 @@ from pathlib import Path
 import pytest
 from langgraph.store.memory import InMemoryStore
 
-from reflexion_graph import Budget, InputError, Judge, Lessons, Verdict
+from reflexion_graph import Budget, InputError, Judge, Lessons
 from reflexion_graph.bench import bench, compare, load_results
 from reflexion_graph.strategies import Move
 from reflexion_graph.testing import ScriptedModel
-from tests.support.bench import Fates
+from tests.support.bench import TASKS, Fates, exact, polite, says
 
 HERE = Path(__file__).parent
-TASKS = [{"prompt": f"Say {n}.", "expected": n} for n in range(4)]
 TWO = Budget(attempts=2)
-
-
-def says(brief):
-    told = "please" in " ".join([brief.feedback, *brief.lessons])
-    return f"{'please' if told else brief.seed} {brief.task.prompt[4:-1]}"
-
-
-def polite(task, draft):
-    return Verdict(passed="please" in draft, feedback="Always say please.")
-
-
-def exact(task, draft, expected):
-    return draft.text == f"please {expected}"
 
 
 def interrupt(now):

@@ -1,12 +1,15 @@
-"""A small data set, and a scripted model whose fate on each task is known."""
+"""Small data sets, with a scripted model and an agent whose fate on each task is known."""
 
 import json
 import re
+
+from reflexion_graph import Verdict
 
 RIGHT = "def f(x):\n    return x * 2"
 WRONG = "def f(x):\n    return x + {n}00"
 OVERFIT = "def f(x):\n    return 2"
 CANARY = "canary_5f1d"
+TASKS = [{"prompt": f"Say {n}.", "expected": n} for n in range(4)]
 
 
 def write_dataset(path, fates):
@@ -40,6 +43,20 @@ class Fates:
         right = {"easy": True, "fixable": reflected, f"lucky{count}": not reflected}.get(fate)
         code = OVERFIT if fate == "overfit" else RIGHT if right else WRONG
         return f"```python\n{code.format(n=count + 100 * reflected)}\n```"
+
+
+def says(brief):
+    """It is polite only once it has been told to be."""
+    told = "please" in " ".join([brief.feedback, *brief.lessons])
+    return f"{'please' if told else brief.seed} {brief.task.prompt[4:-1]}"
+
+
+def polite(task, draft):
+    return Verdict(passed="please" in draft, feedback="Always say please.")
+
+
+def exact(task, draft, expected):
+    return draft.text == f"please {expected}"
 
 
 def lines(path):
