@@ -5,7 +5,7 @@ Their coroutines wait only through `reflexion_graph.dual`, so that one body serv
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -129,14 +129,24 @@ class Evaluator(Component, ABC):
 
     async def acall(self, task: Task | str | Mapping[str, Any], draft: Draft | str) -> Verdict:
         """Judge one draft outside a graph."""
-        prepared = await self.prepare(Task.load(task))
         whole = draft if isinstance(draft, Draft) else Draft(output=draft)
-        try:
-            extracted = self.extract(prepared, whole)
-            await self.apply(prepared, extracted)
-            return await self.evaluate(prepared, extracted)
-        finally:
-            await self.release(prepared)
+        return await judged_alone(self, Task.load(task), whole, self.evaluate)
 
     def __call__(self, task: Task | str | Mapping[str, Any], draft: Draft | str) -> Verdict:
         return run_sync(self.acall(task, draft))
+
+
+async def judged_alone(
+    evaluator: Evaluator,
+    task: Task,
+    draft: Draft,
+    evaluate: Callable[[Task, Draft], Awaitable[Verdict]],
+) -> Verdict:
+    """Call `evaluate` between the evaluator's other hooks, for a draft that is no run's attempt."""
+    prepared = await evaluator.prepare(task)
+    try:
+        extracted = evaluator.extract(prepared, draft)
+        await evaluator.apply(prepared, extracted)
+        return await evaluate(prepared, extracted)
+    finally:
+        await evaluator.release(prepared)

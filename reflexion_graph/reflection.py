@@ -81,9 +81,7 @@ def as_reflector(reflector: ReflectorLike | None) -> Reflector:
     """With no reflector, or where it says nothing, the feedback is passed on as it is."""
     write: Callable[[Task, Attempt], Coroutine[Any, Any, Any]] | None = None
     if isinstance(reflector, str | BaseChatModel):
-        write = _model_reflector(
-            resolve_model(reflector) if isinstance(reflector, str) else reflector
-        )
+        write = _model_reflector(resolve_model(reflector))
     elif reflector is not None:
         write = adapt("reflector", reflector, ("task", "attempt"), _request)
 

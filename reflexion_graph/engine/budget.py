@@ -3,6 +3,7 @@
 Each step is timed, has its model calls counted, and is a named run in any trace.
 """
 
+import inspect
 import time
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Iterator, Sequence
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, NotRequired, TypeVar, cast
 
-from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackManager
+from langchain_core.callbacks import BaseCallbackManager
 from langgraph.config import get_config, get_stream_writer
 from langgraph.errors import GraphBubbleUp
 from typing_extensions import TypedDict
@@ -223,10 +224,7 @@ async def traced(
     manager: Any = parent.copy()
     manager.add_metadata(metadata)
 
-    async def done(call: Any) -> Any:
-        return await call if isinstance(manager, AsyncCallbackManager) else call
-
-    run = await done(
+    run = await awaited(
         manager.on_chain_start(None, about, name=name or f"{_RUN_NAMES[role]} {attempt}")
     )
     inherited = config.get("metadata", {}) | metadata
@@ -234,10 +232,15 @@ async def traced(
         with using_config(config | {"callbacks": run.get_child(), "metadata": inherited}):
             value = await work
     except BaseException as error:
-        await done(run.on_chain_error(error))
+        await awaited(run.on_chain_error(error))
         raise
-    await done(run.on_chain_end(about | outputs(value)))
+    await awaited(run.on_chain_end(about | outputs(value)))
     return value
+
+
+async def awaited(value: Any) -> Any:
+    """The result of a call to a callback manager, which may be of the sync or the async kind."""
+    return await value if inspect.isawaitable(value) else value
 
 
 def stored_spends(spends: Sequence[Spend]) -> list[StoredSpend]:

@@ -204,8 +204,8 @@ class Engine:
         stored = [lesson.compact() for lesson in lessons]
         return done.update() | ReflexionState(lessons=stored, run=run.compact())
 
-    async def plan(self, state: ReflexionState, *, width: int | None = None) -> ReflexionState:
-        """Set the next moves, at most `width` of them, or end the run with its result."""
+    async def plan(self, state: ReflexionState) -> ReflexionState:
+        """Set the next moves, or end the run with its result."""
         tracker = BudgetTracker(state)
         run = tracker.run
         judged, update = self._reviewed(state, run)
@@ -214,11 +214,12 @@ class Engine:
         counts = await experience.counts() if experience and not _passed(judged) else {}
         model = next(reversed(_drafting_models(state)), "")
         tree = Tree(judged, tracker.attempts_left, run.seed, self._own_reflector, counts, model)
-        # There is only one copy of the outside state, so drafts that change it take turns.
+        # There is only one copy of the outside state, so drafts that change it take turns. So do
+        # those of a driver that writes them itself, and has given no actors.
         side_by_side = self.actors and not any(actor.takes_turns for actor in self.actors)
         in_turn = run.snapshot is not None or not side_by_side
         try:
-            decision = decide(state, tree, strategy, tracker, 1 if in_turn else width)
+            decision = decide(state, tree, strategy, tracker, 1 if in_turn else None)
             if fault := state.get("fault"):
                 # An outage ends the run only if nothing else in its round got through.
                 if not isinstance(fault, Outage) or len(tree) == state["agenda"]["judged"]:
@@ -549,7 +550,7 @@ def _as_actor(actor: ActorLike) -> Actor:
     if isinstance(actor, Actor):
         return actor
     if isinstance(actor, str | BaseChatModel):
-        return ModelActor(resolve_model(actor) if isinstance(actor, str) else actor)
+        return ModelActor(resolve_model(actor))
     return from_agent(actor) if isinstance(actor, Pregel) else FunctionActor(actor)
 
 

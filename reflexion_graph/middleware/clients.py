@@ -17,9 +17,10 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from reflexion_graph import dual
+from reflexion_graph.engine.budget import awaited
 from reflexion_graph.errors import InputError
 from reflexion_graph.middleware.public import NOTHING, View, public_error
-from reflexion_graph.middleware.streams import announce, awaited
+from reflexion_graph.middleware.streams import announce
 from reflexion_graph.types import Json
 from reflexion_graph.unstable import (
     ambient_config,

@@ -89,8 +89,7 @@ class Driver:
             elif turn.phase == "judge":
                 await self._judge(turn, state)
             else:
-                # The agent makes one draft at a time. The strategy asks again for any others.
-                turn.step(await self.engine.plan(turn.loop, width=1))
+                turn.step(await self.engine.plan(turn.loop))
                 turn.set({"phase": _AFTER_PLAN[after_plan(turn.loop)]})
 
     async def _judge(self, turn: Turn, state: AgentState) -> None:
@@ -122,10 +121,9 @@ class Driver:
         if self.engine.memory is not None:
             # The memory is shown what came with the task, so that it can keep that out of a lesson.
             task = self.task(turn, state)
-            task["messages"] = [
-                m for m in task["messages"] if m.id not in turn.state.get("log", {})
-            ]
-            task["state"] = {key: task["state"][key] for key in task["state"].keys() - {"messages"}}
+            log = turn.state.get("log", {})
+            task["messages"] = [m for m in task["messages"] if m.id not in log]
+            del task["state"]["messages"]
             turn.step(await self.engine.remember(turn.loop | {"task": task}, turn.scratch.model))
         turn.set({"phase": "reply"})
 

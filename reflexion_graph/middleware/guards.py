@@ -1,6 +1,7 @@
 """Judging a tool call before it runs."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from langchain.tools.tool_node import ToolCallRequest
@@ -8,7 +9,7 @@ from langchain_core.messages import ToolCall, ToolMessage
 
 from reflexion_graph.actors.conversation import steps_of
 from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
-from reflexion_graph.components import Evaluator
+from reflexion_graph.components import judged_alone
 from reflexion_graph.engine.budget import BudgetTracker, emit, run_metered, traced
 from reflexion_graph.errors import EvaluatorError, InputError
 from reflexion_graph.evaluators.confirmation import Looks, confirmed
@@ -55,7 +56,7 @@ class Guards:
         work = traced(
             "evaluator",
             turn.attempt,
-            _verdict(guard, about, draft, looks),
+            judged_alone(guard, about, draft, partial(confirmed, guard, looks=looks)),
             lambda verdict: {"passed": verdict.passed, "score": verdict.score},
             name=f"guard {name}",
         )
@@ -89,16 +90,6 @@ def rejected(turn: Turn, call: ToolCall, feedback: str) -> ToolMessage:
     message = reply_to(call, render("guard_rejected"), status="error")
     turn.set({"rejections": {str(message.id): feedback}})
     return message
-
-
-async def _verdict(guard: Evaluator, task: Task, draft: Draft, looks: Looks) -> Verdict:
-    task = await guard.prepare(task)
-    try:
-        draft = guard.extract(task, draft)
-        await guard.apply(task, draft)
-        return await confirmed(guard, task, draft, looks)
-    finally:
-        await guard.release(task)
 
 
 def _call_alone(request: Any, tool: str, question: str) -> Any:

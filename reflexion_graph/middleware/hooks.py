@@ -310,10 +310,8 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         return not result.attempts and (self._on_fail is None or self._on_fail is best_draft)
 
     def _round_again(self, turn: Turn, state: _State, edits: Sequence[BaseMessage]) -> Json:
-        calls_model = turn.phase in ("prepare", "begin", "act") and not self._driver.lacks_model(
-            turn
-        )
-        counts = _call_counts(turn, state, calls_model=calls_model)
+        drafts = turn.phase in ("prepare", "begin", "act") and not self._driver.lacks_model(turn)
+        counts = _call_counts(turn, state, calls_model=drafts)
         return turn.update() | counts | {"messages": edits, "jump_to": "model"}
 
 

@@ -4,7 +4,6 @@ Streams are fed by callback handlers. Those are taken off while we work, so that
 what we then give it. Tracers and the developer's own handlers stay, and see everything.
 """
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
@@ -16,6 +15,7 @@ from langgraph.config import get_config
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt
 
+from reflexion_graph.engine.budget import awaited
 from reflexion_graph.unstable import feeds_a_stream, using_config, with_handlers, without_streams
 
 FOR_CLIENTS = "x-reflexion-for-clients"
@@ -78,11 +78,6 @@ async def announce(callbacks: Any, message: AIMessage) -> None:
     chunk = ChatGenerationChunk(message=AIMessageChunk(**fields, chunk_position="last"))
     await awaited(run.on_llm_new_token(str(message.text), chunk=chunk))
     await awaited(run.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]])))
-
-
-async def awaited(value: Any) -> Any:
-    """The result of a call to a callback manager, which may be of the sync or the async kind."""
-    return await value if inspect.isawaitable(value) else value
 
 
 @contextmanager

@@ -95,8 +95,7 @@ class ToolRules:
         task: Callable[[], Task],
         marks: Json,
     ) -> ToolResult:
-        prompts = Run.of(turn.loop).prompts
-        with using_prompts(prompts):
+        with using_prompts(Run.of(turn.loop).prompts):
             if instead := await self._once.screen(turn, request):
                 return instead
             if request.tool_call["name"] in self.guarded:
