@@ -44,18 +44,19 @@ _AMOUNT = rf"(?:an? )?(?:{'|'.join(SPELLED)}|\w+ty|half|third|quarter|pi|[b-hj-z
 _FILLER = r"(?:[\s(\[$*]|\b(?:of|to|the|a|an|about|exactly|number|equals?|base)\b)*+"
 _BEFORE = re.compile(
     r"n['\u2019]t\b|\b(?:not|cannot|never|neither|nor|or|except)\b"
+    r"|\b(?:than|at least|at most|twice|half of)(?:\W++\w++){1,3}\W*\Z"
     r"|\b(?:no|than|at least|at most|(?<!left )over|under|above|below|up to|minus|negative|plus"
     r"|half|third|quarter|twice|double|square|cube|root|factorial|sqrt|log|ln|sin|cos|tan|exp"
     rf"|{_AMOUNT} (?:times|to|and)){_FILLER}\Z"
 )
 _AFTER = re.compile(
-    r"^[\s)\]]*+(?:(?:or|squared|cubed|factorial|plus|minus|pi|to the|halves|thirds"
+    r"^[\s)\]]*+(?:(?:or|squared|cubed|factorial|plus|minus|pi|to the|halves|thirds|sin|cos"
     r"|(?:four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths)\b(?!-)"
     r"|(?:is|was) (?:not|wrong|incorrect|too)\b|(?:isn|wasn|can)(?:['\u2019]t|not)\b)"
     rf"|^\W*+(?:to|times|over|root|point|divided by) {_AMOUNT}"
     rf"|\b(?:or|below|under) {_AMOUNT}|\band an? (?:half|third|quarter)\b"
     r"|\bor (?:more|less|fewer|so|over|under|above|below|greater|higher|lower|maybe|perhaps|not)\b"
-    r"|\bat (?:the )?(?:least|most)\W*$|\b(?:no|not)\W*$"
+    r"|\bat (?:the (?:very )?)?(?:least|most)\W*$|\b(?:no|not)\W*$"
     r"|(?:\bnot|n['\u2019]t) (?:be )?(?:the |my )?(?:answer|right|correct)\b"
 )
 

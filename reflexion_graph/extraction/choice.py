@@ -20,7 +20,7 @@ _OLD = re.compile(
 )
 _NEW = re.compile(
     r"\b(?:fix\w*|correct\w*|updat\w+|revis\w+|improv\w+|rewrit\w+|modif\w+|replac\w+|new|final"
-    r"|should|becomes?|complete\w*|with|here(?:'s| is) your)\b",
+    r"|unlike|should|becomes?|complete\w*|with|here(?:'s| is) your)\b",
     re.IGNORECASE,
 )
 ELISION = re.compile(

@@ -22,8 +22,9 @@ from reflexion_graph.files import limits
 from reflexion_graph.files.errors import StrPath, fault, too_large
 from reflexion_graph.files.text import open_bytes
 
+_FORMULA = rb"[^<>]*>\s*<f[^<>]*(?:/>|>[^<]*</f>)\s*"
 _NO_VALUE = re.compile(
-    rb'<c (?![^<>]*t="str")[^<>]*?r="(\w+)"[^<>]*><f[^<>]*(?:/>|>[^<]*</f>)(?:<v ?/>|<v></v>)?</c>'
+    rb'<c (?![^<>]*t="str"%b<v)[^<>]*?r="(\w+)"%b(?:<v ?/>|<v></v>)?\s*</c>' % (_FORMULA, _FORMULA)
 )
 """A formula with no saved result, as programs write them. calamine reads it as an empty cell."""
 

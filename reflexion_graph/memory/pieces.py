@@ -16,11 +16,12 @@ _UNSPACED = f"\u0e00-\u109f\u1780-\u17ff\u1950-\u1bff\u3040-\ud7ff{_IDEOGRAPHS}"
 _WORD = re.compile(rf"([{_UNSPACED}]+)|([^\s\d{_UNSPACED}]+)")
 _IDEOGRAPH = re.compile(f"[{_IDEOGRAPHS}]")
 _ADDRESS = re.compile(r"(?<![a-z0-9])[a-z0-9]+(?:[@._]+[a-z0-9]+)+")
-_CODE = re.compile(r"\b(?:\d[a-z]{1,2}|[a-z]{1,2}\d)\b")
-"""A seat or a flat, such as 7C, whose parts are too short to count by themselves."""
+_CODE = re.compile(r"\b(?:(?=[a-z]{0,60}\d)(?=\d{0,60}[a-z])[a-z\d]++|\d-[a-z]\b|[a-z]-\d\b)")
+"""Letters mixed with digits, such as 7-C or A1B2, whose parts may be too short to count."""
 _NUMBER = re.compile(r"\d+(?:[ ,.'/()-]{1,2}\d+)*")
-_CAPITALISED = re.compile(r"(?<=[\w,] )[A-Z][a-z]+")
-_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\[nrt]")
+_CAPITALISED = re.compile(r"(?<=[\w,:] )[A-Z][a-z]+")
+_ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\([nrt])([a-z]*)")
+"""A backslash before n, r or t may be JSON's escape, or may start a name. Both are read."""
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
 _QUOTATION = 4
 """This many everyday words in a row, not counting words of grammar, may tell a private fact."""
@@ -33,11 +34,13 @@ def pieces(text: str) -> set[str]:
     An everyday word with a capital inside a sentence, as in "ask Will", is a piece as it stands.
     """
     folded = _folded(text)
-    found = {*_words(folded), *_ADDRESS.findall(folded), *_CODE.findall(folded)} - _EVERYDAY
+    codes = (code.replace("-", "") for code in _CODE.findall(folded))
+    found = {*_words(folded), *_ADDRESS.findall(folded), *codes} - _EVERYDAY
     for number in _NUMBER.findall(folded):
         groups = ["".join(str(int(digit)) for digit in g) for g in re.findall(r"\d+", number)]
         values = (digits.lstrip("0") for digits in (*groups, "".join(groups)))
         found |= {value for value in values if len(value) > 1}
+        found |= {digits for digits in groups if digits.startswith("00") and len(digits) > 2}
     return found | {word for word in capitalised(text) if word.lower() in _EVERYDAY}
 
 
@@ -100,7 +103,7 @@ def _words(folded: str) -> list[str]:
 
 def _folded(text: str) -> str:
     """The text without JSON's escapes, its case, its accents and its invisible characters."""
-    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
+    text = _ESCAPE.sub(lambda m: chr(int(m[1], 16)) if m[1] else m.expand(r" \2\3 \3"), text)
     text = unicodedata.normalize("NFKD", text).upper().casefold()  # `upper` dots a Turkish i
     kept = (c for c in text if not unicodedata.combining(c) and unicodedata.category(c) != "Cf")
     return unicodedata.normalize("NFC", "".join(kept))

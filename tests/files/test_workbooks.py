@@ -11,6 +11,7 @@ from reflexion_graph.bench import bench
 from reflexion_graph.datasets import load_dataset, score
 from reflexion_graph.files import limits
 from reflexion_graph.files.rows import read_rows
+from reflexion_graph.files.workbooks import _NO_VALUE
 from tests.support.workbooks import Raw, write_workbook
 
 HEAD = ["ID", "Question", "Answer"]
@@ -110,3 +111,16 @@ def test_samples_and_a_graders_tasks_may_be_workbooks(book, tmp_path):
     tasks = book(Tasks=[["prompt", "expected"], ["Six times seven?", 42]])
     results = bench(tasks, lambda brief: "42", grader=lambda t, d, e: d == e, out=tmp_path / "out")
     assert results.row().pass_at_1.value == 1
+
+
+@pytest.mark.parametrize(
+    ("cell", "unsaved"),
+    [
+        ('<c r="A1" t="str"><f>B1</f></c>', True),
+        ('<c r="A1">\n  <f>B1</f>\n  <v/>\n</c>', True),
+        ('<c r="A1" t="str"><f>""</f><v></v></c>', False),
+        ('<c r="A1">\n  <f>B1</f>\n  <v>2</v>\n</c>', False),
+    ],
+)
+def test_a_formula_with_no_saved_result_is_found_however_it_is_laid_out(cell, unsaved):
+    assert bool(_NO_VALUE.search(cell.encode())) is unsaved

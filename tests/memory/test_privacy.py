@@ -389,6 +389,12 @@ def test_a_word_of_the_system_prompt_is_shown_only_under_that_prompt():
         ("王伟", "Wang Wei", False),
         ("Müller", "Mueller", False),
         ("Seat 7C", "7c", False),
+        ("Door code A1B2C3", "a1b2c3", False),
+        ("https://x.co/a7b3k9", "/a7b3k9", False),
+        ("Flat 7-C", "7C", False),
+        ("PIN 0007", "0007", False),
+        ("Customer: Will Price", "Will", False),
+        ("CORP\\tom", "Tom", False),
         ("Müller", "the customer", True),
     ],
 )

@@ -40,7 +40,7 @@ _DEFINITION = re.compile(
 _ASSIGNMENT = re.compile(r"^(?:(?:export )?(?:const|let|var) )?(\w++) ?=", re.MULTILINE)
 _COMMENT = re.compile(r"(?:^|(?<=\s))(?:#(?!include)|//|-- ).*", re.MULTILINE)
 _SHOWS_USE = re.compile(r"\b(?:output|prints|usage|example|run|call)\b", re.IGNORECASE)
-_CORRECTS = re.compile(r"\b(?:correct|fix|final|updat|revis|instead|rather)", re.IGNORECASE)
+_CORRECTS = re.compile(r"\b(?:correct|fix|final\b|updat|revis|instead|rather)", re.IGNORECASE)
 
 
 def file_in(reply: str, name: str) -> str:
@@ -100,7 +100,7 @@ def _only_shows(
         return False
     corrects, text = _CORRECTS.search(introduction(block)), squeeze(block.text)
     if any(text in version and text != version for version in versions):
-        return not corrects
+        return not (corrects and (own or not defined))
     if own & (defined | {path.stem}):
         return False
     if defined & set(re.findall(r"\w+", code)) or re.match(r"\s|return\b", first_line(code)):

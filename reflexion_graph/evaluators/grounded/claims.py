@@ -55,7 +55,7 @@ class Claim:
         text = self.statement.strip(" *_")
         if len(words(text)) <= 1:
             return True
-        framing = self.heading or asks(text) or text.endswith(tuple("!:\uff01\uff1a"))
+        framing = self.heading or asks(text[-2:]) or text.endswith(tuple("!:\uff01\uff1a"))
         return not self.citations and (framing or _PERSONAL.search(text) is not None)
 
 

@@ -38,7 +38,7 @@ _CONTINUED = re.compile(r"(?:\([^()]*|\b(?i:union(?: all)?|intersect|except)\s*|
 _CLAUSE = r"Select|From|Where|Group|Order|Having|Limit|Union|Join|Inner|Left|And|Or|On"
 _PROSE = re.compile(rf"(?:(?<=;)\s++|\n[ \t]*+\n\s*+)(?!(?:{_CLAUSE})\b)(?=[A-Z][a-z]|I |\*\*|#)")
 _PLAIN_GAP = re.compile(
-    r"(?:\s++|(?:--(?![^ \t\n])|#)[^\r\n]*+(?:\n|\Z)|/\*(?![!+]|M!)(?:(?!/\*|\*/).)*+\*/)*+",
+    r"(?:\s++|(?:--(?![^ \t\n])|#)[^\r\n]*+(?:\n|\Z)|/\*(?![!+]|[Mm]!)(?:(?!/\*|\*/).)*+\*/)*+",
     re.DOTALL,
 )
 """White space and comments that every server reads alike: none is nested, a hint, or run."""
