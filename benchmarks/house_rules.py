@@ -25,7 +25,7 @@ from reflexion_graph.bench.tables import points
 from reflexion_graph.evaluators import SQL
 from reflexion_graph.memory.protocol import Frozen
 from reflexion_graph.models import resolve_model
-from reflexion_graph.reflection import as_reflector
+from reflexion_graph.reflection.reflector import as_reflector
 
 SCHEMA = """\
 CREATE TABLE loans (id, branch, year, days, renewals, flag);

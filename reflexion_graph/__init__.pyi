@@ -1,4 +1,4 @@
-from .actors.agent import from_agent as from_agent
+from .actors.agent.actor import from_agent as from_agent
 from .actors.editor import FileEditor as FileEditor
 from .errors import ComponentError as ComponentError
 from .errors import ContextOverflow as ContextOverflow
@@ -10,12 +10,12 @@ from .errors import Outage as Outage
 from .errors import ReflexionError as ReflexionError
 from .errors import SandboxOutage as SandboxOutage
 from .evaluators.command import Command as Command
-from .evaluators.judge import Judge as Judge
-from .evaluators.python_tests import PythonTests as PythonTests
-from .graph import create_reflexion as create_reflexion
+from .evaluators.judge.evaluator import Judge as Judge
+from .evaluators.python.evaluator import PythonTests as PythonTests
+from .graph.factory import create_reflexion as create_reflexion
 from .memory.lessons import Lessons as Lessons
 from .middleware import ReflexionMiddleware as ReflexionMiddleware
-from .reflection import Reflection as Reflection
+from .reflection.reflector import Reflection as Reflection
 from .sandboxes.e2b import E2BSandbox as E2BSandbox
 from .sandboxes.local import LocalSandbox as LocalSandbox
 from .types import Attempt as Attempt

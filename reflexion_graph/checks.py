@@ -18,9 +18,9 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Discriminator, Field, JsonValue, Tag, field_validator, model_validator
 
-from reflexion_graph.decoding import decode
+from reflexion_graph._util.decoding import decode
+from reflexion_graph._util.records import Record
 from reflexion_graph.errors import InputError
-from reflexion_graph.records import Record
 
 __all__ = ["Call", "Check", "CommandCheck", "Stdio", "TestFile"]
 

@@ -24,7 +24,9 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from reflexion_graph import dual
-from reflexion_graph.adapters import EvaluatorLike, first_step
+from reflexion_graph._compat.graphs import running_nodes
+from reflexion_graph._util.records import Record
+from reflexion_graph.components.adapters import EvaluatorLike, first_step
 from reflexion_graph.engine import plan
 from reflexion_graph.engine.plan import ActJob, EvaluateJob
 from reflexion_graph.engine.state import (
@@ -39,11 +41,9 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.memory.callers import run_user
 from reflexion_graph.memory.protocol import Memory
 from reflexion_graph.prompts import check_prompts, default_prompts
-from reflexion_graph.records import Record
-from reflexion_graph.reflection import ReflectorLike, Window
+from reflexion_graph.reflection.reflector import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy, StrategyName
 from reflexion_graph.types import Budget, Json, Limit, Task
-from reflexion_graph.unstable import running_nodes
 
 __all__ = [
     "Memory",

@@ -269,7 +269,7 @@ def test_the_reference_has_every_public_name():
 
 def test_docs_and_examples_import_only_public_names():
     root = Path(__file__).parents[1]
-    files = [root / "README.md", *root.glob("docs/*.md"), *root.glob("examples/**/*.py")]
+    files = [root / "README.md", *root.glob("docs/**/*.md"), *root.glob("examples/**/*.py")]
     private = [
         f"{file.name}: {path}.{name}"
         for file in files

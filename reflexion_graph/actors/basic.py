@@ -13,15 +13,15 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.prompts import BasePromptTemplate
 from pydantic import ValidationError
 
-from reflexion_graph.adapters import adapt, first_step, name_of, text_of
-from reflexion_graph.attachments import attachments, with_attachments
-from reflexion_graph.components import Actor
+from reflexion_graph._util.text import fenced, paragraphs, render_steps
+from reflexion_graph.components.adapters import adapt, first_step, name_of, text_of
+from reflexion_graph.components.base import Actor
 from reflexion_graph.errors import ComponentError, ContextOverflow, ModelRefusal
+from reflexion_graph.models.attachments import attachments, with_attachments
 from reflexion_graph.models.call import complete
 from reflexion_graph.models.meter import stop_if_over_budget
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
-from reflexion_graph.text import fenced, paragraphs, render_steps
 from reflexion_graph.types import Brief, Draft
 
 _PARSERS = ("openai.", "langchain_core.output_parsers.", "langchain_core.language_models.")

@@ -6,10 +6,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic_core import to_jsonable_python
 
+from reflexion_graph._util.text import call_text, shorten
 from reflexion_graph.models.call import fault_in
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
-from reflexion_graph.text import call_text, shorten
 from reflexion_graph.types import Draft, Json, Step
 
 _TOOL_RESULT_ROOM = 4_000

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import IO
 
 from reflexion_graph import dual
-from reflexion_graph.components import Actor
+from reflexion_graph._util.redaction import redact
+from reflexion_graph._util.text import fenced, paragraphs, shorten
+from reflexion_graph.components.base import Actor
 from reflexion_graph.errors import InputError, Outage
-from reflexion_graph.models.keys import redact
 from reflexion_graph.prompts import render
-from reflexion_graph.text import fenced, paragraphs, shorten
 from reflexion_graph.types import Brief, Draft
 from reflexion_graph.workspace import Workspace
 

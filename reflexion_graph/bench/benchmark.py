@@ -11,7 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from reflexion_graph.adapters import EvaluatorLike
+from reflexion_graph._util.ray_cluster import on_ray
+from reflexion_graph._util.spelling import suggests_options
 from reflexion_graph.bench.folder import (
     RESULTS,
     Folder,
@@ -33,8 +34,8 @@ from reflexion_graph.bench.resuming import resume_or_set_aside
 from reflexion_graph.bench.schedule import Progress, Schedule
 from reflexion_graph.bench.subject import BenchSubject, GraderLike, SubjectFactory, subject_of
 from reflexion_graph.bench.work import BenchJob, TaskRunner
-from reflexion_graph.cluster import on_ray
-from reflexion_graph.components import Actor
+from reflexion_graph.components.adapters import EvaluatorLike
+from reflexion_graph.components.base import Actor
 from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.datasets.layouts import layout_for_own_checks, layout_of
 from reflexion_graph.datasets.loading import Choice, problems_in, read_problems
@@ -44,9 +45,8 @@ from reflexion_graph.files.errors import StrPath
 from reflexion_graph.files.rows import given_rows
 from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.memory.protocol import Memory
-from reflexion_graph.options import suggests_options
 from reflexion_graph.prompts import check_prompts, default_prompts
-from reflexion_graph.reflection import ReflectorLike
+from reflexion_graph.reflection.reflector import ReflectorLike
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.sandboxes.base import Limits
 from reflexion_graph.strategies import STRATEGIES, Strategy, as_strategy

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.bench.figures import Estimate, amount, paired_difference, points, tasks_to_tell
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.tally import RunSummary, total
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.errors import StrPath
-from reflexion_graph.records import Record
 
 
 class Side(Record):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from statistics import NormalDist, fmean
 from typing import Literal
 
-from reflexion_graph.records import Record
+from reflexion_graph._util.records import Record
 
 _Z = NormalDist().inv_cdf(0.975)
 

@@ -22,10 +22,10 @@ from uuid import UUID
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
+from reflexion_graph._util.redaction import redact
 from reflexion_graph.actors.basic import ModelActor
 from reflexion_graph.bench.records import digest
-from reflexion_graph.components import Component
-from reflexion_graph.models.keys import redact
+from reflexion_graph.components.base import Component
 from reflexion_graph.reflexicoder import ReflexiCoder
 from reflexion_graph.strategies import STRATEGIES, Reflexion, TreeSearch, Vote
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 
 from pydantic import JsonValue, PositiveInt, model_validator
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.datasets.problem import Kind
-from reflexion_graph.records import Record
 from reflexion_graph.types import Budget, Result
 
 FORMAT = 3

@@ -9,6 +9,7 @@ from collections import Counter
 from statistics import fmean
 from typing import Literal
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.bench.answer import answers
 from reflexion_graph.bench.figures import (
     Match,
@@ -23,7 +24,6 @@ from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import FORMAT, ONCE, RESAMPLE, WITH_LESSONS, Settings
 from reflexion_graph.bench.tally import ModelOutcomes, Tally, TaskOutcome
 from reflexion_graph.files.errors import StrPath
-from reflexion_graph.records import Record
 
 Stop = Literal["max_cost", "cost_unknown", "tokens_unknown", "outage"]
 

@@ -8,10 +8,16 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from reflexion_graph import dual
-from reflexion_graph.adapters import EvaluatorLike, adapt, as_evaluator, name_of, verdict_from
 from reflexion_graph.bench.identity import describe
 from reflexion_graph.bench.records import AttemptGrade
-from reflexion_graph.components import Actor, Evaluator
+from reflexion_graph.components.adapters import (
+    EvaluatorLike,
+    adapt,
+    as_evaluator,
+    name_of,
+    verdict_from,
+)
+from reflexion_graph.components.base import Actor, Evaluator
 from reflexion_graph.datasets import Problem, grade, loop_parts
 from reflexion_graph.datasets.grading import Grader
 from reflexion_graph.engine.budget import typed_error
@@ -20,7 +26,7 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.memory import Lessons
 from reflexion_graph.memory.protocol import checked_memory
 from reflexion_graph.models import resolve_model
-from reflexion_graph.reflection import ReflectorLike, as_reflector
+from reflexion_graph.reflection.reflector import ReflectorLike, as_reflector
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.types import Attempt, Draft, Price, Task
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from reflexion_graph._util.redaction import redact
 from reflexion_graph.bench.records import (
     FORMAT,
     RESAMPLE,
@@ -25,9 +26,8 @@ from reflexion_graph.dual import run_sync
 from reflexion_graph.engine.state import ReflexionState, Run, StepUsage, total_cost
 from reflexion_graph.engine.steps import Engine
 from reflexion_graph.errors import ComponentError, Outage
-from reflexion_graph.graph import compile_graph
+from reflexion_graph.graph.factory import compile_graph
 from reflexion_graph.memory.protocol import Frozen
-from reflexion_graph.models.keys import redact
 from reflexion_graph.models.meter import metered
 from reflexion_graph.nodes import RunSettings
 from reflexion_graph.prompts import default_prompts, recording_prompts

@@ -14,7 +14,7 @@ from reflexion_graph.types import Price
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
-    from reflexion_graph.components import Actor
+    from reflexion_graph.components.base import Actor
 
 
 @dataclass(frozen=True)

@@ -108,8 +108,8 @@ def fix(
     from reflexion_graph.cli.factories import Models, open_sandbox
     from reflexion_graph.cli.fixing import Fixing, TrackedCommand
     from reflexion_graph.cli.watching import watch
-    from reflexion_graph.components import Actor
-    from reflexion_graph.graph import create_reflexion
+    from reflexion_graph.components.base import Actor
+    from reflexion_graph.graph.factory import create_reflexion
 
     models = None
     if name := model if agent is None else reflector:

@@ -22,7 +22,7 @@ def imported(reference: str) -> Any:
     try:
         return pkgutil.resolve_name(f"{module}:{name}")
     except Exception as error:
-        from reflexion_graph.models.keys import redact
+        from reflexion_graph._util.redaction import redact
 
         cause = redact(f"{type(error).__name__}: {error}")
         raise InputError(f"Cannot import {reference}. {cause}") from None

@@ -31,7 +31,7 @@ def lessons(
         raise InputError("Give only one of --delete, --clear and --json.")
 
     from reflexion_graph.memory import Lessons
-    from reflexion_graph.memory.postgres import is_postgres
+    from reflexion_graph.memory.stores.postgres import is_postgres
 
     kept = Lessons(memory, user_id=user)
     if not is_postgres(memory) and not Path(memory).expanduser().is_file():

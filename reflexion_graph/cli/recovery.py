@@ -4,8 +4,8 @@ import json
 import os
 import subprocess
 
+from reflexion_graph._util.gitignore import parents
 from reflexion_graph.files.writing import write_atomic
-from reflexion_graph.patterns import parents
 from reflexion_graph.workspace import Workspace
 
 

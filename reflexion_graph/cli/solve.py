@@ -85,7 +85,7 @@ def solve(
     from reflexion_graph.cli.lessons import open_lessons
     from reflexion_graph.cli.tasks import names_left_out, open_evaluator, prompts_for
     from reflexion_graph.cli.watching import watch
-    from reflexion_graph.graph import create_reflexion
+    from reflexion_graph.graph.factory import create_reflexion
 
     lessons = None if memory is None else open_lessons(memory, out)
     models = Models.named(

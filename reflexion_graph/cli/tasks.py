@@ -8,13 +8,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from reflexion_graph._util.decoding import decode
 from reflexion_graph.checks import TestFile, has_commands
 from reflexion_graph.cli.terminal import note
-from reflexion_graph.components import Evaluator
-from reflexion_graph.decoding import decode
+from reflexion_graph.components.base import Evaluator
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.python_tests import PythonTests
+from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.files import limits, read_task
 from reflexion_graph.files.documents import read_document
 from reflexion_graph.files.errors import located, too_large
@@ -48,7 +48,7 @@ def task_from(
 
 def rubric_from(arguments: Sequence[str]) -> list[tuple[str, float]]:
     """The criteria, with their weights, in each `--rubric`: a file, or the text itself."""
-    from reflexion_graph.evaluators.rubric import Rubric
+    from reflexion_graph.evaluators.judge.rubric import Rubric
 
     criteria: list[tuple[str, float]] = []
     for argument in arguments:

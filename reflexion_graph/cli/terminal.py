@@ -69,7 +69,7 @@ def reporting() -> Iterator[None]:
         # A bug. Python would exit with 1, which here means that the task did not pass.
         import traceback
 
-        from reflexion_graph.models.keys import redact
+        from reflexion_graph._util.redaction import redact
 
         note(redact(traceback.format_exc().rstrip()))
         raise SystemExit(OUTAGE) from None

@@ -13,9 +13,9 @@ from rich.spinner import Spinner
 from rich.syntax import Syntax
 from rich.text import Text
 
+from reflexion_graph._util.text import shorten
 from reflexion_graph.cli.terminal import printable
 from reflexion_graph.extraction.syntax import is_code, parse
-from reflexion_graph.text import shorten
 from reflexion_graph.types import Result, Spend, Verdict, as_text
 
 _TAIL_LINES = 12

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from reflexion_graph._util.redaction import redact
+from reflexion_graph._util.retry import retry_sync
 from reflexion_graph.errors import InputError, Outage
-from reflexion_graph.models.keys import redact
-from reflexion_graph.retry import retry_sync
 
 T = TypeVar("T")
 

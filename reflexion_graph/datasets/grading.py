@@ -4,24 +4,24 @@ import re
 from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
+from reflexion_graph._util.records import Record
+from reflexion_graph._util.text import MAX_REPLY
 from reflexion_graph.checks import CommandCheck
-from reflexion_graph.components import Evaluator
+from reflexion_graph.components.base import Evaluator
 from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.datasets.samples import Sample
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError, SandboxOutage
-from reflexion_graph.evaluators.answers import ExactMatch
+from reflexion_graph.evaluators.answers.matching import ExactMatch
+from reflexion_graph.evaluators.answers.maths import MathAnswer
+from reflexion_graph.evaluators.answers.numeric import NumberAnswer, is_number
 from reflexion_graph.evaluators.command import CommandChecks
-from reflexion_graph.evaluators.maths import MathAnswer
-from reflexion_graph.evaluators.numeric import NumberAnswer, is_number
-from reflexion_graph.evaluators.python_tests import PythonTests
+from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.extraction.assembly import join_to_prompt
 from reflexion_graph.files.errors import located
 from reflexion_graph.prompts import render
-from reflexion_graph.records import Record
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.sandboxes.base import ScaledTimeouts
-from reflexion_graph.text import MAX_REPLY
 from reflexion_graph.types import Draft, Task, Verdict
 
 MISSING_LIBRARY = "missing_library"

@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
+from reflexion_graph._util.decoding import refuse_surrogates
+from reflexion_graph._util.text import shorten
 from reflexion_graph.datasets.download import fetch
 from reflexion_graph.datasets.games import holds_games, load_games
 from reflexion_graph.datasets.layouts import KEYS, layout_of
 from reflexion_graph.datasets.problem import Layout, LeftOut, Problem
 from reflexion_graph.datasets.sources import SOURCES, source_named
-from reflexion_graph.decoding import refuse_surrogates
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.rows import Row, read_rows, require_parquet
-from reflexion_graph.text import shorten
 
 _log = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from reflexion_graph.components import Actor, Evaluator
+from reflexion_graph.components.base import Actor, Evaluator
 from reflexion_graph.datasets.grading import Grader, answer_evaluator
 from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.evaluators.command import CommandChecks
 from reflexion_graph.evaluators.command.replies import file_in
-from reflexion_graph.evaluators.python_tests import PythonTests
+from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.types import Draft, Task, Verdict

@@ -6,10 +6,10 @@ from typing import Any, Literal, Self
 
 from pydantic import PositiveInt, model_validator
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.checks import Check, CommandCheck
 from reflexion_graph.datasets.contest_tests import listed_tests, unpacked
 from reflexion_graph.files.rows import Row
-from reflexion_graph.records import Record
 from reflexion_graph.types import Task
 
 Kind = Literal["code", "answer", "episode", "query", "own"]

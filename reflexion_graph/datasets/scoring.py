@@ -9,7 +9,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from reflexion_graph.cluster import on_ray
+from reflexion_graph._util.ray_cluster import on_ray
+from reflexion_graph._util.records import Record
 from reflexion_graph.datasets.grading import Grade, Grader
 from reflexion_graph.datasets.loading import load_dataset
 from reflexion_graph.datasets.problem import Problem
@@ -17,7 +18,6 @@ from reflexion_graph.datasets.samples import Sample, load_samples
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
 from reflexion_graph.files.errors import StrPath
-from reflexion_graph.records import Record
 from reflexion_graph.sandboxes import Sandbox
 
 MAX_WORKERS = 1024

@@ -17,6 +17,8 @@ from langgraph.errors import GraphBubbleUp
 from typing_extensions import TypedDict
 
 from reflexion_graph import dual
+from reflexion_graph._compat.graphs import using_config
+from reflexion_graph._util.redaction import redact, scrub
 from reflexion_graph.engine.state import (
     ReflexionState,
     Run,
@@ -28,11 +30,9 @@ from reflexion_graph.engine.state import (
 from reflexion_graph.errors import ComponentError, EvaluatorError, ReflexionError
 from reflexion_graph.events import Event, Faulted
 from reflexion_graph.models.errors import as_outage
-from reflexion_graph.models.keys import redact, scrub
 from reflexion_graph.models.meter import OverBudget, abandon, metered
 from reflexion_graph.prompts import using_prompts
 from reflexion_graph.types import Json, Price, Spend, StopReason
-from reflexion_graph.unstable import using_config
 
 T = TypeVar("T")
 

@@ -11,9 +11,9 @@ from typing import Literal
 
 from langgraph.store.base import BaseStore, GetOp, PutOp
 
-from reflexion_graph.memory.stores import execute
-from reflexion_graph.models.keys import redact
-from reflexion_graph.records import Record
+from reflexion_graph._util.records import Record
+from reflexion_graph._util.redaction import redact
+from reflexion_graph.memory.stores.operations import execute
 from reflexion_graph.types import check_format
 
 _log = logging.getLogger(__name__)

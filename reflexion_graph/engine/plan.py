@@ -8,7 +8,8 @@ from typing import Any, Literal, NotRequired, Required
 
 from typing_extensions import TypedDict
 
-from reflexion_graph.adapters import name_of
+from reflexion_graph._util.text import paragraphs
+from reflexion_graph.components.adapters import name_of
 from reflexion_graph.engine.budget import BudgetTracker, StepLimits, typed_error
 from reflexion_graph.engine.state import (
     PlannedMove,
@@ -20,9 +21,8 @@ from reflexion_graph.engine.state import (
 )
 from reflexion_graph.errors import ComponentError
 from reflexion_graph.prompts import render, using_prompts
-from reflexion_graph.reflection import feedback_of
+from reflexion_graph.reflection.reflector import feedback_of
 from reflexion_graph.strategies import Move, Strategy, Tree
-from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Attempt, Draft, Json, StopReason, Task, Verdict
 
 _STALL = 3

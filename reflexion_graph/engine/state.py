@@ -14,9 +14,10 @@ from langgraph.managed import RemainingSteps
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from reflexion_graph._compat.graphs import TaskChannel
+from reflexion_graph._util.records import Record
 from reflexion_graph.actors.conversation import plain_json, stored_messages
 from reflexion_graph.errors import ReflexionError
-from reflexion_graph.records import Record
 from reflexion_graph.strategies import Tree
 from reflexion_graph.types import (
     Attempt,
@@ -32,7 +33,6 @@ from reflexion_graph.types import (
     Usage,
     check_format,
 )
-from reflexion_graph.unstable import TaskChannel
 
 # `DeltaChannel` is in beta, and stored checkpoints depend on its format.
 # A snapshot copies the whole list, so frequent ones would bring quadratic growth back.

@@ -12,10 +12,12 @@ from langgraph.pregel import Pregel
 from langgraph.runtime import get_runtime
 
 from reflexion_graph import dual
-from reflexion_graph.actors.agent import from_agent
+from reflexion_graph._util.text import MAX_REPLY, paragraphs, shorten
+from reflexion_graph.actors.agent.actor import from_agent
 from reflexion_graph.actors.basic import FunctionActor, ModelActor, drafts_of
-from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
-from reflexion_graph.components import Actor, Evaluator
+from reflexion_graph.components.adapters import EvaluatorLike, as_evaluator, name_of
+from reflexion_graph.components.base import Actor, Evaluator
+from reflexion_graph.components.confirmation import Looks, confirmed
 from reflexion_graph.engine.budget import (
     BudgetTracker,
     StepOutcome,
@@ -40,7 +42,6 @@ from reflexion_graph.engine.state import (
     updated,
 )
 from reflexion_graph.errors import ComponentError, InputError, Outage, ReflexionError
-from reflexion_graph.evaluators.confirmation import Looks, confirmed
 from reflexion_graph.evaluators.unchecked import Unchecked
 from reflexion_graph.events import (
     Drafted,
@@ -62,10 +63,9 @@ from reflexion_graph.memory.protocol import Memory, call_memory, checked_memory
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import model_name
 from reflexion_graph.prompts import check_prompts, render, using_prompts
-from reflexion_graph.reflection import ReflectorLike, Window, as_reflector
+from reflexion_graph.reflection.reflector import ReflectorLike, Window, as_reflector
 from reflexion_graph.strategies import Strategy, Tree, as_strategy
 from reflexion_graph.strategies.adaptive import auto, retries
-from reflexion_graph.text import MAX_REPLY, paragraphs, shorten
 from reflexion_graph.types import (
     FORMAT,
     MAX_CHECKS,

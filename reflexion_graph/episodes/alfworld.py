@@ -6,8 +6,8 @@ import re
 from importlib.util import find_spec
 from pathlib import Path
 
+from reflexion_graph._util.worker import Worker, WorkerEnded
 from reflexion_graph.errors import ComponentError, InputError, missing_extra
-from reflexion_graph.evaluators.worker import Worker, WorkerEnded
 from reflexion_graph.prompts import render
 
 _ENGINE = Path(__file__).with_name("alfworld_engine.py")

@@ -17,9 +17,9 @@ from typing import Any, Literal, Protocol
 from langgraph.errors import GraphBubbleUp
 
 from reflexion_graph import dual
+from reflexion_graph._util.redaction import redact, sent_keys
 from reflexion_graph.errors import ComponentError, ReflexionError
 from reflexion_graph.models.errors import fault_of
-from reflexion_graph.models.keys import redact, sent_keys
 from reflexion_graph.prompts import render
 
 Ending = Literal["answered", "done", "truncated", "step_limit", "repeated", "tokens", "refused"]

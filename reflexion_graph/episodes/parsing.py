@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from reflexion_graph.text import fenced
+from reflexion_graph._util.text import fenced
 
 _LABEL = re.compile(
     r"(?:[#>*-]+ ?){0,3}(thought|action input|action|observation|final answer|answer)"

@@ -1,9 +1,9 @@
 """An interactive Python session in the sandbox."""
 
+from reflexion_graph._util.text import paragraphs
 from reflexion_graph.errors import InputError
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.local import Interpreter, LocalSandbox, StepOutput, default_sandbox
-from reflexion_graph.text import paragraphs
 
 
 class PythonSession:

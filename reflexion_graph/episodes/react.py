@@ -13,8 +13,9 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langchain_core.tools import BaseTool
 
 from reflexion_graph import dual
-from reflexion_graph.adapters import name_of
-from reflexion_graph.components import Actor
+from reflexion_graph._util.text import paragraphs, shorten
+from reflexion_graph.components.adapters import name_of
+from reflexion_graph.components.base import Actor
 from reflexion_graph.episodes.environment import (
     ActionResult,
     Ending,
@@ -32,7 +33,6 @@ from reflexion_graph.models import meter, resolve_model
 from reflexion_graph.models.call import complete
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
-from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import Brief, Draft, Step, Task
 
 START = "(start)"

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
+from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.episodes.environment import World
 from reflexion_graph.models.reply import without_thinking
 from reflexion_graph.prompts import render
-from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import Brief, Step
 
 _MAX_SUMMARY = 4_000

@@ -2,7 +2,7 @@
 
 import lazy_loader
 
-from reflexion_graph.components import Evaluator
+from reflexion_graph.components.base import Evaluator
 
 # The names in `__init__.pyi` are imported on first use, so one evaluator does not load the others.
 __getattr__, _, __all__ = lazy_loader.attach_stub(__name__, __file__)

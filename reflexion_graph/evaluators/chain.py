@@ -4,14 +4,14 @@ import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
-from reflexion_graph.components import Evaluator
+from reflexion_graph._compat.memo import checkpointed
+from reflexion_graph._util.text import paragraphs
+from reflexion_graph.components.adapters import EvaluatorLike, as_evaluator, name_of
+from reflexion_graph.components.base import Evaluator
+from reflexion_graph.components.confirmation import confirmed, current_looks
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.confirmation import confirmed, current_looks
 from reflexion_graph.evaluators.person import Person
 from reflexion_graph.models.meter import count_earlier, recorded
-from reflexion_graph.replay import checkpointed
-from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Attempt, Draft, Json, Task, Verdict
 
 _BEST_FAILURE = 0.99

@@ -5,13 +5,13 @@ from typing import Any
 from langgraph.types import interrupt
 from pydantic import Field, StrictBool
 
-from reflexion_graph.components import Evaluator
+from reflexion_graph._compat.graphs import has_checkpointer
+from reflexion_graph._util.records import Record
+from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators import json_spans
 from reflexion_graph.prompts import render
-from reflexion_graph.records import Record
 from reflexion_graph.types import Draft, Output, Task, Verdict
-from reflexion_graph.unstable import has_checkpointer
 
 _WORDS = {"pass": True, "yes": True, "fail": False, "no": False}
 _WAYS = {

@@ -12,13 +12,13 @@ from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from reflexion_graph import dual
-from reflexion_graph.components import Evaluator
+from reflexion_graph._util.text import paragraphs, shorten
+from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators import json_spans
 from reflexion_graph.extraction.choice import Fit, Option, choose, is_quoted
 from reflexion_graph.extraction.fences import after_reasoning
 from reflexion_graph.prompts import render
-from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import CheckResult, Draft, Task, Verdict
 
 _MAX_SHOWN = 10

@@ -3,8 +3,8 @@
 import hashlib
 import re
 
-from reflexion_graph.components import Evaluator
-from reflexion_graph.evaluators.answers import marked_answer, normalised
+from reflexion_graph.components.base import Evaluator
+from reflexion_graph.evaluators.answers.matching import marked_answer, normalised
 from reflexion_graph.types import Draft, Task, Verdict
 
 _BARE_ANSWER = re.compile(r"[\w\s.,'$%/-]{1,80}")

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from reflexion_graph._util.text import MAX_REPLY
 from reflexion_graph.errors import InputError
 from reflexion_graph.extraction.assembly import assemble
 from reflexion_graph.extraction.blocks import find_blocks
 from reflexion_graph.extraction.candidates import read_block, shortlist
 from reflexion_graph.extraction.choice import choose
 from reflexion_graph.extraction.starter import Starter, read_starter
-from reflexion_graph.text import MAX_REPLY
 
 __all__ = ["extract_code"]
 

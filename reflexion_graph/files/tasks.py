@@ -11,8 +11,8 @@ from typing import Any
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
+from reflexion_graph._util.decoding import refuse_surrogates
 from reflexion_graph.checks import Call, Check, read_files
-from reflexion_graph.decoding import refuse_surrogates
 from reflexion_graph.errors import InputError, invalid, unknown_name
 from reflexion_graph.files import limits
 from reflexion_graph.files.documents import (

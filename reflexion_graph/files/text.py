@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, TextIO
 
-from reflexion_graph.decoding import decode, detect_encoding, undecodable
+from reflexion_graph._util.decoding import decode, detect_encoding, undecodable
 from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
 from reflexion_graph.files.errors import StrPath, fault, too_large

@@ -2,6 +2,6 @@
 
 from reflexion_graph.memory.lesson_set import StoredLesson
 from reflexion_graph.memory.lessons import Lessons
-from reflexion_graph.reflection import Window
+from reflexion_graph.reflection.reflector import Window
 
 __all__ = ["Lessons", "StoredLesson", "Window"]

@@ -18,11 +18,11 @@ from typing import Any, Literal, TypeVar
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp, SearchOp
 from pydantic import AwareDatetime, Field, ValidationError
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.errors import InputError, invalid
 from reflexion_graph.memory.locks import Lock, digest
-from reflexion_graph.memory.stores import execute
+from reflexion_graph.memory.stores.operations import execute
 from reflexion_graph.memory.words import fingerprint
-from reflexion_graph.records import Record
 from reflexion_graph.types import check_format
 
 FORMAT = 2

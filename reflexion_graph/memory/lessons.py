@@ -11,6 +11,7 @@ from typing import Any, Literal
 from langgraph.store.base import BaseStore, IndexConfig
 
 from reflexion_graph import dual
+from reflexion_graph._util.text import shorten
 from reflexion_graph.errors import InputError, ModelOutage
 from reflexion_graph.memory import ranking, sharing, words, writing
 from reflexion_graph.memory.callers import current_caller, current_runtime, current_thread, in_run
@@ -28,13 +29,12 @@ from reflexion_graph.memory.lesson_set import (
     user_key,
 )
 from reflexion_graph.memory.locks import digest
-from reflexion_graph.memory.postgres import PostgresDatabase, is_postgres
 from reflexion_graph.memory.privacy import Details
-from reflexion_graph.memory.sqlite import SqliteDatabase
-from reflexion_graph.memory.stores import Database
+from reflexion_graph.memory.stores.operations import Database
+from reflexion_graph.memory.stores.postgres import PostgresDatabase, is_postgres
+from reflexion_graph.memory.stores.sqlite import SqliteDatabase
 from reflexion_graph.memory.writing import WriterLike
 from reflexion_graph.models.meter import OverBudget
-from reflexion_graph.text import shorten
 from reflexion_graph.types import Lesson, Result, Task
 
 TaskLike = Task | str | Mapping[str, Any]

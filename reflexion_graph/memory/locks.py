@@ -7,7 +7,7 @@ It does not stop someone who has the database and tries likely words.
 import hashlib
 from collections.abc import Iterable, Mapping
 
-from reflexion_graph.records import Record
+from reflexion_graph._util.records import Record
 
 
 class Lock(Record):

@@ -6,6 +6,7 @@ from itertools import groupby
 from langchain_core.messages import convert_to_messages
 from pydantic_core import to_jsonable_python
 
+from reflexion_graph._util.redaction import redact
 from reflexion_graph.memory.callers import context_values
 from reflexion_graph.memory.pieces import (
     capitalised,
@@ -15,7 +16,6 @@ from reflexion_graph.memory.pieces import (
     respellings,
     subject_words,
 )
-from reflexion_graph.models.keys import redact
 from reflexion_graph.types import Result, Task
 
 

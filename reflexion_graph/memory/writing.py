@@ -10,16 +10,16 @@ from langchain_core.messages import HumanMessage
 from langchain_core.runnables import Runnable
 
 from reflexion_graph import dual
-from reflexion_graph.adapters import adapt, name_of, text_of
+from reflexion_graph._util.text import fenced, paragraphs, render_steps, shorten
+from reflexion_graph.components.adapters import adapt, name_of, text_of
 from reflexion_graph.errors import ComponentError
 from reflexion_graph.memory.privacy import Details
 from reflexion_graph.memory.words import stems
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import complete, model_name
 from reflexion_graph.prompts import render
-from reflexion_graph.reflection import feedback_of, render_diff
+from reflexion_graph.reflection.reflector import feedback_of, render_diff
 from reflexion_graph.strategies.adaptive import ADVISERS, is_small
-from reflexion_graph.text import fenced, paragraphs, render_steps, shorten
 from reflexion_graph.types import Attempt, Result, Task
 
 WriterLike = str | Runnable[Any, Any] | Callable[[Task, Attempt, Attempt], Any]

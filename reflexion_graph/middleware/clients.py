@@ -17,12 +17,7 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from reflexion_graph import dual
-from reflexion_graph.engine.budget import awaited
-from reflexion_graph.errors import InputError
-from reflexion_graph.middleware.public import NOTHING, View, public_error
-from reflexion_graph.middleware.streams import announce
-from reflexion_graph.types import Json
-from reflexion_graph.unstable import (
+from reflexion_graph._compat.graphs import (
     ambient_config,
     feeds_a_stream,
     is_subgraph,
@@ -30,6 +25,11 @@ from reflexion_graph.unstable import (
     using_config,
     with_handlers,
 )
+from reflexion_graph.engine.budget import awaited
+from reflexion_graph.errors import InputError
+from reflexion_graph.middleware.public import NOTHING, View, public_error
+from reflexion_graph.middleware.streams import announce
+from reflexion_graph.types import Json
 
 Graph = TypeVar("Graph", bound=Pregel[Any, Any, Any, Any])
 

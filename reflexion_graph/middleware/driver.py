@@ -10,7 +10,8 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from typing_extensions import TypedDict
 
 from reflexion_graph import dual
-from reflexion_graph.actors.agent_model import AgentReply, Handler, ask_agent_model
+from reflexion_graph._compat.memo import checkpointed
+from reflexion_graph.actors.agent.model import AgentReply, Handler, ask_agent_model
 from reflexion_graph.actors.conversation import draft_of, plain_json, request_of
 from reflexion_graph.engine.budget import BudgetTracker, run_metered, traced
 from reflexion_graph.engine.plan import act_jobs, after_plan, after_reflect, evaluate_jobs
@@ -23,7 +24,6 @@ from reflexion_graph.middleware.streams import reviewed_privately
 from reflexion_graph.middleware.turn import Answer, Phase, Turn, decode, encode
 from reflexion_graph.nodes import with_run_settings
 from reflexion_graph.prompts import render, using_prompts
-from reflexion_graph.replay import checkpointed
 from reflexion_graph.types import Brief, Json, StopReason, Task
 
 TaskFields = Mapping[str, Any] | Callable[[Any], Mapping[str, Any] | Task | str]

@@ -7,20 +7,20 @@ from typing import Any
 from langchain.tools.tool_node import ToolCallRequest
 from langchain_core.messages import ToolCall, ToolMessage
 
+from reflexion_graph._util.text import paragraphs
 from reflexion_graph.actors.conversation import steps_of
-from reflexion_graph.adapters import EvaluatorLike, as_evaluator, name_of
-from reflexion_graph.components import judged_alone
+from reflexion_graph.components.adapters import EvaluatorLike, as_evaluator, name_of
+from reflexion_graph.components.base import judged_alone
+from reflexion_graph.components.confirmation import Looks, confirmed
 from reflexion_graph.engine.budget import BudgetTracker, emit, run_metered, traced
 from reflexion_graph.errors import EvaluatorError, InputError
-from reflexion_graph.evaluators.confirmation import Looks, confirmed
 from reflexion_graph.events import Guarded
 from reflexion_graph.middleware.arguments import guarded_arguments, misfit
 from reflexion_graph.middleware.results import reply_to, tool_name
 from reflexion_graph.middleware.streams import reviewed_privately
 from reflexion_graph.middleware.turn import Turn
 from reflexion_graph.prompts import render
-from reflexion_graph.reflection import feedback_of
-from reflexion_graph.text import paragraphs
+from reflexion_graph.reflection.reflector import feedback_of
 from reflexion_graph.types import Draft, Task, Verdict
 
 

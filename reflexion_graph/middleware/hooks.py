@@ -28,8 +28,9 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from reflexion_graph import dual
-from reflexion_graph.actors.agent_model import AgentReply, Handler
-from reflexion_graph.adapters import EvaluatorLike
+from reflexion_graph._util.spelling import suggests_options
+from reflexion_graph.actors.agent.model import AgentReply, Handler
+from reflexion_graph.components.adapters import EvaluatorLike
 from reflexion_graph.engine.steps import Engine, Prices
 from reflexion_graph.errors import InputError, ReflexionError, unknown_name
 from reflexion_graph.memory.protocol import Memory
@@ -41,8 +42,7 @@ from reflexion_graph.middleware.results import finished_results, released
 from reflexion_graph.middleware.streams import Streams
 from reflexion_graph.middleware.tools import ToolRules, state_left_by
 from reflexion_graph.middleware.turn import Turn, merge_turn
-from reflexion_graph.options import suggests_options
-from reflexion_graph.reflection import ReflectorLike, Window
+from reflexion_graph.reflection.reflector import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Budget, Json, Result, Task
 

@@ -16,7 +16,7 @@ from langgraph.config import get_config
 from typing_extensions import TypedDict
 
 from reflexion_graph import dual
-from reflexion_graph.unstable import running_checkpointer
+from reflexion_graph._compat.graphs import running_checkpointer
 
 T = TypeVar("T")
 

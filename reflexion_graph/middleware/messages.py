@@ -8,10 +8,10 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
+from reflexion_graph._util.text import paragraphs
 from reflexion_graph.actors.basic import render_advice
 from reflexion_graph.models.reply import without_thinking
 from reflexion_graph.prompts import render
-from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Brief
 
 PLACEHOLDER = "reflexion-"

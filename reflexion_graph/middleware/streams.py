@@ -15,8 +15,13 @@ from langgraph.config import get_config
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt
 
+from reflexion_graph._compat.graphs import (
+    feeds_a_stream,
+    using_config,
+    with_handlers,
+    without_streams,
+)
 from reflexion_graph.engine.budget import awaited
-from reflexion_graph.unstable import feeds_a_stream, using_config, with_handlers, without_streams
 
 FOR_CLIENTS = "x-reflexion-for-clients"
 """In an interrupt's `response_schema`: the value that a client gets in place of the interrupt's."""

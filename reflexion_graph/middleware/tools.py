@@ -8,7 +8,8 @@ from langchain.tools.tool_node import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command, Overwrite
 
-from reflexion_graph.adapters import EvaluatorLike
+from reflexion_graph._compat.graphs import has_reducer, written_keys
+from reflexion_graph.components.adapters import EvaluatorLike
 from reflexion_graph.engine.budget import BudgetTracker, counted
 from reflexion_graph.engine.state import Run
 from reflexion_graph.errors import unknown_name
@@ -28,7 +29,6 @@ from reflexion_graph.middleware.streams import Streams
 from reflexion_graph.middleware.turn import Turn
 from reflexion_graph.prompts import render, using_prompts
 from reflexion_graph.types import Json, Task
-from reflexion_graph.unstable import has_reducer, written_keys
 
 ToolHandler = Callable[[ToolCallRequest], Awaitable[ToolResult]]
 

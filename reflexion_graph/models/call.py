@@ -10,19 +10,19 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import SecretStr
 
+from reflexion_graph._compat.providers import (
+    names_in_callbacks,
+    uses_responses_api,
+    with_client_options,
+    without_client_retries,
+)
+from reflexion_graph._util.retry import retry
 from reflexion_graph.dual import either, offload
 from reflexion_graph.errors import InputError, ModelRefusal, Outage
 from reflexion_graph.models import meter
 from reflexion_graph.models.connection import NO_KEEP_ALIVE, TIMEOUT
 from reflexion_graph.models.errors import Fault, as_outage, fault_of
 from reflexion_graph.models.reply import Reply, abort_reason
-from reflexion_graph.retry import retry
-from reflexion_graph.unstable import (
-    names_in_callbacks,
-    uses_responses_api,
-    with_client_options,
-    without_client_retries,
-)
 
 __all__ = ["Reply", "call_model", "complete", "fault_in", "is_openai", "reply_in", "retrying"]
 

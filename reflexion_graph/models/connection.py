@@ -4,8 +4,8 @@ import os
 import re
 from urllib.parse import urlsplit
 
+from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError
-from reflexion_graph.models.keys import redact
 
 TIMEOUT = 300.0
 """Seconds that a server may stay silent before a request is given up."""

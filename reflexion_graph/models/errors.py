@@ -16,6 +16,8 @@ from typing import Any, Literal
 
 from langchain_core import exceptions as langchain
 
+from reflexion_graph._compat.providers import client_has_retried
+from reflexion_graph._util.redaction import redact, request_headers, scrub, sent_keys
 from reflexion_graph.errors import (
     ContextOverflow,
     InputError,
@@ -24,8 +26,6 @@ from reflexion_graph.errors import (
     Outage,
     ReflexionError,
 )
-from reflexion_graph.models.keys import redact, request_headers, scrub, sent_keys
-from reflexion_graph.unstable import client_has_retried
 
 LONGEST_PAUSE = 120.0
 """A server that asks for a longer wait than this is not waited for."""

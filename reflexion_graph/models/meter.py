@@ -13,10 +13,10 @@ from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
+from reflexion_graph._util.redaction import redact, scrub
 from reflexion_graph.dual import offload
 from reflexion_graph.models.connection import ONLY_HOSTED
 from reflexion_graph.models.errors import fault_of
-from reflexion_graph.models.keys import redact, scrub
 from reflexion_graph.models.prices import (
     HOSTS,
     SELF_SERVED,

@@ -7,6 +7,7 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
+from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.models.connection import (
     NO_KEEP_ALIVE,
@@ -17,7 +18,6 @@ from reflexion_graph.models.connection import (
     checked_url,
     key_setting,
 )
-from reflexion_graph.models.keys import redact
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel

@@ -8,8 +8,8 @@ from langchain_core.messages import BaseMessage
 from langchain_openai import ChatOpenAI
 from pydantic import Field, SecretStr, model_validator
 
+from reflexion_graph._compat.providers import ChatOpenAIHooks
 from reflexion_graph.models.connection import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
-from reflexion_graph.unstable import ChatOpenAIHooks
 
 __all__ = ["ServedChatModel"]
 

@@ -8,7 +8,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from reflexion_graph.actors.basic import as_draft, render_brief, reply_to
-from reflexion_graph.components import Actor
+from reflexion_graph.components.base import Actor
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import is_openai

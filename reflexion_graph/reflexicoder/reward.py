@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, FiniteFloat, NonNegativeInt, ValidationError, field_validator
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.errors import InputError, invalid
-from reflexion_graph.records import Record
 from reflexion_graph.types import Limit, Share
 
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NamedTuple
 
+from reflexion_graph._util.text import MAX_REPLY
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError, check_count, unknown_name
-from reflexion_graph.evaluators.python_tests import PythonTests
+from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.reflexicoder.reward import Formula, Reward
 from reflexion_graph.reflexicoder.trajectory import Trajectory, parse_trajectory, unfenced
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.sandboxes.base import ScaledTimeouts
-from reflexion_graph.text import MAX_REPLY
 from reflexion_graph.types import Draft, Task
 
 Text = str | Sequence[Mapping[str, Any]]

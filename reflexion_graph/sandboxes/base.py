@@ -18,9 +18,9 @@ from typing import Annotated, Any, Generic, Protocol, Self, TypeVar
 
 from pydantic import Field, PositiveInt
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.dual import offload
 from reflexion_graph.errors import InputError, SandboxOutage, os_errors_as_input
-from reflexion_graph.records import Record
 from reflexion_graph.sandboxes.runner.protocol import Job, Report, WorkerSettings
 
 Amount = Annotated[float, Field(gt=0, le=1e6)]

@@ -8,8 +8,8 @@ from typing import Any, Literal, Protocol, runtime_checkable
 
 from pydantic import PositiveInt, field_validator
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.errors import InputError
-from reflexion_graph.records import Record
 from reflexion_graph.sandboxes.base import Amount
 
 __all__ = ["CommandJob", "CommandReport", "CommandRunner"]

@@ -21,7 +21,7 @@ import pytest
 
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.python_tests import PythonTests
+from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.sandboxes.base import Limits, Sandbox
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, CommandRunner
 from reflexion_graph.types import Draft, Task, Verdict

@@ -20,8 +20,8 @@ from transformers.integrations.integration_utils import get_reporting_integratio
 from trl import GRPOConfig, SFTConfig
 from trl.trainer.utils import model_accepts_images
 
+from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError, missing_extra, unknown_name
-from reflexion_graph.models.keys import redact
 from reflexion_graph.reflexicoder.reward_function import think_prefill
 from reflexion_graph.training.output import Output
 from reflexion_graph.training.recipe import Recipe

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from langchain_core.messages import convert_to_openai_messages
 
+from reflexion_graph._util.redaction import holds_secret
 from reflexion_graph.actors.basic import request_messages
 from reflexion_graph.bench.records import digest
 from reflexion_graph.checks import CommandCheck
@@ -20,7 +21,6 @@ from reflexion_graph.datasets.sources import public_test_set
 from reflexion_graph.errors import unknown_name
 from reflexion_graph.files.errors import StrPath
 from reflexion_graph.files.writing import check_output, write_atomic
-from reflexion_graph.models.keys import holds_secret
 from reflexion_graph.prompts import check_prompts, using_prompts
 from reflexion_graph.training.rows import TrainingRow, chat_prompt, python_guidance
 from reflexion_graph.training.runs import RunReader, SavedRun, is_program

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, JsonValue, PositiveInt, field_validator
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.documents import load_document, plain_keys
 from reflexion_graph.files.errors import StrPath
 from reflexion_graph.prompts import check_prompts
-from reflexion_graph.records import Record
 from reflexion_graph.reflexicoder import RewardFunction
 from reflexion_graph.reflexicoder.reward import Formula
 

@@ -10,7 +10,7 @@ from reflexion_graph.checks import Call, Check, Stdio
 from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.python_tests import PythonTests
+from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.files.errors import located
 from reflexion_graph.prompts import render, using_prompts
 from reflexion_graph.reflexicoder.actor import request_for

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reflexion_graph.datasets import Problem, missing_libraries
 from reflexion_graph.errors import InputError, SandboxOutage, missing_extra
-from reflexion_graph.evaluators.python_tests import PythonTests
+from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.training.metrics import held_out_summary

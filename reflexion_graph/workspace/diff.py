@@ -5,9 +5,9 @@ import re
 import stat
 from collections.abc import Sequence
 
-from reflexion_graph.models.keys import redact
-from reflexion_graph.patterns import Patterns, may_hold_secrets
-from reflexion_graph.text import shorten
+from reflexion_graph._util.gitignore import Patterns, may_hold_secrets
+from reflexion_graph._util.redaction import redact
+from reflexion_graph._util.text import shorten
 from reflexion_graph.workspace.store import Change, Entry, Objects
 
 MAX_FILES = 200

@@ -12,8 +12,8 @@ from typing import Any
 
 import platformdirs
 
+from reflexion_graph._util.gitignore import Patterns, parents
 from reflexion_graph.errors import InputError, os_errors_as_input
-from reflexion_graph.patterns import Patterns, parents
 from reflexion_graph.workspace.diff import render_diff
 from reflexion_graph.workspace.ignore import IgnoreRules
 from reflexion_graph.workspace.lock import FolderLock, busy

@@ -13,7 +13,7 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
-from reflexion_graph.patterns import Patterns, parents
+from reflexion_graph._util.gitignore import Patterns, parents
 from reflexion_graph.workspace.store import MODES, RULES, git_environment
 
 PARTIAL = ".reflexion-partial"

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from reflexion_graph import InputError, PythonTests, create_reflexion
-from reflexion_graph.text import MAX_REPLY
+from reflexion_graph._util.text import MAX_REPLY
 from tests.support.parts import Recorder
 
 CAPPED = """

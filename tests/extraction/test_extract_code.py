@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reflexion_graph._util.text import MAX_REPLY
 from reflexion_graph.errors import InputError
 from reflexion_graph.extraction import extract_code
-from reflexion_graph.text import MAX_REPLY
 
 PROMPT = 'def add(a, b):\n    """The sum."""\n'
 GOOD = "def add(a, b):\n    return a + b  # the sum\n"

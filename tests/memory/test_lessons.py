@@ -10,7 +10,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 
 from reflexion_graph import InputError, Verdict, create_reflexion, nodes
-from reflexion_graph.components import Evaluator
+from reflexion_graph.components.base import Evaluator
 from reflexion_graph.memory import Lessons
 from reflexion_graph.testing import ScriptedModel
 from tests.support.lessons import DATES, HAIKU, MORE_DATES, ZONES, learner, teach, texts, use

@@ -2,7 +2,7 @@ import functools
 import textwrap
 
 from reflexion_graph.dual import run_sync
-from reflexion_graph.evaluators.python_tests import PythonTests
+from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.sandboxes import LocalSandbox
 from reflexion_graph.types import Draft, Task
 

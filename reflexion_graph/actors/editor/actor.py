@@ -8,18 +8,18 @@ from importlib.util import find_spec
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
 
-from reflexion_graph.actors.agent import from_agent
+from reflexion_graph._util.text import fenced, paragraphs, shorten
+from reflexion_graph.actors.agent.actor import from_agent
 from reflexion_graph.actors.basic import as_draft
 from reflexion_graph.actors.editor.context import Shown, choose, read_text
 from reflexion_graph.actors.editor.replies import BadEdit, apply_edit, edits_in
 from reflexion_graph.actors.program import render_history
-from reflexion_graph.components import Actor
+from reflexion_graph.components.base import Actor
 from reflexion_graph.dual import offload
 from reflexion_graph.errors import ContextOverflow, InputError, check_count, missing_extra
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import complete
 from reflexion_graph.prompts import render
-from reflexion_graph.text import fenced, paragraphs, shorten
 from reflexion_graph.types import Brief, Draft
 from reflexion_graph.workspace import Workspace, may_hold_secrets
 

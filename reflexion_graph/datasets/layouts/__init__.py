@@ -1,5 +1,6 @@
 """The layouts of data sets. To add one, write a `Layout` and list it in `LAYOUTS`."""
 
+from reflexion_graph._util.text import shorten
 from reflexion_graph.datasets.layouts import humanevalpack, own, questions, spider
 from reflexion_graph.datasets.layouts.contests import APPS, CODEFORCES, LEETCODE_HARD, LIVECODEBENCH
 from reflexion_graph.datasets.layouts.evalplus import EVALPLUS
@@ -9,7 +10,6 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.files.documents import refuse_misspelt
 from reflexion_graph.files.rows import Row
 from reflexion_graph.files.tasks import is_blank
-from reflexion_graph.text import shorten
 
 LAYOUTS = (
     humanevalpack.WRITE,

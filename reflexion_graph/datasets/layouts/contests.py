@@ -4,6 +4,7 @@ import json
 import re
 from typing import Any
 
+from reflexion_graph._util.text import paragraphs
 from reflexion_graph.checks import Call, Check, Stdio
 from reflexion_graph.datasets.contest_tests import listed_tests, stdio, unpacked
 from reflexion_graph.datasets.problem import Layout, LeftOut, Problem
@@ -11,7 +12,6 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.contest import ContestRules
 from reflexion_graph.files.rows import Row
 from reflexion_graph.prompts import render
-from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Task
 
 # Shown to the model. A program also has the other names of these modules, as on LeetCode.

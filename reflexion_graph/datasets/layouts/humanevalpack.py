@@ -5,13 +5,13 @@ To write in Python is HumanEval itself, which its own layout reads.
 
 import re
 
+from reflexion_graph._util.text import fenced
 from reflexion_graph.checks import Check
 from reflexion_graph.datasets.languages import LANGUAGES, Language
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import unknown_name
 from reflexion_graph.files.rows import Row
 from reflexion_graph.prompts import render
-from reflexion_graph.text import fenced
 from reflexion_graph.types import Task
 
 

@@ -7,13 +7,13 @@ from functools import partial
 from string import ascii_uppercase
 from typing import Any
 
+from reflexion_graph._util.text import paragraphs
 from reflexion_graph.datasets.layouts.own import ID_KEYS, refuse_other_tests, unused_keys
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.answers import normalised
+from reflexion_graph.evaluators.answers.matching import normalised
 from reflexion_graph.files.rows import Row
 from reflexion_graph.files.tasks import is_blank
-from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Task
 
 _PASSAGES = ("passage", "context", "paragraph", "article", "story")

@@ -7,8 +7,9 @@ import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from reflexion_graph._util.text import MAX_REPLY, fenced, paragraphs
 from reflexion_graph.checks import CommandCheck, relative_name
-from reflexion_graph.components import Evaluator
+from reflexion_graph.components.base import Evaluator
 from reflexion_graph.dual import offload
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command import running
@@ -26,7 +27,6 @@ from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox, as_list
 from reflexion_graph.sandboxes.commands import CommandJob, CommandRunner
 from reflexion_graph.sandboxes.local import default_sandbox
-from reflexion_graph.text import MAX_REPLY, fenced, paragraphs
 from reflexion_graph.types import Draft, Task, Verdict
 from reflexion_graph.workspace import Patterns, Workspace
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
+from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.evaluators.command.results import Case
-from reflexion_graph.text import paragraphs, shorten
 
 _IN_FULL, _BY_NAME = 3, 5
 _DETAIL, _LOG, _LINE = 600, 1500, 200

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reflexion_graph import dual
+from reflexion_graph._util.text import shorten
 from reflexion_graph.evaluators.command.results import Results, read_results
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, CommandRunner
-from reflexion_graph.text import shorten
 
 OUTPUT_MB = 64
 _USUAL_REPORTS = """

@@ -7,14 +7,14 @@ from typing import Self
 
 from pydantic import Field
 
+from reflexion_graph._util.records import Record
+from reflexion_graph._util.redaction import redact
+from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.evaluators.command.feedback import excerpt, first_failures, listed, trimmed
 from reflexion_graph.evaluators.command.results import Case, Results
 from reflexion_graph.evaluators.command.running import OUTPUT_MB, Outcome
-from reflexion_graph.models.keys import redact
 from reflexion_graph.prompts import render
-from reflexion_graph.records import Record
 from reflexion_graph.sandboxes.commands import CommandJob
-from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import MAX_CHECKS, CheckResult, Verdict
 
 _BEST_FAILURE = 0.99

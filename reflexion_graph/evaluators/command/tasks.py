@@ -2,14 +2,14 @@
 
 from statistics import fmean
 
+from reflexion_graph._util.text import paragraphs
 from reflexion_graph.checks import CommandCheck
-from reflexion_graph.components import Evaluator
+from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command.evaluator import Command, as_runner
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox
 from reflexion_graph.sandboxes.commands import CommandRunner
-from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Draft, Task, Verdict
 
 _SECONDS = 60

@@ -10,12 +10,11 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
-from reflexion_graph.adapters import adapt
-from reflexion_graph.components import Evaluator
+from reflexion_graph._util.text import paragraphs, shorten
+from reflexion_graph.components.adapters import adapt
+from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import ContextOverflow, EvaluatorError
-from reflexion_graph.evaluators.answers import check_threshold
-from reflexion_graph.evaluators.form import Form, Unreadable
-from reflexion_graph.evaluators.grader import Grader, quoted, ungraded
+from reflexion_graph.evaluators.answers.matching import check_threshold
 from reflexion_graph.evaluators.grounded.claims import Claim, asks, claims_of
 from reflexion_graph.evaluators.grounded.sources import (
     Source,
@@ -33,8 +32,9 @@ from reflexion_graph.evaluators.grounded.wording import (
     stems_of,
     wording,
 )
+from reflexion_graph.evaluators.judge.form import Form, Unreadable
+from reflexion_graph.evaluators.judge.grader import Grader, quoted, ungraded
 from reflexion_graph.prompts import render
-from reflexion_graph.text import paragraphs, shorten
 from reflexion_graph.types import CheckResult, Draft, Json, Task, Verdict
 
 SourcesLike = str | Sequence[Any] | Mapping[str, Any] | Callable[..., Any] | None

@@ -14,9 +14,9 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic_core import to_jsonable_python
 
+from reflexion_graph._util.text import call_text
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.grounded.wording import stems_of, wording, words
-from reflexion_graph.text import call_text
 from reflexion_graph.types import Draft, Task
 
 _ECHO = "Returning structured response:"

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import regex  # type: ignore[import-untyped]
 
-from reflexion_graph.evaluators.numerals import SCALE, SCALES, SPELLED, readings
+from reflexion_graph.evaluators.answers.numerals import SCALE, SCALES, SPELLED, readings
 
 # Chinese, Japanese and Thai put no spaces between words, so each of their letters counts as one.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from reflexion_graph._util.text import paragraphs
 from reflexion_graph.evaluators.python.contest import contest_rules
 from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
 from reflexion_graph.evaluators.python.source import calls_of, parse
@@ -32,7 +33,6 @@ from reflexion_graph.evaluators.python.values import (
 )
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox
-from reflexion_graph.text import paragraphs
 from reflexion_graph.types import UNCONFIRMED, Attempt, CheckResult, Task, Verdict
 
 _UNDEFINED = re.compile(r"^(NameError|ModuleNotFoundError|ImportError):", re.MULTILINE)

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from pydantic import JsonValue
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.checks import Tolerance
 from reflexion_graph.evaluators.python.values import NUMBER, near
-from reflexion_graph.records import Record
 from reflexion_graph.types import Task
 
 _KEY = "contest_rules"

@@ -10,7 +10,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import Runnable
 
-from reflexion_graph.adapters import adapt, name_of
+from reflexion_graph._util.text import paragraphs
+from reflexion_graph.components.adapters import adapt, name_of
 from reflexion_graph.errors import EvaluatorError
 from reflexion_graph.evaluators.python.plan import plan_checks
 from reflexion_graph.evaluators.python.source import parse
@@ -18,7 +19,6 @@ from reflexion_graph.evaluators.python.vetting import MAX_TEST_LENGTH
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import Reply, complete
 from reflexion_graph.prompts import render
-from reflexion_graph.text import paragraphs
 from reflexion_graph.types import Task
 
 GeneratorLike = str | Runnable[Any, Any] | Callable[[Task], Any]

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from itertools import zip_longest
 
 from reflexion_graph import dual
+from reflexion_graph._util.retry import retry
 from reflexion_graph.checks import Stdio
 from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.python.contest import ContestRules
@@ -30,7 +31,6 @@ from reflexion_graph.evaluators.python.values import (
     sanitize,
     show,
 )
-from reflexion_graph.retry import retry
 from reflexion_graph.sandboxes.base import FinalOutage, Sandbox
 from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE, Job, Report
 from reflexion_graph.types import CheckResult, Verdict

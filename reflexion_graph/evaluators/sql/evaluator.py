@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from pydantic import JsonValue
 
-from reflexion_graph.adapters import adapt
-from reflexion_graph.components import Evaluator
+from reflexion_graph._util.text import fenced, paragraphs, shorten
+from reflexion_graph.components.adapters import adapt
+from reflexion_graph.components.base import Evaluator
 from reflexion_graph.dual import offload
 from reflexion_graph.errors import InputError, check_count, unknown_name
 from reflexion_graph.evaluators.sql import hints
@@ -18,7 +19,6 @@ from reflexion_graph.evaluators.sql.connect import open_database
 from reflexion_graph.evaluators.sql.database import Limits, QueryFailed, Rows, Table
 from reflexion_graph.evaluators.sql.statements import find_query, is_ordered, one_query
 from reflexion_graph.prompts import render
-from reflexion_graph.text import fenced, paragraphs, shorten
 from reflexion_graph.types import Draft, Task, Verdict
 
 Expected = str | Iterable[Any] | Callable[[Task], Any] | None

@@ -12,6 +12,7 @@ import sqlalchemy
 from sqlalchemy import URL, Connection, exc
 from sqlalchemy.engine.reflection import Inspector, ObjectKind
 
+from reflexion_graph._util.redaction import redact
 from reflexion_graph.dual import spawn
 from reflexion_graph.errors import InputError, Outage
 from reflexion_graph.evaluators.sql.database import (
@@ -24,7 +25,6 @@ from reflexion_graph.evaluators.sql.database import (
     Table,
 )
 from reflexion_graph.evaluators.sql.statements import require_known_reads
-from reflexion_graph.models.keys import redact
 
 _DIALECTS = {"postgresql": "postgres", "mariadb": "mysql", "mssql": "tsql", "awsathena": "athena"}
 _SECRET = re.compile(r"pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)

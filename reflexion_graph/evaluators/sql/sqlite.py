@@ -6,6 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from reflexion_graph._util.worker import Worker, WorkerEnded
 from reflexion_graph.errors import InputError, Outage
 from reflexion_graph.evaluators.sql.database import (
     MAX_RESULT,
@@ -16,7 +17,6 @@ from reflexion_graph.evaluators.sql.database import (
     Rows,
     Table,
 )
-from reflexion_graph.evaluators.worker import Worker, WorkerEnded
 
 _WORKER = str(Path(__file__).with_name("sqlite_worker.py"))
 _QUERY_ERRORS = re.compile(r"SQLITE_(?:ERROR|MISMATCH|RANGE|CONSTRAINT)\w*")

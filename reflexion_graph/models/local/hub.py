@@ -12,8 +12,8 @@ import httpx2
 import huggingface_hub as hf
 from huggingface_hub import errors
 
+from reflexion_graph._util.retry import retry_sync
 from reflexion_graph.errors import InputError, ModelOutage
-from reflexion_graph.retry import retry_sync
 
 _TIMEOUT = 30
 _PAUSES = (1, 4)

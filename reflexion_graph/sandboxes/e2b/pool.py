@@ -27,8 +27,8 @@ from typing import Any
 from pydantic import PositiveInt
 
 from reflexion_graph import dual
+from reflexion_graph._util.records import Record
 from reflexion_graph.errors import ReflexionError
-from reflexion_graph.records import Record
 from reflexion_graph.sandboxes.base import Amount, FinalOutage
 from reflexion_graph.sandboxes.e2b.sdk import LEASE_SECONDS, REQUEST_SECONDS, Machine, RequestError
 

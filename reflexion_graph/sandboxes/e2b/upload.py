@@ -6,8 +6,8 @@ import os
 import tarfile
 from typing import Any
 
+from reflexion_graph._util.gitignore import may_hold_secrets
 from reflexion_graph.errors import InputError
-from reflexion_graph.patterns import may_hold_secrets
 from reflexion_graph.sandboxes.base import runner_source
 from reflexion_graph.sandboxes.runner.protocol import MB
 

@@ -1,0 +1,1 @@
+"""Every use of a dependency's private API, so that a rename breaks one feature and says so."""

@@ -1,0 +1,1 @@
+"""Any LangChain agent or compiled graph as an actor."""

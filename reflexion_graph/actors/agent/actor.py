@@ -1,0 +1,316 @@
+"""Any agent or compiled graph as an actor."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing, closing, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import ensure_config, merge_configs
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.errors import GraphRecursionError
+from langgraph.pregel import Pregel
+from langgraph.runtime import get_runtime
+
+from reflexion_graph import dual
+from reflexion_graph._compat.agents import with_model_wrapper
+from reflexion_graph._util.redaction import redact
+from reflexion_graph.actors.basic import request_messages
+from reflexion_graph.actors.conversation import (
+    draft_of,
+    plain_json,
+    refuse_aborted,
+    steps_of,
+    stored_messages,
+)
+from reflexion_graph.components.adapters import name_of, text_of
+from reflexion_graph.components.base import Actor
+from reflexion_graph.errors import ComponentError, InputError
+from reflexion_graph.models.call import reply_in
+from reflexion_graph.models.meter import OverBudget, count_earlier, record_of, tokens_left
+from reflexion_graph.prompts import render
+from reflexion_graph.types import Brief, Conversation, Draft, Setup
+
+if TYPE_CHECKING:
+    from reflexion_graph.actors.agent.model import AgentReply
+
+
+def from_agent(
+    agent: Runnable[Any, Any],
+    *,
+    input: Callable[[Brief], Any] | None = None,
+    output: Callable[[Any], Any] | None = None,
+    context: Any = None,
+) -> Actor:
+    """Run an agent afresh for each attempt. Later attempts and the reflector see its tool calls.
+
+    Args:
+        agent: What `create_agent` returns, another compiled graph, or any Runnable.
+        input: From a brief to the agent's input. By default, the task's messages and the request.
+        output: From the agent's output to the draft. By default its `structured_response`, or
+            else its last message.
+        context: The runtime context of a compiled graph. By default, its part of each run's.
+    """
+    if not isinstance(agent, Runnable):
+        raise InputError(
+            f"from_agent takes a compiled graph or a Runnable, not {type(agent).__name__}. "
+            "Compile a StateGraph first; a plain function is an actor as it is."
+        )
+    if isinstance(agent, Pregel):
+        if input is None and not {"messages", "__root__"} & agent.channels.keys():
+            raise InputError(
+                f"The graph {agent.name!r} has no `messages` in its state. Say how to call it: "
+                "from_agent(graph, input=lambda brief: {...}, output=lambda state: ...)."
+            )
+        # A checkpointer of its own would carry one attempt's conversation into the next.
+        agent = agent.copy({"checkpointer": None})
+    elif context is not None:
+        raise InputError(
+            "Only a compiled graph takes a `context`. Bind a Runnable's settings to it."
+        )
+    return _AgentActor(agent, input or _as_messages, output, context)
+
+
+def _as_messages(brief: Brief) -> dict[str, Any]:
+    return {"messages": request_messages(brief)}
+
+
+@dataclass
+class _Watch:
+    """What the model of an agent from `create_agent` has done in one attempt."""
+
+    brief: Brief
+    last: "AgentReply | None" = None
+    request: Any = None
+    """The last `ModelRequest`, after all of the agent's middleware."""
+    error: Exception | None = None
+    """Why the last call failed."""
+    seen: dict[str | None, BaseMessage] = field(default_factory=dict)
+    """Every message that the model was sent, by id. A summary may remove them from the state."""
+
+
+_watch: ContextVar[_Watch] = ContextVar("reflexion_agent_attempt")
+
+
+async def _ask(request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
+    # Imported late, because `langchain.agents` is slow to load and only such an agent needs it.
+    from reflexion_graph.actors.agent.model import ask_agent_model
+
+    watch = _watch.get()
+    try:
+        reply = await ask_agent_model(request, handler, watch.brief)
+    except Exception as error:
+        watch.error = error
+        raise
+    watch.last, watch.request, watch.error = reply, request, None
+    watch.seen = {m.id: m for m in reply.seen if m.type == "system" and m.id is None} | watch.seen
+    watch.seen |= {m.id: m for m in reply.seen if m.id not in watch.seen}
+    return reply.response
+
+
+def _ask_sync(request: Any, handler: Callable[[Any], Any]) -> Any:
+    return dual.run_sync(_ask(request, lambda edited: dual.offload(handler, edited)))
+
+
+class _AgentActor(Actor):
+    takes_messages = True
+
+    def __init__(
+        self,
+        agent: Runnable[Any, Any],
+        input: Callable[[Brief], Any],
+        output: Callable[[Any], Any] | None,
+        context: Any,
+    ) -> None:
+        self.name = name_of(agent)
+        self._watched = False
+        if isinstance(agent, Pregel):
+            self.takes_turns = "tools" in agent.nodes
+            if context is None:
+                self.context_keys = _fields_of(agent.context_schema)
+            if wrapped := with_model_wrapper(agent, _ask_sync, _ask):
+                agent, self._watched = wrapped, True
+        self._agent, self._input, self._output, self._context = agent, input, output, context
+
+    async def act(self, brief: Brief) -> list[Draft]:
+        given, watch = self._input(brief), _Watch(brief)
+        config = RunnableConfig()
+        if brief.temperature is not None and not self._watched:
+            config["configurable"] = {"temperature": brief.temperature, "seed": brief.seed}
+        token, run = _watch.set(watch), None
+        try:
+            if isinstance(self._agent, Pregel):
+                run = _GraphRun(self._agent, given, self._context or self._run_context(), config)
+                await dual.either(run.follow, run.afollow)
+                state, finished = run.state, run.finished
+            else:
+                state = await dual.either(self._agent.invoke, self._agent.ainvoke, given, config)
+                finished = True
+        except OverBudget:
+            if run is None or not steps_of(_messages(run.state)):
+                raise
+            state, finished, watch.error = run.state, False, None  # its calls stay on record
+        except Exception as error:
+            if (reply := reply_in(error)) is None:
+                raise
+            state, finished = {"messages": [*_messages(given), reply]}, True
+        finally:
+            _watch.reset(token)
+        if watch.error is not None:  # the agent's middleware has put a notice in the model's place
+            raise watch.error
+        messages = _whole_conversation(watch, _messages(state))
+        history = {message.id for message in brief.task.messages if message.id}
+        own = [message for message in messages if message.id not in history]
+        if finished or (watch.last and watch.last.invalid):
+            draft = self._draft(state, own, watch)
+        else:
+            draft = Draft(output="", cut_off=True, steps=steps_of(own))
+        conversation = _conversation(brief, given, state, messages, watch)
+        return [draft.replace(conversation=conversation, setup=_setup(watch.request))]
+
+    def _run_context(self) -> dict[str, Any] | None:
+        """The agent's keys of the run's context. With `None`, it inherits the context as it is."""
+        try:
+            context = get_runtime().context
+        except (RuntimeError, KeyError):  # the actor was called outside a graph
+            return None
+        given = getattr(context, "_given", context)  # `RunSettings` keeps what it was made from
+        if not isinstance(given, dict):
+            return None
+        return {key: given[key] for key in self.context_keys & given.keys()} or None
+
+    def _draft(self, state: Any, messages: list[BaseMessage], watch: _Watch) -> Draft:
+        refuse_aborted(messages[-1:] or [state])
+        if watch.last and watch.last.invalid:
+            return draft_of(messages, invalid=watch.last.invalid)
+        if self._watched and (not watch.last or watch.last.open_calls) and _is_reply(messages):
+            notice = render("agent_stopped", notice=messages[-1].text)
+            return Draft(output="", invalid=notice, steps=steps_of(messages))
+        if self._output is not None:
+            value = text_of(self._output(state))
+            return (
+                value if isinstance(value, Draft) else Draft(output=value, steps=steps_of(messages))
+            )
+        if isinstance(state, str | AIMessage):
+            return draft_of([AIMessage(state) if isinstance(state, str) else state])
+        if not messages or isinstance(messages[-1], HumanMessage):
+            raise ComponentError(
+                f"The agent {self.name!r} gave no message in reply. Say where its answer is: "
+                "from_agent(agent, output=lambda state: ...)."
+            )
+        return draft_of(messages, state.get("structured_response"))
+
+
+def _fields_of(schema: Any) -> frozenset[str]:
+    """The names in a context schema: a pydantic model, a dataclass or a `TypedDict`."""
+    for names in ("model_fields", "__dataclass_fields__", "__annotations__"):
+        if hasattr(schema, names):
+            return frozenset(getattr(schema, names))
+    return frozenset()
+
+
+def _setup(request: Any) -> Setup | None:
+    """A provider's built-in tools are left out, since their settings may hold a key."""
+    if request is None:
+        return None
+    tools = [convert_to_openai_tool(tool) for tool in request.tools if isinstance(tool, BaseTool)]
+    system = str(request.system_message.text) if request.system_message else ""
+    return Setup(system_prompt=redact(system), tools=tools) if system or tools else None
+
+
+def _messages(state: Any) -> list[BaseMessage]:
+    return convert_to_messages(state.get("messages") or []) if isinstance(state, Mapping) else []
+
+
+def _is_reply(messages: list[BaseMessage]) -> bool:
+    return bool(messages) and isinstance(messages[-1], AIMessage)
+
+
+def _off_schema() -> bool:
+    last = _watch.get().last
+    return last is not None and last.invalid is not None
+
+
+def _whole_conversation(watch: _Watch, final: list[BaseMessage]) -> list[BaseMessage]:
+    """All that the model saw, as it saw it, and then what the agent added afterwards."""
+    if not watch.seen:
+        return final
+    last_seen = max((n for n, m in enumerate(final) if m.id in watch.seen), default=-1)
+    return [*watch.seen.values(), *final[last_seen + 1 :]]
+
+
+def _conversation(
+    brief: Brief, given: Any, state: Any, messages: list[BaseMessage], watch: _Watch
+) -> Conversation:
+    rest = state if isinstance(state, Mapping) else {}
+    replies = [n for n, message in enumerate(messages) if isinstance(message, AIMessage)]
+    answered = bool(replies) and not (watch.last and watch.last.open_calls)
+    return Conversation(
+        messages=stored_messages(messages[: replies[-1]] if answered else messages),
+        prompt=_prompt_as_seen(brief.task.prompt, _messages(given), messages),
+        state=plain_json({key: value for key, value in rest.items() if key != "messages"}),
+    )
+
+
+def _prompt_as_seen(prompt: str, sent: list[BaseMessage], seen: list[BaseMessage]) -> str | None:
+    """The prompt as the agent's model got it, if the agent's middleware changed the request."""
+    asked = next((m for m in reversed(sent) if prompt.strip() in m.text), None)
+    same = [m for m in seen if asked and m.id == asked.id] or [m for m in seen if m.type == "human"]
+    if asked is None or not same or prompt.strip() in same[0].text:
+        return None
+    before, _, after = asked.text.partition(prompt.strip())
+    return str(same[0].text).removeprefix(before).removesuffix(after)
+
+
+class _GraphRun:
+    """Follows a graph step by step, so that its work is known even if it has to be stopped."""
+
+    def __init__(
+        self, graph: Pregel[Any, Any, Any, Any], given: Any, context: Any, config: RunnableConfig
+    ) -> None:
+        self._graph, self._given = graph, given
+        self._options: dict[str, Any] = {
+            "stream_mode": "values",
+            "output_keys": graph.output_channels,
+            "context": context,
+            "config": merge_configs(ensure_config(), config) if config else None,
+        }
+        self.state: Any = None
+        self.finished = False
+
+    def follow(self) -> None:
+        states: Any = self._graph.stream(self._given, **self._options)
+        with suppress(GraphRecursionError), closing(states):
+            for state in states:
+                if not self._goes_on(state):
+                    return
+            self.finished = True
+
+    async def afollow(self) -> None:
+        states: Any = self._graph.astream(self._given, **self._options)
+        with suppress(GraphRecursionError):
+            async with aclosing(states):
+                async for state in states:
+                    if not self._goes_on(state):
+                        return
+                self.finished = True
+
+    def _goes_on(self, state: Any) -> bool:
+        if self.state is None:  # a run resumed after an interrupt starts with work already done
+            earlier = _messages(state)[len(_messages(self._given)) :]
+            count_earlier(record_of(reply) for reply in earlier if isinstance(reply, AIMessage))
+        self.state = state
+        # After an off-schema reply the agent would ask again by itself, with no limit.
+        return not self._spent() and not _off_schema()
+
+    def _spent(self) -> bool:
+        """The tokens are used up, and the agent is about to go back to its model."""
+        left = tokens_left()
+        if left is None or left > 0:
+            return False
+        messages = _messages(self.state)
+        answered = not messages or self.state.get("structured_response") is not None
+        return not answered and messages[-1].type == "tool"

@@ -1,0 +1,126 @@
+"""One call of an agent's own model, as the middleware and `from_agent` both make it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from uuid import UUID
+
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain.agents.structured_output import StructuredOutputError
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.outputs import LLMResult
+from langchain_core.runnables.config import merge_configs
+from langgraph.config import get_config
+
+from reflexion_graph._compat.graphs import using_config
+from reflexion_graph.models.call import call_model, reply_in
+from reflexion_graph.models.meter import stop_if_over_budget
+from reflexion_graph.types import Brief
+
+Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
+
+
+@dataclass
+class AgentReply:
+    response: ModelResponse[Any]
+    seen: list[BaseMessage] = field(default_factory=list)
+    """The request as the model got it, after other middleware's edits."""
+    invalid: str | None = None
+    """Why the reply does not fit the agent's schema."""
+    from_model: bool = True
+    """False for text that other middleware wrote in the model's place."""
+    model_failed: bool = False
+
+    @property
+    def is_notice(self) -> bool:
+        """The model failed, and other middleware has written a notice of that in its place."""
+        return self.model_failed and not self.from_model
+
+    @property
+    def open_calls(self) -> list[str]:
+        """The names of the tools that the agent has yet to run."""
+        messages = self.response.result
+        answered = {m.tool_call_id for m in messages if isinstance(m, ToolMessage)}
+        calls = [call for m in messages if isinstance(m, AIMessage) for call in m.tool_calls]
+        return [] if self.invalid else [c["name"] for c in calls if c["id"] not in answered]
+
+
+async def ask_agent_model(request: ModelRequest[Any], handler: Handler, brief: Brief) -> AgentReply:
+    """Call the model with the move's settings, the budget's cap and our retries."""
+    watcher = _Watcher()
+
+    async def send(model: BaseChatModel, arguments: dict[str, Any]) -> ModelResponse[Any]:
+        # Our settings go on the model, so that a fallback to another provider does not get them.
+        fields = type(model).__pydantic_fields__.keys() - request.model_settings.keys()
+        ours = {name: value for name, value in arguments.items() if name in fields}
+        rest = {name: value for name, value in arguments.items() if name not in ours}
+        model = model.model_copy(update=ours) if ours else model
+        with using_config(merge_configs(get_config(), {"callbacks": [watcher]})):
+            return await handler(request.override(model=model, model_settings=rest))
+
+    sent: list[BaseMessage] = [*filter(None, [request.system_message]), *request.messages]
+    try:
+        response = await call_model(
+            request.model,
+            sent,
+            send,
+            # The seed and the temperature change only where a draft has to differ from others.
+            seed=None if brief.temperature is None else brief.seed,
+            temperature=brief.temperature,
+            tools=request.tools,
+            request=request.model_settings,
+        )
+    except Exception as error:
+        stop_if_over_budget()  # a request that was not sent makes no attempt
+        seen = watcher.last_request or sent
+        if (message := reply_in(error)) is not None:
+            return AgentReply(ModelResponse([message]), seen)
+        if not isinstance(error, StructuredOutputError):
+            raise
+        return AgentReply(ModelResponse([error.ai_message]), seen, invalid=str(error))
+    own = next((watcher.requests[m.id] for m in response.result if m.id in watcher.requests), None)
+    from_model = own is not None or (bool(watcher.requests) and not watcher.failed)
+    return AgentReply(
+        response,
+        own or watcher.last_request or sent,
+        _schema_error(request, response) if from_model else None,
+        from_model,
+        watcher.failed,
+    )
+
+
+def _schema_error(request: ModelRequest[Any], response: ModelResponse[Any]) -> str | None:
+    """An agent answers a structured reply that does not parse with a tool message, and goes on."""
+    if request.response_format is not None and response.structured_response is None:
+        for message in response.result:
+            if isinstance(message, ToolMessage):
+                return str(message.text)
+    return None
+
+
+class _Watcher(BaseCallbackHandler):
+    """Notes what each model call was sent, and whether the last of them failed."""
+
+    run_inline = True
+    ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
+
+    def __init__(self) -> None:
+        self.requests: dict[str | None, list[BaseMessage]] = {}
+        """By the id of the reply."""
+        self.last_request: list[BaseMessage] = []
+        self.failed = False
+
+    def on_chat_model_start(
+        self, serialized: dict[str, Any], messages: Sequence[list[BaseMessage]], **kwargs: Any
+    ) -> None:
+        self.last_request = messages[0]
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
+        message = getattr(response.generations[0][0], "message", None)
+        self.requests[getattr(message, "id", None) or str(run_id)] = self.last_request
+        self.failed = False
+
+    def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
+        self.failed = True

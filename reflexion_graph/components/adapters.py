@@ -1,0 +1,149 @@
+"""Calling what a user gave as a component: a function, a coroutine function or a Runnable."""
+
+import inspect
+import numbers
+import reprlib
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.prompts import BasePromptTemplate
+from langchain_core.runnables import (
+    Runnable,
+    RunnableParallel,
+    RunnableSequence,
+    RunnableWithFallbacks,
+)
+
+from reflexion_graph import dual
+from reflexion_graph.components.base import Evaluator
+from reflexion_graph.errors import EvaluatorError, InputError
+from reflexion_graph.models.call import retrying
+from reflexion_graph.types import CheckResult, Draft, Task, Verdict
+
+EvaluatorLike = Evaluator | Runnable[Any, Any] | Callable[[Task, Draft], Any]
+
+
+def name_of(component: object) -> str:
+    """What to call a component in an error."""
+    name = getattr(component, "name", None) or getattr(component, "__name__", None)
+    return name if isinstance(name, str) else type(component).__name__
+
+
+def first_step(runnable: object) -> object:
+    """The part of a Runnable that receives its input."""
+    if isinstance(runnable, RunnableSequence):
+        return first_step(runnable.first)
+    if isinstance(runnable, RunnableWithFallbacks):
+        return first_step(runnable.runnable)
+    if isinstance(runnable, RunnableParallel) and len(runnable.steps__) == 1:  # `include_raw=True`
+        return first_step(*runnable.steps__.values())
+    if isinstance(runnable, Runnable) and hasattr(runnable, "bound"):
+        return first_step(runnable.bound)
+    return runnable
+
+
+def adapt(
+    role: str,
+    component: Any,
+    names: tuple[str, ...],
+    request: Callable[..., str] | None = None,
+    messages: Callable[..., list[BaseMessage]] | None = None,
+) -> Callable[..., Coroutine[Any, Any, Any]]:
+    """One way to call any component with the arguments `names`.
+
+    A Runnable gets a lone argument as it is and several as a dict. One that starts with a chat
+    model gets the text that `request` makes of them, and a prompt template gets that as well.
+    With `messages`, the model gets those instead.
+    """
+    if isinstance(component, Runnable):
+        first = first_step(component)
+
+        def run(*args: Any) -> Coroutine[Any, Any, Any]:
+            value: Any = args[0] if len(args) == 1 else dict(zip(names, args, strict=True))
+            if request and isinstance(first, BaseChatModel):
+                value = messages(*args) if messages else [HumanMessage(request(*args))]
+            elif request and isinstance(first, BasePromptTemplate):
+                value = {**dict(value), "request": request(*args)}
+            return retrying(lambda: dual.either(component.invoke, component.ainvoke, value))
+
+        return run
+    _check_function(role, component, names)
+    return lambda *args: retrying(lambda: dual.call(component, *args))
+
+
+def text_of(value: object) -> object:
+    """A message's text; any other value as it is."""
+    return str(value.text) if isinstance(value, BaseMessage) else value
+
+
+def as_evaluator(evaluator: EvaluatorLike) -> Evaluator:
+    if isinstance(evaluator, str | BaseChatModel):
+        raise InputError("To evaluate with a model, give it a rubric: Judge(model, rubric).")
+    return evaluator if isinstance(evaluator, Evaluator) else FunctionEvaluator(evaluator)
+
+
+class FunctionEvaluator(Evaluator):
+    """A function declares what an `Evaluator` does, through attributes of the same names."""
+
+    def __init__(self, function: Any) -> None:
+        self.name = name_of(function)
+        self.deterministic = getattr(function, "deterministic", False)
+        self.thread_safe = getattr(function, "thread_safe", inspect.iscoroutinefunction(function))
+        self.pauses = getattr(function, "pauses", False)
+        self._call = adapt("evaluator", function, ("task", "draft"))
+
+    async def evaluate(self, task: Task, draft: Draft) -> Verdict:
+        return verdict_from(await self._call(task, draft), "evaluator", self.name)
+
+
+def verdict_from(value: Any, role: str, name: str) -> Verdict:
+    """What a user's function has returned, as a verdict."""
+    if isinstance(value, Verdict):
+        return value
+    if verdict := _from_openevals(value):
+        return verdict
+    if getattr(value, "shape", None) == ():  # a numpy scalar
+        value = value.item()
+    if isinstance(value, numbers.Real) and 0 <= float(value) <= 1:
+        return Verdict(score=float(value))
+    raise EvaluatorError(
+        f"The {role} {name!r} returned {reprlib.repr(value)}. "
+        "It must return a bool, a number from 0 to 1, a Verdict or an openevals result."
+    )
+
+
+def _from_openevals(value: object) -> Verdict | None:
+    """A result such as `{"key": ..., "score": True, "comment": ...}`, or a list of them."""
+    results: list[Any] = value if isinstance(value, list) else [value]
+    scores = [r.get("score") if isinstance(r, dict) and "key" in r else None for r in results]
+    shares = [float(s) for s in scores if isinstance(s, numbers.Real) and 0 <= float(s) <= 1]
+    if not shares or len(shares) < len(results):
+        return None
+    checks = [
+        CheckResult(name=str(result["key"]), passed=share == 1, detail=result.get("comment"))
+        for result, share in zip(results, shares, strict=True)
+    ]
+    failures = [check.detail or f"{check.name} failed." for check in checks if not check.passed]
+    # Its judges may call a provider's own client, which our meter does not see.
+    score = sum(shares) / len(shares)
+    return Verdict(score=score, feedback="\n".join(failures), checks=checks, looks=1)
+
+
+def _check_function(role: str, function: Any, names: tuple[str, ...]) -> None:
+    wanted = f"a function of ({', '.join(names)}) or a Runnable"
+    if isinstance(function, type):
+        raise InputError(f"The {role} is the class {function.__name__}; pass an instance of it.")
+    if not callable(function):
+        raise InputError(f"The {role} must be {wanted}, not {type(function).__name__}.")
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some built-in functions have none
+        return
+    try:
+        signature.bind(*names)
+    except TypeError:
+        raise InputError(
+            f"The {role} must be {wanted}, but {name_of(function)} takes {signature}."
+        ) from None

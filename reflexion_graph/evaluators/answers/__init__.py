@@ -1,0 +1,1 @@
+"""Evaluators of a short final answer: a word, a number or a mathematical expression."""

@@ -1,0 +1,177 @@
+"""The evaluator of answers in mathematics.
+
+math-verify limits its time with signals, which work only on a main thread, and an answer such as
+9^9^9^9 holds the GIL indefinitely. So it runs in a process of its own.
+"""
+
+import functools
+import os
+import re
+import sys
+import unicodedata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from reflexion_graph import dual
+from reflexion_graph._util.worker import Worker, WorkerEnded
+from reflexion_graph.errors import EvaluatorError, InputError, missing_extra
+from reflexion_graph.evaluators.answers.matching import (
+    AnswerEvaluator,
+    Expected,
+    fingerprint_verdict,
+    marked_answer,
+    no_answer_verdict,
+    normalised,
+    quoted,
+    same_words,
+    scored_verdict,
+)
+from reflexion_graph.evaluators.answers.notation import conclusion, undecorated, units_differ
+from reflexion_graph.evaluators.answers.numerals import (
+    NUMERAL,
+    SCALE,
+    SCALES,
+    changes_value,
+    value_of,
+)
+from reflexion_graph.prompts import render
+from reflexion_graph.types import Task, Verdict
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
+_SYMBOLS = str.maketrans(
+    {
+        "\u2212": "-",
+        "\u2013": "-",
+        "\u00d7": r"\times ",
+        "\u00b7": r"\cdot ",
+        "\u22c5": r"\cdot ",
+        "\u00f7": "/",
+        "\u00b1": r"\pm ",
+        "\u00b0": r"^\circ ",
+        "\u03c0": r"\pi ",
+        "\u221e": r"\infty ",
+        "\u2260": r"\ne ",
+        "\u2264": r"\le ",
+        "\u2265": r"\ge ",
+        "\u222a": r"\cup ",
+        "\u2205": r"\emptyset ",
+    }
+)
+_WORDS = re.compile(
+    r"(?<![\\a-z\d{+/^=])(?:(?:and|or)(?![a-z])|(?:[a-z]{3,}|is|it|so|of|to|in|at|we|he|be|by|on|as|[ckm]m|kg|ft)"
+    r"(?:'[a-z]+|\^\{[23]\}|\^[23])?(?![a-z])(?!\s*\{|[(+^/]))",
+    re.IGNORECASE,
+)
+_TEXT = re.compile(
+    r"\\(?:text|textrm|mbox)\s*\{\s*(and|or|[ckm]m|ft|in|[a-z]{3,}(?: [a-z]+)*)\s*\}"
+)
+_STRAY = re.compile(r"^(?:[.!?] +|[aAI] (?=\d))|(?:[.?] *[aAI]?| a)$")
+"""What is left of a sentence at the ends of an expression."""
+_SCALED = re.compile(
+    rf"(?<![\d.,])(?P<digits>{NUMERAL}) ?(?:\\text\{{ ?)?(?i:{SCALE})(?P<end>\}})?"
+)
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT")
+
+
+class MathAnswer(AnswerEvaluator):
+    """Passes a final answer that is mathematically equal to the expected one, as 0.5 is to 1/2.
+
+    An answer that takes more than `timeout` seconds to work out fails.
+    """
+
+    def __init__(self, expected: Expected = None, *, timeout: float = 10) -> None:
+        if find_spec("math_verify") is None:
+            raise missing_extra("math", "MathAnswer")
+        if not isinstance(timeout, int | float) or not 0 < timeout <= 1e6:
+            raise InputError(f"timeout must be more than 0 and at most 1e6 s, not {timeout!r}.")
+        super().__init__(expected)
+        self._timeout = timeout
+
+    def guidance(self, task: Task) -> str:
+        return render("math_form")
+
+    async def compare(self, answer: str, accepted: list[str]) -> Verdict:
+        accepted = [marked_answer(key) or key for key in accepted]  # may be worked solutions
+        if all(map(_INTEGER.fullmatch, [answer, *accepted])):
+            found: dict[str, Any] | None = {"correct": answer in accepted, "form": answer}
+        else:
+            # A key with several numbers is compared with all of the answer's.
+            single = all(
+                len(re.findall(r"\d[\d.]*", key)) <= 1 or " " not in key for key in accepted
+            )
+            said = conclusion(answer) if single else answer
+            keys = [_mathematics(key) for key in accepted if not units_differ(said, key)]
+            found = await dual.offload(_compare, _mathematics(said), keys, self._timeout)
+        if found is None:
+            feedback = render("answer_too_slow", answer=quoted(answer))
+            return no_answer_verdict(accepted).replace(status="timeout", feedback=feedback)
+        form = found["form"] or normalised(answer)
+        if not accepted:
+            return fingerprint_verdict(form)
+        # Some answers are words, such as a name, "odd" or "no solution".
+        words = form.replace(" ", "").isalpha() and any(same_words(answer, k) for k in accepted)
+        return scored_verdict(answer, form, float(found["correct"] or words))
+
+
+def _as_latex(text: str) -> str:
+    """Rewrite symbols and words such as "million", which math-verify would silently drop."""
+    text = re.sub("[\u2070\u00b9\u00b2\u00b3\u2074-\u207f]+", r"^{\g<0>}", undecorated(text))
+    text = re.sub("[\u00bc-\u00be\u2150-\u215e]", r" \g<0>", text)
+    text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
+    text = re.sub(r" ?(?<!\d)(\d+)\u2044(\d+)", r"\\frac{\1}{\2}", text)
+    text = re.sub(r"\u221a ?(?:\(([^()]*)\)|\{([^{}]*)\}|([\d.]+|\w))", r"\\sqrt{\1\2\3}", text)
+    text = re.sub(r"(?<![*\w)])\*\*([^*]+)\*\*(?![\w(])", r"\1", text)  # bold, and not a power
+    text = re.sub(r"(?<![\d.])\d{1,3}(?: \d{3})+(?!\d)", lambda n: n[0].replace(" ", ""), text)
+    text = re.sub(r"(?<![\w^_.])(\d++) (?=\d++(?! ?/))", r"\1, ", text)  # it would add them up
+
+    def product(match: re.Match[str]) -> str:
+        value = value_of(match["digits"]) * SCALES.get(match["scale"].casefold(), 1)
+        opened, closed = "{" in match[0], match["end"] or ""
+        return f"{value.normalize():f}" + ("" if opened == bool(closed) else closed or r"\text{")
+
+    return _SCALED.sub(product, text)
+
+
+def _mathematics(text: str) -> str | None:
+    """The text's expressions as a list in LaTeX, or `None` if a word changes the value of one.
+
+    math-verify reads a word as a product of letters, and picks just one number out of prose.
+    """
+    text = re.sub(r"\\?\$|(?<!\\)\\[()\[\]]", "", _as_latex(text)).strip().removesuffix(".")
+    text = _TEXT.sub(lambda words: f" {words[1]}" if re.search(r"\d", text) else words[0], text)
+    text = re.sub(r"(?<![\\a-z])(?:pi|sin|cos|tan|log|ln)\b(?! [a-z]{3})", r"\\\g<0>", text)
+    if not _WORDS.search(_TEXT.sub("", text)):
+        return text
+    masked = _WORDS.sub(lambda word: "\0" * len(word[0]), text)
+    found = [part for part in re.finditer(r"[^\0]+", masked) if re.search(r"[\d\\=]", part[0])]
+    parts = [_STRAY.sub("", part[0].strip(" ,;:")) for part in found]
+    starts = [part.start() + part[0].index(kept) for part, kept in zip(found, parts, strict=True)]
+    ends = [start + len(kept) for start, kept in zip(starts, parts, strict=True)]
+    gaps = [text[end:start] for end, start in zip([0, *ends], [*starts, len(text)], strict=True)]
+    gaps[1:-1] = [re.sub(r"\bor\b", ",", gap) for gap in gaps[1:-1]]  # "2 or 3" is a list
+    if not parts or any(map(changes_value, gaps, gaps[1:])):
+        return None
+    # In "3 boxes hold 3 * 4 = 12 eggs", the sum's result is the answer.
+    if re.fullmatch(r"[^a-z=]+=[^=]+", re.sub(r"\\[a-z]+", "", parts[-1])):
+        return parts[-1]
+    return ", ".join(parts)
+
+
+def _compare(answer: str | None, keys: list[str | None], seconds: float) -> dict[str, Any] | None:
+    """The worker's finding, or `None` if it ran out of time or memory. Blocks."""
+    try:
+        found: dict[str, Any] = _worker(os.getpid()).ask((answer, keys, float(seconds)))
+    except WorkerEnded as ended:
+        if ended.started:
+            return None
+        raise EvaluatorError(f"math-verify could not start: {ended}") from None
+    return found
+
+
+@functools.cache
+def _worker(pid: int) -> Worker:
+    """One for each process, since a fork must not share its parent's pipes."""
+    env = {name: value for name, value in os.environ.items() if name in _INHERITED}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
+    return Worker("-P", Path(__file__).with_name("math_worker.py"), env=env)

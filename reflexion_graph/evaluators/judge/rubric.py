@@ -1,0 +1,76 @@
+"""A rubric, and the form in which a judge grades it."""
+
+import math
+import numbers
+import re
+import reprlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators.judge.form import Form, Unreadable
+from reflexion_graph.types import Json
+
+RubricLike = str | Sequence[str | tuple[str, float]] | Mapping[str, float]
+
+_BULLET = re.compile(r"^(?:[-*\u2022]|\d+[.)])[^\S\r\n]+", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Grade:
+    reason: str
+    met: bool
+
+
+class Rubric:
+    def __init__(self, rubric: object) -> None:
+        pairs = [_criterion(item) for item in _items(rubric)]
+        if not pairs:
+            raise InputError("The rubric has no criteria.")
+        self.criteria = [text for text, _ in pairs]
+        self.weights = [weight for _, weight in pairs]
+        keys = [str(number) for number in range(1, len(pairs) + 1)]
+        fields = {"reason": {"type": "string"}}
+        self.form = Form("criterion", keys, fields, {"pass": True, "fail": False}, _grade)
+
+    def __str__(self) -> str:
+        return "\n".join(f"{n}. {text}" for n, text in enumerate(self.criteria, 1))
+
+    def score(self, grades: Sequence[Grade]) -> float:
+        """The share of the weight that is met."""
+        met = (weight for weight, grade in zip(self.weights, grades, strict=True) if grade.met)
+        return math.fsum(met) / math.fsum(self.weights)
+
+
+def _grade(key: str, verdict: str, fields: Json) -> Grade:
+    if not isinstance(reason := fields.get("reason"), str) or not reason.strip():
+        raise Unreadable(f'criterion {key} has no "reason"')
+    return Grade(reason.strip(), verdict == "pass")
+
+
+def _items(rubric: object) -> list[Any]:
+    if isinstance(rubric, str):
+        # Split text only if it is all a list: items under an opening sentence depend on it.
+        lines = [line for line in rubric.strip().splitlines() if line.strip()]
+        is_list = all(_BULLET.match(line) or line[0].isspace() for line in lines)
+        return _BULLET.split(rubric.strip())[1:] if is_list else [rubric]
+    if isinstance(rubric, Mapping):
+        return list(rubric.items())
+    if isinstance(rubric, list | tuple):
+        return list(rubric)
+    raise InputError(
+        "A rubric is a text, a list of criteria, or a dict from each criterion to its weight, "
+        f"not {reprlib.repr(rubric)}."
+    )
+
+
+def _criterion(item: Any) -> tuple[str, float]:
+    if isinstance(item, Mapping) and len(item) == 1:  # `- Is polite: 2` in YAML
+        [item] = item.items()
+    text, weight = item if isinstance(item, tuple | list) and len(item) == 2 else (item, 1)
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(f"A criterion must be text that is not blank, not {reprlib.repr(text)}.")
+    if not isinstance(weight, numbers.Real) or not 0 < float(weight) < math.inf:
+        raise InputError(f"The weight of {text!r} must be a number above 0, not {weight!r}.")
+    return text.strip(), float(weight)

@@ -1,0 +1,1 @@
+"""The first driver: the loop as a compiled LangGraph graph."""

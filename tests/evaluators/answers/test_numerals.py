@@ -1,0 +1,88 @@
+from decimal import Decimal
+from importlib.util import find_spec
+
+import pytest
+
+from reflexion_graph.evaluators import MathAnswer, NumberAnswer
+from reflexion_graph.evaluators.answers.numerals import readings
+
+THREE = [
+    "3 cookies left over",
+    "3 root beers",
+    "3 log cabins",
+    "3 tan shirts",
+    "3 half-dollars",
+    "3 students did not pass",
+    "3 more apples than Tom",
+    "3 strokes under par",
+    "3 boys or girls",
+    "3 times a day",
+    "3 millimetres",
+    "3 of the most popular books",
+    "3 cookies - the rest were eaten",
+    "The number left over is 3",
+    "The most she can buy is 3",
+]
+NOT_THREE = [
+    "3 million",
+    "3 Million",
+    "3 millions",
+    "3 Millionen",
+    "3 lakh",
+    "3 or 4",
+    "3 or four",
+    "3 or more",
+    "3 cookies or fewer",
+    "3 cookies at most",
+    "3 and a half",
+    "3 squared",
+    "3 tenths",
+    "3 over four",
+    "3 plus tax",
+    "3 degrees below zero",
+    "3 is not the answer",
+    "3 cookies is not correct",
+    "less than 3",
+    "at least 3",
+    "over 3",
+    "up to 3",
+    "minus 3",
+    "two or 3",
+    "half of 3",
+    "the square root of 3",
+    "not 3",
+    "I don't think that it is 3",
+]
+
+
+@pytest.mark.parametrize("kind", [NumberAnswer, pytest.param(MathAnswer, marks=pytest.mark.slow)])
+def test_a_word_changes_a_number_only_by_where_it_stands(kind):
+    if kind is MathAnswer and not find_spec("math_verify"):
+        pytest.skip("needs the math extra")
+    check = MathAnswer(3, timeout=120) if kind is MathAnswer else kind(3)
+    passing = [said for said in THREE + NOT_THREE if check("How many?", f"Answer: {said}").passed]
+    assert passing == THREE
+
+
+@pytest.mark.parametrize("said", ["x - 3", "3 - x", "x/3", "3 + y", "3万", "3bn", "3 dozen"])
+def test_a_number_in_an_expression_is_not_the_answer(said):
+    assert NumberAnswer(3)("How many?", f"Answer: {said}").passed is False
+
+
+@pytest.mark.parametrize(
+    ("numeral", "values"),
+    [
+        ("23.450", ["23.45", "23450"]),
+        ("23,450", ["23450", "23.45"]),
+        ("0.450", ["0.45"]),
+        ("1.234.567", ["1234567"]),
+        ("1.234,5", ["1234.5"]),
+        ("1 234,5", ["1234.5"]),
+        ("1'234.5", ["1234.5"]),
+        ("12,34,567", ["1234567"]),
+        ("\u0661\u066c\u0662\u0663\u0664\u066b\u0665", ["1234.5"]),
+        ("1.2.3", []),
+    ],
+)
+def test_a_numeral_has_each_value_that_some_country_gives_it(numeral, values):
+    assert readings(numeral) == list(map(Decimal, values))
