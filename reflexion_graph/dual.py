@@ -13,7 +13,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -23,6 +23,11 @@ from typing import Any, TypeVar
 __all__ = ["either", "offload"]
 
 T = TypeVar("T")
+
+Errors = type[Exception] | tuple[type[Exception], ...]
+Pauses = Sequence[float] | Callable[[Exception, int], float | None]
+"""The seconds to wait before each retry. A function gets the error and the number of tries so
+far, and returns `None` to give up."""
 
 _blocking: ContextVar[bool] = ContextVar("reflexion_blocking", default=False)
 
@@ -89,6 +94,33 @@ async def call(function: Callable[..., Any], /, *args: Any) -> Any:
 
 async def sleep(seconds: float) -> None:
     await either(time.sleep, asyncio.sleep, seconds)
+
+
+async def retry(step: Callable[[], Awaitable[T]], *, on: Errors, pauses: Pauses) -> T:
+    """Await `step()`, and again after each error of a type in `on`. The last error is raised.
+
+    Every pause goes through `sleep`, so that a test can replace it.
+    """
+    tries = 0
+    while True:
+        tries += 1
+        try:
+            return await step()
+        except on as error:
+            if (pause := _pause(pauses, error, tries)) is None:
+                raise
+        await sleep(pause)
+
+
+def retry_sync(function: Callable[[], T], *, on: Errors, pauses: Pauses) -> T:
+    """`retry` for a function that blocks. It runs on this thread."""
+    return run_sync(retry(lambda: offload(function), on=on, pauses=pauses))
+
+
+def _pause(pauses: Pauses, error: Exception, tries: int) -> float | None:
+    if callable(pauses):
+        return pauses(error, tries)
+    return pauses[tries - 1] if tries <= len(pauses) else None
 
 
 async def gather(steps: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

@@ -20,9 +20,8 @@ from pydantic import (
 from pydantic_core import to_jsonable_python
 
 from reflexion_graph._util.records import Record
-from reflexion_graph._util.spelling import budget_field
 from reflexion_graph.checks import Check
-from reflexion_graph.errors import InputError
+from reflexion_graph.errors import InputError, budget_field
 
 FORMAT = 1
 """The version of the layout of checkpoints and results."""

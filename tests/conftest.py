@@ -44,7 +44,7 @@ def no_backoff(monkeypatch):
     async def sleep(seconds):
         pauses.append(seconds)
 
-    monkeypatch.setattr("reflexion_graph._util.retry.sleep", sleep)
+    monkeypatch.setattr("reflexion_graph.dual.sleep", sleep)
     return pauses
 
 

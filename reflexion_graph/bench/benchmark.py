@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_graph._util.ray_cluster import on_ray
-from reflexion_graph._util.spelling import suggests_options
 from reflexion_graph.bench.folder import (
     RESULTS,
     Folder,
@@ -40,7 +39,7 @@ from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.datasets.layouts import layout_for_own_checks, layout_of
 from reflexion_graph.datasets.loading import Choice, problems_in, read_problems
 from reflexion_graph.engine.steps import ActorLike
-from reflexion_graph.errors import InputError
+from reflexion_graph.errors import InputError, suggests_options
 from reflexion_graph.files.errors import StrPath
 from reflexion_graph.files.rows import given_rows
 from reflexion_graph.files.writing import write_atomic

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from reflexion_graph._util.redaction import redact
-from reflexion_graph._util.retry import retry_sync
+from reflexion_graph.dual import retry_sync
 from reflexion_graph.errors import InputError, Outage
 
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from reflexion_graph import nodes
-from reflexion_graph._util.spelling import suggests_options
 from reflexion_graph.components.adapters import EvaluatorLike
 from reflexion_graph.engine.steps import Actors, Engine, Prices, as_actors
+from reflexion_graph.errors import suggests_options
 from reflexion_graph.graph import checkpoint_errors as checkpoints
 from reflexion_graph.memory.protocol import Memory
 from reflexion_graph.reflection.reflector import ReflectorLike, Window

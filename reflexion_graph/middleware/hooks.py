@@ -28,11 +28,10 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from reflexion_graph import dual
-from reflexion_graph._util.spelling import suggests_options
 from reflexion_graph.actors.agent.model import AgentReply, Handler
 from reflexion_graph.components.adapters import EvaluatorLike
 from reflexion_graph.engine.steps import Engine, Prices
-from reflexion_graph.errors import InputError, ReflexionError, unknown_name
+from reflexion_graph.errors import InputError, ReflexionError, suggests_options, unknown_name
 from reflexion_graph.memory.protocol import Memory
 from reflexion_graph.middleware.driver import Driver, TaskFields
 from reflexion_graph.middleware.messages import PLACEHOLDER

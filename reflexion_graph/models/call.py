@@ -16,8 +16,7 @@ from reflexion_graph._compat.providers import (
     with_client_options,
     without_client_retries,
 )
-from reflexion_graph._util.retry import retry
-from reflexion_graph.dual import either, offload
+from reflexion_graph.dual import either, offload, retry
 from reflexion_graph.errors import InputError, ModelRefusal, Outage
 from reflexion_graph.models import meter
 from reflexion_graph.models.connection import NO_KEEP_ALIVE, TIMEOUT

@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass
 from itertools import zip_longest
 
 from reflexion_graph import dual
-from reflexion_graph._util.retry import retry
 from reflexion_graph.checks import Stdio
+from reflexion_graph.dual import retry
 from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.python.contest import ContestRules
 from reflexion_graph.evaluators.python.plan import MAIN_GUARD_TEST, CheckCase, Plan, Suite

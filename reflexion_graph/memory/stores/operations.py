@@ -25,7 +25,7 @@ from langgraph.store.memory import InMemoryStore
 
 from reflexion_graph import dual
 from reflexion_graph._util.redaction import redact
-from reflexion_graph._util.retry import retry
+from reflexion_graph.dual import retry
 from reflexion_graph.errors import InputError, Outage, ReflexionError
 from reflexion_graph.models import meter
 

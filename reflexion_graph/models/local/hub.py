@@ -12,7 +12,7 @@ import httpx2
 import huggingface_hub as hf
 from huggingface_hub import errors
 
-from reflexion_graph._util.retry import retry_sync
+from reflexion_graph.dual import retry_sync
 from reflexion_graph.errors import InputError, ModelOutage
 
 _TIMEOUT = 30

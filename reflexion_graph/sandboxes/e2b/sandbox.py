@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from reflexion_graph import dual
-from reflexion_graph._util.retry import retry
+from reflexion_graph.dual import retry
 from reflexion_graph.errors import InputError
 from reflexion_graph.sandboxes.base import FinalOutage, Limits, PooledSandbox, runner_source
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, read_report

@@ -3,8 +3,7 @@ import time
 
 import pytest
 
-from reflexion_graph._util.retry import retry, retry_sync
-from reflexion_graph.dual import run_sync
+from reflexion_graph.dual import retry, retry_sync, run_sync
 
 
 @pytest.fixture(params=["blocking", "run_sync", "event loop"])
