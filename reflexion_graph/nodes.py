@@ -26,9 +26,10 @@ from typing_extensions import TypedDict
 from reflexion_graph import dual
 from reflexion_graph._compat.graphs import running_nodes
 from reflexion_graph._util.records import Record
-from reflexion_graph.components.adapters import EvaluatorLike, first_step
+from reflexion_graph.components.calling import EvaluatorLike, first_step
 from reflexion_graph.engine import plan
 from reflexion_graph.engine.plan import ActJob, EvaluateJob
+from reflexion_graph.engine.remembering import recall, remember
 from reflexion_graph.engine.state import (
     ReflexionState,
     Run,
@@ -203,8 +204,16 @@ def nodes_of(engine: Engine) -> dict[str, Node]:
         jobs: list[EvaluateJob] = plan.evaluate_jobs(given) if alone else [given]
         return await engine.evaluate(jobs[0], alone=alone) if any(jobs) else {}
 
-    steps = (prepare, engine.recall, engine.plan, engine.reflect, act, evaluate, engine.remember)
-    return {step.__name__: Node(step.__name__, step) for step in steps}
+    steps: dict[str, Callable[[Any], Coroutine[Any, Any, Any]]] = {
+        "prepare": prepare,
+        "recall": functools.partial(recall, engine),
+        "plan": engine.plan,
+        "reflect": engine.reflect,
+        "act": act,
+        "evaluate": evaluate,
+        "remember": functools.partial(remember, engine),
+    }
+    return {name: Node(name, step) for name, step in steps.items()}
 
 
 def _is_state(given: Json) -> TypeGuard[ReflexionState]:

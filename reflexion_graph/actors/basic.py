@@ -14,8 +14,8 @@ from langchain_core.prompts import BasePromptTemplate
 from pydantic import ValidationError
 
 from reflexion_graph._util.text import fenced, paragraphs, render_steps
-from reflexion_graph.components.adapters import adapt, first_step, name_of, text_of
 from reflexion_graph.components.base import Actor
+from reflexion_graph.components.calling import adapt, first_step, name_of, text_of
 from reflexion_graph.errors import ComponentError, ContextOverflow, ModelRefusal
 from reflexion_graph.models.attachments import attachments, with_attachments
 from reflexion_graph.models.call import complete

@@ -33,11 +33,12 @@ from reflexion_graph.bench.resuming import resume_or_set_aside
 from reflexion_graph.bench.schedule import Progress, Schedule
 from reflexion_graph.bench.subject import BenchSubject, GraderLike, SubjectFactory, subject_of
 from reflexion_graph.bench.work import BenchJob, TaskRunner
-from reflexion_graph.components.adapters import EvaluatorLike
 from reflexion_graph.components.base import Actor
+from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.datasets.layouts import layout_for_own_checks, layout_of
 from reflexion_graph.datasets.loading import Choice, problems_in, read_problems
+from reflexion_graph.engine.plan import as_strategy
 from reflexion_graph.engine.steps import ActorLike
 from reflexion_graph.errors import InputError, suggests_options
 from reflexion_graph.files.errors import StrPath
@@ -48,7 +49,7 @@ from reflexion_graph.prompts import check_prompts, default_prompts
 from reflexion_graph.reflection.reflector import ReflectorLike
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.sandboxes.base import Limits
-from reflexion_graph.strategies import STRATEGIES, Strategy, as_strategy
+from reflexion_graph.strategies import STRATEGIES, Strategy
 from reflexion_graph.types import Budget, Price
 
 Tasks = StrPath | Iterable[Problem | Mapping[str, Any] | str]

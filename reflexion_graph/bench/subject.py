@@ -10,14 +10,14 @@ from langchain_core.language_models import BaseChatModel
 from reflexion_graph import dual
 from reflexion_graph.bench.identity import describe
 from reflexion_graph.bench.records import AttemptGrade
-from reflexion_graph.components.adapters import (
+from reflexion_graph.components.base import Actor, Evaluator
+from reflexion_graph.components.calling import (
     EvaluatorLike,
     adapt,
     as_evaluator,
     name_of,
     verdict_from,
 )
-from reflexion_graph.components.base import Actor, Evaluator
 from reflexion_graph.datasets import Problem, grade, loop_parts
 from reflexion_graph.datasets.grading import Grader
 from reflexion_graph.engine.budget import typed_error

@@ -118,8 +118,8 @@ def bench(
     Exits with 0 when done or at the cap, 1 below --fail-under, 2 for bad input, 3 for outages and
     130 for Ctrl-C.
     """
+    from reflexion_graph.engine.plan import as_strategy
     from reflexion_graph.errors import InputError, Outage
-    from reflexion_graph.strategies import as_strategy
     from reflexion_graph.types import Budget
 
     budget = Budget.load({"attempts": attempts, "tokens": tokens, "seconds": seconds, "cost": cost})

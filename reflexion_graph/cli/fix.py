@@ -80,8 +80,8 @@ def fix(
     Exits with 0 if it passed, 1 if not, 2 for bad input, 3 for an outage and 130 for Ctrl-C.
     """
     from reflexion_graph.cli.outputs import check_run_output
+    from reflexion_graph.engine.plan import as_strategy
     from reflexion_graph.prompts import render
-    from reflexion_graph.strategies import as_strategy
     from reflexion_graph.types import Budget, Task
     from reflexion_graph.workspace import Workspace
 

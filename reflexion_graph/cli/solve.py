@@ -67,8 +67,8 @@ def solve(
     """
     from reflexion_graph.cli.outputs import check_run_output
     from reflexion_graph.cli.tasks import rubric_from, task_from
+    from reflexion_graph.engine.plan import as_strategy
     from reflexion_graph.errors import InputError
-    from reflexion_graph.strategies import as_strategy
     from reflexion_graph.types import Budget
 
     # The quick refusals come first, before the imports that take seconds.

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from typing import Any, Generic, NotRequired, TypeVar, cast
 
 from langchain_core.callbacks import BaseCallbackManager
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.config import get_config, get_stream_writer
 from langgraph.errors import GraphBubbleUp
 from typing_extensions import TypedDict
 
 from reflexion_graph import dual
-from reflexion_graph._compat.graphs import using_config
 from reflexion_graph._util.redaction import redact, scrub
 from reflexion_graph.engine.state import (
     ReflexionState,
@@ -228,8 +229,9 @@ async def traced(
         manager.on_chain_start(None, about, name=name or f"{_RUN_NAMES[role]} {attempt}")
     )
     inherited = config.get("metadata", {}) | metadata
+    inner = config | RunnableConfig(callbacks=run.get_child(), metadata=inherited)
     try:
-        with using_config(config | {"callbacks": run.get_child(), "metadata": inherited}):
+        with dual.setting(var_child_runnable_config, inner):
             value = await work
     except BaseException as error:
         await awaited(run.on_chain_error(error))

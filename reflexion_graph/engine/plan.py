@@ -9,7 +9,7 @@ from typing import Any, Literal, NotRequired, Required
 from typing_extensions import TypedDict
 
 from reflexion_graph._util.text import paragraphs
-from reflexion_graph.components.adapters import name_of
+from reflexion_graph.components.calling import name_of
 from reflexion_graph.engine.budget import BudgetTracker, StepLimits, typed_error
 from reflexion_graph.engine.state import (
     PlannedMove,
@@ -19,10 +19,10 @@ from reflexion_graph.engine.state import (
     stored_conversation,
     turn_of,
 )
-from reflexion_graph.errors import ComponentError
+from reflexion_graph.errors import ComponentError, InputError, unknown_name
 from reflexion_graph.prompts import render, using_prompts
 from reflexion_graph.reflection.reflector import feedback_of
-from reflexion_graph.strategies import Move, Strategy, Tree
+from reflexion_graph.strategies import STRATEGIES, Move, Strategy, Tree
 from reflexion_graph.types import Attempt, Draft, Json, StopReason, Task, Verdict
 
 _STALL = 3
@@ -81,6 +81,17 @@ class EvaluateJob(TypedDict, total=False, closed=True):
     """The number of the first of them, which follows those given to equal drafts."""
     restore: bool
     """Restore the draft's snapshot first. A run that stopped has left the best state instead."""
+
+
+def as_strategy(strategy: str | Strategy) -> Strategy:
+    """Look a strategy up by its name, or check that it is a function."""
+    if isinstance(strategy, str):
+        if strategy not in STRATEGIES:
+            raise unknown_name("strategy", strategy, STRATEGIES)
+        return STRATEGIES[strategy]
+    if isinstance(strategy, type) or not callable(strategy):
+        raise InputError(f"A strategy is a name or a function of the tree, not {strategy!r}.")
+    return strategy
 
 
 def decide(

@@ -5,16 +5,16 @@ A field typed `Json` holds a record, and is read only by loading that record.
 
 import functools
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, NotRequired, Required, cast
 
-from langgraph.channels import DeltaChannel, UntrackedValue
+from langgraph.channels import DeltaChannel, LastValue, UntrackedValue
 from langgraph.managed import RemainingSteps
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from reflexion_graph._compat.graphs import TaskChannel
 from reflexion_graph._util.records import Record
 from reflexion_graph.actors.conversation import plain_json, stored_messages
 from reflexion_graph.errors import ReflexionError
@@ -170,10 +170,27 @@ def extend_ledger(ledger: list[StepUsage], writes: Sequence[list[StepUsage]]) ->
     return [*ledger, *(entry for write in writes for entry in write)]
 
 
+class _TaskChannel(LastValue[Any]):
+    """Keeps a task that has a NUL or a lone surrogate as a dict, and not as a bare string.
+
+    `PostgresSaver` encodes a dict, but puts a bare string into jsonb, which refuses both.
+    """
+
+    __slots__ = ()
+
+    def update(self, values: Sequence[Any]) -> bool:
+        return bool(values) and super().update([self._storable(value) for value in values])
+
+    @staticmethod
+    def _storable(task: Any) -> Any:
+        unfit = isinstance(task, str) and re.search("[\x00\ud800-\udfff]", task)
+        return {"prompt": task} if unfit else task
+
+
 class ReflexionState(TypedDict, total=False):
     """Extend this to wire the nodes into a graph of your own."""
 
-    task: Annotated[Task | str | Json, TaskChannel]
+    task: Annotated[Task | str | Json, _TaskChannel]
     result: Json | None
     run: Json
     """A `Run`."""

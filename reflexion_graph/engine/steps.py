@@ -1,9 +1,8 @@
 """The steps of the loop. Each reads the state or a job, and returns an update to the state."""
 
-import uuid
-from collections.abc import AsyncIterator, Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import messages_from_dict
@@ -15,9 +14,14 @@ from reflexion_graph import dual
 from reflexion_graph._util.text import MAX_REPLY, paragraphs, shorten
 from reflexion_graph.actors.agent.actor import from_agent
 from reflexion_graph.actors.basic import FunctionActor, ModelActor, drafts_of
-from reflexion_graph.components.adapters import EvaluatorLike, as_evaluator, name_of
 from reflexion_graph.components.base import Actor, Evaluator
-from reflexion_graph.components.confirmation import Looks, confirmed
+from reflexion_graph.components.calling import (
+    EvaluatorLike,
+    Looks,
+    as_evaluator,
+    confirmed,
+    name_of,
+)
 from reflexion_graph.engine.budget import (
     BudgetTracker,
     StepOutcome,
@@ -27,7 +31,15 @@ from reflexion_graph.engine.budget import (
     traced,
 )
 from reflexion_graph.engine.experience import Experience
-from reflexion_graph.engine.plan import DRAFT_FIELDS, ActJob, EvaluateJob, decide, may_share
+from reflexion_graph.engine.outside import OutsideState, applied
+from reflexion_graph.engine.plan import (
+    DRAFT_FIELDS,
+    ActJob,
+    EvaluateJob,
+    as_strategy,
+    decide,
+    may_share,
+)
 from reflexion_graph.engine.state import (
     Agenda,
     ReflexionState,
@@ -47,24 +59,20 @@ from reflexion_graph.events import (
     Drafted,
     Drafting,
     Evaluated,
-    Recalled,
     Reflected,
     Reflecting,
     Stopped,
 )
 from reflexion_graph.memory.callers import (
-    Caller,
-    authenticated_user,
-    calling,
     run_user,
 )
 from reflexion_graph.memory.lessons import Lessons
-from reflexion_graph.memory.protocol import Memory, call_memory, checked_memory
+from reflexion_graph.memory.protocol import Memory, checked_memory
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import model_name
 from reflexion_graph.prompts import check_prompts, render, using_prompts
 from reflexion_graph.reflection.reflector import ReflectorLike, Window, as_reflector
-from reflexion_graph.strategies import Strategy, Tree, as_strategy
+from reflexion_graph.strategies import Strategy, Tree
 from reflexion_graph.strategies.adaptive import auto, retries
 from reflexion_graph.types import (
     FORMAT,
@@ -74,15 +82,12 @@ from reflexion_graph.types import (
     Budget,
     Draft,
     Json,
-    Lesson,
     Price,
     Result,
     StopReason,
     Task,
     Verdict,
 )
-
-T = TypeVar("T")
 
 _TRACED = {"passed", "score", "feedback"}
 
@@ -113,7 +118,7 @@ class Engine:
         prices: Prices | None = None,
         conversations: bool = False,
     ) -> None:
-        self._conversations = conversations
+        self.conversations = conversations
         self.actors = actors
         if evaluator is None and all(actor.default_evaluator for actor in actors):
             evaluator = next((actor.default_evaluator for actor in actors), None)
@@ -183,26 +188,6 @@ class Engine:
             window=WindowState(ids=[], summary=""),
             agenda=Agenda(moves=[], judged=0),
         )
-
-    async def recall(self, state: ReflexionState) -> ReflexionState:
-        run = Run.of(state).replace(id=uuid.uuid4().hex)
-        if self.memory is None or _resumed_by_other_user(run):
-            return ReflexionState(lessons=[])
-
-        async def lessons_for(memory: Memory, task: Task) -> list[Lesson]:
-            found = await call_memory(memory, "recall", task) or []
-            items = [found] if isinstance(found, str) else found
-            return [Lesson(text=i) if isinstance(i, str) else Lesson.load(i) for i in items]
-
-        done = await self._use_memory(
-            state, run, lessons_for(self.memory, Task.load(state["task"]))
-        )
-        if done.fault:
-            raise done.fault
-        lessons = done.value or []
-        emit(Recalled(type="recalled", lessons=[lesson.text for lesson in lessons]))
-        stored = [lesson.compact() for lesson in lessons]
-        return done.update() | ReflexionState(lessons=stored, run=run.compact())
 
     async def plan(self, state: ReflexionState) -> ReflexionState:
         """Set the next moves, or end the run with its result."""
@@ -356,7 +341,7 @@ class Engine:
             id_ = f"{move['id']}.{step}" if step else move["id"]
             draft = self.evaluator.extract(task, _bounded(draft))
             if before is not None:
-                draft = await self._with_snapshot(task, draft, before)
+                draft = await applied(self.evaluator, task, draft, before)
                 before = draft.snapshot
             fields = draft.model_dump(mode="json", include=DRAFT_FIELDS, exclude_defaults=True)
             attempt = StoredAttempt(id=id_, parent=parent, round=move["round"], actor=actor)
@@ -368,12 +353,6 @@ class Engine:
             attempts.append(attempt)
             parent = id_
         return attempts
-
-    async def _with_snapshot(self, task: Task, draft: Draft, before: str) -> Draft:
-        await self.evaluator.apply(task, draft)
-        snapshot = await self.evaluator.snapshot(task) or before
-        diff = await self.evaluator.diff(task, before, snapshot)
-        return draft.replace(snapshot=snapshot, diff=shorten(diff, MAX_REPLY) or None)
 
     async def evaluate(self, job: EvaluateJob, *, alone: bool = True) -> ReflexionState:
         """Give one draft its verdict. A step that is not `alone` is on a pool's thread already."""
@@ -407,8 +386,8 @@ class Engine:
                     "reply": draft.reply or draft.text,
                 }
                 if job.get("restore") and draft.snapshot is not None:
-                    edited = await self._with_snapshot(
-                        task, draft.replace(output=verdict.edited), draft.snapshot
+                    edited = await applied(
+                        self.evaluator, task, draft.replace(output=verdict.edited), draft.snapshot
                     )
                     change |= {
                         "snapshot": edited.snapshot,
@@ -419,26 +398,6 @@ class Engine:
         repeats = change.get("repeats")
         emit(Evaluated(type="evaluated", attempt=id_, verdict=verdict.dump(), repeats=repeats))
         return update | ReflexionState(attempts=[change])
-
-    async def remember(
-        self, state: ReflexionState, model: BaseChatModel | None = None
-    ) -> ReflexionState:
-        """Tell the memory how the run went. `model` may write a lesson if there is no reflector."""
-        run, result = Run.of(state), Result.load(state["result"])
-        if self.memory is None or _resumed_by_other_user(run):
-            return ReflexionState(result=state["result"])
-        task = Task.load(state["task"])
-        # A lesson's writer may see no more of the prompt than a wrapped agent's model did.
-        seen = (attempt.get("conversation", {}).get("prompt") for attempt in state["attempts"])
-        task = task.replace(prompt=next(filter(None, seen), task.prompt))
-        work = call_memory(self.memory, "remember", task, result)
-        done = await self._use_memory(state, run, work, model)
-        if done.fault:
-            done.fault.result = state["result"]
-            raise done.fault
-        counted = result_of(updated(state, done.update()), result.stop_reason)
-        counted = counted.replace(snapshot=result.snapshot)
-        return done.update() | ReflexionState(result=counted.dump())
 
     def _experience(self, state: ReflexionState) -> Experience | None:
         """What earlier runs of this model and evaluator have shown, if the graph has a store."""
@@ -492,22 +451,10 @@ class Engine:
         run = Run.of(state)
         if run.snapshot is None:
             return result, None
-        task, found = Task.load(state["task"]), run.snapshot
-
-        async def restore() -> str:
-            try:
-                judged = [
-                    attempt for attempt in result.attempts if attempt.verdict.status != "pending"
-                ]
-                gains = (a for a in Tree(judged).ranked if self.evaluator.improves(task, a.verdict))
-                snapshot = next((attempt.snapshot for attempt in gains), None) or found
-                await self.evaluator.restore(task, snapshot)
-                return snapshot
-            finally:
-                await self.evaluator.release(task)
-
+        outside = OutsideState(self.evaluator, Task.load(state["task"]), run.snapshot)
+        work = outside.leave_best(result.attempts)
         limits = step_limits(run, len(state["ledger"]))
-        done = await run_metered("evaluator", name_of(self.evaluator), restore(), limits)
+        done = await run_metered("evaluator", name_of(self.evaluator), work, limits)
         return result.replace(snapshot=done.value), done.fault
 
     @asynccontextmanager
@@ -518,24 +465,6 @@ class Engine:
         except BaseException:
             await self.evaluator.release(Task.load(task))
             raise
-
-    async def _use_memory(
-        self,
-        state: ReflexionState,
-        run: Run,
-        work: Coroutine[Any, Any, T],
-        model: BaseChatModel | None = None,
-    ) -> StepOutcome[T]:
-        """The budget holds the memory's model calls, and never cuts off its reads and writes."""
-        writer = model if self.reflector is None else self.reflector
-        writer = resolve_model(writer) if isinstance(writer, str | BaseChatModel) else None
-        tracker = BudgetTracker(state)
-        limits = tracker.limits()
-        seconds = 0 if tracker.exhausted() else limits["seconds"]
-        conversation = self._conversations or bool(Task.load(state["task"]).messages)
-        with calling(Caller(run.user_id, run.id, conversation, writer, seconds)):
-            name = name_of(self.memory)
-            return await run_metered("memory", name, work, limits | {"seconds": None})
 
 
 def as_actors(actors: Actors) -> list[Actor]:
@@ -549,8 +478,10 @@ def as_actors(actors: Actors) -> list[Actor]:
 def _as_actor(actor: ActorLike) -> Actor:
     if isinstance(actor, Actor):
         return actor
-    if isinstance(actor, str | BaseChatModel):
-        return ModelActor(resolve_model(actor))
+    if isinstance(actor, str):
+        actor = resolve_model(actor)
+    if isinstance(actor, BaseChatModel):
+        return ModelActor(actor)
     return from_agent(actor) if isinstance(actor, Pregel) else FunctionActor(actor)
 
 
@@ -606,8 +537,3 @@ def _bounded(draft: Draft) -> Draft:
     if draft.reasoning is None:
         return draft
     return draft.replace(reasoning=shorten(draft.reasoning, MAX_REPLY))
-
-
-def _resumed_by_other_user(run: Run) -> bool:
-    """Someone else has resumed the run, or its state was edited. Neither user's memory is safe."""
-    return authenticated_user() not in (None, run.user_id)

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import SupportsFloat
 
-from reflexion_graph.components.adapters import EvaluatorLike, as_evaluator
 from reflexion_graph.components.base import Evaluator
+from reflexion_graph.components.calling import EvaluatorLike, as_evaluator
 from reflexion_graph.episodes.transcript import one_line
 from reflexion_graph.errors import EvaluatorError, InputError
 from reflexion_graph.evaluators.unchecked import Unchecked

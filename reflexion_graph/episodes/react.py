@@ -14,8 +14,8 @@ from langchain_core.tools import BaseTool
 
 from reflexion_graph import dual
 from reflexion_graph._util.text import paragraphs, shorten
-from reflexion_graph.components.adapters import name_of
 from reflexion_graph.components.base import Actor
+from reflexion_graph.components.calling import name_of
 from reflexion_graph.episodes.environment import (
     ActionResult,
     Ending,

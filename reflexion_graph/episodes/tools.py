@@ -12,7 +12,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ValidationError
 
 from reflexion_graph import dual
-from reflexion_graph.components.adapters import name_of
+from reflexion_graph.components.calling import name_of
 from reflexion_graph.episodes.environment import ActionResult, World, error_as_observation
 from reflexion_graph.episodes.parsing import split_action
 from reflexion_graph.errors import InputError, invalid, unknown_name

@@ -6,9 +6,14 @@ from typing import Any, TypedDict
 
 from reflexion_graph._compat.memo import checkpointed
 from reflexion_graph._util.text import paragraphs
-from reflexion_graph.components.adapters import EvaluatorLike, as_evaluator, name_of
 from reflexion_graph.components.base import Evaluator
-from reflexion_graph.components.confirmation import confirmed, current_looks
+from reflexion_graph.components.calling import (
+    EvaluatorLike,
+    as_evaluator,
+    confirmed,
+    current_looks,
+    name_of,
+)
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.person import Person
 from reflexion_graph.models.meter import count_earlier, recorded

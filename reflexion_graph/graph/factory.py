@@ -9,7 +9,8 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer
 
 from reflexion_graph import nodes
-from reflexion_graph.components.adapters import EvaluatorLike
+from reflexion_graph._compat.graphs import as_class
+from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.engine.steps import Actors, Engine, Prices, as_actors
 from reflexion_graph.errors import suggests_options
 from reflexion_graph.graph import checkpoint_errors as checkpoints
@@ -99,5 +100,5 @@ def compile_graph(
     graph.add_conditional_edges("act", nodes.after_act(), ["evaluate"])
     compiled = graph.compile(checkpointer=checkpointer, store=store, name=name)
     if checkpointer:
-        compiled.__class__ = checkpoints.CheckpointedGraph  # `compile` has no option for it.
+        compiled = as_class(compiled, checkpoints.CheckpointedGraph)
     return compiled.with_config(max_concurrency=_PARALLEL_STEPS)

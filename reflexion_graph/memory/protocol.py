@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from reflexion_graph import dual
-from reflexion_graph.components.adapters import name_of
+from reflexion_graph.components.calling import name_of
 from reflexion_graph.errors import InputError
 from reflexion_graph.types import Result, Task
 

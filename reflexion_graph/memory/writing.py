@@ -11,7 +11,7 @@ from langchain_core.runnables import Runnable
 
 from reflexion_graph import dual
 from reflexion_graph._util.text import fenced, paragraphs, render_steps, shorten
-from reflexion_graph.components.adapters import adapt, name_of, text_of
+from reflexion_graph.components.calling import adapt, name_of, text_of
 from reflexion_graph.errors import ComponentError
 from reflexion_graph.memory.privacy import Details
 from reflexion_graph.memory.words import stems

@@ -11,18 +11,17 @@ from typing import Any, TypeVar, cast
 from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackManager, CallbackManager
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from reflexion_graph import dual
 from reflexion_graph._compat.graphs import (
-    ambient_config,
+    as_class,
     feeds_a_stream,
     is_subgraph,
     outside_streams,
-    using_config,
     with_handlers,
 )
 from reflexion_graph.engine.budget import awaited
@@ -47,9 +46,8 @@ def for_clients(agent: Graph, *, reviews: bool = False) -> Graph:
             f"for_clients takes what create_agent returns, not {type(agent).__name__}."
         )
     keys = [k for k in agent.output_channels if k != "result" and not k.startswith("reflexion")]
-    fields = {key: value for key, value in vars(agent).items() if key != "__orig_class__"}
-    fields |= {"stream_channels": keys, "output_channels": keys, "view": View(keys, reviews)}
-    return cast(Graph, ClientGraph(**fields))
+    fields = {"stream_channels": keys, "output_channels": keys, "view": View(keys, reviews)}
+    return cast(Graph, as_class(agent, ClientGraph, **fields))
 
 
 class ClientGraph(CompiledStateGraph[Any, Any, Any, Any]):
@@ -123,7 +121,7 @@ class _ClientRun:
 
     def __init__(self, graph: ClientGraph, config: Any, options: dict[str, Any], kind: Any) -> None:
         self._view, self._name = graph.view, graph.get_name()
-        config, ambient = config or {}, ambient_config()
+        config, ambient = config or {}, var_child_runnable_config.get() or {}
         self._given = merge_configs(ambient, config)
         callbacks = self._given.get("callbacks") or []
         if not isinstance(callbacks, BaseCallbackManager):
@@ -155,7 +153,7 @@ class _ClientRun:
 
     async def next_of(self, parts: Any) -> Any:
         """Run the agent up to its next stream part. `None` means that it has ended."""
-        with using_config(self._ambient):
+        with dual.setting(var_child_runnable_config, self._ambient):
             return await dual.either(next, anext, parts, None)
 
     async def take(self, part: Any) -> list[Any]:

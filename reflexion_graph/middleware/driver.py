@@ -15,6 +15,7 @@ from reflexion_graph.actors.agent.model import AgentReply, Handler, ask_agent_mo
 from reflexion_graph.actors.conversation import draft_of, plain_json, request_of
 from reflexion_graph.engine.budget import BudgetTracker, run_metered, traced
 from reflexion_graph.engine.plan import act_jobs, after_plan, after_reflect, evaluate_jobs
+from reflexion_graph.engine.remembering import recall, remember
 from reflexion_graph.engine.state import ReflexionState, Run, updated
 from reflexion_graph.engine.steps import Engine
 from reflexion_graph.errors import ComponentError
@@ -70,7 +71,7 @@ class Driver:
                 system = {"messages": list(filter(None, [request.system_message]))}
                 asking = loop | {"task": Task.load(loop["task"]).compact() | system}
                 async with self.engine.releasing(loop["task"]):
-                    loop = updated(loop, await self.engine.recall(asking))
+                    loop = updated(loop, await recall(self.engine, asking))
             return {"update": loop}
 
         # Work that cost something is saved, in case the model call after it fails and is resumed.
@@ -124,7 +125,8 @@ class Driver:
             log = turn.state.get("log", {})
             task["messages"] = [m for m in task["messages"] if m.id not in log]
             del task["state"]["messages"]
-            turn.step(await self.engine.remember(turn.loop | {"task": task}, turn.scratch.model))
+            loop = turn.loop | {"task": task}
+            turn.step(await remember(self.engine, loop, turn.scratch.model))
         turn.set({"phase": "reply"})
 
     async def _begin(self, turn: Turn, state: AgentState) -> None:

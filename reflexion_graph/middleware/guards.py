@@ -9,9 +9,14 @@ from langchain_core.messages import ToolCall, ToolMessage
 
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.actors.conversation import steps_of
-from reflexion_graph.components.adapters import EvaluatorLike, as_evaluator, name_of
 from reflexion_graph.components.base import judged_alone
-from reflexion_graph.components.confirmation import Looks, confirmed
+from reflexion_graph.components.calling import (
+    EvaluatorLike,
+    Looks,
+    as_evaluator,
+    confirmed,
+    name_of,
+)
 from reflexion_graph.engine.budget import BudgetTracker, emit, run_metered, traced
 from reflexion_graph.errors import EvaluatorError, InputError
 from reflexion_graph.events import Guarded

@@ -29,7 +29,7 @@ from langgraph.types import Command
 
 from reflexion_graph import dual
 from reflexion_graph.actors.agent.model import AgentReply, Handler
-from reflexion_graph.components.adapters import EvaluatorLike
+from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.engine.steps import Engine, Prices
 from reflexion_graph.errors import InputError, ReflexionError, suggests_options, unknown_name
 from reflexion_graph.memory.protocol import Memory

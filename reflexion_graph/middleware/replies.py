@@ -7,7 +7,7 @@ from langchain.agents.middleware import ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage
 
 from reflexion_graph import dual
-from reflexion_graph.components.adapters import name_of
+from reflexion_graph.components.calling import name_of
 from reflexion_graph.engine.budget import typed_error
 from reflexion_graph.engine.state import Run
 from reflexion_graph.errors import ComponentError, ReflexionError

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langgraph.types import Command
 
-from reflexion_graph.components.adapters import name_of
+from reflexion_graph.components.calling import name_of
 from reflexion_graph.middleware.turn import Turn, TurnState
 
 ToolResult = ToolMessage | Command[Any]

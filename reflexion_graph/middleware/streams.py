@@ -11,13 +11,14 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.config import get_config
 from langgraph.constants import TAG_NOSTREAM
 from langgraph.errors import GraphInterrupt
 
+from reflexion_graph import dual
 from reflexion_graph._compat.graphs import (
     feeds_a_stream,
-    using_config,
     with_handlers,
     without_streams,
 )
@@ -48,11 +49,11 @@ class Streams:
     def __init__(self, *, drafts: bool) -> None:
         self.drafts = drafts
 
-    def hidden(self) -> AbstractContextManager[None]:
+    def hidden(self) -> AbstractContextManager[object]:
         """Inside the block, only the progress of the loop is streamed."""
         if self.drafts:
             return nullcontext()
-        return using_config(without_streams(get_config(), progress_only))
+        return dual.setting(var_child_runnable_config, without_streams(get_config(), progress_only))
 
     async def announce(self, messages: Sequence[BaseMessage]) -> None:
         """Give `astream_events` the messages that the model node is about to add to the thread."""

@@ -9,7 +9,7 @@ from langchain_core.messages import ToolMessage
 from langgraph.types import Command, Overwrite
 
 from reflexion_graph._compat.graphs import has_reducer, written_keys
-from reflexion_graph.components.adapters import EvaluatorLike
+from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.engine.budget import BudgetTracker, counted
 from reflexion_graph.engine.state import Run
 from reflexion_graph.errors import unknown_name

@@ -12,7 +12,7 @@ from langchain_core.runnables import Runnable
 
 from reflexion_graph._util.records import Record
 from reflexion_graph._util.text import STEPS_ROOM, fenced, paragraphs, render_steps, shorten
-from reflexion_graph.components.adapters import adapt, name_of, text_of
+from reflexion_graph.components.calling import adapt, name_of, text_of
 from reflexion_graph.errors import ComponentError, ContextOverflow, ModelOutage, check_count
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.attachments import attachments, may_take, with_attachments
@@ -80,8 +80,10 @@ def feedback_of(verdict: Verdict) -> str:
 def as_reflector(reflector: ReflectorLike | None) -> Reflector:
     """With no reflector, or where it says nothing, the feedback is passed on as it is."""
     write: Callable[[Task, Attempt], Coroutine[Any, Any, Any]] | None = None
-    if isinstance(reflector, str | BaseChatModel):
+    if isinstance(reflector, str):
         write = _model_reflector(resolve_model(reflector))
+    elif isinstance(reflector, BaseChatModel):
+        write = _model_reflector(reflector)
     elif reflector is not None:
         write = adapt("reflector", reflector, ("task", "attempt"), _request)
 

@@ -2,7 +2,6 @@
 
 from typing import Literal
 
-from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.strategies.adaptive import auto
 from reflexion_graph.strategies.fixed import (
     Reflexion,
@@ -33,13 +32,3 @@ STRATEGIES: dict[str, Strategy] = {
     "tree": TreeSearch(),
     "thompson": thompson,
 }
-
-
-def as_strategy(strategy: str | Strategy) -> Strategy:
-    if isinstance(strategy, str):
-        if strategy not in STRATEGIES:
-            raise unknown_name("strategy", strategy, STRATEGIES)
-        return STRATEGIES[strategy]
-    if isinstance(strategy, type) or not callable(strategy):
-        raise InputError(f"A strategy is a name or a function of the tree, not {strategy!r}.")
-    return strategy

@@ -132,4 +132,4 @@ def test_a_run_with_one_retry_enters_few_files():
         solve()
     finally:
         sys.setprofile(None)
-    assert 10 < len(entered) <= 27, sorted(entered)
+    assert 10 < len(entered) <= 22, sorted(entered)

@@ -26,8 +26,8 @@ from reflexion_graph.actors.conversation import (
     steps_of,
     stored_messages,
 )
-from reflexion_graph.components.adapters import name_of, text_of
 from reflexion_graph.components.base import Actor
+from reflexion_graph.components.calling import name_of, text_of
 from reflexion_graph.errors import ComponentError, InputError
 from reflexion_graph.models.call import reply_in
 from reflexion_graph.models.meter import OverBudget, count_earlier, record_of, tokens_left

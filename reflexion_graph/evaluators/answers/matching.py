@@ -11,8 +11,8 @@ from decimal import Decimal
 from typing import Any
 
 from reflexion_graph._util.text import shorten
-from reflexion_graph.components.adapters import adapt
 from reflexion_graph.components.base import Evaluator
+from reflexion_graph.components.calling import adapt
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.answers.notation import (
     DECORATION,

@@ -11,8 +11,8 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from reflexion_graph._util.text import paragraphs, shorten
-from reflexion_graph.components.adapters import adapt
 from reflexion_graph.components.base import Evaluator
+from reflexion_graph.components.calling import adapt
 from reflexion_graph.errors import ContextOverflow, EvaluatorError
 from reflexion_graph.evaluators.answers.matching import check_threshold
 from reflexion_graph.evaluators.grounded.claims import Claim, asks, claims_of

@@ -10,8 +10,8 @@ from langchain_core.language_models import BaseChatModel
 
 from reflexion_graph import dual
 from reflexion_graph._util.text import call_text, paragraphs, shorten
-from reflexion_graph.components.adapters import adapt
 from reflexion_graph.components.base import Evaluator
+from reflexion_graph.components.calling import adapt
 from reflexion_graph.errors import ContextOverflow, InputError, ModelOutage, check_count
 from reflexion_graph.evaluators.answers.matching import check_threshold
 from reflexion_graph.evaluators.judge.grader import (

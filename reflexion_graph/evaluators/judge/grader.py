@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from reflexion_graph import dual
 from reflexion_graph._util.text import call_text, fenced, paragraphs, shorten
-from reflexion_graph.components.confirmation import current_looks
+from reflexion_graph.components.calling import current_looks
 from reflexion_graph.errors import (
     EvaluatorError,
     InputError,

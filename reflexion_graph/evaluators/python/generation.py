@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import Runnable
 
 from reflexion_graph._util.text import paragraphs
-from reflexion_graph.components.adapters import adapt, name_of
+from reflexion_graph.components.calling import adapt, name_of
 from reflexion_graph.errors import EvaluatorError
 from reflexion_graph.evaluators.python.plan import plan_checks
 from reflexion_graph.evaluators.python.source import parse

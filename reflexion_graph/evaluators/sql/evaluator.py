@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from pydantic import JsonValue
 
 from reflexion_graph._util.text import fenced, paragraphs, shorten
-from reflexion_graph.components.adapters import adapt
 from reflexion_graph.components.base import Evaluator
+from reflexion_graph.components.calling import adapt
 from reflexion_graph.dual import offload
 from reflexion_graph.errors import InputError, check_count, unknown_name
 from reflexion_graph.evaluators.sql import hints

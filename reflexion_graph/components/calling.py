@@ -1,10 +1,11 @@
-"""Calling what a user gave as a component: a function, a coroutine function or a Runnable."""
+"""Calling a component: a user's function or Runnable, or an evaluator whose pass may be noise."""
 
 import inspect
 import numbers
 import reprlib
 from collections.abc import Callable, Coroutine
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage
@@ -20,9 +21,13 @@ from reflexion_graph import dual
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import EvaluatorError, InputError
 from reflexion_graph.models.call import retrying
+from reflexion_graph.models.meter import recorded, tokens_left
+from reflexion_graph.prompts import render
 from reflexion_graph.types import CheckResult, Draft, Task, Verdict
 
 EvaluatorLike = Evaluator | Runnable[Any, Any] | Callable[[Task, Draft], Any]
+
+_MODEL_BASES = ("judge", "sources")
 
 
 def name_of(component: object) -> str:
@@ -147,3 +152,61 @@ def _check_function(role: str, function: Any, names: tuple[str, ...]) -> None:
         raise InputError(
             f"The {role} must be {wanted}, but {name_of(function)} takes {signature}."
         ) from None
+
+
+class Looks(NamedTuple):
+    """What is asked of a model that judges one draft."""
+
+    needed: int = 1
+    """How many looks must all pass the draft."""
+    number: int = 0
+    """The number of the first one. No two looks at equal drafts have the same number."""
+    earlier: tuple[Evaluator, Verdict] | None = None
+    """An evaluator, and its verdict on an equal draft."""
+
+
+_ONE_LOOK = Looks()
+_looks: ContextVar[Looks] = ContextVar("reflexion_looks", default=_ONE_LOOK)
+
+
+def current_looks() -> Looks:
+    """What is asked of the evaluator that is running, at any depth inside it."""
+    return _looks.get()
+
+
+async def confirmed(evaluator: Evaluator, task: Task, draft: Draft, looks: Looks) -> Verdict:
+    """Judge a draft, and call a model's pass doubtful if a further look does not uphold it.
+
+    A judge that passes 15% of bad drafts passes one of four bad drafts half of the time. So only a
+    run's first draft passes on one look. Any other has to pass each of several.
+    """
+    with dual.setting(_looks, looks), recorded() as calls:
+        verdict = await evaluator.evaluate(task, draft.replace(look=looks.number))
+    # A chain has dealt with each of its stages, and a person is never asked twice.
+    if verdict.stages or evaluator.pauses or verdict.basis == "person":
+        return verdict
+    if not verdict.looks and (calls or verdict.basis in _MODEL_BASES):
+        verdict = verdict.replace(looks=1)
+    # A model's word that there is nothing to check also ends a run, so that is confirmed too.
+    while verdict.settled and 0 < verdict.looks < looks.needed:
+        if (left := tokens_left()) is not None and left <= 0:
+            return _doubtful(verdict, Verdict(passed=None, feedback=render("judge_ungraded")))
+        number = looks.number + verdict.looks
+        with dual.setting(_looks, Looks(number=number)):
+            again = await evaluator.evaluate(task, draft.replace(look=number))
+        verdict = verdict.replace(looks=verdict.looks + 1)
+        if not (again.passed if verdict.passed else again.settled):
+            return _doubtful(verdict, again)
+    return verdict
+
+
+def _doubtful(passing: Verdict, dissent: Verdict) -> Verdict:
+    """The doubtful verdict keeps the dissent's reasons, which the next attempt has to answer."""
+    return passing.replace(
+        passed=None,
+        score=((passing.score or 0.0) + (dissent.score or 0.0)) / 2,
+        status="doubtful",
+        feedback=dissent.feedback or render("judge_doubtful"),
+        checks=dissent.checks or passing.checks,
+        data=dissent.data or passing.data,
+    )
