@@ -1,9 +1,5 @@
-import inspect
-import json
 import re
 import shlex
-import shutil
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -11,18 +7,21 @@ from typer.main import get_command
 
 from reflexion_graph import LocalSandbox
 from reflexion_graph.cli.app import app
-from reflexion_graph.datasets import load_dataset
-from reflexion_graph.models import local
-from reflexion_graph.models.served import ServedChatModel
 from reflexion_graph.report import render_report
-from tests.support.e2b_server import serving
-from tests.support.openai_server import OpenAIServer
+from tests.support.snippets import (
+    REPLIES,
+    faults,
+    read_replies,
+    read_snippets,
+    replies_file,
+    with_output,
+)
 
 ROOT = Path(__file__).resolve().parents[1]
-README, EXAMPLES = ROOT / "README.md", ROOT / "examples"
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), EXAMPLES / "README.md"]
-TESTED_APART = ("episodes.md", "evaluators.md")
-"""Their snippets need scripts of their own, in tests/episodes and tests/evaluators."""
+README, MANUAL, EXAMPLES = ROOT / "README.md", ROOT / "docs" / "README.md", ROOT / "examples"
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), EXAMPLES / "README.md"]
+EXTRAS = {"E2BSandbox(": "e2b_code_interpreter", "MathAnswer(": "math_verify", "Lessons(": "orjson"}
+"""The package that a snippet needs if it has this text."""
 
 
 def snippets(page, language):
@@ -58,55 +57,63 @@ def broken_links(page):
     ]
 
 
-def reply(prompt):
-    if "Grade this response" in prompt:
-        return '{"1": {"reason": "It does.", "verdict": "pass"}}'
-    return "```python\ndef double(x):\n    return 2 * x\n```"
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if snippets(page, "python")], ids=name_of)
+def test_the_snippets_print_what_the_page_shows(page):
+    if not LocalSandbox.can_confine():
+        pytest.skip("this kernel cannot confine programs")
+    code = "".join(snippets(page, "python"))
+    for package in ["xllamacpp", *(EXTRAS[text] for text in EXTRAS if text in code)]:
+        pytest.importorskip(package)
+    if found := faults(page.read_text("utf-8"), read_replies(page)):
+        remedy = f"Run `python -m tests.support.snippets {name_of(page)}`, and read the diff."
+        pytest.fail("\n\n".join([*found, remedy]), pytrace=False)
 
 
-@pytest.fixture
-def services(monkeypatch, tmp_path):
-    """An empty folder, and stand-ins for the local model and for HumanEval's download."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OPENAI_API_KEY", "made-up")  # a client is built, and never called
-    shutil.copytree(ROOT / "examples" / "recipes", tmp_path / "examples" / "recipes")
-    row = {"task_id": "1", "prompt": "Write double(x).", "checks": "assert double(2) == 4"}
-    (tmp_path / "tasks.jsonl").write_text(json.dumps(row))
-    problems = load_dataset("tasks.jsonl")
-    monkeypatch.setattr("reflexion_graph.bench.benchmark.load_dataset", lambda name: problems)
-    with OpenAIServer(reply) as server:
-
-        class Local(ServedChatModel):
-            def start(self):
-                pass
-
-        def local_model(*arguments, **options):
-            inspect.signature(real).bind(*arguments, **options)
-            return Local(model="local:stand-in", base_url=server.url, provider="local")
-
-        real = local.local_model
-        monkeypatch.setattr(local, "local_model", local_model)
-        yield
+def test_every_recording_has_its_page():
+    assert set(REPLIES.iterdir()) <= {replies_file(page) for page in PAGES}
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:The model's server did not enforce")
 @pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if snippets(page, "python") and page.name not in TESTED_APART],
-    ids=name_of,
+    ("rest", "true"),
+    [
+        ("```text\n4\n```", True),
+        ("It prints:\n\n```text\n4\n```", True),
+        ("```text\n5\n```", False),
+        ("## Another topic\n\n```text\n4\n```", False),
+        ("No output is shown.", False),
+    ],
 )
-def test_the_snippets_run(page, services, monkeypatch):
-    if not LocalSandbox.can_confine():
-        pytest.skip("this kernel cannot confine programs")
-    if page.name == "memory.md":
-        pytest.importorskip("orjson")
-    with ExitStack() as stack:
-        if page.name == "e2b.md":
-            pytest.importorskip("e2b_code_interpreter")
-            stack.enter_context(serving(monkeypatch))
-        for snippet in snippets(page, "python"):
-            exec(snippet, {"__name__": "__main__"})
+def test_wrong_or_missing_output_is_found_and_mended(rest, true):
+    pytest.importorskip("xllamacpp")
+    page = f"```python\nprint(2 + 2)\n```\n\n{rest}\n"
+    assert (faults(page, {}) == []) == true
+    assert faults(with_output(page, {"print(2 + 2)\n": "4"}), {}) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["local", "openai:any"])
+@pytest.mark.parametrize(
+    ("prompts", "fault"),
+    [
+        (["Name the capital city of France."], None),
+        (["Give the capital city of France."], None),
+        (["Write a poem."], "no recorded reply"),
+        (["Name the capital city of France."] * 2, "fewer calls"),
+    ],
+)
+def test_a_reply_is_replayed_for_a_reworded_prompt_but_not_for_another(model, prompts, fault):
+    pytest.importorskip("xllamacpp")
+    page = (
+        "```python\nfrom reflexion_graph.models import resolve_model\n"
+        f"print(resolve_model({model!r}).invoke('Name the capital city of France.').text)\n```\n\n"
+        "```text\nParis.\n```\n"
+    )
+    message = {"role": "assistant", "content": "Paris."}
+    reply = {"seed": None, "message": message, "finish_reason": "stop", "tokens": [7, 2]}
+    found = faults(page, {read_snippets(page)[0].key: [reply | {"prompt": p} for p in prompts]})
+    assert [fault in text for text in found] == ([True] if fault else [])
 
 
 def test_the_commands_take_the_arguments_shown():
@@ -143,8 +150,8 @@ def test_the_scripts_that_a_page_names_exist(page):
     assert [script for script in scripts if not (ROOT / script).exists()] == []
 
 
-def test_the_readme_lists_every_page():
-    listed = {README, *(file for file, _ in links(README))}
+def test_the_manual_lists_every_page():
+    listed = {README, *(file for page in (README, MANUAL) for file, _ in links(page))}
     assert [name_of(page) for page in PAGES if page not in listed] == []
 
 

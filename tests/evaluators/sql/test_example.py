@@ -1,16 +1,9 @@
-import re
 import runpy
 from pathlib import Path
 
 from reflexion_graph.testing import ScriptedModel
 
 ROOT = Path(__file__).parents[3]
-
-
-def test_the_guide(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/sql.md").read_text("utf-8"), re.S)
-    exec(code, {})
 
 
 def test_the_example(capsys):
