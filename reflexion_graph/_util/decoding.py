@@ -11,7 +11,7 @@ _UNICODE = (
     *("ascii", "utf-8", "utf-8-sig"),
     *("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
 )
-# What Excel and editors save in. Given every encoding, chardet takes "20 °C" for Urdu.
+# Excel and editors save in these. If chardet may choose any encoding, it takes "20 °C" for Urdu.
 _CODE_PAGES = (
     *(f"cp{number}" for number in (874, 932, 949, *range(1250, 1258))),
     *("iso8859-1", "mac-roman", "gb18030", "big5hkscs"),
@@ -20,7 +20,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def decode(data: bytes, name: object) -> str:
-    """The text in `data`, with `\\n` for every line end. Messages call it `name`."""
+    """The text in `data`, with `\\n` for every line end. Errors call the file `name`."""
     encoding = detect_encoding(data, name)
     try:
         return data.decode(encoding).replace("\r\n", "\n").replace("\r", "\n")

@@ -18,11 +18,11 @@ from reflexion_graph.datasets.problem import Layout, LeftOut, Problem
 from reflexion_graph.datasets.sources import SOURCES, source_named
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.errors import StrPath, located
-from reflexion_graph.files.rows import Row, read_rows, require_parquet
+from reflexion_graph.files.rows import DataRow, read_rows, require_parquet
 
 _log = logging.getLogger(__name__)
 
-Choice = Callable[[Row], Layout]
+Choice = Callable[[DataRow], Layout]
 
 
 def load_dataset(source: StrPath) -> list[Problem]:
@@ -61,7 +61,7 @@ def _load(paths: Sequence[StrPath], name: StrPath, choose: Choice) -> list[Probl
     return problems_in((row for path in paths for row in read_rows(path, keys=KEYS)), name, choose)
 
 
-def problems_in(rows: Iterable[Row], name: StrPath, choose: Choice) -> list[Problem]:
+def problems_in(rows: Iterable[DataRow], name: StrPath, choose: Choice) -> list[Problem]:
     problems = []
     places: dict[str, str] = {}
     left_out: Counter[str] = Counter()

@@ -9,7 +9,7 @@ from pydantic import PositiveInt, model_validator
 from reflexion_graph._util.records import Record
 from reflexion_graph.checks import Check, CommandCheck
 from reflexion_graph.datasets.contest_tests import listed_tests, unpacked
-from reflexion_graph.files.rows import Row
+from reflexion_graph.files.rows import DataRow
 from reflexion_graph.types import Task
 
 Kind = Literal["code", "answer", "episode", "query", "own"]
@@ -114,14 +114,14 @@ class Layout:
     name: str
     keys: tuple[str, ...]
     """A row that has all of these is in this layout."""
-    read: Callable[[Row], Problem | LeftOut]
+    read: Callable[[DataRow], Problem | LeftOut]
     unless: tuple[str, ...] = ()
     """Keys that mark another layout, whose tests this one would ignore."""
-    ignored: Callable[[Row], Iterable[str]] = lambda row: ()
+    ignored: Callable[[DataRow], Iterable[str]] = lambda row: ()
     """The keys of a row that `read` does not use, and that the user should be told of."""
-    only: Callable[[Row], bool] = lambda row: True
+    only: Callable[[DataRow], bool] = lambda row: True
     """A further test of a row that has the keys."""
 
-    def fits(self, row: Row) -> bool:
+    def fits(self, row: DataRow) -> bool:
         keys = row.values.keys()
         return all(key in keys for key in self.keys) and not keys & self.unless and self.only(row)

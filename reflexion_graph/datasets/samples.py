@@ -1,17 +1,16 @@
 """Reading the answers to be scored."""
 
 import difflib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any, Literal
 
 from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.documents import plain_keys, refuse_misspelt
+from reflexion_graph.files.documents import is_blank, refuse_misspelt
 from reflexion_graph.files.errors import StrPath, located
-from reflexion_graph.files.rows import Row, read_rows
-from reflexion_graph.files.tasks import is_blank
+from reflexion_graph.files.rows import DataRow, as_row, read_rows
 
 Form = Literal["solution", "completion", "reply"]
 FORMS: tuple[Form, ...] = ("solution", "completion", "reply")
@@ -35,8 +34,10 @@ def load_samples(
     ids_by_prompt: dict[str, list[str]] = {}
     for task_id, problem in problems.items():
         ids_by_prompt.setdefault(problem.task.prompt.strip(), []).append(task_id)
-    keys = (*_KEYS, "id", "question", "prompt")
-    rows = read_rows(source, keys=keys) if isinstance(source, str | PathLike) else _rows(source)
+    if isinstance(source, str | PathLike):
+        rows = read_rows(source, keys=(*_KEYS, "id", "question", "prompt"))
+    else:
+        rows = (as_row(sample, f"Sample {number}") for number, sample in enumerate(source, 1))
     samples = []
     for row in rows:
         with located(row.where):
@@ -48,8 +49,8 @@ def load_samples(
     return samples
 
 
-def _task_id(row: Row, ids_by_prompt: Mapping[str, list[str]]) -> str | None:
-    """For a sample with no `task_id`: the task that has its question or prompt, or its `id`."""
+def _task_id(row: DataRow, ids_by_prompt: Mapping[str, list[str]]) -> str | None:
+    """Find the task of a sample that has no `task_id`, by its question, its prompt or its `id`."""
     key = next((key for key in ("question", "prompt") if key in row.values), None)
     ids = ids_by_prompt.get(row.text(key).strip(), []) if key else []
     if len(ids) == 1:
@@ -63,15 +64,7 @@ def _task_id(row: Row, ids_by_prompt: Mapping[str, list[str]]) -> str | None:
     return None
 
 
-def _rows(records: Iterable[Mapping[str, Any]]) -> Iterator[Row]:
-    for number, record in enumerate(records, 1):
-        with located(where := f"Sample {number}"):
-            if not isinstance(record, Mapping):
-                raise InputError(f"It must be a mapping, not {type(record).__name__}.")
-            yield Row(plain_keys(record), where)
-
-
-def _sample(row: Row, task_ids: Collection[str]) -> Sample:
+def _sample(row: DataRow, task_ids: Collection[str]) -> Sample:
     forms = [form for form in FORMS if form in row.values]
     if not forms or "task_id" not in row.values:
         refuse_misspelt(row.values, _KEYS)

@@ -1,22 +1,21 @@
-"""Parsing JSON and YAML, with errors that name the line, and keys in any spelling."""
+"""Parsing JSON and YAML. A syntax error names its line, and a key may be spelt in several ways."""
 
 import difflib
 import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import PurePath
-from typing import Any, TypeVar
+from typing import Any
 
 import yaml
 
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files import limits
-from reflexion_graph.files.errors import StrPath, fault, located, place, too_large
+from reflexion_graph.files.errors import StrPath, fault, too_large
 from reflexion_graph.files.text import read_text
 
-T = TypeVar("T")
 Prepare = Callable[[yaml.Node, str, StrPath], None]
-"""Adjusts a YAML tree, given its source text and its path, before it becomes data."""
+"""Changes a YAML tree before it becomes data. It is also given the file's text and path."""
 
 TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"It is nested more than {limits.DEPTH} levels deep."
@@ -28,73 +27,45 @@ _YAML_1_2 = {
     r"|\.(?:inf|Inf|INF))|\.(?:nan|NaN|NAN)",
     "merge": r"<<",
 }
-_FENCED = re.compile(r"\A(\s*+)```\w*+(\n.*\n)```\s*+\Z", re.DOTALL)
 _INDENT = re.compile(r"^[ \xa0-]*+(?:\w++:\xa0++)?", re.MULTILINE)
 
 
 class _Loader(yaml.SafeLoader):
-    """Plain values as in YAML 1.2: `1e-6` is a number, and `no` is text."""
+    """Reads unquoted values as YAML 1.2 does: `1e-6` is a number, and `no` is text."""
 
     yaml_implicit_resolvers = {
         None: [(TAG + name, re.compile(f"(?:{form})$")) for name, form in _YAML_1_2.items()]
     }
 
 
-def read_document(path: StrPath) -> Any:
+def read_document(path: StrPath, prepare: Prepare | None = None) -> Any:
     """The data in a YAML or JSON file."""
-    return load_document(path, lambda data: data)
-
-
-def load_document(path: StrPath, load: Callable[[Any], T], prepare: Prepare | None = None) -> T:
-    """What `load` makes of a file's data. An error that names a key gets that key's line."""
-    text = unfenced(read_text(path))
-    kind = suffix(path)
+    text, kind = read_text(path), suffix(path)
     # A pipe has no suffix to name its format.
     looks_like_json = kind not in (".yaml", ".yml") and re.match(r'\s*\{\s*"', text)
     if text.strip() and (kind in (".json", ".jsonl") or looks_like_json):
-        data = parse_json(text, path)
-    else:
-        documents = list(parse_yaml(text, path, prepare))
-        if not documents:
-            raise fault(path, None, "The file is empty.")
-        if len(documents) > 1:
-            raise fault(path, documents[1][0], "A second document starts here; only one may.")
-        data = documents[0][1]
-    try:
-        return load(data)
-    except InputError as error:
-        with located(place(path, _line_of_key(text, error))):
-            raise
-
-
-def _line_of_key(text: str, error: InputError) -> int | None:
-    """The line of the key that an error names. If it is on several, the least indented counts."""
-    named = re.search(r"Unknown [\w ]+ '([\w -]+)'|^Invalid (?:\w+: )?(\w+)", str(error))
-    key = plain_key(named[1] or named[2]) if named else None
-    lines = re.finditer(r"""^([ \t{]*+)["']?([\w -]++)["']? *+:""", text, re.MULTILINE)
-    mentions = (line for line in lines if plain_key(line[2]) == key)
-    found = min(mentions, key=lambda line: len(line[1]), default=None)
-    return text.count("\n", 0, found.start()) + 1 if found else None
+        return parse_json(text, path)
+    match list(parse_yaml(text, path, prepare)):
+        case [(_, data)]:
+            return data
+        case [_, (line, _), *_]:
+            raise fault(path, line, "A second document starts here, but a file may hold only one.")
+    raise fault(path, None, "The file is empty.")
 
 
 def suffix(path: StrPath) -> str:
-    """The extension that tells a file's format."""
+    """The extension that gives a file's format, in lower case and without `.gz`."""
     return PurePath(PurePath(path).name.lower().removesuffix(".gz")).suffix
 
 
-def unfenced(text: str) -> str:
-    """The text without a code fence that was copied from a chat. Lines keep their numbers."""
-    return _FENCED.sub(r"\1\2", text)
-
-
 def parse_json(text: str, path: StrPath, line: int | None = None) -> Any:
-    """The value in a whole file, or on the given line of one."""
+    """The value in a JSON text. For JSON Lines, `line` is the number that an error gives."""
     try:
         value = json.loads(text, object_pairs_hook=_unique_keys, strict=False)
     except json.JSONDecodeError as error:
         cause = (
             f"Invalid JSON at column {error.colno}: {error.msg.removesuffix(' at')}. JSON needs "
-            "straight double quotes and plain spaces, and allows no comment or trailing comma."
+            "straight double quotes and plain spaces, and has no comment, fence or trailing comma."
         )
         raise fault(path, line or error.lineno, cause) from None
     except RecursionError:
@@ -121,16 +92,16 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def parse_yaml(
     text: str, path: StrPath, prepare: Prepare | None = None, *, items: bool = False
 ) -> Iterator[tuple[int, Any]]:
-    """Each document with its line. With `items`, a document that is a list gives its items."""
+    """Each document, with its line number. With `items`, a list gives its items one by one."""
     if len(text) > limits.YAML_BYTES:
         raise too_large(path, limits.YAML_BYTES, "This YAML")
     # Text copied from a web page is often indented with no-break spaces.
-    text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " "), unfenced(text))
+    text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " "), text)
     try:
         for document in yaml.compose_all(text, _Loader):
             if document.tag == TAG + "null":
                 continue
-            _checked_scalars(document, path)  # before `prepare` follows any alias
+            _checked_scalars(document, path)  # `prepare` must not meet an endless alias
             is_list = items and isinstance(document, yaml.SequenceNode)
             nodes = document.value if is_list else [document]
             if prepare:
@@ -162,7 +133,7 @@ def parse_yaml(
 
 
 def _checked_scalars(document: yaml.Node, path: StrPath) -> list[yaml.ScalarNode]:
-    """A tree's scalars. Refuses repeated keys, and a tree whose aliases make it huge or endless."""
+    """List a tree's scalars. Refuse a repeated key, and aliases that make the tree too large."""
     scalars, pending, size = [], [(document, 0)], 0
     while pending:
         node, depth = pending.pop()
@@ -191,8 +162,9 @@ def _checked_scalars(document: yaml.Node, path: StrPath) -> list[yaml.ScalarNode
 
 
 def refuse_cut_text(node: yaml.ScalarNode, source: str, path: StrPath) -> None:
-    """Refuse unquoted text that YAML ends at " #". After two spaces, a comment is clearly meant."""
-    if node.style is None and source.startswith(" #", node.end_mark.index):
+    """Refuse unquoted text that YAML cuts off at " #". A "#" after two spaces is a comment."""
+    # A node that `prepare` made from a Python value has no place in the source.
+    if node.style is None and node.end_mark and source.startswith(" #", node.end_mark.index):
         raise fault(
             path,
             node.end_mark.line + 1,
@@ -222,8 +194,12 @@ def plain_keys(data: Mapping[Any, Any]) -> dict[str, Any]:
 
 
 def refuse_misspelt(keys: Collection[str], known: Collection[str]) -> None:
-    """Refuse a key that is close to a known key which is absent."""
+    """Refuse an unknown key that looks like a misspelling of a missing one."""
     absent = [name for name in known if name not in keys]
     for key in keys:
         if key not in known and difflib.get_close_matches(key, absent, n=1, cutoff=0.7):
             raise unknown_name("key", key, known)
+
+
+def is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())

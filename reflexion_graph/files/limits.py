@@ -1,4 +1,4 @@
-"""The most that a file may hold. Each is far above real use, and is stated in docs/datasets.md."""
+"""The limits on users' files. Each is far above real use, and the manual states them all."""
 
 from reflexion_graph.errors import InputError
 

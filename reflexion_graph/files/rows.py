@@ -5,7 +5,7 @@ import csv
 import json
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
@@ -16,38 +16,40 @@ from typing import Any, NamedTuple, TextIO
 from reflexion_graph.errors import InputError, missing_extra
 from reflexion_graph.files import limits
 from reflexion_graph.files.documents import (
+    is_blank,
     parse_json,
     parse_yaml,
     plain_key,
     plain_keys,
     suffix,
-    unfenced,
 )
 from reflexion_graph.files.errors import StrPath, fault, located, place, too_large
-from reflexion_graph.files.tasks import is_blank, keep_text
+from reflexion_graph.files.tasks import keep_text
 from reflexion_graph.files.text import open_text
 from reflexion_graph.files.workbooks import visible_sheets
 
 UNNAMED = "unnamed_column_"
-"""A column with no header has this as its key, followed by its number from 1."""
+"""The key of a column with no header is this prefix and the column's number, from 1."""
 _HEADER_LINES = 50
 _PARQUET_BATCH = 16  # one row may hold many megabytes of tests
-_COMMENTS = ("#", "//", "```")
+_COMMENTS = ("#", "//")
 _STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s++(?=['"]))?""")
 
 
 @dataclass(frozen=True)
-class Row:
+class DataRow:
+    """One record of a data set, or of a file of samples or runs."""
+
     values: dict[str, Any]
     """The values, under keys in lower case with underscores."""
     where: str
-    """The file and line, for a message."""
+    """The file and the line, as an error names them."""
     folder: Path = Path()
-    """Where the files that it names are."""
+    """The folder that paths in the row are relative to."""
     position: int = 0
     """The row's position in its data set, from 0."""
     delimiter: str | None = None
-    """Set for a row of a table, where every value is text. A workbook counts as having commas."""
+    """What separates the cells of a table, whose values are all text. A workbook has a comma."""
 
     def text(self, key: str) -> str:
         """A value that must be there, and be text."""
@@ -81,48 +83,40 @@ class Row:
         return str(value) if type(value) is int else self.text(key).strip()
 
     def data(self, key: str) -> Any:
-        """A value that may be a list or a mapping, also when a cell spells one."""
+        """A value of any type. Text that spells a list or a mapping is parsed."""
         value = self.values.get(key)
         return _cell_data(value) if isinstance(value, str) else value
 
 
-class _Record(NamedTuple):
-    where: str
-    data: Any
-    delimiter: str | None = None
-
-
 class _Header(NamedTuple):
     known: int
-    """How many of its cells are known keys."""
+    """How many of its cells name a known key."""
     line: int
     delimiter: str
     cells: list[str]
 
 
-def read_rows(path: StrPath, *, keys: Collection[str]) -> Iterator[Row]:
-    """Each record in a file. `keys` are the known ones, by which a table's header is found."""
-    return _rows(_records(path, keys), path)
-
-
-def given_rows(items: Sequence[Any]) -> Iterator[Row]:
-    """Rows that a program gives as dicts. A text alone is a prompt."""
-    _check_count(len(items), "tasks")
-    given = ({"prompt": item} if isinstance(item, str) else item for item in items)
-    return _rows((_Record(f"Task {n}", data) for n, data in enumerate(given, 1)), "tasks")
-
-
-def _rows(records: Iterable[_Record], path: StrPath) -> Iterator[Row]:
-    folder, empty = Path(path).parent, True
-    for where, data, delimiter in records:
-        with located(where):
-            if not isinstance(data, dict):
-                raise InputError(f"A row must be a mapping, not {type(data).__name__}.")
-            values = plain_keys(data)
-        empty = False
-        yield Row(values, where, folder, delimiter=delimiter)
-    if empty:
+def read_rows(path: StrPath, *, keys: Collection[str]) -> Iterator[DataRow]:
+    """Each row of a file. A table's header is the line that names some of the `keys`."""
+    rows = _rows(path, keys)
+    if (first := next(rows, None)) is None:
         raise fault(path, None, "The file has no rows.")
+    yield first
+    yield from rows
+
+
+def given_rows(tasks: Collection[Any]) -> Iterator[DataRow]:
+    """The rows of tasks that a program gives, each as a mapping or as a prompt alone."""
+    _check_count(len(tasks), "tasks")
+    for number, task in enumerate(tasks, 1):
+        yield as_row({"prompt": task} if isinstance(task, str) else task, f"Task {number}")
+
+
+def as_row(data: Any, where: str, path: StrPath = "", delimiter: str | None = None) -> DataRow:
+    with located(where):
+        if not isinstance(data, Mapping):
+            raise InputError(f"A row must be a mapping, not {type(data).__name__}.")
+        return DataRow(plain_keys(data), where, Path(path).parent, delimiter=delimiter)
 
 
 def _check_count(rows: int, path: StrPath) -> None:
@@ -131,13 +125,13 @@ def _check_count(rows: int, path: StrPath) -> None:
         raise fault(path, None, f"There are more rows than the limit of {limits.ROWS:,}.")
 
 
-def _records(path: StrPath, keys: Collection[str]) -> Iterator[_Record]:
-    """The suffix tells the format. For JSON's two forms, and for a pipe, the first line does."""
+def _rows(path: StrPath, keys: Collection[str]) -> Iterator[DataRow]:
+    """The suffix gives the format. The first line decides for a pipe, and which JSON it is."""
     if _is_parquet(path):
-        yield from _parquet_records(path)
+        yield from _parquet_rows(path)
         return
     if (kind := suffix(path)) in (".xlsx", ".xlsm"):
-        yield from _workbook_records(path, keys)
+        yield from _workbook_rows(path, keys)
         return
     with open_text(path, limits.DATA_BYTES) as file:
         lines = (line.strip() for line in file.read(65536).split("\n"))
@@ -147,26 +141,26 @@ def _records(path: StrPath, keys: Collection[str]) -> Iterator[_Record]:
         if kind in (".yaml", ".yml"):
             text = file.read(limits.YAML_BYTES + 1)
             for line, data in parse_yaml(text, path, keep_text, items=True):
-                yield _Record(place(path, line), data)
+                yield as_row(data, place(path, line), path)
         elif first and (kind in (".csv", ".tsv") or not is_json):
-            yield from _csv_records(file, path, keys)
+            yield from _csv_rows(file, path, keys)
         elif first[:1] == "[" or first == "{" or (kind == ".json" and first[-1:] not in "}"):
-            yield from _json_records(file, path)
+            yield from _json_rows(file, path)
         else:
             _check_count(sum(1 for _ in islice(_json_lines(file, path), limits.ROWS + 1)), path)
             for number, text in _json_lines(file, path):
-                yield _Record(place(path, number), parse_json(text, path, number))
+                yield as_row(parse_json(text, path, number), place(path, number), path)
 
 
-def _json_records(file: TextIO, path: StrPath) -> Iterator[_Record]:
+def _json_rows(file: TextIO, path: StrPath) -> Iterator[DataRow]:
     text = file.read(limits.WHOLE_BYTES + 1)
     if len(text) > limits.WHOLE_BYTES:
         raise too_large(path, limits.WHOLE_BYTES, "This JSON, which is not JSON Lines,")
-    data = parse_json(unfenced(text), path)
+    data = parse_json(text, path)
     items = data if isinstance(data, list) else [data]
     _check_count(len(items), path)
     for number, item in enumerate(items, 1):
-        yield _Record(f"{path}, item {number}", item)
+        yield as_row(item, f"{path}, item {number}", path)
 
 
 def _json_lines(file: TextIO, path: StrPath) -> Iterator[tuple[int, str]]:
@@ -176,12 +170,12 @@ def _json_lines(file: TextIO, path: StrPath) -> Iterator[tuple[int, str]]:
             raise too_large(path, limits.WHOLE_BYTES, "This line", number)
         if number > 3 * limits.ROWS:
             raise fault(path, number, f"There are more rows than the limit of {limits.ROWS:,}.")
-        text = line.strip().strip("\ufeff\x1a")  # marks that joining files leaves behind
+        text = line.strip().strip("\ufeff\x1a")  # joining files leaves these marks
         if text and not text.startswith(_COMMENTS):
             yield number, text
 
 
-def _csv_records(file: TextIO, path: StrPath, keys: Collection[str]) -> Iterator[_Record]:
+def _csv_rows(file: TextIO, path: StrPath, keys: Collection[str]) -> Iterator[DataRow]:
     # The csv module has one limit for the whole process, so it is raised and never lowered.
     csv.field_size_limit(max(csv.field_size_limit(), limits.WHOLE_BYTES))
     readings = (
@@ -194,13 +188,12 @@ def _csv_records(file: TextIO, path: StrPath, keys: Collection[str]) -> Iterator
     header = _find_header(readings, keys)
     if not header.known:
         raise _no_header(path, keys)
-    filled = (cells for _, cells in _csv_rows(file, path, header) if any(cells))
+    filled = (cells for _, cells in _csv_cells(file, path, header) if any(cells))
     _check_count(sum(1 for _ in islice(filled, limits.ROWS + 1)), path)
-    rows = ((place(path, line), cells) for line, cells in _csv_rows(file, path, header))
-    return _table_records(rows, header, place(path, header.line), keys)
+    return _table_rows(_csv_cells(file, path, header), header, keys, path, f"{path}, line")
 
 
-def _csv_rows(file: TextIO, path: StrPath, header: _Header) -> Iterator[tuple[int, list[str]]]:
+def _csv_cells(file: TextIO, path: StrPath, header: _Header) -> Iterator[tuple[int, list[str]]]:
     """The line number and cells of each row under the header."""
     file.seek(0)
     for _ in range(header.line):
@@ -217,12 +210,13 @@ def _csv_rows(file: TextIO, path: StrPath, header: _Header) -> Iterator[tuple[in
         raise fault(path, line, cause) from None
 
 
-def _workbook_records(path: StrPath, keys: Collection[str]) -> Iterator[_Record]:
-    """The rows of the one visible sheet that has a header. Notes may name one key in passing."""
+def _workbook_rows(path: StrPath, keys: Collection[str]) -> Iterator[DataRow]:
+    """The rows of the one visible sheet that has a header."""
     found = [
         (sheet, _find_header(([(",", cells)] for cells in sheet.top(_HEADER_LINES)), keys))
         for sheet in visible_sheets(path)
     ]
+    # A sheet of notes may name one key, so a header with several keys wins over that.
     tables = [each for each in found if each[1].known > 1] or [e for e in found if e[1].known]
     if not tables:
         raise _no_header(path, keys)
@@ -233,35 +227,40 @@ def _workbook_records(path: StrPath, keys: Collection[str]) -> Iterator[_Record]
         )
     [(sheet, header)] = tables
     _check_count(sheet.height - header.line, path)
-    return _table_records(
-        sheet.rows(header.line), header, f"{sheet.where}, row {header.line}", keys
-    )
+    return _table_rows(sheet.rows(header.line), header, keys, path, f"{sheet.where}, row")
 
 
-def _table_records(
-    rows: Iterable[tuple[str, list[str]]], header: _Header, at: str, keys: Collection[str]
-) -> Iterator[_Record]:
-    """`rows` come with their places, and `at` is the place of the header."""
+def _table_rows(
+    lines: Iterable[tuple[int, list[str]]],
+    header: _Header,
+    keys: Collection[str],
+    path: StrPath,
+    label: str,
+) -> Iterator[DataRow]:
+    """Name the cells of each numbered line. In an error, `label` comes before the number."""
     names: list[str] = []
     for number, name in enumerate(map(plain_key, header.cells), 1):
         if name in names and name in keys:
-            raise InputError(f"{at}: There are two columns named {name!r}.")
+            raise InputError(f"{label} {header.line}: There are two columns named {name!r}.")
         names.append(f"{name}_{number}" if name in names else name or f"{UNNAMED}{number}")
-    for where, cells in rows:
+    for line, cells in lines:
         if _is_filler(cells, header.cells):
             continue
         if any(cell.strip() for cell in cells[len(names) :]):
             raise InputError(
-                f"{where}: There are {len(cells)} cells under {len(names)} columns. "
+                f"{label} {line}: There are {len(cells)} cells under {len(names)} columns. "
                 f"Put a cell that holds {header.delimiter!r} in quotes."
             )
         pairs = zip(names, cells + [""] * len(names), strict=False)
         data = {name: cell for name, cell in pairs if cell or not name.startswith(UNNAMED)}
-        yield _Record(where, data, header.delimiter)
+        yield as_row(data, f"{label} {line}", path, header.delimiter)
 
 
 def _find_header(lines: Iterable[list[tuple[str, list[str]]]], keys: Collection[str]) -> _Header:
-    """The early line that names the most `keys`. Each line comes split by each delimiter."""
+    """The first line that names several `keys`, or else the first that names one.
+
+    Each of the `lines` is given once for every possible delimiter, split by that delimiter.
+    """
     best = _Header(0, 0, "", [])
     for number, readings in enumerate(islice(lines, _HEADER_LINES), 1):
         for delimiter, cells in readings:
@@ -278,7 +277,7 @@ def _no_header(path: StrPath, keys: Collection[str]) -> InputError:
 
 
 def _is_filler(cells: list[str], header: list[str]) -> bool:
-    """An empty row, a comment, a code fence, or the header again where two files were joined."""
+    """Whether a row is empty, a comment, a code fence, or a repeat of the header."""
     filled = [cell for cell in cells if cell.strip("\x1a").strip()]
     if len(filled) == 1 and "\n" not in cells[0]:
         return len(header) > 1 and cells[0].startswith(("# ", "```"))
@@ -287,14 +286,14 @@ def _is_filler(cells: list[str], header: list[str]) -> bool:
 
 
 def _cell_data(cell: str) -> Any:
-    """The list or mapping that a cell spells in JSON or, as pandas does, in Python; or its text."""
+    """Parse a list or a mapping in JSON, or in Python as pandas writes it. Other text stays."""
     text = cell.strip()
     if text[:1] + text[-1:] not in ("[]", "{}"):
         return cell
     try:
         return parse_json(text, "")
     except InputError:
-        # NumPy writes ['a' 'b'], which Python would join into one string.
+        # pandas writes an array as ['a' 'b']. Without a comma, Python would join the strings.
         text = _STRING.sub(lambda string: string[1] + ("," if string[2] else ""), text)
     try:
         return parse_json(json.dumps(ast.literal_eval(text)), "")
@@ -308,14 +307,14 @@ def require_parquet() -> None:
 
 
 def _is_parquet(path: StrPath) -> bool:
-    """Look at the content, since a download has no suffix yet. Skip a pipe, which reads once."""
+    """Parquet has several suffixes, so check the content. A pipe can be read only once."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return False
     with open(path, "rb") as file:
         return file.read(5) == b"PAR1\x15"
 
 
-def _parquet_records(path: StrPath) -> Iterator[_Record]:
+def _parquet_rows(path: StrPath) -> Iterator[DataRow]:
     require_parquet()
     arrow, parquet = import_module("pyarrow"), import_module("pyarrow.parquet")
     try:
@@ -324,7 +323,7 @@ def _parquet_records(path: StrPath) -> Iterator[_Record]:
             _check_count(table.metadata.num_rows, path)
             batches = table.iter_batches(_PARQUET_BATCH)
             for number, data in enumerate((r for batch in batches for r in batch.to_pylist()), 1):
-                yield _Record(f"{path}, row {number}", data)
+                yield as_row(data, f"{path}, row {number}", path)
     except InputError:
         raise
     except (arrow.ArrowException, OSError, ValueError) as error:

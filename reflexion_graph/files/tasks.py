@@ -1,7 +1,6 @@
 """Tasks as people write them, in a file of their own or in a row of a data set."""
 
 import ast
-import functools
 import json
 import re
 from collections.abc import Mapping
@@ -9,45 +8,44 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from reflexion_graph._util.decoding import refuse_surrogates
 from reflexion_graph.checks import Call, Check, read_files
-from reflexion_graph.errors import InputError, invalid, unknown_name
+from reflexion_graph.errors import InputError, invalid
 from reflexion_graph.files import limits
 from reflexion_graph.files.documents import (
     TAG,
+    is_blank,
     line_of,
-    load_document,
     plain_key,
     plain_keys,
+    read_document,
     refuse_cut_text,
 )
-from reflexion_graph.files.errors import StrPath, fault
+from reflexion_graph.files.errors import StrPath, fault, located
 from reflexion_graph.types import Task
 
 _TEXT_KEYS = {"prompt", "question", "task_id", "id", "entry_point", "call", "stdin", "stdout"}
 _TEXT_KEYS |= {"command", "write", "expect"}
+"""Under these keys, what YAML would read as a number or a boolean stays text."""
 _FREE_TEXT_KEYS = {"prompt", "question", "answer", "stdin", "stdout", "expected", "expect"}
+"""Under these keys, a " #" may be part of the text even if only one word comes before it."""
+_CHECK: TypeAdapter[Check] = TypeAdapter(Check, config=ConfigDict(defer_build=True))
 _PYTHON_VALUE = re.compile(r"""None|-?inf|nan|[\w.]*\([^)]*\)*|\(.*\)|[\w.]+\(.*\)|b['"].*""")
 
 
 def read_task(path: StrPath) -> Task:
     """The task in a YAML or JSON file, with the test files that it names read from beside it."""
-
-    def load(data: Any) -> Task:
+    data = read_document(path, keep_text)
+    with located(str(path)):
         if not isinstance(data, dict):
             raise InputError("A task file is a mapping with 'prompt' and 'checks'.")
-        for key in data:
-            if plain_key(key) not in Task.model_fields:
-                raise unknown_name("key", key, Task.model_fields)
         return load_task(plain_keys(data), Path(path).parent)
-
-    return load_document(path, load, keep_text)
 
 
 def load_task(data: Mapping[str, Any], folder: StrPath) -> Task:
-    """A task from a mapping with plain keys. An empty value counts as none."""
+    """A task from a mapping that `plain_keys` made. A key with an empty value is ignored."""
     given = {key: value for key, value in data.items() if key == "prompt" or not is_blank(value)}
     for key in ("task_id", "entry_point"):
         if isinstance(given.get(key), str):
@@ -65,32 +63,20 @@ def load_checks(data: Any, folder: StrPath, *, key: str = "checks") -> list[Chec
     for number, item in enumerate(items, 1):
         try:
             plain = plain_keys(item) if isinstance(item, dict) else item
-            checks.append(_check_adapter().validate_python(plain))
+            check = _CHECK.validate_python(plain)
         except ValidationError as error:
             raise invalid(f"{key}, number {number}", error) from None
-        if (
-            isinstance(call := checks[-1], Call)
-            and call.tolerance
-            and isinstance(call.expected, str)
-        ):
+        if isinstance(check, Call) and check.tolerance and isinstance(check.expected, str):
             raise InputError(
                 f"Invalid {key}, number {number}: it has a tolerance, but expects the text "
-                f"{call.expected[:60]!r}. Write a number without quotes."
+                f"{check.expected[:60]!r}. Write a number without quotes."
             )
+        checks.append(check)
     return read_files(checks, folder)
 
 
-@functools.cache
-def _check_adapter() -> TypeAdapter[Check]:
-    return TypeAdapter(Check)
-
-
-def is_blank(value: Any) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
-
-
 def keep_text(task: yaml.Node, source: str, path: StrPath) -> None:
-    """Undo YAML's guesses about a task's text and Python: `stdout: 1.50`, `expected: None`."""
+    """Make YAML read a task as it was typed, such as `stdout: 1.50` or `expected: None`."""
     if not isinstance(task, yaml.MappingNode):
         return
     for number, (key, value) in enumerate(task.value):
@@ -116,7 +102,7 @@ def keep_text(task: yaml.Node, source: str, path: StrPath) -> None:
 
 
 def _code(node: yaml.Node, source: str) -> yaml.Node:
-    """A line of Python as it was typed, though YAML saw a mapping or a comment in it."""
+    """Restore a line of Python in which YAML saw a mapping (": ") or a comment (" #")."""
     start, end = node.start_mark, node.end_mark
     if isinstance(node, yaml.MappingNode) and len(node.value) == 1:
         if not source.startswith("assert ", start.index):
@@ -149,7 +135,8 @@ def _python_values(node: yaml.Node, source: str, path: StrPath, key: str) -> yam
             data = json.loads(json.dumps(value))
         except (ValueError, SyntaxError, TypeError, MemoryError):
             value = data = text
-        # "(1)" and "()" may well be text. JSON has no tuples to pass, nor keys that are numbers.
+        # "(1)" and "()" may well be text. JSON would turn a tuple among the arguments into a
+        # list, and a key that is a number into text.
         clear = value is None or (isinstance(value, tuple | list | dict) and text.strip("() "))
         exact = data == (list(value) if isinstance(value, tuple) else value)
         if not clear or not (exact or (key == "expected" and "{" not in text)):

@@ -1,4 +1,4 @@
-"""Opening a file as text, within a size limit. It may be gzipped, or be a pipe."""
+"""Opening a file as text, within a size limit. The file may be gzipped, and may be a pipe."""
 
 import gzip
 import io
@@ -23,7 +23,7 @@ def read_text(path: StrPath, limit: int = limits.DOCUMENT_BYTES) -> str:
 
 @contextmanager
 def open_text(path: StrPath, limit: int) -> Iterator[TextIO]:
-    """A large file as seekable text."""
+    """Open a large file as seekable text."""
     with open_bytes(path, limit) as file:
         encoding = detect_encoding(file.read(limits.ENCODING_BYTES), path)
         file.seek(0)
@@ -36,7 +36,7 @@ def open_text(path: StrPath, limit: int) -> Iterator[TextIO]:
 
 @contextmanager
 def open_bytes(path: StrPath, limit: int) -> Iterator[IO[bytes]]:
-    """The file's bytes, unpacked and seekable. Its size is checked before any of it is used."""
+    """Open a file as unpacked, seekable bytes. The size is checked before anything is used."""
 
     def copy(source: IO[bytes] | gzip.GzipFile, most: int, what: str) -> IO[bytes]:
         target = stack.enter_context(tempfile.SpooledTemporaryFile(16 * limits.MIB))  # noqa: SIM115

@@ -26,7 +26,7 @@ _FORMULA = rb"[^<>]*>\s*<f[^<>]*(?:/>|>[^<]*</f>)\s*"
 _NO_VALUE = re.compile(
     rb'<c (?![^<>]*t="str"%b<v)[^<>]*?r="(\w+)"%b(?:<v ?/>|<v></v>)?\s*</c>' % (_FORMULA, _FORMULA)
 )
-"""A formula with no saved result, as programs write them. calamine reads it as an empty cell."""
+"""A formula with no saved result, as libraries write it. calamine reads it as an empty cell."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Sheet:
     def top(self, count: int) -> list[list[str]]:
         return [list(map(_text, row)) for row in self._sheet.to_python(False, count)]
 
-    def rows(self, start: int) -> Iterator[tuple[str, list[str]]]:
-        """The place and cells of each row after the first `start`. Refuses a cell with no value."""
+    def rows(self, start: int) -> Iterator[tuple[int, list[str]]]:
+        """The number and the cells of each row below row `start`."""
         rows: list[list[Any]] = self._sheet.to_python(False, preserve_errors=True)
         for (top, column), (bottom, _) in self._sheet.merged_cell_ranges:
             if top >= start and column < len(rows[0]):  # a merged cell counts in each of its rows
@@ -61,7 +61,7 @@ class Sheet:
                     )
                 if self._uncalculated and cell == "":
                     self._refuse_uncalculated(_address(column, number))
-            yield f"{self.where}, row {number}", list(map(_text, row))
+            yield number, list(map(_text, row))
 
     def _refuse_uncalculated(self, address: str) -> None:
         if address in self._uncalculated:

@@ -8,8 +8,8 @@ from pydantic import BeforeValidator, Field, JsonValue, PositiveInt, field_valid
 
 from reflexion_graph._util.records import Record
 from reflexion_graph.errors import InputError, unknown_name
-from reflexion_graph.files.documents import load_document, plain_keys
-from reflexion_graph.files.errors import StrPath
+from reflexion_graph.files.documents import plain_keys, read_document
+from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.prompts import check_prompts
 from reflexion_graph.reflexicoder import RewardFunction
 from reflexion_graph.reflexicoder.reward import Formula
@@ -66,7 +66,9 @@ class Recipe(Record):
 
 def read_recipe(path: StrPath) -> Recipe:
     """The recipe in a file, checked as far as can be without TRL."""
-    return load_document(path, _checked)
+    document = read_document(path)
+    with located(str(path)):
+        return _checked(document)
 
 
 def _checked(document: Any) -> Recipe:

@@ -11,7 +11,7 @@ from reflexion_graph.bench.records import AttemptGrade, ExtraDraw, LearnedTask
 from reflexion_graph.datasets import Problem
 from reflexion_graph.errors import InputError
 from reflexion_graph.files.errors import StrPath, located
-from reflexion_graph.files.rows import Row, read_rows
+from reflexion_graph.files.rows import DataRow, read_rows
 from reflexion_graph.types import Attempt, Result, Task
 
 
@@ -47,9 +47,11 @@ class RunReader:
                 self._tasks[problem.task_id] = None
 
     def runs(self, sources: StrPath | Iterable[StrPath]) -> Iterator[SavedRun]:
-        return (self.run_of(each) if isinstance(each, Row) else each for each in self.read(sources))
+        return (
+            self.run_of(each) if isinstance(each, DataRow) else each for each in self.read(sources)
+        )
 
-    def read(self, sources: StrPath | Iterable[StrPath]) -> Iterator[SavedRun | Row]:
+    def read(self, sources: StrPath | Iterable[StrPath]) -> Iterator[SavedRun | DataRow]:
         """A benchmark's runs, and the rows of any other file."""
         for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
             if (folder := Folder(Path(source).expanduser())).has_settings():
@@ -57,7 +59,7 @@ class RunReader:
             else:
                 yield from (row for path in _files(source) for row in read_rows(path, keys=()))
 
-    def run_of(self, row: Row) -> SavedRun:
+    def run_of(self, row: DataRow) -> SavedRun:
         with located(row.where):
             saved = row.values.get("result", row.values)
             if not isinstance(saved, dict) or "attempts" not in saved:

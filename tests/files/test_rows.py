@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.rows import Row, read_rows
+from reflexion_graph.files.rows import DataRow, read_rows
 
 KEYS = ("task_id", "prompt")
 ROWS = [{"task_id": "a", "prompt": '  x, "y";\nz\u2028'}, {"task_id": "b", "prompt": "é"}]
@@ -25,8 +25,6 @@ FORMS = {
     "lines.jsonl": f"{A}\n{B}",
     "gaps.jsonl": f"\n# made today\n{A}\r\n \n\ufeff{B}\n\n",
     "lines.json": f"{A}\n{B}\n",
-    "fenced.jsonl": f"```json\n{A}\n{B}\n```\n",
-    "fenced.json": f"```json\n{json.dumps(ROWS, indent=1)}\n```\n",
     "array.json": json.dumps(ROWS, indent=1),
     "array.jsonl": json.dumps(ROWS),
     "no-suffix": f"{A}\n{B}",
@@ -70,6 +68,7 @@ def test_a_long_cell(saved):
         ("a.csv", "task_id,prompt\n", "no rows"),
         ("a.jsonl", f"{A}\n{B[:-9]}", "line 2: Invalid JSON"),
         ("a.jsonl", f"{A},\n{B}", "line 1: Invalid JSON"),
+        ("a.jsonl", f"```json\n{A}\n```\n", "line 1: Invalid JSON"),
         ("a.json", f"[{A}, 7]", "item 2: A row must be a mapping"),
         ("a.jsonl", f"{A}\n7", "line 2: A row must be a mapping, not int"),
         ("a.json", f"[{A},\n{B}", "line 2: Invalid JSON"),
@@ -96,12 +95,12 @@ def test_faults(saved, name, text, message):
     ],
 )
 def test_a_cell_may_spell_a_list(cell, data):
-    assert Row({"checks": cell}, "here").data("checks") == data
+    assert DataRow({"checks": cell}, "here").data("checks") == data
 
 
 @pytest.mark.parametrize("value", [7, 7.0, " 7 "])
 def test_an_id_may_be_a_number(value):
-    assert Row({"task_id": value}, "here").name("task_id") == "7"
+    assert DataRow({"task_id": value}, "here").name("task_id") == "7"
 
 
 @pytest.mark.slow

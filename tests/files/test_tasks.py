@@ -52,11 +52,11 @@ def test_a_test_file_is_read_from_beside_the_task(saved):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("prompt: x\nchekcs: []", "line 2: Unknown key 'chekcs'. Did you mean 'checks'"),
-        ("prompt: x\nhidden_checks: []", "line 2: Unknown key 'hidden_checks'"),
+        ("prompt: x\nchekcs: []", "t.yaml: .*Unknown key 'chekcs'. Did you mean 'checks'"),
+        ("prompt: x\nhidden_checks: []", "t.yaml: .*Unknown key 'hidden_checks'"),
         ("checks: []", "t.yaml: .*prompt"),
-        ("\nprompt: ' '", "line 2: .*empty"),
-        ("prompt: x\nchecks: [assert 1, 7]", "line 2: Invalid checks, number 2"),
+        ("\nprompt: ' '", "t.yaml: .*empty"),
+        ("prompt: x\nchecks: [assert 1, 7]", "t.yaml: Invalid checks, number 2"),
         ("prompt: x\nchecks: {call: f(), expect: 1}", "Did you mean 'expected'"),
         ("prompt: x\nchecks: {file: absent.py}", "Cannot read the test file"),
         ("prompt: x\nPrompt: y", "given twice"),
@@ -65,7 +65,7 @@ def test_a_test_file_is_read_from_beside_the_task(saved):
         ("prompt: x\nchecks:\n- call: f()\n  expected: #fff", "line 4: YAML drops"),
         ("prompt: x\nchecks: {call: f(), expected: '1.5', tolerance: 1}", "expects the text '1.5'"),
         ('prompt: "Cut \\ud83d"', "half a character"),
-        ("prompt: x\nEntry Point: [f]", "line 2: Invalid task: entry_point"),
+        ("prompt: x\nEntry Point: [f]", "t.yaml: Invalid task: entry_point"),
         ("- prompt: x", "is a mapping"),
     ],
 )
@@ -100,6 +100,7 @@ checks:
         ("'None'", "None"),
         ("(1, 2)", [1, 2]),
         ("('a', None)", ["a", None]),
+        ("('a b', 1)", ["a b", 1]),
         ("[(1, 2), (3, 4)]", [[1, 2], [3, 4]]),
         ("[1, None]", [1, None]),
         ("{'a': None}", {"a": None}),

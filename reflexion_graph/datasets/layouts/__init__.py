@@ -7,9 +7,8 @@ from reflexion_graph.datasets.layouts.evalplus import EVALPLUS
 from reflexion_graph.datasets.layouts.functions import BIGCODEBENCH, HUMANEVAL, MBPP, TYPED_MBPP
 from reflexion_graph.datasets.problem import Layout
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.documents import refuse_misspelt
-from reflexion_graph.files.rows import Row
-from reflexion_graph.files.tasks import is_blank
+from reflexion_graph.files.documents import is_blank, refuse_misspelt
+from reflexion_graph.files.rows import DataRow
 
 LAYOUTS = (
     humanevalpack.WRITE,
@@ -33,7 +32,7 @@ KEYS = frozenset(key for layout in LAYOUTS for key in layout.keys).union(
 )
 
 
-def layout_for_own_checks(row: Row, *, grader: bool) -> Layout:
+def layout_for_own_checks(row: DataRow, *, grader: bool) -> Layout:
     """The layout when the caller has an evaluator or a grader. A prompt alone is then enough."""
     if grader and "expected" in row.values:
         return own.GRADED
@@ -42,7 +41,7 @@ def layout_for_own_checks(row: Row, *, grader: bool) -> Layout:
     return published or (layout_of(row) if has_tests else own.GRADED)
 
 
-def layout_of(row: Row, *, fix: bool = False) -> Layout:
+def layout_of(row: DataRow, *, fix: bool = False) -> Layout:
     """With `fix`, the layout that asks for the row's buggy solution to be repaired."""
     if fix:
         if not humanevalpack.FIX.fits(row):

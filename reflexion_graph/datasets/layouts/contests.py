@@ -10,7 +10,7 @@ from reflexion_graph.datasets.contest_tests import listed_tests, stdio, unpacked
 from reflexion_graph.datasets.problem import Layout, LeftOut, Problem
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.contest import ContestRules
-from reflexion_graph.files.rows import Row
+from reflexion_graph.files.rows import DataRow
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task
 
@@ -43,7 +43,7 @@ def _task(
     return Task(prompt=prompt, checks=checks, entry_point=name, task_id=task_id, metadata=metadata)
 
 
-def _livecodebench(row: Row) -> Problem:
+def _livecodebench(row: DataRow) -> Problem:
     task_id, starter = row.name("question_id"), row.optional("starter_code")
     public = listed_tests(row.values["public_test_cases"], "public_test_cases")
     name = _mapping(row, "metadata").get("func_name")
@@ -60,7 +60,7 @@ def _livecodebench(row: Row) -> Problem:
     return Problem(task_id=task_id, task=task, hidden_checks=hidden)
 
 
-def _codeforces(row: Row) -> Problem | LeftOut:
+def _codeforces(row: DataRow) -> Problem | LeftOut:
     if row.optional("interaction_format") or row.optional("input_mode") not in ("", "stdio"):
         return LeftOut("interactive or on files")
     if row.optional("generated_checker"):
@@ -90,7 +90,7 @@ def _codeforces(row: Row) -> Problem | LeftOut:
     return Problem(task_id=task_id, task=_task(task_id, statement, examples), hidden_checks=hidden)
 
 
-def _apps(row: Row) -> Problem | LeftOut:
+def _apps(row: DataRow) -> Problem | LeftOut:
     task_id, question = row.identity("problem_id", "id", "task_id"), row.text("question")
     try:
         tests, starter = _mapping(row, "input_output"), row.optional("starter_code")
@@ -165,7 +165,7 @@ def _words(check: Check) -> object:
     return (*check.stdin.split(), None, *check.stdout.split()) if isinstance(check, Stdio) else None
 
 
-def _mapping(row: Row, key: str) -> dict[str, Any]:
+def _mapping(row: DataRow, key: str) -> dict[str, Any]:
     value = row.values.get(key) or {}
     try:
         value = json.loads(value) if isinstance(value, str) else value
@@ -176,7 +176,7 @@ def _mapping(row: Row, key: str) -> dict[str, Any]:
     return value
 
 
-def _leetcode_hard(row: Row) -> Problem | LeftOut:
+def _leetcode_hard(row: DataRow) -> Problem | LeftOut:
     task_id, prompt = row.name("task_id"), row.text("prompt")
     if not row.data("visible_tests"):
         return _NO_TESTS

@@ -8,7 +8,7 @@ from typing import Any
 from reflexion_graph.checks import Check
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.rows import Row
+from reflexion_graph.files.rows import DataRow
 from reflexion_graph.sandboxes.runner.values import GUARD
 from reflexion_graph.types import Task
 
@@ -43,7 +43,7 @@ def time_factor_of(*tests: str) -> int:
     return 3 * _TIME_FACTOR if any("\ndef assertion(" in test for test in tests) else 1
 
 
-def _read(row: Row) -> Problem:
+def _read(row: DataRow) -> Problem:
     task_id, prompt = row.name("task_id"), row.text("prompt")
     entry_point = row.name("entry_point")
     atol = row.values.get("atol") or 0
@@ -64,7 +64,7 @@ def _read(row: Row) -> Problem:
     return Problem(task_id=task_id, task=task, hidden_checks=hidden, time_factor=_TIME_FACTOR)
 
 
-def _inputs(row: Row) -> list[list[Any]]:
+def _inputs(row: DataRow) -> list[list[Any]]:
     inputs = []
     for key in ("base_input", "plus_input"):
         given = row.data(key) or []

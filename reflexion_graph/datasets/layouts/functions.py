@@ -9,8 +9,8 @@ from reflexion_graph.datasets.layouts.evalplus import time_factor_of
 from reflexion_graph.datasets.layouts.own import refuse_other_tests
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.rows import Row
-from reflexion_graph.files.tasks import is_blank
+from reflexion_graph.files.documents import is_blank
+from reflexion_graph.files.rows import DataRow
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task
 
@@ -19,7 +19,7 @@ _BIGCODEBENCH_TIME_FACTOR = 12
 """Some of its tests take a correct program many seconds."""
 
 
-def _humaneval(row: Row, id_key: str) -> Problem:
+def _humaneval(row: DataRow, id_key: str) -> Problem:
     """A stub to complete, and a `check(candidate)` function that grades it."""
     # Some copies repeat the docstring's examples under the last two keys.
     refuse_other_tests(row, used=("prompt", "test", "example_test", "sample_io"))
@@ -35,7 +35,7 @@ def _humaneval(row: Row, id_key: str) -> Problem:
     )
 
 
-def _mbpp(row: Row) -> Problem:
+def _mbpp(row: DataRow) -> Problem:
     """A sentence and three asserts. The first is shown, since it names the function."""
     task_id = row.name("task_id")
     first, *others = row.texts("test_list")
@@ -71,7 +71,7 @@ def _entry_point(solution: str, test: str) -> str:
     raise InputError("The first of 'test_list' calls nothing that 'code' defines.")
 
 
-def _bigcodebench(row: Row) -> Problem:
+def _bigcodebench(row: DataRow) -> Problem:
     """BigCodeBench's Complete form: a stub with a docstring, graded by a unittest class."""
     task_id, prompt, test = row.name("task_id"), row.text("complete_prompt"), row.text("test")
     return Problem(

@@ -10,17 +10,17 @@ from reflexion_graph.checks import Check
 from reflexion_graph.datasets.languages import LANGUAGES, Language
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import unknown_name
-from reflexion_graph.files.rows import Row
+from reflexion_graph.files.rows import DataRow
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task
 
 
-def _label(row: Row) -> str:
+def _label(row: DataRow) -> str:
     """The language, as in the id `CPP/12`."""
     return str(row.values["task_id"]).partition("/")[0].strip().lower()
 
 
-def _write(row: Row) -> Problem:
+def _write(row: DataRow) -> Problem:
     """The loop gets the tests of the stub's examples. As published, only the others grade."""
     language, task_id, stub = LANGUAGES[_label(row)], row.name("task_id"), row.text("prompt")
     examples, test = row.optional("example_test"), row.text("test")
@@ -36,7 +36,7 @@ def _write(row: Row) -> Problem:
     )
 
 
-def _fix(row: Row) -> Problem:
+def _fix(row: DataRow) -> Problem:
     """As in the paper's HumanEvalFix: the code has no docstring, and the tests are shown."""
     label, task_id, test = _label(row), row.name("task_id"), row.text("test")
     if label != "python" and label not in LANGUAGES:
@@ -60,7 +60,7 @@ def _fix(row: Row) -> Problem:
     return Problem(task_id=task_id, task=task, stub=stub, probes=_probes(row, language))
 
 
-def _probes(row: Row, language: Language) -> dict[str, str]:
+def _probes(row: DataRow, language: Language) -> dict[str, str]:
     """Probes for the libraries that the stub or the tests use. A solution needs no others."""
     given = row.text("prompt") + row.text("test")
     return {

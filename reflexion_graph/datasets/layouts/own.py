@@ -7,9 +7,9 @@ from typing import Any
 
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.documents import refuse_misspelt
-from reflexion_graph.files.rows import UNNAMED, Row
-from reflexion_graph.files.tasks import is_blank, load_checks, load_task
+from reflexion_graph.files.documents import is_blank, refuse_misspelt
+from reflexion_graph.files.rows import UNNAMED, DataRow
+from reflexion_graph.files.tasks import load_checks, load_task
 
 KEYS = ("task_id", "prompt", "checks", "hidden_checks", "entry_point", "forbid", "metadata")
 ID_KEYS = ("task_id", "_id", "id")
@@ -31,7 +31,7 @@ _TEST_CODE = re.compile(r"^ *assert[ (].*[(=<>]|^\s*def (?:test\w*|check)\(|self
 _CHECK_KEYS = {"stdout", "expected", "output", "file", "command"}
 
 
-def _read(row: Row) -> Problem:
+def _read(row: DataRow) -> Problem:
     has_id = any(key in row.values for key in ID_KEYS)
     refuse_misspelt(row.values, KEYS[1:] if has_id else KEYS)
     for key in unused_keys(row, (*KEYS, *ID_KEYS)):
@@ -52,7 +52,7 @@ def _read(row: Row) -> Problem:
     return Problem(task_id=task_id, task=task, hidden_checks=hidden)
 
 
-def unused_keys(row: Row, used: Collection[str]) -> list[str]:
+def unused_keys(row: DataRow, used: Collection[str]) -> list[str]:
     """The row's other keys that are filled in, apart from notes and pandas' row numbers."""
     return [
         key
@@ -63,7 +63,7 @@ def unused_keys(row: Row, used: Collection[str]) -> list[str]:
     ]
 
 
-def refuse_other_tests(row: Row, used: Collection[str]) -> None:
+def refuse_other_tests(row: DataRow, used: Collection[str]) -> None:
     """Refuse tests in any other column, whatever its name. A solution may hold asserts."""
     if "declaration" in row.values:  # HumanEvalPack repeats its prompt's docstring under these
         used = (*used, "text", "docstring", "instruction")
@@ -95,7 +95,7 @@ _PROMPTS = ("prompt", "question", "input", "task")
 GRADED_KEYS = (*_PROMPTS, "expected")
 
 
-def _read_graded(row: Row) -> Problem:
+def _read_graded(row: DataRow) -> Problem:
     prompt = next((key for key in _PROMPTS if key in row.values), "prompt")
     values = {key: value for key, value in row.values.items() if key not in (prompt, "expected")}
     refuse_misspelt(values, ("prompt", "expected"))

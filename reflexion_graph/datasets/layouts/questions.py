@@ -12,8 +12,8 @@ from reflexion_graph.datasets.layouts.own import ID_KEYS, refuse_other_tests, un
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.answers.matching import normalised
-from reflexion_graph.files.rows import Row
-from reflexion_graph.files.tasks import is_blank
+from reflexion_graph.files.documents import is_blank
+from reflexion_graph.files.rows import DataRow
 from reflexion_graph.types import Task
 
 _PASSAGES = ("passage", "context", "paragraph", "article", "story")
@@ -31,7 +31,7 @@ _ASCII_DIGITS = {0x2212: "-"} | {ord(each) + 0xFEE0: each for each in "012345678
 _FRACTION = re.compile(r"(?P<whole>.+)(?P<point>[.,])(?P<digits>\d+)")
 
 
-def _read(row: Row, question_key: str, answer_key: str) -> Problem:
+def _read(row: DataRow, question_key: str, answer_key: str) -> Problem:
     used = _used_keys(row, question_key, answer_key)
     refuse_other_tests(row, used)
     if key := next(filter(_NEEDED.fullmatch, unused_keys(row, used)), None):
@@ -71,11 +71,11 @@ def _read(row: Row, question_key: str, answer_key: str) -> Problem:
     )
 
 
-def _used_keys(row: Row, *keys: str) -> list[str]:
+def _used_keys(row: DataRow, *keys: str) -> list[str]:
     return [*keys, *ID_KEYS, *_PASSAGES, *_option_keys(row)]
 
 
-def _answers(row: Row, key: str) -> tuple[list[str], bool]:
+def _answers(row: DataRow, key: str) -> tuple[list[str], bool]:
     """The accepted answers, and whether they are compared as numbers."""
     value = row.values[key]
     if isinstance(value, str):
@@ -140,7 +140,7 @@ def _ambiguous(cell: str, one: str, other: str) -> InputError:
     return InputError(f"The answer {cell!r} can be read in two ways. Write {one!r} or {other!r}.")
 
 
-def _option_keys(row: Row) -> list[str]:
+def _option_keys(row: DataRow) -> list[str]:
     """The key of a list of options, or else the columns `A`, `B`... or `option_1`, `option_2`..."""
     if key := next((key for key in ("choices", "options") if key in row.values), None):
         return [key]
@@ -148,7 +148,7 @@ def _option_keys(row: Row) -> list[str]:
     return sorted(columns, key=lambda key: (len(key), key)) if len(columns) > 1 else []
 
 
-def _options(row: Row) -> dict[str, str]:
+def _options(row: DataRow) -> dict[str, str]:
     """Each option's text, by its label."""
     keys = _option_keys(row)
     data = row.data(keys[0]) if len(keys) == 1 else [row.values[key] for key in keys]
@@ -164,7 +164,7 @@ def _options(row: Row) -> dict[str, str]:
     return {str(label): str(text).strip() for label, text in data.items() if not is_blank(text)}
 
 
-def _chosen(row: Row, key: str, options: dict[str, str]) -> list[str]:
+def _chosen(row: DataRow, key: str, options: dict[str, str]) -> list[str]:
     """The right option's label, its text, and both. The key may give the label or the text."""
     value, labels = row.values[key], list(options)
     given = str(value).strip()

@@ -7,7 +7,7 @@ from pathlib import Path
 from reflexion_graph.datasets.layouts.own import ID_KEYS, unused_keys
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.rows import Row
+from reflexion_graph.files.rows import DataRow
 from reflexion_graph.types import Task
 
 _PLACES = (
@@ -20,7 +20,7 @@ _PARSED = ("sql", "query_toks", "query_toks_no_value", "question_toks")
 """The columns that hold Spider's own parse of a row."""
 
 
-def _read(row: Row, key: str) -> Problem:
+def _read(row: DataRow, key: str) -> Problem:
     task_id = row.identity(*ID_KEYS)
     return Problem(
         task_id=task_id,
@@ -30,7 +30,7 @@ def _read(row: Row, key: str) -> Problem:
     )
 
 
-def _database(row: Row, key: str) -> Path:
+def _database(row: DataRow, key: str) -> Path:
     name = row.name(key)
     if "://" in name:
         raise InputError(f"{key!r} must name a SQLite file. A data set may not hold a URL.")
