@@ -70,7 +70,7 @@ async def either(
     """Call whichever of two twins fits: `await either(model.invoke, model.ainvoke, text)`."""
     if not _blocking.get():
         return await async_(*args, **kwargs)
-    token = _blocking.set(False)  # the callee may start an event loop of its own
+    token = _blocking.set(False)  # The callee may start an event loop of its own.
     try:
         return sync(*args, **kwargs)
     finally:
@@ -190,7 +190,7 @@ def _interrupted_after(seconds: float, step: Coroutine[Any, Any, T]) -> T:
         finally:
             end = math.inf
     except _Deadline as raised:
-        if raised is not deadline:  # it is that of an outer run
+        if raised is not deadline:  # This deadline belongs to an outer run.
             raise
         raise OutOfTime from None
     finally:
@@ -199,7 +199,7 @@ def _interrupted_after(seconds: float, step: Coroutine[Any, Any, T]) -> T:
 
 
 def spawn(work: Callable[[], T]) -> Future[T]:
-    """A thread for each call: a shared pool would queue parallel drafts behind each other."""
+    """Run `work` on a new thread. A shared pool would queue parallel drafts behind each other."""
     future, run = deferred(work)
     threading.Thread(target=run, daemon=True).start()
     return future
@@ -214,7 +214,7 @@ def deferred(work: Callable[[], T]) -> tuple[Future[T], Callable[[], None]]:
     def run() -> None:
         try:
             future.set_result(context.run(work))
-        except StopIteration as error:  # an asyncio future cannot hold one, and would never end
+        except StopIteration as error:  # An asyncio future cannot hold one, and would hang.
             future.set_exception(RuntimeError(f"the function raised {error!r}"))
         except BaseException as error:
             future.set_exception(error)

@@ -233,13 +233,13 @@ class _WiredNode(Node):
         wired = [node for node in map(first_step, running_nodes()) if isinstance(node, _WiredNode)]
         known, node = self._built
         if known != wired:
-            # Where they differ, a node's own argument comes first, and then that of its main user.
+            # If arguments differ, this node's own wins, and then that of `evaluate` or `reflect`.
             ordered = sorted(wired, key=lambda other: other.name in ("evaluate", "reflect"))
             given = {key: value for each in [*ordered, self] for key, value in each._given.items()}
             node = nodes_of(Engine(**given))[str(self.name)]
             self._built = wired, node
         update = await node.body(state)
-        if self.name == "prepare":  # A function of the user's may hide a node that has a memory.
+        if self.name == "prepare":  # The graph may have a memory node that a wrapper hides.
             update["run"] = Run.load(update["run"]).replace(user_id=run_user()).compact()
         return update
 

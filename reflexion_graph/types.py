@@ -26,7 +26,7 @@ from reflexion_graph.errors import InputError, budget_field
 FORMAT = 1
 """The version of the layout of checkpoints and results."""
 MAX_CHECKS = 10_000
-"""In one task."""
+"""The most checks that one task may have."""
 _SAVED_BESIDE = ("task", "model", "strategy", "note")
 
 Json = dict[str, Any]
@@ -71,8 +71,8 @@ def as_text(output: Any) -> str:
 
 
 def _as_messages(given: Iterable[Any]) -> list[Any]:
-    """From any form that LangChain takes, or the one in which they are stored."""
-    from langchain_core.messages import convert_to_messages, messages_from_dict  # slow to load
+    """Read messages in any form that LangChain takes, or in the form in which we store them."""
+    from langchain_core.messages import convert_to_messages, messages_from_dict  # slow to import
 
     def read(message: Any) -> list[Any]:
         stored = isinstance(message, dict) and message.keys() == {"type", "data"}
@@ -104,7 +104,7 @@ class Spend:
     output_tokens: int
     cost: float | None = None
     estimated: bool = False
-    """The server gave no counts. These come from the text's length, and only hold the budget."""
+    """The server gave no counts, so these come from the text's length. Only budgets use them."""
 
     @property
     def tokens(self) -> int:
@@ -425,7 +425,7 @@ class Verdict(Record):
 
     @property
     def final(self) -> bool:
-        """An equal draft may share it. A model that rejects a draft may have erred."""
+        """Whether an equal draft may reuse this verdict. A model's rejection may be an error."""
         return self.settled or not self.looks
 
 
@@ -441,7 +441,7 @@ class MoveMade(Record):
     why: str = ""
     """The strategy's reason for the move, if it gave one."""
     tokens: int = 0
-    """For the reflection that the move asked for, the draft and its check. May be an estimate."""
+    """The tokens of the move's reflection, draft and check. This may be an estimate."""
     cost: float | None = 0.0
     """The same in US dollars, or `None` if a model has no known price."""
 

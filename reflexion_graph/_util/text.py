@@ -24,8 +24,8 @@ def shorten(text: str, limit: int) -> str:
 
 def fenced(text: str) -> str:
     """Quote text in a Markdown fence that nothing inside it can close."""
-    longest = max(map(len, re.findall("`+", text)), default=0)
-    fence = "`" * max(3, longest + 1)
+    longest = max(map(len, re.findall("```+", text)), default=2)
+    fence = "`" * (longest + 1)
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 

@@ -17,20 +17,20 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 
-@dataclass(frozen=True, repr=False)  # they may hold a password
+@dataclass(frozen=True, repr=False)  # The arguments may hold a password.
 class _Arguments:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
 
 class Component:
-    """It keeps its constructor's arguments, by which a benchmark tells it from another."""
+    """Keeps its constructor's arguments, so that a benchmark can tell when they have changed."""
 
     _built_with: _Arguments
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         component = super().__new__(cls)
-        object.__setattr__(component, "_built_with", _Arguments(args, kwargs))  # it may be frozen
+        object.__setattr__(component, "_built_with", _Arguments(args, kwargs))  # It may be frozen.
         return component
 
 
@@ -97,7 +97,7 @@ class Evaluator(Component, ABC):
         """The verdict on an extracted draft of a prepared task."""
 
     def review(self, task: Task, attempts: Sequence[Attempt]) -> Mapping[str, Verdict]:
-        """New verdicts, by attempt id, in the light of all attempts. Pure and quick."""
+        """Revise verdicts in the light of all attempts, by id. This must be pure and quick."""
         return {}
 
     async def snapshot(self, task: Task) -> str | None:

@@ -18,6 +18,7 @@ from langchain_core.runnables import (
 )
 
 from reflexion_graph import dual
+from reflexion_graph._util.text import paragraphs
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import EvaluatorError, InputError
 from reflexion_graph.models.call import retrying
@@ -172,6 +173,25 @@ _looks: ContextVar[Looks] = ContextVar("reflexion_looks", default=_ONE_LOOK)
 def current_looks() -> Looks:
     """What is asked of the evaluator that is running, at any depth inside it."""
     return _looks.get()
+
+
+async def verdict_on(
+    evaluator: Evaluator, task: Task, draft: Draft, looks: Looks, *, restore: bool
+) -> Verdict:
+    """Judge an attempt's draft. One that holds no usable answer fails without the evaluator."""
+    if draft.refusal is not None:
+        return Verdict(passed=False, basis="nothing", status="refused", feedback=draft.refusal)
+    if draft.cut_off and not draft.text.strip():
+        return Verdict(passed=False, basis="nothing", status="cut_off", feedback=render("cut_off"))
+    if draft.invalid is not None:
+        return Verdict(passed=False, basis="checks", status="invalid", feedback=draft.invalid)
+    if draft.snapshot is not None and restore:
+        await evaluator.restore(task, draft.snapshot)
+    verdict = await confirmed(evaluator, task, draft, looks)
+    if draft.cut_off and not verdict.passed:
+        feedback = paragraphs(render("cut_off"), verdict.feedback)
+        return verdict.replace(status="cut_off", feedback=feedback)
+    return verdict
 
 
 async def confirmed(evaluator: Evaluator, task: Task, draft: Draft, looks: Looks) -> Verdict:

@@ -41,7 +41,7 @@ _RUN_NAMES = {"actor": "attempt", "evaluator": "evaluation", "reflector": "refle
 
 
 class StepLimits(TypedDict, closed=True):
-    """The part of the run that one step needs to know."""
+    """The limits and the settings of the run that one step needs."""
 
     wave: int
     prompts: dict[str, str]
@@ -190,7 +190,7 @@ async def run_metered(
 
 @contextmanager
 def counted(role: str, limits: StepLimits, attempt: str | None) -> Iterator[StepUsage]:
-    """After the block, the entry holds its time and its model calls."""
+    """Yield a ledger entry, which holds the block's time and model calls once it has ended."""
     usage = StepUsage(role=role, wave=limits["wave"], seconds=0.0)
     if attempt is not None:
         usage["attempt"] = attempt
@@ -254,7 +254,7 @@ def emit(event: Event) -> None:
 
 
 def typed_error(role: str, name: str, error: Exception) -> ReflexionError:
-    """An outage as an outage, and any other exception as that component's crash."""
+    """Turn a service's fault into an `Outage`, and any other exception into a component's crash."""
     if isinstance(error, ReflexionError):
         return error
     if outage := as_outage(error):

@@ -1,7 +1,7 @@
 """What `auto` learns across runs: how often each move has passed, in the graph's store.
 
 One item holds the counts for one model and evaluator. It holds nothing of any task or user. A store
-has no transactions, so runs that end at one moment may lose a count, which only slows the learning.
+has no transactions, so two runs that end together may lose a count. That only slows the learning.
 """
 
 import hashlib

@@ -9,13 +9,16 @@ from typing import Any, Literal, NotRequired, Required
 from typing_extensions import TypedDict
 
 from reflexion_graph._util.text import paragraphs
+from reflexion_graph.components.base import Evaluator
 from reflexion_graph.components.calling import name_of
 from reflexion_graph.engine.budget import BudgetTracker, StepLimits, typed_error
 from reflexion_graph.engine.state import (
     PlannedMove,
     ReflexionState,
+    Run,
     StoredAttempt,
     is_pending,
+    load_attempts,
     stored_conversation,
     turn_of,
 )
@@ -26,11 +29,11 @@ from reflexion_graph.strategies import STRATEGIES, Move, Strategy, Tree
 from reflexion_graph.types import Attempt, Draft, Json, StopReason, Task, Verdict
 
 _STALL = 3
-"""Repeated drafts in a row that end a run. The first of them only leads to a fresh start."""
+"""This many repeated drafts in a row end a run. The first repeat leads to a fresh start."""
 _LOOKS_AFTER_REJECTION = 3
-"""The looks that must pass a draft whose equal was rejected. Any other retry needs two."""
+"""How often a judge must pass a draft that equals a rejected one. Other retries need two."""
 _ROUND_STEPS = 6
-"""Graph steps from one `plan` to the end of a run that stops at the next."""
+"""How many graph steps it takes to make one more round and then end the run."""
 DRAFT_FIELDS = set(Draft.model_fields)
 
 
@@ -78,7 +81,7 @@ class EvaluateJob(TypedDict, total=False, closed=True):
     looks: int
     """How many of a model's looks must all pass the draft."""
     first_look: int
-    """The number of the first of them, which follows those given to equal drafts."""
+    """The number of the first look. Looks at equal drafts get different numbers."""
     restore: bool
     """Restore the draft's snapshot first. A run that stopped has left the best state instead."""
 
@@ -94,10 +97,29 @@ def as_strategy(strategy: str | Strategy) -> Strategy:
     return strategy
 
 
+def reviewed(evaluator: Evaluator, state: ReflexionState) -> tuple[list[Attempt], ReflexionState]:
+    """Let the evaluator review the judged attempts. Return them, and the update that it makes."""
+    pairs = zip(state["attempts"], load_attempts(state), strict=True)
+    judged = [attempt for stored, attempt in pairs if not is_pending(stored)]
+    if not judged or type(evaluator).review is Evaluator.review:
+        return judged, ReflexionState()
+    with using_prompts(Run.of(state).prompts):
+        verdicts = evaluator.review(Task.load(state["task"]), judged)
+    changed = {a.id: verdicts[a.id] for a in judged if verdicts.get(a.id, a.verdict) != a.verdict}
+    if not changed:
+        return judged, ReflexionState()
+    changes = [StoredAttempt(id=id_, verdict=new.compact()) for id_, new in changed.items()]
+    judged = [a.replace(verdict=changed.get(a.id, a.verdict)) for a in judged]
+    return judged, ReflexionState(attempts=changes)
+
+
 def decide(
     state: ReflexionState, tree: Tree, strategy: Strategy, tracker: BudgetTracker, width: int | None
 ) -> list[PlannedMove] | StopReason:
-    """At most `width` moves, or the reason to stop. No moves: drafts still await verdicts."""
+    """Return at most `width` moves, or the reason to stop.
+
+    An empty list means that some drafts are still waiting for their verdicts.
+    """
     settled = _settled(tree)
     exhaustive = getattr(strategy, "exhaustive", False)
     over = settled if not exhaustive else None
@@ -182,7 +204,7 @@ def evaluate_jobs(state: ReflexionState) -> list[EvaluateJob]:
         if tracker.run.snapshot is not None:
             job["restore"] = True
         equals = [other for other in state["attempts"] if same_draft(other, attempt)]
-        # By its id, since an edge after a parallel step sees only that step's drafts.
+        # The first draft is known by its id, since a parallel step's edge sees only its own drafts.
         if (attempt["id"], attempt["round"]) != ("1", 0):
             job |= {"looks": 2, "first_look": equals.index(attempt) * _LOOKS_AFTER_REJECTION}
         if not is_pending(first := equals[0]):
@@ -196,7 +218,7 @@ def evaluate_jobs(state: ReflexionState) -> list[EvaluateJob]:
 
 
 def may_share(job: EvaluateJob) -> bool:
-    """A deterministic evaluator need not judge the draft, since it has judged an equal one."""
+    """Whether the draft equals one whose verdict a deterministic evaluator may reuse."""
     return "earlier" in job and Verdict.model_validate(job["earlier"]["verdict"]).final
 
 
@@ -281,7 +303,7 @@ def _affordable(moves: list[Move], tracker: BudgetTracker) -> list[Move] | StopR
 
 
 def _numbered(moves: list[Move], tree: Tree) -> list[PlannedMove]:
-    """A turn that an outage left empty is given out again, with its seed."""
+    """Give each move an id. An id that an outage left unused is given out again, with its seed."""
     taken = {turn_of(attempt.id) for attempt in tree}
     free = (turn for turn in map(str, itertools.count(1)) if turn not in taken)
     round_ = tree.attempts[-1].round + 1 if tree else 0

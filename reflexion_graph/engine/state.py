@@ -4,7 +4,7 @@ A field typed `Json` holds a record, and is read only by loading that record.
 """
 
 import functools
-import json
+import pickle
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -59,13 +59,13 @@ class Run(Record):
 
     @classmethod
     def of(cls, state: "ReflexionState") -> "Run":
-        return _load_run(json.dumps(state["run"]))
+        return _load_run(pickle.dumps(state["run"]))
 
 
 @functools.lru_cache(maxsize=256)
-def _load_run(stored: str) -> Run:
-    """Every step and edge reads the run, and validating it each time is a waste."""
-    fields = json.loads(stored)
+def _load_run(stored: bytes) -> Run:
+    """Every step and edge reads the run, so it is validated once. The pickle is only a key."""
+    fields = pickle.loads(stored)
     check_format("checkpoint", fields["format"])
     return Run.load(fields)
 
@@ -163,6 +163,8 @@ def merge_attempts(
         for change in write:
             known = by_id.get(change["id"])
             by_id[change["id"]] = change if known is None else known | change
+    if len(by_id) == len(attempts):
+        return list(by_id.values())
     return sorted(by_id.values(), key=lambda a: (a.get("round", 0), *map(int, a["id"].split("."))))
 
 
@@ -219,7 +221,10 @@ def updated(state: ReflexionState, update: ReflexionState) -> ReflexionState:
 
 
 def stored_conversation(task: Task) -> Json:
-    """What `Task.compact` leaves out. The ids tell these messages from those that an agent adds."""
+    """Return the messages and the state, which `Task.compact` leaves out.
+
+    Each message gets an id, which tells it from the messages that an agent adds.
+    """
     if not (task.messages or task.state):
         return {}
     named = [
@@ -245,7 +250,7 @@ def turn_of(attempt_id: str) -> str:
 
 
 def seconds_spent(ledger: Sequence[StepUsage]) -> float:
-    """Working time: parallel steps count once, and a pause for a person or a restart not at all."""
+    """Sum the working time. Parallel steps count once, and pauses between steps do not count."""
     longest: dict[tuple[int, str], float] = {}
     for entry in ledger:
         key = entry["wave"], entry["role"]
@@ -280,7 +285,7 @@ def load_attempts(state: ReflexionState) -> list[Attempt]:
 
 
 def total_cost(spends: Sequence[Spend]) -> float | None:
-    """Estimates included. `None` if any of the calls has no price."""
+    """Sum the costs, estimates included. Return `None` if any of the calls has no price."""
     costs = [spend.cost for spend in spends if spend.cost is not None]
     return sum(costs) if len(costs) == len(spends) else None
 

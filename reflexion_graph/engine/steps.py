@@ -12,15 +12,14 @@ from langgraph.runtime import get_runtime
 
 from reflexion_graph import dual
 from reflexion_graph._util.text import MAX_REPLY, paragraphs, shorten
-from reflexion_graph.actors.agent.actor import from_agent
 from reflexion_graph.actors.basic import FunctionActor, ModelActor, drafts_of
-from reflexion_graph.components.base import Actor, Evaluator
+from reflexion_graph.components.base import Actor
 from reflexion_graph.components.calling import (
     EvaluatorLike,
     Looks,
     as_evaluator,
-    confirmed,
     name_of,
+    verdict_on,
 )
 from reflexion_graph.engine.budget import (
     BudgetTracker,
@@ -31,7 +30,7 @@ from reflexion_graph.engine.budget import (
     traced,
 )
 from reflexion_graph.engine.experience import Experience
-from reflexion_graph.engine.outside import OutsideState, applied
+from reflexion_graph.engine.outside import applied, end_on_best
 from reflexion_graph.engine.plan import (
     DRAFT_FIELDS,
     ActJob,
@@ -39,6 +38,7 @@ from reflexion_graph.engine.plan import (
     as_strategy,
     decide,
     may_share,
+    reviewed,
 )
 from reflexion_graph.engine.state import (
     Agenda,
@@ -46,7 +46,6 @@ from reflexion_graph.engine.state import (
     Run,
     StoredAttempt,
     WindowState,
-    is_pending,
     load_attempts,
     result_of,
     result_with,
@@ -63,14 +62,12 @@ from reflexion_graph.events import (
     Reflecting,
     Stopped,
 )
-from reflexion_graph.memory.callers import (
-    run_user,
-)
+from reflexion_graph.memory.callers import run_user
 from reflexion_graph.memory.lessons import Lessons
 from reflexion_graph.memory.protocol import Memory, checked_memory
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import model_name
-from reflexion_graph.prompts import check_prompts, render, using_prompts
+from reflexion_graph.prompts import check_prompts
 from reflexion_graph.reflection.reflector import ReflectorLike, Window, as_reflector
 from reflexion_graph.strategies import Strategy, Tree
 from reflexion_graph.strategies.adaptive import auto, retries
@@ -147,15 +144,16 @@ class Engine:
                 "The task has `checks` or `forbid`, and there is no evaluator to apply them. "
                 "Pass one, such as PythonTests()."
             )
-        if task.messages and (deaf := [a for a in self.actors if not a.takes_messages]):
+        if task.messages and (unable := [a for a in self.actors if not a.takes_messages]):
             raise InputError(
-                f"The task has `messages`, which the actor {name_of(deaf[0])!r} does not read. Put "
-                "their text in `prompt`, or use a chat model, an agent or a function as the actor."
+                f"The task has `messages`, which the actor {name_of(unable[0])!r} does not read. "
+                "Put their text in `prompt`, or use a chat model, an agent or a function as the "
+                "actor."
             )
         if self.memory is not None:
             run = run.replace(user_id=run_user())
         if isinstance(self.memory, Lessons):
-            self.memory.find_store()  # refused now, before the evaluator can spend tokens
+            self.memory.find_store()  # This fails now, before the evaluator can spend tokens.
 
         async def ready() -> tuple[Task, Run]:
             prepared = await self.evaluator.prepare(task)
@@ -177,7 +175,7 @@ class Engine:
         )
         if done.fault:
             raise done.fault
-        task, run = done.value or (task, run)  # out of time, so `plan` ends the run
+        task, run = done.value or (task, run)  # With no value, time is up and `plan` ends the run.
         return ReflexionState(
             task=task.compact(),
             run=run.compact(),
@@ -193,14 +191,14 @@ class Engine:
         """Set the next moves, or end the run with its result."""
         tracker = BudgetTracker(state)
         run = tracker.run
-        judged, update = self._reviewed(state, run)
+        judged, update = reviewed(self.evaluator, state)
         strategy = as_strategy(run.strategy or self.strategy)
         experience = self._experience(state) if strategy is auto and judged else None
         counts = await experience.counts() if experience and not _passed(judged) else {}
         model = next(reversed(_drafting_models(state)), "")
         tree = Tree(judged, tracker.attempts_left, run.seed, self._own_reflector, counts, model)
-        # There is only one copy of the outside state, so drafts that change it take turns. So do
-        # those of a driver that writes them itself, and has given no actors.
+        # There is only one copy of the outside state, so drafts that change it are made one at a
+        # time. So are the drafts of a driver that writes them itself, and so has given no actors.
         side_by_side = self.actors and not any(actor.takes_turns for actor in self.actors)
         in_turn = run.snapshot is not None or not side_by_side
         try:
@@ -327,14 +325,14 @@ class Engine:
     async def submit(self, job: ActJob, draft: Draft) -> ReflexionState:
         """The second half of `act`: take a draft that the driver has written."""
         work = self._attempts_of(job, Task.load(job["brief"]["task"]), [draft], 0)
-        limits = job["terms"] | {"seconds": None}  # a finished draft is kept, however late
+        limits = job["terms"] | {"seconds": None}  # A finished draft is kept, however late.
         return _drafted(await run_metered("actor", "agent", work, limits, job["move"]["id"]))
 
     async def _attempts_of(
         self, job: ActJob, task: Task, chain: Sequence[Draft], actor: int
     ) -> list[StoredAttempt]:
         move, room = job["move"], job["brief"]["max_drafts"]
-        if len(chain) > room:  # the last draft is the one that the actor stands by
+        if len(chain) > room:  # The last draft is the actor's final answer, so it is kept.
             chain = [*chain[: room - 1], chain[-1]]
         attempts, parent, before = [], move["parent"], job.get("snapshot")
         for step, draft in enumerate(chain):
@@ -355,7 +353,7 @@ class Engine:
         return attempts
 
     async def evaluate(self, job: EvaluateJob, *, alone: bool = True) -> ReflexionState:
-        """Give one draft its verdict. A step that is not `alone` is on a pool's thread already."""
+        """Judge one draft. `alone` is false for a parallel step, which runs on a pool's thread."""
         id_, earlier = job["id"], job.get("earlier")
         update = ReflexionState()
         if earlier and ((self.evaluator.deterministic and may_share(job)) or "draft" not in job):
@@ -367,7 +365,7 @@ class Engine:
             before = Verdict.model_validate(earlier["verdict"]) if earlier else None
             known = (self.evaluator, before) if before else None
             looks = Looks(job.get("looks", 1), job.get("first_look", 0), known)
-            work = self._verdict_on(task, draft, job.get("restore", False), looks)
+            work = verdict_on(self.evaluator, task, draft, looks, restore=job.get("restore", False))
             work = traced("evaluator", id_, work, lambda v: v.model_dump(include=_TRACED))
             name, pinned = name_of(self.evaluator), alone and not self.evaluator.thread_safe
             async with self.releasing(task):
@@ -393,69 +391,31 @@ class Engine:
                         "snapshot": edited.snapshot,
                         "diff": paragraphs(draft.diff or "", edited.diff or ""),
                     }
-            if earlier and before and _same_outcome(before, verdict) and self._is_all_there(draft):
+            if earlier and before and _same_outcome(before, verdict) and self._is_whole_work(draft):
                 change["repeats"] = earlier["id"]
         repeats = change.get("repeats")
         emit(Evaluated(type="evaluated", attempt=id_, verdict=verdict.dump(), repeats=repeats))
         return update | ReflexionState(attempts=[change])
 
     def _experience(self, state: ReflexionState) -> Experience | None:
-        """What earlier runs of this model and evaluator have shown, if the graph has a store."""
+        """Find the counts of earlier runs of this model and evaluator, if there is a store."""
         if (store := getattr(get_runtime(), "store", None)) is None:
             return None
         models = _drafting_models(state)[:1] or map(name_of, self.actors)
         return Experience(store, models, name_of(self.evaluator))
 
-    def _reviewed(self, state: ReflexionState, run: Run) -> tuple[list[Attempt], ReflexionState]:
-        """The judged attempts after the evaluator's review of them, and what that changed."""
-        pairs = zip(state["attempts"], load_attempts(state), strict=True)
-        judged = [attempt for stored, attempt in pairs if not is_pending(stored)]
-        if not judged or type(self.evaluator).review is Evaluator.review:
-            return judged, ReflexionState()
-        with using_prompts(run.prompts):
-            verdicts = self.evaluator.review(Task.load(state["task"]), judged)
-        changed = {
-            a.id: verdicts[a.id] for a in judged if a.id in verdicts and verdicts[a.id] != a.verdict
-        }
-        if not changed:
-            return judged, ReflexionState()
-        changes = [StoredAttempt(id=id_, verdict=v.compact()) for id_, v in changed.items()]
-        judged = [a.replace(verdict=changed.get(a.id, a.verdict)) for a in judged]
-        return judged, ReflexionState(attempts=changes)
-
-    async def _verdict_on(self, task: Task, draft: Draft, restore: bool, looks: Looks) -> Verdict:
-        if draft.refusal is not None:
-            return Verdict(passed=False, basis="nothing", status="refused", feedback=draft.refusal)
-        if draft.cut_off and not draft.text.strip():
-            feedback = render("cut_off")
-            return Verdict(passed=False, basis="nothing", status="cut_off", feedback=feedback)
-        if draft.invalid is not None:
-            return Verdict(passed=False, basis="checks", status="invalid", feedback=draft.invalid)
-        if draft.snapshot is not None and restore:
-            await self.evaluator.restore(task, draft.snapshot)
-        verdict = await confirmed(self.evaluator, task, draft, looks)
-        if draft.cut_off and not verdict.passed:
-            feedback = paragraphs(render("cut_off"), verdict.feedback)
-            return verdict.replace(status="cut_off", feedback=feedback)
-        return verdict
-
-    def _is_all_there(self, draft: Draft) -> bool:
-        """The draft shows all that its actor did, so an equal draft is the same work again."""
+    def _is_whole_work(self, draft: Draft) -> bool:
+        """Whether a draft shows all that its actor did, so that an equal one is the same work."""
         pure = bool(self.actors) and not any(actor.side_effects for actor in self.actors)
         return pure or self.evaluator.deterministic or draft.snapshot is not None
 
     async def _finish(
         self, state: ReflexionState, result: Result
     ) -> tuple[Result, ReflexionError | None]:
-        """Leave the outside state as the best attempt left it. Returns any fault in doing so."""
-        run = Run.of(state)
-        if run.snapshot is None:
+        """Restore any outside state to its best. Return the result, and any fault in doing so."""
+        if Run.of(state).snapshot is None:
             return result, None
-        outside = OutsideState(self.evaluator, Task.load(state["task"]), run.snapshot)
-        work = outside.leave_best(result.attempts)
-        limits = step_limits(run, len(state["ledger"]))
-        done = await run_metered("evaluator", name_of(self.evaluator), work, limits)
-        return result.replace(snapshot=done.value), done.fault
+        return await end_on_best(self.evaluator, state, result)
 
     @asynccontextmanager
     async def releasing(self, task: Task | Json | str) -> AsyncIterator[None]:
@@ -468,7 +428,7 @@ class Engine:
 
 
 def as_actors(actors: Actors) -> list[Actor]:
-    """One actor, or a list of them to escalate through."""
+    """Turn what the user gave, one actor or a list to escalate through, into actors."""
     given = actors if isinstance(actors, list | tuple) else [actors]
     if not given:
         raise InputError("The list of actors is empty.")
@@ -482,7 +442,11 @@ def _as_actor(actor: ActorLike) -> Actor:
         actor = resolve_model(actor)
     if isinstance(actor, BaseChatModel):
         return ModelActor(actor)
-    return from_agent(actor) if isinstance(actor, Pregel) else FunctionActor(actor)
+    if isinstance(actor, Pregel):
+        from reflexion_graph.actors.agent.actor import from_agent  # It needs private APIs.
+
+        return from_agent(actor)
+    return FunctionActor(actor)
 
 
 def _names_model(reflector: ReflectorLike, model: BaseChatModel | None) -> bool:
@@ -502,12 +466,12 @@ def _passed(attempts: Sequence[Attempt]) -> bool:
 
 
 def _same_outcome(one: Verdict, other: Verdict) -> bool:
-    """A model words each rejection differently."""
+    """Two rejections by a model count as the same, since it words each one differently."""
     return one.compact() == other.compact() or not (one.final or other.final)
 
 
 def _as_seen(task: Task, draft: Draft) -> Task:
-    """The task with what a wrapped agent's model saw of it."""
+    """Return the task with the conversation and the prompt that a wrapped agent's model saw."""
     if (seen := draft.conversation) is None:
         return task
     messages = messages_from_dict(seen.messages)

@@ -28,7 +28,7 @@ _DRIVERS = {
 }
 
 
-class _Progress:
+class _WorkSoFar:
     """The last state that a step was given, and the updates that steps have made since."""
 
     def __init__(self) -> None:
@@ -68,7 +68,7 @@ class CheckpointedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     """Every way of running a graph goes through these two methods."""
 
     def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
-        progress = _Progress()
+        progress = _WorkSoFar()
         parts: Any = super().stream(input, _with(progress, config), **options)
         try:
             with closing(parts):
@@ -80,7 +80,7 @@ class CheckpointedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         raise dual.run_sync(progress.ended_by(failure))
 
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
-        progress = _Progress()
+        progress = _WorkSoFar()
         parts: Any = super().astream(input, _with(progress, config), **options)
         try:
             async with aclosing(parts):
@@ -93,7 +93,7 @@ class CheckpointedGraph(CompiledStateGraph[Any, Any, Any, Any]):
         raise await progress.ended_by(failure)
 
 
-def _with(progress: _Progress, config: RunnableConfig | None) -> RunnableConfig:
+def _with(progress: _WorkSoFar, config: RunnableConfig | None) -> RunnableConfig:
     config = config or {}
     inherited = config.get("configurable") or ensure_config().get("configurable", {})
     return {**config, "configurable": {**inherited, _PROGRESS: progress}}

@@ -33,7 +33,7 @@ def misfit(tool: BaseTool | None, arguments: Json) -> str | None:
 
 
 def _read(tool: BaseTool | None, arguments: Json) -> BaseModel | ValidationError | None:
-    """`None` if the tool has no pydantic schema."""
+    """Validate the arguments. Return `None` if the tool has no pydantic schema."""
     failure = None
     # The first schema has the validators. The second lacks the arguments that the agent injects.
     for schema in (tool.args_schema, tool.tool_call_schema) if tool else ():

@@ -26,7 +26,7 @@ from reflexion_graph._compat.graphs import (
 )
 from reflexion_graph.engine.budget import awaited
 from reflexion_graph.errors import InputError
-from reflexion_graph.middleware.public import NOTHING, View, public_error
+from reflexion_graph.middleware.public import NOTHING, PublicView, public_error
 from reflexion_graph.middleware.streams import announce
 from reflexion_graph.types import Json
 
@@ -46,12 +46,12 @@ def for_clients(agent: Graph, *, reviews: bool = False) -> Graph:
             f"for_clients takes what create_agent returns, not {type(agent).__name__}."
         )
     keys = [k for k in agent.output_channels if k != "result" and not k.startswith("reflexion")]
-    fields = {"stream_channels": keys, "output_channels": keys, "view": View(keys, reviews)}
+    fields = {"stream_channels": keys, "output_channels": keys, "view": PublicView(keys, reviews)}
     return cast(Graph, as_class(agent, ClientGraph, **fields))
 
 
 class ClientGraph(CompiledStateGraph[Any, Any, Any, Any]):
-    def __init__(self, *, view: View, **fields: Any) -> None:
+    def __init__(self, *, view: PublicView, **fields: Any) -> None:
         super().__init__(**fields)
         self.view = view
 

@@ -300,7 +300,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             return _ending(turn, state) | {"messages": edits + [labelled(last, result)] * notice}
         turn.set({"deliveries": deliveries + 1})
         update = self._round_again(turn, state, edits + dropped * notice)
-        if deliveries:  # Other middleware has barred the way, although no model is to be called.
+        if deliveries:  # Other middleware blocks the jump to the model node, so go there directly.
             return Command(update=update | {"jump_to": None}, goto="model")
         return update
 
@@ -318,7 +318,7 @@ _CLEARED = {"reflexion": None, "reflexion_scratch": None}
 
 
 def _turn_of(state: _State, *, answered: bool = False) -> Turn:
-    """The turn, for a hook that may raise the error which the last one deferred."""
+    """Return the turn, or raise the error that the last hook deferred."""
     turn = Turn(state, answered=answered)
     if (error := turn.scratch.error) is not None:
         turn.scratch.error = None
@@ -338,7 +338,7 @@ async def _deferring_errors(turn: Turn, work: Awaitable[Any]) -> Any:
 
 
 def _call_counts(turn: Turn, state: Mapping[str, Any], *, calls_model: bool = False) -> Json:
-    """Keep a call limit counting model calls. It takes each pass through the model node for one."""
+    """Correct the counts of a call limit, which takes every pass through the node for a call."""
     if "model_calls" not in turn.state:
         return {}
     change = turn.state["model_calls"] - (not calls_model) - state.get(_CALL_COUNTS[0], 0)

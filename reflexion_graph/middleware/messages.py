@@ -126,7 +126,7 @@ def _has_thinking(message: BaseMessage) -> bool:
 
 
 def _without_thinking(message: AIMessage) -> AIMessage:
-    """A provider refuses a message with nothing in it."""
+    """Remove the thinking, and leave "..." if that empties the message. Providers refuse that."""
     content = without_thinking(message).content
     return message.model_copy(
         update={"content": content if content or message.tool_calls else "..."}

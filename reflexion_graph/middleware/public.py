@@ -17,6 +17,7 @@ from langchain_core.messages import (
 )
 from langgraph.types import Interrupt, Overwrite, PregelTask, StateSnapshot
 
+from reflexion_graph._compat.private import IncompatibleVersion
 from reflexion_graph.errors import ComponentError, ReflexionError
 from reflexion_graph.middleware.driver import SAW_BRIEF
 from reflexion_graph.middleware.messages import PLACEHOLDER
@@ -35,7 +36,7 @@ _METADATA = ("reflexion", "model_name", "model_provider", "finish_reason", "stop
 
 
 @dataclass(frozen=True)
-class View:
+class PublicView:
     keys: Collection[str]
     """The keys of the state that a client may see."""
     reviews: bool
@@ -137,7 +138,7 @@ class View:
 def public_error(error: BaseException) -> BaseException:
     """An error without its message and its attempts, if those may hold a rejected draft."""
     if isinstance(error, ReflexionError):
-        return type(error)(_FAILED)
+        return type(error)(str(error) if isinstance(error, IncompatibleVersion) else _FAILED)
     return ComponentError(_FAILED) if getattr(error, SAW_BRIEF, False) else error
 
 

@@ -19,7 +19,7 @@ from reflexion_graph.prompts import render
 RulesOf = Callable[[str], set[str]]
 """The kinds of rule that a tool has, by its name: "guard", "once", both or neither."""
 
-_innermost: ContextVar["_Watcher"] = ContextVar("reflexion_tool_watcher")
+_innermost: ContextVar["_StartWatcher"] = ContextVar("reflexion_tool_watcher")
 
 
 class SubagentRefused(Exception):
@@ -35,7 +35,7 @@ def watching_starts(request: ToolCallRequest, rules_of: RulesOf) -> Iterator[Non
     """Raise `NotStarted` if this call has been changed, or `SubagentRefused` from inside it."""
     callbacks = request.runtime.config["callbacks"]
     assert isinstance(callbacks, BaseCallbackManager), "a node's config holds a manager"
-    watcher = _Watcher(request, rules_of, callbacks)
+    watcher = _StartWatcher(request, rules_of, callbacks)
     token = _innermost.set(watcher)
     # It comes first, so that no stream or tracer hears of a tool that does not start.
     callbacks.handlers.insert(0, watcher)
@@ -47,7 +47,7 @@ def watching_starts(request: ToolCallRequest, rules_of: RulesOf) -> Iterator[Non
         _innermost.reset(token)
 
 
-class _Watcher(BaseCallbackHandler):
+class _StartWatcher(BaseCallbackHandler):
     run_inline = raise_error = True
     ignore_llm = ignore_chat_model = ignore_chain = ignore_retriever = ignore_custom_event = True
 

@@ -44,7 +44,7 @@ _BLANKS: dict[str, dict[str, Any]] = {
 
 
 class Streams:
-    """What the `stream` option lets out."""
+    """Decides what reaches the agent's streams, according to the `stream` option."""
 
     def __init__(self, *, drafts: bool) -> None:
         self.drafts = drafts

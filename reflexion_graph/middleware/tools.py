@@ -36,7 +36,7 @@ _NOT_UNDONE = {"messages", "structured_response", "jump_to", "result"}
 
 
 class ToolRules:
-    """`once` and `guards`."""
+    """Applies `once` and `guards` to the agent's tool calls."""
 
     def __init__(self, once: Once, guards: Mapping[str, EvaluatorLike], streams: Streams) -> None:
         self._once, self._guards, self._streams = OnceRules(once), Guards(guards), streams
@@ -56,7 +56,7 @@ class ToolRules:
     async def call_outside_attempt(
         self, request: ToolCallRequest, handler: ToolHandler
     ) -> ToolResult:
-        """A call that the model did not make. No guard has a task to judge it by."""
+        """Run a call that the model did not make. A guarded one is refused, as there is no task."""
         with suppress(NotStarted, SubagentRefused), watching_starts(request, self._rules_of):
             if request.tool_call["name"] not in self.guarded:
                 return await handler(request)
@@ -117,7 +117,9 @@ class ToolRules:
                 with watching_starts(request, self._rules_of):
                     result = await handler(request)
             except SubagentRefused as refusal:
-                if refusal.rules_of != self._rules_of:  # It is we who are the subagent.
+                if (
+                    refusal.rules_of != self._rules_of
+                ):  # This agent is the subagent, so its parent answers.
                     raise
                 result = rejected(turn, request.tool_call, str(refusal))
         turn.step({"ledger": [usage]})

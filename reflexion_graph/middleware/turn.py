@@ -24,7 +24,7 @@ class Answer(TypedDict):
     """An attempt's final reply, which stays out of the thread unless it is chosen."""
 
     messages: str
-    """Encoded, so that no stream takes them for part of the conversation."""
+    """The messages are encoded, so that no stream takes them for part of the conversation."""
     structured: Any
     invalid: str | None
 
@@ -33,7 +33,7 @@ class TurnState(TypedDict, total=False):
     """A turn under way, or a change to it. A change adds to the dicts, and replaces the rest."""
 
     new: Literal[True]
-    """This is no change, but the start of a turn."""
+    """This value starts a turn, and is not a change to one."""
     id: str
     phase: Phase
     passes: int
@@ -43,7 +43,7 @@ class TurnState(TypedDict, total=False):
     """The developer gave the task's prompt, so it does not follow the conversation."""
     result_key: str
     answers: dict[str, Answer]
-    """By attempt id."""
+    """The held answers, by attempt id."""
     asked: dict[str, str]
     """The id of each message that called tools, with the id of its attempt."""
     log: dict[str, str]
@@ -52,7 +52,7 @@ class TurnState(TypedDict, total=False):
     asides: dict[str, str]
     """The content of each message that called tools, as JSON. The thread has it without text."""
     history: str | None
-    """The rest of what the model saw before its last draft. An id stands for the thread's copy."""
+    """The other messages that the model saw before its last draft. Those in the thread are ids."""
     held: list[str]
     """The ids of messages that stand in the thread only until our next hook."""
     model_calls: int
@@ -216,14 +216,14 @@ def decode(text: str) -> list[BaseMessage]:
 
 
 def _with_journal(turn: TurnState, agent_state: Mapping[str, Any]) -> TurnState:
-    """A turn that was paused before turns had ids. Parallel tool calls must derive the same one."""
+    """Give an id to a stored turn that has none. Parallel tool calls must derive the same id."""
     asker = next((m.id for m in reversed(agent_state["messages"]) if m.type == "human"), "")
     id_ = uuid.uuid5(uuid.NAMESPACE_OID, f"{get_config()['configurable']['thread_id']} {asker}")
     return {"id": id_.hex, "unjournaled": list(turn.get("asked", {}))}
 
 
 def _upgraded(agent_state: Mapping[str, Any], answered: bool) -> TurnState:
-    """A turn that release 0.1.0 paused. It kept each draft in the thread while judging it."""
+    """Migrate a turn that release 0.1.0 paused, which kept its draft in the thread."""
     old = agent_state["reflexion"]
     attempt = old["job"]["move"]["id"]
 

@@ -28,7 +28,7 @@ _LABEL = re.compile(r"^[\s#*\d.-]{0,8}(what failed|why|next)[* ]*:[* ]*", re.I |
 _LONGEST = 50_000
 _FEEDBACK_ROOM = _DIFF_ROOM = 12_000
 _TIGHT_ROOM = 2_000
-"""Characters for each part of the request, once the whole has overflowed the model's context."""
+"""Each part of a request is cut to this many characters if the whole overflows the context."""
 
 
 class Reflection(Record):

@@ -1,7 +1,7 @@
 """`auto`: after each failure, the move with the best chance of a pass for what it costs.
 
 A move's chance starts from a prior for the kind of failure. Earlier runs shift it, and it falls
-each time that the move is tried in vain. Costs are multiples of the first draft's tokens.
+each time that the move brings no gain. Costs are multiples of the first draft's tokens.
 """
 
 import re
@@ -38,10 +38,11 @@ _FAILURES: dict[Failure, str] = {
     "small_critique": "A small model has been told what is wrong",
 }
 
-# `benchmarks/recorded_retries.py` gives the repairs in the first three rows, and the new drafts in
-# `stated` and `error`. `small` follows the local model's retries of twelve MBPP tasks: shown its
-# failed code, it mostly wrote that again. No recording has the rest, so they are estimates. Those
-# in `small_critique` rest on six of its replies as an agent, where its reflections made up causes.
+# `benchmarks/recorded_retries.py` measures the repairs in the first three rows, and the new drafts
+# in `stated` and `error`. The row `small` follows the local model's retries of twelve MBPP tasks,
+# in which it mostly repeated the failed code that it was shown. All other numbers are estimates.
+# Those in `small_critique` rest on six replies by the local model as an agent, in which its
+# reflections made up causes.
 _CHANCES: dict[Failure, dict[Kind, float]] = {
     "stated": {"draft": 0.22, "told": 0.16, "restart": 0.22, "repair": 0.29, "reflect": 0.33},
     "unstated": {"draft": 0.03, "told": 0.20, "restart": 0.25, "repair": 0.47, "reflect": 0.53},
@@ -72,7 +73,7 @@ _PRIOR_TRIES = 8
 
 _ERRORS = ("error", "syntax_error", "timeout", "recursion", "memory_limit", "exit", "crash")
 ADVISERS = ("judge", "sources", "person", "custom")
-"""Their feedback says what to change. An environment's, or a wrong answer's, needs a reflection."""
+"""Feedback on these bases says what to change. Feedback on any other needs a reflection."""
 _NO_ANSWER = ("cut_off", "no_code", "no_query", "refused")
 
 
@@ -105,15 +106,15 @@ def auto(tree: Tree) -> list[Move]:
 
 
 def retries(tree: Tree) -> Iterator[tuple[str, float, bool]]:
-    """For each retry: its key in `Tree.experience`, how much of a try it was, and if it passed.
+    """Yield each retry's key in `Tree.experience`, its weight, and whether it passed.
 
-    A move that was already tried in vain counts for less, as its chance was lower.
+    A move that had already failed in this run has a lower weight, because its chance was lower.
     """
     for attempt in tree:
         before = replace(tree, attempts=[a for a in tree if a.round < attempt.round])
         if before and attempt.move and not needs_second_opinion(before):
             failure, kind = _failure(before), kind_of(attempt)
-            yield f"{failure} {kind}", _left(before, failure)[kind], attempt.verdict.settled
+            yield f"{failure} {kind}", _chance_left(before, failure)[kind], attempt.verdict.settled
 
 
 def kind_of(attempt: Attempt) -> Kind:
@@ -129,7 +130,7 @@ def _failure(tree: Tree) -> Failure:
     verdict = attempt.verdict
     advised = verdict.feedback and verdict.basis in ADVISERS and not tree.own_reflector
     critique: Failure = "small_critique" if advised and is_small(tree.model) else "critique"
-    if attempt.steps:  # an agent's or an episode's mistake is somewhere in its steps
+    if attempt.steps:  # The mistake of an agent or an episode is somewhere in its steps.
         return critique
     if verdict.status in _NO_ANSWER:
         return "no_answer"
@@ -145,7 +146,7 @@ def _failure(tree: Tree) -> Failure:
 
 
 def is_small(model: str) -> bool:
-    """By the size in its name, as in "SmolLM3-3B". A name with none is taken for a large model."""
+    """Read the size from a name such as "SmolLM3-3B". A name with no size counts as large."""
     sizes = [
         int(experts or 1) * float(number) / (1000 if unit in "mM" else 1)
         for experts, number, unit in _SIZE.findall(model)
@@ -155,7 +156,7 @@ def is_small(model: str) -> bool:
 
 
 def _options(tree: Tree, failure: Failure) -> Iterator[_Option]:
-    left, costs = _left(tree, failure), _costs(tree, failure)
+    left, costs = _chance_left(tree, failure), _costs(tree, failure)
     stuck = tree.latest.parent is not None and tree.in_rut(tree.latest)
     for kind, prior in _CHANCES[failure].items():
         if not (stuck and kind in _REPAIRS):
@@ -164,21 +165,24 @@ def _options(tree: Tree, failure: Failure) -> Iterator[_Option]:
             yield _Option(kind, min(1, chance * left[kind]), costs[kind])
 
 
-def _left(tree: Tree, failure: Failure) -> dict[Kind, float]:
-    """The share of each move's chance that this run has left. A like move's failure counts half."""
-    if failure in _CRITIQUES:  # each critique may bring something new
+def _chance_left(tree: Tree, failure: Failure) -> dict[Kind, float]:
+    """Return the share of each move's chance that remains after this run's failures.
+
+    When a similar move has failed, that counts as half a failure of this one.
+    """
+    if failure in _CRITIQUES:  # Each critique may bring something new.
         return dict.fromkeys(MOVES, 1.0)
-    vain = [kind_of(attempt) for attempt in _in_vain(tree)]
+    failed = [kind_of(attempt) for attempt in _retries_without_gain(tree)]
 
     def failures(kind: Kind) -> float:
-        alike = [other for other in vain if (other in _REPAIRS) == (kind in _REPAIRS)]
+        alike = [other for other in failed if (other in _REPAIRS) == (kind in _REPAIRS)]
         return (len(alike) + alike.count(kind)) / 2
 
     return {kind: 1 / (1 + _DECAY * failures(kind)) for kind in MOVES}
 
 
-def _in_vain(tree: Tree) -> Iterator[Attempt]:
-    """The retries that neither raised the score nor got past a failure that was news to them."""
+def _retries_without_gain(tree: Tree) -> Iterator[Attempt]:
+    """Yield the retries that neither raised the score nor fixed a failure of an unseen check."""
     best = 0.0
     for attempt in tree:
         parent = tree.parent(attempt)
@@ -199,14 +203,14 @@ def _fault(attempt: Attempt) -> Sequence[str]:
 
 
 def _costs(tree: Tree, failure: Failure) -> dict[Kind, float]:
-    """The priors, averaged with what each move has cost in this run."""
+    """Average each move's prior cost with what it has cost in this run."""
     first = tree.attempts[0].move
-    if first is None or not first.tokens:  # no model is at work, so only the chances count
+    if first is None or not first.tokens:  # No model is used, so only the chances count.
         return dict.fromkeys(MOVES, 0.0)
     priors = _COSTS.copy()
-    if tree.own_reflector:  # it is taken to be cheap, until it has shown otherwise
+    if tree.own_reflector:  # The user's reflector is assumed to be cheap until it is measured.
         priors |= {"restart": _COSTS["told"], "reflect": _COSTS["repair"]}
-    if failure in _CRITIQUES:  # a cheaper move would drop the reflections so far
+    if failure in _CRITIQUES:  # A cheaper move would drop the reflections so far.
         return priors
     seen: defaultdict[Kind, list[float]] = defaultdict(list)
     for attempt in tree:

@@ -9,12 +9,12 @@ from reflexion_graph.strategies.tree import VARIED, Move, Tree, base, needs_seco
 
 
 def spread(move: Move, count: int) -> list[Move]:
-    """A move several times over. All but the first are sampled warm, so that they differ."""
+    """Repeat a move. All but the first get a higher temperature, so that the drafts differ."""
     return [move if n == 0 else replace(move, temperature=VARIED) for n in range(count)]
 
 
 def rising_temperature(drafts: int) -> float | None:
-    """For the independent draft that follows so many others."""
+    """Return the temperature for a new independent draft, given how many there are already."""
     return min(10, 6 + drafts) / 10 if drafts else None
 
 
@@ -47,7 +47,7 @@ class Vote:
 
 @dataclass(frozen=True, kw_only=True)
 class Reflexion:
-    """Reflect on a failure, then revise. In a rut, start afresh with only the reflections."""
+    """Reflect on a failure, then revise. If a revision fails the same way, write a new draft."""
 
     width: int = 1
     """Parallel drafts in each trial."""

@@ -56,7 +56,7 @@ class Tree:
     def ranked(self) -> list[Attempt]:
         """Best first: passed, settled, not known to fail, then by score, support, votes and age."""
         votes = Counter(a.verdict.fingerprint for a in self if a.verdict.fingerprint is not None)
-        # With no evidence about either, an actor's own revision stands for the draft before it.
+        # If neither was checked, an actor's own revision ranks above the draft that it revises.
         revised = {a.parent for a in self if a.verdict.basis == "nothing" and "." in a.id}
 
         def merit(attempt: Attempt) -> tuple[float, ...]:
@@ -96,7 +96,7 @@ class Tree:
         return [other for other in self if other.parent == attempt.id]
 
     def in_rut(self, attempt: Attempt) -> bool:
-        """It repeats an earlier attempt, or fails exactly as its parent did."""
+        """Whether an attempt repeats an earlier one, or fails exactly as its parent did."""
         parent = self.parent(attempt)
         return attempt.repeats is not None or (
             parent is not None
@@ -128,7 +128,7 @@ VARIED = 0.8
 
 
 def needs_second_opinion(tree: Tree) -> bool:
-    """There is doubt, but nothing to reflect on: only an independent draft can settle it."""
+    """Whether a draft is in doubt with nothing to reflect on, so that a new one must decide."""
     return bool(tree) and UNCONFIRMED in (tree.best.verdict.status, tree.latest.verdict.status)
 
 

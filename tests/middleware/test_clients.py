@@ -18,7 +18,7 @@ from langgraph.types import Command, StreamMode
 from reflexion_graph import InputError, Outage, ReflexionError, ReflexionMiddleware, Verdict
 from reflexion_graph.evaluators import Person
 from reflexion_graph.middleware import for_clients
-from reflexion_graph.middleware.public import NOTHING, View
+from reflexion_graph.middleware.public import NOTHING, PublicView
 from reflexion_graph.testing import ScriptedModel
 from tests.support.agents import Outbox, agent_of, texts
 from tests.support.parts import THREAD, calling
@@ -112,7 +112,7 @@ def test_the_same_agents_show_the_marker_to_their_developer():
 
 
 def test_a_stream_mode_or_a_field_that_is_not_listed_stays_in():
-    view = View(["messages"], reviews=False)
+    view = PublicView(["messages"], reviews=False)
     assert view.part("a later mode", {"draft": MARKER}) is NOTHING
     assert view.part("tasks", {"id": "1", "a later field": MARKER}) == {"id": "1"}
 
