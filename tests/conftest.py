@@ -59,3 +59,12 @@ def run(request):
         return asyncio.run(graph.ainvoke(value, config, **options)).get("result")
 
     return run
+
+
+@pytest.fixture(params=["create_reflexion", "by_hand"])
+def build(request):
+    """Builds a graph from the arguments of `create_reflexion`, once in each way."""
+    from reflexion_graph import create_reflexion
+    from tests.support.drivers import by_hand
+
+    return create_reflexion if request.param == "create_reflexion" else by_hand

@@ -3,7 +3,6 @@
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import END, START, StateGraph
 from langgraph.store.memory import InMemoryStore
 
 from reflexion_graph import (
@@ -18,27 +17,8 @@ from reflexion_graph import (
 from reflexion_graph.episodes import ReAct
 from reflexion_graph.evaluators import Evaluator
 from reflexion_graph.testing import ScriptedModel
+from tests.support.drivers import by_hand
 from tests.support.parts import THREAD, calling, numbered, scoring
-
-
-def by_hand(actor, evaluator=None, reflector=None, *, strategy="auto", memory=None, **options):
-    """Each argument goes to only one factory."""
-    wrap = options.pop("wrap", lambda node: node)
-    graph = StateGraph(nodes.ReflexionState)
-    graph.add_node("prepare", nodes.prepare_node(None, budget=options.pop("budget", None)))
-    graph.add_node("plan", nodes.plan_node(strategy))
-    graph.add_node("reflect", nodes.reflect_node(reflector))
-    graph.add_node("act", wrap(nodes.act_node(actor)))
-    graph.add_node("evaluate", nodes.evaluate_node(evaluator))
-    first, last = ("recall", "remember") if memory else ("plan", END)
-    if memory:
-        graph.add_node("recall", nodes.recall_node(memory)).add_edge("recall", "plan")
-        graph.add_node("remember", nodes.remember_node(memory))
-    graph.add_edge(START, "prepare").add_edge("prepare", first).add_edge("evaluate", "plan")
-    graph.add_conditional_edges("plan", nodes.after_plan(last))
-    graph.add_conditional_edges("reflect", nodes.after_reflect())
-    graph.add_conditional_edges("act", nodes.after_act())
-    return graph.compile(**options)
 
 
 def critique(task, draft):

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 
 from reflexion_graph import InputError, create_reflexion, from_agent
 from reflexion_graph.testing import ScriptedModel
-from tests.test_nodes import by_hand
+from tests.support.drivers import by_hand
 
 
 @dataclass

@@ -25,26 +25,26 @@ def spender(tokens=100):
 
 @pytest.mark.parametrize("strategy", ["resample", "reflexion", "vote", "tree"])
 @pytest.mark.parametrize("tokens", [100, 250, 300, 799])
-def test_the_token_budget_is_used_and_not_broken(run, strategy, tokens):
+def test_the_token_budget_is_used_and_not_broken(run, build, strategy, tokens):
     budget = Budget(attempts=50, tokens=tokens)
-    result = run(create_reflexion(spender(), scoring(), strategy=strategy, budget=budget))
+    result = run(build(spender(), scoring(), strategy=strategy, budget=budget))
     assert result["stop_reason"] == "tokens"
     assert result["usage"]["total_tokens"] == tokens // 100 * 100
 
 
-def test_no_reflection_is_paid_for_that_no_attempt_can_follow(run):
-    result = run(create_reflexion(spender(), scoring(), budget=Budget(tokens=400)))
+def test_no_reflection_is_paid_for_that_no_attempt_can_follow(run, build):
+    result = run(build(spender(), scoring(), budget=Budget(tokens=400)))
     assert [bool(attempt["reflection"]) for attempt in result["attempts"]] == [True, False, False]
 
 
-def test_a_reflection_that_spends_the_budget_ends_the_run(run):
-    graph = create_reflexion(spender(), scoring(), spender(900), budget=Budget(tokens=1000))
+def test_a_reflection_that_spends_the_budget_ends_the_run(run, build):
+    graph = build(spender(), scoring(), spender(900), budget=Budget(tokens=1000))
     result = run(graph)
     assert (result["stop_reason"], len(result["attempts"])) == ("tokens", 1)
 
 
 @pytest.mark.slow
-def test_preparing_a_task_is_held_to_the_budget(run):
+def test_preparing_a_task_is_held_to_the_budget(run, build):
     released, allowed = threading.Event(), []
 
     def write_tests(task):
@@ -53,30 +53,28 @@ def test_preparing_a_task_is_held_to_the_budget(run):
 
     actor, budget = Recorder(), Budget(tokens=1000, seconds=1)
     try:
-        result = run(create_reflexion(actor, PythonTests(generate=write_tests), budget=budget))
+        result = run(build(actor, PythonTests(generate=write_tests), budget=budget))
     finally:
         released.set()
     assert (result["stop_reason"], actor.briefs) == ("seconds", [])
     assert set(allowed) <= {500}
 
 
-def test_the_cost_budget_holds(run):
+def test_the_cost_budget_holds(run, build):
     prices = {"scripted": {"input": 1000, "output": 1000}}
     budget = Budget(attempts=50, cost=0.3)
-    graph = create_reflexion(
-        spender(), scoring(), strategy="resample", budget=budget, prices=prices
-    )
+    graph = build(spender(), scoring(), strategy="resample", budget=budget, prices=prices)
     result = run(graph)
     assert (result["stop_reason"], result["usage"]["cost"]) == ("cost", pytest.approx(0.3))
 
 
-def test_a_cost_budget_with_no_known_price_stops_the_run(run):
-    result = run(create_reflexion(spender(), scoring(), budget=Budget(cost=5)))
+def test_a_cost_budget_with_no_known_price_stops_the_run(run, build):
+    result = run(build(spender(), scoring(), budget=Budget(cost=5)))
     assert (result["stop_reason"], result["usage"]["cost"]) == ("cost_unknown", None)
     assert outputs(result) == ["draft 1"]
 
 
-def test_calls_inside_functions_are_counted_by_role_and_by_attempt(run):
+def test_calls_inside_functions_are_counted_by_role_and_by_attempt(run, build):
     judge, helper = spender(10), spender(100)
 
     def actor(brief):
@@ -87,22 +85,22 @@ def test_calls_inside_functions_are_counted_by_role_and_by_attempt(run):
         judge.invoke("grade")
         return draft.output == "draft 2"
 
-    result = run(create_reflexion(actor, evaluator, spender(1000)))
+    result = run(build(actor, evaluator, spender(1000)))
     by_role = {role: used["total_tokens"] for role, used in result["usage"]["by_role"].items()}
     assert by_role == {"actor": 200, "evaluator": 30, "reflector": 1000}
     assert [attempt["usage"]["total_tokens"] for attempt in result["attempts"]] == [1110, 120]
 
 
-def test_unreported_usage_is_unknown_and_still_ends_the_run(run):
+def test_unreported_usage_is_unknown_and_still_ends_the_run(run, build):
     model = GenericFakeChatModel(messages=(f"{'word ' * 50}{n}" for n in itertools.count(1)))
     budget = Budget(attempts=50, tokens=400)
-    result = run(create_reflexion(model, scoring(), strategy="resample", budget=budget))
+    result = run(build(model, scoring(), strategy="resample", budget=budget))
     assert (result["stop_reason"], result["usage"]["total_tokens"]) == ("tokens", None)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("slow", ["actor", "evaluator", "reflector"])
-def test_the_deadline_ends_a_stuck_step_and_keeps_the_work(run, slow):
+def test_the_deadline_ends_a_stuck_step_and_keeps_the_work(run, build, slow):
     release = threading.Event()
 
     def step(role, number, value):
@@ -110,7 +108,7 @@ def test_the_deadline_ends_a_stuck_step_and_keeps_the_work(run, slow):
             release.wait(120)
         return value
 
-    graph = create_reflexion(
+    graph = build(
         lambda brief: step("actor", brief.seed, str(brief.seed)),
         lambda task, draft: step("evaluator", int(draft.output), 0.5),
         lambda task, attempt: step("reflector", int(attempt.id), "why"),
@@ -132,16 +130,16 @@ def test_parallel_steps_count_once_towards_the_time():
     assert result_of({"ledger": ledger}).usage.seconds == 4.0
 
 
-def test_patience_stops_a_run_whose_score_does_not_rise(run):
+def test_patience_stops_a_run_whose_score_does_not_rise(run, build):
     budget = Budget(attempts=9, patience=2)
-    result = run(create_reflexion(numbered, scoring(0.1, 0.1, 0.5, 0.5, 0.2), budget=budget))
+    result = run(build(numbered, scoring(0.1, 0.1, 0.5, 0.5, 0.2), budget=budget))
     assert (result["stop_reason"], len(result["attempts"])) == ("stalled", 5)
 
 
 @pytest.mark.parametrize("limit", range(6, 16))
-def test_a_low_recursion_limit_still_gives_the_best_attempt(run, limit):
+def test_a_low_recursion_limit_still_gives_the_best_attempt(run, build, limit):
     actor = Recorder()
-    graph = create_reflexion(actor, scoring(0.5), budget=Budget(attempts=50))
+    graph = build(actor, scoring(0.5), budget=Budget(attempts=50))
     result = run(graph, config={"recursion_limit": limit})
     assert (result["stop_reason"], result["output"]) == ("recursion_limit", "draft 1")
     assert len(result["attempts"]) == len(actor.briefs)

@@ -98,30 +98,30 @@ def test_an_actor_that_is_right_from_its_second_try_still_passes(identical):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_first_draft_passes_on_one_look(run, kind):
-    assert run(create_reflexion(numbered, kind(in_turn(True))))["passed"]
+def test_a_first_draft_passes_on_one_look(run, build, kind):
+    assert run(build(numbered, kind(in_turn(True))))["passed"]
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_retry_passes_only_on_two_looks(run, kind):
+def test_a_retry_passes_only_on_two_looks(run, build, kind):
     actor = Recorder()
     looks = in_turn(False, True, False, True, True)
-    result = run(create_reflexion(actor, kind(looks), strategy="self-debug"))
+    result = run(build(actor, kind(looks), strategy="self-debug"))
     found = [(each.passed, each.settled, each.looks) for each in verdicts(result)]
     assert found[:2] == [(False, False, 1), (None, False, 2)]
     assert (result["passed"], result["best_id"]) == (True, "3")
     assert actor.briefs[2].feedback == verdicts(result)[1].feedback != ""
 
 
-def test_a_chain_inside_a_function_is_confirmed_too(run):
+def test_a_chain_inside_a_function_is_confirmed_too(run, build):
     looks = in_turn(False, True, False)
-    result = run(create_reflexion(numbered, wrapped(looks), budget=Budget(attempts=2)))
+    result = run(build(numbered, wrapped(looks), budget=Budget(attempts=2)))
     assert result["passed"] is False
 
 
-def test_a_doubtful_draft_ranks_above_failures_and_carries_the_dissent(run):
+def test_a_doubtful_draft_ranks_above_failures_and_carries_the_dissent(run, build):
     model = ScriptedModel([FAIL, PASS, grades(False, reason="no source"), FAIL])
-    result = run(create_reflexion(numbered, Judge(model, "Sound."), budget=Budget(attempts=3)))
+    result = run(build(numbered, Judge(model, "Sound."), budget=Budget(attempts=3)))
     assert (result["passed"], result["best_id"], result["stop_reason"]) == (None, "2", "attempts")
     doubt = verdicts(result)[1]
     assert (doubt.status, doubt.checks[0].passed) == ("doubtful", False)
@@ -129,15 +129,15 @@ def test_a_doubtful_draft_ranks_above_failures_and_carries_the_dissent(run):
 
 
 @pytest.mark.parametrize(("again", "stop"), [(None, "unchecked"), (False, "attempts")])
-def test_a_models_word_that_a_retry_has_nothing_to_check_is_confirmed(run, again, stop):
+def test_a_models_word_that_a_retry_has_nothing_to_check_is_confirmed(run, build, again, stop):
     evaluator = declared(in_turn(False, None, again))
-    result = run(create_reflexion(numbered, evaluator, budget=Budget(attempts=2)))
+    result = run(build(numbered, evaluator, budget=Budget(attempts=2)))
     assert (result["passed"], result["stop_reason"]) == (None, stop)
 
 
-def test_a_rule_in_code_is_asked_once(run):
+def test_a_rule_in_code_is_asked_once(run, build):
     asked = []
-    run(create_reflexion(numbered, lambda t, d: asked.append(d.text) or len(asked) > 1))
+    run(build(numbered, lambda t, d: asked.append(d.text) or len(asked) > 1))
     assert asked == ["draft 1", "draft 2"]
 
 
@@ -152,27 +152,27 @@ def test_no_two_looks_at_a_draft_are_the_same_request():
     assert [request["temperature"] > 0 for request in server.requests] == [False] + [True] * 5
 
 
-def test_a_function_is_told_which_look_it_takes(run):
+def test_a_function_is_told_which_look_it_takes(run, build):
     seen = []
 
     def evaluator(task, draft):
         seen.append((draft.text, draft.look))
         return Verdict(passed=len(seen) > 1, basis="judge")
 
-    run(create_reflexion(numbered, evaluator))
+    run(build(numbered, evaluator))
     assert seen == [("draft 1", 0), ("draft 2", 0), ("draft 2", 1)]
 
 
 @pytest.mark.parametrize("strategy", ["vote", "tree"])
-def test_of_parallel_drafts_only_the_first_passes_on_one_look(run, strategy):
+def test_of_parallel_drafts_only_the_first_passes_on_one_look(run, build, strategy):
     def lucky_once(task, draft):
         return Verdict(passed=draft.text != "draft 1" and not draft.look, basis="judge")
 
-    result = run(create_reflexion(numbered, lucky_once, strategy=strategy))
+    result = run(build(numbered, lucky_once, strategy=strategy))
     assert [verdict.passed for verdict in verdicts(result)] == [False, None, None, None]
 
 
-def test_only_the_models_stage_of_a_chain_is_asked_again(run):
+def test_only_the_models_stage_of_a_chain_is_asked_again(run, build):
     ran = Counter()
 
     def tests(task, draft):
@@ -182,14 +182,14 @@ def test_only_the_models_stage_of_a_chain_is_asked_again(run):
     tests.deterministic = True
     drafts = iter(["one", "two", "two"])
     looks = in_turn(False, False, True, True, True)
-    result = run(create_reflexion(lambda brief: next(drafts), Chain(tests, judge(looks))))
+    result = run(build(lambda brief: next(drafts), Chain(tests, judge(looks))))
     assert (result["passed"], result["best_id"], ran) == (True, "3", {"one": 1, "two": 1})
 
 
-def test_a_doubt_in_a_chain_is_not_hidden_by_a_stage_with_nothing_to_check(run):
+def test_a_doubt_in_a_chain_is_not_hidden_by_a_stage_with_nothing_to_check(run, build):
     nothing = Verdict(passed=None, basis="nothing", status="no_checks")
     chain = Chain(lambda task, draft: nothing, judge(in_turn(False, True, False)))
-    result = run(create_reflexion(numbered, chain, budget=Budget(attempts=2)))
+    result = run(build(numbered, chain, budget=Budget(attempts=2)))
     assert (result["stop_reason"], verdicts(result)[1].status) == ("attempts", "doubtful")
 
 
@@ -205,20 +205,20 @@ asks_after_a_model.pauses = True
     "evaluator",
     [asks_after_a_model, *(Chain(*s) for s in [(judge(bool), Person()), (Person(), judge(bool))])],
 )
-def test_a_person_is_asked_once_about_each_draft(run, evaluator):
-    graph = create_reflexion(numbered, evaluator, checkpointer=InMemorySaver())
+def test_a_person_is_asked_once_about_each_draft(run, build, evaluator):
+    graph = build(numbered, evaluator, checkpointer=InMemorySaver())
     assert run(graph, config=THREAD) is None
     assert run(graph, Command(resume="fail"), THREAD) is None
     assert run(graph, Command(resume="pass"), THREAD)["passed"]
 
 
 @pytest.mark.parametrize("kind", ["judge", "function"])
-def test_a_pass_that_the_budget_cannot_confirm_is_no_pass(run, kind):
+def test_a_pass_that_the_budget_cannot_confirm_is_no_pass(run, build, kind):
     model = ScriptedModel([using(FAIL, 400), using(PASS, 600)])
     evaluator = Judge(model, "Sound.")
     if kind == "function":
         evaluator = lambda task, draft: model.invoke("Grade.").text == PASS  # noqa: E731
-    result = run(create_reflexion(numbered, evaluator, budget=Budget(tokens=1000)))
+    result = run(build(numbered, evaluator, budget=Budget(tokens=1000)))
     assert (result["passed"], result["best_id"], result["stop_reason"]) == (None, "2", "tokens")
     assert not verdicts(result)[1].settled
 
@@ -255,9 +255,9 @@ def test_without_a_pass_only_nothing_to_check_is_settled(fields, settled):
     assert chain("Task.", "Draft.").settled is settled
 
 
-def test_feedback_alone_is_a_failure(run):
+def test_feedback_alone_is_a_failure(run, build):
     def evaluator(task, draft):
         return draft.text == "draft 2" or Verdict(feedback="Too long.")
 
-    result = run(create_reflexion(numbered, evaluator))
+    result = run(build(numbered, evaluator))
     assert [verdict.passed for verdict in verdicts(result)] == [False, True]

@@ -19,7 +19,7 @@ def counting(verdict, deterministic=False):
 
 
 @pytest.mark.parametrize("fixed_at", [2, 7])
-def test_an_actor_that_fixes_a_file_and_says_done_each_time_passes(run, tmp_path, fixed_at):
+def test_an_actor_that_fixes_a_file_and_says_done_each_time_passes(run, build, tmp_path, fixed_at):
     file = tmp_path / "setting"
 
     def actor(brief):
@@ -29,7 +29,7 @@ def test_an_actor_that_fixes_a_file_and_says_done_each_time_passes(run, tmp_path
     def evaluator(task, draft):
         return file.read_text() == str(fixed_at)
 
-    result = run(create_reflexion(actor, evaluator, budget=Budget(attempts=9)))
+    result = run(build(actor, evaluator, budget=Budget(attempts=9)))
     assert (result["passed"], result["best_id"]) == (True, str(fixed_at))
     assert not any(attempt["repeats"] for attempt in result["attempts"])
 
@@ -57,11 +57,11 @@ def test_an_agent_that_makes_the_same_call_again_is_judged_again(wrapped):
 
 
 @pytest.mark.parametrize(("deterministic", "calls"), [(True, 1), (False, 4)])
-def test_a_model_that_repeats_itself_stalls_and_each_request_differs(run, deterministic, calls):
+def test_a_model_that_repeats_itself_stalls_and_each_request_differs(
+    run, build, deterministic, calls
+):
     model, evaluator = ScriptedModel(["same"] * 4), counting(False, deterministic)
-    graph = create_reflexion(
-        model, evaluator, lambda task, attempt: "Try harder.", budget=Budget(attempts=20)
-    )
+    graph = build(model, evaluator, lambda task, attempt: "Try harder.", budget=Budget(attempts=20))
     result = run(graph)
     assert (evaluator.calls, len(set(model.prompts))) == (calls, 4)
     assert [attempt["repeats"] for attempt in result["attempts"]] == [None, "1", "1", "1"]
@@ -69,9 +69,9 @@ def test_a_model_that_repeats_itself_stalls_and_each_request_differs(run, determ
 
 
 @pytest.mark.parametrize(("deterministic", "repeats"), [(True, "1"), (False, None)])
-def test_equal_drafts_of_one_round_all_get_a_verdict(run, deterministic, repeats):
+def test_equal_drafts_of_one_round_all_get_a_verdict(run, build, deterministic, repeats):
     evaluator = counting(True, deterministic)
-    result = run(create_reflexion(lambda brief: [Draft(output="same")] * 2, evaluator))
+    result = run(build(lambda brief: [Draft(output="same")] * 2, evaluator))
     found = [(attempt["repeats"], attempt["verdict"]["passed"]) for attempt in result["attempts"]]
     assert found == [(None, True), (repeats, True)]
     assert evaluator.calls == 2 - deterministic

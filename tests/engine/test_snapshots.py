@@ -58,23 +58,25 @@ class Board(Evaluator):
         ("tree", ["_1", "_2", "_3"]),
     ],
 )
-def test_each_draft_starts_from_its_parents_state_and_the_best_is_left(run, strategy, judged):
+def test_each_draft_starts_from_its_parents_state_and_the_best_is_left(
+    run, build, strategy, judged
+):
     board = Board(_1=0.5)
-    result = run(create_reflexion(board.actor, board, strategy=strategy, budget=Budget(attempts=3)))
+    result = run(build(board.actor, board, strategy=strategy, budget=Budget(attempts=3)))
     assert board.judged == [attempt["snapshot"] for attempt in result["attempts"]] == judged
     assert (result["best_id"], board.text) == ("1", "_1")
     assert (result["snapshot"], board.released) == ("_1", 1)
 
 
-def test_a_draft_that_leaves_the_same_state_shares_its_verdict(run):
+def test_a_draft_that_leaves_the_same_state_shares_its_verdict(run, build):
     board = Board()
-    result = run(create_reflexion(lambda brief: "Done.", board, budget=Budget(attempts=9)))
+    result = run(build(lambda brief: "Done.", board, budget=Budget(attempts=9)))
     assert (board.judged, result["stop_reason"]) == (["_"], "stalled")
 
 
-def test_an_error_leaves_the_best_state_and_a_resume_judges_the_waiting_one(run):
+def test_an_error_leaves_the_best_state_and_a_resume_judges_the_waiting_one(run, build):
     board = Board(_1=0.5, _12=Outage("down"))
-    graph = create_reflexion(board.actor, board, checkpointer=InMemorySaver())
+    graph = build(board.actor, board, checkpointer=InMemorySaver())
     with pytest.raises(Outage):
         run(graph, config=THREAD)
     assert board.text == "_1"
@@ -83,14 +85,14 @@ def test_an_error_leaves_the_best_state_and_a_resume_judges_the_waiting_one(run)
     assert (board.judged, board.text) == (["_1", "_12"], "_12")
 
 
-def test_with_no_judged_attempt_the_state_is_as_it_was_found(run):
+def test_with_no_judged_attempt_the_state_is_as_it_was_found(run, build):
     board = Board(_1=Outage("down"))
     with pytest.raises(Outage):
-        run(create_reflexion(board.actor, board))
+        run(build(board.actor, board))
     assert board.text == "_"
 
 
-def test_a_failed_restore_at_the_end_carries_the_result(run):
+def test_a_failed_restore_at_the_end_carries_the_result(run, build):
     class Stuck(Board):
         async def restore(self, task, snapshot):
             if self.judged:
@@ -98,13 +100,13 @@ def test_a_failed_restore_at_the_end_carries_the_result(run):
 
     board = Stuck(_1=1.0)
     with pytest.raises(EvaluatorError, match="read-only") as caught:
-        run(create_reflexion(board.actor, board))
+        run(build(board.actor, board))
     assert caught.value.result["passed"] is True
 
 
-def test_a_chain_saves_and_restores_the_state_of_its_stages(run):
+def test_a_chain_saves_and_restores_the_state_of_its_stages(run, build):
     board = Board(_1=0.5)
-    run(create_reflexion(board.actor, Chain(lambda t, d: True, board), budget=Budget(attempts=3)))
+    run(build(board.actor, Chain(lambda t, d: True, board), budget=Budget(attempts=3)))
     assert (board.judged, board.text) == (["_1", "_12", "_13"], "_1")
 
 
@@ -122,21 +124,21 @@ def test_the_middleware_restores_too():
     assert (board.judged, board.text) == (["_a", "_ab", "_ac"], "_a")
 
 
-def test_the_reflector_is_shown_the_diff(run):
+def test_the_reflector_is_shown_the_diff(run, build):
     board, reflector = Board(_12=1.0), ScriptedModel(["why"])
-    result = run(create_reflexion(board.actor, Chain(board), reflector))
+    result = run(build(board.actor, Chain(board), reflector))
     assert [attempt["diff"] for attempt in result["attempts"]] == ["+1", "+2"]
     assert "The changes that it made:\n```\n+1\n```" in reflector.prompts[0]
 
 
 @pytest.mark.parametrize(("score", "left"), [(0.2, "_"), (0.6, "_1")])
-def test_the_state_is_never_left_worse_than_it_was_found(run, score, left):
+def test_the_state_is_never_left_worse_than_it_was_found(run, build, score, left):
     class Guarded(Board):
         def improves(self, task, verdict):
             return verdict.score > 0.5
 
     board = Guarded(_1=score)
-    run(create_reflexion(board.actor, Chain(board), strategy="once"))
+    run(build(board.actor, Chain(board), strategy="once"))
     assert board.text == left
 
 
@@ -149,7 +151,7 @@ def test_ctrl_c_releases_the_state():
     assert board.released == 1
 
 
-def test_the_run_ends_on_a_persons_edit(run):
+def test_the_run_ends_on_a_persons_edit(run, build):
     class Written(Board):
         async def apply(self, task, draft):
             self.text = draft.text
@@ -157,5 +159,5 @@ def test_the_run_ends_on_a_persons_edit(run):
         async def evaluate(self, task, draft):
             return Verdict(passed=True, edited="mine")
 
-    result = run(create_reflexion(lambda brief: "theirs", board := Written()))
+    result = run(build(lambda brief: "theirs", board := Written()))
     assert (board.text, result["snapshot"], result["output"]) == ("mine", "mine", "mine")

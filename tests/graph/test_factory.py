@@ -34,13 +34,13 @@ from tests.support.parts import THREAD, Recorder, numbered, outputs, scoring
 REFLECTION = "What failed: no header.\nWhy: I forgot it.\nNext: add one."
 
 
-def test_a_failure_is_reflected_on_and_fixed(run):
+def test_a_failure_is_reflected_on_and_fixed(run, build):
     model = ScriptedModel(["body", REFLECTION, "header body"])
 
     def has_header(task, draft):
         return "header" in draft.output or Verdict(passed=False, feedback="missing header")
 
-    result = run(create_reflexion(model, has_header), "Write a page.")
+    result = run(build(model, has_header), "Write a page.")
 
     assert (result["output"], result["passed"], result["score"]) == ("header body", True, 1.0)
     assert result["stop_reason"] == "passed"
@@ -52,8 +52,8 @@ def test_a_failure_is_reflected_on_and_fixed(run):
     assert Result.load(json.loads(json.dumps(result))).best.parent == "1"
 
 
-def test_the_best_attempt_is_returned_and_the_last_is_not_reflected_on(run):
-    graph = create_reflexion(numbered, scoring(0.7, 0.3, 0.0), budget=Budget(attempts=3))
+def test_the_best_attempt_is_returned_and_the_last_is_not_reflected_on(run, build):
+    graph = build(numbered, scoring(0.7, 0.3, 0.0), budget=Budget(attempts=3))
     result = run(graph)
     assert (result["output"], result["score"], result["passed"]) == ("draft 1", 0.7, False)
     assert result["stop_reason"] == "attempts"
@@ -61,9 +61,9 @@ def test_the_best_attempt_is_returned_and_the_last_is_not_reflected_on(run):
     assert reflections == ["fault in draft 1", "fault in draft 2", None]
 
 
-def test_a_second_task_on_a_thread_starts_clean(run):
+def test_a_second_task_on_a_thread_starts_clean(run, build):
     actor = Recorder(lambda brief: f"{brief.task.prompt} {brief.seed}")
-    graph = create_reflexion(actor, scoring(0, 1), checkpointer=InMemorySaver())
+    graph = build(actor, scoring(0, 1), checkpointer=InMemorySaver())
     run(graph, "first", THREAD, context={"strategy": "resample", "attempts": 9})
     result = run(graph, "second", THREAD)
     assert outputs(result) == ["second 1", "second 2"]
@@ -72,8 +72,8 @@ def test_a_second_task_on_a_thread_starts_clean(run):
     assert len(graph.get_state(THREAD).values["attempts"]) == 2
 
 
-def test_a_graph_keeps_nothing_between_runs(run):
-    graph = create_reflexion(numbered, scoring())
+def test_a_graph_keeps_nothing_between_runs(run, build):
+    graph = build(numbered, scoring())
     assert [len(run(graph)["attempts"]) for _ in range(3)] == [4, 4, 4]
 
 
@@ -104,36 +104,34 @@ def test_as_a_node_it_clashes_with_nothing_in_its_parent(context):
 
 
 @pytest.mark.parametrize("context", [None, {}, nodes.RunSettings(), {"seed": 0}])
-def test_an_empty_context_keeps_the_builders_budget(run, context):
-    graph = create_reflexion(numbered, scoring(), budget=Budget(attempts=7))
+def test_an_empty_context_keeps_the_builders_budget(run, build, context):
+    graph = build(numbered, scoring(), budget=Budget(attempts=7))
     assert len(run(graph, context=context)["attempts"]) == 7
 
 
 @pytest.mark.parametrize(("context", "expected"), [(None, 7), ({"attempts": 2}, 2)])
-def test_a_resumed_run_keeps_its_budget(run, context, expected):
-    graph = create_reflexion(
-        numbered, scoring(), budget=Budget(attempts=7), checkpointer=InMemorySaver()
-    )
+def test_a_resumed_run_keeps_its_budget(run, build, context, expected):
+    graph = build(numbered, scoring(), budget=Budget(attempts=7), checkpointer=InMemorySaver())
     assert run(graph, "Write it.", THREAD, context=context, interrupt_before=["reflect"]) is None
     assert len(run(graph, None, THREAD)["attempts"]) == expected
 
 
-def test_braces_and_percent_signs_stay_text(run):
+def test_braces_and_percent_signs_stay_text(run, build):
     odd = "{prompt} {feedback} {0} {{x}} %s %(a)s ${y} \\1 \\g<0> }{"
     model = ScriptedModel([f"draft {odd}", f"note {odd}", "done"])
-    graph = create_reflexion(model, lambda t, d: Verdict(passed=d.output == "done", feedback=odd))
+    graph = build(model, lambda t, d: Verdict(passed=d.output == "done", feedback=odd))
     result = run(graph, f"task {odd}")
     assert result["attempts"][0]["output"] == f"draft {odd}"
     assert [prompt.count(odd) for prompt in model.prompts] == [1, 3, 4]
 
 
 @pytest.mark.parametrize("value", [7, -0.1, float("nan"), None, "yes", {"passed": True}])
-def test_an_unusable_verdict_names_the_evaluator_and_the_value(run, value):
+def test_an_unusable_verdict_names_the_evaluator_and_the_value(run, build, value):
     def my_check(task, draft):
         return value
 
     with pytest.raises(EvaluatorError) as caught:
-        run(create_reflexion(numbered, my_check))
+        run(build(numbered, my_check))
     assert "my_check" in str(caught.value)
     assert repr(value) in str(caught.value)
     assert [attempt["output"] for attempt in caught.value.attempts] == ["draft 1"]
@@ -162,69 +160,69 @@ def test_what_an_evaluator_may_return(value, passed, score):
     assert (result["passed"], result["score"]) == (passed, score)
 
 
-def test_with_no_evaluator_nothing_passes(run):
-    result = run(create_reflexion(numbered))
+def test_with_no_evaluator_nothing_passes(run, build):
+    result = run(build(numbered))
     assert (result["passed"], result["score"], result["stop_reason"]) == (None, None, "unchecked")
     assert outputs(result) == ["draft 1"]
 
 
-def test_components_may_be_coroutines_or_runnables(run):
+def test_components_may_be_coroutines_or_runnables(run, build):
     async def actor(brief):
         await asyncio.sleep(0)
         return f"{brief.reflections} {brief.seed}"
 
     evaluator = RunnableLambda(lambda given: "hint" in given["draft"].output)
     reflector = RunnableLambda(lambda given: AIMessage(f"hint {given['attempt'].id}"))
-    assert run(create_reflexion(actor, evaluator, reflector))["output"] == "['hint 1'] 2"
+    assert run(build(actor, evaluator, reflector))["output"] == "['hint 1'] 2"
 
 
-def test_a_chain_around_a_model_is_shown_the_request_and_is_counted(run):
+def test_a_chain_around_a_model_is_shown_the_request_and_is_counted(run, build):
     model = ScriptedModel(["a", "b"])
     template = ChatPromptTemplate([("system", "Be brief."), ("human", "{request}")])
     for actor in (model.bind(stop=["x"]), template | model):
-        assert run(create_reflexion(actor), "Say it.")["usage"]["calls"] == 1
+        assert run(build(actor), "Say it.")["usage"]["calls"] == 1
     assert model.prompts == ["Say it.", "Be brief.\n\nSay it."]
 
 
-def test_a_structured_output_is_a_draft(run):
+def test_a_structured_output_is_a_draft(run, build):
     class City(BaseModel):
         name: str
 
     actor = Recorder(lambda brief: City(name="Oslo" if brief.previous else "Bergen"))
-    result = run(create_reflexion(actor, lambda task, draft: draft.output["name"] == "Oslo"))
+    result = run(build(actor, lambda task, draft: draft.output["name"] == "Oslo"))
     assert outputs(result) == [{"name": "Bergen"}, {"name": "Oslo"}]
 
 
-def test_each_draft_of_a_chain_is_judged_and_the_loop_goes_on_from_the_best(run):
+def test_each_draft_of_a_chain_is_judged_and_the_loop_goes_on_from_the_best(run, build):
     chain = [Draft(output="draft 1", reflection="hm"), Draft(output="draft 2"), Draft(output="3")]
     actor = Recorder(lambda brief: "draft 4" if brief.previous else chain)
-    result = run(create_reflexion(actor, scoring(0.1, 0.6, 0.2, 1)))
+    result = run(build(actor, scoring(0.1, 0.6, 0.2, 1)))
     places = [(attempt["id"], attempt["parent"]) for attempt in result["attempts"]]
     assert places == [("1", None), ("1.1", "1"), ("1.2", "1.1"), ("2", "1.1")]
     assert result["attempts"][0]["reflection"] == "hm"
 
 
-def test_an_unchecked_chain_ends_on_its_last_draft_within_the_budget(run):
+def test_an_unchecked_chain_ends_on_its_last_draft_within_the_budget(run, build):
     chain = [Draft(output=text) for text in "abcde"]
-    result = run(create_reflexion(lambda brief: chain, budget=Budget(attempts=3)))
+    result = run(build(lambda brief: chain, budget=Budget(attempts=3)))
     assert (outputs(result), result["output"]) == (["a", "b", "e"], "e")
 
 
-def test_a_cut_off_reply_is_named_and_not_judged_when_empty(run):
+def test_a_cut_off_reply_is_named_and_not_judged_when_empty(run, build):
     cut = AIMessage("", response_metadata={"finish_reason": "length"})
     model = ScriptedModel([cut, "done"])
     judged = []
-    graph = create_reflexion(model, lambda t, d: not judged.append(d.output), strategy="self-debug")
+    graph = build(model, lambda t, d: not judged.append(d.output), strategy="self-debug")
     first = run(graph)["attempts"][0]
     assert (first["cut_off"], first["verdict"]["status"], judged) == (True, "cut_off", ["done"])
     assert "cut off" in model.prompts[1]
 
 
-def test_actors_escalate_and_each_models_cost_is_kept_apart(run):
+def test_actors_escalate_and_each_models_cost_is_kept_apart(run, build):
     cheap = ScriptedModel(["draft 1", "why", "why"], model_name="cheap")
     strong = ScriptedModel(["draft 2", "draft 3"], model_name="strong")
     prices = {"cheap": {"input": 0, "output": 1e6}, "strong": {"input": 0, "output": 1e7}}
-    result = run(create_reflexion([cheap, strong], scoring(0, 0, 1), prices=prices))
+    result = run(build([cheap, strong], scoring(0, 0, 1), prices=prices))
     assert [attempt["actor"] for attempt in result["attempts"]] == [0, 1, 1]
     costs = {name: used["cost"] for name, used in result["usage"]["by_model"].items()}
     assert costs == {"cheap": pytest.approx(4), "strong": pytest.approx(40)}
@@ -330,7 +328,7 @@ def test_the_nodes_wired_by_hand_give_the_same_result():
     assert state["result"]["attempts"] == built["result"]["attempts"]
 
 
-def test_memory_is_recalled_before_and_told_after(run):
+def test_memory_is_recalled_before_and_told_after(run, build):
     class Notes:
         def recall(self, task):
             return [f"about {task.prompt}"]
@@ -339,7 +337,7 @@ def test_memory_is_recalled_before_and_told_after(run):
             self.told = (task.prompt, result.output, [lesson.text for lesson in result.lessons])
 
     notes, model = Notes(), ScriptedModel(["draft 1"])
-    run(create_reflexion(model, scoring(1), memory=notes), "cats")
+    run(build(model, scoring(1), memory=notes), "cats")
     assert "- about cats" in model.prompts[0]
     assert notes.told == ("cats", "draft 1", ["about cats"])
 
