@@ -9,7 +9,6 @@ import builtins
 import re
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -39,8 +38,14 @@ _LEAVES = ast.Name | ast.Constant | ast.operator | ast.expr_context
 
 def parse(text: str) -> ast.Module | None:
     """The syntax tree, or `None` if the text is not Python, or is too deep or too long."""
-    if len(text) > MAX_PARSED:
+    try:
+        return must_parse(text) if len(text) <= MAX_PARSED else None
+    except SyntaxError:
         return None
+
+
+def must_parse(text: str) -> ast.Module:
+    """Like `ast.parse`, but it gives no warnings, and every failure is a `SyntaxError`."""
     with _parsing:
         _silence_parser()
         # Before 3.13 the parser's depth counter is shared, and another thread can upset it.
@@ -49,9 +54,19 @@ def parse(text: str) -> ast.Module | None:
                 return ast.parse(text, _FILENAME)
             except SystemError:
                 continue
-            except (SyntaxError, ValueError, RecursionError, MemoryError):
-                break
-    return None
+            except (ValueError, RecursionError, MemoryError) as error:
+                raise SyntaxError(str(error) or "it is nested too deeply") from None
+    raise SyntaxError("the parser failed")
+
+
+def must_compile(text: str) -> None:
+    """Like `must_parse`, but it also refuses code such as `return` outside a function."""
+    with _parsing:
+        _silence_parser()
+        try:
+            compile(text, _FILENAME, "exec", dont_inherit=True)
+        except (ValueError, RecursionError, MemoryError) as error:
+            raise SyntaxError(str(error) or "it is nested too deeply") from None
 
 
 def _silence_parser() -> None:
@@ -101,8 +116,11 @@ def first_line(text: str) -> str:
 
 def indent(text: str, prefix: str) -> str:
     """Indent code, leaving the contents of its strings as they are."""
-    lines = _with_strings(text.split("\n"))
-    return "\n".join(line if inside or not line else prefix + line for line, inside in lines)
+    lines, state = [], Open()
+    for line in text.split("\n"):
+        lines.append(line if state.quote or not line else prefix + line)
+        state = scan(line, state)
+    return "\n".join(lines)
 
 
 def dedent(text: str) -> str:
@@ -112,25 +130,18 @@ def dedent(text: str) -> str:
 
 
 def trim(text: str) -> str:
-    """Without blank lines at either end."""
+    """Remove the blank lines at both ends of a text."""
     start = text.rfind("\n", 0, len(text) - len(text.lstrip())) + 1
     return text[start:].rstrip()
 
 
 def squeeze(text: str) -> str:
-    """Without any white space, to compare code."""
+    """Remove all white space, so that code can be compared."""
     return "".join(text.split())
 
 
-def _with_strings(lines: Iterable[str]) -> Iterator[tuple[str, bool]]:
-    state = Open()
-    for line in lines:
-        yield line, bool(state.quote)
-        state = scan(line, state)
-
-
-def is_placeholder(node: ast.AST) -> bool:
-    """A docstring, an import, `...`, `pass` or `raise NotImplementedError`."""
+def _is_placeholder(node: ast.AST) -> bool:
+    """Whether it is a docstring, an import, `...`, `pass` or `raise NotImplementedError`."""
     match node:
         case ast.Pass() | ast.Import() | ast.ImportFrom() | ast.Expr(value=ast.Constant()):
             return True
@@ -145,12 +156,12 @@ def is_docstring(node: ast.stmt) -> bool:
 
 
 def is_stub(node: ast.AST) -> bool:
-    """A function that is still to be written."""
-    return isinstance(node, Function) and all(map(is_placeholder, node.body))
+    """Whether it is a function that is still to be written."""
+    return isinstance(node, Function) and all(map(_is_placeholder, node.body))
 
 
 def is_inert(node: ast.stmt) -> bool:
-    """Output or prose that happens to parse, such as `[1, 2]` or `Answer: yes`."""
+    """Whether it is output or prose that happens to parse, such as `[1, 2]` or `Answer: yes`."""
     if isinstance(node, ast.Expr):
         return not isinstance(node.value, ast.Call | ast.ListComp | ast.Await | ast.Yield)
     return isinstance(node, ast.AnnAssign) and node.value is None
@@ -164,7 +175,7 @@ def is_code(tree: ast.Module | None) -> bool:
 class Statement:
     node: ast.stmt
     text: str
-    """As it was written, with the blank lines and comments above it."""
+    """Its source, with the blank lines and comments above it."""
     binds: frozenset[str]
     reads: frozenset[str]
     """The global names that it reads, at once or when its functions are called."""
@@ -191,6 +202,12 @@ def split(text: str, tree: ast.Module) -> list[Statement]:
     return statements
 
 
+def undefined_names(body: list[ast.stmt]) -> frozenset[str]:
+    """The global names that some statements read and do not bind. Built-ins are among them."""
+    whole = _statement(body, "")
+    return whole.reads - whole.binds
+
+
 @dataclass
 class _Scope:
     parent: "_Scope | None" = None
@@ -202,7 +219,7 @@ class _Scope:
 
 
 def _statement(nodes: list[ast.stmt], text: str) -> Statement:
-    """Resolve names with a stack of our own: a tree can be deeper than Python's recursion."""
+    """Resolve names in a loop, because a tree can be deeper than Python's recursion limit."""
     top = _Scope()
     scopes, returns = [top], False
     stack: list[tuple[ast.AST, _Scope]] = [(node, top) for node in nodes]
@@ -228,7 +245,7 @@ def _statement(nodes: list[ast.stmt], text: str) -> Statement:
             scope.parent.inner_reads |= (scope.reads - scope.binds) | inner_reads
             top.inner_reads |= scope.declared
     reads = top.reads | top.inner_reads
-    if isinstance(nodes[0], ast.For | ast.While | ast.With):  # its own loop variables
+    if isinstance(nodes[0], ast.For | ast.While | ast.With):  # it reads its own loop variables
         reads -= top.binds
     return Statement(nodes[0], text, frozenset(top.binds), frozenset(reads), returns)
 

@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.evaluators.python.contest import contest_rules
 from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
-from reflexion_graph.evaluators.python.source import calls_of, parse
+from reflexion_graph.evaluators.python.source import calls_of
 from reflexion_graph.evaluators.python.trial import ProgramRun
 from reflexion_graph.evaluators.python.values import (
     Expectation,
@@ -30,6 +30,9 @@ from reflexion_graph.evaluators.python.values import (
     digest,
     has_literal_arguments,
     show,
+)
+from reflexion_graph.extraction.syntax import (
+    must_parse,
 )
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox
@@ -233,7 +236,7 @@ def probes(entry_point: str, sources: tuple[str, ...]) -> list[str]:
     given = {
         text: call
         for source in sources
-        for call in calls_of(entry_point, parse(source))
+        for call in calls_of(entry_point, must_parse(source))
         if has_literal_arguments(call) and len(text := ast.unparse(call)) <= _MAX_LENGTH
     }
     texts = list(given)[:_MAX_GIVEN_CALLS]

@@ -13,8 +13,12 @@ from typing import Any
 from reflexion_graph.checks import Call, Check
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.plan import Plan, plan_checks
-from reflexion_graph.evaluators.python.source import called_name, names_read, parse
+from reflexion_graph.evaluators.python.source import names_read
 from reflexion_graph.evaluators.python.values import NotLiteral, has_literal_arguments, literal
+from reflexion_graph.extraction.syntax import (
+    must_parse,
+    undefined_names,
+)
 from reflexion_graph.sandboxes.runner.values import GUARD
 
 _DEFINITION = re.compile(r"^( {4}|\t)?(?:async )?(?:def|class) (\w+)\b(?=[(:\[])", re.MULTILINE)
@@ -41,7 +45,7 @@ def find_entry_point(prompt: str, plan: Plan) -> str | None:
     if defined and any("candidate(" in case.text for case in plan.cases):
         return str(defined[-1])
     imported = [name for suite in plan.suites for names in suite.imports.values() for name in names]
-    called = [*imported, *map(called_name, _calls(plan))]
+    called = [*imported, *_names_called(plan)]
     for name in reversed(defined):
         if name in called:
             return str(name)
@@ -65,21 +69,17 @@ def _is_own(name: str) -> bool:
     return not hasattr(builtins, name) and not keyword.iskeyword(name) and name != "O"
 
 
-def _calls(plan: Plan) -> Iterator[ast.Call]:
-    """The calls of names that the checks do not define."""
+def _names_called(plan: Plan) -> list[str]:
+    """The name in each call of a function that the checks do not define themselves."""
     texts = [
         case.text if case.step["kind"] == "run" else case.step["source"] for case in plan.cases
     ]
     texts += [suite.text for suite in plan.suites if not any(suite.imports.values())]
-    nodes = [node for text in texts for node in ast.walk(parse(text))]
-    bound: set[object] = {"candidate", GUARD}
-    for node in nodes:
-        if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            bound.add(node.id)
-        bound |= {getattr(node, key, None) for key in ("name", "asname", "arg")}
-    for node in nodes:
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-            yield from [] if node.func.id in bound else [node]
+    trees = [must_parse(text) for text in texts]
+    body = [node for tree in trees for node in tree.body]
+    undefined = undefined_names(body) - {"candidate", GUARD} if body else frozenset()
+    calls = (node.func for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call))
+    return [func.id for func in calls if isinstance(func, ast.Name) and func.id in undefined]
 
 
 def find_examples(prompt: str, entry_point: str | None) -> list[Check]:
@@ -105,7 +105,7 @@ def _asserts(prompt: str, entry_point: str | None) -> Iterator[Check]:
     """Lines such as `assert set(f(2)) == {1, 2}`, if they need only built-ins and `math`."""
     for line in re.findall(r"^assert .*", prompt, re.MULTILINE) if entry_point else ():
         with contextlib.suppress(SyntaxError, InputError):
-            names = {name for name in names_read(parse(line)) if not hasattr(builtins, name)}
+            names = {name for name in names_read(must_parse(line)) if not hasattr(builtins, name)}
             if f"{entry_point}(" in line and names <= {entry_point, "math", "sys"}:
                 imports = "".join(f"import {name}\n" for name in sorted(names - {entry_point}))
                 plan_checks([imports + line])
@@ -138,7 +138,7 @@ def _session(prompt: str) -> list[tuple[str, str]]:
 def _stands_alone(source: str, want: str) -> bool:
     """Whether an example depends on neither another example nor printed output."""
     try:
-        body = parse(source).body
+        body = must_parse(source).body
     except SyntaxError:
         return True
     if len(body) != 1 or isinstance(getattr(body[0], "value", None), ast.Compare):
@@ -155,7 +155,7 @@ def _as_doctest(source: str, want: str) -> str:
 def _is_call(text: str) -> bool:
     """Whether the text is a call of a plain name, with literal arguments."""
     with contextlib.suppress(SyntaxError):
-        match parse(text).body:
+        match must_parse(text).body:
             case [ast.Expr(ast.Call(ast.Name(name)) as call)] if name != "print":
                 return has_literal_arguments(call)
     return False
@@ -172,7 +172,7 @@ def _value(text: str) -> str | None:
         if not _AFTER_VALUE.match(rest) or piece.endswith((",", ".")):
             continue
         with contextlib.suppress(SyntaxError, ValueError, NotLiteral):
-            match parse(_WORDS.get(piece, piece)).body:
+            match must_parse(_WORDS.get(piece, piece)).body:
                 case [ast.Expr(node)] if not _is_bare_tuple(node, piece):
                     literal(node)
                     return ast.unparse(node)
@@ -192,7 +192,7 @@ def _inline(prompt: str, name: str) -> Iterator[tuple[str, str | None]]:
         ends = (found.end() for found in re.finditer(r"\)", text))
         end = next((end for end in ends if _is_call(text[:end])), None)
         if end and (arrow := _ARROW.match(text, end)):
-            yield ast.unparse(parse(text[:end])), _value(text[arrow.end() :])
+            yield ast.unparse(must_parse(text[:end])), _value(text[arrow.end() :])
 
 
 def _by_parameter(prompt: str, name: str) -> Iterator[tuple[str, str | None]]:
@@ -200,7 +200,7 @@ def _by_parameter(prompt: str, name: str) -> Iterator[tuple[str, str | None]]:
     header = re.search(rf"def {name}\(.*?\)[^:()]*:", prompt, re.DOTALL)
     for found in _INPUT_OUTPUT.finditer(prompt) if header else ():
         with contextlib.suppress(SyntaxError):
-            match parse(f"{header and header[0]} pass\nf({found[1]})").body:
+            match must_parse(f"{header and header[0]} pass\nf({found[1]})").body:
                 case [ast.FunctionDef(args=signature), ast.Expr(ast.Call(_, [], given))]:
                     wanted = [each.arg for each in signature.args if each.arg != "self"]
                     call = f"{name}({', '.join(ast.unparse(each.value) for each in given)})"
@@ -210,7 +210,7 @@ def _by_parameter(prompt: str, name: str) -> Iterator[tuple[str, str | None]]:
 
 def _check(call: str, value: str) -> Check:
     """An example as a check. Floats get a tolerance, since a prompt's are seldom exact."""
-    call = ast.unparse(parse(call))
+    call = ast.unparse(must_parse(call))
     node = ast.parse(value, mode="eval").body
     expected: Any = literal(node)
     if any(isinstance(getattr(part, "value", None), float) for part in ast.walk(node)):

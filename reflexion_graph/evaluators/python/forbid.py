@@ -5,7 +5,10 @@ import builtins
 import symtable
 from collections.abc import Iterator, Sequence
 
-from reflexion_graph.evaluators.python.source import called_name, parse
+from reflexion_graph.evaluators.python.source import called_name
+from reflexion_graph.extraction.syntax import (
+    must_parse,
+)
 
 
 def forbidden_use(program: str, forbid: Sequence[str]) -> tuple[str, int] | None:
@@ -14,7 +17,7 @@ def forbidden_use(program: str, forbid: Sequence[str]) -> tuple[str, int] | None
     A built-in's name means that built-in. Any other means a module, a member or a method.
     """
     try:
-        tree = parse(program)
+        tree = must_parse(program)
         uses = sorted(_uses(tree, _free_names(program)))
     except (SyntaxError, RecursionError):
         return None  # running it will say so
@@ -36,7 +39,7 @@ def _free_names(program: str) -> set[str]:
     """The names that some scope reads, and that would come from the built-ins."""
     top = symtable.symtable(program, "<program>", "exec")
     own = set()  # bound for certain: not under an `if`, say
-    for node in parse(program).body:
+    for node in must_parse(program).body:
         targets = getattr(node, "targets", [node])
         own |= {getattr(each, "id", None) or getattr(each, "name", None) for each in targets}
     free, tables = set(), [top]
@@ -105,6 +108,6 @@ def _uses(tree: ast.Module, free: set[str]) -> Iterator[tuple[int, str]]:
 
 def _names_in(code: str) -> list[str]:
     try:
-        return [name for _, name in _uses(parse(code), _free_names(code))]
+        return [name for _, name in _uses(must_parse(code), _free_names(code))]
     except SyntaxError:
         return []

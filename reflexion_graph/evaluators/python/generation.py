@@ -14,8 +14,10 @@ from reflexion_graph._util.text import paragraphs
 from reflexion_graph.components.calling import adapt, name_of
 from reflexion_graph.errors import EvaluatorError
 from reflexion_graph.evaluators.python.plan import plan_checks
-from reflexion_graph.evaluators.python.source import parse
 from reflexion_graph.evaluators.python.vetting import MAX_TEST_LENGTH
+from reflexion_graph.extraction.syntax import (
+    must_parse,
+)
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import Reply, complete
 from reflexion_graph.prompts import render
@@ -77,7 +79,7 @@ def _asserts_in(lines: list[str]) -> Iterator[str]:
             for end in range(number + 1, number + _MAX_LINES):
                 text = "\n".join([start[1], *lines[number + 1 : end]])
                 try:
-                    parse(text)
+                    must_parse(text)
                 except SyntaxError:
                     continue
                 yield text

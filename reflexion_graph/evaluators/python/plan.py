@@ -16,10 +16,7 @@ from reflexion_graph.evaluators.python.source import (
     called_name,
     is_claim,
     main_guard,
-    must_compile,
     names_read,
-    parse,
-    without_main_guards,
 )
 from reflexion_graph.evaluators.python.values import (
     Expectation,
@@ -29,12 +26,15 @@ from reflexion_graph.evaluators.python.values import (
     literal,
     split_assertion,
 )
+from reflexion_graph.extraction.syntax import (
+    DEFINITIONS,
+    Function,
+    must_compile,
+)
 from reflexion_graph.sandboxes.runner.protocol import JobStep
 
 MAIN_GUARD_TEST = "test_main_guard"
 
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_DEFINITIONS = (*_FUNCTIONS, ast.ClassDef)
 _FAILING_CALLS = ("raises", "fail")
 _CALLS_CHECK = re.compile(r"(?<![\w.])check\(")
 
@@ -149,7 +149,6 @@ def _plan(check: Call | Stdio | TestFile) -> Plan:
         return Plan(scripts=[check])
     if isinstance(check, Call):
         call = (check.call or f"candidate({', '.join(map(_as_python, check.args or []))})").strip()
-        parse(f"({call}\n)")
         must_compile(f"({call}\n)")
         step: JobStep = {"kind": "value", "source": f"({call}\n)"}
         step["listed"] = isinstance(check.expected, list)
@@ -183,9 +182,7 @@ def _plan_text(text: str, known: frozenset[str] = frozenset(), is_helper: bool =
             return Plan(list(_doctest(text)))
         source = CheckSource(text := textwrap.dedent(text))
     must_compile(text)
-    body = source.tree.body
-    if "__main__" in text:
-        body = without_main_guards(body)
+    body = [inner for node in source.tree.body for inner in main_guard(node) or [node]]
     if not is_helper and (plan := _check_function(source, body, known)):
         return plan
     helpers = _helpers(body, known)
@@ -200,18 +197,18 @@ def _plan_text(text: str, known: frozenset[str] = frozenset(), is_helper: bool =
 def _is_test(node: ast.stmt) -> bool:
     if isinstance(node, ast.ClassDef):
         return any(map(_is_test, node.body))
-    return isinstance(node, _FUNCTIONS) and node.name.startswith("test")
+    return isinstance(node, Function) and node.name.startswith("test")
 
 
 def _has_uncalled_tests(body: list[ast.stmt], helpers: frozenset[str]) -> bool:
     """Whether it takes a test runner to run all of this."""
-    tests = [node for node in body if isinstance(node, _DEFINITIONS) and _is_test(node)]
+    tests = [node for node in body if isinstance(node, DEFINITIONS) and _is_test(node)]
     # One such as `test_data`, which only returns something, is a helper.
     tests = [t for t in tests if not isinstance(t.body[-1], ast.Return) or _asserts(t, helpers)]
     if not tests or any(isinstance(node, ast.ClassDef) for node in tests):
         return bool(tests)
-    functions = {node.name: node for node in body if isinstance(node, _FUNCTIONS)}
-    reached = names_read(*(node for node in body if not isinstance(node, _FUNCTIONS)))
+    functions = {node.name: node for node in body if isinstance(node, Function)}
+    reached = names_read(*(node for node in body if not isinstance(node, Function)))
     while called := reached & functions.keys():
         reached |= names_read(*(functions.pop(name) for name in called))
     return any(node.name not in reached for node in tests)
@@ -248,7 +245,7 @@ def _check_function(
     parameter = check.args.args[0].arg
     target = source.text(targets[0]) if targets else "candidate"
     helpers = _helpers([*others, *check.body], known)
-    if _needs_own_frame(source, check):
+    if _needs_own_frame(check):
         call = f"check({'candidate' if target == 'check' else target})"
         inside = [
             _code(source, check, setup=True),
@@ -267,11 +264,9 @@ def _check_function(
     return Plan(cases, entry_point=target if targets and is_called else None)
 
 
-def _needs_own_frame(source: CheckSource, check: ast.FunctionDef) -> bool:
-    text = source.text(check)
-    if not any(word in text for word in ("return", "nonlocal", "global")):
-        return False
-    outer = [node for node in check.body if not isinstance(node, _DEFINITIONS)]
+def _needs_own_frame(check: ast.FunctionDef) -> bool:
+    """Whether its statements cannot run one by one, because it returns or declares a scope."""
+    outer = [node for node in check.body if not isinstance(node, DEFINITIONS)]
     return any(isinstance(node, ast.Nonlocal | ast.Global) for node in ast.walk(check)) or any(
         isinstance(inner, ast.Return) for node in outer for inner in ast.walk(node)
     )
@@ -282,8 +277,7 @@ def _helpers(body: list[ast.stmt], known: frozenset[str], *, exits: bool = True)
     functions = [
         node
         for node in body
-        if isinstance(node, _DEFINITIONS)
-        and not (isinstance(node, ast.ClassDef) and _is_test(node))
+        if isinstance(node, DEFINITIONS) and not (isinstance(node, ast.ClassDef) and _is_test(node))
     ]
     while new := {
         f.name for f in functions if f.name not in known and _asserts(f, known, exits=exits)
@@ -427,11 +421,11 @@ def _script_test(source: CheckSource, file: str) -> str:
     guarded = [node for top in body for node in main_guard(top) if not source.starts_runner(node)]
     if any(map(_is_test, guarded)):
         raise InputError("defines tests under its main guard, where no test runner finds them.")
-    collected = [n for n in body if isinstance(n, _FUNCTIONS) and _is_test(n) and not n.args.args]
+    collected = [n for n in body if isinstance(n, Function) and _is_test(n) and not n.args.args]
     is_script = not any(map(_is_test, body))
     helpers = _helpers([n for n in body if n not in collected], frozenset(), exits=is_script)
     if not any(_asserts(node, helpers, exits=is_script) for node in guarded):
-        outer = [node for node in body if not (isinstance(node, _DEFINITIONS) or main_guard(node))]
+        outer = [node for node in body if not (isinstance(node, DEFINITIONS) or main_guard(node))]
         loads = is_script and any(_asserts(node, helpers, exits=False) for node in outer)
         return "\n\ndef test_top_level_asserts(): pass  # they ran on import" if loads else ""
     lines = ["", "", f"def {MAIN_GUARD_TEST}():"]
@@ -483,7 +477,7 @@ def _needs_pytest(tree: ast.Module) -> bool:
                 plain.add(node.name)
                 if node.name.startswith("Test"):
                     return True
-        elif isinstance(node, _FUNCTIONS) and (
+        elif isinstance(node, Function) and (
             node.name.startswith(("setup_", "teardown_"))
             or (node.name.startswith("test") and node.args.args)
         ):

@@ -3,36 +3,15 @@
 import ast
 import itertools
 import re
-import threading
-import warnings
 from collections.abc import Iterator
 
+from reflexion_graph.extraction.syntax import must_parse
 from reflexion_graph.sandboxes.runner.values import GUARD
 
 _CLAIMS = ("all", "any", "isinstance", "isclose", "allclose", "array_equal")
-_NEEDS_COMPILING = ("*", "return", "yield", "await", "break", "continue", "nonlocal")
 _UNGUARDED = ast.Constant | ast.Starred | ast.GeneratorExp
 _RUNNER = re.compile(r"\b(?:unittest|pytest)\.main\(")
-_warnings_lock = threading.Lock()
-
-
-def parse(text: str) -> ast.Module:
-    """Like `ast.parse`, but quiet, and every failure is a `SyntaxError`."""
-    try:
-        if "\\" not in text:
-            return ast.parse(text)
-        with _warnings_lock, warnings.catch_warnings(action="ignore"):  # for "\d", say
-            return ast.parse(text)
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise SyntaxError(str(error) or "it is nested too deeply") from None
-
-
-def must_compile(text: str) -> None:
-    """Raise for what parses and is still invalid, such as `return` outside a function."""
-    several_keywords = text.replace("==", "").count("=") > 1
-    if several_keywords or any(mark in text for mark in _NEEDS_COMPILING):
-        with _warnings_lock, warnings.catch_warnings(action="ignore"):
-            compile(text, "<check>", "exec", dont_inherit=True)
+_NO_COMPARISON = ("assertRaises", "assertWarns", "assertIs", "assert_called", "assert_any")
 
 
 def is_claim(node: ast.AST) -> bool:
@@ -42,11 +21,6 @@ def is_claim(node: ast.AST) -> bool:
     value = node.value.values[-1] if isinstance(node.value, ast.BoolOp) else node.value
     negated = isinstance(value, ast.UnaryOp) and isinstance(value.op, ast.Not)
     return negated or isinstance(value, ast.Compare) or called_name(value) in _CLAIMS
-
-
-def without_main_guards(body: list[ast.stmt]) -> list[ast.stmt]:
-    """The statements that run as a script, with those under a main guard in its place."""
-    return [inner for node in body for inner in main_guard(node) or [node]]
 
 
 def main_guard(node: ast.stmt) -> list[ast.stmt]:
@@ -80,7 +54,7 @@ def calls_of(entry_point: str, tree: ast.AST) -> Iterator[ast.Call]:
 
 class CheckSource:
     def __init__(self, text: str) -> None:
-        self.tree = parse(text)
+        self.tree = must_parse(text)
         self._bytes = text.encode()
         self._starts = [0, *itertools.accumulate(map(len, self._bytes.splitlines(keepends=True)))]
 
@@ -158,6 +132,3 @@ def _operands(node: ast.AST) -> list[ast.expr]:
         if name.startswith("assert") and not name.startswith(_NO_COMPARISON):
             return node.args[:2]
     return []
-
-
-_NO_COMPARISON = ("assertRaises", "assertWarns", "assertIs", "assert_called", "assert_any")

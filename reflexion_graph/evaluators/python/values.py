@@ -15,7 +15,10 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from reflexion_graph.evaluators.python.source import called_name, parse
+from reflexion_graph.evaluators.python.source import called_name
+from reflexion_graph.extraction.syntax import (
+    must_parse,
+)
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'")
 NUMBER = re.compile(r"(?<!\S)([-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,4})?)(?!\S)", re.ASCII)
@@ -340,7 +343,7 @@ def doctest_matches(want: str, flags: int, printed: str, *, is_repr: bool) -> bo
 
 def _standard_spelling(text: str) -> str | None:
     with contextlib.suppress(SyntaxError, NotLiteral):
-        match parse(text.strip() or "None").body:
+        match must_parse(text.strip() or "None").body:
             case [ast.Expr(node)]:
                 return show(literal(node), sort_keys=True)
     return None

@@ -12,8 +12,12 @@ from collections.abc import Iterable
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.examples import find_entry_point
 from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
-from reflexion_graph.evaluators.python.source import calls_of, parse
+from reflexion_graph.evaluators.python.source import calls_of
 from reflexion_graph.evaluators.python.values import doctest_matches, show
+from reflexion_graph.extraction.syntax import (
+    must_parse,
+    undefined_names,
+)
 from reflexion_graph.types import Task
 
 MAX_TEST_LENGTH = 2000
@@ -55,7 +59,7 @@ def with_tests(task: Task, written: Iterable[str]) -> Task:
 def _normalised(text: str) -> str | None:
     """A test in a standard spelling, if it is one assert that can fail, after any set-up."""
     with contextlib.suppress(SyntaxError, InputError, RecursionError):
-        tree = parse(text.strip() if len(text) <= MAX_TEST_LENGTH else "")
+        tree = must_parse(text.strip() if len(text) <= MAX_TEST_LENGTH else "")
         match tree.body:
             case [*_, ast.Assert(ast.Compare(left, _, [right]))] if ast.dump(left) == ast.dump(
                 right
@@ -70,21 +74,13 @@ def _normalised(text: str) -> str | None:
 
 
 def _calls(test: str, entry_point: str) -> bool:
-    return any(calls_of(entry_point, parse(test)))
+    return any(calls_of(entry_point, must_parse(test)))
 
 
 def _self_contained(test: str, known: set[str]) -> str | None:
     """The test with the imports that it forgot, unless it uses a name that nothing defines."""
-    used, bound = set(), set[object]()
-    for node in ast.walk(parse(test)):
-        if isinstance(node, ast.Name):
-            used.add(node.id)
-            bound |= {node.id} if isinstance(node.ctx, ast.Store) else set()
-        elif isinstance(node, ast.alias):
-            bound.add(node.asname or node.name.partition(".")[0])
-        elif isinstance(node, ast.arg | ast.FunctionDef | ast.ClassDef):
-            bound.add(node.arg if isinstance(node, ast.arg) else node.name)
-    free = {name for name in used - known if name not in bound and not hasattr(builtins, name)}
+    undefined = undefined_names(must_parse(test).body) - known
+    free = {name for name in undefined if not hasattr(builtins, name)}
     modules = {name for name in free & sys.stdlib_module_names if f"{name}." in test}
     if free - modules:
         return None
@@ -107,7 +103,7 @@ def _has_state(plan: Plan) -> bool:
 
 def _subject(case: CheckCase, entry_point: str) -> str:
     """The expression whose value a case is about."""
-    return re.sub(r"\bcandidate\b", entry_point, ast.unparse(parse(case.step["source"])))
+    return re.sub(r"\bcandidate\b", entry_point, ast.unparse(must_parse(case.step["source"])))
 
 
 def _excludes(one: CheckCase, other: CheckCase) -> bool:
