@@ -31,7 +31,7 @@ from reflexion_graph.bench.records import (
 from reflexion_graph.bench.results import Results, results_of
 from reflexion_graph.bench.resuming import resume_or_set_aside
 from reflexion_graph.bench.schedule import Progress, Schedule
-from reflexion_graph.bench.subject import BenchSubject, GraderLike, SubjectFactory, subject_of
+from reflexion_graph.bench.subject import BenchSubject, GraderLike, SubjectFactory
 from reflexion_graph.bench.work import BenchJob, TaskRunner
 from reflexion_graph.components.base import Actor
 from reflexion_graph.components.calling import EvaluatorLike
@@ -123,7 +123,7 @@ def bench(
     """
     priced = {name: Price.load(price) for name, price in (prices or {}).items()}
     build = partial(
-        subject_of,
+        BenchSubject,
         reflector=reflector,
         prices=priced,
         evaluator=evaluator,

@@ -1,7 +1,6 @@
-"""What is benchmarked: a model or an agent, with what checks, grades and remembers its work."""
+"""What is benchmarked: a model or an agent, with its evaluator, its grader and its memory."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -33,18 +32,30 @@ from reflexion_graph.types import Attempt, Draft, Price, Task
 GraderLike = Callable[[Task, Draft, Any], Any]
 
 
-@dataclass(frozen=True)
 class BenchSubject:
-    model: BaseChatModel | None
-    actor: Actor | None = None
-    """Writes the drafts in the model's place: an agent, a function or a `ReflexiCoder`."""
-    reflector: ReflectorLike | None = None
-    prices: Mapping[str, Price] = field(default_factory=dict)
-    evaluator: Evaluator | None = None
-    """Replaces the data set's visible checks."""
-    grader: GraderLike | None = None
-    """Replaces the data set's hidden checks."""
-    memory: Any = None
+    """A component that cannot be used is refused at once, before anything is paid for."""
+
+    def __init__(
+        self,
+        agent: Any,
+        *,
+        reflector: ReflectorLike | None,
+        prices: Mapping[str, Price],
+        evaluator: EvaluatorLike | None,
+        grader: GraderLike | None,
+        memory: Any,
+    ) -> None:
+        # A plain model has no actor here, because the data set chooses one for each problem.
+        self.actor = None if isinstance(agent, str | BaseChatModel) else as_actors([agent])[0]
+        self.model = self.actor.model if self.actor else resolve_model(agent)
+        self.reflector = resolve_model(reflector) if isinstance(reflector, str) else reflector
+        self.evaluator = None if evaluator is None else as_evaluator(evaluator)
+        self.prices, self.grader, self.memory = prices, grader, memory
+        as_reflector(self.reflector)
+        if memory is not None and isinstance(checked_memory(memory), Lessons):
+            memory.find_store()
+        if grader is not None:
+            _adapted(grader)
 
     @property
     def local_models(self) -> list[Any]:
@@ -62,7 +73,9 @@ class BenchSubject:
         given = {"evaluator": self.evaluator, "grader": self.grader, "memory": self.memory}
         parts |= {role: part for role, part in given.items() if part is not None}
         about = {role: None if part is None else describe(part) for role, part in parts.items()}
-        if isinstance(self.memory, Lessons):  # its lessons change as it learns, so they don't count
+        if isinstance(
+            self.memory, Lessons
+        ):  # only its settings count, as its lessons keep changing
             about["memory"] = memory = describe(self.memory.settings)
             embeds = getattr(self.memory.find_store(), "index_config", None)
             memory["own"] |= bool(embeds) or type(self.memory) is not Lessons
@@ -70,7 +83,7 @@ class BenchSubject:
 
     @cached_property
     def own_writers(self) -> set[str]:
-        """The roles in which the user's own code writes text, perhaps with a model we can't see."""
+        """The roles in which the user's code writes text, perhaps with a model we cannot see."""
         parts = {"actor": self.actor, "reflector": self.reflector}
         return {role for role, part in parts.items() if part is not None and describe(part)["own"]}
 
@@ -94,7 +107,7 @@ class BenchSubject:
     def parts(
         self, problem: Problem, sandbox: Sandbox | None, oracle: bool
     ) -> tuple[list[Actor], Evaluator | None]:
-        """The actor and the evaluator for a problem."""
+        """Choose the actor and the evaluator for a problem."""
         actor: Any = self.actor or self.model
         if self.evaluator or (problem.kind == "own" and not problem.task.checks):
             return as_actors(actor), self.evaluator
@@ -123,39 +136,7 @@ class BenchSubject:
 
 
 class SubjectFactory(partial[BenchSubject]):
-    """Given to `bench` in a model's place, so that each worker on Ray builds its own subject."""
-
-
-def subject_of(
-    agent: Any,
-    *,
-    reflector: ReflectorLike | None,
-    prices: Mapping[str, Price],
-    evaluator: EvaluatorLike | None,
-    grader: GraderLike | None,
-    memory: Any,
-) -> BenchSubject:
-    """A component that cannot be used is refused here, before anything is paid for."""
-    if isinstance(agent, str | BaseChatModel):
-        model, actor = resolve_model(agent), None
-    else:
-        [actor] = as_actors([agent])
-    if isinstance(reflector, str):
-        reflector = resolve_model(reflector)
-    as_reflector(reflector)
-    if memory is not None and isinstance(checked_memory(memory), Lessons):
-        memory.find_store()
-    if grader is not None:
-        _adapted(grader)
-    return BenchSubject(
-        actor.model if actor else model,
-        actor,
-        reflector,
-        prices,
-        None if evaluator is None else as_evaluator(evaluator),
-        grader,
-        memory,
-    )
+    """The command passes this instead of a model, so that each Ray worker builds its own model."""
 
 
 _adapted = partial(adapt, "grader", names=("task", "draft", "expected"))
@@ -172,7 +153,7 @@ async def _passes(grader: GraderLike, problem: Problem, attempt: Attempt) -> boo
 
 
 def _expected(problem: Problem) -> Any:
-    """What a grader is given. A published task gives its answers, query or hidden checks."""
+    """Find a grader's `expected`. For a published task it is the answer, query or hidden checks."""
     if problem.kind == "own":
         return problem.expected
     if problem.answers:

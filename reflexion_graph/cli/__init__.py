@@ -19,8 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     from reflexion_graph.cli.terminal import reporting
 
     code: list[object] = []
-    if arguments is None:  # the process is ours
-        atexit.register(_leave_threads, code)
+    if arguments is None:  # we were started from a shell, so the process is ours to end
+        atexit.register(_exit_despite_threads, code)
     try:
         with reporting():
             from reflexion_graph.cli.app import app
@@ -32,8 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         raise
 
 
-def _leave_threads(code: list[object]) -> None:
-    """The last thing at exit: end the process at once if abandoned work is still running.
+def _exit_despite_threads(code: list[object]) -> None:
+    """At exit, end the process at once if abandoned work is still running.
 
     Python would otherwise stop those threads as it shuts down, which aborts the process if one of
     them is inside a native library.

@@ -1,4 +1,4 @@
-"""The list of subcommands, and those that only call a library function."""
+"""The list of subcommands, with the short ones that only call a library function."""
 
 from pathlib import Path
 from typing import Annotated, cast
@@ -14,7 +14,7 @@ from reflexion_graph.cli.lessons import lessons
 from reflexion_graph.cli.restore import restore
 from reflexion_graph.cli.score import score
 from reflexion_graph.cli.solve import solve
-from reflexion_graph.cli.terminal import NOT_PASSED, note, printable
+from reflexion_graph.cli.terminal import NOT_PASSED, counted, note, printable
 
 
 def report(
@@ -26,8 +26,7 @@ def report(
         Option("--out", "-o", metavar="FILE", help="Default: beside the run, or in the folder."),
     ] = None,
     against: Annotated[
-        Path | None,
-        Option("--against", metavar="DIR", help="An earlier benchmark to compare with."),
+        Path | None, Option(metavar="DIR", help="An earlier benchmark to compare with.")
     ] = None,
 ) -> None:
     """Write one HTML file for a run or a benchmark, and print its path."""
@@ -49,7 +48,7 @@ def export(
     ],
     out: Annotated[Path, Option("--out", "-o", metavar="FILE", help="The JSON Lines file.")],
     format: Annotated[
-        str, Option("--format", metavar="sft|preference|trajectory", help="The rows' layout.")
+        str, Option(metavar="sft|preference|trajectory", help="The rows' layout.")
     ] = "sft",
 ) -> None:
     """Write attempts as training rows for TRL, or for `reflexion train`.
@@ -59,12 +58,11 @@ def export(
     from reflexion_graph.training import exporting
 
     found = exporting.export(runs, cast("exporting.Format", format), out=out)
-    count = len(found.rows)
-    wrote = f"Wrote {count:,} row{'' if count == 1 else 's'} to {out}."
-    print(printable(wrote if count else "There is no row to write."), flush=True)
+    wrote = f"Wrote {counted(len(found.rows), 'row')} to {out}."
+    print(printable(wrote if found.rows else "There is no row to write."), flush=True)
     for reason, number in found.left_out.items():
         note(f"Left out, {reason}: {number:,}")
-    if not count:
+    if not found.rows:
         raise typer.Exit(NOT_PASSED)
 
 
@@ -72,8 +70,7 @@ def train(
     config: Annotated[Path, Argument(metavar="CONFIG", help="A recipe, in YAML or JSON.")],
     sandbox: options.Sandbox = "local",
     workers: Annotated[
-        int | None,
-        Option("--workers", metavar="N", help="Programs at one time. On E2B, for the whole job."),
+        int | None, Option(metavar="N", help="Programs at one time. On E2B, for the whole job.")
     ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Check the recipe and its data, and load no weights.")
@@ -97,16 +94,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command()(solve)
-app.command()(fix)
-app.command()(restore)
-app.command()(score)
-app.command()(bench)
-app.command()(compare)
-app.command()(report)
-app.command()(export)
-app.command()(train)
-app.command()(lessons)
+for command in (solve, fix, restore, score, bench, compare, report, export, train, lessons):
+    app.command()(command)
 
 
 def _show_version(asked: bool) -> None:

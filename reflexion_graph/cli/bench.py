@@ -3,26 +3,19 @@
 import json
 import os
 import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 from typer import Exit, Option
 
 from reflexion_graph.cli import options
 from reflexion_graph.cli.importing import imported
-from reflexion_graph.cli.terminal import NOT_PASSED, note, printable
+from reflexion_graph.cli.terminal import NOT_PASSED, note, printable, showing_progress
+from reflexion_graph.errors import InputError, Outage
 
 if TYPE_CHECKING:
     from reflexion_graph.bench import Results
     from reflexion_graph.bench.schedule import Progress
-    from reflexion_graph.bench.subject import BenchSubject
-
-_LOG_EVERY = 30
-"""Seconds between lines of progress, where stderr is not a terminal."""
 
 
 def bench(
@@ -32,14 +25,10 @@ def bench(
     ],
     resume: Annotated[
         bool | None,
-        Option(
-            "--resume/--no-resume",
-            help="Reuse the folder's results. Default: only those that ran no code of yours.",
-        ),
+        Option(help="Reuse the folder's results. Default: only those that ran no code of yours."),
     ] = None,
     version: Annotated[
-        str | None,
-        Option("--version", metavar="TEXT", help="Reuse results of this version of your code."),
+        str | None, Option(metavar="TEXT", help="Reuse results of this version of your code.")
     ] = None,
     model: Annotated[
         list[str] | None,
@@ -54,51 +43,38 @@ def bench(
     strategy: Annotated[
         list[str] | None,
         Option(
-            "--strategy",
             metavar="NAME,...",
             help="As for solve, or MODULE:NAME. Default: auto. once and resample always run.",
         ),
     ] = None,
     agent: Annotated[
         list[str] | None,
-        Option("--agent", metavar="MODULE:NAME", help="An agent, graph or function. Repeatable."),
+        Option(metavar="MODULE:NAME", help="An agent, graph or function. Repeatable."),
     ] = None,
     evaluator: Annotated[
-        str | None, Option("--evaluator", metavar="MODULE:NAME", help="What the loop checks with.")
+        str | None, Option(metavar="MODULE:NAME", help="What the loop checks with.")
     ] = None,
     grader: Annotated[
-        str | None,
-        Option("--grader", metavar="MODULE:NAME", help="A function of (task, draft, expected)."),
+        str | None, Option(metavar="MODULE:NAME", help="A function of (task, draft, expected).")
     ] = None,
     memory: Annotated[
-        str | None,
-        Option("--memory", metavar="FILE", help="Learn lessons on some tasks, and measure them."),
+        str | None, Option(metavar="FILE", help="Learn lessons on some tasks, and measure them.")
     ] = None,
     learn: Annotated[
-        int | None,
-        Option("--learn", metavar="N", help="How many tasks teach the memory. Default: half."),
+        int | None, Option(metavar="N", help="How many tasks teach the memory. Default: half.")
     ] = None,
     fail_under: Annotated[
-        float | None,
-        Option("--fail-under", metavar="PERCENT", help="Exit with 1 if fewer tasks are solved."),
+        float | None, Option(metavar="PERCENT", help="Exit with 1 if fewer tasks are solved.")
     ] = None,
-    limit: Annotated[
-        int | None, Option("--limit", metavar="N", help="Only the first N tasks.")
-    ] = None,
-    samples: Annotated[
-        int, Option("--samples", metavar="N", help="Runs of each task, for pass@k.")
-    ] = 1,
-    share_first: Annotated[
-        bool,
-        Option("--share-first/--no-share-first", help="Let strategies share their drafts."),
-    ] = True,
+    limit: Annotated[int | None, Option(metavar="N", help="Only the first N tasks.")] = None,
+    samples: Annotated[int, Option(metavar="N", help="Runs of each task, for pass@k.")] = 1,
+    share_first: Annotated[bool, Option(help="Let strategies share their drafts.")] = True,
     oracle: Annotated[
         bool, Option("--oracle", help="Tell the loop whether the hidden checks pass.")
     ] = False,
-    concurrency: Annotated[int, Option("--concurrency", metavar="N", help="Tasks at once.")] = 4,
+    concurrency: Annotated[int, Option(metavar="N", help="Tasks at once.")] = 4,
     max_cost: Annotated[
-        float | None,
-        Option("--max-cost", metavar="DOLLARS", help="The most to spend on the whole benchmark."),
+        float | None, Option(metavar="DOLLARS", help="The most to spend on the whole benchmark.")
     ] = None,
     reflector: options.Reflector = None,
     reflexicoder: options.ReflexiCoder = None,
@@ -118,43 +94,37 @@ def bench(
     Exits with 0 when done or at the cap, 1 below --fail-under, 2 for bad input, 3 for outages and
     130 for Ctrl-C.
     """
-    from reflexion_graph.engine.plan import as_strategy
-    from reflexion_graph.errors import InputError, Outage
     from reflexion_graph.types import Budget
 
     budget = Budget.load({"attempts": attempts, "tokens": tokens, "seconds": seconds, "cost": cost})
-    strategies = {
-        name: as_strategy(imported(name) if ":" in name else name)
-        for name in _listed(strategy or [])
-    }
+    strategies = {name: imported(name) if ":" in name else name for name in _listed(strategy or [])}
     if fail_under is not None and not 1 <= fail_under <= 100:
         raise InputError(f"--fail-under is a percentage from 1 to 100, not {fail_under:g}.")
     from_environment = model == os.environ.get("REFLEXION_MODEL", "").split()
     names = [] if agent and (not model or from_environment) else _listed(model or ["local"])
 
     from reflexion_graph.bench import benchmark
-    from reflexion_graph.bench.subject import SubjectFactory
-    from reflexion_graph.cli.factories import open_sandbox
+    from reflexion_graph.bench.subject import BenchSubject, SubjectFactory
+    from reflexion_graph.cli.factories import Models, open_sandbox
+    from reflexion_graph.memory import Lessons
 
-    own = {"evaluator": evaluator, "grader": grader, "memory": memory}
-    factory = partial(_subject, own=own, reflector=reflector, timeout=timeout, prices=price)
-    provider = names[0].partition(":")[0] if names else None
-    factories = {
-        name: SubjectFactory(
-            factory,
-            name,
-            None,
-            reflexicoder,
-            base_url=base_url if name.partition(":")[0] == provider else None,
+    def subject(name: str) -> BenchSubject:
+        """Build every part from its name, so that each worker on Ray can build its own."""
+        models = Models(names[0] if names else reflector or "", base_url, timeout)
+        return BenchSubject(
+            models.actor(name, reflexicoder) if name in names else imported(name),
+            reflector=models.named(reflector) if reflector else None,
+            prices=models.prices(price, name if name in names else reflector),
+            evaluator=imported(evaluator) if evaluator else None,
+            grader=imported(grader) if grader else None,
+            memory=Lessons(memory) if memory else None,
         )
-        for name in names
-    } | {name: SubjectFactory(factory, None, name, None, base_url=base_url) for name in agent or []}
+
     try:
-        # Ray prints its own messages, such as a node's death, to stdout.
-        with open_sandbox(sandbox) as place, _progress() as progress, redirect_stdout(sys.stderr):
+        with open_sandbox(sandbox) as place, showing_progress() as show:
             results = benchmark.bench(
                 dataset,
-                factories,
+                {name: SubjectFactory(subject, name) for name in names + (agent or [])},
                 out=out,
                 resume=resume,
                 version=version,
@@ -168,7 +138,7 @@ def bench(
                 concurrency=concurrency,
                 max_cost=max_cost,
                 ray=ray,
-                progress=progress,
+                progress=lambda now: show(now.finished, now.planned, _status(now)),
                 learn=learn,
             )
     except KeyboardInterrupt:
@@ -215,32 +185,6 @@ def _listed(values: list[str]) -> list[str]:
     return list(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
 
 
-def _subject(
-    model: str | None,
-    agent: str | None,
-    mode: str | None,
-    *,
-    own: dict[str, str | None],
-    reflector: str | None,
-    **settings: Any,
-) -> "BenchSubject":
-    """Everything is given by its name, so that a worker on Ray can make its own."""
-    from reflexion_graph.bench.subject import subject_of
-    from reflexion_graph.cli.factories import Models, prices_of
-    from reflexion_graph.memory import Lessons
-
-    named = model or reflector
-    models = Models.named(named, reflector=reflector, **settings) if named else None
-    return subject_of(
-        models.acting(mode) if models and model else imported(str(agent)),
-        reflector=models.reflector if models else None,
-        prices=models.prices if models else prices_of(settings["prices"]),
-        evaluator=imported(own["evaluator"]) if own["evaluator"] else None,
-        grader=imported(own["grader"]) if own["grader"] else None,
-        memory=Lessons(own["memory"]) if own["memory"] else None,
-    )
-
-
 def _status(now: "Progress") -> str:
     from reflexion_graph.bench.figures import amount, dollars
 
@@ -249,32 +193,6 @@ def _status(now: "Progress") -> str:
     parts += [f"{now.draws:,} further draws"] if now.draws else []
     parts += [f"{now.outages:,} outages"] if now.outages else []
     return ", ".join(parts)
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[["Progress"], None]]:
-    """A bar at a terminal, and otherwise a line now and then."""
-    if not sys.stderr.isatty():
-        due = 0.0
-
-        def log(now: "Progress") -> None:
-            nonlocal due
-            if time.monotonic() >= due:
-                due = time.monotonic() + _LOG_EVERY
-                note(_status(now))
-
-        yield log
-        return
-    from rich import progress
-    from rich.console import Console
-
-    columns = (progress.BarColumn(20), "{task.description}", progress.TimeElapsedColumn())
-    console = Console(stderr=True)
-    with progress.Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda now: bar.update(
-            task, completed=now.finished, total=now.planned, description=_status(now)
-        )
 
 
 def _show(results: "Results", stream: TextIO) -> None:

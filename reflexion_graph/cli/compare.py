@@ -13,15 +13,13 @@ def compare(
     old: Annotated[Path, Argument(metavar="OLD", help="A benchmark's folder.")],
     new: Annotated[Path, Argument(metavar="NEW", help="The same tasks, after a change.")],
     strategy: Annotated[
-        str | None,
-        Option("--strategy", metavar="NAME", help="Default: the first that is not a baseline."),
+        str | None, Option(metavar="NAME", help="Default: the first that is not a baseline.")
     ] = None,
     model: Annotated[
         str | None, Option("--model", "-m", metavar="NAME", help="For a folder that has several.")
     ] = None,
     max_broken: Annotated[
-        int | None,
-        Option("--max-broken", metavar="N", min=0, help="Exit with 1 if more tasks are broken."),
+        int | None, Option(metavar="N", min=0, help="Exit with 1 if more tasks are broken.")
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the comparison as JSON.")] = False,
 ) -> None:

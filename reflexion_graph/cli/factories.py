@@ -1,9 +1,8 @@
-"""Models, prices and sandboxes from the values of the shared options. Slow to import."""
+"""Build models, prices and sandboxes from the shared options. This module is slow to import."""
 
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING
 
 from reflexion_graph.cli.terminal import can_ask, note
 from reflexion_graph.errors import InputError, unknown_name
@@ -17,63 +16,47 @@ if TYPE_CHECKING:
     from reflexion_graph.components.base import Actor
 
 
-@dataclass(frozen=True)
 class Models:
-    actor: "BaseChatModel"
-    reflector: "BaseChatModel | None"
-    prices: dict[str, Price]
-    judge: "BaseChatModel | None" = None
+    """The models that the options name. Nothing is downloaded or loaded before `start`."""
 
-    @classmethod
-    def named(
-        cls,
-        model: str,
-        *,
-        reflector: str | None = None,
-        judge: str | None = None,
-        base_url: str | None = None,
-        timeout: float | None = None,
-        prices: Iterable[str] | None = None,
-    ) -> Self:
-        """Nothing is downloaded or started yet. The base URL is for the actor's provider alone."""
-        quoted = dict(map(_price, prices or ()))
-        actor = resolve_model(model, base_url=base_url, timeout=timeout)
+    def __init__(self, main: str, base_url: str | None, timeout: float | None) -> None:
+        """`base_url` is the server of the main model, and of other models of its provider."""
+        self._provider, self._base_url, self._timeout = main.partition(":")[0], base_url, timeout
+        self._named: dict[str, BaseChatModel] = {}
 
-        def other(name: str | None) -> "BaseChatModel | None":
-            if name is None:
-                return None
-            same = name.partition(":")[0] == model.partition(":")[0]
-            return resolve_model(name, base_url=base_url if same else None, timeout=timeout)
+    def named(self, name: str) -> "BaseChatModel":
+        if name not in self._named:
+            base_url = self._base_url if name.partition(":")[0] == self._provider else None
+            self._named[name] = resolve_model(name, base_url=base_url, timeout=self._timeout)
+        return self._named[name]
 
-        own_name = getattr(actor, "model_name", None) or model.partition(":")[2]
-        named = {name or own_name: price for name, price in quoted.items()}
-        return cls(actor, other(reflector), named, other(judge))
-
-    def acting(self, reflexicoder: str | None) -> "BaseChatModel | Actor":
-        """The graph's actor: the model itself, or as `--reflexicoder` asks."""
+    def actor(self, name: str, reflexicoder: str | None) -> "BaseChatModel | Actor":
+        """Return the model itself, or wrap it as `--reflexicoder` asks."""
         if reflexicoder is None:
-            return self.actor
+            return self.named(name)
         if reflexicoder not in (modes := ("multiple", "enforced", "single")):
             raise unknown_name("ReflexiCoder mode", reflexicoder, modes)
         from reflexion_graph.reflexicoder import ReflexiCoder
 
         if reflexicoder == "single":
-            return ReflexiCoder(self.actor, mode="single")
-        return ReflexiCoder(self.actor, enforce=reflexicoder == "enforced")
+            return ReflexiCoder(self.named(name), mode="single")
+        return ReflexiCoder(self.named(name), enforce=reflexicoder == "enforced")
+
+    def prices(self, quoted: Iterable[str] | None, owner: str | None) -> dict[str, Price]:
+        """Read the `--price` options. A price that names no model is the price of `owner`."""
+        prices = dict(map(_price, quoted or ()))
+        if "" in prices:
+            if owner is None:
+                raise InputError("Say which model the price is for: --price MODEL=IN,OUT.")
+            name = getattr(self.named(owner), "model_name", None) or owner.partition(":")[2]
+            prices[name] = prices.pop("")
+        return prices
 
     def start(self) -> None:
         """Download and load local models now, so that this does not count against `--seconds`."""
-        for model in (self.actor, self.reflector, self.judge):
+        for model in self._named.values():
             if callable(start := getattr(model, "start", None)):
                 start()
-
-
-def prices_of(quoted: Iterable[str] | None) -> dict[str, Price]:
-    """The prices of an agent's models. Each must name its model, since there is no --model."""
-    prices = dict(map(_price, quoted or ()))
-    if "" in prices:
-        raise InputError("Say which of the agent's models the price is for: --price MODEL=IN,OUT.")
-    return prices
 
 
 def _price(text: str) -> tuple[str, Price]:
@@ -91,7 +74,7 @@ def _price(text: str) -> tuple[str, Price]:
 
 
 def open_sandbox(name: str, *, workers: int | None = None) -> Sandbox:
-    """The sandbox that `--sandbox` names. Programs run unconfined only with the user's consent."""
+    """Open the sandbox that `--sandbox` names. Running unconfined takes the user's consent."""
     if name == "e2b":
         from reflexion_graph.sandboxes.e2b import E2BSandbox
 

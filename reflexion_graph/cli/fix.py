@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 _EDITS = ("auto", "reply", "tools")
 _SELF_HOSTED = ("local", "vllm", "ollama", "huggingface")
-"""These providers' models are often too small for tools, or not served with tool calling."""
+"""These providers' models are often too small for tools, or are served without tool calling."""
 _SMALL_ROOM, _LARGE_ROOM = 12_000, 60_000
 
 
@@ -26,7 +26,7 @@ def _many(name: str, metavar: str, meaning: str) -> object:
 def fix(
     context: Context,
     run: Annotated[
-        str, Option("--run", metavar="CMD", help="The command that must pass, such as 'pytest -q'.")
+        str, Option(metavar="CMD", help="The command that must pass, such as 'pytest -q'.")
     ],
     task: Annotated[
         str | None, Argument(metavar="[TASK]", help="What to do, if the failure does not say.")
@@ -34,13 +34,10 @@ def fix(
     model: options.Model = "local",
     agent: Annotated[
         str | None,
-        Option(
-            "--agent", metavar="CMD", help="A program that edits the files, instead of a model."
-        ),
+        Option(metavar="CMD", help="A program that edits the files, instead of a model."),
     ] = None,
     edit: Annotated[
-        str,
-        Option("--edit", metavar="auto|reply|tools", help="How the model changes the files."),
+        str, Option(metavar="auto|reply|tools", help="How the model changes the files.")
     ] = "auto",
     file: Annotated[list[str] | None, _many("--file", "FILE", "A file to show the model.")] = None,
     folder: options.Folder = Path("."),
@@ -60,14 +57,14 @@ def fix(
         list[Path] | None, _many("--writable", "PATH", "Let the command write this.")
     ] = None,
     run_timeout: Annotated[
-        float, Option("--run-timeout", metavar="SECONDS", help="The longest that CMD may run.")
+        float, Option(metavar="SECONDS", help="The longest that CMD may run.")
     ] = 300,
     sandbox: options.Sandbox = "local",
     reflector: options.Reflector = None,
     base_url: options.BaseUrl = None,
     timeout: options.Timeout = None,
     price: options.Prices = None,
-    strategy: Annotated[str, Option("--strategy", metavar="NAME", help="As for solve.")] = "auto",
+    strategy: Annotated[str, Option(metavar="NAME", help="As for solve.")] = "auto",
     attempts: options.Attempts = 4,
     tokens: options.Tokens = None,
     seconds: options.Seconds = None,
@@ -80,7 +77,6 @@ def fix(
     Exits with 0 if it passed, 1 if not, 2 for bad input, 3 for an outage and 130 for Ctrl-C.
     """
     from reflexion_graph.cli.outputs import check_run_output
-    from reflexion_graph.engine.plan import as_strategy
     from reflexion_graph.prompts import render
     from reflexion_graph.types import Budget, Task
     from reflexion_graph.workspace import Workspace
@@ -94,7 +90,6 @@ def fix(
     budget = Budget.load({"attempts": attempts, "tokens": tokens, "seconds": seconds, "cost": cost})
     if agent is not None and (tokens or cost):
         note("--tokens and --cost do not limit --agent, because its model calls are not seen.")
-    as_strategy(strategy)
     given = Task.load(render("edit_task") if task is None else task)
     variables = dict(map(_variable, env or ()))
     workspace = Workspace(folder, protect or None)
@@ -106,19 +101,19 @@ def fix(
     from reflexion_graph.actors.editor import FileEditor
     from reflexion_graph.actors.program import Program
     from reflexion_graph.cli.factories import Models, open_sandbox
-    from reflexion_graph.cli.fixing import Fixing, TrackedCommand
+    from reflexion_graph.cli.fixing import Fixing
+    from reflexion_graph.cli.recovery import RunMarker
+    from reflexion_graph.cli.view import RunDisplay
     from reflexion_graph.cli.watching import watch
     from reflexion_graph.components.base import Actor
+    from reflexion_graph.evaluators.command import Command
     from reflexion_graph.graph.factory import create_reflexion
 
-    models = None
-    if name := model if agent is None else reflector:
-        models = Models.named(
-            name, reflector=reflector, base_url=base_url, timeout=timeout, prices=price
-        )
-    prices = models.prices if models else {}
+    main = model if agent is None else reflector
+    models = Models(main or "", base_url, timeout)
+    prices = models.prices(price, main) if main else {}
     with workspace.reserved(), open_sandbox(sandbox) as place:
-        check = TrackedCommand(
+        check = Command(
             run,
             workspace,
             sandbox=place,
@@ -129,38 +124,31 @@ def fix(
             editable=editable or (),
         )
         actor: Actor
-        if models is None or agent is not None:
-            actor = Program(agent or "", workspace)
+        if agent is not None:
+            actor = Program(agent, workspace)
         else:
-            small = model.partition(":")[0] in _SELF_HOSTED
+            editor, small = models.named(model), model.partition(":")[0] in _SELF_HOSTED
             actor = FileEditor(
-                models.actor,
+                editor,
                 workspace,
                 files=file or (),
                 read_only=check.protects,
-                tools=edit == "tools"
-                or (edit == "auto" and not small and _has_tools(models.actor)),
+                tools=edit == "tools" or (edit == "auto" and not small and _has_tools(editor)),
                 room=_SMALL_ROOM if small else _LARGE_ROOM,
             )
+        critic = models.named(reflector) if reflector else None
         graph = create_reflexion(
-            actor,
-            check,
-            models.reflector if models else None,
-            strategy=strategy,
-            budget=budget,
-            prices=prices,
+            actor, check, critic, strategy=strategy, budget=budget, prices=prices
         )
-        with Fixing(check, workspace, as_json=as_json) as fixing:
-            prepared = fixing.begin(given)
-            if task is None and check.baseline(prepared).passed:
+        display = RunDisplay(as_json=as_json, edits_files=True)
+        with RunMarker(workspace) as marker:
+            fixing = Fixing(check, workspace, given, marker, display)
+            if task is None and check.baseline(fixing.task).passed:
                 fixing.nothing_to_do()
                 return
-            if models:
-                models.start()
+            models.start()
             about = {"task": given.dump(), "model": agent or model, "strategy": strategy}
-            result = watch(
-                graph, prepared, prices, as_json=as_json, out=out, about=about, files=fixing
-            )
+            result = watch(graph, fixing.task, prices, display, out=out, about=about, files=fixing)
     if not result.passed:
         raise Exit(NOT_PASSED)
 

@@ -1,8 +1,7 @@
-"""A user's own object, named on the command line as `module:name`."""
+"""Import an object that the user names on the command line as `module:name`."""
 
 import os
 import pkgutil
-import re
 import sys
 from typing import Any
 
@@ -10,12 +9,12 @@ from reflexion_graph.errors import InputError
 
 
 def imported(reference: str) -> Any:
-    """The module is looked for in the current folder too. `path/file.py:name` names one as well."""
+    """Look for the module in the current folder too. `path/file.py:name` also works."""
     module, _, name = reference.rpartition(":")
     folder = os.getcwd()
     if module.endswith(".py"):
         folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
-    if not all(re.fullmatch(r"(?!\d)\w+(\.\w+)*", part) for part in (module, name)):
+    if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
         raise InputError(f"Name your object as MODULE:NAME, such as app:agent, not {reference!r}.")
     if folder not in sys.path:
         sys.path.insert(0, folder)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from reflexion_graph.cli.terminal import note, printable
+from reflexion_graph.cli.terminal import counted, note, printable
 from reflexion_graph.errors import InputError
 
 if TYPE_CHECKING:
@@ -17,11 +17,10 @@ if TYPE_CHECKING:
 def lessons(
     memory: Annotated[str, Argument(metavar="MEMORY", help="A SQLite file or a PostgreSQL URL.")],
     user: Annotated[
-        str | None,
-        Option("--user", metavar="ID", help="Whose lessons. Default: those that have no user."),
+        str | None, Option(metavar="ID", help="Whose lessons. Default: those that have no user.")
     ] = None,
     delete: Annotated[
-        list[str] | None, Option("--delete", metavar="ID", help="Delete this lesson. Repeatable.")
+        list[str] | None, Option(metavar="ID", help="Delete this lesson. Repeatable.")
     ] = None,
     clear: Annotated[bool, Option("--clear", help="Delete all of the user's lessons.")] = False,
     as_json: Annotated[bool, Option("--json", help="List one JSON object on each line.")] = False,
@@ -38,19 +37,19 @@ def lessons(
         raise InputError(f"There is no file {memory}. `reflexion solve --memory FILE` makes one.")
     if delete:
         kept.delete(*delete)
-        note(f"Deleted {_lessons(len(set(delete)))}.")
+        note(f"Deleted {counted(len(set(delete)), 'lesson')}.")
     elif clear:
-        note(f"Deleted {_lessons(kept.clear())}.")
+        note(f"Deleted {counted(kept.clear(), 'lesson')}.")
     else:
         found = kept.list()
         for lesson in found:
             print(json.dumps(lesson.dump()) if as_json else printable(_described(lesson)))
         owner = "with no user (see --user)" if user is None else f"of {user}"
-        note(f"{_lessons(len(found))} {owner}.")
+        note(f"{counted(len(found), 'lesson')} {owner}.")
 
 
 def open_lessons(memory: str, out: Path | None) -> "Lessons":
-    """The memory of `solve`, opened at once, so that a bad one is refused before a model starts."""
+    """Open the memory of `solve` now, so that a bad one is refused before a model starts."""
     from reflexion_graph.memory import Lessons
 
     if out is not None and os.path.realpath(out) == os.path.realpath(os.path.expanduser(memory)):
@@ -70,7 +69,3 @@ def _described(lesson: "StoredLesson") -> str:
         *lesson.text.splitlines(),
     ]
     return "\n  ".join(lines) + "\n"
-
-
-def _lessons(number: int) -> str:
-    return f"{number} lesson{'' if number == 1 else 's'}"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from reflexion_graph.cli import options
-from reflexion_graph.cli.terminal import printable
+from reflexion_graph.cli.terminal import printable, some_paths
 from reflexion_graph.errors import InputError
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def restore(
     ] = False,
 ) -> None:
     """Bring back a saved state of a folder. With no STATE, list them."""
-    from reflexion_graph.cli.recovery import Unfinished
+    from reflexion_graph.cli.recovery import RunMarker
     from reflexion_graph.workspace import Workspace
 
     workspace = Workspace(folder)
@@ -45,27 +45,29 @@ def restore(
         return
     with workspace.reserved():
         if state is None:
-            Unfinished(workspace).close()
+            RunMarker(workspace).clear()
             workspace.forget()
             print(printable(f"Deleted the saved states of {workspace.path}."))
             return
         target = workspace.find(state)
         present = workspace.snapshot(target, label="")
-        chosen = [_known(workspace, path, present, target) for path in paths] if paths else None
+        chosen = (
+            [_saved_path(workspace, path, present, target) for path in paths] if paths else None
+        )
         wanted = workspace.revert(present, target, chosen) if chosen else target
         if diff:
             print(printable(workspace.diff(present, wanted)), end="")
             return
         replaced = workspace.restore(target, chosen)
-        Unfinished(workspace).close()
+        RunMarker(workspace).clear()
     if changed := workspace.changed(replaced, wanted):
-        print(printable(f"Restored {target[:12]}, which changed {_some(list(changed))}."))
+        print(printable(f"Restored {target[:12]}, which changed {some_paths(list(changed), 3)}."))
         print(f"What was there is saved as {replaced[:12]}.")
     else:
         print(f"The files are already as in {target[:12]}.")
 
 
-def _known(workspace: "Workspace", name: str, *states: str) -> str:
+def _saved_path(workspace: "Workspace", name: str, *states: str) -> str:
     path = os.path.relpath(workspace.path / name, workspace.path)
     files = (file for state in states for file in workspace.files(state))
     if not any(f"{file}/".startswith(f"{path}/") for file in files):
@@ -74,7 +76,7 @@ def _known(workspace: "Workspace", name: str, *states: str) -> str:
 
 
 def _list(workspace: "Workspace") -> None:
-    """One line for each state of each run, oldest first, with how it differs from the start."""
+    """Print each state of each run, oldest first, with the files that differ from its start."""
     from reflexion_graph.workspace.diff import CACHES
 
     history = workspace.history()
@@ -90,12 +92,7 @@ def _list(workspace: "Workspace") -> None:
         if labels == ["replaced"] and snapshot in undone:
             paths = workspace.changed(undone[snapshot], snapshot)
             if paths and all(path in CACHES for path in paths):
-                continue  # a test run's leftovers
-        changed = _some([path for path in workspace.changed(start, snapshot) if path not in CACHES])
+                continue  # this state holds only the caches that a test run left behind
+        changed = some_paths([p for p in workspace.changed(start, snapshot) if p not in CACHES], 3)
         print(printable(f"{snapshot[:12]}  {time}  {', '.join(labels):<13} {changed}").rstrip())
     print(printable(f"\nThey are kept in {workspace.store}"))
-
-
-def _some(paths: list[str]) -> str:
-    names = ", ".join(path.replace("\n", r"\n") for path in paths[:3])
-    return f"{names} and {len(paths) - 3:,} more" if len(paths) > 3 else names

@@ -3,14 +3,13 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, redirect_stdout
+from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from reflexion_graph.cli import options
-from reflexion_graph.cli.terminal import note, printable
+from reflexion_graph.cli.terminal import note, printable, showing_progress
 
 if TYPE_CHECKING:
     from reflexion_graph.datasets import Scores
@@ -24,8 +23,7 @@ def score(
         str, Argument(metavar="SAMPLES", help="Rows of task_id with completion, solution or reply.")
     ],
     workers: Annotated[
-        int | None,
-        Option("--workers", metavar="N", help="Samples at one time. Default: one for each core."),
+        int | None, Option(metavar="N", help="Samples at one time. Default: one for each core.")
     ] = None,
     sandbox: options.Sandbox = "local",
     ray: options.Ray = None,
@@ -46,37 +44,18 @@ def score(
         total = len(scoring.samples)
         try:
             # JSON lines on the same terminal already show the progress.
-            bar = _progress(total, hidden=as_json and sys.stdout.isatty())
-            # Ray prints its own messages, such as a node's death, to stdout.
-            with bar as advance, redirect_stdout(sys.stderr), closing(scoring.run()) as results:
+            progress = showing_progress(hidden=as_json and stdout.isatty())
+            with progress as show, closing(scoring.run()) as results:
                 for grade in results:
                     grades.append(grade)
                     if as_json:
                         print(json.dumps(grade.dump()), file=stdout, flush=True)
-                    advance()
+                    show(len(grades), total, f"Scoring {len(grades)}/{total}")
         finally:
             if len(grades) < total:
                 note(f"Stopped after {len(grades)} of {total} samples.")
     summary = _summary(Scores(grades=grades), len(scoring.problems))
     print(printable(summary), file=sys.stderr if as_json else sys.stdout)
-
-
-@contextmanager
-def _progress(total: int, *, hidden: bool) -> Iterator[Callable[[], None]]:
-    """A bar on stderr, if that is a terminal."""
-    if hidden or not sys.stderr.isatty():
-        yield lambda: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-    columns = (BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    console = Console(stderr=True)
-    with Progress(
-        "Scoring", *columns, console=console, transient=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda: bar.advance(task)
 
 
 def _summary(scores: "Scores", tasks: int) -> str:

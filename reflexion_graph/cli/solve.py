@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from reflexion_graph.cli import options
 from reflexion_graph.cli.terminal import NOT_PASSED, note
+from reflexion_graph.errors import InputError
 
 
 def solve(
@@ -18,22 +19,21 @@ def solve(
         Option("--check", "-c", metavar="ASSERT", help="Python that must pass. Repeatable."),
     ] = None,
     tests: Annotated[
-        list[Path] | None,
-        Option("--tests", metavar="FILE", help="A pytest or unittest file. Repeatable."),
+        list[Path] | None, Option(metavar="FILE", help="A pytest or unittest file. Repeatable.")
     ] = None,
     forbid: Annotated[
         list[str] | None,
-        Option("--forbid", metavar="NAME", help="A name that the code may not use. Repeatable."),
+        Option(metavar="NAME", help="A name that the code may not use. Repeatable."),
     ] = None,
     generate_tests: Annotated[
         bool, Option("--generate-tests", help="Have the model write tests that rank the drafts.")
     ] = False,
     rubric: Annotated[
         list[str] | None,
-        Option("--rubric", metavar="TEXT|FILE", help="Criteria that a model grades. Repeatable."),
+        Option(metavar="TEXT|FILE", help="Criteria that a model grades. Repeatable."),
     ] = None,
     judge: Annotated[
-        str | None, Option("--judge", metavar="MODEL", help="Another model to grade the rubric.")
+        str | None, Option(metavar="MODEL", help="Another model to grade the rubric.")
     ] = None,
     model: options.Model = "local",
     reflector: options.Reflector = None,
@@ -44,15 +44,13 @@ def solve(
     strategy: Annotated[
         str,
         Option(
-            "--strategy",
             metavar="NAME",
             help="auto, once, resample, self-debug, self-refine, reflexion, vote, tree, thompson.",
         ),
     ] = "auto",
     sandbox: options.Sandbox = "local",
     memory: Annotated[
-        str | None,
-        Option("--memory", metavar="FILE", help="Recall and keep lessons in this SQLite file."),
+        str | None, Option(metavar="FILE", help="Recall and keep lessons in this SQLite file.")
     ] = None,
     attempts: options.Attempts = 4,
     tokens: options.Tokens = None,
@@ -67,8 +65,6 @@ def solve(
     """
     from reflexion_graph.cli.outputs import check_run_output
     from reflexion_graph.cli.tasks import rubric_from, task_from
-    from reflexion_graph.engine.plan import as_strategy
-    from reflexion_graph.errors import InputError
     from reflexion_graph.types import Budget
 
     # The quick refusals come first, before the imports that take seconds.
@@ -77,40 +73,38 @@ def solve(
     criteria = rubric_from(rubric or [])
     if judge is not None and not criteria:
         raise InputError("--judge needs a --rubric to grade.")
-    as_strategy(strategy)
     if out is not None:
         check_run_output(out)
 
     from reflexion_graph.cli.factories import Models
     from reflexion_graph.cli.lessons import open_lessons
-    from reflexion_graph.cli.tasks import names_left_out, open_evaluator, prompts_for
+    from reflexion_graph.cli.tasks import names_left_out, open_tests, prompts_for
+    from reflexion_graph.cli.view import RunDisplay
     from reflexion_graph.cli.watching import watch
+    from reflexion_graph.evaluators import Chain, Judge
     from reflexion_graph.graph.factory import create_reflexion
 
     lessons = None if memory is None else open_lessons(memory, out)
-    models = Models.named(
-        model, reflector=reflector, judge=judge, base_url=base_url, timeout=timeout, prices=price
-    )
-    with open_evaluator(
-        given,
-        sandbox,
-        test_writer=models.actor if generate_tests else None,
-        judge=models.judge or models.actor,
-        criteria=criteria,
-    ) as evaluator:
+    models = Models(model, base_url, timeout)
+    prices = models.prices(price, model)
+    test_writer = models.named(model) if generate_tests else None
+    with open_tests(given, sandbox, test_writer, judged=bool(criteria)) as evaluator:
+        if criteria:
+            judging = Judge(models.named(judge or model), criteria)
+            evaluator = Chain(evaluator, judging) if evaluator else judging
         graph = create_reflexion(
-            models.acting(reflexicoder),
+            models.actor(model, reflexicoder),
             evaluator,
-            models.reflector,
+            models.named(reflector) if reflector else None,
             strategy=strategy,
             budget=budget,
             memory=lessons,
             prompts=prompts_for(task),
-            prices=models.prices,
+            prices=prices,
         )
         models.start()
         about = {"task": given.dump(), "model": model, "strategy": strategy}
-        result = watch(graph, given, models.prices, as_json=as_json, out=out, about=about)
+        result = watch(graph, given, prices, RunDisplay(as_json=as_json), out=out, about=about)
     if result.best and (missing := names_left_out(task, given.prompt, result.best.text)):
         note(f"The model left out {', '.join(missing)}, which {task} defines.")
     if not result.passed:

@@ -1,4 +1,4 @@
-"""The task that a command line describes, and what checks it."""
+"""Read the task that a command line describes, and build its evaluator."""
 
 import os
 import re
@@ -28,16 +28,18 @@ if TYPE_CHECKING:
 _TASK_SUFFIXES = (".yaml", ".yml", ".json")
 _PROMPT_SUFFIXES = (".txt", ".md", ".py")
 _DEFINED = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
+"""Python turns the invalid bytes of an argument into lone surrogates."""
 
 
 def task_from(
     argument: str, *, checks: Sequence[str], tests: Sequence[Path], forbid: Sequence[str]
 ) -> Task:
-    """The task in a file or a prompt, with the options' checks and names added to its own."""
+    """Read a task file or a prompt, and add the checks and forbidden names from the options."""
     task = _read(argument)
-    if re.search("[\ud800-\udfff]", "".join([task.prompt, *checks])):  # how Python keeps bad bytes
+    if _NOT_UTF8.search("".join([task.prompt, *checks])):
         raise InputError("The prompt or a --check is not UTF-8 text.")
-    names = [name for group in forbid for name in re.split(r"[,\s]+", group) if name]
+    names = [name for group in forbid for name in group.replace(",", " ").split()]
     if not all(check.strip() for check in checks):
         raise InputError("A --check is empty.")
     return task.replace(
@@ -47,7 +49,7 @@ def task_from(
 
 
 def rubric_from(arguments: Sequence[str]) -> list[tuple[str, float]]:
-    """The criteria, with their weights, in each `--rubric`: a file, or the text itself."""
+    """Read the criteria and their weights. Each `--rubric` is a file, or the text itself."""
     from reflexion_graph.evaluators.judge.rubric import Rubric
 
     criteria: list[tuple[str, float]] = []
@@ -58,7 +60,7 @@ def rubric_from(arguments: Sequence[str]) -> list[tuple[str, float]]:
             source = read_document(argument) if structured else read_text(argument)
         elif _looks_like_path(argument):
             raise InputError(f"There is no rubric file {argument}.")
-        elif re.search("[\ud800-\udfff]", argument):
+        elif _NOT_UTF8.search(argument):
             raise InputError("A --rubric is not UTF-8 text.")
         try:
             rubric = Rubric(source)
@@ -74,7 +76,7 @@ def prompts_for(argument: str) -> dict[str, str]:
 
 
 def names_left_out(argument: str, source: str, program: str) -> list[str]:
-    """The functions and classes of a mended Python file that its new version lacks."""
+    """List the functions and classes of a Python file that its corrected version lacks."""
     if not _is_python_file(argument):
         return []
     before, after = (_DEFINED.findall(text) for text in (source, program))
@@ -82,17 +84,11 @@ def names_left_out(argument: str, source: str, program: str) -> list[str]:
 
 
 @contextmanager
-def open_evaluator(
-    task: Task,
-    sandbox: str,
-    *,
-    test_writer: "BaseChatModel | None",
-    judge: "BaseChatModel",
-    criteria: Sequence[tuple[str, float]],
+def open_tests(
+    task: Task, sandbox: str, test_writer: "BaseChatModel | None", *, judged: bool
 ) -> Iterator[Evaluator | None]:
-    """The tests, then a judge if there is a rubric. `None` if there is nothing to check."""
+    """Yield the evaluator of the task's checks, if any. `judged` says that a judge follows it."""
     from reflexion_graph.cli.factories import open_sandbox
-    from reflexion_graph.evaluators import Chain, Judge
 
     if has_commands(task.checks):
         from reflexion_graph.evaluators.command import CommandChecks
@@ -100,28 +96,24 @@ def open_evaluator(
         if test_writer:
             raise InputError("--generate-tests writes Python tests. This task has command checks.")
         with open_sandbox(sandbox) as place:
-            commands = CommandChecks(place)
-            yield Chain(commands, Judge(judge, criteria)) if criteria else commands
+            yield CommandChecks(place)
         return
-    task = run_sync(PythonTests().prepare(task))  # this adds the examples in the prompt
-    has_tests = bool(task.checks or task.forbid or task.generated_checks or test_writer)
-    if criteria and not has_tests:
-        yield Judge(judge, criteria)
+    # This finds the prompt's examples, and refuses a bad check before any model is downloaded.
+    task = run_sync(PythonTests().prepare(task))
+    if not (task.checks or task.forbid or task.generated_checks or test_writer):
+        if not judged:
+            note("The task has no checks, so it cannot pass. Add some with --check or --tests.")
+        yield None
         return
+    if test_writer and not task.checks:
+        note("The task has no checks, so it cannot pass. Generated tests only rank the drafts.")
     with open_sandbox(sandbox) as place:
         if any(isinstance(check, TestFile) for check in task.checks):
-            # Find a library that the tests lack now, before a draft is paid for.
+            # Run the tests on an empty program, to find a missing library before paying a model.
             empty = Draft(output="pass")
             run_sync(PythonTests(place).evaluate(task.replace(generated_checks=[]), empty))
-        if not has_tests:
-            note("The task has no checks, so it cannot pass. Add some with --check or --tests.")
-            yield None
-            return
-        if test_writer and not task.checks:
-            note("The task has no checks, so it cannot pass. Generated tests only rank the drafts.")
-        names_only = criteria and not (task.checks or test_writer)
-        tests = ForbiddenNames(place) if names_only else PythonTests(place, test_writer)
-        yield Chain(tests, Judge(judge, criteria)) if criteria else tests
+        names_only = judged and not (task.checks or test_writer)
+        yield ForbiddenNames(place) if names_only else PythonTests(place, test_writer)
 
 
 class ForbiddenNames(PythonTests):
@@ -161,6 +153,6 @@ def _looks_like_path(text: str) -> bool:
     """True for `tasks/sum.yml`, and false for "Write a parser for config.yml"."""
     suffixed = text.lower().endswith((*_TASK_SUFFIXES, *_PROMPT_SUFFIXES, ".jsonl"))
     in_folder = os.path.isdir(os.path.dirname(text))
-    if re.search(r"\s", text):
+    if text.split() != [text]:
         return suffixed and "\n" not in text and (in_folder or text.startswith(("./", "../", "/")))
     return suffixed or in_folder or re.fullmatch(r"[\w.~-]*([/\\][\w.-]+)+", text, re.A) is not None

@@ -1,4 +1,4 @@
-"""How a command talks to the user: safe text on a terminal, errors and exit codes."""
+"""How a command talks to the user: safe text, progress, errors and exit codes."""
 
 import errno
 import io
@@ -7,13 +7,14 @@ import re
 import signal
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from types import FrameType
 
 from reflexion_graph.errors import InputError, ReflexionError
 
-# Control characters but for tab and newline, the marks that reorder text, and lone surrogates.
+# Control characters other than tab and newline, marks that reorder text, and lone surrogates.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 NOT_PASSED = 1
@@ -22,6 +23,7 @@ OUTAGE = 3
 INTERRUPTED = 130
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_LOG_SECONDS = 30
 
 
 def printable(text: str) -> str:
@@ -39,11 +41,39 @@ def can_ask() -> bool:
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
 
 
-def exit_code(error: BaseException) -> int:
-    """A crashed component counts as an outage, since it gave no verdict."""
-    if isinstance(error, KeyboardInterrupt):
-        return INTERRUPTED
-    return BAD_INPUT if isinstance(error, InputError) else OUTAGE
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some_paths(paths: Sequence[str], most: int) -> str:
+    """Name the first few paths on one line, and count the rest."""
+    names = ", ".join(path.replace("\n", r"\n") for path in paths[:most])
+    return f"{names} and {len(paths) - most:,} more" if len(paths) > most else names
+
+
+@contextmanager
+def showing_progress(*, hidden: bool = False) -> Iterator[Callable[[int, int, str], None]]:
+    """Yield a function of `(done, total, status)` that moves a bar, or else logs now and then.
+
+    Meanwhile stdout goes to stderr, because Ray prints its own messages there.
+    """
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    columns = BarColumn(20), "{task.description}", TimeElapsedColumn()
+    bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task("Starting", total=None)
+    logged = time.monotonic()
+
+    def show(done: int, total: int, status: str) -> None:
+        nonlocal logged
+        bar.update(task, completed=done, total=total, description=status)
+        if not sys.stderr.isatty() and time.monotonic() - logged >= _LOG_SECONDS:
+            logged = time.monotonic()
+            note(status)
+
+    with bar if sys.stderr.isatty() and not hidden else nullcontext(), redirect_stdout(sys.stderr):
+        yield show
 
 
 @contextmanager
@@ -58,7 +88,8 @@ def reporting() -> Iterator[None]:
         yield
     except ReflexionError as error:
         note(f"Error: {error}")
-        raise SystemExit(exit_code(error)) from None
+        # A component that crashed gave no verdict, so it counts as an outage.
+        raise SystemExit(BAD_INPUT if isinstance(error, InputError) else OUTAGE) from None
     except KeyboardInterrupt:
         raise SystemExit(INTERRUPTED) from None
     except Exception as error:
@@ -66,7 +97,7 @@ def reporting() -> Iterator[None]:
             note(f"Error: Cannot write {error.filename or 'the output'}: {error.strerror}.")
             _drop_unwritten()
             raise SystemExit(BAD_INPUT) from None
-        # A bug. Python would exit with 1, which here means that the task did not pass.
+        # This is a bug. Python would exit with 1, which here means that the task did not pass.
         import traceback
 
         from reflexion_graph._util.redaction import redact

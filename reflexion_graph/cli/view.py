@@ -1,10 +1,13 @@
 """What a person sees of a run: each attempt as it happens, the best one, and the totals."""
 
 import difflib
+import json
 import re
+import sys
 import textwrap
 from collections.abc import Mapping, Sequence
-from typing import Any, Self, TextIO
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
 from langchain_core.messages import BaseMessage
 from rich.console import Console, Group, RenderableType
@@ -14,7 +17,9 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from reflexion_graph._util.text import shorten
-from reflexion_graph.cli.terminal import printable
+from reflexion_graph.bench.figures import dollars
+from reflexion_graph.bench.records import has_unseen_drafts
+from reflexion_graph.cli.terminal import counted, printable
 from reflexion_graph.extraction.syntax import is_code, parse
 from reflexion_graph.types import Result, Spend, Verdict, as_text
 
@@ -34,18 +39,18 @@ _REASONS = {
 _PLAIN_STATUSES = (None, "passed", "failed", "pending", "unchecked")
 
 
-class View:
+class RunDisplay:
     """Prints each finished step. At a terminal, the step under way streams in below them.
 
     Text from a model or a program passes through `printable`, and is never read as markup.
     """
 
-    def __init__(self, file: TextIO, *, of_files: bool = False) -> None:
-        """With `of_files`, the work is in the files, and a draft's text only talks about it."""
-        self._file, self._of_files = file, of_files
-        self._console = Console(file=file, markup=False, emoji=False, highlight=False)
-        self.live = file.isatty() and self._console.is_interactive
-        self._display: Live | None = None
+    def __init__(self, *, as_json: bool = False, edits_files: bool = False) -> None:
+        """With `edits_files`, the work is in the files, and a draft's text only describes it."""
+        self._as_json, self._edits_files = as_json, edits_files
+        self._file = sys.stderr if as_json else sys.stdout
+        self._console = Console(file=self._file, markup=False, emoji=False, highlight=False)
+        self.live = self._file.isatty() and self._console.is_interactive
         self._spinner = Spinner("dots" if self._console.encoding.startswith("utf") else "line")
         self._busy: dict[str, str] = {}
         self._streams: dict[str, tuple[str | None, str]] = {}
@@ -53,24 +58,20 @@ class View:
         self._latest: str | None = None
         self._faults: list[str] = []
 
-    def __enter__(self) -> Self:
-        if self.live:
-            self._display = Live(
-                get_renderable=self._under_way,
-                console=self._console,
-                transient=True,
-                refresh_per_second=8,
-                redirect_stdout=False,
-            )
-            self._display.start()
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        if self._display is not None:
-            self._display.stop()
+    def animated(self) -> AbstractContextManager[object]:
+        """At a terminal, show the step under way for the length of a `with` block."""
+        if not self.live:
+            return nullcontext()
+        return Live(
+            get_renderable=self._under_way,
+            console=self._console,
+            transient=True,
+            refresh_per_second=8,
+            redirect_stdout=False,
+        )
 
     def show(self, event: Mapping[str, Any]) -> None:
-        """Take one of the graph's events."""
+        """Show one of the graph's events."""
         kind, id_ = event.get("type", ""), event.get("attempt", "")
         self._busy.pop(id_, None)
         if kind in _ACTIVITIES:
@@ -85,12 +86,12 @@ class View:
             self._print(_text(event["why"], "dim") + Text("\n"))
         elif kind == "recalled" and event["lessons"]:
             self._section("Lessons", _text("\n".join(f"- {text}" for text in event["lessons"])))
-        elif kind == "drafted" and (self._of_files or "diff" in event):
+        elif kind == "drafted" and self._edits_files:
             self._edit(id_, event["parent"], as_text(event["output"]), event.get("diff", ""))
         elif kind == "drafted":
             self._draft(id_, event["parent"], as_text(event["output"]))
         elif kind == "evaluated":
-            self._verdict(id_, Verdict.load(event["verdict"]), event["repeats"])
+            self._evaluated(id_, Verdict.load(event["verdict"]), event["repeats"])
         elif kind == "reflected" and event["reflection"].strip():
             self._section(f"Reflection on attempt {id_}", _text(event["reflection"], "cyan"))
             self._latest = None
@@ -105,19 +106,18 @@ class View:
         if more:
             self._streams[step] = piece.id, ((text if reply == piece.id else "") + more)[-4000:]
 
-    def finish(self, result: Result, spends: Sequence[Spend], *, with_output: bool) -> None:
-        """The best output, unindented so that it can be copied, and the last line."""
-        if with_output and (best := result.best) is not None:
+    def json(self, result: Result) -> None:
+        """With `--json`, print the result. It is all that goes to stdout."""
+        if self._as_json:
+            print(json.dumps(result.dump()), flush=True)
+
+    def finish(self, result: Result, spends: Sequence[Spend]) -> None:
+        """Print the best output, unindented so that it can be copied, and then the totals."""
+        if not (self._as_json or self._edits_files) and (best := result.best) is not None:
             self._print(_text(f"Best: attempt {best.id}, {outcome(best.verdict)}", "bold"))
             self._print(self._code(best.text))
             self._print(Text())
-        self._print(_text(last_line(result, spends), "bold green" if result.passed else "bold"))
-
-    def start(self, command: str, verdict: Verdict) -> None:
-        """Show the command's result before the first attempt."""
-        self._outcome(
-            f"At the start, `{command}` {'passes' if verdict.passed else 'fails'}", verdict
-        )
+        self._print(_text(_totals(result, spends), "bold green" if result.passed else "bold"))
 
     def changes(self, title: str, diff: str) -> None:
         self._section(title, _patch(diff))
@@ -147,13 +147,13 @@ class View:
             title = f"Attempt {id_} (a rewrite of attempt {parent})"
             self._section(title, self._code(shorten(output, 20_000)))
 
-    def _verdict(self, id_: str, verdict: Verdict, repeats: str | None) -> None:
+    def _evaluated(self, id_: str, verdict: Verdict, repeats: str | None) -> None:
         words = outcome(verdict) + (f", as attempt {repeats} did" if repeats else "")
         title = words[0].upper() + words[1:] if id_ == self._latest else f"Attempt {id_}: {words}"
-        self._outcome(title, verdict, brief=bool(repeats))
+        self.verdict(title, verdict, brief=bool(repeats))
         self._latest = None
 
-    def _outcome(self, title: str, verdict: Verdict, *, brief: bool = False) -> None:
+    def verdict(self, title: str, verdict: Verdict, *, brief: bool = False) -> None:
         colour = {True: "green", False: "red", None: "yellow"}[verdict.passed]
         feedback = "" if verdict.passed or brief else shorten(verdict.feedback, 2000)
         if verdict.checks:  # the title has the count already
@@ -182,7 +182,7 @@ class View:
             print(text.plain, file=self._file, flush=True)
 
     def _under_way(self) -> RenderableType:
-        """Called from the display's own thread."""
+        """Render the spinner and the end of the reply. `Live` calls this from its own thread."""
         busy, streams = dict(self._busy), list(self._streams.values())
         doing = ", ".join(f"{verb} attempt {id_}" for id_, verb in busy.items()) or "Working"
         self._spinner.update(text=Text(doing.capitalize()))
@@ -201,7 +201,7 @@ def _text(text: str, style: str = "") -> Text:
 
 
 def _diff(before: str, after: str) -> Text | None:
-    """The changed lines in their context, or `None` if the new text is easier to read whole."""
+    """Show the changed lines in context. Return `None` if the new text is easier to read whole."""
     old, new = (printable(text).strip("\n").split("\n") for text in (before, after))
     if len(old) + len(new) > 2000:
         return None
@@ -213,7 +213,7 @@ def _diff(before: str, after: str) -> Text | None:
 
 
 def _patch(diff: str) -> Text:
-    """A unified diff in colour, without the header that the next two lines repeat."""
+    """Colour a unified diff. Drop each `diff --git` line that the next two lines repeat."""
     lines = re.sub(r"(?m)^diff --git .*\n(?=(?:\w+ file mode .*\n)?--- )", "", printable(diff))
     rows = (
         Text(line, "bold" if line[:4] in ("--- ", "+++ ") else _DIFF_STYLES.get(line[:1], ""))
@@ -223,14 +223,12 @@ def _patch(diff: str) -> Text:
 
 
 def outcome(verdict: Verdict) -> str:
-    """Such as "failed (2 of 3 checks passed)"."""
+    """Describe a verdict, as in "failed (2 of 3 checks passed)"."""
     facts = []
-    if checks := [check for check in verdict.checks if not check.generated]:
-        passed = sum(check.passed for check in checks)
-        facts.append(f"{passed} of {_count(len(checks), 'check')} passed")
-    elif tests := verdict.checks:
-        passed = sum(test.passed for test in tests)
-        facts.append(f"{passed} of {_count(len(tests), 'generated test')} passed")
+    given = [check for check in verdict.checks if not check.generated]
+    if checks := given or verdict.checks:
+        total = counted(len(checks), "check" if given else "generated test")
+        facts.append(f"{sum(check.passed for check in checks)} of {total} passed")
     elif verdict.score not in (None, 0, 1):
         facts.append(f"score {verdict.score:.2f}")
     if verdict.status not in _PLAIN_STATUSES:
@@ -239,32 +237,22 @@ def outcome(verdict: Verdict) -> str:
     return f"{word} ({'; '.join(facts)})" if facts else word
 
 
-def last_line(result: Result, spends: Sequence[Spend]) -> str:
+def _totals(result: Result, spends: Sequence[Spend]) -> str:
     """`spends` supply an estimate where a call was cut short, or its server gave no counts."""
     usage = result.usage
     if usage.total_tokens is not None:
-        tokens = _count(usage.total_tokens, "token")
+        tokens = counted(usage.total_tokens, "token")
     else:
-        tokens = f"about {_count(sum(spend.tokens for spend in spends), 'token')}"
+        tokens = f"about {counted(sum(spend.tokens for spend in spends), 'token')}"
     costs = [spend.cost for spend in spends if spend.cost is not None]
     if usage.cost is not None:
-        cost = _dollars(usage.cost)
+        cost = dollars(usage.cost)
     elif costs and len(costs) == len(spends):
-        cost = f"about {_dollars(sum(costs))}"
+        cost = f"about {dollars(sum(costs))}"
     else:
         cost = "cost unknown"
-    if result.attempts and "actor" not in usage.by_role:  # a program wrote them, unseen by us
+    if has_unseen_drafts(result):
         tokens, cost = "tokens unknown", "cost unknown"
     reason = _REASONS.get(result.stop_reason, result.stop_reason)
-    attempts = _count(len(result.attempts), "attempt")
+    attempts = counted(len(result.attempts), "attempt")
     return f"{attempts}, {tokens}, {cost}, {usage.seconds:.1f} s. Stop reason: {reason}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _dollars(amount: float) -> str:
-    if 0 < amount < 0.0001:
-        return "under $0.0001"
-    return f"${amount:.4f}" if 0 < amount < 1 else f"${amount:,.2f}"

@@ -1,8 +1,6 @@
-"""Running the graph in view, so that whatever ends the run, the work so far is shown and saved."""
+"""Run the graph and display it. Whatever ends the run, the work so far is shown and saved."""
 
 import asyncio
-import json
-import sys
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,9 +12,15 @@ from langgraph.types import StreamMode
 
 from reflexion_graph.cli.outputs import save_run
 from reflexion_graph.cli.terminal import note
-from reflexion_graph.cli.view import View
+from reflexion_graph.cli.view import RunDisplay
 from reflexion_graph.engine.budget import stored_spends
-from reflexion_graph.engine.state import ReflexionState, StepUsage, result_of, updated
+from reflexion_graph.engine.state import (
+    ReflexionState,
+    StepUsage,
+    load_attempts,
+    result_of,
+    updated,
+)
 from reflexion_graph.errors import InputError, ReflexionError
 from reflexion_graph.models.meter import metered
 from reflexion_graph.types import Price, Result, Spend, StopReason, Task
@@ -31,27 +35,26 @@ def watch(
     graph: Pregel[Any, Any, Any, Any],
     task: Task,
     prices: Mapping[str, Price],
+    display: RunDisplay,
     *,
-    as_json: bool,
     out: Path | None,
     about: Mapping[str, Any],
     files: "Fixing | None" = None,
 ) -> Result:
-    """Run, save and show. An error or Ctrl-C is raised again once that is done."""
-    view = View(sys.stderr if as_json else sys.stdout, of_files=files is not None)
+    """Run, save and show the result. An error or Ctrl-C is raised again afterwards."""
     progress = _Progress()
     failure: BaseException | None = None
     # Run in an event loop, since only there can a request be cancelled half-way.
     with metered("actor", prices) as meter, asyncio.Runner() as runner:
         try:
-            with view:
-                runner.run(progress.follow(graph, task, view))
+            with display.animated():
+                runner.run(progress.follow(graph, task, display, files))
         except (Exception, KeyboardInterrupt) as error:
             failure = error
         result = progress.result(failure, meter.spends)
         if files is not None:
-            runner.close()  # steps that were cancelled must be done with the files
-            result = files.settle(result)
+            runner.close()  # wait until the cancelled steps have stopped changing files
+            result = files.restore_best(result)
         try:
             if out is not None:
                 save_run(out, result, about)
@@ -59,11 +62,10 @@ def watch(
             if failure is not None:
                 note(f"Error: {error}")
             failure = failure or error
-        if as_json:
-            print(json.dumps(result.dump()), flush=True)
+        display.json(result)
         if files is not None:
             files.show(result)
-        view.finish(result, meter.spends, with_output=not as_json and files is None)
+        display.finish(result, meter.spends)
     if failure is not None:
         raise failure
     return result
@@ -77,28 +79,30 @@ class _Progress:
         self._role = "actor"
         self._since = time.monotonic()
 
-    async def follow(self, graph: Pregel[Any, Any, Any, Any], task: Task, view: View) -> None:
+    async def follow(
+        self,
+        graph: Pregel[Any, Any, Any, Any],
+        task: Task,
+        display: RunDisplay,
+        files: "Fixing | None",
+    ) -> None:
         modes: list[StreamMode] = ["custom", "values", "updates"]
-        if view.live:
+        if display.live:
             modes.append("messages")
         data: Any
-        stream = graph.astream({"task": task.compact()}, stream_mode=modes)
-        async for mode, data in stream:
+        async for mode, data in graph.astream({"task": task.compact()}, stream_mode=modes):
             if mode == "custom":
                 self._role = _ROLES.get(data.get("type"), self._role)
-                view.show(data)
+                display.show(data)
             elif mode == "messages":
-                view.stream(data[1]["langgraph_checkpoint_ns"], data[0])
+                display.stream(data[1]["langgraph_checkpoint_ns"], data[0])
             elif mode == "values":
                 self._state |= data
                 self._since = time.monotonic()
-            else:
-                self._apply(data)
-
-    def _apply(self, updates: Mapping[str, Any]) -> None:
-        for node in ("act", "evaluate"):
-            if update := updates.get(node):
+            elif update := data.get("act") or data.get("evaluate"):
                 self._state = updated(self._state, update)
+                if files is not None:
+                    files.mark_best(load_attempts(self._state))
 
     def result(self, failure: BaseException | None, spends: list[Spend]) -> Result:
         known = failure.result if isinstance(failure, ReflexionError) else None
@@ -109,7 +113,7 @@ class _Progress:
         return result_of(updated(self._state, {"ledger": [self._unfinished(spends)]}), reason)
 
     def _unfinished(self, spends: list[Spend]) -> StepUsage:
-        """What the steps that were cut short had used: the calls that the ledger lacks."""
+        """Count the calls of the steps that were cut short, which the ledger lacks."""
         ledger = self._state["ledger"]
         left = [replace(spend, role=self._role) for spend in spends]
         for entry in ledger:

@@ -36,7 +36,7 @@ def test_a_failure_is_shown_reflected_on_and_fixed(reflexion):
         "  -    return x * x\n  +    return x * 2\n",
         "Passed (2 of 2 checks passed)",
         f"\n{RIGHT}\n",
-        f"2 attempts, {tokens:,} tokens, ${tokens / 10_000:.4f}, ",
+        f"2 attempts, {tokens:,} tokens, ${tokens / 10_000:g}, ",
         " s. Stop reason: passed\n",
     ]
     assert re.fullmatch(".*?".join(map(re.escape, in_order)), ran.out, re.DOTALL), ran.out

@@ -1,13 +1,14 @@
 import io
+from contextlib import redirect_stdout
 
-from reflexion_graph.cli.view import View
+from reflexion_graph.cli.view import RunDisplay
 
 
 def shown(*events):
-    file = io.StringIO()
-    with View(file) as view:
+    with redirect_stdout(io.StringIO()) as file:
+        display = RunDisplay()
         for event in events:
-            view.show(event)
+            display.show(event)
     return file.getvalue()
 
 
