@@ -1,6 +1,5 @@
 """ALFWorld's games, from a folder, an archive or one game's file."""
 
-import json
 import lzma
 import re
 import shutil
@@ -17,15 +16,13 @@ from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
 from reflexion_graph.files.errors import fault
-from reflexion_graph.files.text import read_text
 from reflexion_graph.types import Task
 
 _GAME = "game.tw-pddl"
 _SPLIT = "valid_unseen"
 _ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz")
-_GOAL = re.compile(r'Your task is to: [^"]+')
-_UNSUPPORTED = re.compile("movable|Sliced")
-"""The kinds of task that ALFWorld itself passes over."""
+_UNSUPPORTED = ("movable", "Sliced")
+"""ALFWorld itself skips a game whose folder has one of these words in its name."""
 
 
 def holds_games(path: Path) -> bool:
@@ -44,20 +41,17 @@ def load_games(source: Path) -> list[Problem]:
 
 
 def _problem(path: Path) -> Problem | None:
-    task_id = "/".join(path.parts[-3:-1])
-    text = read_text(path)
-    try:
-        game = json.loads(text)
-        goal = _GOAL.findall(game["grammar"])[0]
-    except (ValueError, LookupError, TypeError, RecursionError):
-        raise fault(path, None, "This is not an ALFWorld game.") from None
-    if not game.get("solvable", True) or _UNSUPPORTED.search(task_id):
+    from reflexion_graph.episodes.alfworld import GOAL_PREFIX, read_game  # it brings LangChain
+
+    task_id, (game, goal) = "/".join(path.parts[-3:-1]), read_game(path)
+    if not game.get("solvable", True) or any(word in task_id for word in _UNSUPPORTED):
         return None
-    return Problem(task_id=task_id, task=Task(prompt=goal, task_id=task_id), game=str(path))
+    task = Task(prompt=GOAL_PREFIX + goal, task_id=task_id)
+    return Problem(task_id=task_id, task=task, game=str(path))
 
 
 def _unpacked(archive: Path) -> Path:
-    """The engine reads files, so the games are put in the cache, all at once or not at all."""
+    """Unpack the games into the cache, since the engine reads files. The folder appears whole."""
     try:
         folder = cache_folder() / f"games-{digest_of(archive)[:16]}"
         if folder.is_dir():
@@ -69,7 +63,7 @@ def _unpacked(archive: Path) -> Path:
             try:
                 draft.rename(folder)
             except OSError:
-                if not folder.is_dir():  # or else another process was first
+                if not folder.is_dir():  # if it is there, another process unpacked it first
                     raise
     except (
         OSError,

@@ -1,7 +1,6 @@
 """Grading one finished attempt on all of its problem's checks, hidden ones too."""
 
 import re
-from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 from reflexion_graph._util.records import Record
@@ -33,7 +32,9 @@ _NO_PACKAGE = re.compile(
 """How node, a C++ compiler and cargo say that a library is not installed."""
 _QUERY_SECONDS, _QUERY_ROWS = 60, 1_000_000
 _started: WeakKeyDictionary[Sandbox, set[tuple[str, str]]] = WeakKeyDictionary()
+"""The commands that are known to start in each sandbox, each with the file that it checks."""
 _found: WeakKeyDictionary[Sandbox, set[str]] = WeakKeyDictionary()
+"""The libraries that each sandbox has. A missing one is not cached: it may yet be installed."""
 
 
 class Grade(Record):
@@ -79,14 +80,14 @@ async def agrade(
 
 
 class _WorkedNumber(NumberAnswer):
-    """It asks for the working as `MathAnswer` does, and needs no extra."""
+    """Asks the model to show its working, as `MathAnswer` does, without the `math` extra."""
 
     def guidance(self, task: Task) -> str:
         return render("math_form")
 
 
 def answer_evaluator(problem: Problem, *, key: bool) -> Evaluator:
-    """The evaluator for an answer or a query. Without the key it only says which ones agree."""
+    """The evaluator for an answer or a query. Without the key, it only groups equal answers."""
     if problem.database:
         from reflexion_graph.evaluators.sql import SQL  # it brings sqlglot, which is slow
 
@@ -108,7 +109,7 @@ def answer_evaluator(problem: Problem, *, key: bool) -> Evaluator:
 
 
 class Grader:
-    """Its verdicts may quote hidden checks, so they must never reach a model or a memory."""
+    """Grades one problem. Its verdicts may quote hidden checks, so no model may see them."""
 
     def __init__(self, problem: Problem, sandbox: Sandbox | None = None) -> None:
         self._problem = problem
@@ -133,7 +134,7 @@ class Grader:
         return self._tests, task
 
     async def _prepare_commands(self) -> tuple[Evaluator, Task]:
-        """Without a first version of the file, a trial run only shows that a command starts."""
+        """Try each command once per sandbox, or each time if the task gives a first version."""
         evaluator, task = CommandChecks(self._sandbox), self._problem.graded_task()
         evaluator.guidance(task)  # refuses checks that do not go together
         commands, started = self._problem.commands, _started.setdefault(self._sandbox, set())
@@ -212,28 +213,21 @@ def missing_libraries(problem: Problem, *, sandbox: Sandbox | None = None) -> li
 
 
 async def _missing(problem: Problem, sandbox: Sandbox) -> list[str]:
-    missing, found = await _missing_modules(problem.libraries, sandbox), _found[sandbox]
-    for name, command in problem.probes.items():
-        if command not in found:
-            task = Task(prompt="Find it.", checks=[CommandCheck(command=command, write="unused")])
-            verdict = await CommandChecks(sandbox).evaluate(task, Draft(output="nothing"))
-            if verdict.passed:
-                found.add(command)
-            else:
-                missing.append(name)
-    return missing
-
-
-async def _missing_modules(modules: Iterable[str], sandbox: Sandbox) -> list[str]:
-    """Only modules that were found are cached, since the others may yet be installed."""
     found = _found.setdefault(sandbox, set())
-    asked = [module for module in modules if module not in found]
-    if not asked:
-        return []
-    task = Task(prompt="Find modules.", checks=[f"assert find_spec({name!r})" for name in asked])
+    if modules := [name for name in problem.libraries if name not in found]:
+        found |= await _importable(modules, sandbox)
+    for command in set(problem.probes.values()) - found:
+        task = Task(prompt="Find it.", checks=[CommandCheck(command=command, write="unused")])
+        if (await CommandChecks(sandbox).evaluate(task, Draft(output="nothing"))).passed:
+            found.add(command)
+    missing = [name for name in modules if name not in found]
+    return missing + [name for name, command in problem.probes.items() if command not in found]
+
+
+async def _importable(modules: list[str], sandbox: Sandbox) -> set[str]:
+    task = Task(prompt="Find modules.", checks=[f"assert find_spec({name!r})" for name in modules])
     probe = Draft(output="from importlib.util import find_spec")
     verdict = await PythonTests(sandbox).evaluate(task, probe)
     if any(check.status not in (None, "failed") for check in verdict.checks):
         raise SandboxOutage(f"The sandbox could not look for libraries. {verdict.feedback}")
-    found.update(name for name, check in zip(asked, verdict.checks, strict=True) if check.passed)
-    return [module for module in asked if module not in found]
+    return {name for name, check in zip(modules, verdict.checks, strict=True) if check.passed}

@@ -21,11 +21,11 @@ class Language:
     """A command that fails if the toolchain is not installed."""
     script: str
     files: Callable[[str, str], dict[str, str]]
-    """What the script needs, from the stub and the tests."""
+    """Makes the files that the script needs, from the stub and the tests."""
     expect: str = _DONE
     seconds: float = 60
     libraries: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    """By name: a pattern that shows its use, and a command that succeeds if it is installed."""
+    """For each library: a pattern that finds its use, and a command that looks for it."""
 
     def check(self, stub: str, tests: str) -> CommandCheck:
         script = f"set -e\n({self.version}) >/dev/null\ntest -f {self.file}\n{self.script}"
@@ -149,7 +149,7 @@ def _go(stub: str, tests: str) -> dict[str, str]:
     }
 
 
-# Every stub imports three crates, and few programs use one. Only those go through cargo.
+# Every stub imports three crates, but few programs use one. The others are built without cargo.
 _RUST_SCRIPT = r"""
 sed -E 's/^use (rand::Rng|regex::Regex|md5);//' solution.rs | cat - tests.rs >main.rs
 uses=

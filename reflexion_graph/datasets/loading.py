@@ -5,7 +5,7 @@ import logging
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from reflexion_graph.datasets.download import fetch
 from reflexion_graph.datasets.games import holds_games, load_games
 from reflexion_graph.datasets.layouts import KEYS, layout_of
 from reflexion_graph.datasets.problem import Layout, LeftOut, Problem
-from reflexion_graph.datasets.sources import SOURCES, source_named
+from reflexion_graph.datasets.sources import MBPP_TEST_IDS, SOURCES, known_name
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.rows import DataRow, read_rows, require_parquet
@@ -39,29 +39,35 @@ def load_dataset(source: StrPath) -> list[Problem]:
 
 def read_problems(source: StrPath, choose: Choice) -> list[Problem]:
     """`load_dataset`, with each row read in the layout that `choose` gives for it."""
-    fix = os.fspath(source).endswith(":fix") and not os.path.exists(source)
-    if fix:
-        source = os.fspath(source).removesuffix(":fix")
-        choose = partial(layout_of, fix=True)
-    if isinstance(source, str) and (named := source_named(source)):
-        if named.files[0].name.endswith(".parquet"):
-            require_parquet()  # fail before the download, not after it
-        problems = _load([fetch(remote) for remote in named.files], source, choose)
-        return [each for each in problems if named.keep is None or named.keep(each.task_id)]
-    if isinstance(source, str) and re.fullmatch(r"[\w+-]+", source) and not os.path.exists(source):
+    text, exists = os.fspath(source), os.path.exists(source)
+    if text.endswith(":fix") and not exists:
+        return read_problems(text.removesuffix(":fix"), partial(layout_of, fix=True))
+    if isinstance(source, str) and (name := known_name(source)):
+        return _published(name, choose)
+    if isinstance(source, str) and re.fullmatch(r"[\w+-]+", source) and not exists:
         raise InputError(f"There is no file {source}. {unknown_name('data set', source, SOURCES)}")
-    if os.fspath(source) and os.path.isfile(spider := Path(source, "dev.json")):
+    if exists and os.path.isfile(spider := Path(source, "dev.json")):
         source = spider
-    return _load([source], source, choose)
+    if exists and holds_games(Path(source)):
+        return load_games(Path(source))
+    return problems_in(read_rows(source, keys=KEYS), source, choose)
 
 
-def _load(paths: Sequence[StrPath], name: StrPath, choose: Choice) -> list[Problem]:
-    if os.fspath(paths[0]) and holds_games(Path(paths[0])):
-        return load_games(Path(paths[0]))
-    return problems_in((row for path in paths for row in read_rows(path, keys=KEYS)), name, choose)
+def _published(name: str, choose: Choice) -> list[Problem]:
+    if SOURCES[name][0].name.endswith(".parquet"):
+        require_parquet()  # fail before the download, not after it
+    paths = [fetch(remote) for remote in SOURCES[name]]
+    if holds_games(paths[0]):
+        return load_games(paths[0])
+    rows = (row for path in paths for row in read_rows(path, keys=KEYS))
+    problems = problems_in(rows, name, choose)
+    if name in ("mbpp", "mbpp-train"):
+        return [each for each in problems if (each.task_id in MBPP_TEST_IDS) == (name == "mbpp")]
+    return problems
 
 
 def problems_in(rows: Iterable[DataRow], name: StrPath, choose: Choice) -> list[Problem]:
+    """Read each row, and warn once about the columns and the problems that are left out."""
     problems = []
     places: dict[str, str] = {}
     left_out: Counter[str] = Counter()

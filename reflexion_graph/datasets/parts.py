@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
 _GAME_STEPS = 50
-"""The limit in ALFWorld's paper."""
+"""The step limit that ALFWorld's paper uses."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def loop_parts(
     sandbox: Sandbox | None = None,
     oracle: bool = False,
 ) -> LoopParts:
-    """The pieces of the loop for a problem of any kind. They are cheap: make them for each one.
+    """The actor and the evaluator for a problem of any kind. They are cheap to build.
 
         parts = loop_parts(problem, model)
         state = create_reflexion(parts.actor, parts.evaluator).invoke({"task": problem.task})
@@ -76,7 +76,7 @@ def _visible_tests(problem: Problem, sandbox: Sandbox | None) -> Evaluator:
 
 
 class _FileOnly(Evaluator):
-    """For a task whose commands are all hidden. It asks for the file, and certifies nothing."""
+    """Asks for the file and never passes it, because all of the task's commands are hidden."""
 
     deterministic = thread_safe = True
 

@@ -25,11 +25,11 @@ class Problem(Record):
     task_id: str
     task: Task
     hidden_checks: list[Check] = []
-    """They grade a program, together with the task's own checks."""
+    """Checks that the loop never sees. A program must pass these and the task's own."""
     hidden_only: bool = False
     """The task's own checks are only examples for the loop, and take no part in the grade."""
     packed_checks: str | None = None
-    """More hidden checks, kept as LiveCodeBench packs them, since unpacked they take gigabytes."""
+    """More hidden checks, in LiveCodeBench's packed form. Unpacked, they can take gigabytes."""
     time_factor: PositiveInt = 1
     """In grading, each test gets this many times the sandbox's limit."""
     libraries: list[str] = []
@@ -45,15 +45,15 @@ class Problem(Record):
     documents: dict[str, list[str]] = {}
     """Sentences by title, which the actor may search for the answer."""
     game: str | None = None
-    """The path of an ALFWorld game, which is to be won."""
+    """The path of the ALFWorld game that the actor has to win."""
     database: str | None = None
-    """The path of a SQLite file, on which a query is to answer the task."""
+    """The path of the SQLite file that the answer, a query, runs on."""
     query: str | None = None
     """The query whose rows are the right answer."""
     own: bool = False
-    """Nothing here says how to grade it: `bench` has the caller's grader or evaluator for that."""
+    """True if `bench` grades the problem with the caller's own grader or evaluator."""
     expected: Any = None
-    """What that grader is given."""
+    """The expected value that the caller's grader is given."""
 
     @model_validator(mode="after")
     def _one_way_to_grade(self) -> Self:
@@ -111,6 +111,8 @@ class LeftOut:
 
 @dataclass(frozen=True)
 class Layout:
+    """How to recognise one data set's rows, and how to read them."""
+
     name: str
     keys: tuple[str, ...]
     """A row that has all of these is in this layout."""

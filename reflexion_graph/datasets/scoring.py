@@ -22,6 +22,8 @@ from reflexion_graph.sandboxes import Sandbox
 
 MAX_WORKERS = 1024
 
+_Job = tuple[Problem, Sample]
+
 
 class Scores(Record):
     """The grade of each sample, in the samples' order."""
@@ -62,7 +64,7 @@ def score(
 
 
 class Scoring:
-    """The work of `score`, checked and ready, for a caller that wants each grade as it comes."""
+    """`score` in two steps: building this checks the input, and `run` yields each grade."""
 
     def __init__(
         self,
@@ -89,52 +91,45 @@ class Scoring:
     def run(self) -> Generator[Grade, None, None]:
         """Each sample's grade, in order. An outage is raised in the place of its sample."""
         grade = partial(_grade, self._sandbox)
+        jobs = [(self.problems[sample.task_id], sample) for sample in self.samples]
         if self._ray is None:
-            yield from self._with(grade, os.cpu_count() or 1)
+            yield from _in_parallel(grade, jobs, self._workers or os.cpu_count() or 1)
             return
         with on_ray(self._ray, grade, cpus=1) as remote:
-            yield from self._with(remote.call, min(max(remote.cores, 1), MAX_WORKERS))
-
-    def _with(
-        self, grade: Callable[[tuple[Problem, Sample]], Grade], cores: int
-    ) -> Generator[Grade, None, None]:
-        return _in_parallel(
-            lambda sample: grade((self.problems[sample.task_id], sample)),
-            self.samples,
-            self._workers or cores,
-        )
+            cores = min(max(remote.cores, 1), MAX_WORKERS)
+            yield from _in_parallel(remote.call, jobs, self._workers or cores)
 
 
-def _grade(sandbox: Sandbox | None, job: tuple[Problem, Sample]) -> Grade:
+def _grade(sandbox: Sandbox | None, job: _Job) -> Grade:
     problem, sample = job
     return run_sync(Grader(problem, sandbox).sample(sample))
 
 
 def _in_parallel(
-    grade: Callable[[Sample], Grade], samples: Sequence[Sample], workers: int
+    grade: Callable[[_Job], Grade], jobs: Sequence[_Job], workers: int
 ) -> Generator[Grade, None, None]:
-    """Run on daemon threads. An executor would delay Ctrl-C until its programs end."""
-    waiting = iter(samples)
+    """Grade on daemon threads. An executor would delay Ctrl-C until its programs had ended."""
+    waiting = iter(jobs)
     started: queue.SimpleQueue[Future[Grade]] = queue.SimpleQueue()
     lock, stop = threading.Lock(), threading.Event()
 
     def work() -> None:
         while not stop.is_set():
             with lock:
-                if (sample := next(waiting, None)) is None:
+                if (job := next(waiting, None)) is None:
                     return
                 future: Future[Grade] = Future()
                 started.put(future)
             try:
-                future.set_result(grade(sample))
+                future.set_result(grade(job))
             except BaseException as error:
                 stop.set()
                 future.set_exception(error)
 
     try:
-        for _ in range(min(workers, len(samples))):
+        for _ in range(min(workers, len(jobs))):
             threading.Thread(target=work, daemon=True).start()
-        for _ in samples:
+        for _ in jobs:
             yield started.get().result()
     finally:
         stop.set()

@@ -1,8 +1,6 @@
 """The data sets that have a name, and where their makers publish them."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
 
 from reflexion_graph.datasets.download import Remote
 
@@ -46,28 +44,20 @@ _LIVE_SUMS = (
 )
 
 
-@dataclass(frozen=True)
-class Source:
-    files: tuple[Remote, ...]
-    keep: Callable[[str], bool] | None = None
-    """Chooses tasks by their id, where one file holds several splits."""
+MBPP_TEST_IDS = {str(number) for number in range(11, 511)}
+"""MBPP is one file. These tasks are its test split, and the others are `mbpp-train`."""
 
 
-def _one(name: str, url: str, sha256: str | None = None) -> Source:
-    return Source((Remote(name, url, sha256),))
+def _one(name: str, url: str, sha256: str | None = None) -> list[Remote]:
+    return [Remote(name, url, sha256)]
 
 
-def _live(number: int) -> Source:
+def _live(number: int) -> list[Remote]:
     url = f"{_LIVE}/test{number if number > 1 else ''}.jsonl"
-    name = f"livecodebench-v{number}.jsonl"
-    return _one(name, url, _LIVE_SUMS[number - 1])
+    return _one(f"livecodebench-v{number}.jsonl", url, _LIVE_SUMS[number - 1])
 
 
-def _is_mbpp_test(task_id: str) -> bool:
-    return 11 <= int(task_id) <= 510
-
-
-_WHOLE_MBPP = Remote(
+_WHOLE_MBPP = _one(
     "mbpp.jsonl",
     f"{_MBPP}/mbpp.jsonl",
     "ccf64ceae9c5403bf50a044cb6d505bfd2a2963ee58338ba268fd65beab92a9f",
@@ -92,8 +82,8 @@ SOURCES = {
         )
         for language, sha256 in _PACK_SUMS.items()
     },
-    "mbpp": Source((_WHOLE_MBPP,), _is_mbpp_test),
-    "mbpp-train": Source((_WHOLE_MBPP,), lambda task_id: not _is_mbpp_test(task_id)),
+    "mbpp": _WHOLE_MBPP,
+    "mbpp-train": _WHOLE_MBPP,
     "mbpp-sanitized": _one(
         "sanitized-mbpp.json",
         f"{_MBPP}/sanitized-mbpp.json",
@@ -128,12 +118,10 @@ SOURCES = {
         "45e82ef22ed8e7c0c04d881a21b923e9dd233157896b0b8d5b3493e887499cae",
     ),
     "taco": _one("taco-test.parquet", f"{_TACO}/test-00000-of-00001.parquet"),
-    "taco-train": Source(
-        tuple(
-            Remote(f"taco-train-{n}.parquet", f"{_TACO}/train-{n:05}-of-00009.parquet")
-            for n in range(9)
-        )
-    ),
+    "taco-train": [
+        Remote(f"taco-train-{n}.parquet", f"{_TACO}/train-{n:05}-of-00009.parquet")
+        for n in range(9)
+    ],
     # Its authors published the 40 tasks and their tests only within the log of a run.
     "leetcode-hard": _one(
         "leetcode-hard-40.jsonl",
@@ -146,7 +134,7 @@ SOURCES = {
         f"{_GSM8K}/grade_school_math/data/test.jsonl",
         "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14",
     ),
-    # The host that its home page names is often down.
+    # This is the hub's copy, because the host on HotpotQA's home page is often down.
     "hotpotqa": _one(
         "hotpotqa-distractor-dev.parquet",
         f"{_HOTPOTQA}/distractor/validation-00000-of-00001.parquet",
@@ -160,13 +148,13 @@ SOURCES = {
 }
 
 
-def source_named(name: str) -> Source | None:
-    """Case, dashes and underscores do not count, and `plus` is `+`."""
+def known_name(name: str) -> str | None:
+    """The key in `SOURCES`. Letter case, dashes and underscores are ignored, and `plus` is `+`."""
 
     def plain(text: str) -> str:
         return text.lower().replace("plus", "+").replace("-", "").replace("_", "")
 
-    return next((source for known, source in SOURCES.items() if plain(known) == plain(name)), None)
+    return next((known for known in SOURCES if plain(known) == plain(name)), None)
 
 
 _PUBLIC = re.compile(

@@ -5,13 +5,14 @@ import os
 import re
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from reflexion_graph._util.worker import Worker, WorkerEnded
 from reflexion_graph.errors import ComponentError, InputError, missing_extra
 from reflexion_graph.prompts import render
 
+GOAL_PREFIX = "Your task is to: "
 _ENGINE = Path(__file__).with_name("alfworld_engine.py")
-_GOAL = re.compile(r'Your task is to: ([^"]+)"')
 _BANNER = re.compile(r"\A-= .* =-\s*")
 _PUT = re.compile(r"(?:put|move|place) (.+?) (?:in/on|in|on|into|onto|to) (.+)")
 _COMMANDS = (
@@ -39,11 +40,9 @@ class ALFWorld:
             raise InputError(f"ALFWorld needs the path of a game, not {type(game).__name__}.")
         path = Path(game).expanduser().absolute()
         self._path = path / "game.tw-pddl" if path.is_dir() else path
-        grammar = _grammar(self._path)
-        if not (goal := _GOAL.search(grammar)):
-            raise InputError(f"{self._path} is not an ALFWorld game: it sets no task.")
-        self.goal = goal[1]
-        self._put = "move {} to {}" if '"move {o} to {r}"' in grammar else "put {} in/on {}"
+        data, self.goal = read_game(self._path)
+        is_newer = '"move {o} to {r}"' in data["grammar"]
+        self._put = "move {} to {}" if is_newer else "put {} in/on {}"
         self._engine: Worker | None = None
 
     @property
@@ -77,16 +76,19 @@ class ALFWorld:
         return observation, won
 
 
-def _grammar(path: Path) -> str:
+def read_game(path: Path) -> tuple[dict[str, Any], str]:
+    """The data in a game's file, and the goal that it sets."""
     try:
         game = json.loads(path.read_bytes())
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. The command `alfworld-download` gets the games."
         ) from None
-    except ValueError:
+    except (ValueError, RecursionError):
         game = None
     keys = ("pddl_domain", "pddl_problem", "grammar")
     if not isinstance(game, dict) or not all(isinstance(game.get(key), str) for key in keys):
         raise InputError(f"{path} is not an ALFWorld game. Give a game.tw-pddl file.")
-    return str(game["grammar"])
+    if not (goal := game["grammar"].partition(GOAL_PREFIX)[2].partition('"')[0]):
+        raise InputError(f"{path} is not an ALFWorld game: it sets no task.")
+    return game, goal

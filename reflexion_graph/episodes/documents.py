@@ -14,7 +14,7 @@ from reflexion_graph.prompts import render
 _Text = str | Sequence[str]
 
 _PAGE = 500
-"""About the most characters that a search shows."""
+"""A search shows whole sentences, up to about this many characters."""
 _OTHERS = 3
 _TITLE_WEIGHT = 3
 # A full stop after an initial or a short title does not end a sentence.

@@ -1,4 +1,4 @@
-"""What an episode acts on: the interface that the loop uses, and a user's environment behind it."""
+"""The `World` that an episode acts on, and how a user's environment becomes one."""
 
 import asyncio
 import functools
@@ -35,6 +35,8 @@ class ActionResult:
 
 
 class World(ABC):
+    """Either a set of tools or an environment. The model acts by tool calls or in plain text."""
+
     takes_answer = True
     """The model may end the episode by giving an answer."""
     multiline = False
@@ -79,7 +81,7 @@ def error_as_observation(error: Exception) -> ActionResult:
 class SerialThread:
     """Runs calls in order on one thread, as an SQLite connection or a browser driver needs.
 
-    Without an event loop, that is the caller's own thread.
+    When there is no event loop, the calls run on the caller's own thread.
     """
 
     def __init__(self) -> None:

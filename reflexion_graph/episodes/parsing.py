@@ -1,9 +1,7 @@
 """Reading a step that a model wrote in plain text."""
 
-import json
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 from reflexion_graph._util.text import fenced
 
@@ -16,7 +14,6 @@ _INLINE_LABEL = re.compile(r"(?<=[.!?]) +(?=\**(?:Action|Answer|Final Answer)\**
 _FENCE = re.compile(r"^[ \t]*(`{3,})[\w+-]*[ \t]*\n(.*?)(\n[ \t]*\1|\Z)", re.DOTALL | re.MULTILINE)
 _CALL = re.compile(r"([\w.-]+)\s*(?:\[(.*)\]|\((.*)\))", re.DOTALL)
 _NOTHING = re.compile(r"(?:none(?: needed| required)?|n/a)?\.?", re.IGNORECASE)
-_TAGGED_CALL = re.compile(r"<tool_call>\s*(.*?)\s*(?:</tool_call>|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,7 @@ class ParsedStep:
     action: str | None = None
     answer: str | None = None
     last: bool = True
-    """Nothing follows it, so it is incomplete if the reply was cut off."""
+    """The step is the end of the reply, so it is incomplete if the reply was cut off."""
 
     def __str__(self) -> str:
         lines = [f"Thought: {self.thought}"] if self.thought else []
@@ -86,22 +83,8 @@ def split_action(action: str) -> tuple[str, str]:
     return name.rstrip(":"), "".join(rest).strip()
 
 
-def tagged_calls(reply: str) -> tuple[str, list[tuple[str, dict[str, Any]]]] | None:
-    """The text and the well-formed calls of a reply whose server left `<tool_call>` tags in it."""
-    if not (bodies := _TAGGED_CALL.findall(reply)):
-        return None
-    calls = []
-    for body in bodies:
-        try:
-            call = json.loads(body)
-            calls.append((str(call["name"]), dict(call.get("arguments") or {})))
-        except (ValueError, KeyError, TypeError, RecursionError):
-            continue
-    return _TAGGED_CALL.sub("", reply).strip(), calls
-
-
 def _sections(reply: str) -> list[_Section]:
-    """A reply cut at its labels. A line inside a fence is never a label."""
+    """Split a reply at its labels. A line inside a code fence is never a label."""
     sections = [_Section("")]
     pending = reply.replace("\r\n", "\n").strip().split("\n")[::-1]
     fence = ""
@@ -123,7 +106,7 @@ def _sections(reply: str) -> list[_Section]:
 
 
 def _action(body: str, multiline: bool) -> tuple[str, bool]:
-    """An action without its wrapping, and whether it is known to be whole."""
+    """An action without the fence or markup around it, and whether it is known to be complete."""
     block = _FENCE.search(body)
     if block and (multiline or block.start() == 0):
         return block[2].strip("\n"), bool(block[3])

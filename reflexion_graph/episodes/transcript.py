@@ -25,7 +25,7 @@ def system_prompt(world: World, max_steps: int, *, tool_calls: bool) -> str:
 
 
 def first_request(brief: Brief, opening: str) -> str:
-    """What all trials share comes first, so that a server's prefix cache serves the retries too."""
+    """The text that all trials share comes first, so that retries reuse a server's prefix cache."""
     task = "" if brief.task.prompt in opening else render("task", prompt=brief.task.prompt)
     parts = [task, opening]
     if brief.guidance:
@@ -47,7 +47,7 @@ def first_request(brief: Brief, opening: str) -> str:
 
 
 @dataclass
-class _Turn:
+class _Exchange:
     """A reply and its observations, kept together so that no tool call loses its result."""
 
     messages: list[BaseMessage]
@@ -55,42 +55,42 @@ class _Turn:
 
 
 class Transcript:
-    """An episode's messages. Until `shrink` it only appends, so a server's prefix cache holds."""
+    """An episode's messages. Only `shrink` changes earlier ones, so a prefix cache stays valid."""
 
     def __init__(self, rules: str, request: str) -> None:
         self._rules = rules
         self._request = request
-        self._turns: list[_Turn] = []
+        self._exchanges: list[_Exchange] = []
         self._summarised: list[Step] = []
         self._summary_limit = _MAX_SUMMARY
 
     def add(self, messages: Sequence[BaseMessage], steps: Sequence[Step]) -> None:
-        self._turns.append(_Turn(list(messages), list(steps)))
+        self._exchanges.append(_Exchange(list(messages), list(steps)))
 
     def messages(self) -> list[BaseMessage]:
         head = [
             SystemMessage(self._rules),
             HumanMessage(paragraphs(self._request, self._summary())),
         ]
-        return [*head, *(message for turn in self._turns for message in turn.messages)]
+        return [*head, *(message for each in self._exchanges for message in each.messages)]
 
     def shrink(self) -> bool:
-        """Summarise the older half of the turns, one line per step. False if it cannot shrink."""
-        if len(self._turns) > 1:
-            self._summarise(len(self._turns) // 2)
+        """Summarise the older half of the replies, one line per step. False if it cannot shrink."""
+        if len(self._exchanges) > 1:
+            self._summarise(len(self._exchanges) // 2)
         elif self._summarised and self._summary_limit > _MIN_SUMMARY:
             self._summary_limit //= 2
-        elif self._turns:
+        elif self._exchanges:
             self._summarise(1)
         else:
             return False
-        for turn in self._turns:
-            turn.messages = [without_thinking(message) for message in turn.messages]
+        for each in self._exchanges:
+            each.messages = [without_thinking(message) for message in each.messages]
         return True
 
     def _summarise(self, count: int) -> None:
-        self._summarised += [step for turn in self._turns[:count] for step in turn.steps]
-        del self._turns[:count]
+        self._summarised += [step for each in self._exchanges[:count] for step in each.steps]
+        del self._exchanges[:count]
 
     def _summary(self) -> str:
         if not self._summarised:

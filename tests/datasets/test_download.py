@@ -48,7 +48,7 @@ def server(tmp_path, monkeypatch, no_backoff):
         server.cache = tmp_path / "cache" / "datasets-v1"
         server.url = f"http://127.0.0.1:{server.server_port}"
         remote = Remote("tiny.jsonl", f"{server.url}/official", hashlib.sha256(BODY).hexdigest())
-        monkeypatch.setitem(sources.SOURCES, "tiny+", sources.Source((remote,)))
+        monkeypatch.setitem(sources.SOURCES, "tiny+", [remote])
         monkeypatch.setenv("REFLEXION_CACHE", str(tmp_path / "cache"))
         monkeypatch.setenv("REFLEXION_DATA_MIRROR", server.url)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -102,15 +102,13 @@ def test_a_failure_leaves_nothing_and_says_what_to_do(server, replies, cause):
 
 @pytest.fixture
 def unpinned(server, monkeypatch):
-    remote = dataclasses.replace(sources.SOURCES["tiny+"].files[0], sha256=None)
-    monkeypatch.setitem(sources.SOURCES, "tiny+", sources.Source((remote,)))
+    remote = dataclasses.replace(sources.SOURCES["tiny+"][0], sha256=None)
+    monkeypatch.setitem(sources.SOURCES, "tiny+", [remote])
 
 
-@pytest.mark.parametrize(
-    "digest", [hashlib.sha256(BODY), hashlib.sha1(b"blob %d\0%s" % (len(BODY), BODY))]
-)
-def test_a_file_with_no_pin_must_have_the_checksum_that_the_hub_publishes(server, unpinned, digest):
-    server.published, server.replies = digest.hexdigest(), [BODY.replace(b"yes", b"no!")]
+def test_a_file_with_no_pin_must_have_the_checksum_that_the_hub_publishes(server, unpinned):
+    server.published = hashlib.sha256(BODY).hexdigest()
+    server.replies = [BODY.replace(b"yes", b"no!")]
     with pytest.raises(Outage, match=f"should be {server.published}"):
         load_dataset("tiny+")
     assert len(load_dataset("tiny+")) == 3
@@ -123,7 +121,7 @@ def test_a_file_that_nothing_confirms_is_not_downloaded(server, unpinned):
 
 
 def test_every_file_is_pinned_or_at_one_commit_of_the_hub():
-    remotes = [remote for name in sources.SOURCES for remote in sources.SOURCES[name].files]
+    remotes = [remote for name in sources.SOURCES for remote in sources.SOURCES[name]]
     at_commit = re.compile(r"https://huggingface\.co/datasets/.*/resolve/[0-9a-f]{40}/")
     loose = [r.url for r in remotes if not (r.sha256 or at_commit.match(r.url))]
     assert loose == []

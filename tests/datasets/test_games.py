@@ -12,6 +12,7 @@ from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.types import Result
 
 GAME = {"grammar": '"rhs": "Your task is to: cool a mug."', "walkthrough": ["CANARY"]}
+GAME |= {"pddl_domain": "(define)", "pddl_problem": "(define)"}
 
 
 @pytest.fixture(autouse=True)

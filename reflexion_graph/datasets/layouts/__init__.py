@@ -42,7 +42,7 @@ def layout_for_own_checks(row: DataRow, *, grader: bool) -> Layout:
 
 
 def layout_of(row: DataRow, *, fix: bool = False) -> Layout:
-    """With `fix`, the layout that asks for the row's buggy solution to be repaired."""
+    """The layout that fits a row. With `fix`, the task is to repair the row's buggy solution."""
     if fix:
         if not humanevalpack.FIX.fits(row):
             keys = ", ".join(humanevalpack.FIX.keys)

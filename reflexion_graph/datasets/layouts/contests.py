@@ -14,7 +14,7 @@ from reflexion_graph.files.rows import DataRow
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task
 
-# Shown to the model. A program also has the other names of these modules, as on LeetCode.
+# The model is shown these imports. As on LeetCode, a program also has these modules' other names.
 _IMPORTS = """\
 import bisect, collections, functools, heapq, itertools, math, re, string, sys
 from bisect import bisect_left, bisect_right, insort
@@ -120,7 +120,7 @@ def _apps(row: DataRow) -> Problem | LeftOut:
 
 def _calls(inputs: list[Any], outputs: list[Any], starter: str) -> list[Check]:
     wrapped = all(isinstance(output, list) and len(output) == 1 for output in outputs)
-    if wrapped and "-> List" not in starter:  # Codewars's values each stand in a list
+    if wrapped and "-> List" not in starter:  # Codewars wraps each output in a list
         outputs = [output[0] for output in outputs]
     checks: list[Check] = []
     for given, expected in zip(inputs, outputs, strict=True):
@@ -144,7 +144,7 @@ def _lines(value: Any) -> str:
 
 
 def _examples(question: str, tests: list[Stdio]) -> set[int]:
-    """The places of the tests that the statement prints, under the labels Input and Output."""
+    """The positions of the tests that the statement prints, under the labels Input and Output."""
     parts = _LABEL.split(question)
     labels, texts = [label.lower() for label in parts[1::2]], [part.split() for part in parts[2::2]]
     printed = {

@@ -1,4 +1,4 @@
-"""HumanEval+ and MBPP+: inputs alone, on which a program must agree with the canonical one."""
+"""HumanEval+ and MBPP+. A row has inputs, on which a program must agree with the canonical one."""
 
 import functools
 from collections.abc import Container
@@ -15,7 +15,8 @@ from reflexion_graph.types import Task
 _TIME_FACTOR = 4
 """The canonical solution runs within the same limit, and alone takes seconds on some inputs."""
 _ALL = range(100)
-# JSON has no tuples. For MBPP's tasks, by number: which arguments hold them, and at which depths.
+# JSON has turned MBPP's tuples into lists. Each entry gives the positions of the arguments that
+# hold tuples, how deep in them the tuples are, and the numbers of the tasks.
 _TUPLES: list[tuple[Container[int], Container[int], str]] = [
     (_ALL, {0}, "2 116 132 143 222 261 273 394 399 421 424 429 470 560 579 596 616 630 726 740"),
     (_ALL, {0}, "744 809"),
@@ -26,6 +27,9 @@ _TUPLES: list[tuple[Container[int], Container[int], str]] = [
     ({0}, {1}, "75 413 444 722 753"),
     ({1}, {0}, "106 750"),
 ]
+_TUPLES_BY_TASK = {
+    f"Mbpp/{n}": (places, depths) for places, depths, ids in _TUPLES for n in ids.split()
+}
 # The tasks on which EvalPlus accepts more than an equal value. Each names a rule of `differential`.
 _RULES = {
     **{f"Mbpp/{n}": "same_items" for n in (2, 7, 111, 140, 232, 249, 579, 769)},
@@ -84,7 +88,7 @@ def _restored(task_id: str, arguments: list[Any]) -> list[Any]:
             return [float(first), complex(second)]
         case "Mbpp/252", [number]:
             return [complex(number)]
-    places, depths = _tuples().get(task_id, ((), ()))
+    places, depths = _TUPLES_BY_TASK.get(task_id, ((), ()))
     return [_tupled(each, depths) if n in places else each for n, each in enumerate(arguments)]
 
 
@@ -95,11 +99,6 @@ def _tupled(value: Any, depths: Container[int], depth: int = 0) -> Any:
         return value
     items = [_tupled(item, depths, depth + 1) for item in value]
     return tuple(items) if depth in depths else items
-
-
-@functools.cache
-def _tuples() -> dict[str, tuple[Container[int], Container[int]]]:
-    return {f"Mbpp/{n}": (places, depths) for places, depths, ids in _TUPLES for n in ids.split()}
 
 
 @functools.cache

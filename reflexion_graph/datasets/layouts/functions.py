@@ -16,7 +16,7 @@ from reflexion_graph.types import Task
 
 _IMPORT = re.compile(r"^(?:from +(\w+)[\w.]* +import\b|import +([\w., ]+))", re.MULTILINE)
 _BIGCODEBENCH_TIME_FACTOR = 12
-"""Some of its tests take a correct program many seconds."""
+"""A correct program needs many seconds for some of BigCodeBench's tests."""
 
 
 def _humaneval(row: DataRow, id_key: str) -> Problem:

@@ -1,6 +1,6 @@
 """HumanEvalPack: HumanEval in six languages, to write from a stub or to repair.
 
-To write in Python is HumanEval itself, which its own layout reads.
+Writing Python from a stub is HumanEval itself, so HumanEval's layout reads those rows.
 """
 
 import re
@@ -21,7 +21,7 @@ def _label(row: DataRow) -> str:
 
 
 def _write(row: DataRow) -> Problem:
-    """The loop gets the tests of the stub's examples. As published, only the others grade."""
+    """The loop runs `example_test`. As in the published harness, only `test` grades a program."""
     language, task_id, stub = LANGUAGES[_label(row)], row.name("task_id"), row.text("prompt")
     examples, test = row.optional("example_test"), row.text("test")
     shown: list[Check] = [] if examples in ("", "None") else [language.check(stub, examples)]
@@ -45,7 +45,7 @@ def _fix(row: DataRow) -> Problem:
     if label == "go":  # its declaration lacks the imports and the helpers
         stub = re.sub(r"(?m)^//.*\n", "", row.text("prompt"))
     elif label == "cpp" and (head := re.search(rf"\b{re.escape(name)} ?\(.*\{{.*\n", stub)):
-        stub = stub[: head.end()]  # one declaration runs on into its body
+        stub = stub[: head.end()]  # in one task, the declaration includes part of the body
     prompt = render(
         "task_bug",
         language=language.name if language else "Python",
@@ -61,7 +61,7 @@ def _fix(row: DataRow) -> Problem:
 
 
 def _probes(row: DataRow, language: Language) -> dict[str, str]:
-    """Probes for the libraries that the stub or the tests use. A solution needs no others."""
+    """A command that looks for each library that the stub or the tests use."""
     given = row.text("prompt") + row.text("test")
     return {
         name: probe for name, (sign, probe) in language.libraries.items() if re.search(sign, given)

@@ -18,15 +18,17 @@ _NOTES = re.compile(
     r"notes?|comments?|category|subject|topic|tags?|type|level|difficulty|source|url|author|split"
     r"|explanation|rationale|supporting_facts|(?:\w+_)?solutions?|code|\w+_id|unnamed:_0"
 )
-"""Columns that plainly take no part in asking or grading."""
+"""The names of columns that hold notes or labels. They are ignored without a warning."""
 _TESTS = re.compile(
     r"(?:\w+_)?(?:(?:unit|py|doc)?tests?(?:_?(?:list|cases?|code|file|suite)s?)?|checks?"
     r"|assert(?:ion)?s?)[\d_.]*|hidden|held_?out|private|plus_input"
     r"|(?:\w+_)?(?:inputs?|outputs?)|expected\w*|stdin|stdout"
 )
+"""The names of columns that hold tests. They are refused, because those tests would not be run."""
 _NEEDED = re.compile(
     r"(?:starter|setup)(?:_code)?|(?:\w+_)?signature|context|constraints|examples?"
 )
+"""The names of columns that hold part of the task. They are refused: no model would see them."""
 _TEST_CODE = re.compile(r"^ *assert[ (].*[(=<>]|^\s*def (?:test\w*|check)\(|self\.assert", re.M)
 _CHECK_KEYS = {"stdout", "expected", "output", "file", "command"}
 

@@ -22,6 +22,7 @@ _NEEDED = re.compile(
     r"(?:\w+_)?(?:answer|alias|alternative|accepted|choice|option|distractor|passage|context"
     r"|document|text|table|image|input|instruction|background|premise|question)(?:e?s)?(?:_?\d+|_[a-j])?"
 )
+"""The names of columns that hold part of a question or its answer. An unused one is refused."""
 _NUMBER = re.compile(r"-?(?:(?:0|[1-9]\d*)(?:\.\d+)?|\.\d+)(?:[eE][-+]\d\d?)?")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}(?P<mark>[,.' \xa0\u202f])\d{3}(?:(?P=mark)\d{3})*")
 _ACCOUNTING = re.compile(r"\(([\d.]+)\)|([\d.]+)-")
@@ -58,7 +59,7 @@ def _read(row: DataRow, question_key: str, answer_key: str) -> Problem:
     if options:
         answers, is_math = _chosen(row, answer_key, options), False
     elif documents and isinstance(row.data(answer_key), str):
-        answers, is_math = [row.text(answer_key).strip()], False  # as HotpotQA grades
+        answers, is_math = [row.text(answer_key).strip()], False  # HotpotQA compares text
     else:
         answers, is_math = _answers(row, answer_key)
     task_id = row.identity(*ID_KEYS)
@@ -165,7 +166,7 @@ def _options(row: DataRow) -> dict[str, str]:
 
 
 def _chosen(row: DataRow, key: str, options: dict[str, str]) -> list[str]:
-    """The right option's label, its text, and both. The key may give the label or the text."""
+    """The accepted answers: the right option's label, its text, and the two together."""
     value, labels = row.values[key], list(options)
     given = str(value).strip()
     by_label = [label for label in labels if label.lower() == given.strip("().").lower()]

@@ -64,7 +64,7 @@ def test_a_missing_database_or_a_bad_gold_query_is_an_input_error(spider):
 def test_a_sample_of_the_published_queries_and_their_mutants(shared_data):
     problems = load_dataset(shared_data / "tasks/spider/dev.json")
     assert len(problems) == 925
-    script = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/spider.py"))
+    script = runpy.run_path(str(Path(__file__).parents[3] / "benchmarks/spider.py"))
     cases = list(script["cases"](problems[::40]))
     assert {kind for *_, kind in cases} == {"gold", "same", "other"}
     for problem, query, kind in cases:
