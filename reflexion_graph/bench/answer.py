@@ -13,7 +13,7 @@ _TERMS = {"equal": "at equal tokens", "unknown": "at equal attempts"}
 
 
 def answers(settings: Settings, every: Sequence[Row]) -> Iterator[list[str]]:
-    """For each model, the answer and then what qualifies it."""
+    """Yield each model's sentences. The first is the answer, and the others qualify it."""
     if not every:
         yield ["No task has been measured yet."]
     for model in dict.fromkeys(row.model for row in every):
@@ -77,8 +77,8 @@ def _strategy(rows: dict[str, Row]) -> Iterator[str]:
 
 
 def _ties(row: Row, best: Row) -> bool:
-    dearer = best.tokens is not None and (row.tokens is None or row.tokens > 1.02 * best.tokens)
-    return row.pass_at_1.value > best.pass_at_1.value - _TIE and not dearer
+    costlier = best.tokens is not None and (row.tokens is None or row.tokens > 1.02 * best.tokens)
+    return row.pass_at_1.value > best.pass_at_1.value - _TIE and not costlier
 
 
 def _winner(best: Row, once: Row, rivals: list[Row]) -> Iterator[str]:

@@ -1,6 +1,5 @@
 """A benchmark from start to end: check the input, lock the folder, run, and write the results."""
 
-import json
 import logging
 import math
 import os
@@ -12,27 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_graph._util.ray_cluster import on_ray
-from reflexion_graph.bench.folder import (
-    RESULTS,
-    Folder,
-    check_replaceable,
-    check_samples,
-    export_samples,
-)
+from reflexion_graph.bench.folder import RESULTS, Folder
 from reflexion_graph.bench.identity import describe, digest_of
-from reflexion_graph.bench.records import (
-    ONCE,
-    RESAMPLE,
-    WITH_LESSONS,
-    LogRecord,
-    Settings,
-    digest,
-)
+from reflexion_graph.bench.records import ONCE, RESAMPLE, WITH_LESSONS, Settings, digest
 from reflexion_graph.bench.results import Results, results_of
 from reflexion_graph.bench.resuming import resume_or_set_aside
 from reflexion_graph.bench.schedule import Progress, Schedule
 from reflexion_graph.bench.subject import BenchSubject, GraderLike, SubjectFactory
-from reflexion_graph.bench.work import BenchJob, TaskRunner
+from reflexion_graph.bench.work import TaskRunner
 from reflexion_graph.components.base import Actor
 from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.datasets import Problem, load_dataset
@@ -43,7 +29,6 @@ from reflexion_graph.engine.steps import ActorLike
 from reflexion_graph.errors import InputError, suggests_options
 from reflexion_graph.files.errors import StrPath
 from reflexion_graph.files.rows import given_rows
-from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.memory.protocol import Memory
 from reflexion_graph.prompts import check_prompts, default_prompts
 from reflexion_graph.reflection.reflector import ReflectorLike
@@ -158,11 +143,9 @@ def bench(
     if ray is not None and any(subject.local_models for subject in subjects.values()):
         raise InputError("On Ray, each worker would load the local model. Serve it: vllm:NAME.")
     first = next(iter(subjects.values()))  # all have the same evaluator, grader and memory
-    if first.evaluator and first.evaluator.shares_state:
-        concurrency = 1
-    if ray is not None and (
-        first.memory is not None or (first.evaluator and first.evaluator.shares_state)
-    ):
+    shares_state = first.evaluator is not None and first.evaluator.shares_state
+    concurrency = 1 if shares_state else concurrency
+    if ray is not None and (first.memory is not None or shares_state):
         raise InputError("A memory or a workspace is on this machine, so it cannot be used on Ray.")
     name, every = _problems(dataset, first)
     problems = every[:limit]
@@ -170,7 +153,7 @@ def bench(
         # All subjects refuse the same problems, except that an agent also refuses episodes.
         max(subjects.values(), key=lambda each: bool(each.actor)).check(problem, sandbox, oracle)
     if first.memory is not None:
-        learn = _learning(learn, len(problems), earlier, len(subjects))
+        learn = _tasks_to_learn(learn, len(problems), earlier, len(subjects))
         chosen |= {n + WITH_LESSONS: each for n, each in chosen.items() if n != RESAMPLE}
     elif learn is not None:
         raise InputError("learn is the number of tasks that teach a memory. Give a memory too.")
@@ -190,11 +173,9 @@ def bench(
         version=version,
     )
     with ExitStack() as stack:
-        do: Callable[[BenchJob], tuple[LogRecord, dict[str, str]]] = work
-        if ray is not None:
-            do = stack.enter_context(on_ray(ray, do, cpus=_RAY_CPUS)).call
+        do = work if ray is None else stack.enter_context(on_ray(ray, work, cpus=_RAY_CPUS)).call
         stack.enter_context(folder.locked())
-        _check_exports(folder, settings)
+        folder.check_exports(settings)
         settings = resume_or_set_aside(folder, settings, every, prompts, resume)
         schedule = Schedule(
             folder, settings, do, concurrency=concurrency, max_cost=max_cost, progress=progress
@@ -204,9 +185,9 @@ def bench(
             _log.warning("Limits on tokens and cost hold only for calls made through LangChain.")
         stopped = schedule.run(problems)
         results = results_of(settings, schedule.tally).replace(stopped=stopped)
-        _check_exports(folder, settings)  # again, since a file may have appeared meanwhile
-        write_atomic(folder.path / RESULTS, json.dumps(results.dump(), indent=2) + "\n")
-        export_samples(folder, settings)
+        folder.check_exports(settings)  # again, since a file may have appeared meanwhile
+        folder.write(RESULTS, results)
+        folder.export_samples(settings)
     return results
 
 
@@ -227,11 +208,6 @@ def _label(model: object) -> str:
     own = getattr(model, "__name__", type(model).__name__)
     name = next((name for name in names if isinstance(name, str)), own)
     return "agent" if name in ("<lambda>", "LangGraph") else name
-
-
-def _check_exports(folder: Folder, settings: Settings) -> None:
-    check_replaceable(folder.path / RESULTS, lambda file: bool(Results.load(json.load(file))))
-    check_samples(folder, settings)
 
 
 def _with_baselines(strategies: Strategies) -> dict[str, Strategy]:
@@ -281,8 +257,8 @@ def _digest(problems: Iterable[Problem]) -> str:
     )
 
 
-def _learning(learn: int | None, tasks: int, earlier: Settings | None, models: int) -> int:
-    """How many tasks teach the memory. A resumed folder keeps its number."""
+def _tasks_to_learn(learn: int | None, tasks: int, earlier: Settings | None, models: int) -> int:
+    """Decide how many tasks teach the memory. A resumed folder keeps its number."""
     if models > 1:
         raise InputError("A memory is measured for one model at a time.")
     if learn is None:

@@ -1,14 +1,12 @@
 """Two benchmarks, compared task by task."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from statistics import fmean
-from typing import NamedTuple
 
 from reflexion_graph._util.records import Record
 from reflexion_graph.bench.figures import Estimate, amount, paired_difference, points, tasks_to_tell
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.tally import RunSummary, total
+from reflexion_graph.bench.tally import RunSummary, mean
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.errors import StrPath
 
@@ -28,14 +26,14 @@ class Comparison(Record):
     new: Side
     tasks: int
     difference: Estimate
-    """The new one's paired gain."""
+    """The new benchmark's paired gain."""
     fixed: list[str]
-    """The ids of the tasks that the new one passes more often."""
+    """The ids of the tasks that the new benchmark passes more often."""
     broken: list[str]
     left_out: int
-    """Tasks that only one of them has finished, or whose prompts differ."""
+    """Tasks that only one benchmark has finished, or whose prompts differ."""
     unfinished: int
-    """Tasks that the new one was to run and has not finished. Any of them may be broken."""
+    """Tasks that the new benchmark has not finished. Any of them may be broken."""
 
     @property
     def answer(self) -> str:
@@ -52,11 +50,6 @@ class Comparison(Record):
         return f"The new run does not clearly differ: {figures} About {needed:,} tasks would tell."
 
 
-class _Task(NamedTuple):
-    passed: float
-    tokens: float | None
-
-
 def compare(
     old: StrPath, new: StrPath, *, strategy: str | None = None, model: str | None = None
 ) -> Comparison:
@@ -68,51 +61,45 @@ def compare(
         strategy: By default, each folder's first strategy that is not a baseline.
         model: Which model, for a folder that has several.
     """
-    (before, one), (after, other) = (_read(path, strategy, model) for path in (old, new))
-    shared = [key for key in after if key in before]
+    before, after = _Runs(old, strategy, model), _Runs(new, strategy, model)
+    shared = [key for key in after.by_task if key in before.by_task]
     if not shared:
         raise InputError(f"{old} and {new} have finished no task with the same id and prompt.")
-
-    def side(tasks: dict[tuple[str, str], _Task], about: dict[str, str]) -> Side:
-        passed = fmean(tasks[key].passed for key in shared)
-        return Side(**about, pass_at_1=passed, tokens=_mean([tasks[key].tokens for key in shared]))
-
-    gains = {key[0]: after[key].passed - before[key].passed for key in shared}
+    gains = {key[0]: after.passed(key) - before.passed(key) for key in shared}
     return Comparison(
-        old=side(before, one),
-        new=side(after, other),
+        old=before.side(shared),
+        new=after.side(shared),
         tasks=len(shared),
         difference=paired_difference(list(gains.values()), [0.0] * len(gains)),
         fixed=sorted(task for task, gain in gains.items() if gain > 0),
         broken=sorted(task for task, gain in gains.items() if gain < 0),
-        left_out=len({task for task, _ in before | after}) - len(shared),
-        unfinished=max(0, Folder(new).settings().tasks - len(after)),
+        left_out=len({task for task, _ in before.by_task | after.by_task}) - len(shared),
+        unfinished=max(0, Folder(new).settings().tasks - len(after.by_task)),
     )
 
 
-def _mean(tokens: Sequence[float | None]) -> float | None:
-    whole = total(tokens)
-    return whole and whole / len(tokens)
+class _Runs:
+    """One folder's runs of one model and one strategy, by each task's id and prompt."""
 
+    def __init__(self, path: StrPath, strategy: str | None, model: str | None) -> None:
+        folder = Folder(path)
+        settings = folder.settings()
+        strategy = strategy or settings.main
+        if strategy not in settings.strategies:
+            raise InputError(f"{path}: {unknown_name('strategy', strategy, settings.strategies)}")
+        if len(settings.models) == 1:
+            [model] = settings.models
+        elif model is None or model not in settings.models:
+            raise InputError(f"{path} has several models. Name one: {', '.join(settings.models)}.")
+        self._about = {"folder": folder.path.resolve().name, "model": model, "strategy": strategy}
+        self.by_task: dict[tuple[str, str], list[RunSummary]] = defaultdict(list)
+        for line in folder.tasks():
+            if line.model == model and strategy in line.runs:
+                self.by_task[line.task_id, line.prompt].append(RunSummary.of(line.runs[strategy]))
 
-def _read(
-    path: StrPath, strategy: str | None, model: str | None
-) -> tuple[dict[tuple[str, str], _Task], dict[str, str]]:
-    folder = Folder(path)
-    settings = folder.settings()
-    strategy = strategy or settings.main
-    if strategy not in settings.strategies:
-        raise InputError(f"{path}: {unknown_name('strategy', strategy, settings.strategies)}")
-    if len(settings.models) == 1:
-        [model] = settings.models
-    elif model is None or model not in settings.models:
-        raise InputError(f"{path} has several models. Name one: {', '.join(settings.models)}.")
-    runs = defaultdict(list)
-    for line in folder.tasks():
-        if line.model == model and strategy in line.runs:
-            runs[line.task_id, line.prompt].append(RunSummary.of(line.runs[strategy]))
-    tasks = {
-        key: _Task(fmean(run.passed for run in each), _mean([run.tokens for run in each]))
-        for key, each in runs.items()
-    }
-    return tasks, {"folder": folder.path.resolve().name, "model": model, "strategy": strategy}
+    def passed(self, key: tuple[str, str]) -> float:
+        return fmean(run.passed for run in self.by_task[key])
+
+    def side(self, keys: list[tuple[str, str]]) -> Side:
+        tokens = mean([mean([run.tokens for run in self.by_task[key]]) for key in keys])
+        return Side(**self._about, pass_at_1=fmean(map(self.passed, keys)), tokens=tokens)

@@ -47,7 +47,7 @@ def paired_difference(scores: Sequence[float], baseline: Sequence[float]) -> Est
 
 
 def tasks_to_tell(gain: Estimate, tasks: int) -> int:
-    """How many tasks would show such a gain four times in five. No gain is taken as five points."""
+    """Estimate how many tasks show this gain with 80% power. A gain of 0 counts as 5 points."""
     deviation = (gain.high - gain.low) / 2 / _Z * math.sqrt(tasks + 2)
     needed = ((_Z + NormalDist().inv_cdf(0.8)) * deviation / (abs(gain.value) or 0.05)) ** 2
     needed = max(needed, 1.5 * tasks)
@@ -107,11 +107,11 @@ class Row(Record):
     failed_visible: int = 0
     """Runs whose returned attempt failed the loop's own check."""
     over_no_lessons: Estimate | None = None
-    """For a run with a memory: the paired gain over the same strategy without it."""
+    """The paired gain of a run with a memory over the same strategy without it."""
 
 
 class Point(Record):
-    """Resampling with some limit on its draws."""
+    """Resampling's figures at one limit on its draws."""
 
     pass_at_1: float
     tokens: float | None

@@ -4,16 +4,18 @@ import json
 import os
 import re
 import shutil
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from filelock import FileLock, Timeout
 
+from reflexion_graph._util.records import Record
 from reflexion_graph.bench.records import (
     FORMAT,
     ExtraDraw,
@@ -28,7 +30,7 @@ from reflexion_graph.bench.records import (
 from reflexion_graph.errors import InputError, os_errors_as_input
 from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.text import read_text
-from reflexion_graph.files.writing import write_atomic
+from reflexion_graph.files.writing import check_output, write_atomic
 from reflexion_graph.types import Attempt, check_format
 
 L = TypeVar("L", bound=LogRecord)
@@ -37,15 +39,13 @@ RESULTS = "results.json"
 _SETTINGS, _PROMPTS, _LOCK = "settings.json", "prompts-used.json", ".lock"
 _LINE_START = b'{"model":"'
 _KEY = re.compile(rb'\{"model":"[^"\\]*","task_id":"[^"\\]*","sample":\d+')
-"""Matches the key at the start of most lines, so that they need not be parsed whole."""
+"""Most lines start with their key in this form, so the index need not parse them whole."""
 _FILES: dict[type[LogRecord], str] = {
     FinishedTask: "tasks.jsonl",
     LearnedTask: "learning.jsonl",
     ExtraDraw: "draws.jsonl",
     SkippedTask: "setbacks.jsonl",
 }
-_BLOCK = 1 << 16
-
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
 
@@ -93,7 +93,7 @@ class Folder:
         return index
 
     def _lines(self, kind: type[LogRecord]) -> Iterator[tuple[int, int, bytes]]:
-        """Each line with its number and offset. A last line with no newline was cut short."""
+        """Yield each line's number, offset and text. Skip a last line that was cut short."""
         file, start = self.path / _FILES[kind], 0
         if not file.exists():
             return
@@ -120,7 +120,7 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Lock a new or a benchmark's folder. The system frees the lock when its process ends."""
+        """Lock a new folder or a benchmark's. The lock is freed when its process ends."""
         lock = FileLock(self.path / _LOCK, timeout=0)
         with os_errors_as_input("write", self.path):
             real = Path(os.path.realpath(self.path))  # `new/..` exists only once `new` is made
@@ -128,7 +128,7 @@ class Folder:
                 Folder(self.path if self.path.exists() else real).settings()
             elif real.exists() and any(not name.startswith(".") for name in os.listdir(real)):
                 raise InputError(f"{self.path} holds other files. Name a new or empty folder.")
-            check_replaceable(real / _LOCK, lambda file: not file.read(1))  # locking empties it
+            _check_replaceable(real / _LOCK, lambda file: False)  # locking would empty it
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 lock.acquire()
@@ -141,9 +141,9 @@ class Folder:
 
     def set_aside(self) -> Path:
         """Move a locked folder's results to `earlier/N`, which is itself a benchmark's folder."""
-        check_samples(self, settings := self.settings())
+        self.check_exports(settings := self.settings())
         samples = [f"samples/{name}" for name in _file_names(settings).values()]
-        # The whole copy is made first. In this order, a kill leaves a valid folder here too.
+        # Copy everything, then delete in this order, so that a kill leaves two valid folders.
         logs = [_FILES[kind] for kind in (ExtraDraw, SkippedTask, FinishedTask, LearnedTask)]
         names = [*samples, RESULTS, *logs, _PROMPTS]
         names = [name for name in names if (self.path / name).exists()]
@@ -161,22 +161,27 @@ class Folder:
         return kept
 
     def begin(self, settings: Settings) -> None:
-        """Get a locked folder ready for appending, once its logs were read without error."""
-        logs = [self.path / name for name in _FILES.values()]
-        for log in logs:
-            check_replaceable(log, _ends_as_a_log)
+        """Save the settings, and cut off each log's torn last line so that none is joined to it."""
+        torn = {
+            log: _torn_end(log) for name in _FILES.values() if (log := self.path / name).exists()
+        }
+        for log, end in torn.items():
+            # A kill leaves the start of a record, and a power cut may leave zeros.
+            if not _LINE_START.startswith(end[: len(_LINE_START)].strip(b"\0 \t\r")):
+                _check_replaceable(log, lambda file: False)
         self._used = self.used_prompts()
-        write_atomic(self.path / _SETTINGS, json.dumps(settings.dump(), indent=2) + "\n")
-        for log in filter(Path.exists, logs):
-            # Drop a last line that a kill cut short, so that the next one does not join it.
-            with os_errors_as_input("write", log), log.open("r+b") as file:
-                file.truncate(_end_of_last_line(file))
+        self.write(_SETTINGS, settings)
+        for log, end in torn.items():
+            with os_errors_as_input("write", log):
+                os.truncate(log, log.stat().st_size - len(end))
+
+    def write(self, name: str, record: Record) -> None:
+        write_atomic(self.path / name, json.dumps(record.dump(), indent=2) + "\n")
 
     def add_used_prompts(self, used: Mapping[str, str]) -> None:
         if not used.keys() <= self._used.keys():
             self._used = dict(sorted({**used, **self._used}.items()))
-            record = UsedPrompts(format=FORMAT, used=self._used)
-            write_atomic(self.path / _PROMPTS, json.dumps(record.dump(), indent=2) + "\n")
+            self.write(_PROMPTS, UsedPrompts(format=FORMAT, used=self._used))
 
     def append(self, line: LogRecord) -> None:
         path = self.path / _FILES[type(line)]
@@ -184,6 +189,30 @@ class Folder:
             file.write(json.dumps(line.dump(), separators=(",", ":")).encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
+
+    def check_exports(self, settings: Settings) -> None:
+        """Refuse to go on if the results or the samples would replace a file of the user's."""
+        _check_replaceable(self.path / RESULTS, _holds_results)
+        for name in _file_names(settings).values():
+            _check_replaceable(self.path / "samples" / name, _holds_samples)
+
+    def export_samples(self, settings: Settings) -> None:
+        """Write each strategy's answers as a file that human-eval, evalplus and `score` read."""
+        place, names = self.path / "samples", _file_names(settings)
+        with os_errors_as_input("write", place):
+            place.mkdir(exist_ok=True)
+            with TemporaryDirectory(prefix=".", dir=place) as drafts:
+                with ExitStack() as stack:
+                    files = {
+                        key: stack.enter_context(Path(drafts, name).open("w", encoding="ascii"))
+                        for key, name in names.items()
+                    }
+                    for line in self.tasks():
+                        for strategy, run in line.runs.items():
+                            row = {"task_id": line.task_id, **_answer(line, run.result.best)}
+                            print(json.dumps(row), file=files[line.model, strategy])
+                for name in names.values():
+                    Path(drafts, name).replace(place / name)
 
 
 def _parsed(text: str | bytes) -> object:
@@ -193,63 +222,29 @@ def _parsed(text: str | bytes) -> object:
         raise InputError("This is not JSON.") from None
 
 
-def _end_of_last_line(file: BinaryIO) -> int:
-    end = file.seek(0, os.SEEK_END)
-    while end:
-        start = file.seek(max(0, end - _BLOCK))
-        if whole := file.read(end - start).rfind(b"\n") + 1:
-            return start + whole
-        end = start
-    return 0
+def _torn_end(log: Path) -> bytes:
+    """Return the bytes after a log's last newline."""
+    with os_errors_as_input("read", log), log.open("rb") as lines:
+        last = b"".join(deque(lines, maxlen=1))
+    return b"" if last.endswith(b"\n") else last
 
 
-def _ends_as_a_log(file: BinaryIO) -> bool:
-    """Whether the bytes after the last newline start a record, or are zeros from a power cut."""
-    file.seek(_end_of_last_line(file))
-    return _LINE_START.startswith(file.read(len(_LINE_START)).strip(b"\0 \t\r"))
+def _check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
+    check_output(path, "file that this benchmark made", is_ours)
 
 
-def check_replaceable(path: Path, is_ours: Callable[[BinaryIO], bool]) -> None:
-    """Refuse to go on if a file that a benchmark did not write stands where it would write one."""
-    if not os.path.lexists(path):
-        return
-    if path.is_file():
-        with (
-            os_errors_as_input("read", path),
-            path.open("rb") as file,
-            suppress(InputError, ValueError, RecursionError),
-        ):
-            if is_ours(file):
-                return
-    raise InputError(f"The benchmark would overwrite {path}, which it did not make. Move it away.")
+def _holds_results(file: Path) -> bool:
+    with suppress(ValueError, RecursionError):
+        data = json.loads(file.read_bytes())
+        return isinstance(data, dict) and data.keys() >= {"settings", "rows", "resampling"}
+    return False
 
 
-def check_samples(folder: Folder, settings: Settings) -> None:
-    """Refuse a folder in which `export_samples` would replace a file of the user's."""
-    place = folder.path / "samples"
-    if not place.is_dir():
-        check_replaceable(place, lambda file: False)
-    for name in _file_names(settings).values():
-        check_replaceable(place / name, lambda file: all(map(_is_exported, file)))
-
-
-def export_samples(folder: Folder, settings: Settings) -> None:
-    """Write each strategy's answers as a file that human-eval, evalplus and `score` all read."""
-    place, names = folder.path / "samples", _file_names(settings)
-    with os_errors_as_input("write", place):
-        place.mkdir(exist_ok=True)
-        with TemporaryDirectory(prefix=".", dir=place) as drafts:
-            with ExitStack() as stack:
-                files = {
-                    key: stack.enter_context(Path(drafts, name).open("w", encoding="ascii"))
-                    for key, name in names.items()
-                }
-                for line in folder.tasks():
-                    for strategy, run in line.runs.items():
-                        row = {"task_id": line.task_id, **_answer(line, run.result.best)}
-                        print(json.dumps(row), file=files[line.model, strategy])
-            for name in names.values():
-                Path(drafts, name).replace(place / name)
+def _holds_samples(file: Path) -> bool:
+    layouts = (["task_id", "reply"], ["task_id", "solution", "completion"])
+    with file.open("rb") as lines, suppress(ValueError, RecursionError):
+        return all(isinstance(row, dict) and list(row) in layouts for row in map(json.loads, lines))
+    return False
 
 
 def _file_names(settings: Settings) -> dict[tuple[str, str], str]:
@@ -262,12 +257,6 @@ def _file_names(settings: Settings) -> dict[tuple[str, str], str]:
                 name += "_"
             names[model, strategy] = name
     return {key: f"{name}.jsonl" for key, name in names.items()}
-
-
-def _is_exported(line: bytes) -> bool:
-    row = json.loads(line)
-    layouts = (["task_id", "reply"], ["task_id", "solution", "completion"])
-    return isinstance(row, dict) and list(row) in layouts
 
 
 def _answer(line: FinishedTask, best: Attempt | None) -> dict[str, Any]:

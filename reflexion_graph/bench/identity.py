@@ -26,15 +26,16 @@ from reflexion_graph._util.redaction import redact
 from reflexion_graph.actors.basic import ModelActor
 from reflexion_graph.bench.records import digest
 from reflexion_graph.components.base import Component
+from reflexion_graph.models.clients import NO_KEEP_ALIVE
 from reflexion_graph.reflexicoder import ReflexiCoder
 from reflexion_graph.strategies import STRATEGIES, Reflexion, TreeSearch, Vote
 
 MODEL_SETTINGS = ("model_name", "model", "temperature", "top_p", "max_tokens", "reasoning_effort")
 """The settings of a model that are stored as they are. The others are stored as digests."""
 CONNECTION = re.compile(
-    r"(?:\w*_)?(?:api_?key|key|key_id|secret|password|token|credentials?|headers|url|base|endpoint"
-    r"|host|proxy|timeout|retries|client|callbacks|callback_manager|rate_limiter|cache|verbose"
-    r"|streaming|stream_usage|profile)|tags|metadata|store|client_kwargs",
+    r"(?:.*[_-])?(?:api_?key|key|key_id|secret|password|token|credentials?|auth|authorization|url"
+    r"|headers|base|endpoint|host|proxy|timeout|retries|client|callbacks|callback_manager|cache"
+    r"|rate_limiter|verbose|streaming|stream_usage|profile)|tags|metadata|store|client_kwargs",
     re.IGNORECASE,
 )
 """The fields that say how a model is reached. They may change between runs, and are not stored."""
@@ -48,7 +49,7 @@ class _Opaque(Exception):
 
 
 def describe(part: object) -> dict[str, Any]:
-    """A part's class, its readable settings, a digest of each setting, and whether it is "own"."""
+    """Give a part's class, its readable settings, their digests, and whether it is "own"."""
     about: dict[str, Any] = {"type": getattr(part, "__name__", type(part).__name__)}
     if isinstance(part, BaseChatModel):
         shown = {name: getattr(part, name, None) for name in MODEL_SETTINGS}
@@ -86,6 +87,9 @@ def is_json(value: object) -> bool:
 def _settings_tell_all(part: object) -> bool:
     if not isinstance(part, BaseChatModel):
         return type(part) in _DESCRIBED or any(part is each for each in STRATEGIES.values())
+    # A header may hold a key or an option, so it can neither be stored nor be ignored.
+    if any(v and v != NO_KEEP_ALIVE for name, v in vars(part).items() if name.endswith("headers")):
+        return False
     if (package := _package(part)).startswith("langchain_"):
         return any(metadata.distributions(name=package))  # a user's module may have such a name
     return package == "reflexion_graph"
@@ -120,7 +124,7 @@ def _settings(part: Any) -> dict[str, object]:
 
 def _digest(value: Any, *, data: bool = False) -> str:
     """With `data`, the value is a task's and not a setting, so all of its fields count."""
-    if isinstance(value, str) and "://" in value:  # a password can be guessed from its digest
+    if isinstance(value, str) and not data:  # a weak secret can be guessed from its digest
         value = redact(value)
     if isinstance(value, _PLAIN):
         return digest([repr(value)])

@@ -14,13 +14,13 @@ from reflexion_graph.types import Budget, Result
 FORMAT = 3
 """The version of the layout of the whole folder.
 
-In 1, no task has a second line, parts have no digests, and nothing is learned. In 2, the user's own
-parts are not marked, and tokens that were not seen are stored as 0.
+In format 1, no task has a second line, parts have no digests, and there is no memory. In format 2,
+the user's own parts are not marked, and tokens that were not seen are stored as 0.
 """
 
 ONCE, RESAMPLE = "once", "resample"
 WITH_LESSONS = "+lessons"
-"""After a strategy's name: the same strategy, with the lessons that the first tasks taught."""
+"""This suffix marks a strategy's runs with the lessons that the first tasks taught."""
 
 TaskKey = tuple[str, str, int]
 """A model, a task's id and the number of a sample."""
@@ -44,7 +44,7 @@ class Settings(Record):
     """A digest of all the templates, used or not."""
     sandbox: JsonValue
     learn: int = 0
-    """With a memory: how many of the first tasks teach it. They are in no figure."""
+    """How many of the first tasks teach the memory. No figure includes them."""
     version: str | None = None
     """The version that the user declared for their own code."""
 
@@ -67,10 +67,14 @@ class Settings(Record):
         return (self.tasks - self.learn) * len(self.models) * self.samples
 
     @property
+    def rivals(self) -> list[str]:
+        """The strategies that are compared with the baselines."""
+        others = (name for name in self.strategies if name not in (ONCE, RESAMPLE))
+        return [name for name in others if not name.endswith(WITH_LESSONS)]
+
+    @property
     def main(self) -> str:
-        """The first strategy that is not a baseline, if there is one."""
-        own = (name for name in self.strategies if name not in (ONCE, RESAMPLE))
-        return next((name for name in own if not name.endswith(WITH_LESSONS)), RESAMPLE)
+        return next(iter(self.rivals), RESAMPLE)
 
 
 class UsedPrompts(Record):
@@ -96,9 +100,9 @@ class AttemptUsage(Record):
 class GradedRun(Record):
     result: Result
     marks: dict[str, AttemptGrade]
-    """By attempt."""
+    """The grades, by attempt id."""
     spent: dict[str, AttemptUsage]
-    """By attempt id. Usage that belongs to no attempt is under the empty id."""
+    """The usage, by attempt id. Usage that belongs to no attempt is under the empty id."""
     format: int = 1
     """The format of the release that made the run."""
     unseen: bool = False
@@ -115,31 +119,22 @@ class LogRecord(Record):
     model: str
     task_id: str
     sample: int
-    paid_tokens: int | None
+    paid_tokens: int | None = None
     """The tokens really used: a shared draft counts once, and missing counts are estimated."""
-    paid_cost: float | None
+    paid_cost: float | None = None
 
     @property
     def key(self) -> TaskKey:
         return self.model, self.task_id, self.sample
 
-    @property
-    def unseen(self) -> bool:
-        """Whether its tokens are unknown, although an earlier format may hold a number."""
-        return self.paid_tokens is None
-
 
 class FinishedTask(LogRecord):
-    """One task, under every strategy. A later line for the task replaces this one."""
+    """One task's runs, by strategy. A later line for the task replaces this one."""
 
     prompt: str
     kind: Kind
     held_out: bool
     runs: dict[str, GradedRun]
-
-    @property
-    def unseen(self) -> bool:
-        return any(run.unseen for run in self.runs.values())
 
 
 class LearnedTask(LogRecord):

@@ -21,7 +21,7 @@ from reflexion_graph.bench.figures import (
     share,
 )
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.records import FORMAT, ONCE, RESAMPLE, WITH_LESSONS, Settings
+from reflexion_graph.bench.records import FORMAT, ONCE, WITH_LESSONS, Settings
 from reflexion_graph.bench.tally import ModelOutcomes, Tally, TaskOutcome
 from reflexion_graph.files.errors import StrPath
 
@@ -31,7 +31,7 @@ _K = (2, 5, 10, 100)
 
 
 def _draws_for(outcomes: ModelOutcomes, target: float | None) -> tuple[Match, float, float | None]:
-    """How well resampling can match so many tokens, its limit on draws, and the tokens it uses."""
+    """Match resampling to `target` tokens. Return the kind of match, its draws and its tokens."""
     depth = outcomes.depth()
     curve = (_tokens_after(outcomes, draws) for draws in range(1, depth + 1))
     spent = [tokens for tokens in curve if tokens is not None]
@@ -78,14 +78,10 @@ def _matched(outcomes: ModelOutcomes, strategy: str, attempts: int) -> Matched:
 
 def needs_more_draws(outcomes: ModelOutcomes, settings: Settings) -> bool:
     """Whether resampling needs more draws to reach some strategy's tokens."""
-    rivals = ((outcomes.having(name), name) for name in settings.strategies if _is_rival(name))
+    rivals = ((outcomes.having(name), name) for name in settings.rivals)
     return any(
         ran.tasks and _draws_for(ran, ran.tokens(name))[0] == "short" for ran, name in rivals
     )
-
-
-def _is_rival(strategy: str) -> bool:
-    return strategy not in (ONCE, RESAMPLE) and not strategy.endswith(WITH_LESSONS)
 
 
 class Results(Record):
@@ -93,12 +89,12 @@ class Results(Record):
     settings: Settings
     rows: list[Row]
     resampling: dict[str, list[Point]]
-    """By model: with one draw, with two, and so on."""
+    """For each model, resampling's figures with one draw, with two draws, and so on."""
     finished: int
     planned: int
     """The measured tasks, times models, times samples."""
     outages: dict[str, int]
-    """Unfinished tasks, by message. They are in no figure, and the next run tries them again."""
+    """Unfinished tasks, by message. No figure includes them, and the next run retries them."""
     missing_libraries: dict[str, int]
     self_graded: int
     """Finished tasks with no hidden checks."""
@@ -110,7 +106,7 @@ class Results(Record):
 
     @property
     def answer(self) -> str:
-        """Which strategy to use, and what it gains and costs; or why these tasks cannot tell."""
+        """Which strategy to use and what it gains and costs, or why these tasks cannot tell."""
         return "\n".join(" ".join(sentences) for sentences in answers(self.settings, self.rows))
 
     def row(self, strategy: str | None = None, model: str | None = None) -> Row:
@@ -183,7 +179,7 @@ def _row(model: str, outcomes: ModelOutcomes, strategy: str, settings: Settings)
         },
         over_once=None if strategy == ONCE else paired_difference(scores, once),
         resampled=_matched(outcomes, strategy, settings.budget.attempts)
-        if _is_rival(strategy)
+        if strategy in settings.rivals
         else None,
         by_trial=[after(trials) for trials in range(1, settings.budget.attempts + 1)],
         fixed=sum(run.passed and not first.passed for run, first in pairs),

@@ -1,4 +1,4 @@
-"""Whether a run may reuse the results that its folder holds."""
+"""Decide whether a run may reuse the results that its folder holds."""
 
 import json
 import logging
@@ -27,7 +27,7 @@ def resume_or_set_aside(
     replacements: Mapping[str, str],
     resume: bool | None,
 ) -> Settings:
-    """Accept a locked folder's results, move them aside, or refuse. Returns the settings to use."""
+    """Accept a locked folder's results, move them aside, or refuse. Return the settings to use."""
     has_results = any(next(folder.read(kind), None) for kind in (FinishedTask, LearnedTask))
     if not folder.has_settings() or not (has_results or resume is False):
         return settings  # there is nothing to reuse, as after a first run with a mistake in it
@@ -38,7 +38,6 @@ def resume_or_set_aside(
         if earlier.learn:
             _log.warning("A memory keeps what it learned before. For a fair test, give a new one.")
         return settings
-    settings = settings.replace(version=settings.version or earlier.version)
     changes = list(_changed_settings(folder, earlier, settings, problems))
     changes += _changed_prompts(folder, earlier, settings, replacements, bool(resume))
     if changes:
@@ -46,7 +45,16 @@ def resume_or_set_aside(
             f"{folder.path} was made with other settings: {'; '.join(changes)}. "
             f"Resume with those. To start again, name another folder or {_AFRESH}."
         )
-    return settings
+    # Results of the user's own code keep the version that they were made under, even if none.
+    keeps_version = earlier.version or _own_roles(earlier, settings)
+    return settings.replace(version=earlier.version) if keeps_version else settings
+
+
+def _own_roles(earlier: Settings, settings: Settings) -> list[str]:
+    """List the roles whose saved results came from the user's code. An added part has none."""
+    in_both = earlier.parts().keys() & settings.parts().keys()
+    own = (*earlier.own_parts(), *settings.own_parts())
+    return list(dict.fromkeys(role for role, name in own if (role, name) in in_both))
 
 
 def _reason_to_start_afresh(
@@ -57,9 +65,7 @@ def _reason_to_start_afresh(
     if settings.version and earlier.version:
         same = settings.version == earlier.version
         return None if same else f"The version was {earlier.version!r}."
-    # A part that is new to the folder, such as an added strategy, has no results to reuse.
-    saved = earlier.parts()
-    if not (own := dict.fromkeys(key[0] for key in settings.own_parts() if key in saved)):
+    if not (own := _own_roles(earlier, settings)):
         return None
     doubt = f"{folder.path} holds results of your own {', '.join(own)}, which may have changed."
     tally = Tally.of(folder)
@@ -77,7 +83,8 @@ def _changed_settings(
     old, new = earlier.dump(), settings.dump()
     if old["strategies"].keys() <= new["strategies"].keys() and earlier.learn == 0:
         new["strategies"] = {name: new["strategies"][name] for name in old["strategies"]}
-    old["version"] = old["version"] or new["version"]
+    if not (earlier.version and settings.version):
+        new["version"] = old["version"]
     if old["digest"] != new["digest"] and not _same_tasks_in_format_2(folder, problems):
         yield f"its data set, {old['dataset']}, had other contents"
     elif old["tasks"] > new["tasks"]:
@@ -134,7 +141,7 @@ def _changes(name: str, old: Any, new: Any) -> Iterator[str]:
 
 
 def _part_changes(name: str, old: dict[str, Any], new: dict[str, Any]) -> Iterator[str]:
-    keys = ["type", "name", *({"own"} & old.keys())]
+    keys = ["type", "name"]
     if "digests" not in old:  # format 1 has only readable settings
         keys += [key for key in old | new if key in MODEL_SETTINGS or key in old.keys() & new]
     elif "own" in old or not new["own"]:  # format 2 described a user's own part by its bytecode

@@ -1,4 +1,4 @@
-"""Running a benchmark's jobs within its spending cap, and saving each as it ends."""
+"""Run a benchmark's jobs within its spending cap, and save each one as it ends."""
 
 import queue
 import threading
@@ -92,14 +92,12 @@ class Schedule:
             for task_id in problems
             for model in settings.models
         ]
-        if self._finished == len(keys):
-            return
         # Untried tasks go first, so that tasks that always hit an outage cannot block them.
         keys.sort(key=lambda key: key in self.tally.skipped)
         saved = self._folder.task_index()
         for key in keys:
-            earlier = saved[key]().runs if key in outcomes else {}
-            if earlier.keys() != settings.strategies.keys():
+            if key not in outcomes or outcomes[key].runs.keys() != settings.strategies.keys():
+                earlier = saved[key]().runs if key in outcomes else {}
                 model, task_id, sample = key
                 yield BenchJob(model, problems[task_id], sample, earlier=earlier)
 
@@ -117,7 +115,7 @@ class Schedule:
                     break
                 outcome, do = deferred(partial(self._work, job))
                 outcome.add_done_callback(ended.put)
-                if self._concurrency == 1:  # on this thread, which a connection may be tied to
+                if self._concurrency == 1:  # stay on this thread, for objects that are tied to it
                     do()
                 else:
                     threading.Thread(target=do, daemon=True).start()
@@ -129,7 +127,7 @@ class Schedule:
             done = ended.get()
             running -= 1
             if error := done.exception():
-                failure = failure or error  # the others are paid for, so they are still saved
+                failure = failure or error  # wait for the running jobs, which are paid for
                 continue
             line, prompts = done.result()
             if not isinstance(line, SkippedTask):
@@ -141,9 +139,9 @@ class Schedule:
             self._save(line)
 
     def _cap_hit_by(self, job: BenchJob, running: int) -> Stop | None:
-        """Which limit forbids this job, assuming that it and each running job cost the mean."""
+        """Name the limit that forbids this job, if it and each running job cost the mean."""
         budget = self._settings.budget
-        # A folder's budget cannot be changed, so a user who resumes after this stop may go on.
+        # This stops a folder only once, because the user cannot take the limit out of its budget.
         newly_unseen = self.tally.paid_tokens is None and not self._resumed_unseen
         if newly_unseen and (budget.tokens or budget.cost):
             return "tokens_unknown"
@@ -156,9 +154,8 @@ class Schedule:
             return "max_cost" if running or paid >= self._max_cost else None
         each = paid / finished
         if job.draw is not None:
-            stages = self.tally.outcomes[
-                job.model, job.problem.task_id, job.sample
-            ].resampling.stages
+            outcome = self.tally.outcomes[job.model, job.problem.task_id, job.sample]
+            stages = outcome.resampling.stages
             each = (stages[-1].cost or 0.0) / len(stages)
         return "max_cost" if paid + (running + 1) * each > self._max_cost + 1e-12 else None
 

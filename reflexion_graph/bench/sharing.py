@@ -1,4 +1,4 @@
-"""Drafts that several strategies would each ask for are written once.
+"""Write a draft once, when several strategies would each ask for it.
 
 That costs less, and it makes the comparison closer: strategies then differ only where their moves
 do. A draft is independent of the run that asked for it, so no strategy's expected result changes.
@@ -36,7 +36,7 @@ class SharingEngine(Engine):
         self._asked.clear()
 
     def take_drafts(self, run: GradedRun) -> None:
-        """Share the drafts of a saved `resample` run, if the tokens of each are known."""
+        """Reuse the drafts of a saved `resample` run, as long as their tokens are known."""
         result = run.result
         models = list(result.usage.by_model)
         if list(result.usage.by_role) != ["actor"] or any("." in a.id for a in result.attempts):
@@ -66,7 +66,7 @@ class SharingEngine(Engine):
     async def act(self, job: ActJob) -> ReflexionState:
         move, brief = job["move"], job["brief"]
         first = move["id"] == "1" and not move["round"]
-        # A later draft was written for what was left of another run's budget.
+        # Under these limits, a later draft depends on what its own run has left to spend.
         limited = any(job["terms"].get(limit) for limit in ("tokens", "seconds", "cost"))
         told = brief["previous"] or brief["feedback"] or brief["reflections"]
         if told or "snapshot" in job or (limited and not first):

@@ -73,7 +73,7 @@ class Resampling:
     settled: bool = False
     """Whether resampling would stop here, whatever its budget."""
     _drafts: list[Attempt] = field(default_factory=list)
-    """The earlier draws, cut down to what ranking needs. They are dropped once it is settled."""
+    """The earlier draws, cut down to what ranking needs. A settled task needs none."""
 
     def extend(self, graded: GradedRun) -> None:
         if self.settled:
@@ -105,15 +105,15 @@ class TaskOutcome(NamedTuple):
 
 
 class ModelOutcomes:
-    """One model's outcomes: for each task, one for each of its samples."""
+    """One model's outcomes, grouped by task. A task has one outcome for each sample."""
 
     def __init__(self, tasks: Iterable[Sequence[TaskOutcome]]) -> None:
         self.tasks = list(tasks)
         self.samples = [outcome for samples in self.tasks for outcome in samples]
 
-    def having(self, *strategies: str) -> "ModelOutcomes":
-        """The tasks on which these have run. A strategy that was added may not have finished."""
-        tasks = ([o for o in samples if o.runs.keys() >= {*strategies}] for samples in self.tasks)
+    def having(self, strategy: str) -> "ModelOutcomes":
+        """Keep the tasks on which a strategy has run. One that was added later may lack some."""
+        tasks = ([o for o in samples if strategy in o.runs] for samples in self.tasks)
         return ModelOutcomes(filter(None, tasks))
 
     def scores(self, value: Callable[[TaskOutcome], float]) -> list[float]:
@@ -121,9 +121,7 @@ class ModelOutcomes:
 
     def mean(self, value: Callable[[TaskOutcome], float | None]) -> float | None:
         """The mean over the tasks, or `None` if any figure is unknown."""
-        if any(value(outcome) is None for outcome in self.samples):
-            return None
-        return fmean(self.scores(lambda outcome: value(outcome) or 0))
+        return mean([mean([value(outcome) for outcome in samples]) for samples in self.tasks])
 
     def tokens(self, strategy: str) -> float | None:
         return self.mean(lambda outcome: outcome.runs[strategy].tokens)
@@ -155,11 +153,13 @@ class Tally:
         return tally
 
     def add(self, line: LogRecord) -> None:
-        self.paid_tokens = None if line.unseen else total([self.paid_tokens, line.paid_tokens])
-        self.paid_cost = None if line.unseen else total([self.paid_cost, line.paid_cost])
+        self.paid_tokens = total([self.paid_tokens, line.paid_tokens])
+        self.paid_cost = total([self.paid_cost, line.paid_cost])
         outcome = self.outcomes.get(line.key)
         if isinstance(line, FinishedTask):
             runs = {strategy: RunSummary.of(graded) for strategy, graded in line.runs.items()}
+            if any(run.unseen for run in line.runs.values()):  # format 2 stored 0 for these
+                self.paid_tokens = self.paid_cost = None
             resampling = outcome.resampling if outcome else Resampling()
             if not outcome:
                 resampling.extend(line.runs[RESAMPLE])
@@ -190,6 +190,12 @@ def total(figures: Sequence[N | None]) -> N | None:
     return sum(known) if len(known) == len(figures) else None
 
 
+def mean(figures: Sequence[float | None]) -> float | None:
+    """The mean, or `None` if any figure is unknown."""
+    known = [figure for figure in figures if figure is not None]
+    return fmean(known) if len(known) == len(figures) else None
+
+
 def _usage(graded: GradedRun, without: Collection[str] = ()) -> tuple[int | None, float | None]:
     """The tokens and the cost of a run, leaving out the attempts with the given ids."""
     if graded.unseen:
@@ -203,7 +209,7 @@ def _passes(graded: GradedRun, attempt: Attempt) -> bool:
 
 
 def _for_ranking(attempt: Attempt, graded: GradedRun, run: int) -> Attempt:
-    """The attempt with its grade in place of its text, and an id that no other draw has."""
+    """Cut an attempt down for ranking. Its output is now its grade, and its id is unique."""
     return Attempt(
         id=f"{run}:{attempt.id}",
         parent=attempt.parent and f"{run}:{attempt.parent}",

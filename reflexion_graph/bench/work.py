@@ -1,7 +1,9 @@
-"""One piece of a benchmark. It touches no file, so that it can run on any machine."""
+"""Run one job of a benchmark. A job writes nothing to the folder, so it can run on any machine."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from reflexion_graph._util.redaction import redact
@@ -23,7 +25,8 @@ from reflexion_graph.bench.sharing import SharingEngine
 from reflexion_graph.bench.subject import BenchSubject
 from reflexion_graph.datasets import Problem, missing_libraries
 from reflexion_graph.dual import run_sync
-from reflexion_graph.engine.state import ReflexionState, Run, StepUsage, total_cost
+from reflexion_graph.engine.outside import OutsideState
+from reflexion_graph.engine.state import ReflexionState, StepUsage, total_cost
 from reflexion_graph.engine.steps import Engine
 from reflexion_graph.errors import ComponentError, Outage
 from reflexion_graph.graph.factory import compile_graph
@@ -33,7 +36,7 @@ from reflexion_graph.nodes import RunSettings
 from reflexion_graph.prompts import default_prompts, recording_prompts
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.strategies import STRATEGIES, Move, Strategy, Tree
-from reflexion_graph.types import Attempt, Budget, Json, Result, Spend, Task
+from reflexion_graph.types import Attempt, Budget, Result, Spend
 
 _DRAW_SEEDS = 10_000
 """A sample's runs have its number as their seed. Each further draw adds this to the seed."""
@@ -51,7 +54,7 @@ class BenchJob:
     teach: str | None = None
     """The strategy with which this task teaches the memory. `auto` stands in for a baseline."""
     earlier: Mapping[str, GradedRun] = field(default_factory=dict)
-    """The task's saved runs, which are not made again."""
+    """The task's saved runs. They are reused, and only the other strategies run."""
 
 
 @dataclass
@@ -76,90 +79,80 @@ class TaskRunner:
         return self._subjects[model]
 
     def __call__(self, job: BenchJob) -> tuple[LogRecord, dict[str, str]]:
-        """The line to save, and a digest of each prompt template that the job used."""
-        subject = self.subject(job.model)
-        kind: type[LogRecord]
-        unseen: list[bool] = []
-        with metered("bench", subject.prices) as meter, recording_prompts() as names:
+        """Return the line to save, and a digest of each prompt template that the job used."""
+        runs = _TaskRuns(self, job)
+        with metered("bench", runs.subject.prices) as meter, recording_prompts() as names:
             try:
-                kind, fields = self._do(job, subject, unseen)
+                line = runs.line()
             except (Outage, ComponentError) as error:
-                kind, fields = SkippedTask, {"kind": "outage", "message": redact(str(error))}
-        line = kind(
-            model=job.model,
-            task_id=job.problem.task_id,
-            sample=job.sample,
-            paid_tokens=None if any(unseen) else sum(spend.tokens for spend in meter.spends),
-            paid_cost=None if any(unseen) else total_cost(meter.spends),
-            **fields,
-        )
+                line = SkippedTask(**runs.key, kind="outage", message=redact(str(error)))
+        if not runs.unseen:
+            tokens = sum(spend.tokens for spend in meter.spends)
+            line = line.replace(paid_tokens=tokens, paid_cost=total_cost(meter.spends))
         templates = {**default_prompts(), **self.prompts}
         return line, {name: digest([templates[name]]) for name in list(names)}
 
-    def _do(
-        self, job: BenchJob, subject: BenchSubject, unseen: list[bool]
-    ) -> tuple[type[LogRecord], Json]:
-        """For each run that it makes, `unseen` is told whether the run's tokens are unknown."""
-        problem = job.problem
-        if missing := missing_libraries(problem, sandbox=self.sandbox):
-            return SkippedTask, {"kind": "missing_library", "message": ", ".join(missing)}
-        for model in subject.local_models:
-            model.start()  # now, so that no strategy's time pays for loading it
-        runs = _Runs(self, subject, problem, unseen)
+
+class _TaskRuns:
+    """The runs of one job. Each is graded once it has returned, and no run sees a grade."""
+
+    def __init__(self, runner: TaskRunner, job: BenchJob) -> None:
+        self._runner, self._job, self._problem = runner, job, job.problem
+        self.subject = runner.subject(job.model)
+        self.key: Any = {"model": job.model, "task_id": job.problem.task_id, "sample": job.sample}
+        self.unseen = False
+        """Whether any run, finished or not, may have made a model call that we did not see."""
+        actor = self.subject.actor
+        # An episode's environment is made anew for each attempt, so it has no lasting effects.
+        self._pure = job.problem.kind == "episode" or not (actor and actor.side_effects)
+        self._graphs: dict[bool, Any] = {}
+        self._grades: dict[str, AttemptGrade] = {}
+
+    def line(self) -> LogRecord:
+        job, problem, strategies = self._job, self._problem, self._runner.strategies
+        if missing := missing_libraries(problem, sandbox=self._runner.sandbox):
+            return SkippedTask(**self.key, kind="missing_library", message=", ".join(missing))
+        for model in self.subject.local_models:
+            model.start()  # load it now, so that no strategy's time includes that
         if job.teach is not None:
-            strategy = STRATEGIES["auto"] if job.teach == RESAMPLE else self.strategies[job.teach]
-            state = runs.run(strategy, job.sample, subject.memory)
-            runs.reset(state)
-            return LearnedTask, {
-                "prompt": problem.task.prompt,
-                "result": Result.load(state["result"]),
-            }
+            strategy = STRATEGIES["auto"] if job.teach == RESAMPLE else strategies[job.teach]
+            with self._run(strategy, job.sample, self.subject.memory) as state:
+                result = Result.load(state["result"])
+            return LearnedTask(**self.key, prompt=problem.task.prompt, result=result)
         if job.draw is not None:
             seed = job.sample + job.draw * _DRAW_SEEDS
-            return ExtraDraw, {"run": runs.graded(runs.run(_one_draw, seed))}
-        if done := dict(job.earlier):
-            runs.continue_from(done[RESAMPLE])
-        for name, strategy in self.strategies.items():
+            return ExtraDraw(**self.key, run=self._graded_run(_one_draw, seed))
+        done = dict(job.earlier)
+        if done and isinstance(self._engine, SharingEngine):
+            self._engine.take_drafts(done[RESAMPLE])
+            for attempt in done[RESAMPLE].result.attempts:
+                self._grades[_identity(attempt)] = done[RESAMPLE].marks[attempt.id]
+        for name, strategy in strategies.items():
             if name not in done:
-                memory = Frozen(subject.memory) if name.endswith(WITH_LESSONS) else None
-                done[name] = runs.graded(runs.run(strategy, job.sample, memory))
-        return FinishedTask, {
-            "prompt": problem.task.prompt,
-            "kind": problem.kind,
-            "held_out": subject.holds_out(problem),
-            "runs": {name: done[name] for name in self.strategies},
-        }
+                memory = Frozen(self.subject.memory) if name.endswith(WITH_LESSONS) else None
+                done[name] = self._graded_run(strategy, job.sample, memory)
+        return FinishedTask(
+            **self.key,
+            prompt=problem.task.prompt,
+            kind=problem.kind,
+            held_out=self.subject.holds_out(problem),
+            runs={name: done[name] for name in strategies},
+        )
 
-
-class _Runs:
-    """The runs of one task. Each is graded once it has returned, and no run sees a grade."""
-
-    def __init__(
-        self, runner: TaskRunner, subject: BenchSubject, problem: Problem, unseen: list[bool]
-    ) -> None:
-        self._runner, self._subject, self._problem = runner, subject, problem
-        self._unseen = unseen
-        actors, evaluator = subject.parts(problem, runner.sandbox, runner.oracle)
-        # An episode acts on an environment that is made anew for each attempt.
-        self._pure = problem.kind == "episode" or not any(actor.side_effects for actor in actors)
-        self._engine = (SharingEngine if runner.share_first and self._pure else Engine)(
-            actors,
-            evaluator,
+    @cached_property
+    def _engine(self) -> Engine:
+        runner, subject = self._runner, self.subject
+        return (SharingEngine if runner.share_first and self._pure else Engine)(
+            *subject.parts(self._problem, runner.sandbox, runner.oracle),
             subject.reflector,
             budget=runner.budget,
             prompts=runner.prompts,
             prices=subject.prices,
         )
-        self._graphs: dict[bool, Any] = {}
-        self._grades: dict[str, AttemptGrade] = {}
 
-    def continue_from(self, resampled: GradedRun) -> None:
-        if isinstance(self._engine, SharingEngine):
-            self._engine.take_drafts(resampled)
-            for attempt in resampled.result.attempts:
-                self._grades[_identity(attempt)] = resampled.marks[attempt.id]
-
-    def run(self, strategy: Strategy, seed: int, memory: Any = None) -> ReflexionState:
+    @contextmanager
+    def _run(self, strategy: Strategy, seed: int, memory: Any) -> Iterator[ReflexionState]:
+        """Yield a run's last state. However the run ends, the files are then put back."""
         engine, remembers = self._engine, memory is not None
         engine.strategy, engine.memory = strategy, memory
         if isinstance(engine, SharingEngine):
@@ -176,45 +169,31 @@ class _Runs:
                 output_keys=["result", "attempts", "ledger", "run", "task"],
             ):
                 pass
-        except BaseException:
-            self.reset(state)
-            raise
+            yield state
         finally:
-            self._unseen.append(_has_unseen_calls(state, self._subject.own_writers))
-        return state
+            self.unseen |= _has_unseen_calls(state, self.subject.own_writers)
+            if outside := OutsideState.of(engine.evaluator, state):
+                run_sync(outside.leave(outside.found))
 
-    def graded(self, state: ReflexionState) -> GradedRun:
-        result = Result.load(state["result"])
-        try:
+    def _graded_run(self, strategy: Strategy, seed: int, memory: Any = None) -> GradedRun:
+        with self._run(strategy, seed, memory) as state:
+            result = Result.load(state["result"])
             marks = {attempt.id: self._grade(state, attempt) for attempt in result.attempts}
-        finally:
-            self.reset(state)
-        if unseen := self._unseen[-1]:
+        if unseen := _has_unseen_calls(state, self.subject.own_writers):
             unknown = dict.fromkeys(("input_tokens", "output_tokens", "total_tokens", "cost"))
             result = result.replace(usage=result.usage.replace(**unknown))
         spent = _spent(state["ledger"])
         return GradedRun(result=result, marks=marks, spent=spent, format=FORMAT, unseen=unseen)
 
-    def reset(self, state: ReflexionState) -> None:
-        """Put the files back as the run found them, for the next run and for their owner."""
-        if "run" in state and (found := Run.of(state).snapshot) is not None:
-            self._restore(state, found)
-
-    def _restore(self, state: ReflexionState, snapshot: str) -> None:
-        evaluator, task = self._engine.evaluator, Task.load(state["task"])
-        try:
-            run_sync(evaluator.restore(task, snapshot))
-        finally:
-            run_sync(evaluator.release(task))
-
     def _grade(self, state: ReflexionState, attempt: Attempt) -> AttemptGrade:
         """Equal attempts are graded once, so a flaky check cannot set two strategies apart."""
-        same = _identity(attempt)
-        by_verdict = self._problem.kind == "own" and self._subject.grader is None
+        same, grader = _identity(attempt), self.subject.grader
+        by_verdict = self._problem.kind == "own" and grader is None
         if by_verdict or not self._pure or same not in self._grades:
-            if attempt.snapshot is not None and self._subject.grader:
-                self._restore(state, attempt.snapshot)
-            self._grades[same] = self._subject.grade(self._problem, attempt, self._runner.sandbox)
+            outside = OutsideState.of(self._engine.evaluator, state)
+            if outside and attempt.snapshot and grader:  # the grader may read the files
+                run_sync(outside.leave(attempt.snapshot))
+            self._grades[same] = self.subject.grade(self._problem, attempt, self._runner.sandbox)
         return self._grades[same]
 
 

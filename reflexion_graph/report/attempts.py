@@ -119,7 +119,7 @@ def _check(check: CheckResult) -> list[tuple[str, str]]:
 
 
 def _claims(verdict: Verdict) -> Iterator[dict[str, Any]]:
-    """What `Grounded` found, alone or as a stage of a chain."""
+    """Yield the claims that `Grounded` checked, on its own or as a stage of a chain."""
     for stage in verdict.stages or [verdict]:
         found: Any = stage.data.get("claims") if stage.basis == "sources" else None
         for claim in found if isinstance(found, list) else []:

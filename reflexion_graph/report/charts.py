@@ -28,7 +28,7 @@ XY = tuple[float, float]
 class Series:
     name: str
     style: int
-    """Its number, from 0. Colour and shape make 56 pairs, and a crowded chart shows the number."""
+    """This number, from 0, picks the colour and the shape. A crowded chart also prints it."""
     line: list[XY] = field(default_factory=list)
     marks: list[XY] = field(default_factory=list)
     interval: list[XY] = field(default_factory=list)
@@ -69,7 +69,7 @@ def charts(results: Results) -> list[Chart]:
 
 
 def _against_cost(results: Results) -> Chart:
-    """In dollars where every model has a price, and otherwise in tokens."""
+    """Cost is in dollars if every model has a price, and otherwise in tokens."""
     priced = all(row.cost for row in results.rows)
 
     def spend(each: Row | Point | Matched) -> float:
@@ -128,24 +128,16 @@ def _scaled(
 
     def place(x: float, y: float) -> XY:
         across, up = (x - xs[0]) / (xs[-1] - xs[0]), (y - ys[0]) / (ys[-1] - ys[0])
-        return round(_LEFT + across * (_RIGHT - _LEFT), 1), round(
-            _BOTTOM - up * (_BOTTOM - _TOP), 1
-        )
+        left, top = _LEFT + across * (_RIGHT - _LEFT), _BOTTOM - up * (_BOTTOM - _TOP)
+        return round(left, 1), round(top, 1)
 
-    placed = [
-        Series(
-            each.name,
-            each.style,
-            [place(*xy) for xy in each.line],
-            [place(*xy) for xy in each.marks],
-            [place(*xy) for xy in each.interval],
-            each.hollow,
-        )
-        for each in series
-    ]
+    for each in series:
+        each.line = [place(*point) for point in each.line]
+        each.marks = [place(*point) for point in each.marks]
+        each.interval = [place(*point) for point in each.interval]
     x_ticks = [(place(x, ys[0])[0], show(x)) for x in xs]
     y_ticks = [(place(xs[0], y)[1], f"{y * 100:g}%") for y in ys]
-    return Chart(title, caption, x_title, x_ticks, y_ticks, placed)
+    return Chart(title, caption, x_title, x_ticks, y_ticks, series)
 
 
 def _ticks(low: float, high: float) -> list[float]:

@@ -1,4 +1,4 @@
-"""From a saved run, or a benchmark's folder, to the page."""
+"""Render a saved run, or a benchmark's folder, as an HTML page."""
 
 import base64
 import hashlib
@@ -22,10 +22,6 @@ from reflexion_graph.files.text import read_text
 from reflexion_graph.report.attempts import cut, run_data
 from reflexion_graph.report.charts import charts
 from reflexion_graph.types import Result, Task
-
-_OUR_HEAD = re.compile(
-    rb"<!doctype html>.*require-trusted-types-for.*<title>(?:Run|Benchmark): ", re.DOTALL
-)
 
 _STRATEGIES = {
     "once": "One shot: a single draft, with no retry.",
@@ -73,7 +69,9 @@ def render_report(path: StrPath, *, against: StrPath | None = None) -> str:
 def is_report(path: Path) -> bool:
     """Whether a file starts as the pages of `render_report` do."""
     with path.open("rb") as file:
-        return _OUR_HEAD.match(file.read(1024)) is not None
+        head = file.read(1024)
+    titled = b"<title>Run: " in head or b"<title>Benchmark: " in head
+    return head.startswith(b"<!doctype html>") and b"require-trusted-types-for" in head and titled
 
 
 def _hash(text: str) -> str:

@@ -52,6 +52,22 @@ def test_keys_and_addresses_may_change():
     assert describe(served()) == describe(served(rate_limiter=InMemoryRateLimiter()))
 
 
+@pytest.mark.parametrize("name", ["x-api-key", "Authorization", "auth"])
+def test_a_key_in_a_request_leaves_no_digest(name):
+    one, other = (
+        describe(served(extra_body={name: key}, default_headers={name: key})) for key in "ab"
+    )
+    assert one == other
+
+
+def test_a_key_from_the_environment_leaves_no_digest_under_any_name(monkeypatch):
+    found = []
+    for key in ("made-up-31415", "made-up-27182"):
+        monkeypatch.setenv("GATEWAY_API_KEY", key)
+        found.append(describe(served(extra_body={"pass": key})))
+    assert found[0] == found[1]
+
+
 def test_a_models_digests_are_those_that_format_2_stored():
     options = {"extra_body": {"chat_template_kwargs": {"enable_thinking": False}}, "stop": ["x"]}
     assert describe(served(temperature=0.3, **options))["digests"] == {
@@ -104,6 +120,7 @@ OWN = {
     "model in a module named like a provider": lambda: LooksInstalled(model="m"),
     "model inside our actor": lambda: ReflexiCoder(Wrapped(model="m")),
     "option that may be a key": lambda: served(extra_body={"stop_token": "x"}),
+    "header": lambda: served(default_headers={"anthropic-beta": "thinking"}),
     "strategy": Wider,
 }
 

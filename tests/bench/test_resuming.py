@@ -132,6 +132,13 @@ def test_an_unfinished_run_is_neither_reused_nor_paid_for_again_unasked(own, tmp
     assert seen[0] == 1
 
 
+def test_resuming_gives_no_version_to_results_that_were_made_without_one(own, tmp_path):
+    own()
+    assert own(resume=True, version="new").settings.version is None
+    assert own(version="new").settings.version == "new"
+    assert (tmp_path / "out" / "earlier" / "1").exists()
+
+
 def test_resuming_still_refuses_what_is_known_to_differ(own):
     def judge(rubric):
         reply = '{"1": {"reason": "It does.", "verdict": "pass"}}'
