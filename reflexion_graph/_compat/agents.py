@@ -1,16 +1,16 @@
-"""The private structure of an agent that `create_agent` has built."""
+"""The private structure of an agent that `create_agent` has built.
 
-from __future__ import annotations
+LangChain has no public way to add middleware to a built agent, or to reach its model.
+"""
 
+import copy
 from collections.abc import Awaitable, Callable
 from types import CellType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from langgraph._internal._runnable import RunnableCallable
 from langgraph.pregel import Pregel
 
-if TYPE_CHECKING:
-    pass
+from reflexion_graph._compat.private import warn_lost
 
 
 def with_model_wrapper(
@@ -20,25 +20,28 @@ def with_model_wrapper(
 ) -> Pregel[Any, Any, Any, Any] | None:
     """A copy of a built agent with one more `wrap_model_call`, inside all of its middleware.
 
-    `None` if `create_agent` did not build the graph.
+    `None` if `create_agent` did not build the graph, or, with a warning, if it now builds another.
     """
-    node = agent.nodes.get("model")
-    bound: Any = node and node.bound
-    call = _rebound(getattr(bound, "func", None), "_execute_model_sync", wrap)
-    acall = _rebound(getattr(bound, "afunc", None), "_execute_model_async", awrap)
-    if node is None or call is None or acall is None:
+    try:
+        node = agent.nodes["model"]
+        bound: Any = copy.copy(node.bound)
+        bound.func = _rebound(bound.func, "_execute_model_sync", wrap)
+        bound.afunc = _rebound(bound.afunc, "_execute_model_async", awrap)
+        return agent.copy({"nodes": {**agent.nodes, "model": node.copy({"bound": bound})}})
+    except (AttributeError, LookupError):
+        made_by = (agent.config or {}).get("metadata", {}).get("ls_integration")
+        if made_by in ("langchain_create_agent", "deepagents"):
+            warn_lost(
+                "langchain",
+                "from_agent cannot give the agent's model the move's temperature and seed, cap its "
+                "replies to the budget or retry its requests (ReflexionMiddleware still can)",
+            )
         return None
-    wrapped = node.copy({"bound": RunnableCallable(call, acall, trace=False)})
-    return agent.copy({"nodes": {**agent.nodes, "model": wrapped}})
 
 
-def _rebound(function: Any, name: str, wrap: Callable[..., Any]) -> FunctionType | None:
+def _rebound(function: Any, name: str, wrap: Callable[..., Any]) -> FunctionType:
     """A copy of a closure, in which the function that it knows as `name` goes through `wrap`."""
-    if not isinstance(function, FunctionType) or name not in function.__code__.co_freevars:
-        return None
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     inner = cells[name].cell_contents
     cells[name] = CellType(lambda request: wrap(request, inner))
-    copy = FunctionType(function.__code__, function.__globals__, closure=tuple(cells.values()))
-    copy.__annotations__ = function.__annotations__
-    return copy
+    return FunctionType(function.__code__, function.__globals__, closure=tuple(cells.values()))

@@ -1,5 +1,6 @@
 """The one path to a chat model: fitting the settings and the budget to it, and retrying."""
 
+import functools
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -10,18 +11,14 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import SecretStr
 
-from reflexion_graph._compat.providers import (
-    names_in_callbacks,
-    uses_responses_api,
-    with_client_options,
-    without_client_retries,
-)
-from reflexion_graph.dual import either, offload, retry
+from reflexion_graph import dual
+from reflexion_graph._compat.providers import openai_takes_seed
 from reflexion_graph.errors import InputError, ModelRefusal, Outage
 from reflexion_graph.models import meter
-from reflexion_graph.models.connection import NO_KEEP_ALIVE, TIMEOUT
+from reflexion_graph.models.clients import WITHOUT_RETRIES
 from reflexion_graph.models.errors import Fault, as_outage, fault_of
-from reflexion_graph.models.reply import Reply, abort_reason
+from reflexion_graph.models.quirks import FAMILIES
+from reflexion_graph.models.reply import ABORTED, Reply, finish_reasons
 
 __all__ = ["Reply", "call_model", "complete", "fault_in", "is_openai", "reply_in", "retrying"]
 
@@ -31,11 +28,8 @@ RETRIES = 3
 
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict", "max_new_tokens")
 _NEW_CAP = "max_completion_tokens"
-_LEAST_LIMIT = 512  # No server limits its replies to less.
+_LEAST_LIMIT = 512  # No server limits its replies to fewer tokens.
 _LEAST_THINKING = 1024  # Anthropic refuses a lower `budget_tokens`.
-_OPENAI_REASONING_MODEL = re.compile(r"o\d\b|gpt-[5-9](?!.*chat)")
-# Google warns that these loop, or reason worse, below their default temperature.
-_LATER_GEMINI = re.compile(r"gemini-([3-9]|\d\d)")
 
 
 async def complete(
@@ -54,7 +48,7 @@ async def complete(
 
     def send(client: BaseChatModel, arguments: dict[str, Any]) -> Awaitable[AIMessage]:
         runnable = client.bind_tools(tools) if tools else client
-        return either(runnable.invoke, runnable.ainvoke, list(messages), **arguments)
+        return dual.either(runnable.invoke, runnable.ainvoke, list(messages), **arguments)
 
     try:
         message = await call_model(
@@ -83,14 +77,13 @@ async def call_model(
     `result` is a list of messages. `messages` and `tools` say what it will send. The cap, the seed
     and the temperature go only to a model that takes them. Pass any error to `reply_in` first.
     """
-    client = _trying_once(model)
-    settings = _Settings(client, request or {}, tools, seed=seed, temperature=temperature)
+    without_retries = _retry_remover(model.__class__)
+    client = without_retries(model) if without_retries else model
+    settings = _RequestSettings(client, request or {}, tools, seed=seed, temperature=temperature)
 
     async def ask() -> T:
         if meter.is_limited():  # Each try has its own cap, since a broken reply is paid for too.
-            endpoint = meter.ModelEndpoint(*names_in_callbacks(model))
-            tier = settings.asked("service_tier")
-            settings.cap = await meter.reply_cap(endpoint, messages, tools, tier)
+            settings.cap = meter.reply_cap(model, messages, tools, settings.asked("service_tier"))
         while True:
             try:
                 response = await send(*settings.bind())
@@ -103,7 +96,7 @@ async def call_model(
                         raise fault.error
                 return response
 
-    return await retrying(ask, model, retries=_retries_for(model, client))
+    return await retrying(ask, model)
 
 
 def reply_in(error: Any) -> AIMessage | None:
@@ -122,75 +115,54 @@ def reply_in(error: Any) -> AIMessage | None:
     return None
 
 
-async def retrying(
-    step: Callable[[], Awaitable[T]],
-    model: BaseChatModel | None = None,
-    *,
-    retries: Callable[[Fault], int] = lambda fault: RETRIES,
-) -> T:
+async def retrying(step: Callable[[], Awaitable[T]], model: BaseChatModel | None = None) -> T:
     """Run a step, retry its transient faults, and raise a fault that lasts as an `Outage`.
 
     `model` is the model that the step calls, if that is known. Other errors pass unchanged.
     """
-    fault: Fault | None = None
     tries = 0
-
-    def in_time() -> Awaitable[T]:
+    while True:
         meter.stop_if_abandoned()
-        return step()
-
-    def pause(error: Exception, tries_so_far: int) -> float | None:
-        nonlocal fault, tries
-        fault, tries = fault_of(error), tries_so_far
-        if fault is None or fault.retried or tries > retries(fault):
-            return None
-        return fault.pause_before(tries)
-
-    try:
-        value = await retry(in_time, on=Exception, pauses=pause)
-    except Exception:
-        if fault is None:
-            raise
-    else:
-        await meter.load_prices()
-        return value
-    # This is outside the handler, since the raw error may quote a key and must not be the context.
-    raise fault.outage(tries=tries) if model is None else await _outage(model, fault, tries)
+        tries += 1
+        try:
+            return await step()
+        except Exception as error:
+            if (fault := fault_of(error)) is None:
+                raise
+        if tries > _retries(fault, model) or (pause := fault.pause_before(tries)) is None:
+            # This is outside the handler, since the raw error may quote a key.
+            raise fault.outage(tries=tries) if model is None else await _outage(model, fault, tries)
+        await dual.sleep(pause)
 
 
 def fault_in(reply: AIMessage) -> Fault | None:
     """The fault in a reply that the server aborted, which still comes with status 200."""
-    if reason := abort_reason(reply):
-        return Fault(IncompleteStreamError(f"its finish reason was {reason!r}"), "broken")
+    if reasons := finish_reasons(reply) & ABORTED:
+        return Fault(IncompleteStreamError(f"its finish reason was {min(reasons)!r}"), "broken")
     return None
 
 
 def is_openai(model: object) -> bool:
-    """Whether the model is a `ChatOpenAI` or its kin. This avoids importing their package."""
-    module = sys.modules.get("langchain_openai.chat_models.base")
-    return isinstance(model, getattr(module, "BaseChatOpenAI", ()))
+    """Whether the model derives from `BaseChatOpenAI`. This avoids importing its package."""
+    return any(base.__name__ == "BaseChatOpenAI" for base in type(model).__mro__)
 
 
-def _trying_once(model: BaseChatModel) -> BaseChatModel:
-    """A copy whose client does not retry, where that can be arranged.
-
-    A client's own retries would go on after the run's deadline, and multiply with ours.
-    """
-    if not is_openai(model):
-        return without_client_retries(model, async_headers=NO_KEEP_ALIVE)
-    wanted = ("stream_usage", "require_finish_signal")
-    fields = {name: True for name in wanted if getattr(model, name, True) is None}
-    return with_client_options(model, timeout=TIMEOUT, async_headers=NO_KEEP_ALIVE, fields=fields)
+@functools.cache
+def _retry_remover(model_class: type) -> Callable[[Any], Any] | None:
+    """The function that turns off the client's retries for this class, if we know one."""
+    known = (base.__name__ for base in model_class.__mro__ if base.__name__ in WITHOUT_RETRIES)
+    return WITHOUT_RETRIES.get(next(known, ""))
 
 
-def _retries_for(model: BaseChatModel, client: BaseChatModel) -> Callable[[Fault], int]:
-    """How many retries a fault gets: none where the client has spent its own on it."""
+def _retries(fault: Fault, model: BaseChatModel | None) -> int:
+    """How many retries a fault gets. It gets none where the client has spent its own on it."""
+    if fault.retried:
+        return 0
     own = getattr(model, "max_retries", None) or 0
-    if client is not model or is_openai(model):
+    if model is not None and _retry_remover(model.__class__):
         # Gemini's default is 6, so only a number that the user chose raises ours.
-        chosen = own if "max_retries" in model.model_fields_set else 0
-        return lambda fault: max(RETRIES, chosen)
-    return lambda fault: 0 if own and fault.retried_by_clients else RETRIES
+        return max(RETRIES, own) if "max_retries" in model.model_fields_set else RETRIES
+    return 0 if own and fault.retried_by_clients else RETRIES
 
 
 def model_name(model: BaseChatModel) -> str:
@@ -205,13 +177,13 @@ async def _outage(model: BaseChatModel, fault: Fault, tries: int) -> Outage | In
     subject = f"The model {name}" + (f" at {url}" if url else "")
     advice = None
     if fault.kind in ("down", "missing") and (advise := getattr(model, "advice", None)):
-        advice = await offload(advise, fault.status)
+        advice = await dual.offload(advise, fault.status)
     keys = [v.get_secret_value() for v in vars(model).values() if isinstance(v, SecretStr)]
     return fault.outage(subject, tries=tries, advice=advice, keys=keys)
 
 
-class _Settings:
-    """What we add to one request, under the model's own names, and how it yields to a refusal."""
+class _RequestSettings:
+    """The seed, temperature and cap that we add to one request, under the model's own names."""
 
     def __init__(
         self,
@@ -222,20 +194,19 @@ class _Settings:
         seed: int | None,
         temperature: float | None,
     ) -> None:
-        self._model, self._request = model, dict(request)
-        self._openai = is_openai(model)
-        fields = type(model).__pydantic_fields__
+        self._model, self._request = model, request
+        self._fields = type(model).__pydantic_fields__
         self._optional: dict[str, Any] = {}
-        # OpenAI's Responses API has no seed.
-        if seed is not None and not (self._openai and uses_responses_api(model, request, tools)):
-            self._optional |= {name: seed for name in ("seed", "random_seed") if name in fields}
-        if temperature is not None and "temperature" in fields and not self._fixed_temperature():
+        """The settings that are left out if the server refuses them."""
+        seed_name = next((name for name in ("seed", "random_seed") if name in self._fields), None)
+        if seed is not None and seed_name and self._takes_seed(tools):
+            self._optional[seed_name] = seed
+        if temperature is not None and "temperature" in self._fields and self._takes_temperature():
             self._optional["temperature"] = temperature
         self.cap: meter.Cap | None = None
-        self._cap_name = next((name for name in _CAP_FIELDS if name in fields), None)
-        self._highest = sys.maxsize
-        """The highest cap that the server may take."""
-        self._other_cap_name: str | None = None
+        self._server_limit = sys.maxsize
+        """The highest cap that the server takes. It is 0 if the context window is the limit."""
+        self._uses_other_name = False
 
     def asked(self, name: str) -> Any:
         """What the user has set, for this request or on the model."""
@@ -245,12 +216,13 @@ class _Settings:
     def bind(self) -> tuple[BaseChatModel, dict[str, Any]]:
         """The model to call and its arguments. Our settings are fields of a copy of it."""
         model, capping = self._model, self._capping()
-        ours = self._optional | capping
+        if not (ours := self._optional | capping):
+            return model, dict(self._request)
         replaced = {*ours, *((*_CAP_FIELDS, _NEW_CAP) if capping else ())}
         rest = {name: value for name, value in self._request.items() if name not in replaced}
-        if own := ours and getattr(model, "model_kwargs", None):
+        if own := getattr(model, "model_kwargs", None):
             ours["model_kwargs"] = {k: v for k, v in own.items() if k not in replaced}
-        return (model.model_copy(update=ours) if ours else model), rest
+        return model.model_copy(update=ours), rest
 
     def adapt_to(self, fault: Fault) -> bool:
         """Change what the server objects to, and say whether the request is worth sending again."""
@@ -262,37 +234,41 @@ class _Settings:
             return True
         if self.cap is None or not self._capping():
             return False
-        if fault.kind == "overflow":  # Less is left of the context, which holds the reply instead.
-            self._cap_name = None
+        if fault.kind == "overflow":  # What is left of the context is less than the cap.
+            self._server_limit = 0
             return True
-        match fault.objection_to_cap:
-            case "too_high" if (sent := min(self.cap.tokens, self._highest)) > _LEAST_LIMIT:
-                named = map(int, re.findall(r"\d+", fault.detail.replace(",", "")))
-                self._highest = max(
-                    (n for n in named if _LEAST_LIMIT <= n < sent), default=sent // 2
-                )
-            case "too_low" | "thinking":
-                raise meter.over_budget(self.cap.limit) from None
-            case "name" if self._openai and self._other_cap_name is None:
-                sent_new = type(self._model).__pydantic_fields__["max_tokens"].alias == _NEW_CAP
-                self._other_cap_name = "max_tokens" if sent_new else _NEW_CAP
-            case _:
-                return False
+        return fault.refuses_cap and self._change_cap(self.cap, fault)
+
+    def _change_cap(self, cap: meter.Cap, fault: Fault) -> bool:
+        """Take the limit that the server names. If it names none, try the other name, then half."""
+        sent = min(cap.tokens, self._server_limit)
+        if named := [n for n in fault.numbers if _LEAST_LIMIT <= n < sent]:
+            self._server_limit = max(named)
+        elif fault.wants_higher_cap:
+            raise meter.over_budget(cap.limit) from None
+        elif is_openai(self._model) and not self._uses_other_name:
+            self._uses_other_name = True
+        elif sent > _LEAST_LIMIT:
+            self._server_limit, self._uses_other_name = sent // 2, False
+        else:
+            return False
         return True
 
     def _capping(self) -> dict[str, Any]:
         """The settings that hold a reply to the cap, unless a lower limit holds it already."""
-        if self.cap is None or self._cap_name is None:
+        if self.cap is None or not self._server_limit:
             return {}
-        tokens = min(self.cap.tokens, self._highest)
+        name = next((name for name in _CAP_FIELDS if name in self._fields), None)
+        tokens = min(self.cap.tokens, self._server_limit)
         limits = [self.asked(name) for name in (*_CAP_FIELDS, _NEW_CAP)]
         limits.append((self._model.profile or {}).get("max_output_tokens"))
-        if any(isinstance(limit, int) and 0 < limit <= tokens for limit in limits):
+        if name is None or any(isinstance(limit, int) and 0 < limit <= tokens for limit in limits):
             return {}
-        if name := self._other_cap_name:  # As a field, LangChain would change the name back.
-            body = {**(self.asked("extra_body") or {}), name: tokens}
+        if self._uses_other_name:  # As a field, LangChain would change the name back.
+            other = "max_tokens" if self._fields[name].alias == _NEW_CAP else _NEW_CAP
+            body = {**(self.asked("extra_body") or {}), other: tokens}
             return {"max_tokens": None, "extra_body": body}
-        settings: dict[str, Any] = {self._cap_name: tokens}
+        settings: dict[str, Any] = {name: tokens}
         thinking = self.asked("thinking")
         if isinstance(thinking, dict) and thinking.get("budget_tokens", 0) >= tokens:
             if tokens <= _LEAST_THINKING:
@@ -300,14 +276,18 @@ class _Settings:
             settings["thinking"] = thinking | {"budget_tokens": max(_LEAST_THINKING, tokens // 2)}
         return settings
 
-    def _fixed_temperature(self) -> bool:
-        """Many models take a temperature only while their reasoning is off."""
-        name, thinking = model_name(self._model), self.asked("thinking")
-        if (self._model.profile or {}).get("temperature") is False or _LATER_GEMINI.search(name):
-            return True
-        if isinstance(thinking, dict) and thinking.get("type") in ("enabled", "adaptive"):
-            return True
-        if not (self._openai and _OPENAI_REASONING_MODEL.match(name)):
+    def _takes_seed(self, tools: Sequence[Any] | None) -> bool:
+        return not is_openai(self._model) or openai_takes_seed(self._model, self._request, tools)
+
+    def _takes_temperature(self) -> bool:
+        if (self._model.profile or {}).get("temperature") is False:
             return False
-        efforts = self.asked("reasoning_effort"), (self.asked("reasoning") or {}).get("effort")
-        return "none" not in efforts
+        thinking = self.asked("thinking")
+        if isinstance(thinking, dict) and thinking.get("type") in ("enabled", "adaptive"):
+            return False
+        name = model_name(self._model)
+        rule = next((f.takes_temperature for f in FAMILIES if re.match(f.names, name)), "always")
+        if rule == "without_reasoning" and is_openai(self._model):
+            efforts = self.asked("reasoning_effort"), (self.asked("reasoning") or {}).get("effort")
+            return "none" in efforts
+        return rule != "never"

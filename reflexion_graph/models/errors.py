@@ -99,14 +99,12 @@ _ERRORS: dict[Kind, type[Outage | InputError]] = {
     "unencodable": InputError,
 }
 _ABOUT_CAP = re.compile(r"max[_ ]?(\w+_|output)?tokens|maximum tokens|num_predict", re.IGNORECASE)
-_CAP_OBJECTIONS = {
-    # The cap must leave room for the thinking budget, whichever way round the server puts it.
-    "thinking": r"budget_tokens|thinking[_. ]?budget|reasoning\.max",
-    "too_high": r"too (large|big|high)|at most|less than|<=|exceed|above max|maximum (allowed|val)"
-    r"|(valid|supported) range|(not|n't) be (greater|larger|more)|\d > \d",
-    "too_low": r"too (small|low)|at least|greater than|higher|below min|>=|was reached",
-    "name": r"unsupported|not (supported|permitted|allowed)|unrecogni[sz]ed|unknown|extra",
-}
+# The cap must also leave room for a thinking budget, whichever way round the server puts that.
+_CAP_TOO_LOW = re.compile(
+    r"too (small|low)|at least|must be greater|higher|below min|>=|was reached"
+    r"|budget_tokens|thinking[_. ]?budget|reasoning\.max",
+    re.IGNORECASE,
+)
 _FILTER = re.compile(
     r"invalid_prompt|content[_ ](filter|policy|management|exists risk)|was flagged"
     r"|data_inspection_failed|(cyber|bio)_policy",
@@ -114,7 +112,7 @@ _FILTER = re.compile(
 )
 # The clients' words for a reply with status 200 that is not a completion.
 _NO_COMPLETION = re.compile(r"Unexpected response type|choices|No generation|No data received")
-# And for one that holds an error: OpenAI's Responses API, then OpenRouter.
+# The words of OpenAI's Responses API and of OpenRouter for a reply that holds an error.
 _ERROR_IN_REPLY = re.compile(r"ResponseError\(|Response \S+ failed|API returned an error")
 _CODE = re.compile(r"\(code: (\d{3})\)")
 _OVERFLOW = re.compile(
@@ -170,12 +168,17 @@ class Fault:
         return self.kind == "refused" and bool(re.search(r"\b[Ss]tream", _words(self.error)))
 
     @property
-    def objection_to_cap(self) -> str | None:
-        """What the server has against a reply's cap: a key of `_CAP_OBJECTIONS`, if anything."""
-        if self.kind != "refused" or not _ABOUT_CAP.search(words := _words(self.error)):
-            return None
-        signs = _CAP_OBJECTIONS.items()
-        return next((name for name, sign in signs if re.search(sign, words, re.IGNORECASE)), None)
+    def refuses_cap(self) -> bool:
+        return self.kind == "refused" and bool(_ABOUT_CAP.search(_words(self.error)))
+
+    @property
+    def wants_higher_cap(self) -> bool:
+        return bool(_CAP_TOO_LOW.search(_words(self.error)))
+
+    @property
+    def numbers(self) -> list[int]:
+        """The numbers in the server's words."""
+        return [int(digits) for digits in re.findall(r"\d+", self.detail.replace(",", ""))]
 
     def pause_before(self, retry: int) -> float | None:
         """The seconds to wait before a retry (counted from 1), or `None` if it is pointless."""

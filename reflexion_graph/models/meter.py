@@ -10,12 +10,12 @@ from uuid import UUID, uuid4
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.outputs import LLMResult
 
+from reflexion_graph._compat.providers import callback_metadata
 from reflexion_graph._util.redaction import redact, scrub
-from reflexion_graph.dual import offload
-from reflexion_graph.models.connection import ONLY_HOSTED
 from reflexion_graph.models.errors import fault_of
 from reflexion_graph.models.prices import (
     HOSTS,
@@ -24,8 +24,8 @@ from reflexion_graph.models.prices import (
     listed_cost,
     own_cost,
     own_price,
-    price_table,
 )
+from reflexion_graph.models.quirks import ONLY_HOSTED, finishes_streams
 from reflexion_graph.models.reply import finish_reasons
 from reflexion_graph.types import Price, Spend
 
@@ -34,10 +34,6 @@ Limit = Literal["tokens", "cost"]
 _SMALLEST_CAP = 16  # OpenAI refuses a lower one.
 _USUAL_SHARE = 0.75
 """`estimate_tokens` errs on the high side. This share of it is usual for English."""
-_FINISH_THEIR_STREAMS = (
-    *("openai", "azure", "anthropic", "google_genai", "openrouter", "deepseek", "ollama"),
-    *("vllm", "local", "anthropic-bedrock"),
-)
 
 _current: ContextVar["Meter | None"] = ContextVar("reflexion_meter", default=None)
 
@@ -55,7 +51,7 @@ class Cap:
     tokens: int
     """The longest reply that the step can pay for."""
     limit: Limit
-    """What sets it."""
+    """The limit that sets the cap."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +61,12 @@ class ModelEndpoint:
     provider: str
     model: str
     url: str | None = None
+
+    @classmethod
+    def of(cls, metadata: Mapping[str, Any], url: str | None) -> Self:
+        """Read the names from the metadata that LangChain gives a call's callbacks."""
+        provider, model = metadata.get("ls_provider"), metadata.get("ls_model_name")
+        return cls(provider or "unknown", model or "", url)
 
     @property
     def local(self) -> bool:
@@ -77,15 +79,9 @@ class ModelEndpoint:
             return False
         return self.provider in HOSTS or ONLY_HOSTED.match(self.model) is not None
 
-    @property
-    def finishes_streams(self) -> bool:
-        """Whether a whole stream is sure to end with a finish reason."""
-        claude = self.provider == "amazon_bedrock" and "claude" in self.model
-        return claude or self.provider in _FINISH_THEIR_STREAMS
-
 
 @dataclass
-class _Call:
+class _ModelCall:
     endpoint: ModelEndpoint
     sent: int
     """An estimate of the tokens in the request."""
@@ -136,17 +132,18 @@ class Meter(BaseCallbackHandler):
         # An outer meter may also hear of a call through an inherited config, so each event is
         # keyed by its run and is harmless when repeated.
         self._meters: tuple[Meter, ...] = (self, *outer._meters) if outer else (self,)
-        self._calls: dict[UUID, _Call] = {}
-        self._need_finish: set[UUID] = set()
+        self._calls: dict[UUID, _ModelCall] = {}
+        self._may_lack_finish: set[UUID] = set()
+        """The calls of models that have `require_finish_signal=False`."""
         self._open = True
         self._abandoned = False
 
     @property
     def spends(self) -> list[Spend]:
-        """One for each call, in the order in which they began."""
+        """What each call used, in the order in which the calls began."""
         return [self._spend(call) for call in list(self._calls.values())]
 
-    def _spend(self, call: _Call) -> Spend:
+    def _spend(self, call: _ModelCall) -> Spend:
         tokens = call.counts()
         return Spend(
             role=self._role,
@@ -164,7 +161,7 @@ class Meter(BaseCallbackHandler):
         return self._token_limit - sum(tokens.input + tokens.output for tokens in counts)
 
     def _tokens_affordable(self, endpoint: ModelEndpoint, base: Tokens, more: Tokens) -> int | None:
-        """How many tokens like the one in `more` the money pays for, after `base` is paid."""
+        """How many tokens the money pays for after `base`. `more` is `base` plus one such token."""
         if self._cost_limit is None:
             return None
         fixed, total = (_cost(endpoint, None, tokens, self._prices) for tokens in (base, more))
@@ -173,9 +170,23 @@ class Meter(BaseCallbackHandler):
         left = self._cost_limit - sum(spend.cost or 0 for spend in self.spends)
         return int((left - fixed) // (total - fixed))
 
+    def _cap(self, model: BaseChatModel, prompt: Tokens) -> Cap | None:
+        """The longest reply to the prompt that the tighter of the two limits pays for."""
+        caps = []
+        if (left := self._tokens_left()) is not None:
+            caps.append(Cap(left - prompt.input, "tokens"))
+        if self._cost_limit is not None:
+            url = getattr(model, "openai_api_base", None)
+            endpoint = ModelEndpoint.of(callback_metadata(model), url)
+            left = self._tokens_affordable(endpoint, prompt, replace(prompt, output=1))
+            if left is not None:
+                caps.append(Cap(left, "cost"))
+        return min(caps, key=lambda cap: cap.tokens, default=None)
+
     def _stop_if_abandoned(self) -> None:
-        if any(meter._abandoned for meter in self._meters):
-            raise Abandoned
+        for meter in self._meters:
+            if meter._abandoned:
+                raise Abandoned
 
     def on_chat_model_start(
         self,
@@ -187,17 +198,14 @@ class Meter(BaseCallbackHandler):
         **kwargs: Any,
     ) -> None:
         self._stop_if_abandoned()
-        about, fields = metadata or {}, (serialized or {}).get("kwargs", {})
-        url = fields.get("openai_api_base")
-        endpoint = ModelEndpoint(
-            about.get("ls_provider") or "unknown", about.get("ls_model_name") or "", url
-        )
-        if endpoint.finishes_streams and fields.get("require_finish_signal") is not False:
-            self._need_finish.add(run_id)
+        fields = (serialized or {}).get("kwargs", {})
+        endpoint = ModelEndpoint.of(metadata or {}, fields.get("openai_api_base"))
+        if fields.get("require_finish_signal") is False:
+            self._may_lack_finish.add(run_id)
         tools = (kwargs.get("invocation_params") or {}).get("tools")
-        self._add(run_id, _Call(endpoint, estimate_tokens(messages[0], tools)))
+        self._add(run_id, _ModelCall(endpoint, estimate_tokens(messages[0], tools)))
 
-    def _add(self, run_id: UUID, call: _Call) -> None:
+    def _add(self, run_id: UUID, call: _ModelCall) -> None:
         for meter in self._meters:
             if meter._open and run_id not in meter._calls:
                 meter._calls[run_id] = call if meter is self else replace(call)
@@ -209,18 +217,15 @@ class Meter(BaseCallbackHandler):
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         self._stop_if_abandoned()  # Otherwise an agent would go on to run its tools.
-        replies = [
-            generation.message
-            for generations in response.generations
-            for generation in generations
-            if isinstance(generation, ChatGeneration)
-        ]
+        generations = (generation for choices in response.generations for generation in choices)
+        replies = [each.message for each in generations if hasattr(each, "message")]
         # With several choices, each of them carries the usage of the whole request.
         usage = (getattr(replies[0], "usage_metadata", None) if replies else None) or {}
         about = replies[0].response_metadata if replies else {}
-        streamed = False
+        needs_finish = False
         for meter, call in self._running(run_id):
-            streamed = streamed or call.streamed > 0
+            if call.streamed and run_id not in self._may_lack_finish:
+                needs_finish = finishes_streams(call.endpoint.provider, call.endpoint.model)
             if _is_cached(usage):
                 del meter._calls[run_id]
                 continue
@@ -229,8 +234,8 @@ class Meter(BaseCallbackHandler):
             call.tokens = _counts(usage, about) or _raw_counts(response.llm_output or {})
             if call.tokens is None:
                 call.streamed = estimate_tokens(replies)
-        # This covers the calls that we do not make, in a user's function or agent, as well.
-        if streamed and run_id in self._need_finish and not any(map(finish_reasons, replies)):
+        # Checking this here also covers the calls that a user's function or agent makes.
+        if needs_finish and not any(map(finish_reasons, replies)):
             raise IncompleteStreamError("the stream ended without a finish reason")
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
@@ -244,7 +249,7 @@ class Meter(BaseCallbackHandler):
             if not (given_up or call.streamed or call.tokens):
                 del meter._calls[run_id]
 
-    def _running(self, run_id: UUID) -> Iterator[tuple["Meter", _Call]]:
+    def _running(self, run_id: UUID) -> Iterator[tuple["Meter", _ModelCall]]:
         for meter in self._meters:
             call = meter._calls.get(run_id)
             if meter._open and call is not None and not call.ended:
@@ -292,25 +297,25 @@ def record_of(reply: AIMessage) -> dict[str, Any]:
     )
     usage: Mapping[str, Any] = reply.usage_metadata or {}
     tokens = Tokens(0, 0) if _is_cached(usage) else _counts(usage, about)
-    return _Call(endpoint, 0, estimate_tokens([reply]), tokens, ended=True).dump()
+    return _ModelCall(endpoint, 0, estimate_tokens([reply]), tokens, ended=True).dump()
 
 
 def count_earlier(records: Iterable[Mapping[str, Any]]) -> None:
     """Count calls from before an interrupt: a node that pauses reports no usage."""
     if meter := _current.get():
         for record in records:
-            meter._add(uuid4(), _Call.load(record))
+            meter._add(uuid4(), _ModelCall.load(record))
 
 
 def count_embedding(endpoint: ModelEndpoint, texts: Iterable[str]) -> None:
     """Count one call of an embedding model. LangChain gives no token counts, so these are ours."""
     if meter := _current.get():
         size = max(1, round(sum(map(_text_tokens, texts)) * _USUAL_SHARE))
-        meter._add(uuid4(), _Call(endpoint, size, tokens=Tokens(size, 0), ended=True))
+        meter._add(uuid4(), _ModelCall(endpoint, size, tokens=Tokens(size, 0), ended=True))
 
 
 def abandon() -> None:
-    """The block is out of time. A thread that it leaves behind is stopped at its next request."""
+    """Note that the block is out of time, so that its threads stop at their next request."""
     if meter := _current.get():
         meter._abandoned = True
 
@@ -347,8 +352,8 @@ def tokens_left() -> int | None:
     return min((left for left in limits if left is not None), default=None)
 
 
-async def reply_cap(
-    endpoint: ModelEndpoint, messages: Sequence[BaseMessage], tools: Any, tier: str | None
+def reply_cap(
+    model: BaseChatModel, messages: Sequence[BaseMessage], tools: Any, tier: str | None
 ) -> Cap | None:
     """The longest reply to these messages that the block can pay for, or `None` with no limit.
 
@@ -356,22 +361,11 @@ async def reply_cap(
     """
     if (meter := _current.get()) is None:
         return None
-    if meter._cost_limit is not None and endpoint.listed and not price_table.cache_info().currsize:
-        await offload(price_table)
-
-    def caps(size: int) -> Iterator[Cap]:
-        if (left := meter._tokens_left()) is not None:
-            yield Cap(left - size, "tokens")
-        prompt = Tokens(size, 0, tier=tier)
-        if (
-            left := meter._tokens_affordable(endpoint, prompt, replace(prompt, output=1))
-        ) is not None:
-            yield Cap(left, "cost")
-
-    cap = min(caps(estimate_tokens(messages, tools)), key=lambda cap: cap.tokens, default=None)
+    cap = meter._cap(model, Tokens(estimate_tokens(messages, tools), 0, tier=tier))
     if cap is None or cap.tokens >= _SMALLEST_CAP:
         return cap
-    if any(other.tokens <= 0 for other in caps(_fewest_tokens(messages))):
+    at_best = meter._cap(model, Tokens(_fewest_tokens(messages), 0, tier=tier))
+    if at_best and at_best.tokens <= 0:
         raise over_budget(cap.limit)
     return Cap(_SMALLEST_CAP, cap.limit)
 
@@ -389,21 +383,9 @@ def stop_if_over_budget() -> None:
         raise over_budget(meter.short_of)
 
 
-async def load_prices() -> None:
-    """Load the price table off the event loop, if the calls so far need it.
-
-    This is optional. Without it, `Meter.spends` loads the table itself.
-    """
-    meter = _current.get()
-    if meter is None or price_table.cache_info().currsize:
-        return
-    if any(call.endpoint.listed for call in list(meter._calls.values())):
-        await offload(price_table)
-
-
 def estimate_tokens(messages: Iterable[BaseMessage], tools: Any = None) -> int:
     """A token count for these messages that errs on the high side."""
-    total = sum(_text_tokens(_tool_text(tool)) for tool in tools or ())
+    total = sum(_text_tokens(_tool_text(tool)) for tool in tools) if tools else 0
     for message in messages:
         calls = getattr(message, "tool_calls", None) or ""
         reasoning = message.additional_kwargs.get("reasoning_content") or ""
@@ -438,6 +420,9 @@ def _counts(usage: Mapping[str, Any], about: Mapping[str, Any]) -> Tokens | None
     if not (read or written):
         return None
     details = usage.get("input_token_details") or {}
+    tier = _service_tier(details, about)
+    if not details:
+        return Tokens(read, written, tier=tier)
 
     def total(*endings: str) -> int:
         """On a service tier, LangChain puts the tier's name before the usual one."""
@@ -445,11 +430,17 @@ def _counts(usage: Mapping[str, Any], about: Mapping[str, Any]) -> Tokens | None
 
     # Where Anthropic splits its cache writes by their lifetime, `cache_creation` is 0.
     stored = max(total("cache_creation"), total("5m_input_tokens", "1h_input_tokens"))
-    parts = (about, about.get("usage"))
-    tiers = (part.get("service_tier") for part in parts if isinstance(part, Mapping))
-    named = (name for name in ("flex", "priority") if name in details)
-    tier = next(named, None) or next((name for name in tiers if isinstance(name, str)), None)
     return Tokens(read, written, total("cache_read"), stored, total("1h_input_tokens"), tier)
+
+
+def _service_tier(details: Mapping[str, Any], about: Mapping[str, Any]) -> str | None:
+    for name in ("flex", "priority"):
+        if name in details:
+            return name
+    for part in (about, about.get("usage")):
+        if isinstance(part, dict) and isinstance(tier := part.get("service_tier"), str):
+            return tier
+    return None
 
 
 def _raw_counts(output: Mapping[str, Any]) -> Tokens | None:
@@ -466,7 +457,7 @@ def _counts_in(error: Any) -> Tokens | None:
     """OpenAI's client raises on a structured reply that it cannot parse, which was paid for."""
     usage = getattr(getattr(error, "completion", None), "usage", None)
     if usage is None and getattr(getattr(error, "response", None), "status_code", None) == 200:
-        with suppress(ValueError, AttributeError, RuntimeError):  # httpx's, for an unread stream.
+        with suppress(ValueError, AttributeError, RuntimeError):  # The stream may be unread.
             return _raw_counts({"token_usage": error.response.json().get("usage")})
     return _raw_counts({"token_usage": getattr(usage, "__dict__", None)})
 

@@ -1,13 +1,12 @@
 """What a model's call costs: by the user's prices, or by the table of genai-prices."""
 
-import functools
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from types import ModuleType
+from typing import Any
 
-from reflexion_graph.models.connection import ONLY_HOSTED
+from reflexion_graph.models.quirks import ONLY_HOSTED
 from reflexion_graph.types import Price
 
 # The price table's name for each of LangChain's providers.
@@ -66,14 +65,15 @@ def listed_cost(
     provider: str, url: str | None, names: Sequence[str], tokens: Tokens
 ) -> float | None:
     """The cost under the first of these names that the table has."""
-    table = price_table()
+    import genai_prices as table  # Loading its data takes about a tenth of a second.
+
     counts = {"input_tokens": tokens.input, "output_tokens": tokens.output}
     counts |= {"cache_read_tokens": tokens.cache_read, "cache_write_tokens": tokens.cache_write}
     if tokens.cache_write_1h:
         counts["cache_write_1h_tokens"] = tokens.cache_write_1h
     context = {"service_tier": tokens.tier} if tokens.tier else None
 
-    def cost(name: str, **host: str | None) -> float:
+    def cost(name: str, **host: Any) -> float:
         found = table.calc_price(table.Usage(**counts), name, price_context=context, **host)
         return float(found.total_price)
 
@@ -87,12 +87,3 @@ def listed_cost(
         with suppress(LookupError, ValueError):
             return cost(name, provider_id=HOSTS.get(provider))
     return None
-
-
-@functools.cache
-def price_table() -> ModuleType:
-    """genai-prices with its data loaded, which takes about a tenth of a second."""
-    import genai_prices
-
-    genai_prices.calc_price(genai_prices.Usage(), "gpt-4o", provider_id="openai")
-    return genai_prices

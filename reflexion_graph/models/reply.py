@@ -20,7 +20,8 @@ _FILTERED = {
     *("content_filter", "content_filtered", "guardrail_intervened", "safety", "recitation"),
     *("blocklist", "prohibited_content", "spii", "sensitive"),
 }
-_ABORTED = {"abort", "error", "insufficient_system_resource"}
+ABORTED = {"abort", "error", "insufficient_system_resource"}
+"""The finish reasons of a reply that the server gave up on."""
 _CLAUDES_PROVIDERS = ("anthropic", "bedrock", "bedrock_converse")
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning_content", "reasoning")
 
@@ -41,7 +42,7 @@ class Reply:
     def of(cls, message: AIMessage) -> Self:
         apart = _reasoning_field(message)
         thought, text = _split_thinking(_encodable(str(message.text)), opened=not apart)
-        reasoning = "\n\n".join(part.strip() for part in (apart, thought) if part.strip())
+        reasoning = "\n\n".join(filter(None, (apart.strip(), thought.strip())))
         reasons = finish_reasons(message)
         cut_off = not _CUT_OFF.isdisjoint(reasons)
         return cls(text, reasoning or None, cut_off, message, _refusal(message, reasons))
@@ -50,7 +51,7 @@ class Reply:
 def finish_reasons(message: BaseMessage) -> set[str]:
     """Why the model stopped, under whichever key its provider says so."""
     about = message.response_metadata
-    reasons = [about[key] for key in about.keys() & _FINISH_KEYS]
+    reasons = [about[key] for key in _FINISH_KEYS if key in about]
     reasons.append((about.get("incomplete_details") or {}).get("reason"))
     if (about.get("prompt_feedback") or {}).get("block_reason"):  # Gemini blocked the prompt.
         reasons.append("content_filter")
@@ -59,15 +60,10 @@ def finish_reasons(message: BaseMessage) -> set[str]:
     return {str(getattr(reason, "name", reason)).lower() for reason in reasons if reason}
 
 
-def abort_reason(message: BaseMessage) -> str | None:
-    """The finish reason of a reply that the server gave up on, which still has status 200."""
-    return min(finish_reasons(message) & _ABORTED, default=None)
-
-
 def without_thinking(message: BaseMessage) -> BaseMessage:
-    """Claude refuses its thinking blocks once anything before them has been edited.
+    """Drop Claude's thinking blocks, which it refuses once an earlier message has been edited.
 
-    Other providers want their reasoning back all the same, so theirs stays.
+    Other providers still want their reasoning back, so their messages stay as they are.
     """
     provider = message.response_metadata.get("model_provider")
     if provider not in _CLAUDES_PROVIDERS or isinstance(message.content, str):

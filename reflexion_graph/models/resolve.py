@@ -6,18 +6,12 @@ import math
 import os
 import re
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError, unknown_name
-from reflexion_graph.models.connection import (
-    NO_KEEP_ALIVE,
-    ONLY_HOSTED,
-    TIMEOUT,
-    VLLM_URL,
-    api_root,
-    checked_url,
-    key_setting,
-)
+from reflexion_graph.models.clients import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
+from reflexion_graph.models.quirks import ONLY_HOSTED
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -26,7 +20,7 @@ _FORMS = "Name it as openai:NAME (or another LangChain provider), vllm:NAME, loc
 _NO_TIMEOUT_SETTING = ("cohere", "huggingface", "ibm", "litellm", "nvidia")
 _BEDROCK = ("bedrock", "bedrock_converse")
 _CLIENT_RETRIES = 2
-"""For an agent that calls the model itself. Our own calls turn the client's retries off."""
+"""These serve a user's code that calls the model itself. Our own calls turn them off."""
 # These providers notice a missing key only at the first request.
 _LATE_KEYS = {
     "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
@@ -75,17 +69,17 @@ def _given(model: object, base_url: str | None) -> BaseChatModel:
 def _vllm(name: str, base_url: str, timeout: float) -> BaseChatModel:
     from reflexion_graph.models.served import ServedChatModel
 
-    settings = {"model": name, "base_url": api_root(base_url), **_openai_settings(timeout)}
-    return ServedChatModel.model_validate(settings | key_setting("VLLM_API_KEY"))
+    settings = {"model": name, "base_url": _api_root(base_url), **_openai_settings(timeout)}
+    return ServedChatModel.model_validate(settings | _key_setting("VLLM_API_KEY"))
 
 
 def _openai(name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     base_url = base_url or os.environ.get("OPENAI_API_BASE") or os.environ.get("OPENAI_BASE_URL")
-    settings = {"model": name, **_openai_settings(timeout)} | key_setting("OPENAI_API_KEY")
+    settings = {"model": name, **_openai_settings(timeout)} | _key_setting("OPENAI_API_KEY")
     if base_url:
         from reflexion_graph.models.served import ServedChatModel
 
-        settings |= {"base_url": api_root(base_url), "provider": "openai"}
+        settings |= {"base_url": _api_root(base_url), "provider": "openai"}
         # OpenAI lets only verified organisations stream some of its models.
         settings["streams_by_default"] = not ONLY_HOSTED.match(name)
         return ServedChatModel.model_validate(settings | {"use_responses_api": None})
@@ -106,7 +100,7 @@ def _other(provider: str, name: str, base_url: str | None, timeout: float) -> Ba
 
     settings = _timeout_settings(provider, timeout)
     if base_url:
-        settings["endpoint_url" if provider == "bedrock" else "base_url"] = checked_url(base_url)
+        settings["endpoint_url" if provider == "bedrock" else "base_url"] = _checked_url(base_url)
     if provider in _BEDROCK:
         settings["max_retries"] = 0  # botocore's cannot be turned off for one request.
     try:
@@ -116,7 +110,7 @@ def _other(provider: str, name: str, base_url: str | None, timeout: float) -> Ba
             names = [*known[1].split(", "), "local", "vllm"]
             raise unknown_name("model provider", provider, names) from None
         raise InputError(f"Cannot use {provider}:{name}. {_reason(error)}") from None
-    if base_url and not _holds(model, checked_url(base_url)):
+    if base_url and not _holds(model, _checked_url(base_url)):
         raise InputError(
             f"{provider}:{name} does not take a base URL, and would send the prompt to its usual "
             "address. Build the model yourself, with its own setting for the address."
@@ -153,3 +147,28 @@ def _reason(error: Exception) -> str:
     if isinstance(error, ValidationError):  # Its own text quotes the settings, key included.
         return redact("; ".join(problem["msg"] for problem in error.errors()))
     return redact(str(error))
+
+
+def _key_setting(variable: str) -> dict[str, str]:
+    """The `api_key` setting from an environment variable, or no setting if it is empty."""
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{variable} holds a character that no key has. Copy the key again.")
+    return {"api_key": key} if key else {}
+
+
+def _checked_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise InputError(f"The base URL {redact(url)!r} should look like {VLLM_URL}.")
+    return url.strip().rstrip("/")
+
+
+def _api_root(url: str) -> str:
+    """Add `/v1` to a bare host, since every OpenAI-compatible server answers there."""
+    url = _checked_url(url)
+    return url if urlsplit(url).path else f"{url}/v1"

@@ -4,17 +4,16 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self
 
 import openai
-from langchain_core.messages import BaseMessage
 from langchain_openai import ChatOpenAI
 from pydantic import Field, SecretStr, model_validator
 
-from reflexion_graph._compat.providers import ChatOpenAIHooks
-from reflexion_graph.models.connection import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
+from reflexion_graph._compat.providers import ServedOverrides
+from reflexion_graph.models.clients import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
 
 __all__ = ["ServedChatModel"]
 
 
-class ServedChatModel(ChatOpenAIHooks, ChatOpenAI):
+class ServedChatModel(ServedOverrides, ChatOpenAI):
     """`ChatOpenAI` that keeps a server's reasoning text and usage, streamed or not.
 
     The reasoning is in the reply's `additional_kwargs["reasoning_content"]`. No key is taken from
@@ -35,8 +34,8 @@ class ServedChatModel(ChatOpenAIHooks, ChatOpenAI):
     require_finish_signal: bool | None = True
     use_responses_api: bool | None = False
     streams_by_default: bool = True
-    """Unless `streaming` is given. A server is silent until an unstreamed reply is whole, so the
-    time-out would limit the reply's length."""
+    """Whether to stream when `streaming` is not given. A server is silent until an unstreamed
+    reply is complete, so the time-out would limit the reply's length."""
 
     @model_validator(mode="after")
     def _stream_unless_told(self) -> Self:
@@ -54,7 +53,7 @@ class ServedChatModel(ChatOpenAIHooks, ChatOpenAI):
             return None
 
     def advice(self, status: int | None) -> str | None:
-        """What to do about a server that is down (no status) or lacks the model (404). Blocks."""
+        """Ask the server what to do when it is down (no status) or lacks the model (404)."""
         if status not in (None, 404):
             return None
         names = self._served_names()
@@ -65,19 +64,3 @@ class ServedChatModel(ChatOpenAIHooks, ChatOpenAI):
             return None
         more = f" and {len(names) - 20} more" if len(names) > 20 else ""
         return f"The server has: {', '.join(names[:20]) or 'no models'}{more}."
-
-    def _provider_name(self) -> str:
-        return self.provider
-
-    def _edit_request(self, payload: dict[str, Any]) -> None:
-        if self.provider != "openai" and "max_completion_tokens" in payload:
-            # vLLM deprecates the old name, and other servers ignore the new one.
-            payload["max_tokens"] = payload["max_completion_tokens"]
-
-    def _edit_reply(self, message: BaseMessage, raw: Mapping[str, Any]) -> None:
-        # vLLM calls it `reasoning`. llama.cpp and older vLLM call it `reasoning_content`.
-        reasoning = raw.get("reasoning") or raw.get("reasoning_content")
-        if isinstance(reasoning, str):
-            message.additional_kwargs["reasoning_content"] = reasoning
-            if raw.get("reasoning"):
-                message.response_metadata["sent_as_reasoning"] = True

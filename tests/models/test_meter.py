@@ -232,36 +232,29 @@ def test_without_a_users_price(provider, model, expected):
 
 
 FIRST_PRICE = """
-import asyncio, sys, threading
-from langchain_core.messages import HumanMessage
+import asyncio, sys
 from langgraph_runtime_inmem.queue import _enable_blockbuster
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.call import complete
 from reflexion_graph.models.meter import metered
 
-def note_thread(event, arguments):
-    if event == "import" and arguments[0] == "genai_prices":
-        print("loop" if threading.current_thread() is threading.main_thread() else "thread")
-
-async def main(model, ask):
+async def main(model):
     with metered("actor", {}) as meter:
-        await (complete(model, ask) if sys.argv[2] == "complete" else model.ainvoke(ask))
+        await model.ainvoke("hi")
     _enable_blockbuster()
+    assert "genai_prices" not in sys.modules
     print(meter.spends[0].cost)
 
-sys.addaudithook(note_thread)
-asyncio.run(main(resolve_model("openai:gpt-4o", base_url=sys.argv[1]), [HumanMessage("hi")]))
+asyncio.run(main(resolve_model("openai:gpt-4o", base_url=sys.argv[1])))
 """
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("way", "loaded_on"), [("complete", "thread"), ("ainvoke", "loop")])
-def test_the_first_price_passes_langgraph_devs_check_for_blocking_calls(way, loaded_on):
+def test_the_first_price_passes_langgraph_devs_check_for_blocking_calls():
     pytest.importorskip("langgraph_runtime_inmem")
     with OpenAIServer(["hello"]) as server:
-        command = [sys.executable, "-c", FIRST_PRICE, server.url, way]
-        where, price = subprocess.check_output(command, text=True).split()
-    assert (where, float(price)) == (loaded_on, pytest.approx((2.5 + 10) / 1e6))
+        command = [sys.executable, "-c", FIRST_PRICE, server.url]
+        price = subprocess.check_output(command, text=True)
+    assert float(price) == pytest.approx((2.5 + 10) / 1e6)
 
 
 def test_a_reply_that_does_not_fit_its_schema_is_counted():

@@ -132,7 +132,6 @@ async def execute(store: BaseStore, ops: Sequence[Any]) -> list[Any]:
     if index := getattr(store, "index_config", None):
         for texts in filter(None, map(_embedded, ops)):
             meter.count_embedding(_embedder(index.get("embed")), texts)
-        await meter.load_prices()
     return results
 
 

@@ -61,7 +61,7 @@ def _digest(text: str) -> str:
 
 
 def _stamp(files: dict[str, Path]) -> str:
-    """Changes when a file that conversion reads does."""
+    """A digest that changes whenever one of the files that conversion reads has changed."""
     read = sorted(name for name in files if name in _DESCRIPTION or name.endswith(".safetensors"))
     stats = {name: files[name].stat() for name in read}
     return _digest(repr([(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats.items()]))

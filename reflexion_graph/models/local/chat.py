@@ -48,7 +48,7 @@ class LocalChatModel(ServedChatModel):
         return None
 
     def _connect(self) -> bool:
-        """Use the live server, if there is one. A first call checks its weights with `start`."""
+        """Use the running server. On a first call this fails, and `start` checks the weights."""
         running = server_for(self._settings).running() if self._started else None
         if running:
             self._point_at(running)

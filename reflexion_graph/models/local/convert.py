@@ -17,7 +17,7 @@ from reflexion_graph.models.local.vocabulary import add_vocabulary
 from reflexion_graph.models.local.weights import Files, Tensor, read_json, read_tensors
 
 _FAMILIES = {"llama": gguf.MODEL_ARCH.LLAMA, "smollm3": gguf.MODEL_ARCH.SMOLLM3}
-_FOUR_BITS_FROM = 2_000_000_000  # parameters; smaller models lose too much at four bits
+_FOUR_BITS_FROM = 2_000_000_000  # A model with fewer parameters loses too much at four bits.
 _BLOCK_ROWS = 256
 _DIVISORS = "rope_freqs.weight"
 
@@ -149,6 +149,6 @@ def _kind(key: str, tensor: Tensor, parameters: int) -> Kind:
 def _quantised(key: str, tensor: Tensor, kind: Kind, head_size: int) -> NDArray[Any]:
     rows = np.concatenate([gguf.quantize(block, kind) for block in tensor.blocks(_BLOCK_ROWS)])
     if key.endswith((".attn_q.weight", ".attn_k.weight")):
-        # transformers rotates a head's two halves against each other; llama.cpp, its neighbours.
+        # RoPE pairs a head's two halves in transformers, but adjacent rows in llama.cpp.
         return rows.reshape(-1, 2, head_size // 2, rows.shape[-1]).swapaxes(1, 2).copy()
     return rows

@@ -29,7 +29,7 @@ class ServerSettings:
 
     @property
     def name(self) -> str:
-        """What replies give as their model."""
+        """The model's name in replies."""
         return f"local:{self.source.name.rpartition('/')[2]}"
 
 
@@ -41,7 +41,9 @@ class ServerProcess:
     key: str = field(repr=False)
 
 
-class Server:
+class LlamaServer:
+    """Starts the process for one model when it is needed, and again if it has died."""
+
     def __init__(self, settings: ServerSettings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
@@ -72,12 +74,12 @@ class Server:
             _end(running.process)
 
 
-_servers: dict[tuple[int, ServerSettings], Server] = {}
+_servers: dict[tuple[int, ServerSettings], LlamaServer] = {}
 
 
-def server_for(settings: ServerSettings) -> Server:
-    key = (os.getpid(), settings)  # a fork cannot watch its parent's child, and starts its own
-    return _servers.get(key) or _servers.setdefault(key, Server(settings))
+def server_for(settings: ServerSettings) -> LlamaServer:
+    key = (os.getpid(), settings)  # A forked process has to start its own server.
+    return _servers.get(key) or _servers.setdefault(key, LlamaServer(settings))
 
 
 def _launch(settings: ServerSettings, gguf: Path) -> ServerProcess:
@@ -93,14 +95,14 @@ def _launch(settings: ServerSettings, gguf: Path) -> ServerProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            # OpenMP's default is to spin for long, which is ruinous when the cores are shared.
+            # By default OpenMP's idle threads spin, which is very slow when cores are shared.
             env={"GOMP_SPINCOUNT": "2000", **os.environ},
-            start_new_session=True,  # out of reach of the terminal's Ctrl-C
+            start_new_session=True,  # Ctrl-C in the terminal must not reach the server.
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         assert process.stdin and process.stdout
         try:
-            with suppress(BrokenPipeError):  # the log says why
+            with suppress(BrokenPipeError):  # The log says why the child has exited.
                 process.stdin.write(json.dumps(message, default=str).encode() + b"\n")
                 process.stdin.flush()
             address = process.stdout.readline().decode().strip()
@@ -114,7 +116,7 @@ def _launch(settings: ServerSettings, gguf: Path) -> ServerProcess:
 
 def _end(process: subprocess.Popen[bytes]) -> None:
     process.kill()
-    with suppress(BrokenPipeError), process:  # closes the pipes and waits
+    with suppress(BrokenPipeError), process:  # Leaving the block closes the pipes and waits.
         pass
 
 
@@ -140,7 +142,7 @@ def _threads() -> int:
     with suppress(OSError):
         siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
         count = len({Path(siblings.format(cpu)).read_text() for cpu in usable})
-    with suppress(OSError, ValueError):  # no limit reads "max"
+    with suppress(OSError, ValueError):  # Without a limit, the quota is "max".
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         count = min(count, max(1, quota // period))
     return count

@@ -11,8 +11,8 @@ _LLAMA3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-# llama.cpp knows pre-tokenizers by name. The key: the steps, and whether a word that is in the
-# vocabulary skips the merges.
+# llama.cpp knows pre-tokenizers by name. Each key holds the steps, and whether a word that is in
+# the vocabulary skips the merges.
 _PRE_TOKENIZERS = {
     (("words",), False): "gpt-2",
     (("digits", "words"), False): "smollm",
