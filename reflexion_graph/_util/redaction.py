@@ -21,7 +21,7 @@ _CREDENTIALS = re.compile(
     r"|(?i:password|passwd|secret|api[_ -]?key|access[_ -]?token)[\"']?(?: is| ?[:=]) ?[\"']?"
     r"(?=[^\s\"'(\[]{0,60}\d)[^\s\"'(\[]{6}"
 )
-_SHORTEST = 6  # anything shorter is a placeholder, and would match ordinary words
+_SHORTEST = 6  # A shorter key is a placeholder, and would match ordinary words.
 
 
 def redact(text: str, keys: Iterable[str] = ()) -> str:
@@ -57,12 +57,12 @@ def request_headers(error: BaseException) -> dict[str, str]:
     try:
         headers = error.request.headers  # type: ignore[attr-defined]
         return {str(name).lower(): str(value) for name, value in headers.items()}
-    except (AttributeError, RuntimeError):  # httpx raises the latter when there is no request
+    except (AttributeError, RuntimeError):  # httpx raises the latter when there is no request.
         return {}
 
 
 def scrub(error: BaseException, keys: Iterable[str] = ()) -> bool:
-    """Take the keys out of an error and its causes, and say whether all are now fit to print."""
+    """Take the keys out of an error and its causes, and say whether all are now safe to print."""
     known = [*keys, *sent_keys(error)]
 
     def leaks(text: str) -> bool:

@@ -26,7 +26,7 @@ from reflexion_graph.types import Brief, Draft
 
 _PARSERS = ("openai.", "langchain_core.output_parsers.", "langchain_core.language_models.")
 _VALIDATED = ("json_data", "obj", "data")
-"""What pydantic's methods call their input."""
+"""The names of the parameter that holds the input in pydantic's validation methods."""
 
 
 def render_brief(brief: Brief) -> str:
@@ -49,7 +49,7 @@ def request_messages(brief: Brief) -> list[BaseMessage]:
 def render_advice(brief: Brief, *, quote: bool = True) -> str:
     """The part of a request that follows the task. Empty for a first draft with no lessons.
 
-    Without `quote`, the previous attempt is left out: it stands in the conversation already.
+    Without `quote`, the previous attempt is left out, because the conversation has it already.
     """
     parts = []
     if brief.lessons:
@@ -116,7 +116,7 @@ class FunctionActor(Actor):
         self._call = adapt("actor", function, ("brief",), render_brief, request_messages)
         first = first_step(function)
         self._asks_model = isinstance(first, BaseChatModel | BasePromptTemplate)
-        self.takes_messages = not isinstance(first, BasePromptTemplate)  # `{request}` is only text
+        self.takes_messages = not isinstance(first, BasePromptTemplate)  # `{request}` is only text.
 
     async def act(self, brief: Brief) -> list[Draft]:
         try:
@@ -129,7 +129,7 @@ class FunctionActor(Actor):
             value = value["parsed"]
         if isinstance(value, AIMessage):
             return [as_draft(Reply.of(value))]
-        if value is None and self._asks_model:  # Its structured output was never called for.
+        if value is None and self._asks_model:  # The model did not call its structured-output tool.
             return [Draft(output="", invalid=render("no_structured_output"))]
         value = text_of(value)
         if isinstance(value, Draft):
@@ -155,13 +155,13 @@ def _unparsed(raw: AIMessage, error: Exception | None) -> Draft:
 
 
 async def drafts_of(actor: Actor, brief: Brief) -> list[Draft]:
-    """A model's reply that does not fit the actor's schema is a failed draft, and no crash."""
+    """Run the actor. A model's reply that does not fit its schema becomes a failed draft."""
     try:
         return await actor.act(brief)
     except (OutputParserException, ValidationError) as error:
         frames = [(str(f.f_globals.get("__name__")), f) for f, _ in walk_tb(error.__traceback__)]
         if not any(module.startswith(_PARSERS) for module, _ in frames):
-            raise  # it is the actor's own code that failed
+            raise  # The actor's own code failed.
         # The error holds only the field that failed. The whole reply is in the call that raised it.
         calls = [frame.f_locals for module, frame in frames if module.startswith("pydantic.")]
         given = (call[name] for call in calls for name in _VALIDATED if name in call)

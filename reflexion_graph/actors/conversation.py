@@ -51,7 +51,7 @@ def plain_json(value: Any) -> Any:
 
 
 def refuse_aborted(messages: Sequence[object]) -> None:
-    """Raise an outage for a reply that the server gave up on, which an agent takes for whole."""
+    """Raise an outage for a reply that the server gave up on, which an agent would accept."""
     for message in messages:
         if isinstance(message, AIMessage) and (fault := fault_in(message)):
             raise fault.outage()
@@ -85,7 +85,7 @@ def draft_of(
 def steps_of(messages: Sequence[BaseMessage]) -> list[Step]:
     steps = []
     results: dict[str | None, str] = {}
-    # Backwards, so that a call meets its own result even where a server reuses ids.
+    # Reading backwards pairs each call with its own result, even if a server reuses ids.
     for message in reversed(messages):
         if isinstance(message, ToolMessage):
             results[message.tool_call_id] = str(message.text)

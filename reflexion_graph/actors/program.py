@@ -21,7 +21,7 @@ _CANNOT_START = (126, 127)
 _OUTPUT_BYTES = 8_000
 _DIFF_ROOM = 6_000
 _VARIABLE_ROOM = 30_000
-"""In characters, of up to four bytes each. Linux allows 128 KB in one variable."""
+"""A character takes up to four bytes, and Linux allows 128 KB in one variable."""
 
 
 def render_history(brief: Brief) -> str:

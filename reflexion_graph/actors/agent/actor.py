@@ -52,7 +52,8 @@ def from_agent(
         input: From a brief to the agent's input. By default, the task's messages and the request.
         output: From the agent's output to the draft. By default its `structured_response`, or
             else its last message.
-        context: The runtime context of a compiled graph. By default, its part of each run's.
+        context: The runtime context of a compiled graph. By default, the keys of each run's
+            context that the graph's schema names.
     """
     if not isinstance(agent, Runnable):
         raise InputError(
@@ -79,7 +80,7 @@ def _as_messages(brief: Brief) -> dict[str, Any]:
 
 
 @dataclass
-class _Watch:
+class _AttemptLog:
     """What the model of an agent from `create_agent` has done in one attempt."""
 
     brief: Brief
@@ -92,22 +93,22 @@ class _Watch:
     """Every message that the model was sent, by id. A summary may remove them from the state."""
 
 
-_watch: ContextVar[_Watch] = ContextVar("reflexion_agent_attempt")
+_log: ContextVar[_AttemptLog] = ContextVar("reflexion_agent_attempt")
 
 
 async def _ask(request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
     # Imported late, because `langchain.agents` is slow to load and only such an agent needs it.
     from reflexion_graph.actors.agent.model import ask_agent_model
 
-    watch = _watch.get()
+    log = _log.get()
     try:
-        reply = await ask_agent_model(request, handler, watch.brief)
+        reply = await ask_agent_model(request, handler, log.brief)
     except Exception as error:
-        watch.error = error
+        log.error = error
         raise
-    watch.last, watch.request, watch.error = reply, request, None
-    watch.seen = {m.id: m for m in reply.seen if m.type == "system" and m.id is None} | watch.seen
-    watch.seen |= {m.id: m for m in reply.seen if m.id not in watch.seen}
+    log.last, log.request, log.error = reply, request, None
+    log.seen = {m.id: m for m in reply.seen if m.type == "system" and m.id is None} | log.seen
+    log.seen |= {m.id: m for m in reply.seen if m.id not in log.seen}
     return reply.response
 
 
@@ -126,21 +127,21 @@ class _AgentActor(Actor):
         context: Any,
     ) -> None:
         self.name = name_of(agent)
-        self._watched = False
+        self._wraps_model = False
         if isinstance(agent, Pregel):
             self.takes_turns = "tools" in agent.nodes
             if context is None:
                 self.context_keys = _fields_of(agent.context_schema)
             if wrapped := with_model_wrapper(agent, _ask_sync, _ask):
-                agent, self._watched = wrapped, True
+                agent, self._wraps_model = wrapped, True
         self._agent, self._input, self._output, self._context = agent, input, output, context
 
     async def act(self, brief: Brief) -> list[Draft]:
-        given, watch = self._input(brief), _Watch(brief)
+        given, log = self._input(brief), _AttemptLog(brief)
         config = RunnableConfig()
-        if brief.temperature is not None and not self._watched:
+        if brief.temperature is not None and not self._wraps_model:
             config["configurable"] = {"temperature": brief.temperature, "seed": brief.seed}
-        token, run = _watch.set(watch), None
+        token, run = _log.set(log), None
         try:
             if isinstance(self._agent, Pregel):
                 run = _GraphRun(self._agent, given, self._context or self._run_context(), config)
@@ -152,41 +153,41 @@ class _AgentActor(Actor):
         except OverBudget:
             if run is None or not steps_of(_messages(run.state)):
                 raise
-            state, finished, watch.error = run.state, False, None  # its calls stay on record
+            state, finished, log.error = run.state, False, None  # Its calls stay on record.
         except Exception as error:
             if (reply := reply_in(error)) is None:
                 raise
             state, finished = {"messages": [*_messages(given), reply]}, True
         finally:
-            _watch.reset(token)
-        if watch.error is not None:  # the agent's middleware has put a notice in the model's place
-            raise watch.error
-        messages = _whole_conversation(watch, _messages(state))
+            _log.reset(token)
+        if log.error is not None:  # The agent's middleware has replied in the failed model's place.
+            raise log.error
+        messages = _whole_conversation(log, _messages(state))
         history = {message.id for message in brief.task.messages if message.id}
         own = [message for message in messages if message.id not in history]
-        if finished or (watch.last and watch.last.invalid):
-            draft = self._draft(state, own, watch)
+        if finished or (log.last and log.last.invalid):
+            draft = self._draft(state, own, log)
         else:
             draft = Draft(output="", cut_off=True, steps=steps_of(own))
-        conversation = _conversation(brief, given, state, messages, watch)
-        return [draft.replace(conversation=conversation, setup=_setup(watch.request))]
+        conversation = _conversation(brief, given, state, messages, log)
+        return [draft.replace(conversation=conversation, setup=_setup(log.request))]
 
     def _run_context(self) -> dict[str, Any] | None:
-        """The agent's keys of the run's context. With `None`, it inherits the context as it is."""
+        """The part of the run's context that the agent declares, or `None` to pass on all of it."""
         try:
             context = get_runtime().context
-        except (RuntimeError, KeyError):  # the actor was called outside a graph
+        except (RuntimeError, KeyError):  # The actor was called outside a graph.
             return None
-        given = getattr(context, "_given", context)  # `RunSettings` keeps what it was made from
+        given = getattr(context, "_given", context)  # `RunSettings` keeps what it was made from.
         if not isinstance(given, dict):
             return None
         return {key: given[key] for key in self.context_keys & given.keys()} or None
 
-    def _draft(self, state: Any, messages: list[BaseMessage], watch: _Watch) -> Draft:
+    def _draft(self, state: Any, messages: list[BaseMessage], log: _AttemptLog) -> Draft:
         refuse_aborted(messages[-1:] or [state])
-        if watch.last and watch.last.invalid:
-            return draft_of(messages, invalid=watch.last.invalid)
-        if self._watched and (not watch.last or watch.last.open_calls) and _is_reply(messages):
+        if log.last and log.last.invalid:
+            return draft_of(messages, invalid=log.last.invalid)
+        if self._wraps_model and (not log.last or log.last.open_calls) and _is_reply(messages):
             notice = render("agent_stopped", notice=messages[-1].text)
             return Draft(output="", invalid=notice, steps=steps_of(messages))
         if self._output is not None:
@@ -213,7 +214,7 @@ def _fields_of(schema: Any) -> frozenset[str]:
 
 
 def _setup(request: Any) -> Setup | None:
-    """A provider's built-in tools are left out, since their settings may hold a key."""
+    """The system prompt and the tools, without built-in tools, whose settings may hold a key."""
     if request is None:
         return None
     tools = [convert_to_openai_tool(tool) for tool in request.tools if isinstance(tool, BaseTool)]
@@ -230,24 +231,24 @@ def _is_reply(messages: list[BaseMessage]) -> bool:
 
 
 def _off_schema() -> bool:
-    last = _watch.get().last
+    last = _log.get().last
     return last is not None and last.invalid is not None
 
 
-def _whole_conversation(watch: _Watch, final: list[BaseMessage]) -> list[BaseMessage]:
+def _whole_conversation(log: _AttemptLog, final: list[BaseMessage]) -> list[BaseMessage]:
     """All that the model saw, as it saw it, and then what the agent added afterwards."""
-    if not watch.seen:
+    if not log.seen:
         return final
-    last_seen = max((n for n, m in enumerate(final) if m.id in watch.seen), default=-1)
-    return [*watch.seen.values(), *final[last_seen + 1 :]]
+    last_seen = max((n for n, m in enumerate(final) if m.id in log.seen), default=-1)
+    return [*log.seen.values(), *final[last_seen + 1 :]]
 
 
 def _conversation(
-    brief: Brief, given: Any, state: Any, messages: list[BaseMessage], watch: _Watch
+    brief: Brief, given: Any, state: Any, messages: list[BaseMessage], log: _AttemptLog
 ) -> Conversation:
     rest = state if isinstance(state, Mapping) else {}
     replies = [n for n, message in enumerate(messages) if isinstance(message, AIMessage)]
-    answered = bool(replies) and not (watch.last and watch.last.open_calls)
+    answered = bool(replies) and not (log.last and log.last.open_calls)
     return Conversation(
         messages=stored_messages(messages[: replies[-1]] if answered else messages),
         prompt=_prompt_as_seen(brief.task.prompt, _messages(given), messages),
@@ -285,7 +286,7 @@ class _GraphRun:
         states: Any = self._graph.stream(self._given, **self._options)
         with suppress(GraphRecursionError), closing(states):
             for state in states:
-                if not self._goes_on(state):
+                if not self._should_continue(state):
                     return
             self.finished = True
 
@@ -294,20 +295,20 @@ class _GraphRun:
         with suppress(GraphRecursionError):
             async with aclosing(states):
                 async for state in states:
-                    if not self._goes_on(state):
+                    if not self._should_continue(state):
                         return
                 self.finished = True
 
-    def _goes_on(self, state: Any) -> bool:
-        if self.state is None:  # a run resumed after an interrupt starts with work already done
+    def _should_continue(self, state: Any) -> bool:
+        if self.state is None:  # A run that resumes after an interrupt has made calls already.
             earlier = _messages(state)[len(_messages(self._given)) :]
             count_earlier(record_of(reply) for reply in earlier if isinstance(reply, AIMessage))
         self.state = state
         # After an off-schema reply the agent would ask again by itself, with no limit.
-        return not self._spent() and not _off_schema()
+        return not self._out_of_tokens() and not _off_schema()
 
-    def _spent(self) -> bool:
-        """The tokens are used up, and the agent is about to go back to its model."""
+    def _out_of_tokens(self) -> bool:
+        """Whether the tokens are used up while the agent is about to call its model again."""
         left = tokens_left()
         if left is None or left > 0:
             return False

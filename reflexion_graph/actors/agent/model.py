@@ -11,10 +11,10 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.outputs import LLMResult
-from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.config import merge_configs, var_child_runnable_config
 from langgraph.config import get_config
 
-from reflexion_graph._compat.graphs import using_config
+from reflexion_graph import dual
 from reflexion_graph.models.call import call_model, reply_in
 from reflexion_graph.models.meter import stop_if_over_budget
 from reflexion_graph.types import Brief
@@ -49,16 +49,13 @@ class AgentReply:
 
 async def ask_agent_model(request: ModelRequest[Any], handler: Handler, brief: Brief) -> AgentReply:
     """Call the model with the move's settings, the budget's cap and our retries."""
-    watcher = _Watcher()
+    calls = _CallLog()
 
     async def send(model: BaseChatModel, arguments: dict[str, Any]) -> ModelResponse[Any]:
-        # Our settings go on the model, so that a fallback to another provider does not get them.
-        fields = type(model).__pydantic_fields__.keys() - request.model_settings.keys()
-        ours = {name: value for name, value in arguments.items() if name in fields}
-        rest = {name: value for name, value in arguments.items() if name not in ours}
-        model = model.model_copy(update=ours) if ours else model
-        with using_config(merge_configs(get_config(), {"callbacks": [watcher]})):
-            return await handler(request.override(model=model, model_settings=rest))
+        # Our settings are fields of `model`, so a fallback to another provider does not get them.
+        config = merge_configs(get_config(), {"callbacks": [calls]})
+        with dual.setting(var_child_runnable_config, config):
+            return await handler(request.override(model=model, model_settings=arguments))
 
     sent: list[BaseMessage] = [*filter(None, [request.system_message]), *request.messages]
     try:
@@ -73,26 +70,26 @@ async def ask_agent_model(request: ModelRequest[Any], handler: Handler, brief: B
             request=request.model_settings,
         )
     except Exception as error:
-        stop_if_over_budget()  # a request that was not sent makes no attempt
-        seen = watcher.last_request or sent
+        stop_if_over_budget()  # A request that was not sent makes no attempt.
+        seen = calls.last_request or sent
         if (message := reply_in(error)) is not None:
             return AgentReply(ModelResponse([message]), seen)
         if not isinstance(error, StructuredOutputError):
             raise
         return AgentReply(ModelResponse([error.ai_message]), seen, invalid=str(error))
-    own = next((watcher.requests[m.id] for m in response.result if m.id in watcher.requests), None)
-    from_model = own is not None or (bool(watcher.requests) and not watcher.failed)
+    own = next((calls.requests[m.id] for m in response.result if m.id in calls.requests), None)
+    from_model = own is not None or (bool(calls.requests) and not calls.failed)
     return AgentReply(
         response,
-        own or watcher.last_request or sent,
+        own or calls.last_request or sent,
         _schema_error(request, response) if from_model else None,
         from_model,
-        watcher.failed,
+        calls.failed,
     )
 
 
 def _schema_error(request: ModelRequest[Any], response: ModelResponse[Any]) -> str | None:
-    """An agent answers a structured reply that does not parse with a tool message, and goes on."""
+    """When a structured reply does not parse, the agent puts the error in a tool message."""
     if request.response_format is not None and response.structured_response is None:
         for message in response.result:
             if isinstance(message, ToolMessage):
@@ -100,7 +97,7 @@ def _schema_error(request: ModelRequest[Any], response: ModelResponse[Any]) -> s
     return None
 
 
-class _Watcher(BaseCallbackHandler):
+class _CallLog(BaseCallbackHandler):
     """Notes what each model call was sent, and whether the last of them failed."""
 
     run_inline = True
@@ -108,7 +105,7 @@ class _Watcher(BaseCallbackHandler):
 
     def __init__(self) -> None:
         self.requests: dict[str | None, list[BaseMessage]] = {}
-        """By the id of the reply."""
+        """The messages of each request, by the id of its reply."""
         self.last_request: list[BaseMessage] = []
         self.failed = False
 
