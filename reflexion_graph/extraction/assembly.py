@@ -5,7 +5,7 @@ import re
 
 from reflexion_graph.extraction.candidates import Candidate
 from reflexion_graph.extraction.choice import Fit
-from reflexion_graph.extraction.demos import are_only_examples, examples, without_demos
+from reflexion_graph.extraction.demos import are_only_examples, find_demos, without_demos
 from reflexion_graph.extraction.fences import Place
 from reflexion_graph.extraction.starter import Starter, read_starter
 from reflexion_graph.extraction.syntax import (
@@ -66,7 +66,7 @@ def _importable(own: list[Statement], starter: Starter) -> list[Statement]:
     entry = starter.entry
     if not starter.keep and not any(entry in statement.binds for statement in own):
         return own  # nothing is going to import it
-    demos = examples(own, entry, starter.keep)
+    demos = find_demos(own, entry, starter.keep)
     kept = [statement for statement in own if statement not in demos]
     moved = [s for s in own if s in demos and not isinstance(s.node, IMPORTS)]
     if starter.has_stub_in_code or not moved:

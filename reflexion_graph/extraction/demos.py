@@ -1,15 +1,14 @@
-"""Finding a program's demos: the top-level statements that only try it out.
+"""Finding a program's demos, which are the top-level statements that only try it out.
 
 A statement is a demo if it uses the console, asserts, or calls the entry point and discards the
-result. The statements that share variables with it go with it. But if the program or the checks use
-one of those variables, all of them stay except for plain prints and asserts.
+result. What only prepares a demo's variables goes with it. But a statement that uses a variable of
+the program or of the checks stays, unless it is a plain print or assert.
 """
 
 import ast
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from operator import attrgetter
 
 from reflexion_graph.extraction.syntax import (
     BUILTINS,
@@ -18,84 +17,71 @@ from reflexion_graph.extraction.syntax import (
     Function,
     Statement,
     is_docstring,
+    names_bound,
+    names_read,
 )
 
-_INPUT = {"input", "exit", "quit", "breakpoint", "stdin", "argv", "parse_args"}
-_OUTPUT = {"print", "pprint", "help", "display", "show", "sleep", "stdout", "testmod"}
+_INPUT = {"input", "exit", "quit", "breakpoint"}
+_CONSOLE = {"print", "pprint", "help", "display", "show", "sleep", "stdout", "testmod", "exit"}
 _RUNNERS = {"unittest", "pytest", "doctest", "timeit"}
 _TEST_NAME = re.compile(r"_?(?:run_)?(?:tests?(?:_|$)|Test[A-Z_]|main$|check$|demo$)|.*Tests?$")
 
-Names = Callable[[Statement], Iterable[str]]
-_binds, _reads = attrgetter("binds"), attrgetter("reads")
 
-
-def examples(
+def find_demos(
     statements: list[Statement], entry: str | None, keep: Collection[str]
 ) -> set[Statement]:
     """The demos, with the variables and imports that only they need. `keep` is what checks use."""
     actions = [s for s in statements if _is_action(s)]
     definitions = [s for s in statements if isinstance(s.node, DEFINITIONS)]
     last = statements.index(definitions[-1]) if definitions else 0
-    own, variables = _bound(definitions), _bound(actions)
-    used = {*keep, entry or "", *(name for s in definitions for name in s.reads)}
-    used.update(name for s in statements if is_main_guard(s) for name in s.reads - s.binds)
-    # A demo's `sum = 5` is not the `sum` that the program calls.
-    used -= BUILTINS & _bound(statements[last:]) - {entry, *keep}
-    state = variables & used | _bound(filter(_has_class_variables, definitions)) - {entry}
+    constants = {s for s in statements[:last] if not s.reads}
+    variables = names_bound(actions)
+    used = {name for s in statements if not _is_action(s) for name in s.reads - s.binds}
+    used -= BUILTINS & names_bound(statements[last:])  # a demo's `sum = 5` is not the built-in
+    data = variables & {*used, *keep, entry}
 
-    def calling(found: Callable[[Statement], object]) -> set[str]:
-        """The names of the definitions for which this holds, and of all that call them."""
-        return _bound(_linked(filter(found, definitions), definitions, _binds, _reads))
+    tests = {s for s in definitions if is_test(s, entry)}
+    testing = _with_callers(lambda s: s in tests or entry in s.binds, definitions)
+    interactive = _with_callers(lambda s: _reads_input(ast.walk(s.node)), definitions)
+    using_data = _with_callers(lambda s: bool(s.reads & data), definitions) - names_bound(tests)
 
-    tests = _bound(s for s in definitions if is_test(s, entry))
-    console = _INPUT - own - variables
-    asking = calling(lambda s: s.reads & console or _reads_process(ast.walk(s.node)))
-    testing = calling(lambda s: s.binds & {*tests, entry})
-    stateful = calling(lambda s: s.reads & state) - tests - asking
-    redirected = "print" in own | variables or any("stdout" in _stored(s) for s in actions)
-    waiting, trying, needed = [], [], []
-    for action in actions:
-        called, discarded = _called(action)
-        if called & asking or called & console or _reads_process(_on_import(action.node)):
-            waiting.append(action)
-        elif (is_demo(action) and not (redirected and "print" in called)) or discarded & testing:
-            trying.append(action)
-        elif (discarded | _stored(action)) - variables - BUILTINS:  # `sys.setrecursionlimit(n)`
-            needed.append(action)
-        if (action.binds | action.reads) & state or (called - {entry} | discarded) & stateful:
-            needed.append(action)
+    # What needs input cannot run on import, so it stays only if it makes the program's data.
+    demos, typed = set(), set[str]()
+    for s in actions:
+        if s.reads & typed or _calls(s)[0] & interactive or _reads_input(_on_import(s.node)):
+            demos.add(s)
+            typed |= s.binds
+    demos = set() if typed & data else demos
 
-    # What waits for input cannot run on import, so it stays only if it makes the program's data.
-    found = _linked(waiting, actions, _binds, _reads)
-    found = set() if _bound(found) & state else found
-    shared = variables & {name for s in actions for name in s.reads}
+    needed, shown = set(data), set[str]()  # the variables of the program, and those of its demos
+    for s in reversed(actions):
+        called, discarded = _calls(s)
+        uses_data = (s.binds | s.reads) & needed or (called - {entry} | discarded) & using_data
+        prepares = (s.binds | _changed(s)) & shown and s not in constants
+        tries = is_demo(s) or discarded & testing
+        if s in demos or _is_plain(s, entry) or ((tries or prepares) and not uses_data):
+            demos.add(s)
+            shown |= s.reads & variables
+        else:
+            needed |= s.reads & variables
 
-    def names(statement: Statement) -> frozenset[str]:
-        return (statement.binds | statement.reads) & shared
-
-    found.update(s for s in trying if _is_plain(s, entry))
-    others = [s for s in actions if s not in found]
-    program = _linked(set(needed) - found, others, names, names)
-    program.update(s for s in statements[:last] if not s.reads)  # constants
-    found |= _linked([*found, *trying], others, names, names) - program
-
-    kept = [statement for statement in statements if statement not in found]
-    unused = {name for s in found for name in s.reads} - {n for s in kept for n in s.reads}
-    unused -= {*keep, entry or ""}
+    unused = names_read(demos) - names_read(set(statements) - demos) - {*keep, entry}
     imports = {s for s in statements if isinstance(s.node, IMPORTS) and s.binds <= unused}
-    # `from solution import f` stands above the tests of `f`, in the file that defines it.
-    itself = (s for s in statements if isinstance(s.node, ast.ImportFrom) and s.binds <= own)
-    return found | imports | {s for s in itself if entry in s.binds}
+    if entry in names_bound(definitions):  # its tests may start with `from solution import f`
+        imports |= {
+            s for s in statements if isinstance(s.node, ast.ImportFrom) and s.binds == {entry}
+        }
+    return demos | imports
 
 
 def without_demos(
     statements: list[Statement], entry: str | None, keep: Collection[str] = ()
 ) -> list[Statement]:
-    """What a block offers to a program in another block: no examples, tests or main guard."""
+    """What a block offers to a program in another block. That is no demo, test or main guard."""
     offered = [s for s in statements if not is_main_guard(s)]
-    used = {*keep, *(name for s in offered if not _is_action(s) for name in s.reads)}
+    used = {*keep, *names_read(s for s in offered if not _is_action(s))}
     offered = [s for s in offered if s.binds & used or not is_test(s, entry)]
-    demos = examples(offered, entry, keep)
+    demos = find_demos(offered, entry, keep)
     return [statement for statement in offered if statement not in demos]
 
 
@@ -104,8 +90,8 @@ def are_only_examples(
 ) -> bool:
     """Whether the demos do nothing but call the entry point, print and assert."""
     tests = [s for s in statements if is_test(s, entry) and "main" not in s.binds]
-    allowed = (BUILTINS - _INPUT - {"open"}) | _RUNNERS | {entry} | _bound([*demos, *tests])
-    return all(statement.reads <= allowed for statement in demos)
+    allowed = (BUILTINS - _INPUT - {"open"}) | _RUNNERS | {entry} | names_bound([*demos, *tests])
+    return names_read(demos) <= allowed
 
 
 def is_test(statement: Statement, entry: str | None) -> bool:
@@ -124,36 +110,34 @@ def is_main_guard(statement: Statement) -> bool:
 
 def is_demo(statement: Statement) -> bool:
     """Whether it is a top-level statement that itself asserts, runs tests or uses the console."""
-    for node in _on_import(statement.node) if _is_action(statement) else ():
-        if isinstance(node, ast.Assert) or getattr(node, "attr", "") in ("argv", "stdin"):
-            return True
-        if isinstance(node, ast.Call) and not _writes_elsewhere(node):
-            chain = list(_chain(node.func))
-            if _mentions(chain, _INPUT | _OUTPUT) or _mentions(chain[-1:], _RUNNERS):
-                return True
-    return False
+    nodes = list(_on_import(statement.node)) if _is_action(statement) else []
+    calls = [_path(n.func) for n in nodes if isinstance(n, ast.Call) and not _writes_to_file(n)]
+    return (
+        any(isinstance(node, ast.Assert) for node in nodes)
+        or any(_CONSOLE.intersection(path) or path[0] in _RUNNERS for path in calls)
+        or _reads_input(nodes)
+    )
 
 
 def _is_plain(statement: Statement, entry: str | None) -> bool:
     """Whether it is one print or assert that calls only built-ins and the entry point."""
     alone = isinstance(statement.node, ast.Assert | ast.Expr) and not statement.binds
-    return alone and is_demo(statement) and _called(statement)[0] - {entry} <= BUILTINS - {"next"}
+    return alone and is_demo(statement) and _calls(statement)[0] - {entry} <= BUILTINS - {"next"}
 
 
-def _reads_process(nodes: Iterable[ast.AST]) -> bool:
-    """Whether code reads the process's input or arguments."""
-    return _mentions(nodes, {"stdin", "argv", "parse_args"})
+def _reads_input(nodes: Iterable[ast.AST]) -> bool:
+    """Whether code reads the process's input or arguments, or ends the process."""
+    return any(
+        getattr(node, "attr", getattr(node, "id", "")) in ("stdin", "argv", "parse_args")
+        or (isinstance(node, ast.Call) and getattr(node.func, "id", "") in _INPUT)
+        for node in nodes
+    )
 
 
-def _writes_elsewhere(call: ast.Call) -> bool:
+def _writes_to_file(call: ast.Call) -> bool:
     """Whether a call such as `print` is given a file that is not the console."""
-    files = [keyword.value for keyword in call.keywords if keyword.arg in ("file", "stream", None)]
-    return bool(files) and not _mentions(files, {"stdout", "stderr"})
-
-
-def _has_class_variables(statement: Statement) -> bool:
-    body = statement.node.body if isinstance(statement.node, ast.ClassDef) else []
-    return any(isinstance(node, ast.Assign | ast.AnnAssign) and node.value for node in body)
+    files = (keyword.value for keyword in call.keywords if keyword.arg in ("file", "stream", None))
+    return any(_path(file)[-1] not in ("stdout", "stderr") for file in files)
 
 
 def _is_action(statement: Statement) -> bool:
@@ -164,22 +148,18 @@ def _is_action(statement: Statement) -> bool:
     return not (declares or is_main_guard(statement) or is_docstring(node))
 
 
-def _called(statement: Statement) -> tuple[set[str], set[str]]:
+def _calls(statement: Statement) -> tuple[set[str], set[str]]:
     """The names through which it makes calls, and those of them whose result it discards."""
     nodes = list(_on_import(statement.node))
     values = [node.value for node in nodes if isinstance(node, ast.Expr)]
-    every, discarded = (
-        {_root(node.func) for node in some if isinstance(node, ast.Call)}
-        for some in (nodes, values)
-    )
-    return every, discarded
+    every = {_path(node.func)[0] for node in nodes if isinstance(node, ast.Call)}
+    return every, {_path(node.func)[0] for node in values if isinstance(node, ast.Call)}
 
 
-def _stored(statement: Statement) -> set[str]:
-    """The names whose attributes or items it assigns. For `sys.stdout`, that is "stdout"."""
+def _changed(statement: Statement) -> set[str]:
+    """The names that it may change in place, as `xs.append(1)` and `xs[0] = 1` do."""
     parts = (n for n in _on_import(statement.node) if isinstance(n, ast.Attribute | ast.Subscript))
-    targets = (part for part in parts if isinstance(part.ctx, ast.Store))
-    return {"stdout" if _mentions([target], {"stdout"}) else _root(target) for target in targets}
+    return {part.value.id for part in parts if isinstance(part.value, ast.Name)}
 
 
 def _on_import(root: ast.AST) -> Iterator[ast.AST]:
@@ -191,38 +171,25 @@ def _on_import(root: ast.AST) -> Iterator[ast.AST]:
             stack += ast.iter_child_nodes(node)
 
 
-def _chain(node: ast.AST) -> Iterator[ast.AST]:
-    """For `a.b[0].c`: that, `a.b[0]`, `a.b` and `a`."""
-    yield node
+def _path(node: ast.AST) -> list[str]:
+    """The names in `a.b[0].c`. The first is "" if the expression does not start with a name."""
+    names = []
     while isinstance(node, ast.Attribute | ast.Subscript):
-        yield (node := node.value)
+        names.append(getattr(node, "attr", ""))
+        node = node.value
+    return [getattr(node, "id", ""), *reversed(names)]
 
 
-def _root(node: ast.AST) -> str:
-    *_, root = _chain(node)
-    return root.id if isinstance(root, ast.Name) else ""
-
-
-def _mentions(nodes: Iterable[ast.AST], names: set[str]) -> bool:
-    return any((getattr(node, "id", "") or getattr(node, "attr", "")) in names for node in nodes)
-
-
-def _bound(statements: Iterable[Statement]) -> set[str]:
-    return {name for statement in statements for name in statement.binds}
-
-
-def _linked(
-    start: Iterable[Statement], among: list[Statement], gives: Names, takes: Names
-) -> set[Statement]:
-    """`start`, and each statement that takes a name which one already found gives."""
-    takers = defaultdict(list)
-    for statement in among:
-        for name in takes(statement):
-            takers[name].append(statement)
-    found = set(start)
+def _with_callers(holds: Callable[[Statement], bool], definitions: list[Statement]) -> set[str]:
+    """The names of the definitions for which something holds, and of all that call them."""
+    callers = defaultdict(set)
+    for definition in definitions:
+        for name in definition.reads:
+            callers[name] |= definition.binds
+    found = names_bound(filter(holds, definitions))
     stack = list(found)
     while stack:
-        new = {taker for name in gives(stack.pop()) for taker in takers.pop(name, ())} - found
+        new = callers[stack.pop()] - found
         found |= new
         stack += new
     return found

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from reflexion_graph.extraction.blocks import DEFINITION, find_blocks, pieces
-from reflexion_graph.extraction.demos import examples, is_demo, is_main_guard, without_demos
+from reflexion_graph.extraction.demos import find_demos, is_demo, is_main_guard, without_demos
 from reflexion_graph.extraction.syntax import (
     DEFINITIONS,
     IMPORTS,
@@ -72,7 +72,7 @@ class PromptFile:
         added = whole[end:]
         if not any(map(_runs_example, added)) or self._has_edited_action(positions):
             return whole
-        needed = set(whole) - examples(whole, entry, keep)
+        needed = set(whole) - find_demos(whole, entry, keep)
         kept = whole[:end] + [statement for statement in added if statement in needed]
         if end and added[0] not in needed:
             kept[end - 1] = replace(kept[end - 1], text=kept[end - 1].text + self._footer(added[0]))

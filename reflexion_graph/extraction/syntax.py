@@ -9,6 +9,7 @@ import builtins
 import re
 import threading
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -200,6 +201,14 @@ def split(text: str, tree: ast.Module) -> list[Statement]:
         statements.append(_statement(group, "\n".join(lines[start:end])))
         start = end
     return statements
+
+
+def names_bound(statements: Iterable[Statement]) -> set[str]:
+    return {name for statement in statements for name in statement.binds}
+
+
+def names_read(statements: Iterable[Statement]) -> set[str]:
+    return {name for statement in statements for name in statement.reads}
 
 
 def undefined_names(body: list[ast.stmt]) -> frozenset[str]:

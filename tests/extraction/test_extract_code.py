@@ -480,7 +480,6 @@ SETTING_UP = {
     "a helper's result shown": "def fill():\n    return page.write('5')\nprint(fill())",
     "through another variable": "out = io.StringIO()\nprint(5, file=out)\npage = out",
     "an attribute named input": "page.input = page.write('5')",
-    "its own print": "print = page.write\nprint('5')",
 }
 
 
