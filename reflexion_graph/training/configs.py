@@ -23,7 +23,7 @@ from trl.trainer.utils import model_accepts_images
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError, missing_extra, unknown_name
 from reflexion_graph.reflexicoder.reward_function import think_prefill
-from reflexion_graph.training.output import Output
+from reflexion_graph.training.output import OutputFolder
 from reflexion_graph.training.recipe import Recipe
 from reflexion_graph.training.rows import TrainingRow
 
@@ -43,7 +43,7 @@ _PLAIN = {*_SCALARS, *(kind | None for kind in _SCALARS)}
 
 
 def grpo_config(recipe: Recipe) -> Any:
-    defaults: dict[str, Any] = {"output_dir": str(Output(recipe).checkpoints)}
+    defaults: dict[str, Any] = {"output_dir": str(OutputFolder(recipe).checkpoints)}
     if recipe.held_out:
         defaults |= {"do_eval": True, "per_device_eval_batch_size": _eval_group(recipe)}
     config = _trainer_config("grpo", GRPOConfig, recipe.grpo, defaults)
@@ -63,7 +63,7 @@ def grpo_config(recipe: Recipe) -> Any:
 
 def sft_config(recipe: Recipe) -> Any:
     assert recipe.warm_start is not None
-    defaults: dict[str, Any] = {"output_dir": str(Output(recipe).warm_checkpoints)}
+    defaults: dict[str, Any] = {"output_dir": str(OutputFolder(recipe).warm_checkpoints)}
     if "model_init_kwargs" in recipe.grpo:
         defaults["model_init_kwargs"] = recipe.grpo["model_init_kwargs"]
     config = _trainer_config("warm_start.sft", SFTConfig, recipe.warm_start.sft, defaults)
@@ -168,7 +168,7 @@ def fit_to_model(recipe: Recipe, data: TrainingData, say: Callable[[str], None])
         return kept
 
     asked = next((row["prompt"] for row in (*data.train, *data.warm_start)), None)
-    if asked is None:  # a warm start alone, which has ended
+    if asked is None:  # the recipe has only a warm start, and that has finished
         return data
     try:
         prefill = think_prefill(render(asked, prompt=True))
@@ -216,7 +216,7 @@ def _without_weights(layout: Any, trust: Mapping[str, Any]) -> Any:
 
 
 def _try_adapter(model: Any, lora: Any) -> None:
-    """Refuse an adapter that cannot be trained, or that merges into another model than it was."""
+    """Refuse an adapter that cannot be trained, or whose merged model would behave differently."""
     from peft.tuners.tuners_utils import BaseTunerLayer
 
     if lora.layer_replication:

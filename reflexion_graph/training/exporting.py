@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from langchain_core.messages import convert_to_openai_messages
 
@@ -34,7 +34,7 @@ Messages = list[dict[str, Any]]
 
 _CALL = re.compile(r"([\w.-]+)\((\{.*\})\)", re.DOTALL)
 _MOST_PAIRS = 4
-"""For one task, so that a hard one with many drafts does not outweigh the rest."""
+"""The most pairs for one task, so that a hard task with many drafts does not outweigh the rest."""
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,8 @@ class Export:
     """A model that is trained on these rows cannot be fairly measured on these data sets."""
 
 
-class _Answer(NamedTuple):
-    request: TrainingRow
-    """Its `prompt`, and an agent's `tools`."""
-    messages: Messages
-
-
-class _LeftOut(Exception):
-    """Its message is the reason."""
+class _Unusable(Exception):
+    """An answer cannot become a row. The message is the reason, as `left_out` gives it."""
 
 
 def export(
@@ -72,13 +66,14 @@ def export(
         format: "sft" has the passing answers, as `prompt` and `completion`. "preference" pairs them
             with failed ones, as `prompt`, `chosen` and `rejected`. "trajectory" has each passing
             program's drafts and reflections as one `completion`.
-        out: A JSON Lines file to write. It replaces one only if no row of that is lost.
+        out: A JSON Lines file to write. An existing file is replaced only if it loses no row.
         problems: Where a `task_id` is looked up.
         prompts: Replacements for our templates, by name.
     """
     if format not in _ROWS:
         raise unknown_name("format", format, _ROWS)
-    found = rows_of(RunReader(problems).runs(runs), format, check_prompts(prompts or {}))
+    reader = RunReader(problems)
+    found = rows_of(map(reader.run_of, reader.read(runs)), format, check_prompts(prompts or {}))
     for name in found.public_test_sets:
         _log.warning(
             "These tasks are from %s, a public test set. A model that is trained on them cannot "
@@ -153,7 +148,7 @@ def _trajectories(runs: Sequence[SavedRun], left_out: Counter[str]) -> Iterator[
         elif (text := trajectory_of(best, run.result.attempts)) is None:
             left_out["runs whose text would break the format"] += 1
         else:
-            # As in GRPO's rows, wherever the checks are at hand to write it from.
+            # Write the guidance as GRPO's rows do. That needs the checks, which a benchmark omits.
             guidance = python_guidance(run.task) if run.dataset is None else _guidance(run, best)
             prompt = chat_prompt(run.task, guidance)
             yield {"prompt": prompt, "completion": [{"role": "assistant", "content": text}]}
@@ -166,8 +161,10 @@ _ROWS: dict[str, Callable[[Sequence[SavedRun], Counter[str]], Iterator[TrainingR
 }
 
 
-def _answers(runs: Sequence[SavedRun], left_out: Counter[str], *, right: bool) -> Iterator[_Answer]:
-    """Each right or wrong attempt at one task, as the answer to a first request."""
+def _answers(
+    runs: Sequence[SavedRun], left_out: Counter[str], *, right: bool
+) -> Iterator[tuple[TrainingRow, Messages]]:
+    """The first request and the answer of each right, or each wrong, attempt at one task."""
     found = [
         (run, attempt)
         for run in runs
@@ -179,8 +176,8 @@ def _answers(runs: Sequence[SavedRun], left_out: Counter[str], *, right: bool) -
     for run, attempt in found:
         try:
             messages = _answer(run, attempt)
-            yield _Answer(_request(run, attempt), messages)
-        except _LeftOut as reason:
+            yield _request(run, attempt), messages
+        except _Unusable as reason:
             left_out[str(reason)] += 1
 
 
@@ -196,7 +193,7 @@ def _guidance(run: SavedRun, attempt: Attempt) -> str:
     if run.result.guidance is not None:
         return run.result.guidance
     if not any(_is_python(run, each) for each in (attempt, *run.result.attempts)):
-        raise _LeftOut("answers from an earlier release, which did not save their whole request")
+        raise _Unusable("answers from an earlier release, which did not save their whole request")
     return python_guidance(run.task)
 
 
@@ -209,9 +206,9 @@ def _answer(run: SavedRun, attempt: Attempt) -> Messages:
     earlier = run.result.attempts[: run.result.attempts.index(attempt)]
     steps = attempt.steps or [step for each in earlier for step in each.steps]
     if attempt.snapshot is not None and attempt.reply is None and not steps:
-        raise _LeftOut("answers whose work is in files, and not in the reply")
+        raise _Unusable("answers whose work is in files, and not in the reply")
     text = attempt.reply or attempt.text
-    if _is_python(run, attempt):  # a revision's words would speak of a draft that the row lacks
+    if _is_python(run, attempt):  # the prose may refer to an earlier draft, which the row lacks
         text = f"```python\n{attempt.text.strip()}\n```"
     calls = [message for n, step in enumerate(steps) for message in _call(step, f"call_{n}")]
     return [*calls, {"role": "assistant", "content": text}]
@@ -222,7 +219,7 @@ def _call(step: Step, id_: str) -> Messages:
     try:
         function = {"name": found and found[1], "arguments": json.loads(found[2] if found else "")}
     except ValueError:
-        raise _LeftOut("answers whose steps are not tool calls") from None
+        raise _Unusable("answers whose steps are not tool calls") from None
     call = {"id": id_, "type": "function", "function": function}
     return [
         {"role": "assistant", "content": step.thought, "tool_calls": [call]},
@@ -236,7 +233,7 @@ def _call(step: Step, id_: str) -> Messages:
 
 
 def _adds_to(text: str, path: Path) -> bool:
-    """Nothing marks a file as ours, since TRL's layouts have no room for that."""
+    """Whether `text` has every line of the file. TRL's layouts allow no mark of our own."""
     lines = set(text.encode().splitlines())
     with path.open("rb") as file:
         return all(line.rstrip(b"\n") in lines for line in file)

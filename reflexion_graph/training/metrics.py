@@ -11,7 +11,7 @@ from typing import Any
 from reflexion_graph.files.documents import read_document
 from reflexion_graph.files.writing import write_atomic
 
-Sample = tuple[int, Mapping[str, float]]
+HeldOutSample = tuple[int, Mapping[str, float]]
 """A held-out task's position, and the metrics of one completion for it."""
 
 
@@ -35,8 +35,8 @@ def rewind(path: Path, stage: str, step: int) -> None:
     write_atomic(path, "".join(kept))
 
 
-def record_held_out(path: Path, step: int, samples: Iterable[Sample]) -> None:
-    """Step 0 is "before", and any later one is "after"."""
+def record_held_out(path: Path, step: int, samples: Iterable[HeldOutSample]) -> None:
+    """Save the figures of step 0 under "before", or those of a later step under "after"."""
     rewards, values = defaultdict(list), defaultdict(list)
     for task, metrics in samples:
         rewards[task].append(metrics["reward/total"])
@@ -64,7 +64,7 @@ def record_held_out(path: Path, step: int, samples: Iterable[Sample]) -> None:
 
 
 def keep_held_out_of(path: Path, step: int) -> None:
-    """Delete an "after" that was measured on other weights than those of `step`."""
+    """Delete the figures under "after" unless they were measured at `step`."""
     report = read_document(path) if path.exists() else {}
     if "after" in report and report["after"]["step"] != step:
         kept = {"format": 1, "before": report["before"]}

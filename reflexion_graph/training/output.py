@@ -1,4 +1,4 @@
-"""The output folder: what lies where, and what a second run may pick up from it."""
+"""The output folder: where each file goes, and when a second run may resume from it."""
 
 import errno
 import json
@@ -27,12 +27,12 @@ _IN_CHECKPOINT = (
 _SCHEDULE = ("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps")
 _FULL_BYTES = 1 << 20
 _WEIGHTS = re.compile(r"(pytorch_|adapter_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
-"""Old weights must go, even where the new ones are split into other shards."""
+"""Files of weights. Old ones are never kept, even if the new shards have different names."""
 
 _Settings = Mapping[str, Any]
 
 
-class Output:
+class OutputFolder:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
         self.folder = recipe.folder
@@ -76,7 +76,7 @@ class Output:
         if not state or not is_finished(state, config):
             return
         changed = _changes(self._earlier_recipe().grpo, self._recipe.grpo)
-        if config.max_steps == state["global_step"]:  # this ends a training at its checkpoint
+        if config.max_steps == state["global_step"]:  # the user is stopping at this checkpoint
             changed -= {"max_steps"}
         if changed:
             raise InputError(
@@ -91,7 +91,7 @@ class Output:
             return Recipe.load(saved)
 
     def _fixed_changes(self, old: _Settings, new: _Settings) -> set[str]:
-        """The changed settings of `grpo` that the work done so far has fixed."""
+        """The changed settings of `grpo` that can no longer change at this stage."""
         fixed = set()
         if self._recipe.warm_start:
             fixed.add("chat_template_kwargs")
@@ -102,7 +102,7 @@ class Output:
         return fixed & _changes(old, new)
 
     def claim(self) -> None:
-        """A start that saved no weights may have had another recipe, so its figures go."""
+        """Save the recipe. If an earlier start saved no weights, delete its figures first."""
         if not self._has_progress():
             self.metrics.unlink(missing_ok=True)
             self.held_out.unlink(missing_ok=True)
@@ -111,7 +111,7 @@ class Output:
 
     @contextmanager
     def explaining_a_full_disk(self) -> Iterator[None]:
-        """Each library has an error of its own for one, and torch's does not name the cause."""
+        """Each library reports a full disk in its own way, and torch does not name the cause."""
         try:
             yield
         except Exception as error:
@@ -124,7 +124,7 @@ class Output:
             ) from error
 
     def _refuse_foreign_files(self) -> None:
-        """Refuse what the user has since put where the training writes."""
+        """Refuse to overwrite a file that the user has put in the folder since the last run."""
         is_ours = {
             self.metrics: _starts_with(self.metrics, '{"format": 1, "stage": '),
             self.held_out: _starts_with(self.held_out, '{\n  "format": 1,\n  "before": '),
@@ -152,7 +152,7 @@ def _listed(names: set[str]) -> str:
 
 
 def _fixed_by_checkpoint(settings: _Settings) -> set[str]:
-    """The trainer reads all other settings afresh, or `stages.ResumeCallback` applies them."""
+    """The settings that cannot change after a checkpoint. `ResumeCallback` applies some others."""
     fixed = set(_IN_CHECKPOINT)
     has_own_schedule = (
         settings.get("lr_scheduler_type") in ("reduce_lr_on_plateau", "greedy")
@@ -192,7 +192,7 @@ def _is_saved_recipe(path: Path) -> bool:
 
 
 def _starts_with(path: Path, start: str) -> bool:
-    """A file that a kill cut off within `start` counts too."""
+    """Whether a file begins with `start`, or was cut off before the end of `start`."""
     if not path.is_file():
         return False
     with path.open(encoding="utf-8", errors="replace") as file:

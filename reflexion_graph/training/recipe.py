@@ -29,7 +29,7 @@ class WarmStart(Record):
     runs: _Sources
     """Files from `export`, saved runs, or benchmarks' folders."""
     sft: _Options = {}
-    """For TRL's `SFTConfig`."""
+    """Settings for TRL's `SFTConfig`."""
 
 
 class Recipe(Record):
@@ -45,12 +45,12 @@ class Recipe(Record):
     """A task with a longer prompt is left out."""
     prompts: dict[str, str] = {}
     reward: _Options = {}
-    """For `RewardFunction`."""
+    """Settings for `RewardFunction`."""
     lora: dict[str, JsonValue] | None = None
-    """For PEFT's `LoraConfig`. Without it, all weights are trained."""
+    """Settings for PEFT's `LoraConfig`. Without it, all weights are trained."""
     warm_start: WarmStart | None = None
     grpo: _Options = {}
-    """For TRL's `GRPOConfig`."""
+    """Settings for TRL's `GRPOConfig`."""
 
     @field_validator("lora", mode="before")
     @classmethod
@@ -65,7 +65,7 @@ class Recipe(Record):
 
 
 def read_recipe(path: StrPath) -> Recipe:
-    """The recipe in a file, checked as far as can be without TRL."""
+    """Read a recipe, and make every check that does not need TRL."""
     document = read_document(path)
     with located(str(path)):
         return _checked(document)
@@ -109,7 +109,7 @@ def _check_reward(settings: dict[str, Any]) -> None:
 
 
 def _refuse_tokens(section: str, settings: dict[str, Any]) -> None:
-    """The recipe is saved with the output, and the trainer's settings with each checkpoint."""
+    """Refuse a hub token, which would be saved with the recipe and with each checkpoint."""
     loading = settings.get("model_init_kwargs")
     token = loading.get("token") if isinstance(loading, dict) else None
     if settings.get("hub_token") or isinstance(token, str):

@@ -54,7 +54,7 @@ def row_of(problem: Problem, prompts: Mapping[str, str], max_checks: int | None)
 
 
 def _longest(checks: list[Check], limit: int | None) -> list[Check]:
-    """The `limit` longest input-output checks, and all Python ones, which may depend on others."""
+    """Keep the longest input-output checks, and all Python ones, which may depend on each other."""
     if limit is None:
         return checks
     sizes = {

@@ -1,4 +1,4 @@
-"""Runs a training from start to end. Bad input is refused first, the cheapest checks first."""
+"""Runs a training from start to end. The input is checked first, starting with what is cheap."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.training.metrics import held_out_summary
-from reflexion_graph.training.output import Output
+from reflexion_graph.training.output import OutputFolder
 from reflexion_graph.training.recipe import Recipe, read_recipe
 from reflexion_graph.training.rows import TrainingRow, load_problems, row_of
 from reflexion_graph.training.warm_start import supervised_rows
@@ -28,7 +28,7 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
         dry_run: Check the recipe, the data and the sandbox, and stop before any weights load.
     """
     recipe = read_recipe(config)
-    output = Output(recipe)
+    output = OutputFolder(recipe)
     output.check()
     rows = _rows(recipe, sandbox, warm=not output.warm_model.exists())
     if not all(map(find_spec, _EXTRA)):
@@ -64,7 +64,7 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
 def _rows(
     recipe: Recipe, sandbox: Sandbox | None, *, warm: bool
 ) -> tuple[list[TrainingRow], list[TrainingRow], list[TrainingRow]]:
-    """The training, held-out and warm-start rows. A held-out task is in neither of the others."""
+    """The training, held-out and warm-start rows. No held-out task is trained on."""
     problems, reserved = load_problems(recipe.data or ()), load_problems(recipe.held_out or ())
     unseen = {problem.task.prompt.strip() for problem in reserved}
     seen = [problem for problem in problems if problem.task.prompt.strip() not in unseen]

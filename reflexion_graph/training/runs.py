@@ -20,12 +20,12 @@ class SavedRun:
     task: Task
     result: Result
     marks: Mapping[str, AttemptGrade] | None = None
-    """A benchmark's grades, by attempt."""
+    """The grade of each attempt, by its id, if the run is from a benchmark."""
     dataset: str | None = None
-    """A benchmark's. Its tasks are saved without their checks."""
+    """The data set's name, if the run is from a benchmark. The task then lacks its checks."""
 
     def is_right(self, attempt: Attempt) -> bool:
-        """A grade overrules a pass by the visible checks, and certifies where they cannot."""
+        """An attempt that did not fail the loop's checks is judged by its grade, if it has one."""
         if attempt.cut_off or attempt.verdict.passed is False:
             return False
         if self.marks is not None:
@@ -40,16 +40,11 @@ class SavedRun:
 
 class RunReader:
     def __init__(self, problems: Iterable[Problem] = ()) -> None:
-        """`problems` are where a run's `task_id` is looked up."""
+        """A run that has a `task_id` and no task is looked up in `problems`."""
         self._tasks: dict[str, Task | None] = {}
         for problem in problems:
             if self._tasks.setdefault(problem.task_id, problem.task) != problem.task:
-                self._tasks[problem.task_id] = None
-
-    def runs(self, sources: StrPath | Iterable[StrPath]) -> Iterator[SavedRun]:
-        return (
-            self.run_of(each) if isinstance(each, DataRow) else each for each in self.read(sources)
-        )
+                self._tasks[problem.task_id] = None  # two data sets use this id
 
     def read(self, sources: StrPath | Iterable[StrPath]) -> Iterator[SavedRun | DataRow]:
         """A benchmark's runs, and the rows of any other file."""
@@ -59,7 +54,9 @@ class RunReader:
             else:
                 yield from (row for path in _files(source) for row in read_rows(path, keys=()))
 
-    def run_of(self, row: DataRow) -> SavedRun:
+    def run_of(self, row: SavedRun | DataRow) -> SavedRun:
+        if isinstance(row, SavedRun):
+            return row
         with located(row.where):
             saved = row.values.get("result", row.values)
             if not isinstance(saved, dict) or "attempts" not in saved:
@@ -95,7 +92,7 @@ def _files(source: StrPath) -> list[Path]:
 
 
 def is_program(attempt: Attempt) -> bool:
-    """Whether the draft's text was run as Python, which is what a row's prompt asks for.
+    """Whether the draft's text was run as a Python program.
 
     `Schema` and `ExactMatch` run nothing, and `Command` judges a folder, or a file of any kind.
     """

@@ -25,7 +25,7 @@ from reflexion_graph.reflexicoder.reward_function import GradedCompletion, Text
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.training import metrics
 from reflexion_graph.training.configs import grpo_config, lora_config, sft_config
-from reflexion_graph.training.output import Output, is_finished, last_saved, replacing
+from reflexion_graph.training.output import OutputFolder, is_finished, last_saved, replacing
 from reflexion_graph.training.recipe import Recipe
 from reflexion_graph.training.rows import TrainingRow
 
@@ -35,19 +35,19 @@ _TRAINER_FILES = (
 )
 _ADAPTER_FILES = ("adapter_*", "README.md")
 _TOKENS = "tokens.json"
-"""Beside a stage's checkpoints: the vocabulary's size and the special tokens, as trained."""
+"""This file, beside the checkpoints, holds the trained vocabulary's size and special tokens."""
 _TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 class _GRPOTrainer(GRPOTrainer):  # type: ignore[misc]
     def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        """Skip the loss: an evaluation needs only the rewards, and it would double the cost."""
+        """Skip the loss, which would double the cost. An evaluation needs only the rewards."""
         self._prepare_inputs(inputs)
         return None, None, None
 
 
 def warm_start(recipe: Recipe, rows: list[TrainingRow]) -> None:
-    output, config = Output(recipe), sft_config(recipe)
+    output, config = OutputFolder(recipe), sft_config(recipe)
 
     def trainer() -> Any:
         return SFTTrainer(
@@ -70,7 +70,7 @@ def warm_start(recipe: Recipe, rows: list[TrainingRow]) -> None:
 def grpo(
     recipe: Recipe, rows: list[TrainingRow], held_out: list[TrainingRow], sandbox: Sandbox | None
 ) -> None:
-    output, config = Output(recipe), grpo_config(recipe)
+    output, config = OutputFolder(recipe), grpo_config(recipe)
     start = str(output.warm_model.resolve()) if recipe.warm_start else recipe.model
     config.eval_on_start = bool(held_out) and last_saved(output.checkpoints) is None
 
@@ -174,7 +174,7 @@ class RecordingReward(RewardFunction):
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
-        self.samples: list[metrics.Sample] = []
+        self.samples: list[metrics.HeldOutSample] = []
 
     def _grade(
         self, prompts: Sequence[Text], completions: Sequence[Text], columns: Mapping[str, Any]
@@ -208,7 +208,7 @@ class ResumeCallback(TrainerCallback):  # type: ignore[misc]
     def on_train_begin(self, args: Any, state: Any, control: Any, **event: Any) -> None:
         state.compute_steps(args, state.max_steps)
         schedule = event["lr_scheduler"]
-        if not hasattr(schedule, "lr_lambdas"):  # `Output.check` lets no other kind change
+        if not hasattr(schedule, "lr_lambdas"):  # `OutputFolder.check` refuses a change to these
             return
         groups = schedule.optimizer.param_groups
         schedule.base_lrs = [args.learning_rate] * len(groups)

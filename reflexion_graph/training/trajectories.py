@@ -6,9 +6,9 @@ from reflexion_graph.types import Attempt
 
 
 def trajectory_of(best: Attempt, attempts: list[Attempt]) -> str | None:
-    """The line of attempts that led to a passing program, and last a reflection that finds no bug.
+    """The attempts that led to a passing program, and then a reflection that finds no bug.
 
-    `None` if a stray tag or fence in an attempt makes the text read as another trajectory.
+    Returns `None` if a stray tag or fence in an attempt would make the text parse differently.
     """
     line = [*_failures_before(best, attempts), best]
     blocks = [f"<think>{_padded(line[0].reasoning or '')}</think>"]

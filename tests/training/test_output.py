@@ -12,7 +12,7 @@ import pytest
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.training import metrics
-from reflexion_graph.training.output import Output, last_saved, replacing
+from reflexion_graph.training.output import OutputFolder, last_saved, replacing
 from reflexion_graph.training.recipe import Recipe
 
 SAMPLES = Path(__file__).with_name("format-1")
@@ -20,7 +20,7 @@ SAVED = (SAMPLES / "recipe.json").read_text()
 
 
 def output(folder, **changes):
-    return Output(Recipe.load({"model": "m", "data": "d", "output": str(folder), **changes}))
+    return OutputFolder(Recipe.load({"model": "m", "data": "d", "output": str(folder), **changes}))
 
 
 def checkpoint(folder, step, text=None):
