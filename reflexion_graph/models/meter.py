@@ -90,7 +90,6 @@ class _ModelCall:
     tokens: Tokens | None = None
     """The server's own counts."""
     served_as: str | None = None
-    ended: bool = False
 
     def counts(self) -> Tokens:
         return self.tokens or Tokens(self.sent, self.streamed)
@@ -104,10 +103,9 @@ class _ModelCall:
 
     @classmethod
     def load(cls, record: Mapping[str, Any]) -> Self:
-        fields = dict(record)
-        fields["endpoint"] = ModelEndpoint(**fields.pop("seller"))
-        fields["tokens"] = Tokens(**record["tokens"]) if record["tokens"] else None
-        return cls(**fields)
+        endpoint, counts = ModelEndpoint(**record["seller"]), record["tokens"]
+        tokens = Tokens(**counts) if counts else None
+        return cls(endpoint, record["sent"], record["streamed"], tokens, record["served_as"])
 
 
 class Meter(BaseCallbackHandler):
@@ -129,10 +127,11 @@ class Meter(BaseCallbackHandler):
         self._token_limit, self._cost_limit = tokens, cost
         self._role = role
         self._prices = prices
-        # An outer meter may also hear of a call through an inherited config, so each event is
-        # keyed by its run and is harmless when repeated.
         self._meters: tuple[Meter, ...] = (self, *outer._meters) if outer else (self,)
         self._calls: dict[UUID, _ModelCall] = {}
+        """Every call that counts, shared with the outer meters."""
+        self._running: dict[UUID, _ModelCall] = {}
+        """The calls that this meter has seen start, and has yet to see end."""
         self._may_lack_finish: set[UUID] = set()
         """The calls of models that have `require_finish_signal=False`."""
         self._open = True
@@ -203,39 +202,43 @@ class Meter(BaseCallbackHandler):
         if fields.get("require_finish_signal") is False:
             self._may_lack_finish.add(run_id)
         tools = (kwargs.get("invocation_params") or {}).get("tools")
-        self._add(run_id, _ModelCall(endpoint, estimate_tokens(messages[0], tools)))
+        self._running[run_id] = _ModelCall(endpoint, estimate_tokens(messages[0], tools))
+        self._add(run_id, self._running[run_id])
 
     def _add(self, run_id: UUID, call: _ModelCall) -> None:
+        """An outer meter may have heard of the call already, through an inherited config."""
         for meter in self._meters:
-            if meter._open and run_id not in meter._calls:
-                meter._calls[run_id] = call if meter is self else replace(call)
+            if meter._open:
+                meter._calls.setdefault(run_id, call)
+
+    def _forget(self, run_id: UUID) -> None:
+        for meter in self._meters:
+            meter._calls.pop(run_id, None)
 
     def on_llm_new_token(self, token: Any, *, run_id: UUID, **kwargs: Any) -> None:
         self._stop_if_abandoned()  # This closes the stream, and the server stops writing.
-        for _, call in self._running(run_id):
+        if call := self._running.get(run_id):
             call.streamed += max(1, _text_tokens(str(token)))
 
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **kwargs: Any) -> None:
         self._stop_if_abandoned()  # Otherwise an agent would go on to run its tools.
-        generations = (generation for choices in response.generations for generation in choices)
-        replies = [each.message for each in generations if hasattr(each, "message")]
+        if (call := self._running.pop(run_id, None)) is None:
+            return
+        replies = [each.message for each in response.generations[0] if hasattr(each, "message")]
         # With several choices, each of them carries the usage of the whole request.
         usage = (getattr(replies[0], "usage_metadata", None) if replies else None) or {}
         about = replies[0].response_metadata if replies else {}
-        needs_finish = False
-        for meter, call in self._running(run_id):
-            if call.streamed and run_id not in self._may_lack_finish:
-                needs_finish = finishes_streams(call.endpoint.provider, call.endpoint.model)
-            if _is_cached(usage):
-                del meter._calls[run_id]
-                continue
-            call.ended = True
-            call.served_as = about.get("model_name")
-            call.tokens = _counts(usage, about) or _raw_counts(response.llm_output or {})
-            if call.tokens is None:
-                call.streamed = estimate_tokens(replies)
+        if _is_cached(usage):
+            self._forget(run_id)
+            return
+        needs_finish = call.streamed > 0 and run_id not in self._may_lack_finish
+        call.served_as = about.get("model_name")
+        call.tokens = _counts(usage, about) or _raw_counts(response.llm_output or {})
+        if call.tokens is None:
+            call.streamed = estimate_tokens(replies)
         # Checking this here also covers the calls that a user's function or agent makes.
-        if needs_finish and not any(map(finish_reasons, replies)):
+        unfinished = needs_finish and not any(map(finish_reasons, replies))
+        if unfinished and finishes_streams(call.endpoint.provider, call.endpoint.model):
             raise IncompleteStreamError("the stream ended without a finish reason")
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **kwargs: Any) -> None:
@@ -243,17 +246,10 @@ class Meter(BaseCallbackHandler):
             scrub(error)  # A wrapped agent's graph writes the error to its checkpoint.
         # The server may have worked on a request that we gave up on, and charged for it.
         given_up = not isinstance(error, Exception) or (fault and fault.kind == "timeout")
-        for meter, call in self._running(run_id):
-            call.ended = True
+        if call := self._running.pop(run_id, None):
             call.tokens = _counts_in(error)
             if not (given_up or call.streamed or call.tokens):
-                del meter._calls[run_id]
-
-    def _running(self, run_id: UUID) -> Iterator[tuple["Meter", _ModelCall]]:
-        for meter in self._meters:
-            call = meter._calls.get(run_id)
-            if meter._open and call is not None and not call.ended:
-                yield meter, call
+                self._forget(run_id)
 
 
 @contextmanager
@@ -297,7 +293,7 @@ def record_of(reply: AIMessage) -> dict[str, Any]:
     )
     usage: Mapping[str, Any] = reply.usage_metadata or {}
     tokens = Tokens(0, 0) if _is_cached(usage) else _counts(usage, about)
-    return _ModelCall(endpoint, 0, estimate_tokens([reply]), tokens, ended=True).dump()
+    return _ModelCall(endpoint, 0, estimate_tokens([reply]), tokens).dump()
 
 
 def count_earlier(records: Iterable[Mapping[str, Any]]) -> None:
@@ -311,7 +307,7 @@ def count_embedding(endpoint: ModelEndpoint, texts: Iterable[str]) -> None:
     """Count one call of an embedding model. LangChain gives no token counts, so these are ours."""
     if meter := _current.get():
         size = max(1, round(sum(map(_text_tokens, texts)) * _USUAL_SHARE))
-        meter._add(uuid4(), _ModelCall(endpoint, size, tokens=Tokens(size, 0), ended=True))
+        meter._add(uuid4(), _ModelCall(endpoint, size, tokens=Tokens(size, 0)))
 
 
 def abandon() -> None:

@@ -55,6 +55,18 @@ def test_nested_meters_each_see_a_call_once():
     assert [(s.role, s.tokens) for s in inner.spends + outer.spends] == [("judge", 3), ("actor", 3)]
 
 
+def test_a_broken_stream_is_estimated_alike_by_nested_meters():
+    def inside(model):
+        with metered("judge", {}) as inner, pytest.raises(Exception, match=r"(?i)connection"):
+            model.invoke("hi")
+        return inner
+
+    with OpenAIServer([Say("one two three", then="drop")]) as server, metered("judge", {}) as outer:
+        inner = RunnableLambda(inside).invoke(resolve_model("vllm:m", base_url=server.url))
+    assert len(inner.spends) == 1
+    assert inner.spends == outer.spends
+
+
 def test_meters_side_by_side_do_not_mix():
     async def use(calls):
         with metered("actor", {}) as meter:
@@ -104,16 +116,17 @@ def test_a_stream_that_died_is_estimated():
     assert spend.output_tokens >= 3
 
 
-def test_a_call_that_outlives_the_block_stays_estimated():
+def test_a_call_that_outlives_the_block_is_estimated_until_it_ends():
     began, go_on = threading.Event(), threading.Event()
     model = ScriptedModel(lambda text: began.set() or (go_on.wait(60) and "late"))
     with metered("actor", {}) as meter:
         thread = threading.Thread(target=copy_context().run, args=(model.invoke, "hi"))
         thread.start()
         assert began.wait(60)
+    at_the_blocks_end = meter.spends
     go_on.set()
     thread.join()
-    assert [spend.estimated for spend in meter.spends] == [True]
+    assert [spend.estimated for spend in at_the_blocks_end + meter.spends] == [True, False]
 
 
 def test_a_cancelled_call_is_estimated():
@@ -176,7 +189,9 @@ def test_calls_recorded_by_version_0_1_still_count():
     with metered("judge", {}) as meter, recorded() as again:
         count_earlier([record])
     assert [(spend.model, spend.cost) for spend in meter.spends] == [("gpt-4o", 2.5)]
-    assert again == [record | {"tokens": record["tokens"] | {"cache_write_1h": 0, "tier": None}}]
+    with metered("judge", {}) as later:
+        count_earlier(again)
+    assert later.spends == meter.spends
 
 
 def cost(provider, model, prices, served_as=None):

@@ -10,6 +10,7 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from pydantic import PrivateAttr
 
 from reflexion_graph.dual import offload
+from reflexion_graph.models.clients import NO_KEEP_ALIVE
 from reflexion_graph.models.local.server import ServerProcess, ServerSettings, server_for
 from reflexion_graph.models.served import ServedChatModel
 
@@ -83,26 +84,21 @@ class LocalChatModel(ServedChatModel):
 def chat_model(
     settings: ServerSettings, *, temperature: float, max_tokens: int, timeout: float
 ) -> LocalChatModel:
-    sync_client, async_client = _http_clients()
+    http: dict[str, Any] = {
+        "trust_env": False,  # A proxy must see neither the prompts nor the key.
+        "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),  # Plain HTTP needs no certificates.
+        "headers": NO_KEEP_ALIVE,
+    }
     model = LocalChatModel(
         model=settings.name,
-        base_url="http://127.0.0.1:0/v1",  # the address and key are known once the server runs
+        base_url="http://127.0.0.1:0/v1",  # The address is known once the server runs.
         temperature=temperature,
         max_completion_tokens=max_tokens,
         timeout=timeout,
         stream_chunk_timeout=timeout,
         openai_proxy=None,
-        http_client=sync_client,
-        http_async_client=async_client,
+        http_client=openai.DefaultHttpxClient(**http),
+        http_async_client=openai.DefaultAsyncHttpxClient(**http),
     )
     model._settings = settings
     return model
-
-
-def _http_clients() -> tuple[openai.DefaultHttpxClient, openai.DefaultAsyncHttpxClient]:
-    options: dict[str, Any] = {
-        "trust_env": False,  # a proxy must see neither the prompts nor the key
-        "verify": ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),  # plain HTTP: load no certificates
-        "headers": {"Connection": "close"},  # a kept connection is tied to its event loop
-    }
-    return openai.DefaultHttpxClient(**options), openai.DefaultAsyncHttpxClient(**options)
