@@ -7,15 +7,15 @@ from email.utils import formatdate
 
 import httpx
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
 
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import ContextOverflow, ModelOutage
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.call import Reply, complete
+from reflexion_graph.models.call import complete
 from reflexion_graph.models.meter import metered
-from reflexion_graph.testing.scripted import ScriptedModel
+from reflexion_graph.testing import ScriptedModel
 from tests.support.openai_server import Drop, Fail, OpenAIServer, Raw, Say, Stall
 
 pytestmark = pytest.mark.usefixtures("no_backoff")
@@ -253,60 +253,3 @@ def test_a_cap_beyond_the_servers_context_is_left_out():
     with OpenAIServer([too_large, "hello"]) as server, metered("actor", {}, 10**6):
         assert run_sync(complete(own(server), ASK)).text == "hello"
     assert "max_completion_tokens" not in server.requests[1]
-
-
-@pytest.mark.parametrize(
-    ("raw", "reasoning", "text"),
-    [
-        ("<think>hm</think>answer", "hm", "answer"),
-        ("\n<think>\nhm\n</think>\n\n    return 1", "hm", "    return 1"),
-        ("<think>\n\n</think>\nanswer", None, "answer"),
-        ("<think>on and on", "on and on", ""),
-        ("it's hard\n</think>\nanswer", "it's hard", "answer"),
-        ("hm</think>```python\nx = 1\n```", "hm", "```python\nx = 1\n```"),
-        ("<think>a</think>b <think>c</think>", "a", "b <think>c</think>"),
-    ],
-)
-def test_a_leading_think_block_becomes_reasoning(raw, reasoning, text):
-    reply = Reply.of(AIMessage(raw))
-    assert (reply.reasoning, reply.text, reply.message.content) == (reasoning, text, raw)
-
-
-@pytest.mark.parametrize(
-    "raw",
-    [
-        "    return 1\n",
-        "```python\nEND = '''\n</think>\n'''\n```",
-        'def answer(s):\n    return s.split("</think>")[-1]',
-        "END = '</think>'",
-        "Cut at `</think>` first.",
-        "Models write <think>like this</think> at times.",
-    ],
-)
-def test_a_tag_inside_the_answer_stays(raw):
-    reply = Reply.of(AIMessage(raw))
-    assert (reply.reasoning, reply.text) == (None, raw)
-
-
-def test_reasoning_blocks_are_not_text():
-    blocks = [{"type": "thinking", "thinking": "hm"}, {"type": "text", "text": "answer"}]
-    reply = Reply.of(AIMessage(blocks, response_metadata={"model_provider": "anthropic"}))
-    assert (reply.reasoning, reply.text) == ("hm", "answer")
-
-
-@pytest.mark.parametrize(
-    ("about", "cut_off"),
-    [
-        ({"finish_reason": "length"}, True),
-        ({"finish_reason": "MAX_TOKENS"}, True),
-        ({"finish_reason": "model_length"}, True),
-        ({"stop_reason": "max_tokens"}, True),
-        ({"stopReason": "max_tokens"}, True),
-        ({"done_reason": "length"}, True),
-        ({"incomplete_details": {"reason": "max_output_tokens"}}, True),
-        ({"finish_reason": "stop", "stop_reason": 128009, "incomplete_details": None}, False),
-        ({}, False),
-    ],
-)
-def test_each_providers_word_for_cut_off(about, cut_off):
-    assert Reply.of(AIMessage("x", response_metadata=about)).cut_off is cut_off

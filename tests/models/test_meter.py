@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.meter import count_earlier, metered, recorded
-from reflexion_graph.testing.scripted import ScriptedModel
+from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.types import Price, Spend, Totals
 from tests.support.openai_server import Fail, OpenAIServer, Say, Stall
 

@@ -4,7 +4,7 @@ import pytest
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.models import resolve_model
-from reflexion_graph.testing.scripted import ScriptedModel
+from reflexion_graph.testing import ScriptedModel
 from tests.support.openai_server import OpenAIServer, Say
 
 
