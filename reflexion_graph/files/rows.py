@@ -22,6 +22,7 @@ from reflexion_graph.files.documents import (
     plain_key,
     plain_keys,
     suffix,
+    unfenced,
 )
 from reflexion_graph.files.errors import StrPath, fault, located, place, too_large
 from reflexion_graph.files.tasks import keep_text
@@ -32,7 +33,7 @@ UNNAMED = "unnamed_column_"
 """The key of a column with no header is this prefix and the column's number, from 1."""
 _HEADER_LINES = 50
 _PARQUET_BATCH = 16  # one row may hold many megabytes of tests
-_COMMENTS = ("#", "//")
+_COMMENTS = ("#", "//", "```")
 _STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s++(?=['"]))?""")
 
 
@@ -156,7 +157,7 @@ def _json_rows(file: TextIO, path: StrPath) -> Iterator[DataRow]:
     text = file.read(limits.WHOLE_BYTES + 1)
     if len(text) > limits.WHOLE_BYTES:
         raise too_large(path, limits.WHOLE_BYTES, "This JSON, which is not JSON Lines,")
-    data = parse_json(text, path)
+    data = parse_json(unfenced(text), path)
     items = data if isinstance(data, list) else [data]
     _check_count(len(items), path)
     for number, item in enumerate(items, 1):

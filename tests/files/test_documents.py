@@ -9,11 +9,12 @@ from reflexion_graph.files.documents import read_document
     [
         ("a.yaml", "rate: 1e-6\nnames: [a, 'b, ]']\n"),
         ("a.yaml", "---\nrate: 1e-6\nnames: [a, 'b, ]']\n---\n"),
+        ("a.yaml", "```yaml\nrate: 1e-6\nnames: [a, 'b, ]']\n```\n"),
         ("a.yaml", "rate:\xa01e-6\nnames:\n\xa0\xa0-\xa0a\n\xa0\xa0-\xa0b, ]\n"),
         ("a.yaml", "<<: &base {rate: 1e-6}\nnames: [a, 'b, ]']\n"),
         ("a.txt", "{rate: 1e-6, names: [a, 'b, ]']}"),
         ("a.txt", '{\n\t"rate": 1e-6, "names": ["a", "b, ]"]}'),
-        ("a.JSON", '{"rate": 1e-6, "names": ["a", "b, ]"]}'),
+        ("a.JSON", '```json\n{"rate": 1e-6, "names": ["a", "b, ]"]}\n```'),
     ],
 )
 def test_forms_of_one_document(saved, name, text):
@@ -46,7 +47,6 @@ def test_yaml_guesses_no_booleans_dates_or_bases(saved):
         ("a.json", '{"a": [1', "line 1: Invalid JSON at column 9"),
         ("a.json", '{"a": 1,\n"b": 2,}', "line 2: .* trailing comma"),
         ("a.yaml", "- Is short\n- Has no # headings", "line 2: YAML drops the ' #' after 'Has no'"),
-        ("a.yaml", "```yaml\na: 1\n```\n", "line 1: Invalid YAML: .*'`'"),
         ("a.json", "1" * 5000, "digits"),
     ],
 )
