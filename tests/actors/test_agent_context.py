@@ -51,7 +51,11 @@ def test_the_agent_and_the_loop_each_take_their_own_keys(run, schema):
     assert seen == [schema(**own)] * 2
 
 
-@pytest.mark.parametrize("build", [create_reflexion, by_hand])
+def by_hand_with_no_context_schema(agent):
+    return by_hand(agent).copy({"context_schema": None})
+
+
+@pytest.mark.parametrize("build", [create_reflexion, by_hand_with_no_context_schema])
 @pytest.mark.parametrize("context", [Fields("Ada", 7), {"customer": "Ada", "user_id": 7}])
 def test_the_context_that_the_agent_took_alone_works_unchanged(run, build, context):
     seen = []
