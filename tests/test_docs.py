@@ -20,7 +20,7 @@ from tests.support.snippets import (
 ROOT = Path(__file__).resolve().parents[1]
 README, MANUAL, EXAMPLES = ROOT / "README.md", ROOT / "docs" / "README.md", ROOT / "examples"
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md")), EXAMPLES / "README.md"]
-EXTRAS = {"E2BSandbox(": "e2b_code_interpreter", "MathAnswer(": "math_verify", "Lessons(": "orjson"}
+EXTRAS = {"E2BSandbox(": "e2b_code_interpreter", "MathAnswer(": "math_verify"}
 """The package that a snippet needs if it has this text."""
 
 

@@ -183,8 +183,9 @@ def refresh(page, again=False):
                 if reply["request"] == request_digest(request):
                     reusable.remove(reply)
                     return reply
-            print("  asking the local model", file=sys.stderr)
-            return ask_the_model(request, session.local_names.get(request["model"]))
+            reply = ask_the_model(request, session.local_names.get(request["model"]))
+            print(f"  the model said: {reply['message']}", file=sys.stderr)
+            return reply
 
         for snippet in snippets:
             print(f"{page.name}, line {snippet.line}", file=sys.stderr)
