@@ -6,13 +6,16 @@ import logging
 import marshal
 import signal
 import sys
+from decimal import Decimal
 from typing import Any
 
 _MAX_FORM_LENGTH = 200
+_PRECISION = 300
+"""Two exact values are equal if they agree to this many decimal places."""
 
 
 def read(latex: str | None) -> list[Any]:
-    """A SymPy value and its source, or either alone, or nothing."""
+    """The SymPy value of some LaTeX and then its text. Either may be missing."""
     from math_verify import parse  # type: ignore[import-untyped]
 
     # math-verify looks for LaTeX only between delimiters.
@@ -20,52 +23,16 @@ def read(latex: str | None) -> list[Any]:
     return found
 
 
-def _same_size(key: Any, answer: Any) -> bool:
-    """Compare relative sizes. math-verify rounds to six places, so tiny values all look equal."""
+def _decimal_places(*values: Any) -> int:
+    """How many places math-verify must compare, so that each decimal keeps six digits.
+
+    By default it compares six places, and then all tiny values equal each other and 0.
+    """
     import sympy  # type: ignore[import-untyped]
 
-    ours, theirs = _leaves(answer), _leaves(key)
-    if len(ours) != len(theirs):
-        return True
-    with contextlib.suppress(TypeError, ValueError, AttributeError):
-        sizes = [sorted(map(_size, side)) for side in (ours, theirs)]
-        rounded = any(leaf.has(sympy.Float) for leaf in (*ours, *theirs))
-        tolerance = 1e-5 if rounded else 1e-25
-        return all(
-            a == b or any(abs(a * scale - b) <= tolerance * b for scale in _scales(ours + theirs))
-            for a, b in zip(*sizes, strict=True)
-        )
-    return True
-
-
-def _size(value: Any) -> Any:
-    """An expression's size with each variable set to e. Equal expressions agree at any point."""
-    import sympy
-
-    size = abs(value.doit().subs(dict.fromkeys(value.free_symbols, sympy.E)).evalf(30))
-    return 0 if size < 1e-20 and sympy.simplify(value.doit()) == 0 else size
-
-
-def _scales(leaves: list[Any]) -> list[Any]:
-    """75% may stand for 75. The parser marks a percentage with an unevaluated 1/100."""
-    import sympy
-
-    percent = any(leaf.has(sympy.UnevaluatedExpr) for leaf in leaves)
-    return [1, 100, sympy.Rational(1, 100)] if percent else [1]
-
-
-def _leaves(value: Any) -> list[Any]:
-    """The expressions in a list, an interval or a matrix, or that a variable is compared with."""
-    import sympy
-
-    if isinstance(value, sympy.MatrixBase):
-        return list(value)
-    if isinstance(value, sympy.Rel):
-        numbers = [side for side in value.args if side.is_number]
-        return numbers[-1:] if value.lhs.is_Symbol or value.lhs.is_number else []
-    if isinstance(value, sympy.Expr):
-        return [value]
-    return [leaf for part in getattr(value, "args", ()) for leaf in _leaves(part)]
+    parsed = (value for value in values if isinstance(value, sympy.Basic | sympy.MatrixBase))
+    decimals = (f for value in parsed for f in value.atoms(sympy.Float))
+    return max([6, *(5 - Decimal(str(f)).adjusted() if f else _PRECISION for f in decimals)])
 
 
 def canonical(value: Any) -> str:
@@ -82,24 +49,28 @@ def canonical(value: Any) -> str:
         return str(value)
 
 
-def compare(answer: str | None, accepted: list[str | None]) -> dict[str, Any]:
+def compare(answer: str | None, accepted: list[str | None]) -> tuple[str, bool]:
+    """The answer's canonical form, and whether it equals one of the accepted answers."""
     from math_verify import verify
 
-    keys = [read(key) for key in accepted]
     found = read(answer)
-    return {
-        "correct": any(
-            verify(key, found, timeout_seconds=None) and _same_size(key[0], found[0])
-            for key in keys
-        ),
-        "form": canonical(found[0])[:_MAX_FORM_LENGTH] if found else None,
-    }
+    correct = any(
+        verify(
+            key,
+            found,
+            float_rounding=_decimal_places(*key, *found),
+            numeric_precision=_PRECISION,
+            timeout_seconds=None,
+        )
+        for key in map(read, accepted)
+    )
+    return canonical(found[0])[:_MAX_FORM_LENGTH] if found else "", correct
 
 
 def serve() -> None:
     logging.disable()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    replies, sys.stdout = sys.stdout.buffer, sys.stderr  # a library's print must not pass for one
+    replies, sys.stdout = sys.stdout.buffer, sys.stderr  # keep prints out of the replies
     reply = compare("x + 1", ["1"])  # loading SymPy must not count against the first answer
     with contextlib.suppress(EOFError):
         while True:
@@ -110,7 +81,7 @@ def serve() -> None:
             try:
                 reply = compare(answer, accepted)
             except (ValueError, RecursionError, MemoryError):  # such as a number too long to print
-                reply = {"correct": False, "form": None}
+                reply = "", False
             faulthandler.cancel_dump_traceback_later()
 
 

@@ -11,7 +11,6 @@ import sys
 import unicodedata
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from reflexion_graph import dual
 from reflexion_graph._util.worker import Worker, WorkerEnded
@@ -19,13 +18,9 @@ from reflexion_graph.errors import EvaluatorError, InputError, missing_extra
 from reflexion_graph.evaluators.answers.matching import (
     AnswerEvaluator,
     Expected,
-    fingerprint_verdict,
     marked_answer,
-    no_answer_verdict,
     normalised,
-    quoted,
     same_words,
-    scored_verdict,
 )
 from reflexion_graph.evaluators.answers.notation import conclusion, undecorated, units_differ
 from reflexion_graph.evaluators.answers.numerals import (
@@ -36,7 +31,7 @@ from reflexion_graph.evaluators.answers.numerals import (
     value_of,
 )
 from reflexion_graph.prompts import render
-from reflexion_graph.types import Task, Verdict
+from reflexion_graph.types import Task
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,30}")
 _SYMBOLS = str.maketrans(
@@ -59,7 +54,8 @@ _SYMBOLS = str.maketrans(
     }
 )
 _WORDS = re.compile(
-    r"(?<![\\a-z\d{+/^=])(?:(?:and|or)(?![a-z])|(?:[a-z]{3,}|is|it|so|of|to|in|at|we|he|be|by|on|as|[ckm]m|kg|ft)"
+    r"(?<![\\a-z\d{+/^=])((?:and|or)(?![a-z])"
+    r"|(?:[a-z]{3,}|is|it|so|of|to|in|at|we|he|be|by|on|as|[ckm]m|kg|ft)"
     r"(?:'[a-z]+|\^\{[23]\}|\^[23])?(?![a-z])(?!\s*\{|[(+^/]))",
     re.IGNORECASE,
 )
@@ -67,7 +63,7 @@ _TEXT = re.compile(
     r"\\(?:text|textrm|mbox)\s*\{\s*(and|or|[ckm]m|ft|in|[a-z]{3,}(?: [a-z]+)*)\s*\}"
 )
 _STRAY = re.compile(r"^(?:[.!?] +|[aAI] (?=\d))|(?:[.?] *[aAI]?| a)$")
-"""What is left of a sentence at the ends of an expression."""
+"""Punctuation and one-letter words that a sentence leaves at the ends of an expression."""
 _SCALED = re.compile(
     rf"(?<![\d.,])(?P<digits>{NUMERAL}) ?(?:\\text\{{ ?)?(?i:{SCALE})(?P<end>\}})?"
 )
@@ -91,27 +87,25 @@ class MathAnswer(AnswerEvaluator):
     def guidance(self, task: Task) -> str:
         return render("math_form")
 
-    async def compare(self, answer: str, accepted: list[str]) -> Verdict:
-        accepted = [marked_answer(key) or key for key in accepted]  # may be worked solutions
+    async def compare(self, answer: str, accepted: list[str]) -> tuple[str, float]:
+        accepted = [marked_answer(key) or key for key in accepted]  # a key may be a full solution
         if all(map(_INTEGER.fullmatch, [answer, *accepted])):
-            found: dict[str, Any] | None = {"correct": answer in accepted, "form": answer}
-        else:
-            # A key with several numbers is compared with all of the answer's.
-            single = all(
-                len(re.findall(r"\d[\d.]*", key)) <= 1 or " " not in key for key in accepted
-            )
-            said = conclusion(answer) if single else answer
-            keys = [_mathematics(key) for key in accepted if not units_differ(said, key)]
-            found = await dual.offload(_compare, _mathematics(said), keys, self._timeout)
-        if found is None:
-            feedback = render("answer_too_slow", answer=quoted(answer))
-            return no_answer_verdict(accepted).replace(status="timeout", feedback=feedback)
-        form = found["form"] or normalised(answer)
-        if not accepted:
-            return fingerprint_verdict(form)
+            return answer, float(answer in accepted)
+        # A key with several numbers is compared with all the numbers in the answer.
+        single = all(len(re.findall(r"\d[\d.]*", key)) <= 1 or " " not in key for key in accepted)
+        said = conclusion(answer) if single else answer
+        keys = [_mathematics(key) for key in accepted if not units_differ(said, key)]
+        request = _mathematics(said), keys, float(self._timeout)
+        try:
+            form, correct = await dual.offload(_worker(os.getpid()).ask, request)
+        except WorkerEnded as ended:
+            if ended.started:  # it ran out of time or memory
+                raise TimeoutError from None
+            raise EvaluatorError(f"math-verify could not start: {ended}") from None
+        form = form or normalised(answer)
         # Some answers are words, such as a name, "odd" or "no solution".
         words = form.replace(" ", "").isalpha() and any(same_words(answer, k) for k in accepted)
-        return scored_verdict(answer, form, float(found["correct"] or words))
+        return form, float(correct or words)
 
 
 def _as_latex(text: str) -> str:
@@ -123,7 +117,9 @@ def _as_latex(text: str) -> str:
     text = re.sub(r"\u221a ?(?:\(([^()]*)\)|\{([^{}]*)\}|([\d.]+|\w))", r"\\sqrt{\1\2\3}", text)
     text = re.sub(r"(?<![*\w)])\*\*([^*]+)\*\*(?![\w(])", r"\1", text)  # bold, and not a power
     text = re.sub(r"(?<![\d.])\d{1,3}(?: \d{3})+(?!\d)", lambda n: n[0].replace(" ", ""), text)
-    text = re.sub(r"(?<![\w^_.])(\d++) (?=\d++(?! ?/))", r"\1, ", text)  # it would add them up
+    text = re.sub(
+        r"(?<![\w^_.])(\d++) (?=\d++(?! ?/))", r"\1, ", text
+    )  # or it would add the numbers
 
     def product(match: re.Match[str]) -> str:
         value = value_of(match["digits"]) * SCALES.get(match["scale"].casefold(), 1)
@@ -143,12 +139,15 @@ def _mathematics(text: str) -> str | None:
     text = re.sub(r"(?<![\\a-z])(?:pi|sin|cos|tan|log|ln)\b(?! [a-z]{3})", r"\\\g<0>", text)
     if not _WORDS.search(_TEXT.sub("", text)):
         return text
-    masked = _WORDS.sub(lambda word: "\0" * len(word[0]), text)
-    found = [part for part in re.finditer(r"[^\0]+", masked) if re.search(r"[\d\\=]", part[0])]
-    parts = [_STRAY.sub("", part[0].strip(" ,;:")) for part in found]
-    starts = [part.start() + part[0].index(kept) for part, kept in zip(found, parts, strict=True)]
-    ends = [start + len(kept) for start, kept in zip(starts, parts, strict=True)]
-    gaps = [text[end:start] for end, start in zip([0, *ends], [*starts, len(text)], strict=True)]
+    parts, gaps = [], [""]  # the expressions, and the prose before, between and after them
+    for piece in _WORDS.split(text):
+        part = _STRAY.sub("", piece.strip(" ,;:"))
+        if _WORDS.fullmatch(piece) or not re.search(r"[\d\\=]", part):
+            gaps[-1] += piece
+            continue
+        before, _, after = piece.partition(part)
+        parts.append(part)
+        gaps[-1:] = [gaps[-1] + before, after]
     gaps[1:-1] = [re.sub(r"\bor\b", ",", gap) for gap in gaps[1:-1]]  # "2 or 3" is a list
     if not parts or any(map(changes_value, gaps, gaps[1:])):
         return None
@@ -158,20 +157,9 @@ def _mathematics(text: str) -> str | None:
     return ", ".join(parts)
 
 
-def _compare(answer: str | None, keys: list[str | None], seconds: float) -> dict[str, Any] | None:
-    """The worker's finding, or `None` if it ran out of time or memory. Blocks."""
-    try:
-        found: dict[str, Any] = _worker(os.getpid()).ask((answer, keys, float(seconds)))
-    except WorkerEnded as ended:
-        if ended.started:
-            return None
-        raise EvaluatorError(f"math-verify could not start: {ended}") from None
-    return found
-
-
 @functools.cache
 def _worker(pid: int) -> Worker:
-    """One for each process, since a fork must not share its parent's pipes."""
+    """Each process has its own worker, since a fork must not share its parent's pipes."""
     env = {name: value for name, value in os.environ.items() if name in _INHERITED}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
     return Worker("-P", Path(__file__).with_name("math_worker.py"), env=env)

@@ -7,7 +7,7 @@ DECORATION = (
     "\u200b-\u200d\u2022\u2190-\u21ff\u220e\u25a0-\u25ff\u2600-\u2653\u2690-\u27bf\u2b00-\u2bff"
     "\ufe0f\U0001f1e6-\U0001faff"
 )
-"""Ticks, arrows, bullets and emoji, as ranges for a regular expression. Not cards or notes."""
+"""Ticks, arrows, bullets and emoji, as character ranges. Card suits are not decoration."""
 
 _DECORATED = re.compile(rf"[{DECORATION}]")
 _WRAPPER = re.compile(r"\\(?:text\w*|math(?:rm|bf)|mbox)\s*\{([^{}]*)\}")
@@ -18,9 +18,10 @@ _UNIT = re.compile(
     r"""(?P<after>[%\u2030'"\u2032\u00a2\u20ac]+|\u00b0 ?[CF]?\b|\u00b0|[^\W\d_]+(?:\^\{?\d)?"""
     r"(?:(?:/| per )[^\W\d_]+)?)?"
 )
-_GAP = re.compile(r"(?<=\d)\D++(?=\d)")
-_TURN = re.compile(r"[a-z\d$)*]?[.!?]\s+(?=[A-Z])|\n|\b(?:so|thus|hence|therefore)\b")
-_JOINED = re.compile(r"\b(?:and|or|maybe|perhaps)\b|[-*\u2022] |\\(?:end|\\)|^$", re.IGNORECASE)
+_INTERVAL = re.compile(r"([(\[])[^()\[\],]+,[^()\[\],]+([)\]])")
+_BETWEEN_NUMBERS = re.compile(r"(?<=\d)\D++(?=\d)")
+_NEW_STATEMENT = re.compile(r"[a-z\d$)*]?[.!?]\s+(?=[A-Z])|\n|\b(?:so|thus|hence|therefore)\b")
+_LISTING = re.compile(r"\b(?:and|or|maybe|perhaps)\b|[-*\u2022] |\\(?:end|\\)|^$", re.IGNORECASE)
 _LABELLED = re.compile(r"(\d[\d.,]*+) ([^\W\d_]{3,})")
 _SAME_UNITS = """
 % percent pct; \u2030; $ dollar usd; \u20ac euro eur; \u00a5 yen; \u00a2 cent
@@ -47,12 +48,12 @@ def undecorated(text: str) -> str:
     return text[kept[0] : kept[-1] + 1]
 
 
-def decoration(text: str) -> set[str]:
+def _decoration(text: str) -> set[str]:
     return {mark for mark in _DECORATED.findall(text) if mark.isprintable() and mark != "\ufe0f"}
 
 
 def plain_notation(text: str) -> str:
-    """One way to write signs, powers and simple fractions, from Unicode's and LaTeX's."""
+    """Rewrite the signs, powers and simple fractions of Unicode and LaTeX as plain text."""
     text = _BEFORE_SMALL_DIGITS.sub(" ", _SUPERSCRIPT.sub(r"^\g<0>", undecorated(text)))
     text = _WRAPPER.sub(r"\1", unicodedata.normalize("NFKC", text))
     text = re.sub(r"[\u2010-\u2015\u2212]", "-", text.replace("{,}", ",").replace("\u2044", "/"))
@@ -61,16 +62,27 @@ def plain_notation(text: str) -> str:
 
 
 def conclusion(text: str) -> str:
-    """The part of some prose that gives its last value, with any others that are listed with it."""
+    """The part of a text that states its last number, and any numbers listed together with it."""
     start = 0
-    for gap in _GAP.finditer(text):
-        if turns := list(_TURN.finditer(gap[0])):
+    for gap in _BETWEEN_NUMBERS.finditer(text):
+        if turns := list(_NEW_STATEMENT.finditer(gap[0])):
             turn = turns[-1].end()
-            if not _JOINED.match(gap[0][turn:].lstrip()):
+            if not _LISTING.match(gap[0][turn:].lstrip()):
                 start = gap.start() + turn
-        elif len(re.findall(r"(?<= )[a-z]{2,}", gap[0])) >= 3 and not _JOINED.search(gap[0]):
+        elif len(re.findall(r"(?<= )[a-z]{2,}", gap[0])) >= 3 and not _LISTING.search(gap[0]):
             start = gap.start() + gap[0].index(" ")
     return text[start:]
+
+
+def notation_differs(answer: str, key: str) -> bool:
+    """Whether they differ in their units, in an emoji, or in the brackets of an interval."""
+    ours, theirs = _INTERVAL.findall(answer), _INTERVAL.findall(key)
+    half_open = any(ends in (("(", "]"), ("[", ")")) for ends in ours + theirs)
+    return (
+        units_differ(answer, key)
+        or not _decoration(key) <= _decoration(answer)
+        or (half_open and ours != theirs)
+    )
 
 
 def units_differ(answer: str, key: str) -> bool:
@@ -79,12 +91,13 @@ def units_differ(answer: str, key: str) -> bool:
     if len(meant) > 1 and any(said.get(word, number) != number for word, number in meant.items()):
         return True  # "5 cats and 3 dogs" for "3 cats and 5 dogs"
     ours, theirs = _units(answer), _units(key)
-    if {"\u00b0"} in (set(ours), set(theirs)):  # degrees, of whichever scale
+    if {"\u00b0"} in (set(ours), set(theirs)):  # a bare degree sign matches any scale
         ours, theirs = ([unit[0] for unit in units] for units in (ours, theirs))
     return bool(ours and theirs) and ours[-len(theirs) :] != theirs[-len(ours) :]
 
 
 def _labels(text: str) -> dict[str, str]:
+    """Each word that follows a number, with that number."""
     pairs = _LABELLED.findall(" ".join(plain_notation(text).casefold().split()))
     return {word.removesuffix("s"): n.replace(",", "") for n, word in pairs if word != "and"}
 

@@ -27,17 +27,19 @@ SPELLED = (
 )
 
 
-def _numeral(marks: str, point: str) -> str:
-    """A pattern for digits with one of these marks between thousands. India also groups by two."""
-    groups = [rf"\d{{1,3}}(?:[{mark}]\d{{3}}){{1,100}}" for mark in marks]
-    groups += [r"\d\d?(?:,\d\d){1,9},\d{3}"] if "," in marks else []
-    whole = rf"(?!0)(?:{'|'.join(groups)})(?!\d)|\d{{1,300}}"
+def _numeral(marks: str, point: str, other_grouping: str = "") -> str:
+    """A pattern for a number with one of `marks` between its thousands."""
+    groups = "|".join(rf"\d{{1,3}}(?:[{mark}]\d{{3}}){{1,100}}" for mark in marks)
+    whole = rf"(?!0)(?:{groups}{other_grouping})(?!\d)|\d{{1,300}}"
     return rf"(?:(?:{whole})(?:[{point}]\d{{1,300}})?|[{point}]\d{{1,300}})"
 
 
-NUMERAL = _numeral(", '\u2019\u066c", ".\u066b")
-"""A pattern for a number with a decimal point, in any script's digits: 1,250.5 or 1 250.5."""
-_WITH_POINT = re.compile(NUMERAL)
+NUMERAL = _numeral(",'\u2019\u066c", ".\u066b")
+"""A pattern for a number in a short answer, such as 1,250.5, in any script's digits.
+
+It does not match 2 100 or 2,50,100 as one number, because either may be a list.
+"""
+_WITH_POINT = re.compile(_numeral(", '\u2019\u066c", ".\u066b", r"|\d\d?(?:,\d\d){1,9},\d{3}"))
 _WITH_COMMA = re.compile(_numeral(". '\u2019", ","))
 
 _AMOUNT = rf"(?:an? )?(?:{'|'.join(SPELLED)}|\w+ty|half|third|quarter|pi|[b-hj-z])\b(?!-)"
@@ -67,17 +69,20 @@ def value_of(numeral: str) -> Decimal:
 
 
 def readings(numeral: str) -> list[Decimal]:
-    """Each value that it has in some country. 1.250 has two, 1.250,5 has one, and 1.2.3 none."""
+    """The values that a numeral may have. 1.250 has two, 1.250,5 has one, and 1.2.3 has none.
+
+    A comma before three digits always separates thousands, so 1,250 is never 1.25.
+    """
     values = [value_of(numeral)] if _WITH_POINT.fullmatch(numeral) else []
-    if _WITH_COMMA.fullmatch(numeral):
+    if _WITH_COMMA.fullmatch(numeral) and not (values and "," in numeral):
         values.append(value_of(numeral.replace(".", "").replace(",", ".")))
     return values
 
 
 def changes_value(before: str, after: str) -> bool:
-    """Whether the words around a number deny it, bound it, or work out another value from it.
+    """Whether the words around a number negate it, make it a bound, or calculate with it.
 
-    A word counts by where it stands: "over 3" is not 3, but "3 left over" is. Any other words after
-    a number only say what it counts.
+    A word's position matters: "over 3" is not 3, but "3 left over" is. Any other words after a
+    number are taken to say what is being counted.
     """
     return bool(_BEFORE.search(before[-500:].casefold()) or _AFTER.search(after[:500].casefold()))

@@ -5,13 +5,7 @@ import unicodedata
 from fractions import Fraction
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.answers.matching import (
-    AnswerEvaluator,
-    Expected,
-    fingerprint_verdict,
-    normalised,
-    scored_verdict,
-)
+from reflexion_graph.evaluators.answers.matching import AnswerEvaluator, Expected, normalised
 from reflexion_graph.evaluators.answers.notation import conclusion, plain_notation, units_differ
 from reflexion_graph.evaluators.answers.numerals import (
     NUMERAL,
@@ -20,7 +14,7 @@ from reflexion_graph.evaluators.answers.numerals import (
     changes_value,
     value_of,
 )
-from reflexion_graph.types import Task, Verdict
+from reflexion_graph.types import Task
 
 _NUMBER = re.compile(
     rf"(?<![\w.])(?P<sign>[-+]?)(?:(?P<whole>\d{{1,30}}) (?=\d+/\d))?(?P<top>{NUMERAL})"
@@ -47,19 +41,16 @@ class NumberAnswer(AnswerEvaluator):
         _values(await self.accepted(task))
         return task
 
-    async def compare(self, answer: str, accepted: list[str]) -> Verdict:
+    async def compare(self, answer: str, accepted: list[str]) -> tuple[str, float]:
         said = conclusion(answer)
         readings = _readings(said)
-        form = str(readings[0]) if readings else normalised(answer)
-        if not accepted:
-            return fingerprint_verdict(form)
         correct = any(
             _equal(value, wanted)
             for key, wanted in zip(accepted, _values(accepted), strict=True)
             for value in readings
             if not units_differ(said, key)
         )
-        return scored_verdict(answer, form, float(correct))
+        return str(readings[0]) if readings else normalised(answer), float(correct)
 
 
 def is_number(text: str) -> bool:
@@ -76,6 +67,7 @@ def _values(keys: list[str]) -> list[Fraction]:
 
 
 def _plain(text: str) -> str:
+    """The text without LaTeX, Markdown and currency signs."""
     text = re.sub(r"\\(?:times|cdot)", "*", plain_notation(text).casefold())
     text = re.sub(
         r"\^\{?\\circ\}?|(?<=[a-z])\^\{?[23]\}?|\\[,!;()\[\]]|[\\{}](?![a-z])|\*\*(?!\d)", "", text
@@ -84,7 +76,7 @@ def _plain(text: str) -> str:
 
 
 def _readings(answer: str) -> list[Fraction]:
-    """The value of the answer's one number. 75% is 0.75, or 75 where percent is the unit."""
+    """The values that the answer's only number may have. 75% is either 0.75 or 75."""
     text = re.split("[=\u2248]", whole := _plain(answer))[-1]
     text = re.sub(r"\*\*(\d[\d.,]*)", r"\1", text) if not re.search(r"\d ?\*\*", text) else text
     found = list(_NUMBER.finditer(text))

@@ -55,6 +55,7 @@ RIGHT = [
     (r"\text{Evelyn}", r"\boxed{Evelyn}"),
     (72, "She sold 48, then 24.\nIn total: **72** clips"),
     (1000, "Answer: 1 000"),
+    ("1/30000", "Answer: 0.0000333333"),
 ]
 WRONG = [
     ("7 for the first one, 30 for the other", "Answer: 8 for the first one, 30 for the other"),
@@ -75,6 +76,7 @@ WRONG = [
     (r"\frac{1}{3^{60}}", r"\boxed{\frac{1}{3^{61}}}"),
     (r"\frac{1}{50!}", r"\boxed{0}"),
     (1e-9, "Answer: 0.0"),
+    ("1/30000", "Answer: 0.000033"),
     (1e-9, "Answer: 0.000000002"),
     (r"(1, 10^{-30})", r"\boxed{(1, 10^{-31})}"),
     (r"\frac{x}{3^{60}}", r"\boxed{\frac{x}{3^{61}}}"),

@@ -39,6 +39,11 @@ NOT_THREE = [
     "3 tenths",
     "3 over four",
     "3 plus tax",
+    "3 sin theta",
+    "3 at the very least",
+    "more than roughly 3",
+    "twice as many as 3",
+    "half of those 3",
     "3 degrees below zero",
     "3 is not the answer",
     "3 cookies is not correct",
@@ -73,7 +78,7 @@ def test_a_number_in_an_expression_is_not_the_answer(said):
     ("numeral", "values"),
     [
         ("23.450", ["23.45", "23450"]),
-        ("23,450", ["23450", "23.45"]),
+        ("23,450", ["23450"]),
         ("0.450", ["0.45"]),
         ("1.234.567", ["1234567"]),
         ("1.234,5", ["1234.5"]),
@@ -84,5 +89,5 @@ def test_a_number_in_an_expression_is_not_the_answer(said):
         ("1.2.3", []),
     ],
 )
-def test_a_numeral_has_each_value_that_some_country_gives_it(numeral, values):
+def test_a_numeral_is_read_in_any_countrys_format(numeral, values):
     assert readings(numeral) == list(map(Decimal, values))

@@ -3,7 +3,8 @@ import sys
 import pytest
 
 from reflexion_graph import InputError
-from reflexion_graph.evaluators.answers.numeric import NumberAnswer, is_number
+from reflexion_graph.evaluators import NumberAnswer
+from reflexion_graph.evaluators.answers.numeric import is_number
 
 RIGHT = [
     (18, "Answer: 18 dollars"),
@@ -36,6 +37,8 @@ WRONG = [
     (18, "Answer: x = 17 or x = 18"),
     (18, "Answer: 17, 18"),
     (18, "Answer: 1 8"),
+    (2100, "Answer: 2 100"),
+    (250_100, "Answer: 2,50,100"),
     (18, "Answer: not 18"),
     (18, "Answer: more than 18"),
     (18, "Answer: x >= 18"),
