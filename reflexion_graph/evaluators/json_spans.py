@@ -19,28 +19,11 @@ def parse(text: str) -> Any:
     return from_json(text.encode(errors="replace"), allow_inf_nan=False)
 
 
-def spans(text: str, opening: re.Pattern[str] = _START) -> Iterator[str]:
-    """Each outermost object or array, valid or not. Nothing nested in a broken one is yielded."""
-    return (text[start:end] for start, end in _bounds(text, opening))
+def spans(text: str, opening: re.Pattern[str]) -> Iterator[tuple[int, str]]:
+    """The position and text of each outermost object or array, valid or not.
 
-
-def placed(text: str) -> Iterator[tuple[Block, bool]]:
-    """Each span as a block, fenced if it fills a fence, and whether it stands apart from prose."""
-    blocks = (block for block in read_blocks(text, _START) if block.fenced)
-    fences = {squeeze(b.text): b for b in blocks if not b.label or b.label.startswith("json")}
-    for start, end in _bounds(text, _START):
-        span, before, after = (
-            text[start:end],
-            text[max(start - 80, 0) : start],
-            text[end : end + 80],
-        )
-        apart = re.search(r"(?:\A|\n)[ \t]*\Z", before) and re.match(r"[ \t]*(?:\n|\Z)", after)
-        fence = fences.get(squeeze(span))
-        block = replace(fence, text=span) if fence else Block(span, fenced=False)
-        yield block, bool(fence or apart)
-
-
-def _bounds(text: str, opening: re.Pattern[str]) -> Iterator[tuple[int, int]]:
+    Nothing that is nested in a broken one is yielded.
+    """
     end = 0
     while start := opening.search(text, end):
         depth, end = 0, len(text)
@@ -49,4 +32,17 @@ def _bounds(text: str, opening: re.Pattern[str]) -> Iterator[tuple[int, int]]:
             if depth == 0 or token[0] == "```":
                 end = token.start() if depth else token.end()
                 break
-        yield start.start(), end
+        yield start.start(), text[start.start() : end]
+
+
+def json_blocks(text: str) -> Iterator[tuple[Block, bool]]:
+    """Each span as a block, and whether it fills a fence or has lines of its own."""
+    blocks = (block for block in read_blocks(text, _START) if block.fenced)
+    fences = {squeeze(b.text): b for b in blocks if not b.label or b.label.startswith("json")}
+    for start, span in spans(text, _START):
+        if fence := fences.get(squeeze(span)):
+            yield replace(fence, text=span), True
+            continue
+        before = text[max(start - 80, 0) : start].rpartition("\n")[2]
+        after = text[start + len(span) : start + len(span) + 80].partition("\n")[0]
+        yield Block(span, fenced=False), not (before + after).strip()

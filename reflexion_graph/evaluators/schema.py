@@ -24,6 +24,7 @@ from reflexion_graph.types import CheckResult, Draft, Task, Verdict
 _MAX_SHOWN = 10
 _MAX_DETAIL = 500
 _CITATION = re.compile(r"\[(?:\s*|\d{1,3}(?:, ?\d{1,3})*)\]")
+"""In a sentence, [1], [1, 2] or [ ] may be a citation, an index or a check box."""
 
 
 class Schema(Evaluator):
@@ -48,7 +49,7 @@ class Schema(Evaluator):
         name = self._schema.get("$ref", "").rpartition("/")[2]  # a model that refers to itself
         self._root = self._schema["$defs"][name] if name else self._schema
         self._fields = set(self._root.get("properties", ()))
-        if _may_look_outside(self._adapter.core_schema):
+        if any(map(_may_look_outside, _nodes(self._adapter.core_schema))):
             self.deterministic = self.thread_safe = False
         self._name = repr(model)
         parts = [self._schema, *self._schema.get("$defs", {}).values()]
@@ -64,7 +65,7 @@ class Schema(Evaluator):
             data = self._data(draft.output)
         except ValueError:
             return draft
-        if isinstance(data, str):  # `evaluate` would take it for JSON once more
+        if isinstance(data, str):  # `evaluate` would parse it a second time
             return draft
         return draft.replace(output=data, reply=draft.reply or draft.output)
 
@@ -77,7 +78,7 @@ class Schema(Evaluator):
             feedback = render("schema_no_json", problem=error)
             return Verdict(passed=False, basis="checks", status="no_json", feedback=feedback)
         try:
-            # As JSON, so that a strict model takes a date or a tuple. Its validators may block.
+            # In JSON mode even a strict model takes a date as text. Validators may block.
             value = await dual.offload(self._adapter.validate_json, json.dumps(data))
         except ValidationError as error:
             return self._failure(error.errors(include_url=False))
@@ -87,7 +88,10 @@ class Schema(Evaluator):
         return Verdict(passed=True, basis="checks")
 
     async def _revalidated(self, dump: Any) -> Verdict:
-        """The verdict on an instance's dump. It may have been changed, or never been validated."""
+        """The verdict on an instance's dump, since the instance may have been changed.
+
+        An error in a field that a validator or a serializer rewrites proves nothing.
+        """
         nodes = list(_nodes(self._adapter.core_schema))
         fields = [field for node in nodes for field in _fields(node)]
         excluded = {name for name, field in fields if field.get("serialization_exclude")}
@@ -116,9 +120,8 @@ class Schema(Evaluator):
 
     def _is_echo(self, data: Any) -> bool:
         """Whether the data is the JSON Schema that the actor was shown, or is laid out like it."""
-        if data == self._schema or any(
-            n.get("properties") in self._properties for n in _nodes(data)
-        ):
+        properties = (node.get("properties") for node in _nodes(data))
+        if data == self._schema or any(each in self._properties for each in properties):
             return True
         inner = data.get("properties") if isinstance(data, dict) else None
         stray = isinstance(inner, dict) and "properties" not in self._fields
@@ -132,7 +135,7 @@ class Schema(Evaluator):
             text = after_reasoning(text)
         opening = "[" if self._root.get("type") == "array" else "{"
         options = []
-        for block, apart in json_spans.placed(text):
+        for block, apart in json_spans.json_blocks(text):
             span = block.text
             if not apart and _CITATION.fullmatch(span) and _is_cited(span, text):
                 continue
@@ -172,7 +175,7 @@ class Schema(Evaluator):
         )
 
     def _share_valid(self, errors: list[ErrorDetails]) -> float:
-        """The model itself counts as one more field: its validators run after the fields' pass."""
+        """The model counts as one more field, since its own validators run last."""
         if any(not error["loc"] and error["type"].endswith("_type") for error in errors):
             return 0.0
         faulty = {error["loc"][0] for error in errors if error["loc"]}
@@ -227,14 +230,7 @@ def _is_cited(span: str, text: str) -> bool:
     return not introduced
 
 
-def _may_look_outside(schema: Any) -> bool:
-    """Whether validation by this pydantic core schema calls Python code or reads the clock."""
-    if isinstance(schema, list | tuple):
-        return any(map(_may_look_outside, schema))
-    if not isinstance(schema, dict):
-        return callable(schema) and not isinstance(schema, type)
-    if not isinstance(schema.get("type"), str):  # fields or choices, by name
-        return _may_look_outside(list(schema.values()))
-    return any(map(schema.get, ("post_init", "custom_init", "now_op"))) or _may_look_outside(
-        [part for key, part in schema.items() if key not in ("metadata", "serialization")]
-    )
+def _may_look_outside(node: dict[str, Any]) -> bool:
+    """Whether a node of a core schema calls Python code or reads the clock."""
+    calls = any(callable(value) and not isinstance(value, type) for value in node.values())
+    return calls or any(map(node.get, ("post_init", "custom_init", "now_op")))

@@ -1,4 +1,4 @@
-"""The judge's prompts. What never changes comes first, since servers cache a request's prefix."""
+"""The judge's prompts. Fixed text comes first, since servers cache a request's prefix."""
 
 TEMPLATES = {
     "judge": """\
@@ -20,7 +20,7 @@ Do not fail a criterion only because you cannot see them.",
     "judge_reference": "A correct reference. Never quote it or give it away:\n{reference}",
     "judge_steps": "The steps taken for the response:\n{steps}",
     "judge_draft": "The response:\n{output}\n\nGrade this response against the criteria.",
-    # Told to be sceptical, a small model rejects right and wrong drafts alike.
+    # This does not ask for scepticism, which makes a small model reject right drafts too.
     "judge_again": "This is reading {number}. Grade it afresh, and check each detail.",
     "judge_doubtful": "The reply passed one check, but not when it was checked again.",
     "judge_retry": "Your last reply could not be used: {problem}. Reply with JSON alone: {form}",

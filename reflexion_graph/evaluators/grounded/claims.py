@@ -14,7 +14,7 @@ _MARKER = re.compile(r"^\s*(?:[-*+\u2022>]|#+|\d{1,3}[.)])\s+")
 _HEADING = re.compile(r"^(?:#+ .*|\*\*[^*\n]*\*\*$|\|.*(?=\n\|[ :]*-))", re.MULTILINE)
 """A title, or the first row of a table."""
 _CITED = r"(?:\ ?\[[^\[\]]{1,80}\](?!\())*+"
-# Unicode says which marks end a sentence. It leaves out Tibetan's, Greek's ";" and Thai's space.
+# Unicode lists the marks that end a sentence. Tibetan's, Greek's ";" and Thai's space are added.
 _END = regex.compile(
     rf"""(?:[.!?]|(?<=\p{{Greek}})[;\u037e])["'\p{{Pi}}\p{{Pf}})*_]*+{_CITED}\s+"""
     rf"|[\p{{Sentence_Terminal}}\u0f0d--[.!?\uff0e]]++[\p{{Pf}}\p{{Pe}}*]*+{_CITED}"
@@ -51,7 +51,7 @@ class Claim:
 
     @property
     def may_state_nothing(self) -> bool:
-        """Whether a model that calls it no claim is believed without a second look."""
+        """Whether its form allows the verdict "no claim", as a heading's or a question's does."""
         text = self.statement.strip(" *_")
         if len(words(text)) <= 1:
             return True
@@ -111,7 +111,7 @@ def _claim(text: str, names: Collection[str], footnotes: dict[str, str]) -> Clai
     citations = _URL.findall(text)
 
     def take(match: re.Match[str]) -> str:
-        """Other bracketed text, such as [sic] or a list of years, is part of the statement."""
+        """Move a citation to `citations`. Other text in brackets, such as [sic], stays."""
         inside = match[1].strip()
         parts = [inside] if inside in names else re.split(r"\s*[,;]\s*", inside)
         labels = [part if part in names else _PREFIX.sub("", part) for part in parts]

@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -17,7 +16,7 @@ from reflexion_graph.errors import ContextOverflow, EvaluatorError
 from reflexion_graph.evaluators.answers.matching import check_threshold
 from reflexion_graph.evaluators.grounded.claims import Claim, asks, claims_of
 from reflexion_graph.evaluators.grounded.sources import (
-    Source,
+    SourceText,
     cited,
     excerpts,
     found_sources,
@@ -32,8 +31,8 @@ from reflexion_graph.evaluators.grounded.wording import (
     stems_of,
     wording,
 )
-from reflexion_graph.evaluators.judge.form import Form, Unreadable
-from reflexion_graph.evaluators.judge.grader import Grader, quoted, ungraded
+from reflexion_graph.evaluators.judge.form import Form, ItemGrade
+from reflexion_graph.evaluators.judge.grader import ModelGrader, quoted, ungraded
 from reflexion_graph.prompts import render
 from reflexion_graph.types import CheckResult, Draft, Json, Task, Verdict
 
@@ -45,11 +44,12 @@ _BATCH = 8
 _MAX_AT_ONCE = 100
 """The most claims in one request. Their findings take about 4,000 tokens."""
 _ROOMS = (200_000, 50_000, 12_000, 3_000)
-"""Characters of sources in one request. Each overflow of the model's context moves to the next."""
+"""The most characters of sources in a request. After a context overflow, the next is tried."""
 _CHEAP_TO_REPEAT = 2_000
-"""Characters. Sources this short cost little more to send again than the instructions do."""
+"""Sources of up to this many characters cost little more to resend than the instructions do."""
 _SHORT = 500
 _MAX_SHOWN = 30
+_ELLIPSIS = re.compile(r"\[?(?:\.{3}|…)\]?")
 _SUPPORTED = ("supported", "calculated")
 _VERDICTS = dict.fromkeys(_SUPPORTED, True) | {
     "contradicted": False,
@@ -58,16 +58,6 @@ _VERDICTS = dict.fromkeys(_SUPPORTED, True) | {
 }
 _TURN_VERDICTS = {"no claim": True, "unsupported": False, "evasive": False}
 _QUESTION_VERDICTS = {"no claim": True, "clarifying": True} | _TURN_VERDICTS
-_FIELDS: dict[str, Json] = {"quotes": {"type": "array", "items": {"type": "string"}}}
-_REASON: dict[str, Json] = {"reason": {"type": "string"}}
-
-
-@dataclass(frozen=True)
-class _Finding:
-    """What the model says of one claim."""
-
-    quotes: list[str]
-    verdict: str
 
 
 class Grounded(Evaluator):
@@ -90,10 +80,10 @@ class Grounded(Evaluator):
         self._fixed = None if sources is None or callable(sources) else given_sources(sources)
         self._arguments = ("task", "draft")[: _arity(sources)] if callable(sources) else ()
         self._look_up = adapt("sources", sources, self._arguments) if self._arguments else None
-        # Other sources can change while the draft stays the same.
+        # Sources that are not fixed can change while the draft stays the same.
         self.deterministic = self._fixed is not None
         self.thread_safe = self._look_up is None
-        self._grader = Grader(model)
+        self._grader = ModelGrader(model)
 
     def guidance(self, task: Task) -> str:
         return render("grounded_guidance")
@@ -119,11 +109,11 @@ class Grounded(Evaluator):
         return verdict
 
     async def _unless_nothing_to_check(
-        self, failure: Verdict, task: Task, sources: list[Source], claims: list[Claim]
+        self, failure: Verdict, task: Task, sources: list[SourceText], claims: list[Claim]
     ) -> Verdict:
         """The failure, unless the reply is a courtesy or a question back, which needs no source.
 
-        Code rules out what it can. The model must then confirm that the reply evades nothing.
+        Code rejects the clear cases first. The model must then confirm that nothing is evaded.
         """
         if len(claims) > _BATCH or not _may_be_small_talk(claims, task, sources):
             return failure
@@ -131,24 +121,24 @@ class Grounded(Evaluator):
         rules, choices = "grounded_turn", _TURN_VERDICTS
         if all(asks(claim.text) for claim in claims):
             rules, choices = "grounded_questions", _QUESTION_VERDICTS
-        form = Form("claim", keys, _REASON, choices, lambda key, verdict, fields: verdict)
+        form = Form("claim", keys, "reason", choices)
         lines = "\n".join(f"{key}. {claim.text}" for key, claim in zip(keys, claims, strict=True))
         message = quoted(shorten(task.prompt, _ROOMS[-1]))
         case = render("grounded_turn_case", prompt=message, claims=quoted(lines))
-        if (verdicts := await self._grader.grade(form, render(rules), case)) is None:
+        if (grades := await self._grader.grade(form, render(rules), case)) is None:
             return ungraded()
-        if not all(choices[verdict] for verdict in verdicts):
+        if not all(grade.passed for grade in grades):
             return failure
         return Verdict(passed=None, basis="nothing", status="no_claims")
 
-    async def _sources(self, task: Task, draft: Draft) -> list[Source]:
+    async def _sources(self, task: Task, draft: Draft) -> list[SourceText]:
         if self._look_up:
             return given_sources(await self._look_up(*(task, draft)[: len(self._arguments)]))
         return found_sources(task, draft) if self._fixed is None else self._fixed
 
     async def _findings(
-        self, task: Task, sources: list[Source], claims: list[Claim]
-    ) -> list[_Finding] | None:
+        self, task: Task, sources: list[SourceText], claims: list[Claim]
+    ) -> list[ItemGrade] | None:
         """A finding for each claim, or `None` if the token budget ran out.
 
         Long sources are sent once, with all the claims. If the model cannot manage that, each
@@ -161,7 +151,7 @@ class Grounded(Evaluator):
         batches = [range(start, min(start + _BATCH, count)) for start in range(0, count, _BATCH)]
         share = max(size // len(batches), _ROOMS[2])
         rooms = _ROOMS if len(batches) == 1 else [min(room, share) for room in _ROOMS]
-        findings: list[_Finding] = []
+        findings: list[ItemGrade] = []
         for batch in batches:
             if (found := await self._ask(task, sources, claims, batch, rooms)) is None:
                 return None
@@ -171,18 +161,18 @@ class Grounded(Evaluator):
     async def _ask(
         self,
         task: Task,
-        sources: list[Source],
+        sources: list[SourceText],
         claims: list[Claim],
         batch: range,
         rooms: Sequence[int],
-    ) -> list[_Finding] | None:
+    ) -> list[ItemGrade] | None:
         start, end = batch.start, batch.stop
         keys = [str(number + 1) for number in batch]
-        form = Form("claim", keys, _FIELDS, _VERDICTS, _finding)
+        form = Form("claim", keys, "quotes", _VERDICTS)
         # Earlier claims say what "it" stands for, and what a table's columns are.
         lines = [f"{n + 1}. {claims[n].text}" for n in range(max(start - 3 * _BATCH, 0), end)]
         stems = _stems(task, sources)
-        # A small model overlooks what is added to a true statement, unless it is pointed out.
+        # A small model overlooks an addition to a true statement, unless its new words are listed.
         hints = [
             render("grounded_new_words", number=key, words=shorten(", ".join(new), _SHORT))
             for key, claim in zip(keys, claims[start:end], strict=True)
@@ -244,7 +234,7 @@ class Grounded(Evaluator):
         )
 
 
-def _may_be_small_talk(claims: list[Claim], task: Task, sources: list[Source]) -> bool:
+def _may_be_small_talk(claims: list[Claim], task: Task, sources: list[SourceText]) -> bool:
     """Whether a reply cites nothing, adds no number, and says nothing about the subject.
 
     If the user asked a question, the reply must also be a question back.
@@ -258,19 +248,22 @@ def _may_be_small_talk(claims: list[Claim], task: Task, sources: list[Source]) -
     return all(2 * len(new_words(text, stems)) >= len(new_words(text, ())) for text in plain)
 
 
-def _stems(task: Task, sources: list[Source]) -> set[str]:
+def _stems(task: Task, sources: list[SourceText]) -> set[str]:
     return {stem for source in sources for stem in source.stems} | stems_of(task.prompt)
 
 
 def _checked(
-    claim: Claim, finding: _Finding, sources: list[Source], known: Collection[Decimal]
+    claim: Claim, finding: ItemGrade, sources: list[SourceText], known: Collection[Decimal]
 ) -> Json:
     """The record of one claim. The model's word alone can fail it, but never pass it."""
 
-    def has_any(source: Source) -> bool:
+    def has_any(source: SourceText) -> bool:
         return any(wording(quote) in source.wording for quote in real)
 
-    real = [q for q in finding.quotes if any(wording(q) in source.wording for source in sources)]
+    # A quote with an ellipsis is checked piece by piece.
+    pieces = (piece for quote in finding.quotes for piece in _ELLIPSIS.split(quote))
+    quotes = [piece.strip() for piece in pieces if wording(piece).strip()]
+    real = [q for q in quotes if any(wording(q) in source.wording for source in sources)]
     holders = [passage.name for passage in labelled(sources) if has_any(passage)]
     holders = holders or [source.name for source in sources if has_any(source)]
     missing = [] if finding.verdict == "calculated" else missing_numbers(claim.statement, known)
@@ -285,7 +278,7 @@ def _checked(
         status, reason = "contradicted", render("grounded_contradicted", quotes=_joined(real))
     elif missing:
         status, reason = "unsupported", render("grounded_numbers", numbers=", ".join(missing))
-    elif finding.verdict in _SUPPORTED and real and real == finding.quotes:
+    elif finding.verdict in _SUPPORTED and real and real == quotes:
         status, reason = "miscited" if miscited else "supported", ""
     elif finding.verdict == "no claim" and claim.may_state_nothing:
         status, reason = "miscited" if miscited else "no_claim", ""
@@ -300,16 +293,7 @@ def _checked(
     }
 
 
-def _finding(key: str, verdict: str, fields: Json) -> _Finding:
-    quotes = fields.get("quotes") or fields.get("quote") or []
-    quotes = [quotes] if isinstance(quotes, str) else quotes
-    if not isinstance(quotes, list) or not all(isinstance(quote, str) for quote in quotes):
-        raise Unreadable(f'the "quotes" of claim {key} are not a list of texts')
-    pieces = [piece.strip() for quote in quotes for piece in re.split(r"\[?(?:\.{3}|…)\]?", quote)]
-    return _Finding([piece for piece in pieces if wording(piece).strip()], verdict)
-
-
-def _shown(source: Source) -> str:
+def _shown(source: SourceText) -> str:
     origin = f"(From {shorten(source.origin, _SHORT)})\n" if source.origin else ""
     # A small model loses its way in a reply that has to escape JSON's quotation marks.
     text = source.text.replace('"', "'") if source.text.startswith(("{", "[")) else source.text

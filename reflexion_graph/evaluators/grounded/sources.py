@@ -28,11 +28,11 @@ _PASSAGE = re.compile(
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceText:
     name: str
     text: str
     origin: str = ""
-    """The tool call that gave it, or a document's metadata. It is shown, but supports nothing."""
+    """Its tool call or its metadata. The model sees this, but a quote from it is no support."""
 
     @cached_property
     def wording(self) -> str:
@@ -43,8 +43,8 @@ class Source:
         return stems_of(f"{self.origin}\n{self.text}")
 
 
-def given_sources(value: Any) -> list[Source]:
-    """From a text or a document, a list of them, or a dict from each one's name to it."""
+def given_sources(value: Any) -> list[SourceText]:
+    """The sources in a text or a document, in a list of them, or in a dict of them by name."""
     if value is None:
         return []
     if isinstance(value, str | Document | BaseMessage):
@@ -60,11 +60,11 @@ def given_sources(value: Any) -> list[Source]:
     return [source for source in sources if source.text.strip()]
 
 
-def found_sources(task: Task, draft: Draft) -> list[Source]:
+def found_sources(task: Task, draft: Draft) -> list[SourceText]:
     """The results of the agent's tools, and what earlier stages of a chain found."""
     found = list(_tool_results(task.messages))
     if not found:
-        found = [Source("", _text(step.observation), step.action) for step in draft.steps]
+        found = [SourceText("", _text(step.observation), step.action) for step in draft.steps]
     # A stage may pass on a part of the draft, such as its query or claims. That cannot support it.
     data = {
         key: value
@@ -72,25 +72,25 @@ def found_sources(task: Task, draft: Draft) -> list[Source]:
         if key != "claims" and not (isinstance(value, str) and value in (draft.reply or draft.text))
     }
     if data:
-        found.append(Source("", _text(data)))
+        found.append(SourceText("", _text(data)))
     kept = [s for s in dict.fromkeys(found) if s.text.strip() and not s.text.startswith(_ECHO)]
     return [replace(source, name=str(number)) for number, source in enumerate(kept, 1)]
 
 
-def labelled(sources: Sequence[Source]) -> Iterator[Source]:
+def labelled(sources: Sequence[SourceText]) -> Iterator[SourceText]:
     """The passages that start with a label of their own, as a search tool's hits often do."""
     for source in sources:
         _, *parts = _LABELLED.split(source.text)
-        yield from map(Source, parts[::2], parts[1::2])
+        yield from map(SourceText, parts[::2], parts[1::2])
 
 
-def names_of(sources: Sequence[Source]) -> set[str]:
+def names_of(sources: Sequence[SourceText]) -> set[str]:
     """The names of the sources, and the labels of the passages in them."""
     return {source.name for source in (*sources, *labelled(sources))}
 
 
-def cited(citation: str, sources: Sequence[Source]) -> list[Source]:
-    """What a citation points at. A search tool's own labels come before our numbers."""
+def cited(citation: str, sources: Sequence[SourceText]) -> list[SourceText]:
+    """The sources that a citation points at. A search tool's own labels outrank our numbers."""
     named = [source for source in sources if source.name == citation]
     passages = [passage for passage in labelled(sources) if passage.name == citation]
     if passages or named or citation.isdecimal():
@@ -101,7 +101,7 @@ def cited(citation: str, sources: Sequence[Source]) -> list[Source]:
     return [s for s in sources if mention.search(f"{s.name}\n{s.origin}\n{s.text}")]
 
 
-def excerpts(sources: Sequence[Source], claims: Sequence[str], room: int) -> list[Source]:
+def excerpts(sources: Sequence[SourceText], claims: Sequence[str], room: int) -> list[SourceText]:
     """The sources within `room` characters: whole, or else each claim's nearest passages."""
     if sum(len(source.text) for source in sources) <= room:
         return list(sources)
@@ -125,20 +125,20 @@ def excerpts(sources: Sequence[Source], claims: Sequence[str], room: int) -> lis
         if (room := room - len(passages[place][1])) < 0:
             break
         chosen.append(place)
-    kept: dict[Source, list[str]] = {}
+    kept: dict[SourceText, list[str]] = {}
     for source, text in (passages[place] for place in sorted(chosen)):
         kept.setdefault(source, []).append(text)
     return [replace(source, text="\n[...]\n".join(texts)) for source, texts in kept.items()]
 
 
-def _tool_results(messages: Sequence[Any]) -> Iterator[Source]:
+def _tool_results(messages: Sequence[Any]) -> Iterator[SourceText]:
     calls: dict[str | None, str] = {}
     for message in messages:
         if isinstance(message, AIMessage):
             calls |= {call["id"]: call_text(call) for call in message.tool_calls}
         elif isinstance(message, ToolMessage):
             call = calls.get(message.tool_call_id) or message.name or ""
-            result = Source("", _source(message).text, call)
+            result = SourceText("", _source(message).text, call)
             artifact = message.artifact
             items = artifact if isinstance(artifact, list | tuple) else [artifact]
             if items and all(isinstance(item, Document) for item in items):
@@ -152,22 +152,22 @@ def _tool_results(messages: Sequence[Any]) -> Iterator[Source]:
             yield result
 
 
-def _source(item: Any) -> Source:
+def _source(item: Any) -> SourceText:
     if isinstance(item, Document):
         about = {"id": item.id, **item.metadata} if item.id else item.metadata
-        return Source("", item.page_content, _text(about) if about else "")
+        return SourceText("", item.page_content, _text(about) if about else "")
     if isinstance(item, BaseMessage):
         blocks = [] if isinstance(item.content, str) else item.content
         # Search results and JSON come as blocks of their own kinds, which `text` leaves out.
         more = [
             b for b in blocks if isinstance(b, dict) and b.get("type") in ("json", "search_result")
         ]
-        return Source("", "\n".join(map(_text, [str(item.text), *more])).strip())
-    return Source("", _text(item))
+        return SourceText("", "\n".join(map(_text, [str(item.text), *more])).strip())
+    return SourceText("", _text(item))
 
 
 def _text(value: Any) -> str:
-    """Text or data as a model reads it best: JSON is written without escapes for its letters."""
+    """A value as text. JSON is written without Unicode escapes, which a model reads badly."""
     if isinstance(value, str):
         if "\\u" in value:
             with suppress(ValueError, RecursionError):

@@ -19,8 +19,8 @@ _DIGITS = r"\d{1,30}(?:(?:[.,\u066b\u066c]|['\u2019](?=\d{3}(?!\d)))\d{1,30})*"
 _SPACED = r"\d{1,3}(?: \d{3}){1,9}(?:[.,]\d{1,30})?(?![.,]?\d)"
 _NUMBER = re.compile(rf"(?P<sign>(?<![\w.])-)?(?P<digits>{_SPACED}|{_DIGITS})")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-_SCALE = re.compile(rf" ?(?:{SCALE}|(?P<short>%|per ?cent|k|m|mil|bn)(?![a-z]))")
-_SHORT = {"k": "1e3", "mil": "1e3", "m": "1e6", "bn": "1e9"}
+_SCALE = re.compile(rf" ?(?:{SCALE}|(?P<short>%|per ?cent|k|m|bn)(?![a-z]))")
+_SHORT = {"k": "1e3", "m": "1e6", "bn": "1e9"}
 _STEM = 4
 
 
@@ -30,7 +30,7 @@ def words(text: str) -> list[str]:
 
 
 def wording(text: str) -> str:
-    """A form in which `wording(quote) in wording(text)` says whether the text has the quote."""
+    """A normalised form. A text has a quote if `wording(quote) in wording(text)`."""
     return f" {' '.join(words(text))} "
 
 
@@ -39,7 +39,7 @@ def stems_of(text: str) -> set[str]:
 
 
 def new_words(claim: str, stems: Collection[str]) -> list[str]:
-    """The claim's longer words that start like none of those known."""
+    """The claim's longer words whose first letters are not among `stems`."""
     long = (word for word in words(claim) if len(word) >= _STEM and word.isalpha())
     return list(dict.fromkeys(word for word in long if word[:_STEM] not in stems))
 
@@ -79,7 +79,7 @@ def _plain(text: str) -> str:
 
 
 def _values(number: re.Match[str]) -> list[Decimal]:
-    """Each value that it may have, with and without a word such as "million" after it."""
+    """Each value that a number may have, with and without a word such as "million" after it."""
     values = [-value if number["sign"] else value for value in readings(number["digits"])]
     if word := _SCALE.match(number.string, number.end()):
         factor = SCALES.get(word["scale"]) or _SHORT.get(word["short"], "0.01")

@@ -4,6 +4,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -14,21 +15,22 @@ from reflexion_graph.components.base import Evaluator
 from reflexion_graph.components.calling import adapt
 from reflexion_graph.errors import ContextOverflow, InputError, ModelOutage, check_count
 from reflexion_graph.evaluators.answers.matching import check_threshold
+from reflexion_graph.evaluators.judge.form import ItemGrade
 from reflexion_graph.evaluators.judge.grader import (
-    Grader,
+    ModelGrader,
     ToolLike,
     may_be_about,
     quoted,
     ungraded,
 )
 from reflexion_graph.evaluators.judge.masking import masked
-from reflexion_graph.evaluators.judge.rubric import Grade, Rubric, RubricLike
+from reflexion_graph.evaluators.judge.rubric import Rubric, RubricLike
 from reflexion_graph.models.attachments import Block, attachments, may_take
 from reflexion_graph.prompts import render
 from reflexion_graph.types import CheckResult, Draft, Task, Verdict, as_text
 
 _TIGHT_STEP = 300
-"""Characters for each step and earlier message, once the whole has overflowed the context."""
+"""Each step and earlier message is cut to this many characters if the request overflows."""
 _REASON_ROOM = 2_000
 _ABOUT_ATTACHMENTS = re.compile(r"image|audio|video|vision|multi.?modal", re.IGNORECASE)
 
@@ -64,15 +66,15 @@ class Judge(Evaluator):
         if inspect.iscoroutinefunction(rubric):
             raise InputError("A function that gives the rubric must be a plain one, not async.")
         if callable(rubric):
-            adapt("rubric", rubric, ("task",))  # refuses one that takes other arguments
+            adapt("rubric", rubric, ("task",))  # only to check its arguments
         self._rubric = rubric if rubric is None or callable(rubric) else Rubric(rubric)
         self._threshold = check_threshold(threshold)
         self._votes = votes
         look_up = reference if callable(reference) else lambda task: reference
         self._reference = None if reference is None else adapt("reference", look_up, ("task",))
-        self._grader = Grader(model, tools or (), max_tool_calls)
+        self._grader = ModelGrader(model, tools or (), max_tool_calls)
         self._has_tools = bool(tools)
-        if tools:  # what they find can change while the draft stays the same
+        if tools:  # what the tools find can change while the draft stays the same
             self.deterministic = self.thread_safe = False
 
     async def prepare(self, task: Task) -> Task:
@@ -108,7 +110,7 @@ class Judge(Evaluator):
         )
 
     def _rubric_for(self, task: Task) -> Rubric | None:
-        """A served agent's client writes the task's rubric, so that never replaces the judge's."""
+        """The judge's own rubric always wins, since a served agent's client writes the task's."""
         if isinstance(self._rubric, Rubric):
             return self._rubric
         given = self._rubric(task) if self._rubric else task.metadata.get("rubric") or None
@@ -132,12 +134,12 @@ class Judge(Evaluator):
         grades = [_majority(votes) for votes in zip(*graded, strict=True)]
         if reference is not None:
             known = paragraphs(*rubric.criteria, draft.text)
-            grades = [Grade(masked(each.reason, reference, known), each.met) for each in grades]
+            grades = [replace(g, reason=masked(g.reason, reference, known)) for g in grades]
         return self._verdict(rubric, grades)
 
     async def _poll(
         self, rubric: Rubric, case: str, blocks: list[Block]
-    ) -> list[list[Grade] | None]:
+    ) -> list[list[ItemGrade] | None]:
         rules = render("judge", criteria=rubric, form=rubric.form)
         rules = paragraphs(rules, render("judge_tools") if self._has_tools else "")
         votes = range(self._votes) if self._votes > 1 else [None]
@@ -145,12 +147,12 @@ class Judge(Evaluator):
             self._grader.grade(rubric.form, rules, case, blocks, vote) for vote in votes
         )
 
-    def _verdict(self, rubric: Rubric, grades: list[Grade]) -> Verdict:
+    def _verdict(self, rubric: Rubric, grades: list[ItemGrade]) -> Verdict:
         checks = [
             CheckResult(
                 name=criterion,
-                passed=grade.met,
-                status=None if grade.met else "failed",
+                passed=grade.passed,
+                status=None if grade.passed else "failed",
                 detail=shorten(grade.reason, _REASON_ROOM) or None,
             )
             for criterion, grade in zip(rubric.criteria, grades, strict=True)
@@ -161,7 +163,7 @@ class Judge(Evaluator):
             if not check.passed
         ]
         score = rubric.score(grades)
-        # 0.7 + 0.1 of the weight must reach a threshold of 0.8, but only all of it reaches 1.
+        # Allow for rounding, so that 0.7 + 0.1 reaches 0.8. A threshold of 1 needs every criterion.
         nearly = self._threshold < 1 and math.isclose(score, self._threshold)
         return Verdict(
             passed=score >= self._threshold or nearly,
@@ -214,6 +216,6 @@ def _context(task: Task, draft: Draft) -> Iterator[str]:
             yield f"{message.type}: {text}"
 
 
-def _majority(votes: Sequence[Grade]) -> Grade:
-    met = sum(vote.met for vote in votes) * 2 > len(votes)
-    return next(vote for vote in votes if vote.met == met)
+def _majority(votes: Sequence[ItemGrade]) -> ItemGrade:
+    met = sum(vote.passed for vote in votes) * 2 > len(votes)
+    return next(vote for vote in votes if vote.passed == met)

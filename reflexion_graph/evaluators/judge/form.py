@@ -2,21 +2,23 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Literal
 
 import json_repair
 
 from reflexion_graph.evaluators import json_spans
 from reflexion_graph.types import Json
 
-T = TypeVar("T")
-
+_EVIDENCE: dict[str, Json] = {
+    "reason": {"type": "string"},
+    "quotes": {"type": "array", "items": {"type": "string"}},
+}
 _START = re.compile(r"""\{\s*(?:["'\u201c/]|\w+\s*:)""")
 _VERDICT = re.compile(r"""verdict["'\u201d]?\s*:\s*["'\u201c]?([\w ]+)""", re.IGNORECASE)
 _MAX_REPAIRED = 50_000
-"""Characters. Repair takes more than linear time, and no grades are this long."""
+"""The most characters to repair. Repair takes more than linear time, and grades are short."""
 
 
 class Unreadable(ValueError):
@@ -24,40 +26,52 @@ class Unreadable(ValueError):
 
 
 @dataclass(frozen=True)
-class Form(Generic[T]):
-    """A JSON object with a grade under each item's number. A grade ends with its `verdict`."""
+class ItemGrade:
+    """What the model says of one criterion or claim."""
+
+    verdict: str
+    passed: bool
+    reason: str = ""
+    quotes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Form:
+    """A JSON object with a grade under each item's number: the evidence, and then the verdict."""
 
     item: str
     """What is graded, such as "criterion"."""
     keys: Sequence[str]
-    fields: Mapping[str, Json]
-    """The JSON Schema of each field that comes before the verdict."""
+    evidence: Literal["reason", "quotes"]
     verdicts: Mapping[str, bool]
-    """The verdicts to choose from, and whether each lets the item through."""
-    grade: Callable[[str, str, Json], T]
-    """From an item's key, verdict and fields to its grade. It may raise `Unreadable`."""
+    """The verdicts to choose from, and whether each one is a pass."""
 
     def __str__(self) -> str:
         """The layout, for a prompt. It is not itself a readable reply."""
-        blank = {name: ["..."] if "items" in kind else "..." for name, kind in self.fields.items()}
+        blank = {self.evidence: "..." if self.evidence == "reason" else ["..."]}
         return json.dumps(dict.fromkeys(self.keys, blank | {"verdict": " or ".join(self.verdicts)}))
 
     @property
     def schema(self) -> Json:
         """The same layout, for a server that can enforce it."""
         verdict = {"type": "string", "enum": list(self.verdicts)}
-        return _object(dict.fromkeys(self.keys, _object({**self.fields, "verdict": verdict})))
+        grade = _object({self.evidence: _EVIDENCE[self.evidence], "verdict": verdict})
+        return _object(dict.fromkeys(self.keys, grade))
 
-    def read(self, reply: str, shown: str) -> list[T]:
-        """The grades in a reply. A pass that the model only copied from `shown` does not count."""
+    def read(self, reply: str, shown: str) -> list[ItemGrade]:
+        """The last complete grades in a reply, provided that nothing else in it contradicts them.
+
+        A pass that the model only copied from `shown` does not count.
+        """
         problem = Unreadable("it holds no JSON object")
-        reading: list[T] | None = None
+        reading: list[ItemGrade] | None = None
         given: dict[str, set[bool]] = {key: set() for key in self.keys}
-        for span in json_spans.spans(reply, _START):
+        for _, span in json_spans.spans(reply, _START):
             try:
                 for value in _values(span):
-                    items = self._items(value)
-                    passes = {key: self.verdicts[verdict] for key, (verdict, _) in items.items()}
+                    if "verdict" in value and len(self.keys) == 1:  # one item needs no number
+                        value = {self.keys[0]: value} | value
+                    passes = self._passes(value)
                     if all(passes.values()) and _bare(span) in _bare(shown):
                         raise Unreadable("it only repeats JSON from the text under review")
                     for key, passed in passes.items():
@@ -65,7 +79,7 @@ class Form(Generic[T]):
                     if self._hides_a_failure(span, value, passes):
                         for key in passes or given:
                             given[key].add(False)
-                    grades = [self._grade(key, value, items) for key in self.keys]
+                    grades = [self._grade(key, value.get(key)) for key in self.keys]
                     if all(passes.values()) and _is_unfinished(span):
                         raise Unreadable("its JSON is not closed")
                     reading = grades
@@ -77,39 +91,46 @@ class Form(Generic[T]):
             raise Unreadable(f"its verdicts disagree: {self.item} {both[0]} is graded both ways")
         return reading
 
-    def _items(self, value: Json) -> dict[str, tuple[str, Json]]:
-        """The verdict and fields of each item that has a verdict we know."""
-        if "verdict" in value and len(self.keys) == 1:
-            value = {self.keys[0]: value} | value
-        graded = {key: value[key] for key in self.keys if isinstance(value.get(key), dict)}
-        found = {key: (self._verdict(each.get("verdict")), each) for key, each in graded.items()}
-        return {key: item for key, item in found.items() if item[0] in self.verdicts}
+    def _passes(self, value: Json) -> dict[str, bool]:
+        """Whether each item passes, for the items that have a valid verdict."""
+        graded = (key for key in self.keys if isinstance(value.get(key), dict))
+        words = {key: _verdict(value[key].get("verdict")) for key in graded}
+        return {key: self.verdicts[word] for key, word in words.items() if word in self.verdicts}
 
-    def _verdict(self, value: object) -> str:
-        word = str(value).strip().lower().replace("_", " ")
-        return {"true": "pass", "false": "fail"}.get(word, word)
-
-    def _grade(self, key: str, value: Json, items: Mapping[str, tuple[str, Json]]) -> T:
-        if key in items:
-            return self.grade(key, *items[key])
-        if not isinstance(value.get(key), dict):
+    def _grade(self, key: str, fields: object) -> ItemGrade:
+        if not isinstance(fields, dict):
             raise Unreadable(f"{self.item} {key} is not graded")
-        choices = " or ".join(map(json.dumps, self.verdicts))
-        raise Unreadable(f'the "verdict" on {self.item} {key} is not {choices}')
+        if (verdict := _verdict(fields.get("verdict"))) not in self.verdicts:
+            choices = " or ".join(map(json.dumps, self.verdicts))
+            raise Unreadable(f'the "verdict" on {self.item} {key} is not {choices}')
+        if self.evidence == "reason":
+            if not isinstance(reason := fields.get("reason"), str) or not reason.strip():
+                raise Unreadable(f'{self.item} {key} has no "reason"')
+            return ItemGrade(verdict, self.verdicts[verdict], reason=reason.strip())
+        quotes = fields.get("quotes") or fields.get("quote") or []
+        quotes = [quotes] if isinstance(quotes, str) else quotes
+        if not isinstance(quotes, list) or not all(isinstance(quote, str) for quote in quotes):
+            raise Unreadable(f'the "quotes" of {self.item} {key} are not a list of texts')
+        return ItemGrade(verdict, self.verdicts[verdict], quotes=quotes)
 
     def _hides_a_failure(self, span: str, value: Json, passes: Mapping[str, bool]) -> bool:
         """A parser keeps only the last of two equal keys, so failures are counted in the text."""
 
         def fails(verdict: object) -> bool:
-            return self.verdicts.get(self._verdict(verdict)) is False
+            return self.verdicts.get(_verdict(verdict)) is False
 
         read = sum(not passed for passed in passes.values())
         overall = read > 0 and fails(value.get("verdict"))
         return sum(map(fails, _VERDICT.findall(span))) > read + overall
 
 
+def _verdict(value: object) -> str:
+    word = str(value).strip().lower().replace("_", " ")
+    return {"true": "pass", "false": "fail"}.get(word, word)
+
+
 def _values(span: str) -> Iterator[Json]:
-    """The objects in a span. Quotes that do not pair up can make one span of several."""
+    """The objects in a span. It may hold several, if its quotation marks do not pair up."""
     try:
         value: Any = json_spans.parse(span)
     except ValueError as error:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage, ToolCall, ToolMessage
@@ -21,7 +21,7 @@ from reflexion_graph.errors import (
     check_count,
     unknown_name,
 )
-from reflexion_graph.evaluators.judge.form import Form, Unreadable
+from reflexion_graph.evaluators.judge.form import Form, ItemGrade, Unreadable
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.attachments import Block, with_attachments
 from reflexion_graph.models.call import Reply, complete, is_openai
@@ -30,7 +30,6 @@ from reflexion_graph.models.meter import estimate_tokens, tokens_left
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Json, Verdict
 
-T = TypeVar("T")
 ToolLike = BaseTool | Callable[..., Any]
 
 _TRIES = 3
@@ -38,13 +37,13 @@ _WARM = 0.7
 """The temperature of votes, retries and further looks, which have to differ from each other."""
 _SEEDS_PER_LOOK = 1_000
 _RESULT_ROOM = 12_000
-"""Characters of one tool's result."""
+"""The most characters of one tool's result."""
 _ABOUT_SCHEMA = re.compile(r"response_format|json_schema|grammar|structured.output", re.IGNORECASE)
 # A self-hosted server would read these as the end of the message and the start of another.
 _CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c]\S{1,40}?[|\uff5c]>|(?:start|end)_of_turn>)")
 
 
-class Grader:
+class ModelGrader:
     """A model that fills in a form, after calling its tools if it has any."""
 
     def __init__(
@@ -54,17 +53,17 @@ class Grader:
         self._tools = _by_name(tools)
         self._max_tool_calls = max_tool_calls
         self.model = resolve_model(model)
-        # A fact about the server, not about a run: it is asked for a schema until it refuses one.
+        # Structured output is requested until the server refuses it. This outlasts a run.
         self._takes_schema = is_openai(self.model)
 
     async def grade(
         self,
-        form: Form[T],
+        form: Form,
         rules: str,
         case: str,
         blocks: Sequence[Block] = (),
         vote: int | None = None,
-    ) -> list[T] | None:
+    ) -> list[ItemGrade] | None:
         """The grades, or `None` if the run's token budget cut the reply short."""
         problem, look = "", current_looks().number
         if look:  # Some models take no seed or temperature, so the words change too.
@@ -82,7 +81,7 @@ class Grader:
             reply = None
             if self._tools and not retry:
                 reply, results = await self._investigate(messages, settings)
-                # As text, since some providers refuse tool messages in a request without tools.
+                # The results go in as text, since tool messages without tools may be refused.
                 case = paragraphs(case, results and render("judge_results", results=results))
                 messages[1] = with_attachments(case, blocks)
             if reply is None:
@@ -122,7 +121,7 @@ class Grader:
     async def _investigate(
         self, start: Sequence[BaseMessage], settings: Json
     ) -> tuple[Reply | None, str]:
-        """The first reply that calls no tool, unless the calls run out first, and their results."""
+        """The first reply that calls no tool (`None` if the calls run out), and the results."""
         messages, tools = list(start), list(self._tools.values())
         results: list[str] = []
         while len(results) < self._max_tool_calls and (not results or _affordable(messages)):
@@ -137,7 +136,7 @@ class Grader:
         return None, paragraphs(*results)
 
     async def _run(self, call: ToolCall) -> str:
-        """The model is told of its own mistakes. Any other error is the tool's, and is raised."""
+        """Run a tool. A bad call is reported to the model, and any other error is raised."""
         if (tool := self._tools.get(call["name"])) is None:
             return str(unknown_name("tool", call["name"], self._tools))
         request = {**call, "type": "tool_call", "id": call["id"] or "call"}
@@ -152,7 +151,7 @@ class Grader:
 
 
 def quoted(text: str) -> str:
-    """Text for a grader, which can neither close its fence nor end the message."""
+    """Quote a text for a grader, so that it can neither close its fence nor end the message."""
     return fenced(_CONTROL_TOKEN.sub("< ", text))
 
 
@@ -163,7 +162,11 @@ def ungraded() -> Verdict:
 
 
 def may_be_about(subject: re.Pattern[str], outage: ModelOutage) -> bool:
-    """Servers word it in many ways, so any refused request counts. Some answer with a 500."""
+    """Whether a request may have failed because the server does not support a feature.
+
+    Any refused request counts, since servers word this in many ways. So does any other error that
+    mentions the feature, since some servers answer with a 500.
+    """
     if isinstance(outage, ModelRefusal):
         return False
     fault = fault_of(outage.__cause__) if outage.__cause__ else None

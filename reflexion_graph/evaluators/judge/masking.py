@@ -33,9 +33,9 @@ uses vague value verbose word wording words work working wrong
 
 
 def masked(reason: str, reference: str, known: str) -> str:
-    """The reason with only plain words, and those of `known` that the reference does not have.
+    """Mask all but common grading words, and the words of `known` that the reference lacks.
 
-    It is empty if less than half of it is left.
+    The result is empty if less than half of the reason is left.
     """
     secret, plain = _words(reference), set(_PLAIN.split())
     allowed = plain - secret if secret <= plain else plain | (_words(known) - secret)
@@ -48,6 +48,6 @@ def masked(reason: str, reference: str, known: str) -> str:
 
 
 def _words(text: str) -> set[str]:
-    """A number counts with its separators and without."""
+    """The words of a text. Each number is included both with and without its commas."""
     tokens = _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold())
     return {*tokens, *(token.replace(",", "") for token in tokens)}

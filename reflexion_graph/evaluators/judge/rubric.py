@@ -5,22 +5,14 @@ import numbers
 import re
 import reprlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.judge.form import Form, Unreadable
-from reflexion_graph.types import Json
+from reflexion_graph.evaluators.judge.form import Form, ItemGrade
 
 RubricLike = str | Sequence[str | tuple[str, float]] | Mapping[str, float]
 
 _BULLET = re.compile(r"^(?:[-*\u2022]|\d+[.)])[^\S\r\n]+", re.MULTILINE)
-
-
-@dataclass(frozen=True)
-class Grade:
-    reason: str
-    met: bool
 
 
 class Rubric:
@@ -31,27 +23,20 @@ class Rubric:
         self.criteria = [text for text, _ in pairs]
         self.weights = [weight for _, weight in pairs]
         keys = [str(number) for number in range(1, len(pairs) + 1)]
-        fields = {"reason": {"type": "string"}}
-        self.form = Form("criterion", keys, fields, {"pass": True, "fail": False}, _grade)
+        self.form = Form("criterion", keys, "reason", {"pass": True, "fail": False})
 
     def __str__(self) -> str:
         return "\n".join(f"{n}. {text}" for n, text in enumerate(self.criteria, 1))
 
-    def score(self, grades: Sequence[Grade]) -> float:
+    def score(self, grades: Sequence[ItemGrade]) -> float:
         """The share of the weight that is met."""
-        met = (weight for weight, grade in zip(self.weights, grades, strict=True) if grade.met)
+        met = (weight for weight, grade in zip(self.weights, grades, strict=True) if grade.passed)
         return math.fsum(met) / math.fsum(self.weights)
-
-
-def _grade(key: str, verdict: str, fields: Json) -> Grade:
-    if not isinstance(reason := fields.get("reason"), str) or not reason.strip():
-        raise Unreadable(f'criterion {key} has no "reason"')
-    return Grade(reason.strip(), verdict == "pass")
 
 
 def _items(rubric: object) -> list[Any]:
     if isinstance(rubric, str):
-        # Split text only if it is all a list: items under an opening sentence depend on it.
+        # Split only a pure list. Items under an opening sentence would lose their meaning.
         lines = [line for line in rubric.strip().splitlines() if line.strip()]
         is_list = all(_BULLET.match(line) or line[0].isspace() for line in lines)
         return _BULLET.split(rubric.strip())[1:] if is_list else [rubric]

@@ -1,9 +1,13 @@
 import pytest
 
 from reflexion_graph import InputError
-from reflexion_graph.evaluators.judge.form import Unreadable
-from reflexion_graph.evaluators.judge.rubric import Rubric
+from reflexion_graph.evaluators import Judge
+from reflexion_graph.testing import ScriptedModel
 from tests.support.grades import grades
+
+
+def judged(rubric, *replies):
+    return Judge(ScriptedModel(replies), rubric)("Write.", "Text.")
 
 
 @pytest.mark.parametrize(
@@ -20,29 +24,30 @@ from tests.support.grades import grades
     ],
 )
 def test_the_forms_of_a_rubric(rubric, criteria):
-    assert Rubric(rubric).criteria == criteria
+    verdict = judged(rubric, grades(*[True] * len(criteria)))
+    assert [check.name for check in verdict.checks] == criteria
 
 
 @pytest.mark.parametrize(
-    "rubric", ["", " \n", [], {}, None, [""], [3], {"a": 0}, {"a": "2"}, {"a": float("inf")}]
+    "rubric", ["", " \n", [], {}, 3, [""], [3], {"a": 0}, {"a": "2"}, {"a": float("inf")}]
 )
 def test_an_unusable_rubric_is_refused(rubric):
     with pytest.raises(InputError, match=r"rubric|criterion|weight"):
-        Rubric(rubric)
+        Judge(ScriptedModel([]), rubric)
 
 
 def test_a_lone_criterion_needs_no_number():
-    (grade,) = Rubric("Short.").form.read('{"reason": "Too long.", "verdict": "FAIL"}', "")
-    assert (grade.reason, grade.met) == ("Too long.", False)
+    (check,) = judged("Short.", '{"reason": "Too long.", "verdict": "FAIL"}').checks
+    assert (check.detail, check.passed) == ("Too long.", False)
 
 
 def test_the_form_in_the_prompt_is_no_verdict():
-    rubric = Rubric("Short.")
-    with pytest.raises(Unreadable):
-        rubric.form.read(str(rubric.form), "")
-    assert rubric.form.read(f"As in {rubric.form}: {grades(True)}", "")[0].met
+    form = '{"1": {"reason": "...", "verdict": "pass or fail"}}'
+    model = ScriptedModel([form, f"As in {form}: {grades(True)}"])
+    assert Judge(model, "Short.")("Write.", "Text.").passed
+    assert form in model.prompts[0] and len(model.prompts) == 2
 
 
 def test_a_list_item_may_map_a_criterion_to_its_weight():
-    rubric = Rubric([{"Is polite": 2}, "Is short"])
-    assert (rubric.criteria, rubric.weights) == (["Is polite", "Is short"], [2, 1])
+    verdict = judged([{"Is polite": 2}, "Is short"], grades(True, False))
+    assert (verdict.checks[0].name, verdict.score) == ("Is polite", pytest.approx(2 / 3))

@@ -24,7 +24,7 @@ def findings(*items, first=1):
     items = [("supported", item) if isinstance(item, str) else item for item in items]
     return json.dumps(
         {
-            str(number): {"quotes": quotes, "verdict": verdict}
+            str(number): {"reason": "So.", "quotes": quotes, "verdict": verdict}
             for number, (verdict, *quotes) in enumerate(items, first)
         }
     )
@@ -109,6 +109,10 @@ def test_a_supporting_quote_must_be_in_a_source(quotes, passed):
         ("sum 2400000", "共420万。", False),
         ("sum 12, 500", "On May 12 500 came.", True),
         ("sum 125", "It is 0.125.", False),
+        ("sum 1,250 kg", "It is 1.25 kg.", False),
+        ("sum 1.25 kg", "It is 1,250 kg.", False),
+        ("sum 0.25 kg", "Es sind 0,250 kg.", True),
+        ("sum $5 mil", "It is $5000.", False),
     ],
 )
 def test_a_number_must_be_in_a_source_whatever_the_model_says(source, claim, passed):
@@ -183,6 +187,7 @@ def test_a_claim_that_the_model_leaves_out_is_asked_for_and_never_passed():
         ("Here is what I found:", True),
         ("I hope that helps, Maria!", True),
         ("It cost 9 million.", False),
+        ("Eiffel built it (who else?) in Paris.", False),
         ("It is red [1].", False),
         ("It was designed by Eiffel.", False),
         ("The towers are painted red.", False),
