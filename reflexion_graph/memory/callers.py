@@ -57,7 +57,7 @@ def current_runtime() -> Runtime[Any] | None:
 
 
 def context_values() -> list[str]:
-    """What the running graph was given as its context, as text."""
+    """The values in the running graph's context, as text."""
     context = getattr(current_runtime(), "context", None)
     fields = context if isinstance(context, Mapping) else getattr(context, "__dict__", None)
     return [str(value) for value in (fields.values() if fields else [context])]

@@ -4,12 +4,13 @@
     ("reflexion", "counts", *OWNER, LESSON)    one item for each run that recalled it
 
 OWNER is a hash of a user's id, or "threads" and a hash of a thread's id. A hash is a valid label in
-any store, and no prefix, wildcard or folding of case can make it match another.
+any store, and cannot match another owner's through a prefix, a wildcard or letter case.
 
 A store has no transactions, so two workers that raised one counter would lose a count. That is why
 each run writes an item of its own, under the run's id, and the counts are their sum.
 """
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
@@ -20,7 +21,6 @@ from pydantic import AwareDatetime, Field, ValidationError
 
 from reflexion_graph._util.records import Record
 from reflexion_graph.errors import InputError, invalid
-from reflexion_graph.memory.locks import Lock, digest
 from reflexion_graph.memory.stores.operations import execute
 from reflexion_graph.memory.words import fingerprint
 from reflexion_graph.types import check_format
@@ -34,10 +34,21 @@ _RANKING_RUNS = 100
 """Ranking reads at most this many counts of a lesson, however often it has been recalled."""
 
 _RETIRED_AT = 5
-"""A lesson retires after this many failed runs, and as many more for each run that it helped."""
+"""A lesson retires after this many failed runs. Each run that it helped allows as many more."""
 
 Owner = tuple[str, ...]
 R = TypeVar("R", bound=Record)
+
+
+class Lock(Record):
+    """A shared lesson that only a task with certain words can read. See `sharing`."""
+
+    of: str
+    """The hash of the lesson."""
+    needs: list[str]
+    """The hash of each word."""
+    data: str
+    """The lesson, scrambled with the words, in hexadecimal."""
 
 
 class LessonRecord(Record):
@@ -46,10 +57,10 @@ class LessonRecord(Record):
     format: Literal[1, 2] = 2
     text: str
     tasks: list[str] = Field(min_length=1)
-    """The latest prompts that taught it. In the shared set, only their outlines."""
+    """The latest prompts that taught it. The shared set keeps only their outlines."""
     learned: AwareDatetime
     fingerprints: list[str] = Field(default_factory=list)
-    """Those of the lesson and then of each prompt. Format 1 has none."""
+    """The lesson's fingerprint, and then each prompt's. Format 1 stored none."""
     lock: Lock | None = None
     """If this is set, it holds the lesson, and `text` is only an outline."""
 
@@ -58,8 +69,8 @@ class LessonRecord(Record):
         return self.fingerprints or [fingerprint(text) for text in (self.text, *self.tasks)]
 
     def says(self, text: str) -> bool:
-        """Only equal texts are known to be one lesson. A comma or a capital can reverse a rule."""
-        return self.lock.of == digest(text, 16) if self.lock else self.text == text
+        """Whether the lesson is exactly this text. Even a comma or a capital can reverse a rule."""
+        return self.lock.of == digest(text) if self.lock else self.text == text
 
 
 class Count(Record):
@@ -92,7 +103,11 @@ class StoredLesson(Record):
     retired: bool = False
     """It has failed too often, so it is no longer recalled."""
     locked: bool = False
-    """Only tasks that have certain words recall it. `text` has gaps, which they do not see."""
+    """Only tasks with certain words recall it. They get it whole, though `text` has gaps."""
+
+
+def digest(text: str, length: int = 16) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:length]
 
 
 def user_key(user_id: str) -> Owner:
@@ -107,13 +122,13 @@ SHARED: Owner = (digest("", 32),)
 ALL_THREADS: Owner = ("threads",)
 """The prefix of every thread's key. It is used only for listing and deleting."""
 NO_THREAD = thread_key("")
-"""Where conversations with neither a user nor a thread write. No run reads from here."""
+"""Conversations with neither a user nor a thread write here. No run reads from it."""
 NOBODY: Owner = ("nobody",)
 """Conversations with neither a user nor a thread read from here. It is always empty."""
 
 
 class LessonSet:
-    """The lessons of one owner: a user, a thread, or all who share."""
+    """The lessons of one owner, which is a user, a thread or the shared set."""
 
     def __init__(self, store: BaseStore, owner: Owner) -> None:
         self._store = store
@@ -125,7 +140,7 @@ class LessonSet:
         return {item.key: _read(LessonRecord, item) for item in await self._search(self.namespace)}
 
     async def ids(self) -> list[str]:
-        """This parses no lesson, so that a damaged one can be deleted."""
+        """The lessons are not parsed, so that a damaged one can be deleted."""
         return [item.key for item in await self._search(self.namespace)]
 
     async def nearest(self, text: str, limit: int) -> dict[str, tuple[LessonRecord, float]]:
@@ -178,13 +193,12 @@ class LessonSet:
         written = 0
         for listed in await self._search(self.namespace):
             # Read it again, so as not to bring back one that was deleted meanwhile.
-            if item := await self._get(listed.namespace, listed.key):
+            get = GetOp(listed.namespace, listed.key, refresh_ttl=False)
+            [item] = await execute(self._store, [get])
+            if item:
                 await self._put(item.namespace, item.key, _read(LessonRecord, item))
                 written += 1
         return written
-
-    async def _get(self, namespace: tuple[str, ...], id_: str) -> Any:
-        return (await execute(self._store, [GetOp(namespace, id_, refresh_ttl=False)]))[0]
 
     async def _put(self, namespace: tuple[str, ...], id_: str, record: LessonRecord) -> None:
         paths = {task: f"tasks[{n}]" for n, task in enumerate(record.tasks)} | {record.text: "text"}

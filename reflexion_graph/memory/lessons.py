@@ -1,10 +1,11 @@
-"""Memory across tasks: what a corrected mistake has taught, recalled for tasks like its own."""
+"""Memory across tasks: lessons from corrected mistakes, which are recalled for similar tasks."""
 
 import builtins
+import functools
 import logging
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -12,7 +13,7 @@ from langgraph.store.base import BaseStore, IndexConfig
 
 from reflexion_graph import dual
 from reflexion_graph._util.text import shorten
-from reflexion_graph.errors import InputError, ModelOutage
+from reflexion_graph.errors import InputError, ModelOutage, check_count
 from reflexion_graph.memory import ranking, sharing, words, writing
 from reflexion_graph.memory.callers import current_caller, current_runtime, current_thread, in_run
 from reflexion_graph.memory.lesson_set import (
@@ -25,12 +26,12 @@ from reflexion_graph.memory.lesson_set import (
     LessonSet,
     Owner,
     StoredLesson,
+    digest,
     thread_key,
     user_key,
 )
-from reflexion_graph.memory.locks import digest
 from reflexion_graph.memory.privacy import Details
-from reflexion_graph.memory.stores.operations import Database
+from reflexion_graph.memory.stores.operations import OwnedStore
 from reflexion_graph.memory.stores.postgres import PostgresDatabase, is_postgres
 from reflexion_graph.memory.stores.sqlite import SqliteDatabase
 from reflexion_graph.memory.writing import WriterLike
@@ -78,9 +79,8 @@ class Lessons:
         per_user: int = 500,
         min_similarity: float = 0.5,
     ) -> None:
-        for name, number in (("per_task", per_task), ("per_user", per_user)):
-            if type(number) is not int or number < 1:
-                raise InputError(f"{name} must be a whole number from 1, not {number!r}.")
+        check_count("per_task", per_task)
+        check_count("per_user", per_user)
         if not isinstance(min_similarity, int | float) or not 0 <= min_similarity <= 1:
             raise InputError(f"min_similarity must be from 0 to 1, not {min_similarity!r}.")
         if not isinstance(shared, bool):
@@ -125,7 +125,7 @@ class Lessons:
     def remember(
         self, task: TaskLike, result: Result | Mapping[str, Any], /, *, user_id: str | None = None
     ) -> None:
-        """Keep a run's lesson, and count the lessons that it recalled, once."""
+        """Keep a run's lesson, and count the run for each lesson that it recalled."""
         dual.run_sync(self.aremember(task, result, user_id=user_id))
 
     def list(self, *, user_id: str | None = None) -> builtins.list[StoredLesson]:
@@ -146,7 +146,7 @@ class Lessons:
 
     def close(self) -> None:
         """Close the connections to a database. They open again when they are needed."""
-        if isinstance(self._own, Database):
+        if isinstance(self._own, OwnedStore):
             self._own.close()
 
     async def arecall(
@@ -170,16 +170,17 @@ class Lessons:
             count = Count(at=datetime.now(UTC), helped=helped is True, failed=helped is False)
             run_id = current_caller().run_id or digest(repr(outcome), 32)
             await lesson_set.count(recalled, run_id, count)
-        written = await self._texts(given, outcome, lesson_set.shared)
+        trace = functools.cache(functools.partial(Details, given, outcome))
+        written = await self._texts(given, outcome, trace, lesson_set.shared)
         if not (texts := [_storable(text, _MAX_TEXT) for text in written if text]):
             return
-        details = await dual.offload(Details, given, outcome) if lesson_set.shared else None
+        details = await dual.offload(trace) if lesson_set.shared else None
         records = await lesson_set.records()
         for text in texts:
             if details and not details.allow(text):
                 _log.info("A lesson was held back, because it has details of its task.")
                 continue
-            id_ = next((key for key in records if records[key].says(text)), digest(text, 16))
+            id_ = next((key for key in records if records[key].says(text)), digest(text))
             known = records.get(id_)
             record = _taught(known, text, _storable(given.prompt, _MAX_PROMPT))
             records[id_] = sharing.shared(record, details, known) if details else record
@@ -203,7 +204,9 @@ class Lessons:
     async def aclear(self, *, user_id: str | None = None) -> int:
         return sum([await lesson_set.clear() for lesson_set in self._listed_sets(user_id)])
 
-    async def _texts(self, task: Task, result: Result, shared: bool) -> builtins.list[str]:
+    async def _texts(
+        self, task: Task, result: Result, trace: Callable[[], Details], shared: bool
+    ) -> builtins.list[str]:
         caller, writer = current_caller(), self._write
         if self._writer is None and caller.model is not None:
             writer = writing.default_writer(caller.model)
@@ -212,10 +215,11 @@ class Lessons:
         if caller.seconds == 0:
             return []
         try:
-            return [await dual.within(caller.seconds, writer.write(task, result, shared=shared))]
+            lesson = writer.write(task, result, trace, shared=shared)
+            return [await dual.within(caller.seconds, lesson)]
         except (dual.OutOfTime, OverBudget):
             return []
-        except ModelOutage as outage:  # the run has its answer, and only a lesson is missed
+        except ModelOutage as outage:  # the run still has its answer
             _log.warning("No lesson was written. %s", outage)
             return []
 

@@ -1,4 +1,4 @@
-"""Split a text into the pieces that may be private: all of it but its everyday words.
+"""Split a text into the pieces that may be private, which is all but its everyday words.
 
 Nothing here tries to recognise a name. `everyday.txt` lists what is known to be harmless.
 """
@@ -24,14 +24,15 @@ _ESCAPE = re.compile(r"\\u([0-9a-fA-F]{4})|\\([nrt])([a-z]*)")
 """A backslash before n, r or t may be JSON's escape, or may start a name. Both are read."""
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
 _QUOTATION = 4
-"""This many everyday words in a row, not counting words of grammar, may tell a private fact."""
+"""This many everyday words in a row, not counting function words, may tell a private fact."""
 _GAP = "\u2026"
 
 
 def pieces(text: str) -> set[str]:
-    """Its numbers from 10 up, its addresses and its words that are not everyday, in lower case.
+    """A text's numbers from 10 up, its addresses, and its uncommon words, all in lower case.
 
-    An everyday word with a capital inside a sentence, as in "ask Will", is a piece as it stands.
+    An everyday word that is capitalised inside a sentence, as in "ask Will", is a piece too. It
+    keeps its capital.
     """
     folded = _folded(text)
     codes = (code.replace("-", "") for code in _CODE.findall(folded))
@@ -45,7 +46,7 @@ def pieces(text: str) -> set[str]:
 
 
 def respellings(text: str) -> set[str]:
-    """The new pieces that its words make in plain Latin letters, such as "Mueller" for "Müller"."""
+    """The extra pieces that a text has when spelt in ASCII, such as "mueller" for "Müller"."""
     spaced = _IDEOGRAPH.sub(r" \g<0> ", unicodedata.normalize("NFC", text.lower()))
     return pieces(anyascii(spaced.translate(_UMLAUTS))) - pieces(text)
 
@@ -55,7 +56,7 @@ def capitalised(text: str) -> list[str]:
 
 
 def subject_words(text: str) -> list[str]:
-    """Its everyday words, without those of grammar."""
+    """A text's everyday words, without function words such as "the"."""
     return [word for word in _words(_folded(text)) if word in _SUBJECTS]
 
 
@@ -68,17 +69,17 @@ def forms_of(piece: str, others: set[str]) -> set[str]:
     """The pieces among `others` that may be this one: inflected, shortened or joined to another."""
     if piece in others:
         return {piece}
-    return {other for other in others if _holds(piece, other) or _holds(other, piece)}
+    return {other for other in others if _has_root(piece, other) or _has_root(other, piece)}
 
 
 def outline(text: str) -> str:
-    """Only the everyday words of a text, with a gap for all else. No model is ever shown this."""
+    """A text's everyday words, with gaps for everything else. No model is ever shown this."""
     named = _CAPITALISED.sub(_GAP, re.sub(r"\d", _GAP, text))
     shown = re.sub(r"\S+", lambda w: _GAP if _GAP in w[0] or pieces(w[0]) else w[0], named)
     return re.sub(rf"{_GAP}(?: ?{_GAP})+", _GAP, shown)
 
 
-def _holds(longer: str, piece: str) -> bool:
+def _has_root(longer: str, piece: str) -> bool:
     """Whether `longer` has the root of a word, or four digits or more of a number."""
     if piece.isdigit():
         return len(piece) >= 4 and piece in longer
@@ -90,7 +91,7 @@ def _holds(longer: str, piece: str) -> bool:
 
 
 def _words(folded: str) -> list[str]:
-    """In a script without spaces, each pair of characters counts as a word, and each ideograph."""
+    """In a script without spaces, each ideograph and each pair of characters counts as a word."""
     letters = (c if unicodedata.category(c)[0] in "LM" else " " for c in folded)
     found: list[str] = []
     for run, word in _WORD.findall("".join(letters)):
@@ -110,7 +111,7 @@ def _folded(text: str) -> str:
 
 
 def _vocabulary() -> tuple[frozenset[str], frozenset[str]]:
-    """All the everyday words, and those of them that are not words of grammar."""
+    """All the everyday words, and those of them that are not function words."""
     text = files(__package__).joinpath("everyday.txt").read_text(encoding="utf-8")
     _, grammar, words = (_folded(re.sub("#.*", "", part)).split() for part in text.split("\n\n"))
     pairs = map("".join, product(filter(_IDEOGRAPH.match, grammar), repeat=2))

@@ -20,7 +20,7 @@ from reflexion_graph.types import Result, Task
 
 
 class Details:
-    """What one run was given and found, and what its check said.
+    """The text that one run was given, the text that it wrote, and the feedback that it got.
 
     A piece of a lesson is a detail if the task, the run's context or a tool had it, or if a draft
     had it before any feedback did. A draft may echo what we cannot see, such as a system prompt.
@@ -36,7 +36,7 @@ class Details:
         )
         self._respelled = respellings(f"{self._task}\n{seen}")
         recalled = _text([lesson.text for lesson in result.lessons])
-        # Each stage holds what may be private, and then what the run was told.
+        # In the order of the run: pieces that may be private, and the advice that followed them.
         self._stages = [(self._given | pieces(seen) | quotations(seen), pieces(recalled))]
         for _, group in groupby(result.attempts, lambda attempt: attempt.round):
             attempts = list(group)
@@ -52,8 +52,8 @@ class Details:
     def barred(self, lesson: str) -> list[str]:
         """The pieces that keep a lesson from being shared at all.
 
-        That is every detail but one kind: a word of the task that the check used too. It may be a
-        table's name or a person's, and we cannot tell which, so `needed` limits who is shown it.
+        Every detail is barred, except a word of the task that the feedback used too. We cannot
+        tell whether such a word names a table or a person, so the lesson is locked with it.
         Numbers and email addresses are always barred.
         """
         traced = {
@@ -68,16 +68,16 @@ class Details:
     def allow(self, lesson: str) -> bool:
         return bool(lesson) and redact(lesson) == lesson and not self.barred(lesson)
 
-    def needed(self, lesson: str) -> set[str]:
-        """What another task must hold itself to be shown the lesson. Empty if it has no detail.
+    def unlocking_words(self, lesson: str) -> set[str]:
+        """The words that another task must have to be shown the lesson. Empty if it has no detail.
 
-        Beside a name, an everyday word from the task may be private too, so those are added.
+        Next to a name, even the task's everyday words may be private, so they are needed too.
         """
         details = set[str]().union(*self._found(lesson).values())
         return details and details | (set(subject_words(lesson)) & set(subject_words(self._task)))
 
     def is_specific(self, lesson: str) -> bool:
-        """Whether it seems to be about this task alone. This decides nothing about privacy."""
+        """Whether the lesson seems to be about this task alone. Privacy does not depend on this."""
         names = {word.lower() for word in capitalised(lesson)}
         found = self._found(lesson)
         return any(piece.isdigit() or " " in piece or piece.lower() in names for piece in found)
@@ -98,16 +98,16 @@ class Details:
         return origins
 
 
-def held_by(task: Task) -> set[str]:
-    """All that a task holds itself, in the terms of `Details.needed`."""
+def terms_of(task: Task) -> set[str]:
+    """The pieces and words with which a task can unlock a lesson."""
     text = _text_of_task(task)
     return pieces(text) | quotations(text) | set(subject_words(text))
 
 
-def needed_by_old(lesson: str, prompts: list[str]) -> set[str]:
-    """`Details.needed` for a lesson of format 1, of whose runs only the prompts are left.
+def unlocking_words_of_format_1(lesson: str, prompts: list[str]) -> set[str]:
+    """Format 1 stored no lock, so its lessons are traced to their stored prompts on each recall.
 
-    Its keys, addresses and long numbers may have come from a tool, so they always count.
+    A key, an address or a long number may have come from a tool, so it always counts as a detail.
     """
     own, given = pieces(lesson), pieces("\n".join(prompts))
     numbers = (piece for piece in own if piece.isdigit() and len(piece) > 6)

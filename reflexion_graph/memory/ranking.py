@@ -1,25 +1,23 @@
 """Choose which lessons to recall, and which to evict."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from reflexion_graph import dual
 from reflexion_graph.memory import words
 from reflexion_graph.memory.lesson_set import LessonRecord, LessonSet, StoredLesson
+from reflexion_graph.memory.sharing import Reader
 from reflexion_graph.types import Lesson
 
 _CANDIDATES = 4
 """How many candidates are ranked for each lesson that is wanted."""
 _NEAR = 0.5
-"""A lesson found by words needs this share of the best score, since a model obeys stray ones."""
+"""A match by words needs this share of the best score, since a model obeys any lesson."""
 _SAME_POINT = 0.75
 """A lesson that shares this much of its subject with a better one is ranked last.
 
 It is not dropped, because it may say the opposite.
 """
-
-Reader = Callable[[LessonRecord], str | None]
-"""Gives a lesson's text, or `None` if this task may not be shown it."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ async def best_for(
 def to_evict(lessons: Iterable[StoredLesson], limit: int) -> list[str]:
     """The ids to evict: the lowest merit first, then the longest unused.
 
-    The newest tenth is kept, or a user with only proven lessons could never gain a new one.
+    The newest tenth is kept. Otherwise a set full of proven lessons could never gain a new one.
     """
     newest, protected = newest_first(lessons), max(1, limit // 10)
     others = sorted(
@@ -78,19 +76,22 @@ async def _related(
 ) -> list[Match]:
     """The related lessons that the task may read: up to `most` by meaning, and as many by words.
 
-    Words decide where the index has too few lessons, and for a lesson whose task has the same
-    preamble as the prompt, which would make up most of both embeddings. In the shared set they
-    always count too, because only an outline of each prompt was embedded.
+    Words are compared in three cases: the index returns too few lessons; a lesson's task has the
+    prompt's preamble, which would dominate both embeddings; or the set is the shared one, where
+    only an outline of each prompt was embedded.
     """
     # A store counts vectors against the limit, and a lesson has up to four.
     nearest = await lesson_set.nearest(prompt, 2 * most)
     records = {id_: record for id_, (record, _) in nearest.items()}
     query = words.fingerprint(prompt)
-    relations = _relations(query, records)
+    fingerprints = {id_: record.words for id_, record in records.items()}
+    relations = words.relations(query, fingerprints)
     enough = len(nearest) >= most and not lesson_set.shared
     if not enough or any(relation.same_preamble for relation in relations.values()):
-        records |= await dual.offload(_scan, query, await lesson_set.records(), read, 3 * most)
-        relations = await dual.offload(_relations, query, records)
+        everything = await lesson_set.records()
+        fingerprints |= await dual.offload(_shortlist, query, everything, read, 3 * most)
+        relations = await dual.offload(words.relations, query, fingerprints)
+        records |= everything
     by_meaning = {
         id_: Match(id_, record, score, True)
         for id_, (record, score) in nearest.items()
@@ -109,14 +110,9 @@ async def _related(
     return [*by_meaning.values()][:most] + by_words[:most]
 
 
-def _scan(
+def _shortlist(
     query: str, records: dict[str, LessonRecord], read: Reader, most: int
-) -> dict[str, LessonRecord]:
-    """The lessons that share the most rare words with the query, without those that stay locked."""
+) -> dict[str, list[str]]:
+    """The fingerprints of the likeliest lessons, without those that the task cannot unlock."""
     lessons = {id_: each.words for id_, each in records.items() if not each.lock or read(each)}
-    return {id_: records[id_] for id_ in words.likeliest(query, lessons, most)}
-
-
-def _relations(query: str, records: dict[str, LessonRecord]) -> dict[str, words.Relation]:
-    lessons = [record.words for record in records.values()]
-    return dict(zip(records, words.relations(query, lessons), strict=True))
+    return {id_: lessons[id_] for id_ in words.likeliest(query, lessons, most)}

@@ -10,7 +10,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ _SHORTEST_PREAMBLE = 4
 """Shared sentences count as a preamble only if they have this many stems."""
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, Japanese and Chinese
-_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out the vowel signs of India
+_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # `\w` leaves out Indic vowel signs
 _WORD = re.compile(rf"[{_UNSPACED}]+|(?:(?![{_UNSPACED}])[^\W\d_]|[{_MARKS}])+")
 _UNSPACED_START = re.compile(f"[{_UNSPACED}]")
 _SENTENCE_END = re.compile(r"\n|(?<=[.!?:;])\s|(?<=[\u3002\uff01\uff1f\uff1a])")
@@ -55,10 +55,10 @@ def fingerprint(text: str) -> str:
 
 
 def likeliest(query: str, lessons: Mapping[str, Sequence[str]], most: int) -> list[str]:
-    """The ids of the lessons that have the most of the query's rare sentences and stems.
+    """Quickly shortlist the lessons that have the most of the query's rare sentences and stems.
 
-    The stems of a shared sentence are not compared with the rest. So a question about one table
-    still stands out after a preamble that names every table.
+    A sentence that both have counts as a whole, and its stems are not counted again. So a question
+    about one table still stands out after a preamble that names every table.
     """
     asked = frozenset(query.splitlines())
 
@@ -78,25 +78,25 @@ def likeliest(query: str, lessons: Mapping[str, Sequence[str]], most: int) -> li
 
 class Relation(NamedTuple):
     score: float
-    """The cosine of the query and the lesson's nearest text, without their preamble."""
+    """The cosine between the query and the lesson's nearest text, leaving out their preamble."""
     same_preamble: bool
 
     @property
     def related(self) -> bool:
-        """Tasks of one application share its conventions, so there one word in common will do."""
+        """Tasks with the same preamble share conventions, so one word in common is enough."""
         return self.score >= RELATED or (self.same_preamble and self.score > 0)
 
 
-def relations(query: str, lessons: Sequence[Sequence[str]]) -> list[Relation]:
-    """How each lesson relates to a query, all given as fingerprints. Rare words weigh more."""
-    preamble = _preamble(query, lessons)
+def relations(query: str, lessons: Mapping[str, Sequence[str]]) -> dict[str, Relation]:
+    """How each lesson relates to a query. All texts are fingerprints. Rare words weigh more."""
+    preamble = _preamble(query, lessons.values())
 
     def subjects(text: str) -> frozenset[str]:
         own = [each for each in text.splitlines() if each not in preamble]
         return frozenset(" ".join(own or [text]).split())
 
     asked = subjects(query)
-    texts = [[subjects(text) for text in lesson] for lesson in lessons]
+    texts = [[subjects(text) for text in lesson] for lesson in lessons.values()]
     uses = Counter(word for lesson in texts for word in frozenset().union(*lesson))
 
     def mass(words: frozenset[str]) -> float:
@@ -115,14 +115,14 @@ def relations(query: str, lessons: Sequence[Sequence[str]]) -> list[Relation]:
         )
         return Relation(max(cosines, default=0.0), same)
 
-    return list(map(relation, lessons, texts))
+    return dict(zip(lessons, map(relation, lessons.values(), texts), strict=True))
 
 
 def _rarity(uses: int, lessons: int) -> float:
     return 0.3 + math.log((lessons + 1) / max(uses, 1))
 
 
-def _preamble(query: str, lessons: Sequence[Sequence[str]]) -> frozenset[str]:
+def _preamble(query: str, lessons: Iterable[Sequence[str]]) -> frozenset[str]:
     """The query's sentences that most lessons have too. Lessons with none of them are ignored."""
     asked = set(query.splitlines())
     texts = (text for lesson in lessons for text in lesson)
@@ -136,13 +136,13 @@ def _preamble(query: str, lessons: Sequence[Sequence[str]]) -> frozenset[str]:
 def _sentences(text: str) -> list[str]:
     head, *rest = _CUT.split(text, 1)
     parts = _SENTENCE_END.split(head)
-    if rest:  # leave out the two sentences that the cut went through
+    if rest:  # the text was shortened, so leave out the two sentences that were cut through
         parts = parts[:-1] + _SENTENCE_END.split(rest[0])[1:] or [head, *rest]
     return parts
 
 
 def overlap(one: str, other: str) -> float:
-    """The share of the shorter text's subject that the other has too."""
+    """The share of the shorter text's stems that the other text has too."""
     first, second = set(stems(one)), set(stems(other))
     return len(first & second) / max(4, min(len(first), len(second)))
 

@@ -28,7 +28,7 @@ _ROOM = 2_500
 """The most characters in each part of the request."""
 _LONGEST = 400
 _FEWEST_STEMS = 2
-"""Feedback with fewer telling words, such as "That is wrong", is not a rule."""
+"""Feedback with fewer content words than this, such as "That is wrong", is not a rule."""
 _LABEL = re.compile(r"^[\s*#>-]*(?:(?:the )?(?:lesson|rule)(?: is)?\W{0,3}:[\s*]*)?", re.IGNORECASE)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+(?=[A-Z`])")
 _MAX_PER_RUN = 3
@@ -52,8 +52,13 @@ class Writer:
             else adapt("writer", writer, ("task", "failed", "passed"), _request)
         )
 
-    async def write(self, task: Task, result: Result, *, shared: bool) -> str:
-        """The run's lesson, or "" if it has none. A shared one may be written a second time."""
+    async def write(
+        self, task: Task, result: Result, trace: Callable[[], Details], *, shared: bool
+    ) -> str:
+        """The run's lesson, or "" if it has none. `trace` gives the run's details, and is slow.
+
+        If a lesson is to be shared and has one of those details, the model writes it again.
+        """
         if not (pair := contrast(result)):
             return ""
         failed, passed = pair
@@ -70,20 +75,20 @@ class Writer:
             text = "" if reply.cut_off or reply.refusal else _first_sentences(reply.text)
             return _without(passed.text, text)
 
-        if not (shared or self._keeps_rules):  # nothing below applies, and tracing is slow
+        if not (shared or self._keeps_rules):
             return await ask(_request(task, failed, passed))
-        details = await dual.offload(Details, task, result)
+        details = await dual.offload(trace)
         rule = _stated_rule(failed, passed, details)
         lesson = (self._keeps_rules and rule) or await ask(_request(task, failed, passed))
         if not shared or not (barred := details.barred(lesson)):
             return lesson
-        if details.allow(rule) and not details.needed(rule):
+        if details.allow(rule) and not details.unlocking_words(rule):
             return rule
         return await ask(render("rewrite_lesson", lesson=lesson, details=", ".join(barred)))
 
 
 def default_writer(model: BaseChatModel) -> Writer:
-    """The run's own model. A small one would garble a rule that the check stated."""
+    """Write with the run's own model. A small model would garble a rule that the check stated."""
     return Writer(model, keeps_rules=is_small(model_name(model)))
 
 
@@ -103,7 +108,7 @@ def _stated_rule(failed: Attempt, passed: Attempt, details: Details) -> str:
 def contrast(result: Result) -> tuple[Attempt, Attempt] | None:
     """A checked failure, and the checked success after it.
 
-    The failure is the first on the way to the success, and has the feedback of the later ones too.
+    It is the first failure on the way to the success, with the later failures' feedback added.
     """
     best = result.best
     if best is None or not _certified(best):
@@ -164,33 +169,23 @@ def _certified(attempt: Attempt) -> bool:
     return attempt.verdict.checked and attempt.verdict.passed is True
 
 
-def _path(best: Attempt, attempts: list[Attempt]) -> set[str]:
-    """The ids of an attempt and of all that it builds on."""
-    path = {best.id}
+def _path(best: Attempt, attempts: list[Attempt]) -> set[str | None]:
+    """The ids of an attempt and of those that it builds on.
+
+    That includes each earlier failure that got a reflection but no revision, since the actor was
+    shown the reflection. In a chain of drafts ("1.1"), reflections are only the actor's own notes.
+    """
+    path: set[str | None] = {best.id}
+    revised = {attempt.parent for attempt in attempts}
     for attempt in reversed(attempts):  # an attempt comes after those that it builds on
-        if attempt.id in path:
-            path.update(_sources(attempt, attempts))
+        explained = attempt.reflection and attempt.id not in revised and "." not in attempt.id
+        if attempt.id in path or (explained and attempt.round < best.round):
+            path |= {attempt.id, attempt.parent, attempt.move.tell if attempt.move else None}
     return path
 
 
-def _sources(attempt: Attempt, attempts: list[Attempt]) -> list[str]:
-    """What an attempt builds on: its parent, and last round's failures that were only explained."""
-    revised = {other.parent for other in attempts}
-    return [
-        other.id
-        for other in attempts
-        if other.id in (attempt.parent, attempt.move and attempt.move.tell)
-        or (
-            other.round == attempt.round - 1
-            and other.reflection
-            and other.id not in revised
-            and "." not in other.id  # a chain's reflections are the actor's notes to itself
-        )
-    ]
-
-
 def _without(answer: str, reflection: str) -> str:
-    """Remove the answer from a lesson, or a small model would copy it into the next task."""
+    """Remove the answer from a lesson, since a small model would copy it into the next task."""
     answer = answer.strip("`\"' \n")
     return reflection.replace(answer, "...") if len(answer) >= _SHORTEST_ANSWER else reflection
 

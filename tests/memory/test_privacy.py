@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 
 from reflexion_graph import ReflexionMiddleware, Task, Verdict, create_reflexion
 from reflexion_graph.memory import Lessons
+from reflexion_graph.memory.privacy import Details
 from reflexion_graph.testing import ScriptedModel
 from tests.support.lessons import DATES, MORE_DATES, attempt, outcome, teach, texts
 from tests.support.parts import calling, numbered
@@ -231,6 +232,14 @@ def test_a_lesson_is_shared_whole_written_again_or_held_back(run, feedback, repl
     assert result["usage"]["by_role"]["memory"]["calls"] == len(replies)
     if len(replies) == 2:
         assert LEAK in model.prompts[-1] and "gonzalez, hiv" in model.prompts[-1]
+
+
+def test_a_run_is_traced_once_however_often_its_lesson_is_written(monkeypatch):
+    traced, trace = [], Details.__init__
+    monkeypatch.setattr(Details, "__init__", lambda *args: traced.append(trace(*args)))
+    lessons = Lessons(InMemoryStore(), writer=ScriptedModel([LEAK, AGAIN]))
+    lessons.remember(*run_with("maria gonzalez", "prompt", "No."))
+    assert (texts(lessons.list()), len(traced)) == ([AGAIN], 1)
 
 
 class Parent(TypedDict):

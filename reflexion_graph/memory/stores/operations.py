@@ -32,7 +32,7 @@ from reflexion_graph.models import meter
 CONNECTIONS = 4
 """The most connections in one process. A store holds one while it embeds, so it needs several."""
 _PAUSES = (0.5, 1, 2, 4, 8)
-"""About 15 seconds in all, which is time for a database to restart."""
+"""These add up to about 15 seconds, which is enough for a database to restart."""
 _STORE_COLUMNS = {"prefix", "key", "value"}
 _SQLITE_OUTAGES = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_PROTOCOL")
 _PERMANENT_ERRORS = (
@@ -59,7 +59,7 @@ _in_memory_lock = threading.Lock()
 """`InMemoryStore` is not safe to search while another thread writes to it."""
 
 
-class Database(BaseStore):
+class OwnedStore(BaseStore):
     """A store that `Lessons` opens itself, from a path or a URL.
 
     Its tables are made by the first write or recall. Listing and deleting never make them.
@@ -97,7 +97,7 @@ class Database(BaseStore):
         return index and {**index, "embed": ensure_embeddings(index["embed"])}
 
     def _has_store(self, columns: set[str], *, set_up: bool) -> bool:
-        """Whether a table `store` with these columns is LangGraph's. Never migrate another's."""
+        """Whether the table `store` is LangGraph's. Another program's must never be migrated."""
         if set_up and columns and not columns >= _STORE_COLUMNS:
             raise InputError(
                 f"The lesson store ({self.name}) cannot be used: its table 'store' belongs to "
@@ -156,7 +156,7 @@ def _embedder(embed: Any) -> meter.ModelEndpoint:
 
 
 async def _batch(store: BaseStore, ops: Sequence[Op]) -> Any:
-    """Fall back on the other kind of call if a store is only sync or only async."""
+    """A store that is only sync or only async is called in the way that it supports."""
 
     def blocking() -> Any:
         try:
@@ -181,7 +181,7 @@ def _classify(store: BaseStore, error: Exception) -> ReflexionError | None:
     for cause in _causes(error):
         if (transient := _is_transient(cause)) is None:
             continue
-        own = store if isinstance(store, Database) else None
+        own = store if isinstance(store, OwnedStore) else None
         name = own.name if own else type(store).__name__
         words = redact(str(cause), own.secrets if own else ())
         detail = " ".join(words.split("\nLINE ")[0].split())[:400].rstrip(".")
@@ -196,7 +196,7 @@ def _classify(store: BaseStore, error: Exception) -> ReflexionError | None:
 
 
 def _is_transient(error: BaseException) -> bool | None:
-    """`None` for an error that is not a database's. psycopg is optional, so match its names."""
+    """`None` if it is not a database error. psycopg is optional, so its classes go by name."""
     if isinstance(error, sqlite3.DatabaseError):
         return getattr(error, "sqlite_errorname", "").startswith(_SQLITE_OUTAGES)
     names = {cls.__name__ for cls in type(error).__mro__ if cls.__module__.startswith("psycopg")}

@@ -11,7 +11,7 @@ from typing import Any
 from langgraph.store.base import IndexConfig, Op, Result
 
 from reflexion_graph.errors import InputError, missing_extra
-from reflexion_graph.memory.stores.operations import CONNECTIONS, Database, empty_results
+from reflexion_graph.memory.stores.operations import CONNECTIONS, OwnedStore, empty_results
 
 _SETUP_LOCK = 0x7265666C6578  # "reflex"
 _SETUP_SECONDS = 60
@@ -26,7 +26,7 @@ def is_postgres(address: str) -> bool:
     return bool(_URL.match(address.strip()) or _KEYWORDS.search(address))
 
 
-class PostgresDatabase(Database):
+class PostgresDatabase(OwnedStore):
     def __init__(self, address: str, index: IndexConfig | None) -> None:
         super().__init__(index)
         self._settings = settings = _DEFAULTS | _parse(address)
@@ -121,7 +121,7 @@ def _parse(address: str) -> dict[str, str]:
 
 @contextmanager
 def _setup_lock(connection: Any, *, shared: bool) -> Iterator[None]:
-    """One process migrates at a time, and none reads tables that are half made."""
+    """Let one process migrate at a time, and keep the others from reading half-made tables."""
     kind = "_shared" if shared else ""
     # Waiting inside the server would deadlock: CREATE INDEX CONCURRENTLY waits for every query.
     deadline = time.monotonic() + _SETUP_SECONDS

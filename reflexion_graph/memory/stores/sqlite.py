@@ -15,12 +15,12 @@ from typing import Any
 from langgraph.store.base import IndexConfig, Op, PutOp, Result
 
 from reflexion_graph.errors import InputError, MissingExtra
-from reflexion_graph.memory.stores.operations import Database, empty_results
+from reflexion_graph.memory.stores.operations import OwnedStore, empty_results
 
 _BUSY_SECONDS = 20
 
 
-class SqliteDatabase(Database):
+class SqliteDatabase(OwnedStore):
     """Each batch opens its own connection, so threads and forks share nothing but the file."""
 
     def __init__(self, path: str, index: IndexConfig | None) -> None:
@@ -54,7 +54,7 @@ class SqliteDatabase(Database):
                 return empty_results(ops)
             store = SqliteStore(connection, index=self._index if set_up else None)
             if not set_up:
-                store.is_setup = True  # or the store would run its migrations
+                store.is_setup = True  # otherwise the store would run its migrations
             elif has_store and self._is_set_up:
                 store.setup()  # this writes nothing now, and loads sqlite-vec
             else:
@@ -91,8 +91,8 @@ class SqliteDatabase(Database):
 def _reading_mode(path: Path) -> str:
     """How to open a database so that reading leaves it, and its folder, as they were."""
     if os.path.exists(f"{path.resolve()}-wal"):
-        return "mode=ro"  # on closing, any other connection would move that log into the file
-    # In WAL mode a reader makes lock files, and only one that may write removes them again.
+        return "mode=ro"  # a connection that may write would merge the log into the file
+    # In WAL mode a reader makes lock files, and removes them again only if it may write.
     return "mode=rw" if os.access(path, os.W_OK) else "mode=ro&immutable=1"
 
 

@@ -14,6 +14,7 @@ from tests.support.lessons import DATES, HAIKU, MORE_DATES, ZONES, learner, teac
 from tests.support.parts import THREAD
 
 SqliteStore = pytest.importorskip("langgraph.store.sqlite", reason="needs orjson").SqliteStore
+SAMPLES = Path(__file__).parents[1]
 
 
 def flat(dims):
@@ -168,7 +169,7 @@ def test_a_set_up_that_stops_midway_leaves_no_table(tmp_path, monkeypatch):
 def test_lessons_that_format_1_stored_with_no_user_are_listed_and_can_be_shared(tmp_path, run):
     path = tmp_path / "l.db"
     with closing(sqlite3.connect(path)) as db:
-        db.executescript(Path(__file__).with_name("format-1.sql").read_text())
+        db.executescript((SAMPLES / "format-1.sql").read_text())
     assert [(x.text, x.helped) for x in Lessons(path).list()] == [(ZONES, 1)]
     assert texts(Lessons(path).recall(MORE_DATES)) == [ZONES]
     assert run(learner(Lessons(path), "Other."), MORE_DATES, THREAD)["lessons"] == []
@@ -178,7 +179,7 @@ def test_lessons_that_format_1_stored_with_no_user_are_listed_and_can_be_shared(
 def test_a_file_with_the_full_text_index_of_an_earlier_release_opens_and_loses_it(tmp_path):
     path = tmp_path / "l.db"
     with closing(sqlite3.connect(path)) as db:
-        db.executescript(Path(__file__).with_name("format-1-indexed.sql").read_text())
+        db.executescript((SAMPLES / "format-1-indexed.sql").read_text())
     before, lessons = files(tmp_path), Lessons(path)
     assert [lesson.helped for lesson in lessons.list()] == [0, 1]
     assert files(tmp_path) == before

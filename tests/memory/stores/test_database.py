@@ -52,7 +52,7 @@ def place(request, tmp_path):
 @pytest.mark.slow
 def test_eight_processes_on_an_empty_database_lose_no_lesson_and_no_count(place):
     command = [sys.executable, "-c", WORKERS, place]
-    ran = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    ran = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert (ran.returncode, ran.stderr) == (0, "")
     kept = {lesson.text: lesson for lesson in Lessons(place).list()}
     shared = kept.pop("Shared.")
@@ -94,6 +94,6 @@ teach(lessons, text="After 3.")
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_neither_uses_nor_closes_its_parents_connections(place):
     command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORK, place]
-    ran = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    ran = subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True)
     assert (ran.returncode, ran.stderr) == (0, "")
     assert texts(Lessons(place).list()) == ["After 3.", "Child 2.", "Before 1."]
