@@ -1,8 +1,8 @@
 """A Python script that runs in a process of its own, and answers requests one at a time.
 
 Requests and replies are marshalled on its stdin and stdout. Its first reply, before any request,
-says that it is ready. A script keeps a time limit with `faulthandler.dump_traceback_later`, which
-ends the process even inside a C function, and even if the caller has died.
+says that it is ready. A script enforces a time limit with `faulthandler.dump_traceback_later`,
+which ends the process even inside a C function, and even if the caller has died.
 """
 
 import marshal
@@ -53,7 +53,7 @@ class Worker:
                 stderr = self._stderr() if self._process else str(error)
                 self.close()
                 raise WorkerEnded(stderr, started=started) from None
-            except BaseException:  # after Ctrl-C, its late reply would answer the next request
+            except BaseException:  # after Ctrl-C, a late reply would answer the wrong request
                 self.close()
                 raise
 

@@ -1,4 +1,4 @@
-"""Several evaluators in a row, of which the first failure spares the rest."""
+"""Several evaluators that run in order, until one of them fails the draft."""
 
 import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -100,7 +100,7 @@ class Chain(Evaluator):
         return verdict, draft.replace(data=draft.data | verdict.data) if verdict.data else draft
 
     async def _edited(self, task: Task, draft: Draft, output: Any) -> Draft:
-        """An edit, extracted and put into the outside state as an actor's draft would be."""
+        """Extract an edit and apply it to the outside state, as is done with an actor's draft."""
         edit = self.extract(task, draft.replace(output=output, reply=None, cut_off=False, data={}))
         await self.apply(task, edit)
         if not (draft.snapshot and (snapshot := await self.snapshot(task))):
@@ -111,7 +111,7 @@ class Chain(Evaluator):
     async def _recheck(
         self, task: Task, draft: Draft, verdicts: list[Verdict]
     ) -> tuple[list[Verdict], Draft]:
-        """The stages before an edit judge it as they would any draft. No person is asked again."""
+        """Run the earlier stages again on an edited draft. No person is asked a second time."""
         *earlier, editor = verdicts
         again: list[Verdict] = []
         for place, old in enumerate(earlier):
@@ -147,7 +147,7 @@ class Chain(Evaluator):
         return paragraphs(*dict.fromkeys(diffs))  # stages may share one folder
 
     def improves(self, task: Task, verdict: Verdict) -> bool:
-        """A stage that the draft did not reach is asked about a failure with no score."""
+        """Every stage must agree. One that the draft did not reach is given a plain failure."""
         verdicts = [*verdict.stages, *[Verdict(passed=False)] * len(self._stages)]
         return all(s.improves(task, own) for s, own in zip(self._stages, verdicts, strict=False))
 
@@ -208,7 +208,7 @@ class _StageMemo(TypedDict):
 
 
 async def _evaluate_once(judge: Callable[[], Awaitable[Verdict]]) -> Verdict:
-    """LangGraph runs a node again from its start after each pause. This verdict is kept."""
+    """Checkpoint a verdict, since LangGraph runs a node again from its start after a pause."""
 
     async def evaluate() -> _StageMemo:
         with recorded() as calls:
@@ -226,7 +226,7 @@ def _stops(verdict: Verdict) -> bool:
 
 
 def _conclusion(verdicts: list[Verdict]) -> tuple[Verdict, float | None]:
-    """For a draft that no stage failed: the verdict that decides, and its place in the top band."""
+    """The deciding verdict on a draft that no stage failed, and its score within the top band."""
     doubts = [verdict for verdict in verdicts if verdict.passed is None]
     approvals = [verdict for verdict in verdicts if verdict.passed and verdict.basis == "person"]
     if approvals or not doubts:

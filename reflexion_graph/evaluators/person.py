@@ -21,7 +21,7 @@ _WAYS = {
 }
 
 
-class Answer(Record):
+class Decision(Record):
     """Pass the draft, fail it with feedback, or replace it."""
 
     passed: StrictBool | None = Field(None, description="An edit passes unless this is false.")
@@ -56,7 +56,7 @@ class Person(Evaluator):
             "answer_with": _WAYS,
         }
         while True:
-            answer = interrupt(request, response_schema=Answer.model_json_schema())
+            answer = interrupt(request, response_schema=Decision.model_json_schema())
             try:
                 return _verdict(answer, draft)
             except InputError as error:
@@ -78,7 +78,7 @@ def _verdict(value: Any, draft: Draft) -> Verdict:
         value = {"passed": value}
     if not isinstance(value, dict):
         raise InputError('Answer "pass" or "fail", or in one of the ways under answer_with.')
-    answer = Answer.load(value)
+    answer = Decision.load(value)
     edited = answer.edited
     if isinstance(edited, str) and not edited.strip():  # a form's empty field
         edited = None

@@ -1,4 +1,4 @@
-"""What stands in when a run has no evaluator."""
+"""The evaluator of a run that was given none."""
 
 import hashlib
 import re

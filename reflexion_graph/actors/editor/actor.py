@@ -28,7 +28,7 @@ _SHORT_FILE = 2_500
 _LEAST_ROOM = 2_000
 _LISTED_FILES = 60
 _HEADING = re.compile(r"|#.*|\*\*[^*]*\*\*:?")
-"""Or an empty line."""
+"""A heading, or an empty line."""
 
 
 class FileEditor(Actor):
@@ -84,7 +84,7 @@ class FileEditor(Actor):
         if draft.refusal is not None:
             return [draft]
         if draft.steps and await offload(self._workspace.current) != before:
-            return [draft.replace(cut_off=False)]  # out of steps or not, its edits are checked
+            return [draft.replace(cut_off=False)]  # check its edits even if it ran out of steps
         return [await offload(self._edit, draft, set(paths), shown)]
 
     def _inside(self, name: str | os.PathLike[str]) -> str:

@@ -1,4 +1,4 @@
-"""Choosing the files to show a model: those that the failure names, and what they lead to."""
+"""Choosing the files to show a model: those that the failure names, and those that they use."""
 
 import itertools
 import re

@@ -1,4 +1,4 @@
-"""From a model's reply to the new texts of files.
+"""Turning a model's reply into the new texts of files.
 
 A code block holds a whole file, or SEARCH and REPLACE pairs. Small models also answer with only
 the functions that they changed. Those are put in place, so that the rest of the file is not lost.
@@ -109,7 +109,7 @@ def _most_alike(block: str, shown: Mapping[str, str]) -> str | None:
 
 
 def _replaced(path: str, text: str, search: str, replacement: str) -> str:
-    """Lines match whatever their indentation, which the replacement then takes on."""
+    """Replace lines, even if their indentation differs. The replacement is indented to match."""
     if not search.strip():
         return text + replacement
     lines, wanted = text.split("\n"), search.strip("\n").split("\n")
@@ -160,7 +160,7 @@ class _Definition(NamedTuple):
 
 
 def _merged(old: list[str], new: list[str]) -> list[str] | None:
-    """None if `new` has nothing that `old` also defines."""
+    """`old` with the definitions of `new` put in, or `None` if they do not clearly match."""
     lines, added, covered, matched = old.copy(), [], 0, False
     for name, start, end in _definitions(new):
         if start < covered:
@@ -172,7 +172,7 @@ def _merged(old: list[str], new: list[str]) -> list[str] | None:
         elif len(places) > 1:
             return None
         elif not _names(lines[(place := places[0]).start : place.end]) <= _names(new[start:end]):
-            continue  # a class with only some of its methods, which come next
+            continue  # the class has only some of its methods, so merge those one by one
         else:
             margin = _margin(lines[place.start])
             extra = [f"{textwrap.indent(text, inner)}\n" for _, text, inner in added]

@@ -1,4 +1,4 @@
-"""The file tools of deepagents, held to the files that a workspace saves."""
+"""The file tools of deepagents, restricted to the files that a workspace saves."""
 
 import dataclasses
 from collections.abc import Callable

@@ -34,7 +34,7 @@ StrPath = str | os.PathLike[str]
 _OWNER = "workspace_owner"
 _SHOWN_FILE = 12_000
 _SCRIPTS = ["**/*.py", "**/*.sh", "**/*.[jt]s"]
-"""Tests that are read as the run goes on, so that the code under test could rewrite them first."""
+"""These are read while the command runs, so the code under test could rewrite a test first."""
 
 
 class Command(Evaluator):
@@ -49,11 +49,11 @@ class Command(Evaluator):
         sandbox: Where the command runs. By default, one `LocalSandbox` that the process shares.
         timeout: Seconds for one run.
         memory_mb: Memory for all of its processes together.
-        env: Variables to set. Of the host's, it gets only those that locate tools.
+        env: Variables to set. It inherits only the host's variables that locate tools.
         readable: More paths that it may read.
         writable: More paths that it may write.
         editable: Patterns of files to exempt from the default guards.
-        report: A pattern of the JUnit XML files that it writes, if they are in no usual place.
+        report: A pattern of the JUnit XML files that it writes, if they are not in a usual place.
         expect: Text that its output must contain.
     """
 
@@ -116,11 +116,11 @@ class Command(Evaluator):
         self.deterministic = self.thread_safe = self.workspace is None
 
     def baseline(self, task: Task) -> Verdict:
-        """For a prepared task: the verdict on the files as the run found them."""
+        """The verdict on the files as the run found them. The task must be prepared."""
         return self._base(task).verdict
 
     def start(self, task: Task) -> str:
-        """For a prepared task: the snapshot of the workspace as the run found it."""
+        """The snapshot of the workspace as the run found it. The task must be prepared."""
         return self._base(task).snapshot
 
     def protects(self, path: str) -> bool:
@@ -196,7 +196,10 @@ class Command(Evaluator):
             await offload(workspace.write, self.write, _bytes(draft.text))
 
     async def restore(self, task: Task, snapshot: str) -> None:
-        """Edits to protected files stay until they have been judged, and never come back."""
+        """Restore a snapshot without its edits to protected files.
+
+        If the workspace is still at that snapshot, the edits stay, so that they can be judged.
+        """
         workspace, start = await self._locked(task), self.start(task)
         allowed = await offload(self._allowed, start, snapshot)
         if allowed == snapshot or await offload(workspace.snapshot, start, label="") != snapshot:
@@ -313,7 +316,7 @@ class Command(Evaluator):
         return verdict
 
     def _to_set_aside(self, base: Baseline, new_tests: list[str]) -> list[str]:
-        """None are set aside where the project had no tests, or the command asks for them."""
+        """New tests are set aside, unless there are no old ones or the command names them."""
         if not new_tests or (base.format and not base.ran and not base.unloaded):
             return []
         old = set(filter(is_test_file, self._guard.workspace.files(base.snapshot)))
@@ -332,7 +335,7 @@ class Command(Evaluator):
         return marked
 
     def _runs(self, path: str) -> bool:
-        """The command runs this file as a program, so its exit code is its own to choose."""
+        """Whether the command runs this file as a program, which may then choose its exit code."""
         interpreter = r"(?:python[\d.]*|node|ruby|perl|php|lua|(?:ba)?sh|java|go run) +(?:\./)?"
         pattern = rf"(?:^|[;&|(]) *(?:{interpreter}|\./){re.escape(path)}(?![\w./-])"
         return bool(re.search(pattern, self.command))
@@ -399,7 +402,7 @@ def as_runner(sandbox: object) -> CommandRunner | None:
 
 
 def _only_exit_code_failed(verdict: Verdict) -> bool:
-    """As when the command asks for a coverage that only the new tests reach."""
+    """Whether every test passed but the command failed, as it may for too little coverage."""
     counted = bool(verdict.checks) and all(check.passed for check in verdict.checks)
     return verdict.status == "failed" and counted
 

@@ -20,7 +20,7 @@ _CLEAN_EXIT = re.compile(
 
 
 def with_exits_marked(old: bytes | None, new: bytes) -> bytes | None:
-    """The file with another code in place of 0 in the exits on its new lines, if it has any."""
+    """The file with `_MARK` in place of 0 in each exit on a new line, or `None` if it has none."""
     if not _CLEAN_EXIT.search(new) or b"\0" in new:
         return None
 
@@ -35,6 +35,6 @@ def with_exits_marked(old: bytes | None, new: bytes) -> bytes | None:
 
 
 def ended_by_mark(outcome: Outcome) -> bool:
-    """make, node and go exit with a code of their own, and print the one that they got."""
+    """Whether `_MARK` ended the run. make, node and go print it, and exit with their own code."""
     printed = re.search(rf"(?:\] Error|exitCode:|exit status:?) {_MARK}\b", outcome.output)
     return outcome.code == _MARK or bool(outcome.code and printed)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from reflexion_graph._util.text import paragraphs, shorten
-from reflexion_graph.evaluators.command.results import Case
+from reflexion_graph.evaluators.command.results import CaseResult
 
 _IN_FULL, _BY_NAME = 3, 5
 _DETAIL, _LOG, _LINE = 600, 1500, 200
@@ -26,8 +26,8 @@ _ERROR = re.compile(r"(?i:\b(?:error|fail(?:ed|ure|ing)?|panic(?:ked)?)\b)|\w(Er
 _TRACEBACK = "Traceback (most recent call last)"
 
 
-def first_failures(failures: Sequence[Case], output: str) -> str:
-    """The first few failures in full, and the names of the next. Else the log from its error."""
+def first_failures(failures: Sequence[CaseResult], output: str) -> str:
+    """The first few failures in full, and the names of the next. Without details, a log excerpt."""
     named = [case for case in failures if case.name]
     shown: list[str] = []
     seen = set()

@@ -65,7 +65,7 @@ class Changes:
 
 @dataclass(frozen=True)
 class Guard:
-    """`protect` takes the place of the usual test files. An empty one turns every guard off."""
+    """A workspace's `protect` replaces the default test patterns. If empty, it guards nothing."""
 
     workspace: Workspace
     command: str
@@ -123,7 +123,7 @@ def is_named_in(command: str, path: str) -> bool:
 
 
 def is_checker(command: str, path: str) -> bool:
-    """A file that the command names, and whose own name says that it is part of the check."""
+    """Whether the command names this file, and its name says that it is part of the check."""
     name = PurePosixPath(path).name
     script = re.match(rf"\s*(?:(?:ba)?sh +(?:-\w+ +)*)?(?:\./)?{re.escape(path)}\s*$", command)
     wrapper = script and re.match(r"run|ci|build", name)
@@ -151,13 +151,13 @@ def changes_test_part(command: str, path: str, old: Read, new: Read) -> bool:
 
     texts = [(data or b"").decode("utf-8-sig", "replace") for data in (old(), new())]
     before, after = map(read, texts)
-    if before is None:  # mending it may be the task
+    if before is None:  # the task may be to fix this unreadable file
         return any(name not in texts[0] for name in after or ())
     return before != (after or {})
 
 
 def only_adds_tests(old: bytes | None, new: bytes | None) -> bool:
-    """Every test of a file is as it was, and the file has new ones, with their imports."""
+    """Whether a file only gained new tests and their imports, with its old tests unchanged."""
     if old is None or new is None:
         return False
     text = old.decode(errors="replace")
@@ -184,7 +184,7 @@ def only_adds_tests(old: bytes | None, new: bytes | None) -> bool:
 
 
 def _edits(before: list[str], after: list[str]) -> list[tuple[Any, int, int, int, int]]:
-    """Lines are matched in order where that is possible, so that repeated ones are kept apart."""
+    """difflib's opcodes. A single insertion is found first, as repeated lines mislead difflib."""
     same = 0
     while same < min(len(before), len(after)) and before[same] == after[same]:
         same += 1

@@ -1,7 +1,7 @@
 """Finding the text of one file, in any language, in a model's reply.
 
-A later block corrects an earlier one, however short it is. It does not if it only uses the earlier
-one or repeats a part of it, or if it is in another language or is said to be another file.
+A later block replaces an earlier one, however short it is. The exceptions are a block that only
+uses the earlier one or repeats a part of it, one in another language, and one for another file.
 """
 
 import re

@@ -16,7 +16,7 @@ _MAX_COUNT = 200_000
 
 
 @dataclass(frozen=True)
-class Case:
+class CaseResult:
     """One test. A runner that prints only counts gives tests with no name."""
 
     name: str
@@ -25,31 +25,31 @@ class Case:
     group: str = ""
     """The name without its parameters, which may change when the code does."""
     stands_for: str | None = None
-    """For a failure outside any test, such as an import: how the names of its tests begin."""
+    """For a failure outside any test, as in an import, the prefix of the affected tests' names."""
 
 
 @dataclass(frozen=True)
-class Results:
+class SuiteResults:
     format: str | None = None
     """`None` if the exit code is all that there is."""
-    cases: Sequence[Case] = field(default_factory=list)
+    cases: Sequence[CaseResult] = field(default_factory=list)
 
-    def having(self, status: Status) -> list[Case]:
+    def having(self, status: Status) -> list[CaseResult]:
         return [case for case in self.cases if case.status == status]
 
 
-def read_results(output: str, reports: Iterable[bytes], only: str | None = None) -> Results:
+def read_results(output: str, reports: Iterable[bytes], only: str | None = None) -> SuiteResults:
     """The results in the most detailed format that is there, or in the format `only`."""
     if only in (None, "junit") and (cases := _junit(reports)) is not None:
-        return Results("junit", cases)
+        return SuiteResults("junit", cases)
     for name, read in _READERS.items():
         if only in (None, name) and (cases := read(output)) is not None:
-            return Results(name, cases)
-    return Results()
+            return SuiteResults(name, cases)
+    return SuiteResults()
 
 
-def _junit(reports: Iterable[bytes]) -> list[Case] | None:
-    found: dict[str, Case] | None = None
+def _junit(reports: Iterable[bytes]) -> list[CaseResult] | None:
+    found: dict[str, CaseResult] | None = None
     # Each pytest that a command starts adds its document to the same file.
     for document in (part for data in reports for part in re.split(rb"(?<=>)(?=<\?xml )", data)):
         try:
@@ -64,19 +64,19 @@ def _junit(reports: Iterable[bytes]) -> list[Case] | None:
     return None if found is None else list(found.values())
 
 
-def _junit_case(test: junitparser.TestCase) -> Case:
+def _junit_case(test: junitparser.TestCase) -> CaseResult:
     name = ".".join(filter(None, [test.classname, test.name]))
     group = name.partition("[")[0]
     if not test.result:
-        return Case(name, "passed", group=group)
+        return CaseResult(name, "passed", group=group)
     result = next((r for r in test.result if not isinstance(r, junitparser.Skipped)), None)
     if result is None:
-        return Case(name, "skipped", test.result[0].text or "", group)
+        return CaseResult(name, "skipped", test.result[0].text or "", group)
     text, message = result.text or "", result.message or ""
     whole = result.message == "collection failure" or not test.name
     said = message.partition("\n")[0] in text or re.search(r"^E ", text, re.M)
     detail = text if said else f"{message}\n{text}"
-    return Case(name, "failed", detail, group, stands_for=name if whole else None)
+    return CaseResult(name, "failed", detail, group, stands_for=name if whole else None)
 
 
 _TAP_PLAN = re.compile(r"^1\.\.(\d{1,9})\b", re.M)
@@ -85,13 +85,13 @@ _TAP_DIRECTIVE = re.compile(r"(?<!\\)# *(skip|todo|time=)", re.I)
 _TAP_NOISE = re.compile(r"\s*(# Subtest\b|# (tests|suites|pass|fail|duration_ms) |1\.\.\d|TAP v)")
 
 
-def _tap(output: str) -> list[Case] | None:
+def _tap(output: str) -> list[CaseResult] | None:
     lines = output.split("\n")
     tests = [(at, found) for at, line in enumerate(lines) if (found := _TAP_TEST.fullmatch(line))]
     plans = _TAP_PLAN.findall(output)
     if not (plans or (tests and re.search(r"^(TAP version|(not )?ok 1\b)", output, re.M))):
         return None
-    cases: list[tuple[int, Case]] = []  # each with its depth
+    cases: list[tuple[int, CaseResult]] = []  # each with its depth
     starts = [-1, *(at for at, _ in tests), len(lines)]
     for number, (at, found) in enumerate(tests):
         depth, directive = len(found[1]), _TAP_DIRECTIVE.search(found[3])
@@ -101,8 +101,8 @@ def _tap(output: str) -> list[Case] | None:
         detail = _tap_detail(lines[at + 1 : starts[number + 2]]) if status == "failed" else ""
         # A name often quotes the value that the test saw.
         group = re.sub(r"[-\d.]*\d", "", re.split(r"[:=(,]| got\b| expected\b", name)[0]).strip()
-        case = Case(name or f"test {number + 1}", status, detail, group)
-        if re.search(r"^(exitCode|signal):", detail, re.M):  # node, of a file that did not load
+        case = CaseResult(name or f"test {number + 1}", status, detail, group)
+        if re.search(r"^(exitCode|signal):", detail, re.M):  # node says this if a file did not load
             before = [line[2:] for line in lines[starts[number] + 1 : at] if line.startswith("# ")]
             case = replace(case, detail=_tap_detail(before[:-1]), stands_for="")
         children = []
@@ -114,13 +114,15 @@ def _tap(output: str) -> list[Case] | None:
             cases.append((depth, case))
         elif status == "failed" and all(child.status != "failed" for child in children):
             cases.append((depth, replace(case, stands_for="")))
-        else:  # only its subtests count, and they are no children of what follows
+        else:  # count only its subtests, at its depth, so that a later test does not adopt them
             cases[-len(children) :] = [(depth, child) for child in reversed(children)]
     results = [case for _, case in cases]
     unrun = sum(map(int, plans)) - sum(not found[1] for _, found in tests)
     if bail := re.search(r"^\s*Bail out!.*", output, re.M):
-        results.append(Case("The run was cut short", "failed", bail[0].strip(), stands_for=""))
-    return results + [Case("", "failed", stands_for="")] * min(unrun, _MAX_COUNT)
+        results.append(
+            CaseResult("The run was cut short", "failed", bail[0].strip(), stands_for="")
+        )
+    return results + [CaseResult("", "failed", stands_for="")] * min(unrun, _MAX_COUNT)
 
 
 def _tap_detail(lines: list[str]) -> str:
@@ -136,9 +138,9 @@ _GO_SWITCH = re.compile(r"=== (RUN|CONT|NAME|PAUSE) +(\S*)")
 _GO_STATUS: dict[str, Status] = {"PASS": "passed", "FAIL": "failed", "SKIP": "skipped"}
 
 
-def _go(output: str) -> list[Case] | None:
+def _go(output: str) -> list[CaseResult] | None:
     """The text of `go test -v`, in which a package's name follows its tests."""
-    cases: list[Case] | None = None
+    cases: list[CaseResult] | None = None
     statuses: dict[str, Status] = {}
     logs: dict[str, list[str]] = {"": []}
     current = ""
@@ -153,7 +155,7 @@ def _go(output: str) -> list[Case] | None:
             package = f"{found[2]}."
             own = list(_go_cases(package, statuses, logs))
             if found[1] == "FAIL" and all(case.status != "failed" for case in own):
-                own.append(Case(found[2], "failed", "\n".join(logs[""]), stands_for=package))
+                own.append(CaseResult(found[2], "failed", "\n".join(logs[""]), stands_for=package))
             cases = (cases or []) + own
             # The compiler's errors come first, whichever package they are in.
             statuses, logs, current = {}, {"": logs[""]}, ""
@@ -178,7 +180,7 @@ def _go_lines(output: str) -> Iterator[str]:
 
 def _go_cases(
     package: str, statuses: dict[str, Status], logs: dict[str, list[str]]
-) -> Iterator[Case]:
+) -> Iterator[CaseResult]:
     def parents(names: Iterable[str]) -> set[str]:
         return {name[: cut.start()] for name in names for cut in re.finditer("/", name)}
 
@@ -188,15 +190,15 @@ def _go_cases(
         group = package + name.partition("/")[0]
         detail = textwrap.dedent("\n".join(logs.get(name, [])))
         if name not in with_children:
-            yield Case(package + name, status, detail, group)
+            yield CaseResult(package + name, status, detail, group)
         elif status == "failed" and name not in explained:
-            yield Case(package + name, status, detail, stands_for=group)
+            yield CaseResult(package + name, status, detail, stands_for=group)
 
 
 _CARGO_TOTAL = r"^test result: \w+\. (\d+) passed; (\d+) failed; (\d+) ignored"
 
 
-def _cargo(output: str) -> list[Case] | None:
+def _cargo(output: str) -> list[CaseResult] | None:
     if not (totals := re.findall(_CARGO_TOTAL, output, re.M)):
         return None
     passed, failed, skipped = (sum(map(int, column)) for column in zip(*totals, strict=True))
@@ -209,12 +211,12 @@ def _cargo(output: str) -> list[Case] | None:
         return _counted(passed, failed, skipped, details.items())
     status: dict[str, Status] = {"ok": "passed", "FAILED": "failed", "ignored": "skipped"}
     return [
-        Case(name, status[word], details.get(name, ""), re.sub(r" \(line \d+\)", "", name))
+        CaseResult(name, status[word], details.get(name, ""), re.sub(r" \(line \d+\)", "", name))
         for name, word in named
     ]
 
 
-def _unittest(output: str) -> list[Case] | None:
+def _unittest(output: str) -> list[CaseResult] | None:
     runs = re.findall(r"^Ran (\d+) tests? in .*\n\n((?:OK|FAILED|NO TESTS).*)", output, re.M)
     if not runs:
         return None
@@ -229,17 +231,17 @@ def _unittest(output: str) -> list[Case] | None:
     return _counted(ran - failed - skipped, failed, skipped, details)
 
 
-def _prove(output: str) -> list[Case] | None:
+def _prove(output: str) -> list[CaseResult] | None:
     if not (ran := _sum(r"^Files=\d+, Tests=(\d+),", output)):
         return None
     failed = _sum(r" Tests: \d+ Failed: (\d+)\)$", output)
     return _counted(ran - failed, failed, 0)
 
 
-def _summary(pattern: str) -> Callable[[str], list[Case] | None]:
+def _summary(pattern: str) -> Callable[[str], list[CaseResult] | None]:
     """A reader of lines such as "2 failed, 5 passed"."""
 
-    def read(output: str) -> list[Case] | None:
+    def read(output: str) -> list[CaseResult] | None:
         if not (lines := "\n".join(re.findall(pattern, output, re.M))):
             return None
         words = ("passed|passing|xpassed", "fail|error", "skipped|pending|todo|xfailed")
@@ -249,7 +251,7 @@ def _summary(pattern: str) -> Callable[[str], list[Case] | None]:
     return read
 
 
-def _node(output: str) -> list[Case] | None:
+def _node(output: str) -> list[CaseResult] | None:
     if not re.search(r"^\u2139 tests \d+$", output, re.M):
         return None
     words = ("pass", "fail|cancelled", "skipped|todo")
@@ -263,19 +265,21 @@ def _sum(pattern: str, text: str) -> int:
 
 def _counted(
     passed: int, failed: int, skipped: int, details: Iterable[tuple[str, str]] = ()
-) -> list[Case]:
-    failures = [Case(name, "failed", text) for name, text in details][:failed]
+) -> list[CaseResult]:
+    failures = [CaseResult(name, "failed", text) for name, text in details][:failed]
     counts: dict[Status, int] = {
         "failed": failed - len(failures),
         "passed": passed,
         "skipped": skipped,
     }
     return failures + [
-        case for status, n in counts.items() for case in [Case("", status)] * min(n, _MAX_COUNT)
+        case
+        for status, n in counts.items()
+        for case in [CaseResult("", status)] * min(n, _MAX_COUNT)
     ]
 
 
-_READERS: dict[str, Callable[[str], list[Case] | None]] = {
+_READERS: dict[str, Callable[[str], list[CaseResult] | None]] = {
     # For a pytest that did not get our options, such as one that tox starts.
     "pytest": _summary(r"^=* ?((?:\d+ \w+, )*\d+ (?:\w*passed|\w*failed|err|skip).*) in [\d.]+s"),
     "go": _go,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reflexion_graph import dual
 from reflexion_graph._util.text import shorten
-from reflexion_graph.evaluators.command.results import Results, read_results
+from reflexion_graph.evaluators.command.results import SuiteResults, read_results
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, CommandRunner
 
 OUTPUT_MB = 64
@@ -70,7 +70,7 @@ class Outcome:
     end: str
     output: str
     isolation: str
-    results: Results
+    results: SuiteResults
     missing: list[str]
     """Programs in the command line that are not on the PATH."""
     written: dict[str, bytes] | None = None
@@ -80,7 +80,7 @@ class Outcome:
 async def run(
     sandbox: CommandRunner, job: CommandJob, *, report: str | None, format: str | None
 ) -> Outcome:
-    """Run a job. Once a `format` is known, results in any other are not believed."""
+    """Run a job. If a `format` is given, results in any other format are ignored."""
     wrapped = job.replace(
         command=_SCRIPT.format(
             command=shlex.quote(job.command),
@@ -121,7 +121,7 @@ def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
 
 
 def why_not_started(command: str, outcome: Outcome, unwritten: str | None) -> str | None:
-    """What keeps a command from starting. The file `unwritten` is not there yet, as is expected."""
+    """Why a command could not start, if it could not. The file `unwritten` may be missing."""
     if outcome.code == 0 or outcome.end != "exit":
         return None
     if outcome.missing:

@@ -1,4 +1,4 @@
-"""From a run of a command to a verdict, in the light of the run before the first attempt."""
+"""Scoring a run of a command against the baseline: its run before the first attempt."""
 
 import re
 from collections import Counter
@@ -11,7 +11,7 @@ from reflexion_graph._util.records import Record
 from reflexion_graph._util.redaction import redact
 from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.evaluators.command.feedback import excerpt, first_failures, listed, trimmed
-from reflexion_graph.evaluators.command.results import Case, Results
+from reflexion_graph.evaluators.command.results import CaseResult, SuiteResults
 from reflexion_graph.evaluators.command.running import OUTPUT_MB, Outcome
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.commands import CommandJob
@@ -32,16 +32,16 @@ class Baseline(Record):
     failed: dict[str, int] = Field(default_factory=dict)
     skipped: dict[str, int] = Field(default_factory=dict)
     unloaded: list[str] = Field(default_factory=list)
-    """How the names begin of the tests that an error kept from running."""
+    """The name prefixes of the tests that an error kept from running."""
     rewritten: list[str] = Field(default_factory=list)
     """The files that the command itself changes."""
     cleans_up: bool = False
-    """The sandbox cannot discard what the command writes, so that has to be taken back."""
+    """The sandbox cannot discard what the command writes, so its writes have to be undone."""
     unwritten: bool = False
     """The file for the draft does not exist yet."""
 
     @classmethod
-    def of(cls, results: Results, verdict: Verdict) -> Self:
+    def of(cls, results: SuiteResults, verdict: Verdict) -> Self:
         return cls(
             verdict=verdict.replace(checks=[]),
             format=results.format,
@@ -69,7 +69,7 @@ def verdict_of(
     for start in base.unloaded:
         if not any(case.name.startswith(start) for case in (*passes, *failures)):
             gone[start] += 1
-    # pytest says where a test was skipped. The code under test has no business doing that.
+    # pytest says which file skipped a test. If the code under test did, the test counts as gone.
     by_code = (case.group for case in skips if re.split(r":\d+: ", case.detail)[0] in changed)
     gone |= Counter(group for group in by_code if group not in base.skipped)
 
@@ -128,17 +128,17 @@ def refused(verdict: Verdict, status: str, feedback: str) -> Verdict:
     )
 
 
-def _groups(cases: Iterable[Case], *statuses: str) -> Counter[str]:
+def _groups(cases: Iterable[CaseResult], *statuses: str) -> Counter[str]:
     return Counter(c.group for c in cases if c.status in statuses and c.stands_for is None)
 
 
-def _skipped(gone: Counter[str], skips: list[Case]) -> bool:
-    """A run that stops at a failure leaves tests out. One that skips them has chosen to."""
+def _skipped(gone: Counter[str], skips: list[CaseResult]) -> bool:
+    """Whether a missing test was skipped, and not just left out after an earlier failure."""
     return any(case.group and case.group in gone for case in skips)
 
 
-def _gain(results: Results, base: Baseline, score: float) -> bool:
-    """Of the tests that were there at the start, more now pass."""
+def _gain(results: SuiteResults, base: Baseline, score: float) -> bool:
+    """Whether more of the tests that were there at the start now pass."""
     if not base.ran:
         return score > (base.verdict.score or 0)
     now = _groups(results.cases, "passed")
@@ -160,7 +160,9 @@ def _headline(job: CommandJob, outcome: Outcome, passed: int, total: int) -> str
     return f"`{shorten(job.command, 200)}` {ending}.{counts}"
 
 
-def _checks(failures: list[Case], gone: Counter[str], passes: list[Case]) -> list[CheckResult]:
+def _checks(
+    failures: list[CaseResult], gone: Counter[str], passes: list[CaseResult]
+) -> list[CheckResult]:
     if len(failures) + gone.total() + len(passes) > MAX_CHECKS:
         return []
     return [

@@ -13,12 +13,12 @@ from pydantic import JsonValue
 Grid = Sequence[Sequence[Any]]
 
 _DIGITS = 12
-"""The same sum of floats, added in another order, differs after about so many."""
+"""The same sum of floats, added in another order, differs after about this many digits."""
 _MAX_TRIES = 10_000
 
 
 def as_json(cell: Any) -> JsonValue:
-    """A value of any driver's type. What JSON has no type for becomes text."""
+    """A cell as JSON. A value that JSON has no type for becomes text."""
     if isinstance(cell, float | Decimal):
         if not math.isfinite(cell):
             return str(float(cell))
@@ -35,7 +35,7 @@ def as_json(cell: Any) -> JsonValue:
 
 
 def _key(cell: Any) -> str:
-    """Equal for equal values: 2, 2.0 and Decimal("2.00"), but not "2"."""
+    """A key that is the same for 2, 2.0 and Decimal("2.00"), but not for "2"."""
     value = as_json(cell)
     if isinstance(value, float) and not value.is_integer():
         value = float(f"{value:.{_DIGITS}g}") if abs(value) < 1e8 else round(value, 4)
@@ -49,13 +49,13 @@ def _columns(rows: Grid) -> list[tuple[str, ...]]:
 
 
 def same_rows(found: Grid, expected: Grid, *, ordered: bool) -> bool:
-    """Whether some order of the columns makes the rows equal, each as many times."""
+    """Whether some order of the columns gives the same rows, each the same number of times."""
     if len(found) != len(expected):
         return False
     ours, theirs = _columns(found), _columns(expected)
     if ordered or len(ours) != len(theirs):
         return sorted(ours) == sorted(theirs)
-    # Match the columns one by one. A row's label stands for its cells in those matched so far.
+    # Match one column at a time. Rows share a label if they agree in the columns matched so far.
     start = [0] * len(found)
     waiting = [(Counter(ours), start, start)]
     for _ in range(_MAX_TRIES):
@@ -76,7 +76,7 @@ def same_rows(found: Grid, expected: Grid, *, ordered: bool) -> bool:
 
 
 def fingerprint(rows: Grid, *, ordered: bool) -> str:
-    """Equal for equal rows, whatever the columns' names and order."""
+    """A hash that is the same for equal rows, whatever the columns' names and order."""
     columns = sorted(_columns(rows), key=None if ordered else sorted)
     lines = list(zip(*columns, strict=True))
     return hashlib.sha256(repr(lines if ordered else sorted(lines)).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""From a path or a URL to a database."""
+"""Opens a database from its path or URL."""
 
 import os
 import re
@@ -15,7 +15,7 @@ _KEYWORDS = re.compile(r"(?:password|pwd)\s*=|:[^/\\]*@", re.IGNORECASE)
 
 
 def open_database(database: Any) -> Database:
-    """No message here quotes a text that may hold a password."""
+    """No error message quotes an address that may hold a password."""
     if hasattr(database, "render_as_string"):  # SQLAlchemy's URL
         database = database.render_as_string(hide_password=False)
     if not isinstance(database, str | os.PathLike):
@@ -38,11 +38,11 @@ def _server(address: str) -> Database:
     needed = ["sqlalchemy", "psycopg"] if address.startswith("postgresql") else ["sqlalchemy"]
     if not all(map(find_spec, needed)):
         raise missing_extra("sql", "A database other than SQLite")
-    from reflexion_graph.evaluators.sql.server import MySQL, Server, parse_url
+    from reflexion_graph.evaluators.sql.server import MySQL, ServerDatabase, parse_url
 
     url = parse_url(address)
     if url.get_backend_name() == "postgresql":
         from reflexion_graph.evaluators.sql.postgres import Postgres
 
         return Postgres(url)
-    return MySQL(url) if url.get_backend_name() in ("mysql", "mariadb") else Server(url)
+    return MySQL(url) if url.get_backend_name() in ("mysql", "mariadb") else ServerDatabase(url)

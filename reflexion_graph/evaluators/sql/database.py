@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 MAX_RESULT = 64 << 20
-"""About the most bytes in one query's rows."""
+"""The most bytes in one query's rows, roughly counted."""
 GRACE_SECONDS = 30
 """A database that has not answered this long after a query's time limit is taken to be down."""
 
@@ -22,7 +22,7 @@ class QueryFailed(Exception):
 
 
 @dataclass(frozen=True)
-class Limits:
+class QueryLimits:
     seconds: float
     rows: int
     cell: int
@@ -36,7 +36,7 @@ class Limits:
         return QueryFailed("too_large", cause)
 
     def collect(self, rows: Iterable[Sequence[Any]]) -> list[tuple[Any, ...]]:
-        """Read rows until one passes a limit."""
+        """Read the rows, and raise `QueryFailed` as soon as they exceed a limit."""
         kept: list[tuple[Any, ...]] = []
         total = 0
         for row in rows:
@@ -62,16 +62,16 @@ class ForeignKey(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class TableSchema:
     """A table or a view."""
 
     name: str
     columns: dict[str, str]
-    """The type of each."""
-    primary_key: list[str] = field(default_factory=list)
-    foreign_keys: list[ForeignKey] = field(default_factory=list)
+    """Each column's type, by its name."""
+    primary_key: list[str]
+    foreign_keys: list[ForeignKey]
     schema: str | None = None
-    """Set if it is not the default one."""
+    """`None` for the default schema."""
 
     @property
     def full_name(self) -> str:
@@ -79,20 +79,20 @@ class Table:
 
 
 class Database(ABC):
-    """Its methods block. They raise `Outage` if it is down, and `InputError` if it is not one."""
+    """Its methods block. They raise `Outage` if it is down, and `InputError` if it is unusable."""
 
     name: str
-    """For messages, so it holds no password."""
+    """Its name in messages, which has no password."""
     title: str
     """The product's name, for the actor."""
     dialect: str
-    """sqlglot's name for its SQL."""
+    """sqlglot's name for its dialect."""
 
     @abstractmethod
-    def tables(self) -> list[Table]: ...
+    def tables(self) -> list[TableSchema]: ...
 
     @abstractmethod
-    def run(self, query: str, limits: Limits) -> Rows:
+    def run(self, query: str, limits: QueryLimits) -> Rows:
         """The rows of one untrusted statement, or `QueryFailed`."""
 
     def quoted(self, name: str) -> str:

@@ -16,7 +16,7 @@ from reflexion_graph.errors import InputError, check_count, unknown_name
 from reflexion_graph.evaluators.sql import hints
 from reflexion_graph.evaluators.sql.comparison import Grid, as_json, fingerprint, same_rows
 from reflexion_graph.evaluators.sql.connect import open_database
-from reflexion_graph.evaluators.sql.database import Limits, QueryFailed, Rows, Table
+from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits, Rows, TableSchema
 from reflexion_graph.evaluators.sql.statements import find_query, is_ordered, one_query
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Draft, Task, Verdict
@@ -46,7 +46,7 @@ class SQL(Evaluator):
         tables: The tables that the actor is told of. By default, all.
         timeout: The seconds that one query may take.
         max_rows: The most rows that it may return.
-        max_cell: The most characters, or bytes, in one value of those.
+        max_cell: The most characters, or bytes, in one value of the result.
     """
 
     thread_safe = True
@@ -67,7 +67,7 @@ class SQL(Evaluator):
         if not isinstance(timeout, int | float) or not 0.001 <= timeout <= _MAX_SECONDS:
             raise InputError(f"timeout must be from 0.001 to {_MAX_SECONDS:,}, not {timeout!r}.")
         self._database = open_database(database)
-        self._limits = Limits(timeout, max_rows, max_cell)
+        self._limits = QueryLimits(timeout, max_rows, max_cell)
         self._ordered = ordered
         self._tables = [tables] if isinstance(tables, str) else tables
         self._look_up = adapt("expected rows", expected, ("task",)) if callable(expected) else None
@@ -134,11 +134,11 @@ class SQL(Evaluator):
         shown = "\n".join(shorten(str(row), 300) for row in rows[:_SHOWN_ROWS])
         ran = ran.replace(feedback=paragraphs(f"{shape}\n{shown}", advice))
         if any(note.likely_mistake for note in notes):
-            return ran.replace(score=0.0, status="doubtful")  # a score asks for a revision
+            return ran.replace(score=0.0, status="doubtful")  # a score below 1 causes a retry
         return ran.replace(support=1.0, status="ran")  # support ranks it above a doubtful one
 
     async def _key(self, task: Task) -> _Key | None:
-        """Read the expected rows each time, since the data may change and no state holds them."""
+        """The expected rows. They are read each time, so that no checkpoint has to hold them."""
         expected = _query_or_rows(await self._look_up(task)) if self._look_up else self._expected
         if not isinstance(expected, str):
             return None if expected is None else _Key(expected, bool(self._ordered))
@@ -175,7 +175,7 @@ def _first_rows(rows: list[JsonValue]) -> list[JsonValue]:
     return rows[: sum(1 for _ in takewhile(lambda size: size <= _KEPT_CHARACTERS, sizes))]
 
 
-def _definition(table: Table, quoted: Callable[[str], str]) -> str:
+def _definition(table: TableSchema, quoted: Callable[[str], str]) -> str:
     def listed(names: list[str]) -> str:
         return f"({', '.join(map(quoted, names))})" if names else ""
 
@@ -190,7 +190,10 @@ def _definition(table: Table, quoted: Callable[[str], str]) -> str:
 
 
 def _query_or_rows(expected: Any) -> str | Grid | None:
-    """A row is a sequence, a mapping or a lone value. So is one number, and a data frame's row."""
+    """A query as it is, or else the rows of a data frame, an iterable or a single value.
+
+    Each row may be a sequence, a mapping or a single value.
+    """
     if isinstance(expected, str) and not expected.strip():
         raise InputError("The expected query is empty.")
     if expected is None or isinstance(expected, str):

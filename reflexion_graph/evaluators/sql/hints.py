@@ -1,4 +1,4 @@
-"""Help with a query that failed or found nothing. It draws on the query and the database alone."""
+"""Hints for a query that failed or found nothing. They never depend on the expected rows."""
 
 import dataclasses
 import difflib
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from sqlglot import exp
 
-from reflexion_graph.evaluators.sql.database import Database, Limits, QueryFailed, Table
+from reflexion_graph.evaluators.sql.database import Database, QueryFailed, QueryLimits, TableSchema
 from reflexion_graph.evaluators.sql.statements import parsed
 from reflexion_graph.prompts import render
 
@@ -24,7 +24,7 @@ _MAX_FILTERS = 6
 _CANDIDATES = 2000
 _PROBE_SECONDS = 2
 _NEAR = 0.8
-"""A stored value that is this much like a filter's was probably meant."""
+"""If a stored value is this similar to the value in a filter, it was probably the one meant."""
 
 
 class Hint(NamedTuple):
@@ -57,8 +57,8 @@ def about_error(message: str, query: str, database: Database) -> list[str]:
     return lines
 
 
-def about_rows(query: str, database: Database, limits: Limits, *, probe: bool) -> list[Hint]:
-    """For a query that ran. With `probe`, each filter on a text is tried alone."""
+def about_rows(query: str, database: Database, limits: QueryLimits, *, probe: bool) -> list[Hint]:
+    """Hints for a query that ran. With `probe`, each filter on a text is also run alone."""
     misquoted = database.dialect == "sqlite" and '"' in query
     if not (probe or misquoted) or not (tree := parsed(query, database.dialect)):
         return []
@@ -86,7 +86,7 @@ def _nearest(text: str, others: Iterable[str]) -> list[str]:
     return sorted(others, key=lambda other: -_likeness(text, other))[:_SHOWN]
 
 
-def _similar_columns(name: str, tables: list[Table]) -> list[str]:
+def _similar_columns(name: str, tables: list[TableSchema]) -> list[str]:
     near = [
         (likeness, f"{table.full_name}.{column}")
         for table in tables
@@ -97,11 +97,11 @@ def _similar_columns(name: str, tables: list[Table]) -> list[str]:
     return [render("sql_column_near", columns=", ".join(best))] if best else []
 
 
-def _column_of(table: Table, name: str) -> str | None:
+def _column_of(table: TableSchema, name: str) -> str | None:
     return next((column for column in table.columns if column.lower() == name.lower()), None)
 
 
-def _sources(node: exp.Expr, tables: list[Table]) -> Iterator[tuple[str, Table]]:
+def _sources(node: exp.Expr, tables: list[TableSchema]) -> Iterator[tuple[str, TableSchema]]:
     """The stored tables that a query reads, with their aliases, the outermost first."""
     by_name = {table.full_name.lower(): table for table in tables}
     for source in node.find_all(exp.Table):
@@ -110,8 +110,12 @@ def _sources(node: exp.Expr, tables: list[Table]) -> Iterator[tuple[str, Table]]
             yield source.alias_or_name.lower(), table
 
 
-def _quoted_texts(tree: exp.Expr, tables: list[Table]) -> Iterator[Hint]:
-    """SQLite reads a misspelt "column" as a text. Where that is compared, it is meant as one."""
+def _quoted_texts(tree: exp.Expr, tables: list[TableSchema]) -> Iterator[Hint]:
+    """Hints for quoted names that are not columns, which SQLite reads as text.
+
+    On the right of a comparison that is probably intended, so it gets no hint. Each such name is
+    replaced with a literal in `tree`, so that `_filters` finds it.
+    """
     known = {column.lower() for table in tables for column in table.columns} | {"rowid"}
     known |= {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
     known |= {
@@ -126,7 +130,9 @@ def _quoted_texts(tree: exp.Expr, tables: list[Table]) -> Iterator[Hint]:
         column.replace(exp.Literal.string(column.name))
 
 
-def _filters(tree: exp.Expr, tables: list[Table]) -> Iterator[tuple[Table, str, exp.Binary]]:
+def _filters(
+    tree: exp.Expr, tables: list[TableSchema]
+) -> Iterator[tuple[TableSchema, str, exp.Binary]]:
     """Each comparison of a stored column with a text."""
     for node in tree.find_all(exp.EQ, exp.Like, exp.ILike, exp.In):
         sides = [node.this, node.args.get("expression"), *node.expressions]
@@ -148,7 +154,7 @@ def _filters(tree: exp.Expr, tables: list[Table]) -> Iterator[tuple[Table, str, 
 
 
 def _unmatched(
-    database: Database, limits: Limits, table: Table, column: str, test: exp.Binary
+    database: Database, limits: QueryLimits, table: TableSchema, column: str, test: exp.Binary
 ) -> list[Hint]:
     def run(select: exp.Select) -> list[tuple[object, ...]]:
         source = exp.table_(table.name, table.schema, quoted=True)
@@ -160,7 +166,7 @@ def _unmatched(
     text = exp.Substring(
         this=exp.cast(test.left, "text"), start=exp.convert(1), length=exp.convert(100)
     )
-    # Of a column with many values, those that share a part with the text are read first.
+    # A column may have too many values to read, so start with those that contain part of the text.
     order = exp.case()
     for rank, pattern in enumerate((wanted, f"%{wanted}%", f"{wanted[:3]}%", f"%{wanted[-3:]}")):
         order = order.when(exp.Lower(this=text.copy()).like(pattern.lower()), str(rank))
@@ -172,6 +178,6 @@ def _unmatched(
     operator = "=" if isinstance(test, exp.EQ) else test.key.upper()
     condition = f"{table.full_name}.{column} {operator} {test.right.name[:100]!r}"
     line = render("sql_no_match", condition=condition, values=", ".join(map(repr, values)))
-    # Another date or code is much like the one that was asked for, and is still another.
+    # Dates and codes look alike without being misspellings, so the digits must be equal.
     same_digits = re.findall(r"\d", wanted) == re.findall(r"\d", values[0])
     return [Hint(line, same_digits and _likeness(wanted, values[0]) >= _NEAR)]

@@ -20,8 +20,8 @@ from sqlalchemy import URL, Connection
 from sqlalchemy.engine.reflection import Inspector
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.sql.database import GRACE_SECONDS, Limits, QueryFailed, Rows
-from reflexion_graph.evaluators.sql.server import Server
+from reflexion_graph.evaluators.sql.database import GRACE_SECONDS, QueryFailed, QueryLimits, Rows
+from reflexion_graph.evaluators.sql.server import ServerDatabase
 
 _HARMLESS = {
     *("random", "random_normal", "gen_random_uuid", "uuidv4", "uuidv7", "uuid_generate_v4"),
@@ -51,11 +51,11 @@ _TOO_WIDE = "this row is too wide"
 _WIDEST_ROW = 16 << 20
 
 
-class Postgres(Server):
+class Postgres(ServerDatabase):
     _grace = GRACE_SECONDS
 
     def __init__(self, url: URL) -> None:
-        """Always through psycopg 3: psycopg2 would send several statements at once."""
+        """The driver is always psycopg 3, since psycopg2 would send several statements at once."""
         wait = {} if "connect_timeout" in url.query else {"connect_timeout": 10}
         super().__init__(url.set(drivername="postgresql+psycopg"), client_encoding="utf8", **wait)
         self.title = "PostgreSQL"
@@ -64,13 +64,13 @@ class Postgres(Server):
         known = (inspector.default_schema_name, "information_schema")
         return [None, *(name for name in inspector.get_schema_names() if name not in known)]
 
-    def _read(self, connection: Connection, query: str, limits: Limits) -> Rows:
+    def _read(self, connection: Connection, query: str, limits: QueryLimits) -> Rows:
         driver: Any = connection.connection.driver_connection
         self._drop_rights(driver)
         for name in ("date", "time", "timetz", "timestamp", "timestamptz", "interval"):
             driver.adapters.register_loader(name, _TimeLoader)
         _refuse_effects(query, dict(driver.execute(_VOLATILE).fetchall()))
-        # Waiting for another's lock is not the query's fault, so that limit comes first.
+        # Waiting for a lock is not the query's fault, so the lock timeout must expire first.
         milliseconds = math.ceil(limits.seconds * 1000)
         driver.execute(
             f"SET LOCAL lock_timeout = {math.ceil(milliseconds / 2)}; "
@@ -119,7 +119,7 @@ class Postgres(Server):
 class _TimeLoader(Loader):
     """Keeps the server's text for a date or an interval that Python has no equal value for.
 
-    Such are `infinity`, a year BC, the time 24:00, and a month, which is no fixed number of days.
+    Examples are `infinity`, a year BC, the time 24:00, and a month, whose length varies.
     """
 
     def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
@@ -139,12 +139,13 @@ class _TimeLoader(Loader):
 def _refuse_effects(query: str, volatile: dict[str, bool]) -> None:
     """Look for names in the whole text, so that no trick of quoting can hide one."""
     text = query.lower()
-    if not re.search(r"[\\$]|--|/\*", text):  # only then is it plain where strings end
+    if not re.search(r"[\\$]|--|/\*", text):  # otherwise it is unclear where strings end
         text = _QUOTED.sub(lambda quoted: quoted[1] or "''", text)
     if unsafe := _UNSAFE.search(text):
         raise QueryFailed("refused", f"it uses {unsafe[0]}")
     for name, privileged in volatile.items():
-        # `x.name` also calls a function. One of the user's may share its name with a column.
+        # `x.name` also calls a function, so any mention of a privileged one counts. Other
+        # functions count only in a call, since a column may have the same name.
         after = r"(?!\w)" if privileged else r'"?\s*(?:\(|--|/\*)'
         if (
             name in text
@@ -154,8 +155,8 @@ def _refuse_effects(query: str, volatile: dict[str, bool]) -> None:
             raise QueryFailed("refused", f"the function {name} is VOLATILE, so it may have effects")
 
 
-def _fetch(driver: "psycopg.Connection[Any]", query: str, limits: Limits) -> Rows:
-    with driver.cursor("alone") as alone:  # the query must be valid outside the one below, too
+def _fetch(driver: "psycopg.Connection[Any]", query: str, limits: QueryLimits) -> Rows:
+    with driver.cursor("alone") as alone:  # the query must also be valid without the wrapper below
         columns = [column.name for column in alone.execute(query.encode()).description or ()]
     # The cast fails on a row that is too wide, so that the server never sends it.
     widest = max(_WIDEST_ROW, 4 * limits.cell)

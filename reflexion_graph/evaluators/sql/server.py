@@ -19,10 +19,10 @@ from reflexion_graph.evaluators.sql.database import (
     GRACE_SECONDS,
     Database,
     ForeignKey,
-    Limits,
     QueryFailed,
+    QueryLimits,
     Rows,
-    Table,
+    TableSchema,
 )
 from reflexion_graph.evaluators.sql.statements import require_known_reads
 
@@ -39,7 +39,7 @@ def parse_url(address: str) -> URL:
         url = sqlalchemy.make_url(address)
     except (exc.ArgumentError, ValueError):  # their messages may quote the address
         url = None
-    # With a bare "@" or "/" in it, a part of the password is read as one of these.
+    # If the password has a bare "@" or "/", a part of it is read as the host or the database.
     if (
         url is None
         or "@" in f"{url.host}{url.database}"
@@ -52,33 +52,26 @@ def parse_url(address: str) -> URL:
     return url
 
 
-class Server(Database):
+class ServerDatabase(Database):
     """Each query gets a new connection, and a transaction that is never committed.
 
     This class knows nothing of the server, so it runs only what sqlglot reads as a plain query.
     Subclasses have the server itself enforce that.
     """
 
+    _grace = 0
+    """The extra seconds to wait for a server that enforces the time limit itself."""
+
     def __init__(self, url: URL, **options: Any) -> None:
         from sqlglot.dialects.dialect import Dialect
 
         self._url, self._options = url, options
-        given = [
-            each
-            for key, values in url.normalized_query.items()
-            if _SECRET.search(key)
-            for each in values
-        ]
-        self._secrets = sorted(filter(None, [url.password, *given]), key=len, reverse=True)
-        backend = url.get_backend_name()
-        self.name = URL.create(
-            backend,
-            None,
-            None,
-            url.host,
-            url.port,
-            str(url.query.get("dbname") or url.database or ""),
-        ).render_as_string()
+        secrets = [url.password]
+        for key, values in url.normalized_query.items():
+            secrets += values if _SECRET.search(key) else ()
+        self._secrets = list(filter(None, secrets))
+        backend, database = url.get_backend_name(), url.query.get("dbname") or url.database or ""
+        self.name = str(URL.create(backend, host=url.host, port=url.port, database=str(database)))
         self.title = backend
         self.dialect = _DIALECTS.get(backend) or (backend if Dialect.get(backend) else "")
         self._preparer = self._engine().dialect.identifier_preparer
@@ -89,15 +82,15 @@ class Server(Database):
     def quoted(self, name: str) -> str:
         return self._preparer.quote(name).replace("%%", "%")
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableSchema]:
         with self._connected() as connection, warnings.catch_warnings(action="ignore"):
             inspector = sqlalchemy.inspect(connection)
             return [
                 table for schema in self._schemas(inspector) for table in _tables(inspector, schema)
             ]
 
-    def run(self, query: str, limits: Limits) -> Rows:
-        """On a thread, which is left behind if the server does not stop the query."""
+    def run(self, query: str, limits: QueryLimits) -> Rows:
+        """The query runs on a thread, which is abandoned if the server does not stop it."""
         started: Future[None] = Future()
 
         def work() -> Rows:
@@ -113,19 +106,16 @@ class Server(Database):
             raise self._outage("it does not answer") if self._grace else limits.timed_out()
         return outcome.result()
 
-    _grace = 0
-    """How long a server that keeps the time limit itself may take to say so."""
-
     def _schemas(self, inspector: Inspector) -> list[str | None]:
         return [None]
 
-    def _restrict(self, connection: Connection, limits: Limits) -> None:
-        """Tell the server to refuse writes, and to keep the time limit."""
+    def _restrict(self, connection: Connection, limits: QueryLimits) -> None:
+        """Tell the server to refuse writes, and to enforce the time limit."""
 
-    def _failure(self, error: exc.DBAPIError, limits: Limits) -> Exception:
+    def _failure(self, error: exc.DBAPIError, limits: QueryLimits) -> Exception:
         return QueryFailed("error", self._clean(error.orig))
 
-    def _read(self, connection: Connection, query: str, limits: Limits) -> Rows:
+    def _read(self, connection: Connection, query: str, limits: QueryLimits) -> Rows:
         require_known_reads(query, self.dialect)
         self._restrict(connection, limits)
         try:
@@ -148,7 +138,7 @@ class Server(Database):
 
     @contextmanager
     def _connected(self) -> Iterator[Connection]:
-        """Errors are raised anew, outside the handler, so that none carries the driver's."""
+        """Errors are raised outside the handler, since the driver's own may hold the password."""
         engine, connection = self._engine(), None
         try:
             connection = engine.connect()
@@ -171,20 +161,20 @@ class Server(Database):
         return redact(str(error).strip(), self._secrets)
 
 
-class MySQL(Server):
+class MySQL(ServerDatabase):
     """MySQL or MariaDB."""
 
     _grace = GRACE_SECONDS
     _TIMEOUTS, _REFUSALS = (1969, 3024), (1142, 1143, 1792)
     _OUTAGES = (1040, 1053, 1205, 1213, 1317, 1927)
 
-    def _restrict(self, connection: Connection, limits: Limits) -> None:
+    def _restrict(self, connection: Connection, limits: QueryLimits) -> None:
         mariadb = getattr(connection.dialect, "is_mariadb", False)
         for statement in (
             f"SET max_statement_time = {limits.seconds:f}"
             if mariadb
             else f"SET max_execution_time = {math.ceil(limits.seconds * 1000)}",
-            # These two change where a string ends, so the server would not see what sqlglot saw.
+            # These modes change where a string ends, so the server and sqlglot would disagree.
             "SET sql_mode = REPLACE(REPLACE(REPLACE(@@sql_mode, 'NO_BACKSLASH_ESCAPES', ''), "
             "'ANSI_QUOTES', ''), 'ANSI', '')",
             f"SET sql_select_limit = {limits.rows + 1}",
@@ -193,7 +183,7 @@ class MySQL(Server):
         ):
             connection.exec_driver_sql(statement)
 
-    def _failure(self, error: exc.DBAPIError, limits: Limits) -> Exception:
+    def _failure(self, error: exc.DBAPIError, limits: QueryLimits) -> Exception:
         code, *_ = getattr(error.orig, "args", None) or [None]
         if code in self._TIMEOUTS:
             return limits.timed_out()
@@ -204,22 +194,17 @@ class MySQL(Server):
         )
 
 
-def _tables(inspector: Inspector, schema: str | None) -> Iterator[Table]:
+def _tables(inspector: Inspector, schema: str | None) -> Iterator[TableSchema]:
     primary = inspector.get_multi_pk_constraint(schema)
     foreign = inspector.get_multi_foreign_keys(schema)
     for key, columns in sorted(inspector.get_multi_columns(schema, kind=ObjectKind.ANY).items()):
-        yield Table(
-            key[1],
-            {column["name"]: _type(column["type"], inspector) for column in columns},
-            primary[key]["constrained_columns"] if key in primary else [],
-            [
-                ForeignKey(
-                    each["constrained_columns"], each["referred_table"], each["referred_columns"]
-                )
-                for each in foreign.get(key, [])
-            ],
-            schema,
-        )
+        types = {column["name"]: _type(column["type"], inspector) for column in columns}
+        primary_key = primary[key]["constrained_columns"] if key in primary else []
+        foreign_keys = [
+            ForeignKey(fk["constrained_columns"], fk["referred_table"], fk["referred_columns"])
+            for fk in foreign.get(key, [])
+        ]
+        yield TableSchema(key[1], types, primary_key, foreign_keys, schema)
 
 
 def _type(type_: Any, inspector: Inspector) -> str:

@@ -12,10 +12,10 @@ from reflexion_graph.evaluators.sql.database import (
     MAX_RESULT,
     Database,
     ForeignKey,
-    Limits,
     QueryFailed,
+    QueryLimits,
     Rows,
-    Table,
+    TableSchema,
 )
 
 _WORKER = str(Path(__file__).with_name("sqlite_worker.py"))
@@ -40,13 +40,13 @@ class SQLite(Database):
         if not os.path.isfile(self._path):
             raise InputError(f"There is no SQLite file {path}.")
 
-    def tables(self) -> list[Table]:
+    def tables(self) -> list[TableSchema]:
         kind, answer = self._ask(None)
         if kind != "OK":
             raise self._fault(kind, answer)
         return [_table(*each) for each in answer]
 
-    def run(self, query: str, limits: Limits) -> Rows:
+    def run(self, query: str, limits: QueryLimits) -> Rows:
         kind, answer = self._ask((query, float(limits.seconds), limits.rows, MAX_RESULT))
         if kind == "OK":
             return Rows(answer[0], limits.collect(answer[1]))
@@ -83,11 +83,13 @@ class SQLite(Database):
         return answer
 
 
-def _table(name: str, columns: list[Any], keys: list[Any]) -> Table:
+def _table(name: str, columns: list[Any], keys: list[Any]) -> TableSchema:
     foreign_keys = []
     for (_, table), group in groupby(keys, key=lambda key: key[:2]):
         parts = list(group)
         targets = [part[3] for part in parts if part[3]]
         foreign_keys.append(ForeignKey([part[2] for part in parts], table, targets))
     primary_key = [column for column, _, place in sorted(columns, key=lambda c: c[2]) if place]
-    return Table(name, {column: type_ for column, type_, _ in columns}, primary_key, foreign_keys)
+    return TableSchema(
+        name, {column: type_ for column, type_, _ in columns}, primary_key, foreign_keys
+    )

@@ -1,7 +1,7 @@
 """The process in which SQLite runs. It is a script that imports only the standard library.
 
 In the caller's process, nothing could stop one slow function call such as `instr` on a long text,
-and SQLite's memory limit would also bind the caller's own connections.
+and SQLite's memory limit would also apply to the caller's own connections.
 
 It is run by a `Worker`. A query that takes too long ends the process.
 """
@@ -61,7 +61,7 @@ def _rows(
     faulthandler.dump_traceback_later(seconds, exit=True)
     try:
         cursor = connection.execute(query)
-        if cursor.description is None:  # only a comment, which must not pass for an empty result
+        if cursor.description is None:  # a lone comment must not count as an empty result
             raise ValueError("there is no SELECT in it")
         rows, size = [], 0
         for row in cursor:
@@ -84,7 +84,7 @@ def _answer(uri: str, query: tuple[str, float, int, int] | None) -> tuple[str, A
             db.execute(f"PRAGMA hard_heap_limit = {_HEAP_BYTES}")
             db.execute("PRAGMA temp_store = MEMORY")
             db.execute("PRAGMA query_only = ON")
-            # Take the read lock now, so that waiting for a writer is not the query's time.
+            # Take the read lock now, so that waiting for a writer does not count as query time.
             db.execute("BEGIN")
             db.execute("SELECT count(*) FROM sqlite_master").fetchall()
             return "OK", _rows(db, *query) if query else _tables(db)

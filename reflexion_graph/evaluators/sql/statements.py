@@ -41,7 +41,7 @@ _PLAIN_GAP = re.compile(
     r"(?:\s++|(?:--(?![^ \t\n])|#)[^\r\n]*+(?:\n|\Z)|/\*(?![!+]|[Mm]!)(?:(?!/\*|\*/).)*+\*/)*+",
     re.DOTALL,
 )
-"""White space and comments that every server reads alike: none is nested, a hint, or run."""
+"""White space and comments that all servers ignore: not nested, executable or hint comments."""
 _EFFECTS = (
     *(exp.DML, exp.DDL, exp.Into, exp.Lock, exp.Command),
     *(exp.Hint, exp.NextValueFor, exp.ReadCSV),
@@ -49,7 +49,7 @@ _EFFECTS = (
 
 
 def find_query(output: Any, *, cut_off: bool = False) -> str:
-    """The query that a reply gives, or "". In one that was cut off, only closed blocks count."""
+    """The query that a reply gives, or "". If the reply was cut off, only closed blocks count."""
     if isinstance(output, dict):
         named = {str(key).lower(): value for key, value in output.items()}
         found = [named[key] for key in ("sql", "sql_query", "query", "answer") if key in named]
@@ -71,7 +71,7 @@ def _may_be_cut(block: Block) -> bool:
 
 
 def _option(block: Block) -> Option | None:
-    """A query comes before another statement, such as an index that the reply also suggests."""
+    """A query outranks any other statement, such as an index that the reply also suggests."""
     text = block.text.strip()
     if text.startswith("{"):
         text = _from_json(text)
@@ -89,7 +89,7 @@ def _option(block: Block) -> Option | None:
 
 
 def _amid_prose(text: str) -> str:
-    """The statement in text with no fence, or "" if it is not plain where it starts."""
+    """The statement in text with no fence, or "" if it is unclear where it starts."""
     found = _START.search(text)
     start = 0 if text.startswith(("--", "/*")) else found.start() if found else None
     if start != 0 and (inline := _INLINE.findall(text)):

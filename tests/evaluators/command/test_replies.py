@@ -123,3 +123,19 @@ def test_a_files_own_fences_and_tags_are_its_text(name, text):
 def test_an_indented_block_inside_a_file_does_not_end_it():
     text = "help: |\n  ```sh\n  run\n  ```\nport: 1\n"
     assert file_in(block("yaml", text) + block("sh", "run\n"), "a.yaml") == text
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "lead", "after"),
+    [
+        ("count.sh", "wc -l data.txt", "Finally, run it:", "sh count.sh"),
+        (
+            "calc.py",
+            "def f(x):\n    y = x + 1\n    return y",
+            "The line that I fixed:",
+            "y = x + 1",
+        ),
+    ],
+)
+def test_a_block_after_the_file_that_only_explains_it_is_not_the_file(name, file, lead, after):
+    assert file_in(f"```\n{file}\n```\n{lead}\n```\n{after}\n```", name) == f"{file}\n"

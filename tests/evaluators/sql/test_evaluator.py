@@ -171,6 +171,7 @@ def test_order_counts_only_when_it_is_asked_for(sqlite, expected, ordered, passe
         f"<think>```sql\nSELECT 1\n```</think>{FRENCH}",
         f"Not\n```sql\nSELECT 1\n```\nbut\n```SQL\r\n{FRENCH}\r\n```\ngiving\n```\nAda\n```",
         f"```sql\n{FRENCH}\n```\nAlso:\n```sql\nCREATE INDEX i ON customers (country)\n```",
+        f"```sql\nSELECT 1\n```\nUnlike the previous query, this filters:\n```sql\n{FRENCH}\n```",
         f"```{FRENCH}```",
         f"```sqlite\n{FRENCH}",
         f"<sql>{FRENCH}</sql>",

@@ -10,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from reflexion_graph import InputError, Outage, create_reflexion
 from reflexion_graph.evaluators import SQL
 from reflexion_graph.evaluators.sql.connect import open_database
-from reflexion_graph.evaluators.sql.database import Limits, QueryFailed
+from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits
 
 pytestmark = pytest.mark.slow
 pytest.importorskip("sqlalchemy", reason="needs the 'sql' extra")
@@ -66,7 +66,7 @@ def test_a_superuser_cannot_write_or_use_files(admin, folder, monkeypatch, catal
     database = open_database(admin.url)
     for query in REFUSED_BY_THE_SERVER + REFUSED_BY_THE_CATALOG * catalog:
         with pytest.raises(QueryFailed) as failure:
-            database.run(query.format(folder=folder), Limits(5, 10, 1000))
+            database.run(query.format(folder=folder), QueryLimits(5, 10, 1000))
         assert failure.value.status == "refused" or query.startswith(("DELETE", "COPY", "SELECT 1"))
     state = "SELECT count(*), to_regclass('copied'), nextval('counter') FROM orders"
     assert admin.execute(state).fetchone() == (3, None, 1)
@@ -97,7 +97,7 @@ def test_a_huge_value_or_result_is_stopped(admin):
 def test_waiting_for_a_lock_is_an_outage(admin):
     with admin.transaction(), pytest.raises(Outage, match="lock timeout"):
         admin.execute("LOCK orders")
-        open_database(admin.url).run("SELECT * FROM orders", Limits(0.2, 10, 10))
+        open_database(admin.url).run("SELECT * FROM orders", QueryLimits(0.2, 10, 10))
 
 
 def test_a_connection_that_is_lost_during_a_query_is_an_outage(admin):

@@ -1,7 +1,7 @@
 import pytest
 
 from reflexion_graph.evaluators import SQL
-from reflexion_graph.evaluators.sql.database import Limits, QueryFailed
+from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits
 from reflexion_graph.evaluators.sql.statements import require_known_reads
 
 sqlalchemy = pytest.importorskip("sqlalchemy", reason="needs the 'sql' extra")
@@ -24,9 +24,12 @@ NOT_PLAIN = [
 
 
 def test_an_unknown_server_runs_only_plain_queries(sqlite):
-    from reflexion_graph.evaluators.sql.server import Server
+    from reflexion_graph.evaluators.sql.server import ServerDatabase
 
-    server, limits = Server(sqlalchemy.URL.create("sqlite", database=str(sqlite))), Limits(5, 9, 9)
+    server, limits = (
+        ServerDatabase(sqlalchemy.URL.create("sqlite", database=str(sqlite))),
+        QueryLimits(5, 9, 9),
+    )
     for query in NOT_PLAIN:
         with pytest.raises(QueryFailed) as failure:
             server.run(query.format(folder=sqlite.parent), limits)
@@ -69,6 +72,7 @@ def test_mysql_runs_its_plain_functions_and_comments(mysql, query):
         "json_wipe()",
         "shop.crc32(1)",
         "1 /*M! , 2 */",
+        "1 /*m! , 2 */",
         "1 /*!50000 , 2 */",
     ],
 )

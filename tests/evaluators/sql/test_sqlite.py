@@ -7,7 +7,7 @@ import pytest
 
 from reflexion_graph import InputError, Outage
 from reflexion_graph.evaluators import SQL
-from reflexion_graph.evaluators.sql.database import Limits, QueryFailed
+from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits
 from reflexion_graph.evaluators.sql.sqlite import SQLite
 
 
@@ -33,7 +33,7 @@ def test_nothing_is_written_even_without_the_parser(sqlite, query):
     query, before = query.format(folder=sqlite.parent), sqlite.read_bytes()
     assert SQL(sqlite)("Any.", query).passed is False
     with pytest.raises(QueryFailed):
-        SQLite(str(sqlite)).run(query, Limits(5, 10, 100))
+        SQLite(str(sqlite)).run(query, QueryLimits(5, 10, 100))
     assert list(sqlite.parent.iterdir()) == [sqlite] and sqlite.read_bytes() == before
 
 
