@@ -26,7 +26,7 @@ class WorkerEnded(Exception):
         self.timed_out = "Timeout (" in stderr
 
 
-class Worker:
+class WorkerProcess:
     """The process starts on first use, and again after it has ended. Do not use it after a fork."""
 
     def __init__(self, *arguments: str | os.PathLike[str], env: Mapping[str, str] | None = None):

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from reflexion_graph._util.worker import Worker, WorkerEnded
+from reflexion_graph._util.worker import WorkerEnded, WorkerProcess
 from reflexion_graph.errors import ComponentError, InputError, missing_extra
 from reflexion_graph.prompts import render
 
@@ -43,7 +43,7 @@ class ALFWorld:
         data, self.goal = read_game(self._path)
         is_newer = '"move {o} to {r}"' in data["grammar"]
         self._put = "move {} to {}" if is_newer else "put {} in/on {}"
-        self._engine: Worker | None = None
+        self._engine: WorkerProcess | None = None
 
     @property
     def instructions(self) -> str:
@@ -51,7 +51,7 @@ class ALFWorld:
 
     def reset(self) -> str:
         self.close()
-        self._engine = Worker("-P", _ENGINE, self._path)
+        self._engine = WorkerProcess("-P", _ENGINE, self._path)
         return _BANNER.sub("", self._exchange(None)[0])
 
     def step(self, action: str) -> tuple[str, float, bool]:

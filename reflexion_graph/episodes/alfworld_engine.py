@@ -1,4 +1,4 @@
-"""A script that plays one ALFWorld game, as a `Worker`. The first request is `None`.
+"""A script that plays one ALFWorld game, as a `WorkerProcess`. The first request is `None`.
 
 It has a process to itself because the engine replaces `sys.argv` and `sys.stdout` while it loads,
 shares one parser among threads, and never unloads its copy of the planner.
@@ -26,7 +26,7 @@ def main() -> None:
         replies.flush()
         return marshal.load(sys.stdin.buffer)
 
-    if ask("ready") is not None:  # `Worker` has replaced a dead process, and the game is lost
+    if ask("ready") is not None:  # this replaces a process that died, so the game is lost
         sys.exit("its process was lost in the middle of the game")
     action = ask((engine.reset().feedback, False))
     while True:

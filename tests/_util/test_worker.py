@@ -1,6 +1,6 @@
 import pytest
 
-from reflexion_graph._util.worker import Worker, WorkerEnded
+from reflexion_graph._util.worker import WorkerEnded, WorkerProcess
 
 SCRIPT = """
 import faulthandler, marshal, os, sys, time
@@ -20,7 +20,7 @@ while True:
 
 
 def test_one_process_answers_until_it_is_closed():
-    worker = Worker("-S", "-c", SCRIPT)
+    worker = WorkerProcess("-S", "-c", SCRIPT)
     pid, reply = worker.ask([b"\0", 1.5])
     assert (reply, worker.ask(None)) == ([b"\0", 1.5], (pid, None))
     worker.close()
@@ -29,7 +29,7 @@ def test_one_process_answers_until_it_is_closed():
 
 @pytest.mark.parametrize("asked", ["hang", "crash"])
 def test_it_says_why_it_ended_and_starts_again(asked):
-    worker = Worker("-S", "-c", SCRIPT)
+    worker = WorkerProcess("-S", "-c", SCRIPT)
     with pytest.raises(WorkerEnded) as ended:
         worker.ask(asked)
     assert (ended.value.started, ended.value.timed_out) == (True, asked == "hang")
@@ -39,5 +39,5 @@ def test_it_says_why_it_ended_and_starts_again(asked):
 
 def test_a_script_that_cannot_start_gives_its_error():
     with pytest.raises(WorkerEnded, match="No module named 'nowhere'") as ended:
-        Worker("-S", "-c", "import nowhere").ask(1)
+        WorkerProcess("-S", "-c", "import nowhere").ask(1)
     assert not ended.value.started

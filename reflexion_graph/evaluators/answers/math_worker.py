@@ -1,4 +1,4 @@
-"""The process in which math-verify runs, as a `Worker`. It imports nothing of this package."""
+"""The script that runs math-verify in a `WorkerProcess`. It imports nothing of this package."""
 
 import contextlib
 import faulthandler

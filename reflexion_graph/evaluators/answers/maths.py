@@ -13,7 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from reflexion_graph import dual
-from reflexion_graph._util.worker import Worker, WorkerEnded
+from reflexion_graph._util.worker import WorkerEnded, WorkerProcess
 from reflexion_graph.errors import EvaluatorError, InputError, missing_extra
 from reflexion_graph.evaluators.answers.matching import (
     AnswerEvaluator,
@@ -158,8 +158,8 @@ def _mathematics(text: str) -> str | None:
 
 
 @functools.cache
-def _worker(pid: int) -> Worker:
+def _worker(pid: int) -> WorkerProcess:
     """Each process has its own worker, since a fork must not share its parent's pipes."""
     env = {name: value for name, value in os.environ.items() if name in _INHERITED}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, sys.path))
-    return Worker("-P", Path(__file__).with_name("math_worker.py"), env=env)
+    return WorkerProcess("-P", Path(__file__).with_name("math_worker.py"), env=env)

@@ -6,7 +6,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from reflexion_graph._util.worker import Worker, WorkerEnded
+from reflexion_graph._util.worker import WorkerEnded, WorkerProcess
 from reflexion_graph.errors import InputError, Outage
 from reflexion_graph.evaluators.sql.database import (
     MAX_RESULT,
@@ -27,7 +27,7 @@ _RESERVED = frozenset(
     "select set table then to transaction union unique update using values when where".split()
 )
 
-_idle: dict[int, list[Worker]] = {}
+_idle: dict[int, list[WorkerProcess]] = {}
 """The workers that are free, by process id, since a fork must not use its parent's pipes."""
 
 
@@ -74,7 +74,7 @@ class SQLite(Database):
         try:
             worker = idle.pop()
         except IndexError:
-            worker = Worker("-I", "-S", _WORKER)
+            worker = WorkerProcess("-I", "-S", _WORKER)
         try:
             answer: tuple[str, Any] = worker.ask((f"{self._path.as_uri()}?mode=ro", query))
         except WorkerEnded as ended:

@@ -3,7 +3,7 @@
 In the caller's process, nothing could stop one slow function call such as `instr` on a long text,
 and SQLite's memory limit would also apply to the caller's own connections.
 
-It is run by a `Worker`. A query that takes too long ends the process.
+It is run by a `WorkerProcess`. A query that takes too long ends the process.
 """
 
 import faulthandler
