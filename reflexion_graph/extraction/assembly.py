@@ -1,4 +1,4 @@
-"""Making a whole program of the chosen block, or of a clean sample, with the helpers it needs."""
+"""Turning the chosen block, or a data set's sample, into a program with the helpers it needs."""
 
 import ast
 import re
@@ -20,6 +20,8 @@ from reflexion_graph.extraction.syntax import (
     indent,
     is_inert,
     is_stub,
+    names_bound,
+    names_read,
     parse,
     split,
     trim,
@@ -48,21 +50,15 @@ def assemble(chosen: Candidate, every: list[Candidate], starter: Starter, script
 
     before = [without_demos(c.statements, entry, starter.keep) for c in earlier]
     after = [without_demos(c.statements, entry, starter.keep) for c in later]
-    wanted = supplied(own, starter, [*before, *after], starter.helpers | starter.keep)
+    wanted = _suppliers_of(own, starter, [*before, *after], starter.helpers | starter.keep)
     above = [s for source in [starter.statements, *before] for s in source if s in wanted]
     below = [s for source in after for s in source if s in wanted]
 
-    parts = [_layout(own, above, below)]
-    if script and all(isinstance(s.node, DEFINITIONS | IMPORTS | ast.Assign) for s in own):
-        parts += _driver(own, later)
-    return "\n\n\n".join(parts)
+    return _layout(own, above, below)
 
 
 def _importable(own: list[Statement], starter: Starter) -> list[Statement]:
-    """The program, such that importing it runs no example.
-
-    Mere examples are dropped. Code that may be wanted goes under a main guard.
-    """
+    """Drop the program's demos, or put them under a main guard if the user may want them."""
     entry = starter.entry
     if not starter.keep and not any(entry in statement.binds for statement in own):
         return own  # nothing is going to import it
@@ -77,13 +73,8 @@ def _importable(own: list[Statement], starter: Starter) -> list[Statement]:
     if not (tree := parse(text)):
         return own
     [guard] = split(text, tree)
-    result = []
-    for statement in own:
-        if statement is moved[-1]:
-            result.append(guard)
-        elif statement not in demos or isinstance(statement.node, IMPORTS):
-            result.append(statement)
-    return result
+    gone = set(moved[:-1])
+    return [guard if s is moved[-1] else s for s in own if s not in gone]
 
 
 def _may_add_to(other: Candidate, chosen: Candidate) -> bool:
@@ -103,24 +94,24 @@ def _with_corrections(
         if isinstance(s.node, Function) and not is_stub(s.node) and s.node.name != entry
     }
     corrected = (rewritten.get(s.binds, s) if isinstance(s.node, Function) else s for s in own)
-    return list(dict.fromkeys(corrected))  # once, however often the helper was defined
+    return list(dict.fromkeys(corrected))  # a helper that was defined twice is written once
 
 
-def supplied(
+def _suppliers_of(
     own: list[Statement], starter: Starter, others: list[list[Statement]], names: set[str]
 ) -> set[Statement]:
-    """The statements that supply `names` and all that `own` lacks. The last source wins."""
+    """The statements that define `names` and the names that `own` lacks. The last source wins."""
     entry = starter.entry
-    suppliers = _offers(starter.statements, entry)
+    suppliers = _by_name(starter.statements, entry)
     for source in others:
-        for name, statements in _offers(source, entry).items():
+        for name, statements in _by_name(source, entry).items():
             # Another block's `def pow` or `list = [1]` is an example, and hides no built-in.
             if name not in BUILTINS or isinstance(statements[0].node, IMPORTS):
                 suppliers[name] = statements
     stars = [s for source in [starter.statements, *others] for s in source if "*" in s.binds]
 
-    seen = {name for statement in own for name in statement.binds} | {entry or ""}
-    stack = [*names, *(name for statement in own for name in statement.reads)]
+    seen = names_bound(own) | {entry or ""}
+    stack = [*names, *names_read(own)]
     wanted: set[Statement] = set()
     while stack:
         name = stack.pop()
@@ -135,45 +126,37 @@ def supplied(
     return wanted
 
 
-def _offers(source: list[Statement], entry: str | None) -> dict[str, list[Statement]]:
+def _by_name(source: list[Statement], entry: str | None) -> dict[str, list[Statement]]:
     """For each name, the statements that define it or change its value."""
     offers: dict[str, list[Statement]] = {}
     for statement in source:
         if entry in statement.binds or is_stub(statement.node):
             continue
-        read = {name for name in statement.reads if name in offers} if _acts(statement) else set()
+        read = (
+            {name for name in statement.reads if name in offers}
+            if _changes_value(statement)
+            else set()
+        )
         changed = {name for name in read if not isinstance(offers[name][0].node, IMPORTS)}
         for name in statement.binds | changed:
             offers.setdefault(name, []).append(statement)
     return offers
 
 
-def _acts(statement: Statement) -> bool:
+def _changes_value(statement: Statement) -> bool:
     """Whether it changes a value, such as by filling a table, and does not just bind a name."""
     naming = ast.Assign | ast.AnnAssign | DEFINITIONS | IMPORTS
     return not (isinstance(statement.node, naming) and statement.binds)
 
 
-def _driver(own: list[Statement], later: list[Candidate]) -> list[str]:
-    """The next block, if it does nothing but start a script that would otherwise not run."""
-    defined = {name for s in own if isinstance(s.node, DEFINITIONS) for name in s.binds}
-    used = {name for s in own if not isinstance(s.node, DEFINITIONS) for name in s.reads}
-    for candidate in later[:1]:
-        read = {name for s in candidate.statements for name in s.reads}
-        if read & defined and not used & defined and candidate.fit < Fit.SOLUTION:
-            return [candidate.text]
-    return []
-
-
 def _layout(own: list[Statement], above: list[Statement], below: list[Statement]) -> str:
     """Put added imports after the program's own, and added definitions around its code."""
+    if not above and not below:
+        return _text(own)
     count = 0
     while count < len(own) and (isinstance(own[count].node, IMPORTS) or is_inert(own[count].node)):
         count += 1
-    added = [s for s in above + below if isinstance(s.node, IMPORTS)]
-    if not above and not below:
-        return _text(own)
-    imports = dict.fromkeys(trim(s.text) for s in added)
+    imports = dict.fromkeys(trim(s.text) for s in above + below if isinstance(s.node, IMPORTS))
     parts = [
         "\n".join(filter(None, [_text(own[:count]), *imports])),
         *(trim(s.text) for s in above if not isinstance(s.node, IMPORTS)),
@@ -213,7 +196,7 @@ def join_to_prompt(
     if not (tree := parse(code)):
         return code
     own = split(code, tree)
-    wanted = supplied(own, starter, [], starter.names if parse(prompt) else starter.helpers)
+    wanted = _suppliers_of(own, starter, [], starter.names if parse(prompt) else starter.helpers)
     parts = [statement.text for statement in own]
     start = _futures(tree)
     parts[start:start] = [trim(s.text) for s in starter.statements if s in wanted]
@@ -221,6 +204,6 @@ def join_to_prompt(
 
 
 def _futures(tree: ast.Module | None) -> int:
-    """How many statements must stay first: up to the last `from __future__`."""
+    """The number of statements up to the last `from __future__`. They must stay first."""
     nodes = enumerate(tree.body if tree else [], 1)
     return max((n for n, node in nodes if getattr(node, "module", "") == "__future__"), default=0)

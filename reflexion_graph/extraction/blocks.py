@@ -36,18 +36,17 @@ _CLAUSE = re.compile(r"\s*+(?:(?:else|finally)\s*:|(?:elif|except)\b)")
 _WORD_PAIR = re.compile(r"\b([^\W\d]++) (?=([^\W\d]++))")
 _KEYWORDS = {*keyword.kwlist, "print", "match", "case"}
 _REPL_LINE = re.compile(r"\s*+(?:>>>|In \[\d+\]:|\.\.\.:?)(?: |$)")
-TRANSCRIPT = re.compile(r"\s*+(?:>>>|In \[\d+\]:) ")
+_TRANSCRIPT = re.compile(r"\s*+(?:>>>|In \[\d+\]:) ")
 
 _PYTHON = re.compile(r"|i?py(?:thon|py)?[\d.]*(?:-repl)?|pycon|code|.*\.py")
 _CODE_START = re.compile(rf"{DEFINITION.pattern}|(?:import|from|return) ")
 _BRACES = re.compile(r"\) ?\{$", re.MULTILINE)
-_ODD_FENCE = re.compile(r"^(?:('{3}|\"{3})python$|(`)(?=def [^`\n]*+\n))", re.MULTILINE)
 _CROWDED = 30_000
 """If a reply has more line ends, backticks and `<` than this, its prose is not searched."""
 
 
 class Piece(NamedTuple):
-    """A statement with all that is indented under it, or a line of anything else."""
+    """A statement with the lines that are indented under it, or one line of anything else."""
 
     kind: Literal["code", "broken", "prose", "blank"]
     text: str
@@ -100,7 +99,7 @@ def _statement_end(lines: list[str], start: int) -> int:
     return end
 
 
-def typed_lines(transcript: str) -> str:
+def _typed_lines(transcript: str) -> str:
     """What was typed in an interactive session, without the prompts and the output."""
     lines = transcript.split("\n")
     return "\n".join(line[found.end() :] for line in lines if (found := _REPL_LINE.match(line)))
@@ -111,7 +110,7 @@ def find_blocks(reply: str) -> list[Block]:
     text = trim(plain_lines(reply))
     if is_code(parse(text)):
         return [Block(text)]
-    text = _usual_fence(_json_code(text) or text)
+    text = _json_code(text) or text
     crowded = sum(map(text.count, "\n`<")) > _CROWDED
     if not (crowded or has_markers(text)):
         kinds = {piece.kind for piece in pieces(text)}
@@ -121,14 +120,14 @@ def find_blocks(reply: str) -> list[Block]:
     for outer in read_blocks(text, _CODE_START):
         for block in read_blocks(outer.text, _CODE_START) if outer.label in MARKDOWN else [outer]:
             for found in _python_in(block, crowded):
-                is_session = TRANSCRIPT.match(first_line(found.text))
-                if code := trim(typed_lines(found.text) if is_session else found.text):
+                is_session = _TRANSCRIPT.match(first_line(found.text))
+                if code := trim(_typed_lines(found.text) if is_session else found.text):
                     blocks.append(replace(found, text=code, place=outer.place))
     return blocks or ([Block(text, fenced=False)] if crowded else [])
 
 
 def _python_in(block: Block, crowded: bool) -> Iterator[Block]:
-    """A fenced block of Python as it is, or else the stretches of Python in a block."""
+    """Yield a fenced block of Python as it is. Search any other block for stretches of Python."""
     text, label = trim(block.text), block.label
     if not block.fenced:
         if not crowded:
@@ -145,15 +144,6 @@ def _python_in(block: Block, crowded: bool) -> Iterator[Block]:
                 yield Block(run, fenced=False, lead=block.lead)
 
 
-def _usual_fence(text: str) -> str:
-    """Rewrite a fence of quotes, or of one backtick, as three backticks."""
-    if "```" not in text and (found := _ODD_FENCE.search(text)):
-        rest = text[found.end() :]
-        code, _, after = rest.rpartition(f"\n{found[1]}") if found[1] else rest.partition("`")
-        return f"{text[: found.start()]}```\n{code}\n```\n{after}"
-    return text
-
-
 def _json_code(text: str) -> str | None:
     """The code in a reply such as `{"code": "..."}`."""
     try:
@@ -165,9 +155,9 @@ def _json_code(text: str) -> str | None:
 
 
 def _starts_as_code(text: str) -> bool:
-    """A fence with no label may hold output, or be a closing fence that prose follows."""
+    """Whether an unlabelled block starts with code. It could also hold output or prose."""
     kinds = (piece.kind for piece in pieces(text) if piece.kind != "blank")
-    return next(kinds, "prose") != "prose" or bool(TRANSCRIPT.match(text))
+    return next(kinds, "prose") != "prose" or bool(_TRANSCRIPT.match(text))
 
 
 def _runs(text: str) -> Iterator[tuple[str, str]]:
@@ -182,9 +172,6 @@ def _runs(text: str) -> Iterator[tuple[str, str]]:
             run.pop()
         if run:
             yield lead, "\n".join(part.text for part in run)
-        for span in re.findall(r"`(def [^`]*+)`", piece.text):
-            if parse(span):
-                yield piece.text, span
         lead, run = piece.text, []
-    if "def " in (typed := typed_lines(text)) and parse(typed):
+    if "def " in (typed := _typed_lines(text)) and parse(typed):
         yield "", typed

@@ -1,12 +1,11 @@
 """Reading each block of Python as a possible solution."""
 
 import ast
-import difflib
 import re
 from dataclasses import dataclass, replace
 
 from reflexion_graph.extraction.blocks import DEFINITION, pieces
-from reflexion_graph.extraction.choice import ELISION, Fit, Option, is_quoted, says_old
+from reflexion_graph.extraction.choice import ELISION, Fit, Option, is_quoted
 from reflexion_graph.extraction.demos import is_test
 from reflexion_graph.extraction.fences import Block
 from reflexion_graph.extraction.starter import Starter
@@ -21,6 +20,8 @@ from reflexion_graph.extraction.syntax import (
     indent,
     is_code,
     is_stub,
+    names_bound,
+    names_read,
     parse,
     split,
     squeeze,
@@ -28,8 +29,6 @@ from reflexion_graph.extraction.syntax import (
 )
 
 _MAX_BLOCKS = 500
-_SAME = 1
-"""The likeness of a name that differs only in case or underscores."""
 _BROKEN_DEMO = re.compile(r"\s*(?:print\b|assert\b|if __name__|def test_|class Test|[\w.]+\()")
 _ODD_MARGIN = re.compile(r"^[ \xa0]+", re.MULTILINE)
 _RETURN = re.compile(r"^[ \t]*+return\b", re.MULTILINE)
@@ -39,21 +38,21 @@ _OUTPUT = re.compile(r"\bprint\b|\bstdout\b")
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Candidate(Option):
-    """For a script, the fit says whether the block does nothing, prints, or also reads input."""
+    """A block of Python. For a script, it fits best if it reads input, and next if it prints."""
 
     text: str
     statements: list[Statement]
-    """Empty if the text does not parse."""
+    """This is empty if the text does not parse."""
 
 
 def shortlist(blocks: list[Block]) -> list[Block]:
     """The blocks to read, in order. Past the limits, the likeliest answers are kept."""
 
-    def promise(at: int) -> tuple[int, ...]:
+    def likelihood(at: int) -> tuple[int, ...]:
         return blocks[at].place, "def " in blocks[at].text, blocks[at].fenced, at
 
     kept, room = [], MAX_PARSED
-    for at in sorted(range(len(blocks)), key=promise, reverse=True)[:_MAX_BLOCKS]:
+    for at in sorted(range(len(blocks)), key=likelihood, reverse=True)[:_MAX_BLOCKS]:
         size = len(blocks[at].text)
         if size > MAX_PARSED:  # it will not be parsed
             kept.append(at)
@@ -73,15 +72,15 @@ def read_block(block: Block, starter: Starter, script: bool) -> Candidate | None
     if not first_line(text) or (tree and not is_code(tree)):
         return None
     flat = dedent(text)
-    statements = _without_old_versions(split(flat, tree), starter) if tree else []
+    statements = split(flat, tree) if tree else []
     read = Candidate(block, Fit.SNIPPET, is_quoted(block), text=flat, statements=statements)
     if script:
         fit = Fit.RELATED if _OUTPUT.search(flat) else Fit.SNIPPET
         read = replace(read, fit=Fit.SOLUTION if _INPUT.search(flat) else fit)
     elif program := _completed(text, read.statements, starter):
-        read = replace(_judged(_rewritten(read, program), starter), fit=Fit.BODY)
+        read = replace(_with_fit(_rewritten(read, program), starter), fit=Fit.BODY)
     else:
-        read = _judged(read, starter)
+        read = _with_fit(read, starter)
     cut_off = block.open_ended and (not read.statements or _stops_short(read.statements[-1].node))
     partial = cut_off or bool(ELISION.search(read.text))
     return replace(read, partial=partial, parses=bool(read.statements))
@@ -93,7 +92,7 @@ def _rewritten(candidate: Candidate, text: str) -> Candidate:
 
 
 def _without_noise(block: Block, starter: Starter, script: bool) -> str:
-    """Take prose, shell lines and broken demos out of a block. Broken code stays."""
+    """Remove prose, shell lines and the model's broken demos. Other broken code stays."""
     text = _ODD_MARGIN.sub(lambda found: " " * len(found[0]), block.text)
     parts = [part for part in pieces(text) if part.kind != "prose"]
     if not script and any(DEFINITION.match(part.text) for part in parts):
@@ -105,21 +104,8 @@ def _without_noise(block: Block, starter: Starter, script: bool) -> str:
     return trim("\n".join(part.text for part in parts))
 
 
-def _without_old_versions(statements: list[Statement], starter: Starter) -> list[Statement]:
-    """Drop a redefinition that the model's comment calls old: it would hide the good one."""
-    seen: set[str] = set()
-    kept = []
-    for statement in statements:
-        above = statement.text.lstrip()[:200].partition("\n")[0]
-        again = isinstance(statement.node, DEFINITIONS) and statement.binds <= seen
-        if not (again and above.startswith("#") and says_old([above])) or starter.has(above):
-            kept.append(statement)
-        seen |= statement.binds
-    return kept
-
-
 def _completed(text: str, statements: list[Statement], starter: Starter) -> str | None:
-    """The prompt's function or class around a block that holds only its inside."""
+    """If a block is only a body or a method, put the prompt's function or class around it."""
     stub = starter.stub
     if stub is None:
         return None
@@ -130,11 +116,10 @@ def _completed(text: str, statements: list[Statement], starter: Starter) -> str 
     if own or re.search(rf"^class {stub.owner or 'Solution'}\b", text, re.MULTILINE):
         return None
     if statements:
-        bound = {name for s in statements for name in s.binds}
-        actions = [s for s in statements if not isinstance(s.node, DEFINITIONS)]
-        read = {name for s in actions for name in s.reads}
-        acts = text[0].isspace() and name not in read and (read - bound) & set(stub.parameters)
-        if not (acts or any(s.returns for s in statements)):
+        read = names_read(s for s in statements if not isinstance(s.node, DEFINITIONS))
+        arguments = (read - names_bound(statements)).intersection(stub.parameters)
+        uses_arguments = text[0].isspace() and name not in read and arguments
+        if not (uses_arguments or any(s.returns for s in statements)):
             return None
     elif not _RETURN.search(text) and not text[0].isspace():
         return None
@@ -145,7 +130,7 @@ def _completed(text: str, statements: list[Statement], starter: Starter) -> str 
     return head + stub.around(text[len(head) :])
 
 
-def _judged(candidate: Candidate, starter: Starter) -> Candidate:
+def _with_fit(candidate: Candidate, starter: Starter) -> Candidate:
     """The candidate with its fit to a task that asks for a function or a class."""
     entry = starter.entry
     if not candidate.statements:
@@ -162,41 +147,31 @@ def _judged(candidate: Candidate, starter: Starter) -> Candidate:
         return candidate
     if starter.wants_output and not starter.keep & {entry, "candidate"}:
         return replace(candidate, fit=Fit.RELATED)  # the entry point may be a wrong guess
-    likeness, alias = _stand_in(definitions, entry, starter)
-    if not likeness:
-        return replace(candidate, fit=Fit.RELATED)
-    aliased = _rewritten(candidate, f"{candidate.text}\n\n\n{entry} = {alias}")
-    fit = Fit.SOLUTION if likeness == _SAME else Fit.RELATED
-    return replace(aliased, fit=fit, likeness=() if likeness == _SAME else (likeness,))
+    alias, fit = _renamed_entry(definitions, entry, starter)
+    if alias:
+        candidate = _rewritten(candidate, f"{candidate.text}\n\n\n{entry} = {alias}")
+    return replace(candidate, fit=fit, likeness=(bool(alias),) if fit is Fit.RELATED else ())
 
 
-def _stand_in(definitions: list[Statement], entry: str, starter: Starter) -> tuple[float, str]:
-    """The likeness and the name of what the model wrote in place of the entry point."""
+def _renamed_entry(definitions: list[Statement], entry: str, starter: Starter) -> tuple[str, Fit]:
+    """What the model wrote in place of the entry point, or "", and how well that fits the task.
+
+    It is a method of that name, a function that differs only in case or underscores, or else the
+    last new function that takes arguments and that no other function calls.
+    """
     for statement in definitions:
-        if isinstance(node := statement.node, ast.ClassDef) and _offers(node, entry):
-            return _SAME, f"{node.name}().{entry}"
-    helpers = {name for s in definitions for name in s.reads - s.binds}
-    free = [s.node for s in definitions if not (s.binds & helpers or s.binds & starter.names)]
-    options = [(_likeness(f, starter), f.lineno, f.name) for f in free if isinstance(f, Function)]
-    likeness, _, name = max(options, default=(0, 0, ""))
-    return likeness, name
+        if isinstance(node := statement.node, ast.ClassDef) and _has_method(node, entry):
+            return f"{node.name}().{entry}", Fit.SOLUTION
+    helpers = {name for s in definitions for name in s.reads - s.binds} | starter.names
+    nodes = (s.node for s in reversed(definitions) if not s.binds & helpers)
+    functions = [node for node in nodes if isinstance(node, Function)]
+    for function in functions:
+        if function.name.replace("_", "").lower() == entry.replace("_", "").lower():
+            return function.name, Fit.SOLUTION
+    return next((f.name for f in functions if f.args.args), ""), Fit.RELATED
 
 
-def _likeness(function: Function, starter: Starter) -> float:
-    """How close its name is to the entry point's, or 0 if it cannot take the task's arguments."""
-    name, entry = (n.replace("_", "").lower()[:60] for n in (function.name, starter.entry or ""))
-    if name == entry:
-        return _SAME
-    if starter.stub:
-        wanted = len(starter.stub.parameters) - bool(starter.stub.owner)
-        most = len(function.args.posonlyargs + function.args.args + function.args.kwonlyargs)
-        least = most - len(function.args.defaults + function.args.kw_defaults)
-        if wanted < least or (wanted > most and not function.args.vararg):
-            return 0
-    return 0.8 if difflib.SequenceMatcher(None, name, entry).ratio() >= 0.6 else 0.5
-
-
-def _offers(owner: ast.ClassDef, method: str) -> bool:
+def _has_method(owner: ast.ClassDef, method: str) -> bool:
     """Whether the class has this method, and can be built without arguments."""
     methods = {node.name: node for node in owner.body if isinstance(node, Function)}
     maker = methods.get("__init__")
@@ -212,7 +187,7 @@ def _is_unwritten(node: ast.stmt) -> bool:
 
 
 def _stops_short(node: ast.stmt) -> bool:
-    """A function whose last line is not a `return`."""
+    """Whether it is a definition whose last line neither returns nor raises."""
     last = node
     while body := getattr(last, "orelse", None) or getattr(last, "body", None):
         last = body[-1]

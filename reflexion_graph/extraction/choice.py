@@ -30,6 +30,11 @@ ELISION = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 """A line that stands for code which the model left out."""
+_STUB = re.compile(
+    r"[^)\n]*+\).*?[:{]"  # a signature, with only comments and placeholders after it
+    r'(?:\n[ \t]*+(?:#|//).*|\s|pass|\.\.\.|raise NotImplementedError.*|"""(?s:.*?)""")*+\}?'
+)
+_USAGE = re.compile(r"\b(?:usage(?: example)?|(?:use|call) it (?:like this|so))\W*$", re.IGNORECASE)
 
 
 class Fit(IntEnum):
@@ -45,7 +50,7 @@ class Fit(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Option:
-    """A block, with what the reader of its language found out about it."""
+    """A block, with the facts by which it is ranked. The reader of each language finds them."""
 
     block: Block
     fit: Fit
@@ -55,7 +60,7 @@ class Option:
     """It leaves parts out, or the reply ended in the middle of it."""
     parses: bool = True
     likeness: tuple[float, ...] = ()
-    """The last thing to break a tie by, such as how close its name is to the one asked for."""
+    """These break a tie that nothing else does. The higher one wins."""
 
 
 AnyOption = TypeVar("AnyOption", bound=Option)
@@ -73,6 +78,7 @@ def choose(options: Sequence[AnyOption]) -> AnyOption:
     def rank(option: Option) -> tuple[float, ...]:
         return (
             option.block.place >= place,
+            option.fit >= Fit.BODY and not _is_illustration(option.block),
             answers(option),
             option.fit,
             not option.quoted,
@@ -86,17 +92,21 @@ def choose(options: Sequence[AnyOption]) -> AnyOption:
     return max(reversed(options), key=rank)
 
 
+def _is_illustration(block: Block) -> bool:
+    """Whether a block is an unwritten function, or is introduced as a usage example."""
+    sentence = introduction(block)
+    is_usage = _USAGE.search(sentence) and not _NEW.search(sentence)
+    return bool(is_usage or (len(block.text) < 1_000 and _STUB.fullmatch(block.text.strip())))
+
+
 def is_quoted(block: Block) -> bool:
     """Whether the sentence before a block, or a comment on its first line, calls it old."""
     heading = block.text[:200].partition("\n")[0].strip()
     comment = [heading] if heading.startswith(("#", "//", "--")) else []
-    return says_old([introduction(block), *comment])
+    labels = [introduction(block), *comment]
+    return any(map(_OLD.search, labels)) and not any(map(_NEW.search, labels))
 
 
 def introduction(block: Block) -> str:
     """The last sentence before a block."""
     return re.split(r"[.!?] ", block.lead[-400:].strip())[-1]
-
-
-def says_old(labels: list[str]) -> bool:
-    return any(map(_OLD.search, labels)) and not any(map(_NEW.search, labels))

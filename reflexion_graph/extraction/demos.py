@@ -46,32 +46,31 @@ def find_demos(
     using_data = _with_callers(lambda s: bool(s.reads & data), definitions) - names_bound(tests)
 
     # What needs input cannot run on import, so it stays only if it makes the program's data.
-    demos, typed = set(), set[str]()
+    demos, from_input = set(), set[str]()
     for s in actions:
-        if s.reads & typed or _calls(s)[0] & interactive or _reads_input(_on_import(s.node)):
+        if s.reads & from_input or _calls(s)[0] & interactive or _reads_input(_on_import(s.node)):
             demos.add(s)
-            typed |= s.binds
-    demos = set() if typed & data else demos
+            from_input |= s.binds
+    demos = set() if from_input & data else demos
 
-    needed, shown = set(data), set[str]()  # the variables of the program, and those of its demos
+    trying = {s for s in actions if is_demo(s) or _calls(s)[1] & testing}
+    needed, of_demos = set(data), names_read(trying) & variables
     for s in reversed(actions):
         called, discarded = _calls(s)
         uses_data = (s.binds | s.reads) & needed or (called - {entry} | discarded) & using_data
-        prepares = (s.binds | _changed(s)) & shown and s not in constants
-        tries = is_demo(s) or discarded & testing
-        if s in demos or _is_plain(s, entry) or ((tries or prepares) and not uses_data):
+        prepares = (s.binds | _changed(s)) & of_demos and s not in constants
+        if s in demos or _is_plain(s, entry) or ((s in trying or prepares) and not uses_data):
             demos.add(s)
-            shown |= s.reads & variables
+            of_demos |= s.reads & variables
         else:
             needed |= s.reads & variables
 
     unused = names_read(demos) - names_read(set(statements) - demos) - {*keep, entry}
     imports = {s for s in statements if isinstance(s.node, IMPORTS) and s.binds <= unused}
-    if entry in names_bound(definitions):  # its tests may start with `from solution import f`
-        imports |= {
-            s for s in statements if isinstance(s.node, ast.ImportFrom) and s.binds == {entry}
-        }
-    return demos | imports
+    # A model may write `from solution import f` above its tests, in the file that defines `f`.
+    own = names_bound(definitions)
+    itself = (s for s in statements if isinstance(s.node, ast.ImportFrom) and s.binds <= own)
+    return demos | imports | {s for s in itself if entry in s.binds}
 
 
 def without_demos(
@@ -182,7 +181,7 @@ def _path(node: ast.AST) -> list[str]:
 
 def _with_callers(holds: Callable[[Statement], bool], definitions: list[Statement]) -> set[str]:
     """The names of the definitions for which something holds, and of all that call them."""
-    callers = defaultdict(set)
+    callers: defaultdict[str, set[str]] = defaultdict(set)
     for definition in definitions:
         for name in definition.reads:
             callers[name] |= definition.binds

@@ -93,7 +93,7 @@ class _Reader:
         self.prose: list[str] = []
         self.lead = ""
         self.place = Place.TEXT
-        self.open_tags = {"think"}  # a chat template may have opened this one
+        self.open_tags = {"think"}  # a chat template may have opened this tag
         self.undecided = 0  # blocks from this index on may yet turn out to be thoughts
 
     def read(self) -> list[Block]:
@@ -111,7 +111,7 @@ class _Reader:
         return self.blocks
 
     def _take_tags(self, line: str) -> str:
-        """Act on a line's tags, unless it only talks about them, and return what follows."""
+        """Follow the tags in a line, unless it only mentions them. Return the text after them."""
         tags = list(_TAG.finditer(line))
         at_edge = tags and not (line[: tags[0].start()].strip() and line[tags[-1].end() :].strip())
         done = 0
@@ -178,8 +178,8 @@ class _Reader:
     def _fenced_lines(self, fence: str, before: str, nested: bool) -> tuple[list[str], bool]:
         """Read to the end of a block, and say whether it was closed.
 
-        A fence that is in a string, is indented further or follows code may be the block's own
-        text. It is, if a plain fence follows and the block up to that one holds together.
+        A fence that is in a string, is indented further or follows code may be part of the block.
+        It counts as such if a plain fence follows, and the text up to there can be one block.
         """
         start, state, depth = self.at, Open(), 0
         ends: list[tuple[int, str, str]] = []
@@ -205,7 +205,7 @@ class _Reader:
                 self.at = len(self.lines)
                 return self.lines[start:], False
         at, code, rest = ends[-1]
-        if len(ends) > 1 and not _holds_together([*self.lines[start:at], code], fence, rest):
+        if len(ends) > 1 and not _is_one_block([*self.lines[start:at], code], fence, rest):
             at, code, rest = ends[0]
         self.at, self.lines[at] = at, rest
         return [*self.lines[start:at], code], True
@@ -220,7 +220,7 @@ class _Reader:
 
 
 def _tag_parts(tag: re.Match[str]) -> tuple[bool, str]:
-    """Whether it is a closing tag, and its name."""
+    """Return whether it is a closing tag, and the tag's name."""
     return bool(tag[1] or tag[3]), (tag[2] or tag[4] or "").lower()
 
 
@@ -229,7 +229,7 @@ def _tag_at_end(line: str) -> re.Match[str] | None:
 
 
 def _fence_in(line: str, fence: str) -> tuple[str, str] | None:
-    """If a line's fence can end a block: the code before the end, and the text after it.
+    """Split a line into the code before a block's end and the text after it, if it has an end.
 
     A fence with a label opens the next block, so the whole line comes after the end.
     """
@@ -247,7 +247,7 @@ def _fence_in(line: str, fence: str) -> tuple[str, str] | None:
     return ("", line) if re.search(r": ?```\w+$|```py\w*$", line.rstrip()[-20:]) else None
 
 
-def _holds_together(lines: list[str], fence: str, rest: str) -> bool:
+def _is_one_block(lines: list[str], fence: str, rest: str) -> bool:
     """Whether lines with fences in them are one block: they are Python, or the fences pair up."""
     text = "\n".join(lines)
     paired = not (rest or lines[-1]) and text.count(fence) % 2 == 0 and f"\n{fence}" not in text

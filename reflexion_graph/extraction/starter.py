@@ -1,4 +1,4 @@
-"""The code that a task's prompt gives: a file to mend, or a signature to complete and helpers."""
+"""Reading the code in a task's prompt: a file to mend, or a signature and its helpers."""
 
 import ast
 import re
@@ -6,7 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from reflexion_graph.extraction.blocks import DEFINITION, find_blocks, pieces
-from reflexion_graph.extraction.demos import find_demos, is_demo, is_main_guard, without_demos
+from reflexion_graph.extraction.demos import (
+    find_demos,
+    is_demo,
+    is_main_guard,
+    is_test,
+    without_demos,
+)
 from reflexion_graph.extraction.syntax import (
     DEFINITIONS,
     IMPORTS,
@@ -18,14 +24,14 @@ from reflexion_graph.extraction.syntax import (
     is_docstring,
     is_stub,
     margin,
+    names_bound,
     parse,
     split,
     squeeze,
     trim,
 )
 
-_DEFINED = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
-
+DEFINED_NAME = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
 _OUTPUT = re.compile(
     r"\b(?:script|program|print|display|show|plot|report|demo|usage|command|cli\b|\w+\.py\b)", re.I
 )
@@ -38,7 +44,7 @@ class PromptFile:
 
     text: str
     statements: list[Statement]
-    """Empty if the file has a syntax error."""
+    """This is empty if the file has a syntax error."""
     is_whole_prompt: bool
 
     def has(self, code: str) -> bool:
@@ -47,10 +53,10 @@ class PromptFile:
 
     def is_mended_by(self, reply: list[Statement], entry: str | None) -> bool:
         """Whether the reply is a version of this file. A bare signature is no file to mend."""
-        if self._is_only_stubs(entry):
+        if self._is_starter_code(entry):
             return False
-        defined = {name for s in reply if isinstance(s.node, DEFINITIONS) for name in s.binds}
-        if self.is_whole_prompt or defined & set(_DEFINED.findall(self.text)):
+        defined = names_bound(s for s in reply if isinstance(s.node, DEFINITIONS))
+        if self.is_whole_prompt or defined & set(DEFINED_NAME.findall(self.text)):
             return True
         return not defined and any(self._position(s) is not None for s in reply)
 
@@ -63,8 +69,8 @@ class PromptFile:
     ) -> list[Statement]:
         """The reply without an example that the model put after the file's end.
 
-        `others` are the statements of the reply's other blocks. Those that stand for a part of
-        the file that `reply` lacks are put back in their place.
+        `others` are the statements of the reply's other blocks. Any part of the file that is
+        among them, and that `reply` lacks, is put back in its place.
         """
         whole = self._with_missing_parts(reply, others)
         positions = [self._position(statement) for statement in whole]
@@ -90,17 +96,13 @@ class PromptFile:
         """The index of the file's statement that this one repeats or rewrites."""
         return next((self._positions[k] for k in _keys(statement) if k in self._positions), None)
 
-    def _is_only_stubs(self, entry: str | None) -> bool:
-        """Starter code: an unwritten function or class, with nothing but imports and helpers."""
-        if not self.statements:
-            return False
+    def _is_starter_code(self, entry: str | None) -> bool:
+        """Whether it has an unwritten function, and otherwise only imports and helpers."""
         nodes = [s.node for s in self.statements]
         members = [m for node in nodes if isinstance(node, ast.ClassDef) for m in node.body]
-        plain = all(isinstance(node, DEFINITIONS | IMPORTS) for node in nodes)
-        return (
-            plain
-            and any(map(is_stub, nodes + members))
-            and without_demos(self.statements, entry) == self.statements
+        return any(map(is_stub, nodes + members)) and all(
+            isinstance(s.node, DEFINITIONS | IMPORTS) and not is_test(s, entry)
+            for s in self.statements
         )
 
     def _has_edited_action(self, positions: list[int | None]) -> bool:
@@ -141,7 +143,7 @@ class PromptFile:
 
 
 def _keys(statement: Statement) -> list[str]:
-    """What identifies a statement across versions of a file, the most exact first."""
+    """The keys that identify a statement across versions of a file. The most exact is first."""
     code = [line for line in statement.text.split("\n") if not line.lstrip().startswith("#")]
     keys = ["code " + squeeze("".join(code))]
     if is_main_guard(statement):
@@ -186,7 +188,7 @@ class Stub:
         start = margin(first_line(body))
         if len(start) > len(outer):
             bodies = [body]
-        else:  # no margin at all, or none on the first line only
+        else:  # either no line is indented, or the first line has lost its indentation
             bodies = [indent(body, outer + "    "), outer + "    " + body.lstrip()]
         programs = [self._join(body) for body in bodies]
         return next((program for program in programs if parse(program)), programs[0])
@@ -205,7 +207,7 @@ class Starter:
     stub: Stub | None = None
     statements: list[Statement] = field(default_factory=list)
     files: list[PromptFile] = field(default_factory=list)
-    """Each block of the prompt, with nothing dropped."""
+    """Each block of code in the prompt, with its demos."""
     wants_output: bool = False
     """Whether the prompt speaks of a script or of printing, so that a `print` may be the point."""
     keep: frozenset[str] = frozenset()
@@ -222,13 +224,13 @@ class Starter:
 
     @cached_property
     def names(self) -> set[str]:
-        return {name for statement in self.statements for name in statement.binds}
+        return names_bound(self.statements)
 
     @property
     def helpers(self) -> set[str]:
-        """What starter code defines. Checks may call these even where the solution does not."""
+        """The names that starter code defines. Checks may call them if the solution does not."""
         definitions = (s for s in self.statements if isinstance(s.node, DEFINITIONS))
-        return {name for s in definitions for name in s.binds} if self.stub else set()
+        return names_bound(definitions) if self.stub else set()
 
     @cached_property
     def texts(self) -> set[str]:
@@ -268,7 +270,7 @@ def read_starter(prompt: str, entry_point: str | None) -> Starter:
 
 
 def _is_given(statement: Statement) -> bool:
-    """Whether unfenced code is meant to be used. There, `n = 3` is only an example."""
+    """Whether a statement outside a fence is meant to be used. `n = 3` there is an example."""
     return not isinstance(statement.node, ast.Assign | ast.AnnAssign)
 
 

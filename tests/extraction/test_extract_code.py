@@ -104,13 +104,10 @@ WRAPPINGS = {
     "value made of input": fence(f"{GOOD}a = input()\nb = a * 2"),
     "timed demo": fence(f"import time\n{GOOD}add(1, 2)\ntime.sleep(9)"),
     "example in the block": fence(f"{GOOD}\nExample:\nadd(1, 2) -> 3"),
-    "old version in the block": fence(f"{GOOD}\n# Original version:\n{BAD}"),
     "instead of": fence(GOOD) + "instead of:\n" + fence(BAD),
     "called old, but the only one": fence(OTHER) + "Your solution:\n" + fence(GOOD),
     "channels": f"<|channel|>analysis<|message|>Try\n{fence(BAD)}"
     f"<|end|><|start|>assistant<|channel|>final<|message|>{GOOD}",
-    "quotes for a fence": fence(GOOD, mark="'''"),
-    "one backtick": f"`{GOOD}` adds them.",
     "own doctest": fence(f"{GOOD}import doctest\ndoctest.testmod()"),
 }
 
@@ -213,7 +210,6 @@ PROGRAMS = {
     "example hides a built-in": fence("def sum(x):\n    return 0")
     + fence("def add(a, b):\n    return sum([a, b])"),
     "lambda": "Simply:\n" + fence("add = lambda a, b: a + b"),
-    "inline": "Just use `def add(a, b): return a + b` here.",
     "on one line": "```python def add(a, b): return a + b```",
     "fence on the last line": "```python\ndef add(a, b):\n    return a + b```\nDone.",
     "escaped html": "<code>def add(a, b):\n    return a + b if a &lt; 9 else 0</code>",
@@ -345,18 +341,16 @@ def test_a_script_is_kept_whole(reply):
     assert extract(reply, "Add one.", None, script=True) == SCRIPT
 
 
-@pytest.mark.parametrize(
-    "blocks",
-    [
-        ["def main():\n    print(int(input()) + 1)", "main()"],
-        ["def up(n):\n    return n + 1", "print(up(int(input())))"],
-        ["def read():\n    return int(input())", "print(read() + 1)"],
-    ],
-)
-def test_a_script_in_two_blocks(blocks, monkeypatch, capsys):
+def test_a_script_takes_its_helper_from_another_block(monkeypatch, capsys):
     monkeypatch.setattr("builtins.input", lambda: "3")
-    run(extract("".join(map(fence, blocks)), "Add one.", None, script=True))
+    reply = fence("def up(n):\n    return n + 1") + fence("print(up(int(input())))")
+    run(extract(reply, "Add one.", None, script=True))
     assert capsys.readouterr().out == "4\n"
+
+
+def test_main_is_not_taken_for_a_renamed_function():
+    code = f"{PLUS}def main():\n    print(plus(1, 2))\n"
+    assert extract(code) == code
 
 
 @pytest.mark.parametrize(
@@ -501,6 +495,7 @@ def test_a_statement_that_makes_the_programs_data_is_no_demo(lines, above):
         "print(add(K, 1), file=sys.stderr)",
         "n = int(input())\nprint(add(n, K))",
         "def ask():\n    return input() * K\ndef menu():\n    ask()\nmenu()",
+        "xs = [1]\nassert xs.pop() == 9\nxs.pop()",
         "xs = [1]\nxs.append(2)\nfor x in xs:\n    assert add(x, x) == 9",
     ],
 )
