@@ -1,4 +1,4 @@
-"""The prompt that asks for a trajectory, and the words of an exported one."""
+"""The prompt that asks for a trajectory, and the reflection on a right answer in an export."""
 
 TEMPLATES = {
     "reflexicoder": """\

@@ -91,7 +91,7 @@ class Formula(Record):
         return math.exp(-self.cycle_decay * k) * ripple / damping
 
     def _published(self, scores: list[float]) -> tuple[float, float]:
-        """Quality and efficiency, rewarding each step for how much it changes the score."""
+        """Return quality and efficiency. Each step is paid for how much it changes the score."""
         first, last, n = scores[0], scores[-1], len(scores) - 1
         steps = [self._change(before, after) for before, after in pairwise(scores)]
         gain = (last - first) / (max(1, n - 1) + self.epsilon)
@@ -103,7 +103,7 @@ class Formula(Record):
         return self.stay_right if 1 - before <= self.tolerance else self.stay_wrong
 
     def _ordered(self, scores: list[float]) -> tuple[float, float]:
-        """Quality and efficiency, rewarding the scores themselves: a lower one never earns more."""
+        """Return quality and efficiency, such that a lower score never earns more."""
         credit = [1.0 if score == 1 else self.partial_credit * score for score in scores]
         first, last, n = credit[0], credit[-1], len(scores) - 1
         steps = [(before + after) / 2 for before, after in pairwise(credit)]
@@ -114,7 +114,7 @@ class Formula(Record):
         if not steps:
             return 0.0
         powers = [self.step_growth * t for t in range(len(steps))]
-        top = max(powers)  # subtracted, or a very long trajectory would overflow `exp`
+        top = max(powers)  # without subtracting this, a long trajectory would overflow `exp`
         weights = [math.exp(power - top) for power in powers]
         mean = math.fsum(w * m for w, m in zip(weights, steps, strict=True)) / math.fsum(weights)
         return self.step_weight * mean

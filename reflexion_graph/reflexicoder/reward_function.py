@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from reflexion_graph._util.text import MAX_REPLY
 from reflexion_graph.dual import run_sync
@@ -20,6 +20,9 @@ from reflexion_graph.types import Draft, Task
 Text = str | Sequence[Mapping[str, Any]]
 """A prompt or a completion: plain text, or chat messages."""
 
+_Answer = tuple[str, int, str]
+"""An answer's task as JSON text, that task's time factor, and the answer's own text."""
+
 _MAX_CACHED = 100_000
 
 
@@ -27,11 +30,11 @@ _MAX_CACHED = 100_000
 class GradedCompletion:
     trajectory: Trajectory
     scores: list[float]
-    """Empty where the format is broken: such answers are not run."""
+    """This is empty if the format is broken, because such answers are not run."""
     reward: Reward
 
     def metrics(self) -> dict[str, float]:
-        """The metrics to log. One that this trajectory lacks is left out of the batch's mean."""
+        """The metrics to log. A trajectory with no scores is left out of their mean."""
         metrics = {f"reward/{name}": value for name, value in asdict(self.reward).items()}
         metrics["format_rate"] = float(self.trajectory.well_formed)
         metrics["reflections"] = float(sum(map(bool, self.trajectory.reflections)))
@@ -70,7 +73,13 @@ class RewardFunction:
         check_count("concurrency", concurrency)
         self.__name__ = "trajectory"  # TRL's name for it in the logs
         self._formula = Formula.of(preset, settings)
-        self._grader = AnswerGrader(sandbox, share=scoring == "share", concurrency=concurrency)
+        self._tests = PythonTests(sandbox)
+        self._share = scoring == "share"
+        self._concurrency = concurrency
+        self._cache: dict[tuple[bytes, int, bytes], float] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_cache": {}}
 
     def __call__(
         self,
@@ -93,20 +102,56 @@ class RewardFunction:
         given = _tasks(prompts, columns)
         if not len(prompts) == len(completions) == len(given):
             raise InputError("There must be one prompt and one set of checks for each completion.")
-        tasks = {text: self._grader.prepare(_task(text)) for text in dict.fromkeys(given)}
+        tasks = {text: self._prepare(text) for text in dict.fromkeys(given)}
         prefills = columns.get("prefill") or [think_prefill(prompt) for prompt in prompts]
         found = list(map(_trajectory, prefills, completions))
         gated = "format" not in self._formula.without
-        answers = [each.answers if each.well_formed or not gated else () for each in found]
-        factors = columns.get("time_factor") or [1] * len(given)
-        rows = zip(given, map(_time_factor, factors), answers, strict=True)
-        scored = self._grader.grade([Answers(tasks[t], f, a) for t, f, a in rows])
-        return [
-            GradedCompletion(
-                each, scores, self._formula.reward(scores, well_formed=each.well_formed)
-            )
-            for each, scores in zip(found, scored, strict=True)
+        factors = map(_time_factor, columns.get("time_factor") or [1] * len(given))
+        rows = [
+            [(task, factor, answer) for answer in each.answers if each.well_formed or not gated]
+            for task, factor, each in zip(given, factors, found, strict=True)
         ]
+        score_of = self._score_all(tasks, [answer for row in rows for answer in row])
+        batch = []
+        for each, row in zip(found, rows, strict=True):
+            scores = [score_of[answer] for answer in row]
+            reward = self._formula.reward(scores, well_formed=each.well_formed)
+            batch.append(GradedCompletion(each, scores, reward))
+        return batch
+
+    def _prepare(self, text: str) -> Task:
+        try:
+            task = run_sync(self._tests.prepare(Task.load(json.loads(text))))
+        except json.JSONDecodeError:
+            raise InputError(f"The 'task' column must hold JSON, not {text[:40]!r}.") from None
+        if not task.checks:
+            name = task.task_id or repr(task.prompt[:40])
+            raise InputError(f"The task {name} has no checks, so no answer to it could be scored.")
+        return task
+
+    def _score_all(self, tasks: dict[str, Task], answers: list[_Answer]) -> dict[_Answer, float]:
+        """Run each program that is not in the cache once. An outage is raised, and never scored."""
+        digests = {text: _digest(text) for text in tasks}
+        cache = self._cache if len(self._cache) < _MAX_CACHED else {}
+        keys, running = {}, {}
+        with ThreadPoolExecutor(self._concurrency) as pool:
+            try:
+                for text, factor, answer in dict.fromkeys(answers):
+                    reply = Draft(output=unfenced(answer) if len(answer) <= MAX_REPLY else "")
+                    draft = self._tests.extract(tasks[text], reply)
+                    key = keys[text, factor, answer] = digests[text], factor, _digest(draft.text)
+                    if key not in cache and key not in running:
+                        running[key] = pool.submit(self._score, tasks[text], factor, draft)
+                cache.update({key: future.result() for key, future in running.items()})
+            finally:
+                pool.shutdown(cancel_futures=True)
+        self._cache = cache
+        return {answer: cache[key] for answer, key in keys.items()}
+
+    def _score(self, task: Task, factor: int, draft: Draft) -> float:
+        tests = PythonTests(ScaledTimeouts(self._tests.sandbox, factor), fail_fast=not self._share)
+        verdict = run_sync(tests.evaluate(task, draft))
+        return (verdict.score or 0.0) if self._share else float(verdict.passed is True)
 
 
 def _tasks(prompts: Sequence[Text], columns: Mapping[str, Any]) -> list[str]:
@@ -120,13 +165,6 @@ def _tasks(prompts: Sequence[Text], columns: Mapping[str, Any]) -> list[str]:
     if "task" in columns:
         return [task if isinstance(task, str) else json.dumps(task) for task in columns["task"]]
     raise InputError("The data set needs a 'checks' column, or a 'task' column of JSON text.")
-
-
-def _task(text: str) -> Task:
-    try:
-        return Task.load(json.loads(text))
-    except json.JSONDecodeError:
-        raise InputError(f"The 'task' column must hold JSON, not {text[:40]!r}.") from None
 
 
 def _time_factor(value: int | None) -> int:
@@ -171,78 +209,6 @@ def _trajectory(prefill: str, completion: Text) -> Trajectory:
             if isinstance(thought := _content(message, key) or message.get(key), str):
                 return parse_trajectory(f"<think>{thought}</think>{text}")
     return parse_trajectory(text if text.lstrip().startswith("<think>") else prefill + text)
-
-
-class Answers(NamedTuple):
-    """One completion's answers to a prepared task."""
-
-    task: Task
-    time_factor: int
-    texts: Sequence[str]
-
-
-class AnswerGrader:
-    """Scores many answers at once, and runs each distinct program once for each set of tests."""
-
-    def __init__(self, sandbox: Sandbox | None, *, share: bool, concurrency: int) -> None:
-        self._tests = PythonTests(sandbox)
-        self._share = share
-        self._concurrency = concurrency
-        self._cache: dict[bytes, float] = {}
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_cache": {}}
-
-    def prepare(self, task: Task) -> Task:
-        prepared = run_sync(self._tests.prepare(task))
-        if not prepared.checks:
-            name = task.task_id or repr(task.prompt[:40])
-            raise InputError(f"The task {name} has no checks, so no answer to it could be scored.")
-        return prepared
-
-    def grade(self, batch: Sequence[Answers]) -> list[list[float]]:
-        """The scores of each completion's answers. An outage is raised, and never scored."""
-        tests: dict[int, bytes] = {}
-        keys: dict[tuple[int, int, str], bytes] = {}
-        scores: dict[bytes, float] = {}
-        running = {}
-        with ThreadPoolExecutor(self._concurrency) as pool:
-            try:
-                for task, factor, answers in batch:
-                    if id(task) not in tests:
-                        tests[id(task)] = _tests_digest(task)
-                    for answer in answers:
-                        if (id(task), factor, answer) in keys:
-                            continue
-                        draft = self._program(task, answer)
-                        key = tests[id(task)] + _digest(f"{factor} {draft.text}")
-                        keys[id(task), factor, answer] = key
-                        if (known := self._cache.get(key)) is not None:
-                            scores[key] = known
-                        elif key not in running:
-                            running[key] = pool.submit(self._score, task, factor, draft)
-                scores |= {key: future.result() for key, future in running.items()}
-            finally:
-                pool.shutdown(cancel_futures=True)
-        self._cache = (self._cache if len(self._cache) < _MAX_CACHED else {}) | scores
-        return [
-            [scores[keys[id(task), factor, answer]] for answer in answers]
-            for task, factor, answers in batch
-        ]
-
-    def _program(self, task: Task, answer: str) -> Draft:
-        text = unfenced(answer) if len(answer) <= MAX_REPLY else ""
-        return self._tests.extract(task, Draft(output=text))
-
-    def _score(self, task: Task, factor: int, draft: Draft) -> float:
-        tests = PythonTests(ScaledTimeouts(self._tests.sandbox, factor), fail_fast=not self._share)
-        verdict = run_sync(tests.evaluate(task, draft))
-        return (verdict.score or 0.0) if self._share else float(verdict.passed is True)
-
-
-def _tests_digest(task: Task) -> bytes:
-    judged_by = task.model_dump(mode="json", include={"checks", "entry_point", "forbid"})
-    return _digest(json.dumps(judged_by))
 
 
 def _digest(text: str) -> bytes:

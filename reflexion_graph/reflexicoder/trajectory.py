@@ -23,10 +23,10 @@ _OPENERS = ("<answer>", "<reflection>")
 
 MAX_ANSWERS = 5
 
-# Thinking is left to the server's reasoning parser: a reasoning model that may write in a think
-# block here goes on until it is cut off. A reflection is a few short lines with no tag or code
-# block, or an untrained model would write its fix there and never close it. No line of code
-# starts with a tag, or a model that forgot to close its fence could never leave the code.
+# The think block must be empty, because a reasoning model would fill it until it is cut off.
+# A reflection is a few short lines with no tag or code block, because an untrained model would
+# write its fix there and never close it. No line of code may start with a tag, because a model
+# that forgot to close its fence could then never leave the code.
 _BLOCKS = r"""
 root ::= "\n"? "\n"? think? answer turn1
 think ::= "<think>" "\n"? "\n"? "</think>" gap
@@ -46,7 +46,7 @@ class Trajectory:
     answers: tuple[str, ...]
     """The text of each complete answer, with its code fence."""
     reflections: tuple[str, ...]
-    """The reflection on each answer, in the same order. One that was skipped is ""."""
+    """The reflection on each answer, in the same order. A skipped reflection is ""."""
     unfinished: str | None
     """The answer in which the text breaks off."""
     fault: str | None
@@ -82,7 +82,7 @@ class _TrajectoryReader:
         self._text = text
         self._marks = list(_MARK.finditer(text))
         self._next = 0  # the mark to read next
-        self._seen = 0  # marks before this one were read once already, in search of a fence's end
+        self._seen = 0  # the search for a fence's end has read the marks before this one
         self._end = 0  # where the last block ended
         self._think: str | None = None
         self._answers: list[str] = []
@@ -155,9 +155,9 @@ class _TrajectoryReader:
             self._unfinished = answer
 
     def _skip_code(self, opener: re.Match[str]) -> bool:
-        """Pass over a fenced block, in which tags are code. False if the fence is never closed.
+        """Skip a fenced block, in which tags are code. Return whether its fence is closed.
 
-        In that case, reading goes on from the first tag in it that looked like a real one.
+        If it is not, reading goes on from the first tag in the block that looked like a real one.
         """
         real_tag = None
         while mark := self._take():
@@ -197,14 +197,14 @@ class _TrajectoryReader:
         return self._text[start:end].strip()
 
     def _ends_block(self, tag: re.Match[str]) -> bool:
-        """Whether a tag inside a block is meant, and not merely mentioned."""
+        """Whether a tag inside a block ends it. The text may only be mentioning the tag."""
         before = self._text[tag.start() - 1]
         if tag[0] in _OPENERS:
             return before == "\n" or (before != " " and self._alone(tag))
         return before not in "`'\"" or self._alone(tag)
 
     def _opens_block(self, tag: re.Match[str]) -> bool:
-        """Whether a tag between blocks is meant, and not merely mentioned."""
+        """Whether a tag between blocks opens one. The text may only be mentioning the tag."""
         if self._think is not None or self._answers or self._alone(tag):
             return True
         return tag.start() == 0 or self._text[tag.start() - 1] in "\n>"
@@ -230,7 +230,7 @@ def _can_close(mark: re.Match[str], opener: re.Match[str]) -> bool:
 
 
 def trajectory_grammar(max_answers: int = MAX_ANSWERS) -> str:
-    """Fixes go on until a reflection finds no bug, or the answers are used up."""
+    """The GBNF grammar. Fixes go on until a reflection finds no bug, or no answer is left."""
     turns = min(max(max_answers, 2), MAX_ANSWERS) - 1
     rules = [_BLOCKS.strip()]
     for turn in range(1, turns + 1):

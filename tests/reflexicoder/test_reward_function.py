@@ -82,6 +82,13 @@ def test_a_slow_task_gets_its_time_and_a_score_of_its_own():
     assert found == [total(0, 0), total(1, 1)]
 
 
+def test_tasks_with_the_same_checks_and_other_rules_do_not_share_a_score():
+    strict = {"prompt": "Print 2.", "checks": [{"stdout": "2"}]}
+    tasks = [strict, {**strict, "metadata": {"contest_rules": {}}}]
+    text = trajectory("print(2.0)", "print(2.0)")
+    assert RewardFunction()(["Print 2."] * 2, [text] * 2, task=tasks) == [total(0, 0), total(1, 1)]
+
+
 def test_programs_run_side_by_side():
     both = threading.Barrier(2, timeout=60)
     function = RewardFunction(sandbox=Watched(lambda count: both.wait()))
