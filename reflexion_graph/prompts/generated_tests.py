@@ -1,4 +1,4 @@
-"""Asking a model for tests, and what an actor is told of them."""
+"""The request for tests, and the feedback that an actor gets about them."""
 
 TEMPLATES = {
     "generate_tests": """\

@@ -15,11 +15,10 @@ import re
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from reflexion_graph._util.text import paragraphs
-from reflexion_graph.evaluators.python.contest import contest_rules
 from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
 from reflexion_graph.evaluators.python.source import calls_of
 from reflexion_graph.evaluators.python.trial import ProgramRun
@@ -41,13 +40,25 @@ from reflexion_graph.types import UNCONFIRMED, Attempt, CheckResult, Task, Verdi
 _UNDEFINED = re.compile(r"^(NameError|ModuleNotFoundError|ImportError):", re.MULTILINE)
 _DEFAULT_REPR = re.compile(r"<[^<>]* object\b|<function ")
 
+_NO_VALUE = "-"
+"""This replaces a probe's digest if the program crashed. It agrees with nothing."""
+_DISTRUSTED = "distrusted"
+_DRAFTS_TO_OVERRULE = 2
+"""If no draft passes a test, this many independent drafts with the same answer overrule it."""
+_MAX_SHOWN = 3
+_MAX_GIVEN_CALLS = 24
+_VARIANTS = 40
+_MAX_LENGTH = 1000
+
+T = TypeVar("T")
+
 
 async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict | None) -> Verdict:
-    """The verdict of the user's checks, if there is one, with the generated tests' evidence.
+    """Add the results of the generated tests to the verdict of the user's checks, if there is one.
 
-    These run in processes of their own, so that they can change nothing about the user's checks.
+    The tests run in processes of their own, so they cannot affect the user's checks.
     """
-    tests = ProgramRun(sandbox, program, task.entry_point, contest=contest_rules(task))
+    tests = ProgramRun(sandbox, task, program)
     await tests.run(Plan([_tolerant(case) for case in plan_checks(task.generated_checks).cases]))
     if checked is None or checked.passed is None:
         if fault := _certain_fault(tests):
@@ -62,24 +73,9 @@ async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict |
     verdict = checked.replace(
         checks=[*checked.checks, *rows],
         behaviour=outputs,
-        fingerprint=whole if outputs and NO_VALUE not in outputs else None,
+        fingerprint=whole if outputs and _NO_VALUE not in outputs else None,
     )
     return weigh([Attempt(id="1", output=program, verdict=verdict)])["1"]
-
-
-NO_VALUE = "-"
-"""Stands for a probe's digest when the program crashed. It agrees with nothing."""
-
-_DISTRUSTED = "distrusted"
-_DRAFTS_TO_OVERRULE = 2
-"""If no draft passes a test, this many independent drafts with the same answer overrule it."""
-_MAX_SHOWN = 3
-
-T = TypeVar("T")
-
-_MAX_GIVEN_CALLS = 24
-_VARIANTS = 40
-_MAX_LENGTH = 1000
 
 
 def _certain_fault(tests: ProgramRun) -> Verdict | None:
@@ -111,7 +107,7 @@ async def _outputs(sandbox: Sandbox, task: Task, program: str) -> list[str]:
     cases = plan_checks([*task.generated_checks, *task.checks]).cases
     sources = tuple(case.step["source"] for case in cases if not case.setup)
     calls = probes(task.entry_point or "candidate", sources)
-    outputs = [NO_VALUE] * len(calls)
+    outputs = [_NO_VALUE] * len(calls)
 
     def keep(value: Any, place: int) -> bool:
         if not (isinstance(value, Opaque) and _DEFAULT_REPR.match(value.text)):
@@ -123,15 +119,13 @@ async def _outputs(sandbox: Sandbox, task: Task, program: str) -> list[str]:
         for place, call in enumerate(calls)
     ]
     # A variant may be an invalid input, on which even a correct program never ends.
-    run = ProgramRun(
-        sandbox, program, task.entry_point, short_timeouts=True, contest=contest_rules(task)
-    )
+    run = ProgramRun(sandbox, task, program, short_timeouts=True)
     await run.run(Plan(probing))
     return outputs
 
 
 def _rounded(value: Any) -> Any:
-    """Values that are equal, or floats that nearly are, become the same."""
+    """Normalise a value, so that equal values and nearly equal floats are shown alike."""
     if isinstance(value, bool):
         return int(value)
     if isinstance(value, float) and math.isfinite(value):
@@ -144,48 +138,35 @@ def _rounded(value: Any) -> Any:
     return value
 
 
-@dataclass(frozen=True)
-class _Evidence:
-    attempt: Attempt
-    tests: list[CheckResult]
-
-    @property
-    def outputs(self) -> list[tuple[int, str]]:
-        return list(enumerate(self.attempt.verdict.behaviour or ()))
-
-
 def weigh(attempts: Sequence[Attempt]) -> dict[str, Verdict]:
     """New verdicts for the attempts that ran the generated tests."""
-    drafts = [evidence for attempt in attempts if (evidence := _evidence(attempt))]
+    drafts = [attempt for attempt in attempts if attempt.verdict.behaviour is not None]
+    tests = {d.id: [_unmarked(row) for row in d.verdict.checks if row.generated] for d in drafts}
+    outputs = {d.id: list(enumerate(d.verdict.behaviour or ())) for d in drafts}
     # If any draft passes the user's checks, only such drafts can make a test trusted.
-    witnesses = [draft for draft in drafts if draft.attempt.verdict.passed] or drafts
-    columns = list(zip(*(draft.tests for draft in witnesses), strict=True))
+    witnesses = [draft for draft in drafts if draft.verdict.passed] or drafts
+    columns = zip(*(tests[draft.id] for draft in witnesses), strict=True)
     trusted = [any(row.passed for row in rows) for rows in columns]
-    undecided = sum(not _overruled(witnesses, n) for n, yes in enumerate(trusted) if not yes)
-    votes = Counter(each for draft in drafts for each in draft.outputs if each[1] != NO_VALUE)
+    # Only first drafts can overrule a test, because a revision tends to repeat its parent's answer.
+    independent = [tests[draft.id] for draft in witnesses if draft.parent is None]
+    undecided = sum(not _overruled(independent, n) for n, yes in enumerate(trusted) if not yes)
+    votes = Counter(each for own in outputs.values() for each in own if each[1] != _NO_VALUE)
 
     verdicts = {}
     for draft in drafts:
-        outputs = draft.outputs
-        agreement = sum(votes[each] for each in outputs) / (len(drafts) * len(outputs) or 1)
-        counted = [row for row, yes in zip(draft.tests, trusted, strict=True) if yes]
-        rows = [r if yes else _marked(r) for r, yes in zip(draft.tests, trusted, strict=True)]
-        verdict = draft.attempt.verdict
-        verdict = verdict.replace(
-            checks=[*(row for row in verdict.checks if not row.generated), *rows],
+        own, results = outputs[draft.id], list(zip(tests[draft.id], trusted, strict=True))
+        agreement = sum(votes[each] for each in own) / (len(drafts) * len(own) or 1)
+        counted = [row for row, yes in results if yes]
+        rows = [row if yes else _marked(row) for row, yes in results]
+        verdict = draft.verdict.replace(
+            checks=[*(row for row in draft.verdict.checks if not row.generated), *rows],
             # Full agreement is worth one test, so it only breaks ties.
             support=(sum(row.passed for row in counted) + agreement) / (len(counted) + 1),
         )
         if verdict.basis == "generated_tests":
             verdict = _on_tests_alone(verdict, counted, undecided)
-        verdicts[draft.attempt.id] = verdict
+        verdicts[draft.id] = verdict
     return verdicts
-
-
-def _evidence(attempt: Attempt) -> _Evidence | None:
-    if attempt.verdict.behaviour is None:
-        return None
-    return _Evidence(attempt, [_unmarked(row) for row in attempt.verdict.checks if row.generated])
 
 
 def _marked(row: CheckResult) -> CheckResult:
@@ -197,9 +178,8 @@ def _unmarked(row: CheckResult) -> CheckResult:
     return row.replace(status=status)
 
 
-def _overruled(drafts: list[_Evidence], test: int) -> bool:
-    """Only first drafts count, because a revision tends to repeat its parent's answer."""
-    rows = [draft.tests[test] for draft in drafts if draft.attempt.parent is None]
+def _overruled(drafts: list[list[CheckResult]], test: int) -> bool:
+    rows = (results[test] for results in drafts)
     answers = Counter(row.actual for row in rows if row.status == "failed")
     return max(answers.values(), default=0) >= _DRAFTS_TO_OVERRULE
 
@@ -250,7 +230,7 @@ def probes(entry_point: str, sources: tuple[str, ...]) -> list[str]:
 
 
 def _variant(call: ast.Call, calls: list[ast.Call], rng: random.Random) -> ast.Call:
-    """Small changes that keep types and signs, so that most variants are still valid inputs."""
+    """Change a call a little. Types and signs are kept, so most variants are valid inputs."""
     variant = copy.deepcopy(call)
     if arguments := arguments_of(variant):
         for _ in range(rng.randint(1, 3)):
@@ -261,7 +241,7 @@ def _variant(call: ast.Call, calls: list[ast.Call], rng: random.Random) -> ast.C
 
 
 def _change(node: ast.expr, peer: ast.expr, rng: random.Random) -> None:
-    """Mutate an argument in place, borrowing parts from `peer`, that argument in another call."""
+    """Change an argument in place. It may borrow from `peer`, the same one in another call."""
     match node:
         case ast.Constant(bool(value)):
             node.value = not value

@@ -32,11 +32,11 @@ _ANY_CASE = re.compile(
 _ABOUT_OUTPUT = re.compile(r"print|output|answer|judge|checker|accept|respon|verdict", re.I)
 _VERDICT_WORD = re.compile(r"""\b[A-Z][A-Za-z]+\b|(?<=["'`«“{])[a-z]{2,}(?=["'`»”}])""")
 _NEARBY = 400
-"""How many characters before a remark on letter case may name the words that it is about."""
+"""The words that a remark on letter case is about are sought this many characters before it."""
 
 
 class ContestRules(Record):
-    """A task with these under `contest_rules` in its metadata is judged as in a contest."""
+    """A task whose metadata has these rules under `contest_rules` is judged as in a contest."""
 
     tolerance: Tolerance | None = None
     """The error that the statement allows. Without one, only decimals may be off, by 1e-6."""

@@ -53,7 +53,7 @@ class PythonTests(Evaluator):
         self._sandbox = sandbox
         self._fail_fast = fail_fast
         self._write = None
-        if generate is not None:  # late, since scoring alone needs none of LangChain
+        if generate is not None:  # imported late, because scoring alone does not need LangChain
             from reflexion_graph.evaluators.python.generation import as_writer
 
             self._write = as_writer(generate)
@@ -66,7 +66,7 @@ class PythonTests(Evaluator):
         for name in task.forbid:
             if not _FORBIDDEN.fullmatch(name):
                 raise InputError(f"forbid takes names such as eval or os.system, not {name!r}.")
-        contest_rules(task)  # a mistake in them is reported now
+        contest_rules(task)  # this reports a mistake in the rules before any token is spent
         plan = plan_checks(task.checks)
         entry_point = task.entry_point
         if not entry_point or not _ENTRY_POINT.fullmatch(entry_point):
@@ -90,8 +90,8 @@ class PythonTests(Evaluator):
             lines.append(render("code_forbid", names=", ".join(f"`{n}`" for n in task.forbid)))
         if samples := _samples(task, plan):
             lines.append(render("code_checks", checks="\n".join(samples)))
-        # The form comes last: a small model rambles on if a request ends with the checks.
-        return "\n".join([*lines, render("code_script" if _is_script(plan) else "code_format")])
+        # The format comes last, because a small model rambles on after a list of checks.
+        return "\n".join([*lines, render("code_script" if plan.scripts else "code_format")])
 
     def extract(self, task: Task, draft: Draft) -> Draft:
         reply = draft.text
@@ -100,7 +100,7 @@ class PythonTests(Evaluator):
             reply,
             prompt=task.prompt,
             entry_point=task.entry_point,
-            script=_is_script(plan),
+            script=bool(plan.scripts),
             keep=names_used(plan),
         )
         return draft.replace(output=code, reply=reply if draft.reply is None else draft.reply)
@@ -117,13 +117,7 @@ class PythonTests(Evaluator):
         if not task.checks:
             feedback = "The task has no checks, so the program was not run."
             return Verdict(passed=None, basis="nothing", status="no_checks", feedback=feedback)
-        trial = ProgramRun(
-            self.sandbox,
-            program,
-            task.entry_point,
-            fail_fast=self._fail_fast,
-            contest=contest_rules(task),
-        )
+        trial = ProgramRun(self.sandbox, task, program, fail_fast=self._fail_fast)
         await trial.run(with_given_code(plan_checks(task.checks), task, program))
         verdict = verdict_of(trial)
         if verdict.passed is False:
@@ -159,16 +153,12 @@ def _refusal(status: str, feedback: str) -> Verdict:
     return Verdict(passed=False, basis="checks", status=status, feedback=feedback)
 
 
-def _is_script(plan: Plan) -> bool:
-    return bool(plan.scripts)
-
-
 def _samples(task: Task, plan: Plan) -> list[str]:
     """A few short checks that the prompt does not show, so that the model sees how it is called."""
-    samples = []  # each with the part by which the prompt would show it
+    samples = []  # pairs of a check and the text to look for in the prompt
     for case in plan.cases:
         if case.setup and not case.text.startswith(("import", "from", "METADATA")):
-            break  # what follows may make no sense without it
+            break  # the later checks may make no sense without this set-up
         if not case.setup:
             text = re.sub(r"\bcandidate\b", task.entry_point or "candidate", case.text)
             if "listed" in case.step or case.want:
@@ -190,7 +180,7 @@ def _samples(task: Task, plan: Plan) -> list[str]:
 
 
 def _call_in(check: str, task: Task) -> str:
-    """The part of a check by which a prompt would show it."""
+    """The call that a check makes, which is what a prompt would show of it."""
     text = re.sub(r"\bcandidate\b", task.entry_point or "candidate", check)
     call = re.search(r"\w+\(.*?\)(?=\s*(==|is\b|->|$))", text)
     return call[0] if call else text

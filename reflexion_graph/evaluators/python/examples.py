@@ -13,7 +13,7 @@ from typing import Any
 from reflexion_graph.checks import Call, Check
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.plan import Plan, plan_checks
-from reflexion_graph.evaluators.python.source import names_read
+from reflexion_graph.evaluators.python.source import names_loaded
 from reflexion_graph.evaluators.python.values import NotLiteral, has_literal_arguments, literal
 from reflexion_graph.extraction.syntax import (
     must_parse,
@@ -105,7 +105,7 @@ def _asserts(prompt: str, entry_point: str | None) -> Iterator[Check]:
     """Lines such as `assert set(f(2)) == {1, 2}`, if they need only built-ins and `math`."""
     for line in re.findall(r"^assert .*", prompt, re.MULTILINE) if entry_point else ():
         with contextlib.suppress(SyntaxError, InputError):
-            names = {name for name in names_read(must_parse(line)) if not hasattr(builtins, name)}
+            names = {name for name in names_loaded(must_parse(line)) if not hasattr(builtins, name)}
             if f"{entry_point}(" in line and names <= {entry_point, "math", "sys"}:
                 imports = "".join(f"import {name}\n" for name in sorted(names - {entry_point}))
                 plan_checks([imports + line])
@@ -186,7 +186,7 @@ def _is_bare_tuple(node: ast.expr, text: str) -> bool:
 def _inline(prompt: str, name: str) -> Iterator[tuple[str, str | None]]:
     for start in re.finditer(rf"(?<![\w.]){re.escape(name)}\s?\(", prompt):
         before = prompt[prompt.rfind("\n", 0, start.start()) + 1 : start.start()].rstrip()
-        if re.search(r"[\w)\]] ?[-+*/%=]$|\bnot$", before):  # a part of a formula
+        if re.search(r"[\w)\]] ?[-+*/%=]$|\bnot$", before):  # the call is part of a formula
             continue
         text = prompt[start.start() : start.start() + _MAX_LENGTH]
         ends = (found.end() for found in re.finditer(r"\)", text))
@@ -196,7 +196,7 @@ def _inline(prompt: str, name: str) -> Iterator[tuple[str, str | None]]:
 
 
 def _by_parameter(prompt: str, name: str) -> Iterator[tuple[str, str | None]]:
-    """`Input: a = 1, b = 2` and `Output: 3`, where those are the signature's own parameters."""
+    """Read `Input: a = 1, b = 2` and `Output: 3`, if the signature has those parameters."""
     header = re.search(rf"def {name}\(.*?\)[^:()]*:", prompt, re.DOTALL)
     for found in _INPUT_OUTPUT.finditer(prompt) if header else ():
         with contextlib.suppress(SyntaxError):
@@ -213,16 +213,16 @@ def _check(call: str, value: str) -> Check:
     call = ast.unparse(must_parse(call))
     node = ast.parse(value, mode="eval").body
     expected: Any = literal(node)
-    if any(isinstance(getattr(part, "value", None), float) for part in ast.walk(node)):
+    numbers = [getattr(part, "value", None) for part in ast.walk(node)]
+    if any(isinstance(number, float) for number in numbers):
         with contextlib.suppress(TypeError, ValueError):
             as_json = json.loads(json.dumps(expected, allow_nan=False))
-            numbers = [getattr(part, "value", None) for part in ast.walk(node)]
             return Call(call=call, expected=as_json, tolerance=_tolerance(numbers))
     return f"assert {call} == {value}"
 
 
 def _tolerance(values: list[Any]) -> float:
-    """The tolerance with which no number is off by more than 1e-6, or in its first four digits."""
+    """A tolerance that keeps each number within 1e-6, and its first four digits right."""
     sizes = [abs(value) for value in values if isinstance(value, int | float) and value]
     # A tolerance is relative above 1. The last bits of a float are always allowed to differ.
     each = (max(1e-6 / size, 1e-13) if size > 1 else min(1e-6, 1e-4 * size) for size in sizes)

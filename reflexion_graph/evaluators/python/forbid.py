@@ -14,13 +14,13 @@ from reflexion_graph.extraction.syntax import (
 def forbidden_use(program: str, forbid: Sequence[str]) -> tuple[str, int] | None:
     """The first forbidden name that the program uses, and the line.
 
-    A built-in's name means that built-in. Any other means a module, a member or a method.
+    A built-in's name means that built-in. Any other name means a module, a member or a method.
     """
     try:
         tree = must_parse(program)
         uses = sorted(_uses(tree, _free_names(program)))
     except (SyntaxError, RecursionError):
-        return None  # running it will say so
+        return None  # running the program will report the error
     for line, used in uses:
         for name in forbid:
             if _matches(used, name.removeprefix("builtins.").removesuffix("()")):
@@ -38,7 +38,7 @@ def _matches(used: str, name: str) -> bool:
 def _free_names(program: str) -> set[str]:
     """The names that some scope reads, and that would come from the built-ins."""
     top = symtable.symtable(program, "<program>", "exec")
-    own = set()  # bound for certain: not under an `if`, say
+    own = set()  # the names that are bound for certain, and not under an `if` or in a loop
     for node in must_parse(program).body:
         targets = getattr(node, "targets", [node])
         own |= {getattr(each, "id", None) or getattr(each, "name", None) for each in targets}
@@ -51,7 +51,7 @@ def _free_names(program: str) -> set[str]:
 
 
 def _uses(tree: ast.Module, free: set[str]) -> Iterator[tuple[int, str]]:
-    """Dotted names by line. `builtins.*` is a use of that module that cannot be followed."""
+    """Yield each line and dotted name used. `builtins.*` is a use that cannot be followed."""
     nodes = list(ast.walk(tree))
     aliases = {"__builtins__": "builtins"}
     for node in nodes:

@@ -12,6 +12,7 @@ from reflexion_graph.extraction.syntax import (
     Statement,
     is_docstring,
     is_stub,
+    names_read,
     parse,
     split,
     trim,
@@ -39,10 +40,10 @@ def names_used(plan: Plan) -> set[str]:
 
 
 def with_given_code(plan: Plan, task: Task, program: str) -> Plan:
-    """The plan, in which the checks use the prompt's helpers and not the program's rewrites.
+    """Make the checks use the prompt's own helpers, in case the program has rewritten them.
 
-    That holds where the prompt has a function to complete. Outside `check(candidate)`, a helper
-    that is tested on its own, as in `assert helper(1) == 2`, is the program's.
+    This applies only if the prompt has a function to complete. A check outside `check(candidate)`
+    that tests a helper alone, such as `assert helper(1) == 2`, still gets the program's helper.
     """
     entry = {"candidate", task.entry_point}
     defined = {a or b for a, b in _DEFINED.findall(task.prompt)} - entry
@@ -63,7 +64,7 @@ def with_given_code(plan: Plan, task: Task, program: str) -> Plan:
     given = [s for s in starter.statements if _is_written(s) and not s.binds & tested]
 
     wanted = names_used(Plan(cases, suites))
-    while more := {name for s in given if s.binds & wanted for name in s.reads} - wanted:
+    while more := names_read(s for s in given if s.binds & wanted) - wanted:
         wanted |= more
     own = split(program, tree) if (tree := parse(program)) else []
     source = "\n".join(trim(s.text) for s in given if s.binds & wanted and not _is_kept(s, own))
@@ -88,9 +89,9 @@ def _is_written(statement: Statement) -> bool:
 
 
 def _is_kept(given: Statement, own: list[Statement]) -> bool:
-    """Whether the program's copy must serve, since a second one would be another object.
+    """Whether the checks must use the program's unchanged copy, so that both share one object.
 
-    A plain function or an import can always be run again.
+    A plain function or an import has no state, so it can always be defined again.
     """
     node = given.node
     is_plain = isinstance(node, Function) and not node.decorator_list

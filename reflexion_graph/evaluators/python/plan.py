@@ -16,7 +16,7 @@ from reflexion_graph.evaluators.python.source import (
     called_name,
     is_claim,
     main_guard,
-    names_read,
+    names_loaded,
 )
 from reflexion_graph.evaluators.python.values import (
     Expectation,
@@ -46,7 +46,7 @@ class CheckCase:
     """A step to run after the program has loaded."""
 
     text: str
-    """As the user wrote it."""
+    """The check as the user wrote it."""
     step: JobStep
     expects: Expectation | None = None
     want: tuple[str, int] | None = None
@@ -55,7 +55,7 @@ class CheckCase:
     setup: bool = False
     """Whether it only sets up later cases, and tests nothing itself."""
     comparison: tuple[CheckSource, ast.expr, ast.expr] | None = None
-    """For an assert against a literal: its source, its test, and the part of that which is run."""
+    """An assert against a literal has its source, its condition and the expression to run here."""
 
     def compared_in_process(self) -> JobStep:
         """The step for a result that is not plain data. It holds the expected value."""
@@ -77,7 +77,7 @@ class Suite:
     """The names that the file takes from each module that may be the program."""
 
     def names(self, entry_point: str | None) -> list[str]:
-        """What the program must define."""
+        """The names that the program must define."""
         return [name for names in self.imports.values() if entry_point in names for name in names]
 
 
@@ -87,7 +87,7 @@ class Plan:
     suites: list[Suite] = field(default_factory=list)
     scripts: list[Stdio] = field(default_factory=list)
     entry_point: str | None = None
-    """What the checks themselves pass to `check`."""
+    """The function that the checks themselves pass to `check`."""
     helpers: frozenset[str] = frozenset()
     """The functions that the checks define, and that assert."""
 
@@ -170,7 +170,7 @@ def _as_python(value: object) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def _plan_text(text: str, known: frozenset[str] = frozenset(), is_helper: bool = False) -> Plan:
-    """`known` are earlier checks' helpers. With `is_helper`, a later check calls its `check`."""
+    """`known` are earlier checks' helpers. `is_helper` says that a later check calls `check`."""
     if not text.strip():
         raise InputError("is empty.")
     if text.lstrip().startswith(">>>"):
@@ -201,23 +201,23 @@ def _is_test(node: ast.stmt) -> bool:
 
 
 def _has_uncalled_tests(body: list[ast.stmt], helpers: frozenset[str]) -> bool:
-    """Whether it takes a test runner to run all of this."""
+    """Whether it defines a test that nothing calls, so that it needs a test runner."""
     tests = [node for node in body if isinstance(node, DEFINITIONS) and _is_test(node)]
-    # One such as `test_data`, which only returns something, is a helper.
+    # A function such as `test_data`, which only returns something, is a helper.
     tests = [t for t in tests if not isinstance(t.body[-1], ast.Return) or _asserts(t, helpers)]
     if not tests or any(isinstance(node, ast.ClassDef) for node in tests):
         return bool(tests)
     functions = {node.name: node for node in body if isinstance(node, Function)}
-    reached = names_read(*(node for node in body if not isinstance(node, Function)))
+    reached = names_loaded(*(node for node in body if not isinstance(node, Function)))
     while called := reached & functions.keys():
-        reached |= names_read(*(functions.pop(name) for name in called))
+        reached |= names_loaded(*(functions.pop(name) for name in called))
     return any(node.name not in reached for node in tests)
 
 
 def _check_function(
     source: CheckSource, body: list[ast.stmt], known: frozenset[str]
 ) -> Plan | None:
-    """HumanEval's layout, a `check` that is called once or never: each statement is a case."""
+    """Make a case of each statement in a `check` that is called once or never, as in HumanEval."""
     found = [node for node in body if isinstance(node, ast.FunctionDef) and node.name == "check"]
     if len(found) != 1 or len(found[0].args.args) != 1 or found[0].decorator_list:
         return None
@@ -239,7 +239,7 @@ def _check_function(
             case _ if node is not check:
                 (after if targets else before).append(node)
     others = [*before, *after]
-    if len(targets) > 1 or callers & names_read(*others) or any(map(_is_test, others)):
+    if len(targets) > 1 or callers & names_loaded(*others) or any(map(_is_test, others)):
         return None
 
     parameter = check.args.args[0].arg
@@ -323,7 +323,7 @@ def _statements(
 
 
 def _as_assert(test: str) -> Iterator[CheckCase]:
-    """The assert that a slip stands for."""
+    """Plan `assert test`, for a check that meant it and is written wrongly."""
     source = CheckSource(f"assert ({test})")
     return _statements(source, source.tree.body, frozenset())
 
@@ -331,7 +331,7 @@ def _as_assert(test: str) -> Iterator[CheckCase]:
 def _always_true(test: ast.expr) -> bool:
     try:
         is_constant = isinstance(test, ast.Compare) and isinstance(test.left, ast.Constant)
-        if is_constant and not names_read(test):
+        if is_constant and not names_loaded(test):
             parts = split_assertion(test)
             return bool(parts and parts[1].holds(literal(parts[0])))
         return isinstance(test, ast.Constant) and bool(test.value)
@@ -346,7 +346,7 @@ def _assertion(
     if parts is None:
         return _code(source, node, setup=False)
     run = source.text(parts[0])
-    if "==" in run or "!=" in run or " in " in run:  # it may compare something on the way
+    if "==" in run or "!=" in run or " in " in run:  # the expression may hold a comparison too
         run = CheckSource(f"({run})").guarded()
     said = message.value if isinstance(message, ast.Constant) else None
     return CheckCase(
@@ -360,6 +360,7 @@ def _assertion(
 
 def _code(source: CheckSource, node: ast.stmt, *, setup: bool) -> CheckCase:
     text = source.statement(node)
+    # Set-up can hold megabytes of literals, so it is searched only if it may compare something.
     compares = not setup or re.search(r"[=!<>]=|[<>]|\bin\b|assert", text)
     code = source.statement(node, guarded=True) if compares else text
     return CheckCase(text, {"kind": "run", "source": code}, setup=setup)
@@ -416,7 +417,7 @@ def plan_suite(text: str, file: str, module: str | None) -> Suite:
 
 
 def _script_test(source: CheckSource, file: str) -> str:
-    """One more test, for what the file asserts as a script and no test runner would count."""
+    """The source of one more test, for the asserts that run when the file is run as a script."""
     body = source.tree.body
     guarded = [node for top in body for node in main_guard(top) if not source.starts_runner(node)]
     if any(map(_is_test, guarded)):
@@ -469,7 +470,7 @@ def _may_be_program(name: str) -> bool:
 
 
 def _needs_pytest(tree: ast.Module) -> bool:
-    """Plain test functions and unittest's classes run without it."""
+    """Plain test functions and unittest's classes run without pytest."""
     plain = {"object"}  # the classes that do not derive from `TestCase`
     for node in tree.body:
         if isinstance(node, ast.ClassDef):

@@ -43,8 +43,11 @@ class Failure:
     actual: str | None = None
 
 
+TAMPERED = Failure("tampered", _ENDS["tampered"])
+
+
 def read_events(report: Report, token: str) -> tuple[list[Event], Failure]:
-    """The events, and how the process ended, which is the failure of the next step."""
+    """Return the events, and how the process ended. A step with no event fails in that way."""
     events = []
     for line in report["events"].split("\n")[:-1]:
         try:
@@ -54,13 +57,13 @@ def read_events(report: Report, token: str) -> tuple[list[Event], Failure]:
         if not _well_formed(event):
             return [], TAMPERED
         events.append(event)
-    return events, ending(report)
+    return events, _ending(report)
 
 
 def _well_formed(event: Any) -> TypeGuard[Event]:
     if not isinstance(event, dict):
         return False
-    if len(event) == ("value" in event):
+    if event.keys() <= {"value"}:
         return True
     lists = [event.get(key, []) for key in ("error", "tests", "operands")]
     frames = event.get("frames", [])
@@ -74,10 +77,7 @@ def _well_formed(event: Any) -> TypeGuard[Event]:
     )
 
 
-TAMPERED = Failure("tampered", _ENDS["tampered"])
-
-
-def ending(report: Report) -> Failure:
+def _ending(report: Report) -> Failure:
     end, code = report["end"], report["code"]
     if end == "exit":
         return Failure(end, f"The program ended the process, with exit code {code}.")
@@ -88,7 +88,7 @@ def ending(report: Report) -> Failure:
 
 
 def failure_from_error(event: Event, sources: Mapping[str, str]) -> Failure:
-    """An exception, with the frames that lie in `sources`, which are texts by file name."""
+    """Describe an exception, with its frames in `sources`, which maps file names to texts."""
     kinds, message = event["error"], sanitize(event.get("message", ""))
     status = next((_STATUS_OF_ERROR[kind] for kind in kinds if kind in _STATUS_OF_ERROR), "error")
     if kinds[0] == "OSError" and "File too large" in message:

@@ -15,7 +15,7 @@ _NO_COMPARISON = ("assertRaises", "assertWarns", "assertIs", "assert_called", "a
 
 
 def is_claim(node: ast.AST) -> bool:
-    """A statement such as `f(2) == 4`, which means nothing unless it is asserted."""
+    """Whether it is a statement such as `f(2) == 4`, which lacks its `assert`."""
     if not isinstance(node, ast.Expr):
         return False
     value = node.value.values[-1] if isinstance(node.value, ast.BoolOp) else node.value
@@ -34,7 +34,7 @@ def main_guard(node: ast.stmt) -> list[ast.stmt]:
     return []
 
 
-def names_read(*roots: ast.AST) -> set[str]:
+def names_loaded(*roots: ast.AST) -> set[str]:
     nodes = (node for root in roots for node in ast.walk(root))
     return {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
 
@@ -68,11 +68,11 @@ class CheckSource:
         return self._bytes[start:cut].decode() + text + self._bytes[resume:end].decode()
 
     def starts_runner(self, node: ast.stmt) -> bool:
-        """Such as `unittest.main()`, whose work the sandbox does."""
+        """Whether it is a call such as `unittest.main()`. The sandbox runs the tests itself."""
         return isinstance(node, ast.Expr | ast.Raise) and bool(_RUNNER.search(self.text(node)))
 
     def statement(self, node: ast.stmt, *, guarded: bool = False) -> str:
-        """A statement that runs on its own. An indented block is put under `if True:`."""
+        """A statement's text, ready to run alone. An indented block is put under `if True:`."""
         start, end = self._span(node)
         head = ""
         if decorators := getattr(node, "decorator_list", None):
@@ -100,12 +100,15 @@ class CheckSource:
         return "".join(pieces) + self._bytes[start:end].decode()
 
     def _guards(self, root: ast.AST, *, claims: bool = True) -> Iterator[tuple[int, int, str]]:
-        """Texts to insert, sortable so that they nest. `claims` adds each missing `assert`."""
+        """Yield each position, sort key and text to insert. Once sorted, the guards nest rightly.
+
+        With `claims`, each missing `assert` is added too.
+        """
         asserted: set[ast.AST] = set()
         pending = [root]
         while pending:
             node = pending.pop()
-            if isinstance(node, ast.JoinedStr):  # positions within one are unreliable
+            if isinstance(node, ast.JoinedStr):  # positions inside an f-string are unreliable
                 continue
             pending += ast.iter_child_nodes(node)
             if isinstance(node, ast.Assert):

@@ -11,7 +11,7 @@ from reflexion_graph import dual
 from reflexion_graph.checks import Stdio
 from reflexion_graph.dual import retry
 from reflexion_graph.errors import InputError, SandboxOutage
-from reflexion_graph.evaluators.python.contest import ContestRules
+from reflexion_graph.evaluators.python.contest import ContestRules, contest_rules
 from reflexion_graph.evaluators.python.plan import MAIN_GUARD_TEST, CheckCase, Plan, Suite
 from reflexion_graph.evaluators.python.reports import (
     TAMPERED,
@@ -33,7 +33,7 @@ from reflexion_graph.evaluators.python.values import (
 )
 from reflexion_graph.sandboxes.base import FinalOutage, Sandbox
 from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE, Job, Report
-from reflexion_graph.types import CheckResult, Verdict
+from reflexion_graph.types import CheckResult, Task, Verdict
 
 _CANDIDATE = re.compile(r"\bcandidate(?=\()")
 _RETRY_PAUSES = (0, 0.5)
@@ -41,8 +41,10 @@ _SHARE_AFTER_TIMEOUT = 0.1
 _MAX_TIMEOUTS = 5
 _MAX_LOST_PROCESSES = 20
 _EXIT = re.compile(r"\b(?:exit|quit)\(|\bSystemExit\b")
-NOT_RUN = Failure("not_run")
-_UNSTEADY = Failure("failed", "The result is of another type each time that the program is run.")
+_NOT_RUN = Failure("not_run")
+_CHANGED_TYPE = Failure(
+    "failed", "The result is of another type each time that the program is run."
+)
 _STOPPED = Failure("error", "The test runner was stopped before this test ended.")
 
 _MAX_SHOWN = 3
@@ -53,7 +55,7 @@ class CaseOutcome:
     name: str
     failure: Failure | None = None
     output: str = ""
-    """The program's full result, for the fingerprint. Empty if a pass already implies it."""
+    """The program's full result, for the fingerprint. It is empty if the pass implies it."""
 
     def result(self) -> CheckResult:
         failure = asdict(self.failure) if self.failure else {}
@@ -70,24 +72,23 @@ class ProgramRun:
     def __init__(
         self,
         sandbox: Sandbox,
+        task: Task,
         program: str,
-        entry_point: str | None,
         *,
         fail_fast: bool = False,
         short_timeouts: bool = False,
-        contest: ContestRules | None = None,
     ) -> None:
         self.outcomes: list[CaseOutcome] = []
         self.idle_files: list[str] = []
-        """The test files of which no test ran."""
+        """The test files in which no test ran."""
         self.isolation: str | None = None
         self.load_failure: Failure | None = None
         self._sandbox = sandbox
         self._program = program
-        self._entry_point = entry_point
+        self._entry_point = task.entry_point
         self._fail_fast = fail_fast
         self._short_timeouts = short_timeouts
-        self._contest = contest
+        self._contest = contest_rules(task)
         self._timeouts = self._lost = 0
         self._stopped = False
 
@@ -103,7 +104,7 @@ class ProgramRun:
 
     def _add(self, name: str, failure: Failure | None, output: str = "") -> None:
         if self._stopped:
-            failure, output = self.load_failure or NOT_RUN, ""
+            failure, output = self.load_failure or _NOT_RUN, ""
         elif failure:
             self._timeouts += failure.status == "timeout"
             self._lost += failure.status in ("exit", "crash", "output_limit", "file_limit")
@@ -132,7 +133,7 @@ class ProgramRun:
         return *read_events(report, token), report
 
     async def _load(self, job: Job) -> tuple[list[Event], Failure]:
-        """The events of a job's steps. If the program does not load, there are none."""
+        """Run a job. Return its steps' events, or none if the program does not load."""
         events, ending, _ = await self._submit(job)
         if events and "error" not in events[0]:
             return events[1:], ending
@@ -146,7 +147,7 @@ class ProgramRun:
 
     async def _run_cases(self, cases: list[CheckCase]) -> None:
         done = 0
-        broken: Failure | None = None  # a failed set-up, which fails the test that follows it
+        setup_failure: Failure | None = None  # it fails the test that follows the set-up
         failed_setups: set[int] = set()
         while done < len(cases) and not self._stopped:
             order = [
@@ -162,32 +163,32 @@ class ProgramRun:
                     failure: Failure | None = ending
                     output = ""
                 elif "object" in event or ("value" if n in objects else "holds") in event:
-                    failure, output = _UNSTEADY, ""
+                    failure, output = _CHANGED_TYPE, ""
                 else:
                     failure, output = self._judge(cases, n, event)
                 if not cases[n].setup:
-                    self._add(self._name(cases[n]), broken or failure, output)
-                    broken = None
+                    self._add(self._name(cases[n]), setup_failure or failure, output)
+                    setup_failure = None
                 elif failure:
-                    broken = broken or failure
+                    setup_failure = setup_failure or failure
                     failed_setups.add(n)
                 done = max(done, n + 1)
-            if broken and len(events) < len(order):  # the process died while setting up
+            if setup_failure and len(events) < len(order):  # the process died while setting up
                 break
         for case in cases[done:]:
             if not case.setup:
-                self._add(self._name(case), NOT_RUN if broken is None else broken)
-                broken = None
-        if broken:
-            self._add(self._name(cases[max(failed_setups)]), broken)
+                self._add(self._name(case), _NOT_RUN if setup_failure is None else setup_failure)
+                setup_failure = None
+        if setup_failure:
+            self._add(self._name(cases[max(failed_setups)]), setup_failure)
 
     async def _run_steps(
         self, cases: list[CheckCase], order: list[int]
     ) -> tuple[list[Event], Failure, set[int]]:
-        """The events, the ending, and the cases whose result is an object and not plain data.
+        """Return the events, how the process ended, and the cases whose result is not plain data.
 
-        Only an object itself knows how it compares. If there is one, the steps run again, and
-        that case's comparison goes with them.
+        Only such an object knows how it compares. So if there is one, the steps run again, and
+        that case is compared in the program's process.
         """
         # A doctest may expect an error, and a check may end with `sys.exit(0)`.
         stop = self._fail_fast and not any(
@@ -229,7 +230,7 @@ class ProgramRun:
                 for number, each in enumerate(cases)
                 if each.step["kind"] == "run"
             }
-            if case.step["kind"] == "run" and _check_exited_well(event, sources):
+            if case.step["kind"] == "run" and _check_exited_with_0(event, sources):
                 return None, ""
             failure = self._raised(event, sources)
             expected = raises or (case.want[0].strip() if case.want else case.expects)
@@ -272,7 +273,7 @@ class ProgramRun:
                     self._add(name, _STOPPED)
                     break
                 elif "error" in event and not (
-                    name == MAIN_GUARD_TEST and _check_exited_well(event, {file: suite.text})
+                    name == MAIN_GUARD_TEST and _check_exited_with_0(event, {file: suite.text})
                 ):
                     failure = self._raised(event, {file: suite.text})
                     self._add(name, failure, failure.detail or "")
@@ -283,12 +284,12 @@ class ProgramRun:
             if closing and "error" in closing[0]:  # such as a failed `tearDownClass`
                 self._add(file, self._raised(closing[0], {file: suite.text}))
         for name in [file] if names is None else names[done:]:
-            self._add(name, NOT_RUN)
+            self._add(name, _NOT_RUN)
 
     async def _run_script(self, script: Stdio) -> None:
         name = f"stdin {clip(repr(script.stdin))}"
         if self._stopped:
-            return self._add(name, NOT_RUN)
+            return self._add(name, _NOT_RUN)
         events, ending, report = await self._submit({"stdin": script.stdin})
         printed, expected = report["stdout"], clip(repr(script.stdout))
         compare = self._contest.same_output if self._contest else same_output
@@ -314,7 +315,7 @@ def _pause_after(outage: Exception, tries: int) -> float | None:
 
 
 def _missing_library(event: Event) -> str | None:
-    """A module that the test file itself fails to import, which no program could fix."""
+    """The module that the test file itself failed to import. No program could fix that."""
     if "needs" in event:
         return "pytest"
     found = re.fullmatch(r"No module named '([\w.]+)'", event.get("message", ""))
@@ -322,7 +323,7 @@ def _missing_library(event: Event) -> str | None:
     return found[1] if found and outside_program else None
 
 
-def _check_exited_well(event: Event, sources: dict[str, str]) -> bool:
+def _check_exited_with_0(event: Event, sources: dict[str, str]) -> bool:
     """Whether a check's own line, such as `sys.exit(0 if ok else 1)`, reported success."""
     if event["error"][0] != "SystemExit" or event.get("message") not in ("", "0", "None", "False"):
         return False
@@ -399,7 +400,7 @@ def _feedback(program_run: ProgramRun) -> str:
         return f"Passed {total} of {total} checks."
     if len(failed) == total and failed[0][1] is program_run.load_failure:
         return f"The program failed before any check could run.\n{failed[0][1].detail}"
-    ran = [(name, failure) for name, failure in failed if failure is not NOT_RUN]
+    ran = [(name, failure) for name, failure in failed if failure is not _NOT_RUN]
     distinct: dict[object, str] = {}  # an error that many checks share is shown once
     for name, failure in ran:
         key = name if failure.status == "failed" else failure.detail

@@ -66,7 +66,7 @@ def decode(data: Any) -> Any:
 
 
 def _hashable(value: Any) -> Any:
-    """A key or set member. A program's hashable object may arrive as the list that it equals."""
+    """Make a key or set member hashable. An object may have arrived as the list that it equals."""
     try:
         hash(value)
     except TypeError:
@@ -93,7 +93,7 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
 
 
 def literal(node: ast.AST | None) -> Any:
-    """Like `ast.literal_eval`, and also small arithmetic and the likes of `set([1])`."""
+    """Like `ast.literal_eval`, but it also reads small arithmetic and calls such as `set([1])`."""
     if isinstance(node, ast.Constant):
         return node.value
     try:
@@ -148,7 +148,7 @@ def near(
     tolerance: float,
     same_number: Callable[[Any, int | float], bool] | None = None,
 ) -> bool:
-    """Equality with a value from JSON, which has no tuples, and only text keys."""
+    """Compare a result with a value from JSON, which has no tuples and only text keys."""
     if isinstance(expected, list):
         return (
             isinstance(actual, list | tuple)
@@ -215,11 +215,11 @@ def clip(text: str, limit: int = 300) -> str:
 @dataclass(frozen=True, slots=True)
 class Expectation:
     test: Callable[[Any, Any], Any]
-    """Takes the actual value and `value`."""
+    """This is called with the actual value and `value`."""
     value: Any = None
     wording: str = "{}"
     needs: str = "exact"
-    """How much of the actual value it takes: see `JobStep.needs`."""
+    """What the test needs to know of the actual value. See `JobStep.needs`."""
 
     def holds(self, actual: Any) -> bool:
         try:
@@ -286,7 +286,7 @@ def split_assertion(test: ast.expr) -> tuple[ast.expr, Expectation] | None:
 
 
 def _sides(a: ast.expr, b: ast.expr) -> tuple[ast.expr, Any]:
-    """What to run, and the literal. In `[1] == sorted([1])`, `sorted` may be the program's."""
+    """Return the side to run, and the literal. A call is preferred: it may be the program's."""
     if isinstance(b, ast.Call) and not isinstance(a, ast.Call):
         a, b = b, a
     try:

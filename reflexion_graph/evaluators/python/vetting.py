@@ -14,6 +14,7 @@ from reflexion_graph.evaluators.python.examples import find_entry_point
 from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
 from reflexion_graph.evaluators.python.source import calls_of
 from reflexion_graph.evaluators.python.values import doctest_matches, show
+from reflexion_graph.extraction.starter import DEFINED_NAME
 from reflexion_graph.extraction.syntax import (
     must_parse,
     undefined_names,
@@ -22,7 +23,6 @@ from reflexion_graph.types import Task
 
 MAX_TEST_LENGTH = 2000
 _MAX_TESTS = 20
-_DEFINITION = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
 
 
 def takes_asserts(task: Task) -> bool:
@@ -37,7 +37,7 @@ def with_tests(task: Task, written: Iterable[str]) -> Task:
     entry_point = task.entry_point or find_entry_point("", plan_checks(tests))
     if not entry_point or not takes_asserts(task):
         return task.replace(generated_checks=[])
-    known = {"candidate", *re.findall(r"\w+", entry_point), *_DEFINITION.findall(task.prompt)}
+    known = {"candidate", *re.findall(r"\w+", entry_point), *DEFINED_NAME.findall(task.prompt)}
     runnable = (_self_contained(test, known) for test in tests if _calls(test, entry_point))
     plans = {test: plan_checks([test]) for test in filter(None, runnable)}
     given = _cases_by_call([plan_checks(task.checks)], entry_point)

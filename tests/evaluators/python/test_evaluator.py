@@ -5,10 +5,8 @@ import pickle
 
 import pytest
 
-from reflexion_graph.errors import InputError, SandboxOutage
-from reflexion_graph.evaluators.python.evaluator import PythonTests
+from reflexion_graph import Draft, InputError, PythonTests, SandboxOutage
 from reflexion_graph.sandboxes import LocalSandbox, Sandbox
-from reflexion_graph.types import Draft
 from tests.support.grading import grade, prepare, shared_sandbox, statuses
 
 DOUBLE, CHECK = "def f(x): return 2 * x", "assert f(2) == 4"
