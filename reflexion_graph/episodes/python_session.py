@@ -3,7 +3,8 @@
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.errors import InputError
 from reflexion_graph.prompts import render
-from reflexion_graph.sandboxes.local import Interpreter, LocalSandbox, StepOutput, default_sandbox
+from reflexion_graph.sandboxes.interpreter import Interpreter, StepOutput
+from reflexion_graph.sandboxes.local import LocalSandbox, default_sandbox
 
 
 class PythonSession:

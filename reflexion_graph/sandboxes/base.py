@@ -4,17 +4,15 @@ A sandbox turns a job into a report, both plain JSON. It judges nothing, and nev
 expected value.
 """
 
-import asyncio
 import base64
 import functools
 import os
-import threading
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from importlib import resources
 from pathlib import Path, PurePath
-from typing import Annotated, Any, Generic, Protocol, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import Field, PositiveInt
 
@@ -24,7 +22,6 @@ from reflexion_graph.errors import InputError, SandboxOutage, os_errors_as_input
 from reflexion_graph.sandboxes.runner.protocol import Job, Report, WorkerSettings
 
 Amount = Annotated[float, Field(gt=0, le=1e6)]
-T = TypeVar("T")
 
 
 class Limits(Record):
@@ -33,13 +30,13 @@ class Limits(Record):
     seconds: Amount = 5
     """CPU time, for loading the program and again for each test."""
     wall_seconds: Amount | None = None
-    """Wall-clock time for each of those, less waits for a core. Default: 3 x `seconds`."""
+    """Wall-clock time for each of those, not counting waits for a core. Default: 3 x `seconds`."""
     memory_mb: Amount = 2048
     """Address space of each process."""
     output_mb: Amount = 16
-    """All that it prints and returns."""
+    """The size of all that it prints and returns."""
     file_mb: Amount = 64
-    """For each file, and for its whole folder."""
+    """The size of each file, and of its whole folder."""
     processes: PositiveInt = 64
     """Processes and threads at one time."""
 
@@ -48,59 +45,12 @@ class FinalOutage(SandboxOutage):
     """An outage that callers must not retry: the sandbox already has, or no retry could help."""
 
 
-class Cancellation:
-    """Lets a cancelled task stop the work that it began on a thread."""
-
-    def __init__(self) -> None:
-        self.requested = False
-        self._stop: Callable[[], None] | None = None
-        self._lock = threading.Lock()
-
-    @contextmanager
-    def calling(self, stop: Callable[[], None]) -> Iterator[None]:
-        """Within the block, a cancellation calls `stop`. So does one that came earlier."""
-        with self._lock:
-            self._stop = stop
-            if self.requested:
-                stop()
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._stop = None
-
-    def request(self) -> None:
-        with self._lock:
-            self.requested = True
-            if self._stop:
-                self._stop()
-
-
-async def cancellable(work: Callable[[Cancellation], T], *, wait: bool) -> T:
-    """Like `offload`, but cancelling stops the work and, with `wait`, waits until it has."""
-    cancellation, ended = Cancellation(), threading.Event()
-
-    def run() -> T:
-        try:
-            return work(cancellation)
-        finally:
-            ended.set()
-
-    try:
-        return await offload(run)
-    except asyncio.CancelledError:
-        cancellation.request()
-        if wait:
-            await offload(ended.wait)
-        raise
-
-
 class Sandbox(ABC):
     """Runs programs. It starts lazily, and serves many threads and tasks at once."""
 
     @abstractmethod
     def run(self, job: Job) -> Report:
-        """The runner's report. Raise `SandboxOutage` if the sandbox fails, not the program."""
+        """Return the runner's report. Raise `SandboxOutage` only if the sandbox itself fails."""
 
     async def arun(self, job: Job) -> Report:
         """Like `run`. Override it where there is a native async client."""
@@ -131,13 +81,15 @@ def runner_script(job: Job, *, limits: Limits | None = None) -> str:
     It confines the program where the kernel can. Elsewhere, the machine that it runs on is the
     only boundary.
     """
-    settings = {"limits": (limits or Limits()).dump()}
+    settings = {"limits": (limits or Limits()).dump(), "allow_unconfined": True}
     return (
         f"{runner_source()}\n"
         "import json\n"
-        f"worker = reflexion_runner.open_worker({settings!a})\n"
+        "from reflexion_runner import watch, workers\n"
+        f"job, settings = {job!a}, {settings!a}\n"
+        "worker = workers.open_worker(settings)\n"
         "try:\n"
-        f"    print(json.dumps(worker.run({job!a})))\n"
+        "    print(json.dumps(worker.run(job, watch.Watch(job, settings))))\n"
         "finally:\n"
         "    worker.close()\n"
     )
@@ -145,19 +97,17 @@ def runner_script(job: Job, *, limits: Limits | None = None) -> str:
 
 @functools.cache
 def runner_source() -> str:
-    """Code that unpacks the runner on another machine, and imports it as `reflexion_runner`."""
+    """Code that unpacks the runner on another machine as the package `reflexion_runner`."""
     folder = resources.files("reflexion_graph.sandboxes.runner")
     files = {f.name: f.read_text("utf-8") for f in folder.iterdir() if f.name.endswith(".py")}
     return (
         "import atexit, pathlib, shutil, sys, tempfile\n"
-        "if 'reflexion_runner' not in sys.modules:\n"
-        "    _package = pathlib.Path(tempfile.mkdtemp(prefix='reflexion-'), 'reflexion_runner')\n"
-        "    atexit.register(shutil.rmtree, _package.parent, ignore_errors=True)\n"
-        "    _package.mkdir()\n"
-        f"    for _name, _text in {files!a}.items():\n"
-        "        (_package / _name).write_text(_text, 'utf-8')\n"
-        "    sys.path.insert(0, str(_package.parent))\n"
-        "import reflexion_runner.workers as reflexion_runner\n"
+        "_package = pathlib.Path(tempfile.mkdtemp(prefix='reflexion-'), 'reflexion_runner')\n"
+        "atexit.register(shutil.rmtree, _package.parent, ignore_errors=True)\n"
+        "_package.mkdir()\n"
+        f"for _name, _text in {files!a}.items():\n"
+        "    (_package / _name).write_text(_text, 'utf-8')\n"
+        "sys.path.insert(0, str(_package.parent))\n"
     )
 
 
@@ -178,11 +128,35 @@ class ScaledTimeouts(Sandbox):
         return {**job, "time_share": job.get("time_share", 1) * self._factor}
 
 
-class _Closable(Protocol):
+class Pool(ABC):
+    """A sandbox's processes or machines. A forked child leaves them to its parent."""
+
+    instances: ClassVar["weakref.WeakSet[Pool]"] = weakref.WeakSet()
+
+    def __init__(self) -> None:
+        self.reset()
+        self.instances.add(self)
+
+    @abstractmethod
+    def reset(self) -> None:
+        """Make the pool empty, with new locks, without stopping anything that it held."""
+
+    def after_fork(self) -> None:
+        self.reset()
+
+    @abstractmethod
     def close(self) -> None: ...
 
 
-P = TypeVar("P", bound=_Closable)
+def _after_fork() -> None:
+    for pool in list(Pool.instances):
+        pool.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+P = TypeVar("P", bound=Pool)
 
 
 class PooledSandbox(Sandbox, Generic[P]):
@@ -215,7 +189,7 @@ class PooledSandbox(Sandbox, Generic[P]):
 
 
 def as_list(items: Any) -> list[Any]:
-    """One name or path, or several, as a list."""
+    """Accept one name or path, or several, and return a list."""
     return [items] if isinstance(items, str | os.PathLike) else list(items)
 
 

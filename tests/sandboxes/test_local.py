@@ -261,11 +261,11 @@ def test_waiting_for_a_core_is_not_the_programs_time(monkeypatch):
 @pytest.mark.parametrize("job", [{"steps": [{}]}, {"stdin": ""}], ids=["test", "script"])
 def test_a_longer_share_of_time_holds_for_the_whole_job_too(job, temp, monkeypatch):
     monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=itertools.count().__next__))
-    seen = watch.Watch({**job, "time_share": 20}, {"limits": Limits(wall_seconds=1).dump()}, temp)
+    seen = watch.Watch({**job, "time_share": 20}, {"limits": Limits(wall_seconds=1).dump()})
     seen.add(seen.events, b"started\n{}\n")
     seconds = 0
     while not seen.limit_hit:
-        seen.check(None)
+        seen.check(None, temp)
         seconds += 1
     assert seen.limit_hit == "timeout" and 20 <= seconds <= 22
 
@@ -285,8 +285,9 @@ def test_a_flood_between_two_portable_reads_is_not_laid_to_an_earlier_step(tmp_p
                 eventually(flooded.exists)
 
     steps = [{"kind": "run", "source": source, "file": "<check>"} for source in sources]
-    worker = PortableWorker({"limits": Limits(output_mb=0.01, **NO_HURRY).dump()})
-    report = worker.run({"program": "import os, time", "steps": steps}, Stalling)
+    job = {"program": "import os, time", "steps": steps}
+    settings = {"limits": Limits(output_mb=0.01, **NO_HURRY).dump()}
+    report = PortableWorker(settings).run(job, Stalling(job, settings))
     assert (report["end"], report["events"]) == ("output_limit", "{}\n{}\n")
 
 

@@ -1,7 +1,7 @@
 """The pool of machines: starts, lends, renews and kills them, within the E2B plan's limits.
 
-Those requests run on the pool's own threads, and a borrower only waits for the result. So a
-cancellation or Ctrl-C cannot leave a machine running that the pool does not know of.
+Each machine has a thread that starts it, renews its lease and kills it. A borrower only waits, so
+a cancellation or Ctrl-C cannot leave a machine running that the pool does not know of.
 
 The plan's limits are for the whole account, and the processes that share it know nothing of each
 other. So a pool that can get no machine waits until the others' idle machines have expired.
@@ -10,26 +10,21 @@ other. So a pool that can get no machine waits until the others' idle machines h
 import asyncio
 import atexit
 import copy
-import functools
 import logging
-import os
 import signal
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
 from types import FrameType
-from typing import Any
 
 from pydantic import PositiveInt
 
 from reflexion_graph import dual
 from reflexion_graph._util.records import Record
 from reflexion_graph.errors import ReflexionError
-from reflexion_graph.sandboxes.base import Amount, FinalOutage
+from reflexion_graph.sandboxes.base import Amount, FinalOutage, Pool
 from reflexion_graph.sandboxes.e2b.sdk import LEASE_SECONDS, REQUEST_SECONDS, Machine, RequestError
 
 _RENEW_SECONDS = LEASE_SECONDS / 4
@@ -37,14 +32,13 @@ _TICK = 1.0
 _PAUSES = (0.5, 1.0, 2.0)
 """Seconds before each retry of a failed start. The SDK has already obeyed `Retry-After`."""
 _ROOM_WAIT_SECONDS = 300
-"""How long a pool with no machine waits for room: more than another's idle time and its lease."""
+"""How long a pool with no machine waits for room. Another pool's idle machines expire sooner."""
 _AGE_SHARE = 0.9
 """A machine gets no new job after this share of `max_age_seconds`."""
 _MAX_TRAFFIC = 50 << 20
 """A machine is replaced after this many characters: Jupyter keeps every cell and its output."""
 
 _log = logging.getLogger(__name__)
-_pools: "weakref.WeakSet[MachinePool]" = weakref.WeakSet()
 
 
 class Quota(Record):
@@ -54,54 +48,53 @@ class Quota(Record):
     idle_seconds: Amount
 
 
-@dataclass(eq=False)
 class PooledMachine:
-    """A machine, and the pool's record of it."""
+    """The pool's record of a machine, from before its start until it has been killed."""
 
     machine: Machine
-    started_at: float
-    renewed_at: float
-    used_at: float
-    traffic: int = 0
-    """The characters of all its cells and answers."""
-    needs_health_check: bool = False
-    """Another machine vanished, so this one is not lent until a renewal shows it is alive."""
-    pool_closed: bool = False
-    """The pool was closed, which killed it."""
+
+    def __init__(self) -> None:
+        self.started_at = self.used_at = time.monotonic()
+        self.retired = threading.Event()
+        """Tells the machine's thread to kill it."""
+        self.pool_closed = False
 
 
-class MachinePool:
+class MachinePool(Pool):
     """Lends machines in the order asked, to any thread and any event loop."""
 
     def __init__(self, quota: Quota, start: Callable[[], Machine]) -> None:
         self._quota = quota
         self._start_machine = start
-        self._closed = False
-        self.reset()
+        self._exiting = False
+        super().__init__()
+        # If the application has its own SIGTERM handler, that is kept, and `atexit` does the work.
+        on_main_thread = threading.current_thread() is threading.main_thread()
+        if on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+            signal.signal(signal.SIGTERM, _terminate)
 
     def reset(self) -> None:
-        """Empty the pool without killing anything. A forked child must not use its parent's."""
         self._changed = threading.Condition()  # re-entrant, for the SIGTERM handler
         self._waiting: deque[Future[PooledMachine]] = deque()
+        self._members: set[PooledMachine] = set()
+        """Every machine that counts against `workers`: starting, idle, lent or being killed."""
+        self._starting: set[PooledMachine] = set()
         self._idle: list[PooledMachine] = []
-        self._lent: set[PooledMachine] = set()
-        self._ending: set[PooledMachine] = set()
-        self._starting = self._failed_starts = self._generation = 0
+        self._failed_starts = 0
         self._next_start = self._last_failed_start = 0.0
-        self._shut_out_since: float | None = None
-        self._timer_running = False
+        self._refused_since: float | None = None
 
     async def acquire(self) -> PooledMachine:
-        """A machine for one borrower, who must `release` or `discard` it."""
+        """Wait for a machine. The caller must `release` or `retire` it."""
         waiter: Future[PooledMachine] = Future()
         try:
             with self._changed:
-                if self._closed:
+                if self._exiting:
                     raise FinalOutage("The E2B sandbox is closed, since the process is ending.")
                 if not self._waiting:
-                    self._shut_out_since = None
+                    self._failed_starts, self._refused_since = 0, None
                 self._waiting.append(waiter)
-                self._update()
+                self._serve_waiters()
             return await dual.either(waiter.result, lambda: asyncio.wrap_future(waiter))
         except BaseException:
             with self._changed:
@@ -113,221 +106,153 @@ class MachinePool:
 
     def release(self, member: PooledMachine) -> None:
         with self._changed:
-            if member in self._lent:
-                self._lent.remove(member)
-                member.used_at = time.monotonic()
+            member.used_at = time.monotonic()
+            if self._is_expired(member):
+                self.retire(member)
+            elif not member.retired.is_set():
                 self._idle.append(member)
-                self._update()
+                self._serve_waiters()
 
-    def discard(self, member: PooledMachine, *, lost: bool = False) -> None:
-        """Kill a borrowed machine. If it was `lost`, check that the idle ones are still alive."""
+    def retire(self, member: PooledMachine, *, lost: bool = False) -> None:
+        """Have a machine killed. If it was `lost`, kill the idle ones too: they may be gone."""
         with self._changed:
-            self._end(member)
-            if lost:
-                for other in self._idle:
-                    if not other.needs_health_check:
-                        other.needs_health_check = True
-                        _in_background(self._renew, other)
+            for each in [member, *self._idle] if lost else [member]:
+                each.retired.set()
+            self._idle = [each for each in self._idle if not each.retired.is_set()]
 
     def kill_all(self) -> None:
-        """Begin to kill every machine, those still starting too."""
+        """Begin to kill every machine, including those that are still starting."""
         with self._changed:
-            self._generation += 1
-            self._fail_waiters(lambda: FinalOutage("The E2B sandbox was closed."))
-            for member in (*self._idle, *self._lent):
+            self._fail_waiters(FinalOutage("The E2B sandbox was closed."))
+            for member in self._members:
                 member.pool_closed = True
-                self._end(member)
-
-    def close(self, *, permanently: bool = False) -> None:
-        """Kill every machine, and wait for that. If E2B does not answer, the leases run out."""
-        with self._changed:
-            self._closed |= permanently
-            self.kill_all()
-            self._changed.wait_for(
-                lambda: not (self._starting or self._ending), 2 * REQUEST_SECONDS
-            )
-
-    def _update(self) -> None:
-        """Discard, lend and start machines as needed.
-
-        From here on, a method either takes the lock itself or is called with it held.
-        """
-        now = time.monotonic()
-        for member in [member for member in self._idle if self._is_expired(member, now)]:
-            self._end(member)
-        self._lend()
-        if self._wants_machine() and now >= self._next_start:
-            self._next_start = now + 1 / self._quota.starts_per_second
-            self._starting += 1
-            _in_background(self._start, now, self._generation)
-        if self._waiting:
-            if not self._timer_running:
-                threading.Thread(target=self._run_timer, name="reflexion-e2b", daemon=True).start()
-                self._timer_running = True
+                self.retire(member)
             self._changed.notify_all()
 
-    def _is_expired(self, member: PooledMachine, now: float) -> bool:
-        return (
-            now - member.used_at > self._quota.idle_seconds
-            or now - member.started_at > self._quota.max_age_seconds * _AGE_SHARE
-            or member.traffic > _MAX_TRAFFIC
-        )
+    def close(self, *, exiting: bool = False) -> None:
+        """Kill every machine, and wait for that. If E2B does not answer, the leases run out."""
+        with self._changed:
+            self._exiting |= exiting
+            self.kill_all()
+            closing = set(self._members)
+            self._changed.wait_for(lambda: closing.isdisjoint(self._members), 2 * REQUEST_SECONDS)
 
-    def _lend(self) -> None:
-        """Lend the most recently used machine first, so that spare ones time out."""
-        ready = [member for member in self._idle if not member.needs_health_check]
-        while self._waiting and ready:
+    def _serve_waiters(self) -> None:
+        """Lend idle machines, and start new ones for whoever still waits. Needs the lock."""
+        while self._waiting and self._idle:
             waiter = self._waiting.popleft()
             if waiter.set_running_or_notify_cancel():
-                member = ready.pop()
-                self._idle.remove(member)
-                self._lent.add(member)
-                waiter.set_result(member)
+                waiter.set_result(self._idle.pop())  # the last one used, so that spare ones expire
+        while len(self._starting) < len(self._waiting) and len(self._members) < self._quota.workers:
+            member = PooledMachine()
+            self._members.add(member)
+            self._starting.add(member)
+            threading.Thread(target=self._keep, args=[member], daemon=True).start()
 
-    def _wants_machine(self) -> bool:
-        coming = self._starting + len(self._idle)
-        alive = coming + len(self._lent) + len(self._ending)
-        return len(self._waiting) > coming and alive < self._quota.workers
-
-    def _fail_waiters(self, error: Callable[[], ReflexionError]) -> None:
-        """Fail every waiting borrower. Each gets its own error, to carry its run's attempts."""
-        self._failed_starts = 0
+    def _fail_waiters(self, error: ReflexionError) -> None:
+        """Each borrower gets a copy of the error, to carry its own run's attempts."""
         while self._waiting:
             waiter = self._waiting.popleft()
             if waiter.set_running_or_notify_cancel():
-                waiter.set_exception(error())
+                waiter.set_exception(copy.copy(error))
 
-    def _end(self, member: PooledMachine) -> None:
-        if member in self._idle:
-            self._idle.remove(member)
-        elif member in self._lent:
-            self._lent.remove(member)
-        else:
-            return
-        self._ending.add(member)
-        _in_background(self._kill, member)
+    def _is_expired(self, member: PooledMachine) -> bool:
+        now = time.monotonic()
+        return (
+            now - member.used_at > self._quota.idle_seconds
+            or now - member.started_at > self._quota.max_age_seconds * _AGE_SHARE
+            or member.machine.traffic > _MAX_TRAFFIC
+        )
 
-    def _run_timer(self) -> None:
-        """The timer thread: renews leases, and runs until there is no machine or borrower."""
-        with self._changed:
-            while self._waiting or self._starting or self._idle or self._lent:
-                self._update()
-                now = time.monotonic()
-                for member in (*self._idle, *self._lent):
-                    if now - member.renewed_at >= _RENEW_SECONDS:
-                        member.renewed_at = now
-                        _in_background(self._renew, member)
-                pause = self._next_start - now if self._wants_machine() else _TICK
-                self._changed.wait(min(pause, _TICK))
-            self._timer_running = False
-
-    def _start(self, began: float, generation: int) -> None:
+    def _keep(self, member: PooledMachine) -> None:
+        """The life of one machine, on its own thread."""
         try:
-            machine = self._start_machine()
+            if self._wait_for_turn(member) and self._start(member):
+                self._renew_until_retired(member)
+                member.machine.kill()
+        finally:
+            with self._changed:
+                self._starting.discard(member)
+                self._members.remove(member)
+                self._serve_waiters()
+                self._changed.notify_all()
+
+    def _wait_for_turn(self, member: PooledMachine) -> bool:
+        """Keep to the rate of starts. Returns whether the machine is still wanted."""
+        with self._changed:
+            while len(self._starting) <= len(self._waiting) and not member.retired.is_set():
+                if (now := time.monotonic()) >= self._next_start:
+                    self._next_start = now + 1 / self._quota.starts_per_second
+                    member.started_at = now
+                    return True
+                self._changed.wait(self._next_start - now)
+            self._starting.remove(member)
+        return False
+
+    def _start(self, member: PooledMachine) -> bool:
+        """Start the machine and lend it. Returns whether it started."""
+        try:
+            member.machine = self._start_machine()
         except (RequestError, ReflexionError) as error:
             with self._changed:
-                self._starting -= 1
                 if isinstance(error, ReflexionError):
-                    self._fail_waiters(functools.partial(copy.copy, error))
-                elif generation == self._generation:
-                    self._back_off(error, began)
-                self._changed.notify_all()
-            return
+                    self._fail_waiters(error)
+                elif self._waiting and member.started_at >= self._last_failed_start:
+                    self._back_off(error)  # starts that overlap count as one try
+            return False
         with self._changed:
-            self._starting -= 1
-            self._failed_starts = 0
-            self._shut_out_since = None
-            member = PooledMachine(
-                machine, started_at=began, renewed_at=began, used_at=time.monotonic()
-            )
-            self._idle.append(member)
-            if generation != self._generation:
-                self._end(member)
-            self._lend()
+            self._starting.remove(member)
+            self._failed_starts, self._refused_since = 0, None
+            if not member.retired.is_set():
+                member.used_at = time.monotonic()
+                self._idle.append(member)
+                self._serve_waiters()
+        return True
 
-    def _back_off(self, fault: RequestError, began: float) -> None:
-        """Back off after a failed start, and give up only if no machine is running.
+    def _back_off(self, fault: RequestError) -> None:
+        """Delay the next start, or give up. Needs the lock.
 
-        The plan may allow fewer machines than `workers`, and borrowers then share those.
+        The plan may allow fewer machines than `workers`. So while any machine is running, the
+        borrowers share it and the pool never gives up.
         """
-        if began < self._last_failed_start:  # starts that overlap count as one try
-            return
         now = self._last_failed_start = time.monotonic()
-        if fault.status == 429:
-            self._wait_for_room(fault, now)
-            return
-        give_up = fault.is_permanent or self._failed_starts >= len(_PAUSES)
-        if give_up and not (self._idle or self._lent):
-            self._fail_waiters(fault.failed_start)
+        pause: float | None
+        if self._members != self._starting:
+            pause = _PAUSES[-1]
+        elif fault.status == 429:  # the account is at its limit, which passes as others finish
+            if self._refused_since is None:
+                self._refused_since = now
+                message = "Waiting up to %d s for an E2B sandbox (%s)."
+                _log.warning(message, _ROOM_WAIT_SECONDS, fault)
+            pause = _PAUSES[-1] if now - self._refused_since < _ROOM_WAIT_SECONDS else None
+        elif fault.is_permanent or self._failed_starts >= len(_PAUSES):
+            pause = None
         else:
-            pause = _PAUSES[min(self._failed_starts, len(_PAUSES) - 1)]
-            self._next_start = max(self._next_start, now + pause)
+            pause = _PAUSES[self._failed_starts]
             self._failed_starts += 1
+        if pause is None:
+            self._fail_waiters(fault.failed_start())
+        else:
+            self._next_start = max(self._next_start, now + pause)
 
-    def _wait_for_room(self, fault: RequestError, now: float) -> None:
-        """The account is at its limit of machines or of starts, which passes as others finish."""
-        self._next_start = max(self._next_start, now + _PAUSES[-1])
-        if self._idle or self._lent or self._ending or not self._waiting:
-            return
-        if self._shut_out_since is None:
-            self._shut_out_since = now
-            _log.warning("Waiting up to %d s for an E2B sandbox (%s).", _ROOM_WAIT_SECONDS, fault)
-        elif now - self._shut_out_since >= _ROOM_WAIT_SECONDS:
-            self._fail_waiters(fault.failed_start)
-
-    def _renew(self, member: PooledMachine) -> None:
-        gone = False
-        try:
-            member.machine.renew()
-        except RequestError as fault:  # a lease outlasts a few failed renewals
-            gone = fault.status == 404
-        with self._changed:
-            member.needs_health_check = False
-            if gone:
-                self._end(member)
-            self._update()
-
-    def _kill(self, member: PooledMachine) -> None:
-        member.machine.kill()
-        with self._changed:
-            self._ending.remove(member)
-            self._changed.notify_all()
+    def _renew_until_retired(self, member: PooledMachine) -> None:
+        renewed_at = member.started_at
+        while not member.retired.wait(_TICK):
+            with self._changed:
+                if member in self._idle and self._is_expired(member):
+                    self.retire(member)
+            if time.monotonic() - renewed_at >= _RENEW_SECONDS:
+                renewed_at = time.monotonic()
+                if not member.machine.renew():
+                    self.retire(member)
 
 
-def _in_background(work: Callable[..., None], *args: Any) -> None:
-    try:
-        threading.Thread(target=work, args=args, name="reflexion-e2b", daemon=True).start()
-    except RuntimeError:  # some versions of Python start no thread once they are exiting
-        work(*args)
-
-
-def close_at_exit(pool: MachinePool) -> None:
-    """Kill the pool's machines when the process ends, since they cost money until then.
-
-    If the application has its own SIGTERM handler, that is kept, and `atexit` does the work.
-    """
-    _pools.add(pool)
-    _install_hooks()
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    if on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _terminate)
-
-
-@functools.cache
-def _install_hooks() -> None:
-    atexit.register(_close_all)
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=_reset_all)
-
-
+@atexit.register
 def _close_all() -> None:
-    for pool in list(_pools):
-        pool.close(permanently=True)
-
-
-def _reset_all() -> None:
-    for pool in list(_pools):
-        pool.reset()
+    """Kill every machine when the process ends, since they cost money until then."""
+    for pool in list(Pool.instances):
+        if isinstance(pool, MachinePool):
+            pool.close(exiting=True)
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:

@@ -10,7 +10,6 @@ import base64
 import functools
 import json
 import os
-import re
 import weakref
 import zlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -23,9 +22,9 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.sandboxes.base import FinalOutage, Limits, PooledSandbox, runner_source
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, read_report
 from reflexion_graph.sandboxes.e2b import upload
-from reflexion_graph.sandboxes.e2b.pool import MachinePool, PooledMachine, Quota, close_at_exit
+from reflexion_graph.sandboxes.e2b.pool import MachinePool, Quota
 from reflexion_graph.sandboxes.e2b.sdk import Machine, RequestError, read_key, require_sdk
-from reflexion_graph.sandboxes.runner.protocol import Job, Report, WorkerSettings
+from reflexion_graph.sandboxes.runner.protocol import Job, Report
 from reflexion_graph.sandboxes.runner.watch import wall_seconds
 from reflexion_graph.sandboxes.runner.workers import UNCONFINED
 
@@ -34,28 +33,14 @@ _MEMORY_MB = 1024
 _PAUSES = (0.5, 2.0)
 """Seconds before each retry of a job."""
 _SLACK_SECONDS = 120
-_Ask = Callable[[PooledMachine], Awaitable[Any]]
-"""Gets a report from a machine."""
+_Send = Callable[[Machine, str], Awaitable[str]]
+"""Sends a job to a machine and returns the output, in which a given mark encloses the answer."""
 
-_SETUP = """
-import base64, json, zlib
-from reflexion_runner.protocol import BadSettings
-
-_reflexion_worker = None
-
-def _reflexion_run(job):
-    global _reflexion_worker
-    try:
-        if _reflexion_worker is None:
-            _reflexion_worker = reflexion_runner.open_worker(json.loads({settings!a}))
-        answer = dict(report=_reflexion_worker.run(json.loads(job)))
-    except BadSettings as error:
-        answer = dict(refusal=str(error))
-    return base64.b64encode(zlib.compress(json.dumps(answer).encode(), 1)).decode()
+_SETUP_CELL = """
+from reflexion_runner.remote import ProgramServer
+_reflexion_server = ProgramServer({settings!a})
 """
-_JOB = """
-print({mark!a}, _reflexion_run({job!a}) if "_reflexion_run" in globals() else "-", {mark!a})
-"""
+_JOB_CELL = "print({mark!a}, _reflexion_server.run({job!a}), {mark!a})"
 
 
 class E2BSandbox(PooledSandbox[MachinePool]):
@@ -97,6 +82,7 @@ class E2BSandbox(PooledSandbox[MachinePool]):
         if "memory_mb" not in given.model_fields_set:
             given = given.replace(memory_mb=_MEMORY_MB)
         super().__init__(given, preload, files)
+        self._settings["allow_unconfined"] = True
         self._template = template
         quota = Quota.load(
             {
@@ -116,7 +102,6 @@ class E2BSandbox(PooledSandbox[MachinePool]):
 
     def _new_pool(self, key: str | None = None) -> MachinePool:
         pool = MachinePool(self._quota, functools.partial(Machine, key, self._template))
-        close_at_exit(pool)
         weakref.finalize(self, pool.kill_all).atexit = False
         return pool
 
@@ -125,6 +110,23 @@ class E2BSandbox(PooledSandbox[MachinePool]):
 
     async def arun(self, job: Job) -> Report:
         return await self._run(job)
+
+    async def _run(self, job: Job) -> Report:
+        _, allowed = wall_seconds(job, self._settings["limits"])
+        # This is far longer than the runner allows, so that a slow program is never an outage.
+        seconds = _SLACK_SECONDS + min(2 * allowed, self._quota.max_age_seconds)
+
+        async def send(machine: Machine, mark: str) -> str:
+            setup = "" if machine.traffic else await dual.offload(self._setup_cell)
+            cell = setup + _JOB_CELL.format(job=json.dumps(job), mark=mark)
+            return await machine.execute(cell, seconds)
+
+        report: Report = await self._with_retries(send)
+        return report
+
+    def _setup_cell(self) -> str:
+        """The code that a machine's kernel must run once, before its first job."""
+        return runner_source() + _SETUP_CELL.format(settings=json.dumps(self._settings))
 
     def run_command(self, job: CommandJob) -> CommandReport:
         """Run a shell command in a copy of a folder. Only the files in `collect` come back."""
@@ -137,75 +139,43 @@ class E2BSandbox(PooledSandbox[MachinePool]):
             job = job.replace(memory_mb=self.limits.memory_mb)
         request = await dual.offload(job.request)
         archive = await dual.offload(upload.pack, request["folder"])
-        report = await self._with_retries(lambda member: self._command(member, request, archive))
-        return read_report({**report, "discarded": True})
+        seconds = _SLACK_SECONDS + min(job.seconds, self._quota.max_age_seconds)
 
-    async def _command(self, member: PooledMachine, request: dict[str, Any], archive: bytes) -> Any:
-        mark = os.urandom(8).hex()
-        script = await dual.offload(upload.script, request, f"{mark}.tar.gz", mark)
-        await member.machine.upload({f"{mark}.tar.gz": archive, f"{mark}.py": script.encode()})
-        seconds = _SLACK_SECONDS + min(request["seconds"], self._quota.max_age_seconds)
-        answer = read_answer(await member.machine.shell(f"python3 -I {mark}.py", seconds), mark)
-        assert answer
-        return answer["report"]
+        async def send(machine: Machine, mark: str) -> str:
+            script = await dual.offload(upload.script, request, f"{mark}.tar.gz", mark)
+            await machine.upload({f"{mark}.tar.gz": archive, f"{mark}.py": script.encode()})
+            return await machine.shell(f"python3 -I {mark}.py", seconds)
 
-    async def _run(self, job: Job) -> Report:
-        report: Report = await self._with_retries(lambda member: self._ask(member, job))
-        return report
+        return read_report({**await self._with_retries(send), "discarded": True})
 
-    async def _with_retries(self, ask: _Ask) -> Any:
+    async def _with_retries(self, send: _Send) -> Any:
         """A job has no side effects, so it is run again if its answer does not arrive whole."""
         try:
-            return await retry(lambda: self._run_once(ask), on=RequestError, pauses=_PAUSES)
+            return await retry(lambda: self._run_once(send), on=RequestError, pauses=_PAUSES)
         except RequestError as fault:
             raise fault.outage() from None
 
-    async def _run_once(self, ask: _Ask) -> Any:
+    async def _run_once(self, send: _Send) -> Any:
+        mark = os.urandom(8).hex()
         member = await self._pool.acquire()
         try:
-            report = await ask(member)
+            report = _read_answer(await send(member.machine, mark), mark)
         except RequestError as fault:
             if fault.status == 429:
                 self._pool.release(member)
             else:
-                self._pool.discard(member, lost=True)
+                self._pool.retire(member, lost=True)
             if member.pool_closed:
                 raise FinalOutage("The E2B sandbox was closed.") from None
             raise
         except BaseException:  # the program may still be running
-            self._pool.discard(member)
+            self._pool.retire(member)
             raise
         if report["isolation"] == UNCONFINED:  # the program had the whole machine to itself
-            self._pool.discard(member)
+            self._pool.retire(member)
             return {**report, "isolation": "e2b"}
         self._pool.release(member)
         return {**report, "isolation": f"e2b+{report['isolation']}"}
-
-    async def _ask(self, member: PooledMachine, job: Job) -> Report:
-        answer = await self._execute(member, job) if member.traffic else None
-        if answer is None:  # the machine is new, or its kernel has restarted
-            setup = await dual.offload(setup_cell, self._settings)
-            answer = await self._execute(member, job, setup)
-        if answer is None:
-            raise RequestError("its kernel did not load the runner")
-        if "refusal" in answer:
-            raise InputError(f"The E2B sandbox cannot start its Python: {answer['refusal']}")
-        report: Report = answer["report"]
-        return report
-
-    async def _execute(
-        self, member: PooledMachine, job: Job, setup: str = ""
-    ) -> dict[str, Any] | None:
-        mark = os.urandom(8).hex()  # the answer stands between two marks that no other cell has
-        cell = setup + _JOB.format(job=json.dumps(job), mark=mark)
-        printed = await member.machine.execute(cell, self._timeout(job))
-        member.traffic += len(cell) + len(printed)
-        return read_answer(printed, mark)
-
-    def _timeout(self, job: Job) -> float:
-        """Far longer than the runner allows a job, so that a slow program is never an outage."""
-        _, total = wall_seconds(job, self._settings["limits"])
-        return _SLACK_SECONDS + min(2 * total, self._quota.max_age_seconds)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A copy of an evaluator shares the key and the plan's limits."""
@@ -218,23 +188,15 @@ def _world_size() -> int:
     return max(int(size), 1) if size.isdecimal() else 1
 
 
-def setup_cell(settings: WorkerSettings) -> str:
-    """What a kernel must run once, before any job."""
-    return runner_source() + _SETUP.format(settings=json.dumps(settings))
-
-
-def read_answer(printed: str, mark: str) -> dict[str, Any] | None:
-    """The `report` or the `refusal`, or `None` from a kernel that is not set up.
-
-    The marks and zlib's checksum detect an answer that is cut, damaged or from another cell.
-    """
-    found = re.search(rf"{mark} (\S+) {mark}", printed)
-    if not found:
+def _read_answer(printed: str, mark: str) -> Any:
+    """The report. The marks and zlib's checksum detect one that is cut, damaged or stale."""
+    parts = printed.split(mark)
+    if len(parts) != 3:
         raise RequestError("its answer was cut short")
-    if found[1] == "-":
-        return None
     try:
-        answer: dict[str, Any] = json.loads(zlib.decompress(base64.b64decode(found[1])))
+        answer = json.loads(zlib.decompress(base64.b64decode(parts[1])))
     except (ValueError, zlib.error):
         raise RequestError("its answer was damaged") from None
-    return answer
+    if "refusal" in answer:
+        raise InputError(f"The E2B sandbox cannot start its Python: {answer['refusal']}")
+    return answer["report"]

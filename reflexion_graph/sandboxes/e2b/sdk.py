@@ -1,12 +1,12 @@
 """The only module that imports E2B's SDK, and what its errors mean."""
 
-import asyncio
 import functools
 import importlib.util
 import logging
 import os
 import re
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from reflexion_graph import dual
@@ -34,10 +34,10 @@ class RequestError(Exception):
         return self.status in (400, 401, 402, 403, 404)
 
     def failed_start(self) -> ReflexionError:
-        """What the user is told when no machine can be started."""
+        """The error for the user when no machine can be started."""
         if self.status == 401:
             return FinalOutage(f"E2B refused the key ({self}). Check E2B_API_KEY, or api_key.")
-        # A 403 is for a blocked team or for another team's template. Only its words say which.
+        # A 403 is for a blocked team or for another team's template. Only its text says which.
         foreign_template = self.status == 403 and "access to template" in str(self)
         if self.status in (400, 404) or foreign_template:
             return InputError(f"E2B cannot start such a sandbox ({self}). Check the template.")
@@ -72,7 +72,7 @@ def read_key(given: str | None) -> str:
 
 
 class Machine:
-    """One running machine. Making it, renewing it and killing it all block."""
+    """One running machine. Under an event loop, a job's requests block a thread of their own."""
 
     def __init__(self, key: str | None, template: str | None) -> None:
         require_sdk()
@@ -82,8 +82,12 @@ class Machine:
                 "E2B's SDK hangs in a fork of a process that has used it. Start processes with "
                 "multiprocessing's 'spawn' or 'forkserver' method."
             )
+        self.traffic = 0
+        """How many characters its cells and their output have had in all."""
         try:
-            self._client = _client_class().create(
+            from e2b_code_interpreter import Sandbox  # type: ignore[import-untyped]
+
+            self._client = Sandbox.create(
                 template,
                 api_key=self._key,
                 timeout=LEASE_SECONDS,
@@ -97,42 +101,45 @@ class Machine:
             raise self._fault(error) from None
 
     async def execute(self, cell: str, seconds: float) -> str:
-        """What a cell printed. It may be incomplete: a stream closed early raises no error."""
-        calls = (self._client.run_code, self._client.async_client.run_code)
-        execution = await self._request(*calls, seconds, cell, timeout=seconds)
+        """Run a cell and return its output, which is incomplete if the stream closed early."""
+        run_code = functools.partial(self._client.run_code, cell, timeout=seconds)
+        execution = await self._request(run_code, seconds)
         if execution.error:
             raise RequestError(f"{execution.error.name}: {execution.error.value}")
-        return "".join(execution.logs.stdout)
+        printed = "".join(execution.logs.stdout)
+        self.traffic += len(cell) + len(printed)
+        return printed
 
     async def upload(self, files: dict[str, bytes]) -> None:
         """Write files to the user's home folder."""
-        calls = (self._client.files.write_files, self._client.async_client.files.write_files)
         entries = [{"path": path, "data": data} for path, data in files.items()]
-        await self._request(*calls, _UPLOAD_SECONDS, entries, request_timeout=_UPLOAD_SECONDS)
+        write = self._client.files.write_files
+        await self._request(
+            lambda: write(entries, request_timeout=_UPLOAD_SECONDS), _UPLOAD_SECONDS
+        )
 
     async def shell(self, command: str, seconds: float) -> str:
-        """What a command printed, run in that folder. It is an error if the command fails."""
-        calls = (self._client.commands.run, self._client.async_client.commands.run)
-        printed: str = (await self._request(*calls, seconds, command, timeout=seconds)).stdout
+        """Run a command in that folder and return its output. If it fails, that is an error."""
+        run = functools.partial(self._client.commands.run, command, timeout=seconds)
+        printed: str = (await self._request(run, seconds)).stdout
         return printed
 
-    async def _request(
-        self, sync: Any, async_: Any, seconds: float, /, *arguments: Any, **options: Any
-    ) -> Any:
-        running = dual.either(sync, functools.partial(_in_task, async_), *arguments, **options)
+    async def _request(self, call: Callable[[], Any], seconds: float) -> Any:
         try:
             # The SDK's blocking call ignores Ctrl-C, so wait for it in `within`, which does not.
-            return await dual.within(seconds, running)
+            return await dual.within(seconds, dual.offload(call))
         except dual.OutOfTime:
             raise RequestError(f"no answer came in {seconds:.0f} s") from None
         except Exception as error:
             raise self._fault(error) from None
 
-    def renew(self) -> None:
+    def renew(self) -> bool:
+        """Renew the lease. Returns `False` only if the machine is known to be gone."""
         try:
             self._client.set_timeout(LEASE_SECONDS, request_timeout=REQUEST_SECONDS)
-        except Exception as error:
-            raise self._fault(error) from None
+        except Exception as error:  # a lease outlasts a few failed renewals
+            return self._fault(error).status != 404
+        return True
 
     def kill(self) -> None:
         try:
@@ -150,31 +157,7 @@ class Machine:
         return RequestError(f"{kind}: {text}", 404 if gone else getattr(error, "status_code", None))
 
 
-async def _in_task(call: Any, /, *arguments: Any, **options: Any) -> Any:
-    """In a task of its own, since the SDK's `wait_for` can swallow a cancellation on 3.11."""
-    task = asyncio.ensure_future(call(*arguments, **options))
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    try:
-        return await asyncio.shield(task)
-    finally:
-        task.cancel()
-
-
 @functools.cache
 def _first_pid() -> int:
     """The first process to use the SDK. Its transport's threads do not survive a fork."""
     return os.getpid()
-
-
-@functools.cache
-def _client_class() -> Any:
-    from e2b_code_interpreter import AsyncSandbox, Sandbox  # type: ignore[import-untyped]
-
-    class Client(Sandbox):  # type: ignore[misc]
-        """A sync client, and an async one for the same machine. Neither is tied to a loop."""
-
-        def __init__(self, **address: Any) -> None:
-            super().__init__(**address)
-            self.async_client = AsyncSandbox(**address)
-
-    return Client

@@ -15,10 +15,10 @@ _LARGEST_MB = 500
 _LEFT_OUT = (".git", "__pycache__")
 
 _SCRIPT = """
-import json, os
-from reflexion_runner.remote import run_uploaded
+import os
+from reflexion_runner.remote import run_command
 os.unlink(__file__)
-print({mark!a}, run_uploaded({archive!a}, json.loads({job!a})), {mark!a})
+print({mark!a}, run_command({archive!a}, {job!a}), {mark!a})
 """
 
 
@@ -28,7 +28,7 @@ def script(request: dict[str, Any], archive: str, mark: str) -> str:
 
 
 def pack(folder: str) -> bytes:
-    """The folder with its modes and links, less `_LEFT_OUT`, secrets and virtual environments."""
+    """Archive the folder, leaving out `_LEFT_OUT`, secrets and virtual environments."""
     size = 0
 
     def choose(member: tarfile.TarInfo) -> tarfile.TarInfo | None:

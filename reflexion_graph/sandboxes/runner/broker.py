@@ -33,7 +33,7 @@ def answer(
     may_spawn: Callable[[int], bool] = lambda pid: False,
     may_signal: Callable[[int], bool] = lambda target: False,
 ) -> None:
-    """Answer one call. Any that is not about a file or a signal starts a process."""
+    """Answer one call. If it is not about a file or a signal, it asks to start a process."""
     request = bytearray(80)
     with contextlib.suppress(FileNotFoundError):  # the process that asked has died
         fcntl.ioctl(listener, _RECEIVE, request)
@@ -69,7 +69,7 @@ def _change(name: str, pid: int, arguments: list[int], writable: Sequence[str]) 
         path = os.path.join(path, re.sub("^/proc/self/", f"/proc/{pid}/", given))
         if no_follow.get(name, 0) & _AT_NO_FOLLOW:
             flags |= os.O_NOFOLLOW
-    handle = os.open(path, flags)  # the caller can change what the path means, but not this
+    handle = os.open(path, flags)  # the caller could repoint the path, but not this descriptor
     try:
         pinned = f"/proc/self/fd/{handle}"
         if not any(inside(os.readlink(pinned), os.path.realpath(each)) for each in writable):

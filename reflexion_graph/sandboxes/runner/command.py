@@ -18,7 +18,7 @@ import threading
 import time
 from typing import IO, Any
 
-from . import folders
+from . import folders, watch
 from .jail import Jail, jails
 from .protocol import MB, CannotConfine, RunnerFault
 from .toolchains import Toolchains
@@ -31,8 +31,8 @@ _TICK = 0.1
 _COLLECTED = 64 * MB
 
 
-class Output:
-    """Keeps both ends of a stream."""
+class HeadAndTail:
+    """Keeps the start and the end of a stream."""
 
     def __init__(self, keep: int) -> None:
         self._half = keep // 2
@@ -58,8 +58,7 @@ class Output:
 class Supervisor:
     def __init__(self, job: dict[str, Any]) -> None:
         self._job = job
-        self._output = Output(int(job["keep_kb"] * 1024))
-        self._wake = threading.Event()
+        self._output = HeadAndTail(int(job["keep_kb"] * 1024))
         self._stopped = self.host_is_gone = False
         if sys.platform == "linux":
             kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
@@ -96,8 +95,8 @@ class Supervisor:
                 try:
                     end = self._watch(process, began + job["seconds"])
                 finally:
-                    _kill_group(process)
-                code, seconds = process.wait(), time.monotonic() - began
+                    code = watch.kill_group(process)
+                seconds = time.monotonic() - began
             finally:
                 if sys.platform == "linux":
                     processes.end_descendants()
@@ -149,9 +148,9 @@ class Supervisor:
 
     def _watch(self, process: subprocess.Popen[bytes], deadline: float) -> str:
         """Wait until the command ends or breaks a limit, and say which."""
-        _in_thread(self._await_exit, process)
+        waiter = _in_thread(process.wait)  # `wait` with a timeout would poll, and so be late
         while True:
-            self._wake.wait(max(min(_TICK, deadline - time.monotonic()), 0))
+            waiter.join(max(min(_TICK, deadline - time.monotonic()), 0))
             if self._stopped:
                 raise RunnerFault("the command was stopped")
             if process.returncode is not None:
@@ -178,17 +177,10 @@ class Supervisor:
     def _read(self, stream: IO[bytes]) -> None:
         while not self._flooded() and (data := os.read(stream.fileno(), 1 << 16)):
             self._output.add(data)
-        if self._flooded():
-            self._wake.set()
 
-    def _await_exit(self, process: subprocess.Popen[bytes]) -> None:
-        process.wait()
-        self._wake.set()
-
-    def await_host(self) -> None:
-        self.host_is_gone = not os.read(0, 1)
+    def await_host(self, host: IO[bytes]) -> None:
+        self.host_is_gone = not host.read(1)
         self._stopped = True
-        self._wake.set()
 
 
 def _set_limits(job: dict[str, Any]) -> None:
@@ -200,14 +192,6 @@ def _set_limits(job: dict[str, Any]) -> None:
         resource.setrlimit(kind, (limit, limit))
 
 
-def _kill_group(process: subprocess.Popen[bytes]) -> None:
-    if sys.platform == "win32":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
-    else:
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-
-
 def _in_thread(work: Any, *arguments: Any) -> threading.Thread:
     thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
@@ -215,7 +199,7 @@ def _in_thread(work: Any, *arguments: Any) -> threading.Thread:
 
 
 def _collect(patterns: list[str], folder: str, temporary: str) -> dict[str, str]:
-    """The regular files that match, in base64. A link that leads elsewhere is not followed."""
+    """Read the regular files that match, in base64. No link is followed."""
     files, room = {}, _COLLECTED
     for pattern in patterns:
         prefix = f"{_TEMPORARY}/" if pattern.startswith(f"{_TEMPORARY}/") else ""
@@ -231,18 +215,12 @@ def _collect(patterns: list[str], folder: str, temporary: str) -> dict[str, str]
 
 
 def main() -> None:
-    line = bytearray()
-    while b"\n" not in (data := os.read(0, 1 << 16)):
-        if not data:
-            return
-        line += data
-    last, _, more = data.partition(b"\n")
-    if more:
-        sys.exit("the command was stopped")
-    job = json.loads(line + last)
+    # This is not `sys.stdin`, since Python aborts if a thread is still reading that at exit.
+    host = open(0, "rb", closefd=False)  # noqa: SIM115
+    job = json.loads(host.readline())
     supervisor = Supervisor(job)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("the command was stopped"))
-    _in_thread(supervisor.await_host)
+    _in_thread(supervisor.await_host, host)
     try:
         print(json.dumps(supervisor.run()), flush=True)
     except RunnerFault as error:

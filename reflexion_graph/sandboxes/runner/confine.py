@@ -22,8 +22,7 @@ from .protocol import MB
 
 ISOLATION = "landlock+seccomp"
 ROOT_KEEPS = kernel.CAP_CHOWN | kernel.CAP_DAC_OVERRIDE | kernel.CAP_FOWNER
-"""With these, root treats the files that it can reach as it would unconfined."""
-_SIGKILL = 9
+"""The capabilities that root keeps, to use the files that it can reach as it normally would."""
 _SHARED_TEMPORARY = ("/tmp", "/dev/shm")
 
 _NEVER = """
@@ -49,12 +48,6 @@ _FAMILIES = (1, 2, 10, 16)
 _STREAM, _SEQUENCED = 1, 5
 
 
-def landlock_version() -> int:
-    if version := kernel.landlock_version():
-        return version
-    raise OSError("Landlock is not available")
-
-
 class Confinement:
     """The confinement of programs. A fork server builds it once, so each fork has little to do.
 
@@ -62,7 +55,7 @@ class Confinement:
     """
 
     def __init__(self, settings: dict[str, Any], *, private: bool) -> None:
-        self._version, self._private = landlock_version(), private
+        self._version, self._private = kernel.landlock_version(), private
         folder, limits = settings["folder"], settings["limits"]
         readable = [*toolchains.system_paths(), *_python_paths(), *settings["readable"]]
         self._temporary: dict[str, set[str]] = {}
@@ -98,7 +91,7 @@ class Confinement:
     def enter(self) -> None:
         """Confine this process. It cannot be undone."""
         if not self._private:
-            kernel.libc.prctl(kernel.SET_PDEATHSIG, _SIGKILL, 0, 0, 0)
+            kernel.libc.prctl(kernel.SET_PDEATHSIG, kernel.SIGKILL, 0, 0, 0)
         if kernel.libc.syscall(*self._restrict):
             raise OSError(ctypes.get_errno(), "Landlock refused")
         if self._needs_filter:
@@ -132,11 +125,11 @@ class Confinement:
         return _filter(rules, self._version, private=self._private, ask=ask)
 
     def _program_filter(self) -> bytes:
-        """What one program's process must add on a kernel that lacks a feature. Usually nothing."""
+        """The filter that each program adds if the kernel lacks a feature. It is usually empty."""
         deny, rules = answer(DENY), []
         if self._version < 6 and not self._private:  # older Landlock does not restrict signals
             rules.append(on(broker.SIGNAL_CALLS, if_argument(0, (os.getpid(),), ALLOW, deny)))
-        if not self._counted:  # with nothing to count processes, refuse them; memory limits threads
+        if not self._counted:  # refuse new processes, and let the memory limit bound the threads
             rules.append(on("clone", if_argument(0, (_CLONE_THREAD,), ALLOW, deny, _CLONE_THREAD)))
             rules.append(on("fork vfork", deny))
         return kernel.program(rules, scoped_signals=True) if rules else b""
@@ -153,7 +146,7 @@ def listen(instructions: bytes) -> int | None:
 
 
 def command_filter(landlock: int, *, private: bool) -> bytes:
-    """Without `private`, this filter needs a listener."""
+    """The seccomp filter for a command. Without `private`, it needs a listener."""
     rules = [on("clone", if_argument(0, (0,), ALLOW, answer(DENY), _CLONE_NAMESPACES))]
     if not private:
         rules += _own_process_rules()
@@ -171,7 +164,7 @@ def _own_process_rules() -> list[bytes]:
 
 
 def _filter(first: list[bytes], landlock: int, *, private: bool, ask: bool) -> bytes:
-    """The rules that programs and commands share, after those that are `first`."""
+    """Build a filter from the rules in `first`, and then those for both programs and commands."""
     allow, deny = answer(ALLOW), answer(DENY)
     rules = [*first, on(_NEVER, deny)]
     if private:
@@ -198,7 +191,7 @@ def _filter(first: list[bytes], landlock: int, *, private: bool, ask: bool) -> b
 
 
 def _python_paths() -> list[str]:
-    """What Python must read. Not `sys.path`: an editable install puts a whole project there."""
+    """What Python must read. `sys.path` is too much: an editable install puts a project there."""
     prefixes = {sys.prefix, sys.base_prefix, sys.base_exec_prefix}
     return [
         sys.executable,

@@ -30,7 +30,7 @@ def link_all(folder: str, targets: dict[str, str]) -> None:
 
 
 def unlink_along(folder: str, name: str) -> None:
-    """Delete the first thing on the way to `name` that is not a real folder."""
+    """Delete the first part of the path `name` that is a file or a link, and not a folder."""
     for part in name.split("/"):
         folder = os.path.join(folder, part)
         if os.path.islink(folder) or not os.path.isdir(folder):

@@ -6,13 +6,12 @@ import contextlib
 import fcntl
 import os
 import select
-import signal
 import socket
 import subprocess
 import tempfile
 import time
 
-from . import broker, folders, watch
+from . import broker, folders, kernel, watch
 from .confine import ISOLATION
 from .processes import Descendants
 from .protocol import (
@@ -26,6 +25,7 @@ from .protocol import (
 )
 
 _FIRST_TICK, _TICK = 0.02, 0.1
+_CLOSE_ON_EXEC = 1
 _SERVER_TIMEOUT = 120
 """Seconds for which a server may be silent while it starts, or ends a program."""
 
@@ -57,7 +57,7 @@ class ForkWorker:
         more = {"control": control, "folder": self._folder, "namespaces": self._namespaces}
         try:
             self._server = subprocess.Popen(
-                watch.command(self._settings, **more),
+                watch.command("server", self._settings, **more),
                 env=watch.environment(self._settings, self._folder),
                 cwd=self._folder,
                 stdin=subprocess.DEVNULL,
@@ -100,9 +100,8 @@ class ForkWorker:
                     )
         raise RunnerFault("the fork server did not start in time")
 
-    def run(self, job: Job, watcher: watch.Watcher = watch.Watch) -> Report:
+    def run(self, job: Job, monitor: watch.Watch) -> Report:
         folders.write_files(self._folder, self._settings.get("files", {}))
-        monitor = watcher(job, self._settings, self._folder)
         streams: dict[int, bytearray] = {}
         try:
             self._send(job, monitor, streams)
@@ -117,7 +116,7 @@ class ForkWorker:
         return monitor.report(code, ISOLATION)
 
     def _send(self, job: Job, monitor: watch.Watch, streams: dict[int, bytearray]) -> None:
-        text, stdin = watch.job_bytes(job)
+        text, stdin = watch.job_texts(job)
         theirs = [_file_of(stdin)]
         try:
             for buffer in (monitor.stdout, monitor.stderr, monitor.events):
@@ -150,7 +149,7 @@ class ForkWorker:
             if time.monotonic() >= next_check:
                 if looking:
                     pid = pid or next(iter(Descendants(self._forker).scan()), None)
-                    monitor.check(pid)
+                    monitor.check(pid, self._folder)
                 looking, next_check = True, time.monotonic() + _TICK
             if monitor.limit_hit and not give_up:
                 self._control.send(b"kill")
@@ -170,7 +169,7 @@ class ForkWorker:
         return bool(data)
 
     def _wait(self, seconds: float, *streams: int) -> set[int]:
-        """The descriptors that can be read. A call that seccomp hands over is answered here."""
+        """Return the descriptors that can be read, and answer any call that seccomp hands over."""
         waiting = select.poll()
         for descriptor in (self._control.fileno(), self._listener, *streams):
             if descriptor is not None:
@@ -182,28 +181,22 @@ class ForkWorker:
 
     def _may_spawn(self, pid: int) -> bool:
         limit = self._settings["limits"]["processes"]
-        if self._tasks >= limit:  # an upper bound, since some may have ended
+        if self._tasks >= limit:  # the count may be too high, since some may have ended
             self._tasks = sum(threads for threads, _ in Descendants(self._forker).scan().values())
         allowed = self._tasks < limit or pid == self._forker
         self._tasks += allowed
         return allowed
 
-    def interrupt(self) -> None:
-        """From another thread: make a running job end now, with a `RunnerFault`."""
-        with contextlib.suppress(OSError):
-            self._control.shutdown(socket.SHUT_RDWR)
-
     def close(self) -> None:
-        self.interrupt()
+        with contextlib.suppress(OSError):  # a fork of the host may still hold the socket open
+            self._control.shutdown(socket.SHUT_RDWR)
         self.abandon()
         server, self._server = self._server, None
         if server:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 server.wait(5)  # it ends and reaps all that it started
             if server.returncode != 0:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(server.pid, signal.SIGKILL)
-                server.wait()
+                watch.kill_group(server)
         folders.remove(self._folder)
 
     def abandon(self) -> None:
@@ -216,12 +209,10 @@ class ForkWorker:
             os.close(listener)
 
 
-def _file_of(data: bytes) -> int:
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("job")
-    else:
-        descriptor, path = tempfile.mkstemp()
-        os.unlink(path)
+def _file_of(text: str) -> int:
+    """A descriptor of a file in memory that holds the text."""
+    data = text.encode(errors="replace")
+    descriptor = kernel.call("memfd_create", b"job", _CLOSE_ON_EXEC)  # some builds of `os` lack it
     written = 0
     while written < len(data):
         written += os.pwrite(descriptor, data[written:], written)

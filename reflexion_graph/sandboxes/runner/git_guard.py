@@ -52,7 +52,7 @@ def settings_restored(folder: str) -> Iterator[None]:
 
 
 def _candidates(folder: str) -> Iterator[str]:
-    """Submodules count because `git status` reads their settings too."""
+    """Where a `.git` may be. Submodules count, because `git status` reads their settings too."""
     yield os.path.join(folder, ".git")
     modules = os.path.join(folder, ".gitmodules")
     if not os.path.isfile(modules):

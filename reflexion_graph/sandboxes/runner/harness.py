@@ -7,6 +7,7 @@ import atexit
 import builtins
 import contextlib
 import gc
+import importlib
 import io
 import json
 import os
@@ -18,7 +19,7 @@ from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
 from . import suites, values
-from .protocol import MB, PROGRAM_FILE, Job, JobStep
+from .protocol import BAD_SETTINGS, MB, PROGRAM_FILE, Job, JobStep
 
 if sys.platform != "win32":
     import resource
@@ -33,9 +34,24 @@ _CONTEST_MODULES = """
 string re datetime collections heapq bisect copy math random statistics itertools functools
 operator io sys json typing
 """
-"""Those of LiveCodeBench's grader, in its order: of two equal names, the later one wins."""
+"""The modules that LiveCodeBench's grader imports, in its order. If names clash, the last wins."""
 
 _write, _exit = os.write, os._exit
+
+
+def preload(settings: dict[str, Any]) -> None:
+    """Set the import path, and import the modules that every program should find loaded."""
+    sys.path += [path for path in settings["readable"] if os.path.isdir(path)]
+    with contextlib.redirect_stdout(sys.stderr):  # a module's banner is not the program's output
+        for name in settings["preload"]:
+            try:
+                importlib.import_module(name)
+            except Exception as error:
+                print(f"cannot preload {name!r}: {error}", flush=True)
+                raise SystemExit(BAD_SETTINGS) from None
+    sys.stderr.flush()
+    sys.path.insert(0, settings["folder"])
+    sys.argv = [PROGRAM_FILE]
 
 
 def resource_limits(limits: dict[str, Any]) -> list[tuple[int, int]]:
@@ -78,20 +94,13 @@ def main(
 
 def warm_up() -> None:
     """Run a small job before any fork, so that every program starts with warm caches."""
-    steps: list[JobStep] = [
-        {
-            "kind": "value",
-            "source": "candidate(1)",
-            "file": "<check>",
-            "local": True,
-            "needs": "exact",
-        }
-    ] * 4
+    step: JobStep = {"kind": "value", "source": "candidate(1)", "file": "<check>", "local": True}
+    step["needs"] = "exact"
     program = "from typing import List, Tuple\ndef f(x: List[int]) -> Tuple[int]: return [x, 'a']"
     sink = os.open(os.devnull, os.O_WRONLY)
     server = sys.modules["__main__"]
     for _ in range(12):
-        Harness({"program": program, "steps": steps, "entry_point": "f"}, sink, 0).run_all()
+        Harness({"program": program, "steps": [step] * 4, "entry_point": "f"}, sink, 0).run_all()
     os.close(sink)
     del sys.modules["solution"], vars(builtins)["candidate"]
     sys.modules["__main__"] = server
@@ -155,7 +164,7 @@ class Harness:
             return self.describe(error)
 
     def describe(self, error: BaseException) -> dict[str, Any]:
-        """An error as data. The host has the sources, and writes the traceback."""
+        """Describe an error as plain data. The host has the sources, and writes the traceback."""
         frames, trace = [], error.__traceback__
         while trace:
             code = trace.tb_frame.f_code
@@ -192,7 +201,7 @@ class Harness:
         return {}
 
     def save_program(self) -> None:
-        """Put the program on disk, for what imports it by name or reads its source."""
+        """Put the program on disk, for code that imports it by name or reads its source."""
         if not os.path.exists(PROGRAM_FILE):
             with open(PROGRAM_FILE, "w", encoding="utf-8") as file:
                 file.write(self.job["program"])
@@ -234,7 +243,7 @@ class Harness:
         if kind in ("unittest", "pytest"):
             suites.run(self, step)
             return {"done": True}
-        # The program was imported, so its main guard did not run. That of the checks must.
+        # The program was imported, so its main guard did not run. The checks' guard must run.
         self.names["__name__"] = "__main__"
         sys.modules["__main__"] = self.module
         names = self.local_names if "local" in step else self.names
@@ -266,7 +275,7 @@ class Harness:
 
 
 def _asserted(value: Any, step: JobStep, names: dict[str, Any]) -> dict[str, Any]:
-    """The value of an assert's subject if it is plain data, since only then is a copy as good."""
+    """Report the value that an assert tests. Only plain data is sent to the host to compare."""
     needs = step["needs"]
     if needs != "exact":
         return {"value": values.summary(value, needs == "truth" and bool(value))}

@@ -18,11 +18,9 @@ if sys.platform == "linux":
     from . import broker, confine, kernel, namespaces, processes
     from .namespaces import Mount
 
-_SIGKILL = 9
-
 
 class Jail:
-    """The base of the others. By itself it confines nothing."""
+    """The base of the other jails. By itself it confines nothing."""
 
     isolation = "unconfined"
     discards = False
@@ -56,10 +54,8 @@ class NamespaceJail(Jail):
         home = tools.home
         if home in ("/", "/tmp") or any(folders.inside(home, p) for p in _writable(job)):
             home = "/sandbox-home"
-        self.temporary, self.env = (
-            "/tmp",
-            tools.move_in(f"{scratch}/home", job["cache"], seen_as=home),
-        )
+        self.temporary = "/tmp"
+        self.env = tools.set_up_home(f"{scratch}/home", job["cache"], seen_as=home)
         self._mounts = [
             Mount("/tmp", "write", f"{scratch}/tmp"),
             Mount("/var/tmp", "memory"),
@@ -81,12 +77,12 @@ class NamespaceJail(Jail):
 
     def enter(self) -> None:
         """Return in a confined grandchild. The processes in between pass on its exit code."""
-        version = confine.landlock_version()
-        kernel.prctl(kernel.SET_PDEATHSIG, _SIGKILL)
+        version = kernel.landlock_version()
+        kernel.die_with_parent()
         namespaces.enter()
         _continue_in_child()
-        kernel.prctl(kernel.SET_PDEATHSIG, _SIGKILL)
-        # The supervisor reports the limit. This holds back a fork bomb until it next looks.
+        kernel.die_with_parent()
+        # The supervisor reports the limit. This only holds a fork bomb until its next check.
         namespaces.limit_processes(2 * self._job["processes"] + 100)
         namespaces.replace_root(self._mounts, memory=int(self._job["memory_mb"] * MB))
         os.chdir(self._job["folder"])
@@ -94,9 +90,8 @@ class NamespaceJail(Jail):
         _continue_in_child()  # when process 1 ends, the kernel kills all the others
         os.setsid()
         writable = [mount.path for mount in self._mounts if mount.kind not in ("read", "locked")]
-        kernel.call(
-            "landlock_restrict_self", kernel.ruleset(version, ["/"], [*writable, "/dev"]), 0
-        )
+        rules = kernel.ruleset(version, ["/"], [*writable, "/dev"])
+        kernel.call("landlock_restrict_self", rules, 0)
         kernel.install(confine.command_filter(version, private=True))
 
 
@@ -124,7 +119,7 @@ class LandlockJail(Jail):
         super().__init__(job, tools, scratch)
         home = f"{scratch}/home"
         os.symlink(job["cache"], f"{home}/.cache")
-        self.env = tools.move_in(home, job["cache"], seen_as=home)
+        self.env = tools.set_up_home(home, job["cache"], seen_as=home)
         if tools.has("java"):  # it ignores HOME and TMPDIR
             self.env["JAVA_TOOL_OPTIONS"] = (
                 f"-Duser.home='{home}' -Djava.io.tmpdir='{self.temporary}' -XX:-UsePerfData"
@@ -143,8 +138,8 @@ class LandlockJail(Jail):
     def enter(self) -> None:
         import socket
 
-        version = confine.landlock_version()
-        kernel.prctl(kernel.SET_PDEATHSIG, _SIGKILL)
+        version = kernel.landlock_version()
+        kernel.die_with_parent()
         kernel.drop_capabilities(confine.ROOT_KEEPS)
         writable = [*self._writable, *namespaces.DATA_DEVICES]
         rules = kernel.ruleset(version, [*self._readable, "/proc"], writable)
@@ -165,9 +160,9 @@ class LandlockJail(Jail):
 
 
 def jails(job: dict[str, Any]) -> list[type[Jail]]:
-    """Those that the job allows, in the order in which to try them."""
+    """The jails that the job allows, in the order in which to try them."""
     private: list[type[Jail]] = [OverlayJail, NamespaceJail] if job["discard"] else [NamespaceJail]
-    if job.get("remote"):  # the machine itself confines, and with no jail the command has sockets
+    if job.get("remote"):  # the machine confines, and `LandlockJail` would take away its sockets
         return [*private, Jail] if sys.platform == "linux" else [Jail]
     kinds = [*private, LandlockJail] if sys.platform == "linux" and not job["portable"] else []
     return [*kinds, Jail] if job["allow_unconfined"] else kinds

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -9,7 +10,7 @@ import struct
 import sys
 from collections.abc import Iterable
 
-# Numbers on x86-64 and on ARM64, where -1 is a call that does not exist.
+# Each system call's number on x86-64 and on ARM64. A call that does not exist has -1.
 _TABLE = """
 socket 41 198  socketpair 53 199  connect 42 203  bind 49 200  clone 56 220  fork 57 -1
 vfork 58 -1  setsid 112 157  setpgid 109 154  chmod 90 -1  fchmod 91 52  fchmodat 268 53
@@ -34,6 +35,7 @@ _MACHINES = {"x86_64": (1, 0xC000003E), "aarch64": (2, 0xC00000B7)}
 _COLUMN, _ARCHITECTURE = _MACHINES.get(os.uname().machine, (1, 0))
 NUMBERS = dict(zip(_TABLE.split()[::3], map(int, _TABLE.split()[_COLUMN::3])))
 
+SIGKILL = 9
 SET_PDEATHSIG, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 36, 38
 CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER = 1, 2, 4, 8
 
@@ -55,13 +57,17 @@ def prctl(option: int, value: int) -> None:
         raise OSError(ctypes.get_errno(), "prctl failed")
 
 
+def die_with_parent() -> None:
+    prctl(SET_PDEATHSIG, SIGKILL)
+
+
 def open_process(pid: int) -> int:
     """A descriptor that becomes readable when the process ends."""
     return os.pidfd_open(pid) if hasattr(os, "pidfd_open") else call("pidfd_open", pid, 0)
 
 
 def drop_capabilities(root_keeps: int) -> None:
-    """Drop every capability for good. Root keeps those of `root_keeps` that it has."""
+    """Drop every capability permanently, except that root keeps those in `root_keeps`."""
     header, held = struct.pack("Ii", 0x20080522, 0), ctypes.create_string_buffer(24)
     call("capget", header, held)
     kept = struct.unpack("6I", held.raw)[1] & root_keeps if os.geteuid() == 0 else 0
@@ -77,17 +83,16 @@ _OF_FILES = _EXECUTE | _WRITE | _READ | _TRUNCATE | _IOCTL
 
 
 def landlock_version() -> int:
-    """The kernel's version of Landlock, or 0 if nothing can be confined here."""
-    if not _ARCHITECTURE or sys.maxsize < 2**32:
-        return 0
-    try:
-        return call("landlock_create_ruleset", None, 0, 1)
-    except OSError:
-        return 0
+    """The kernel's version of Landlock. Raises `OSError` if nothing can be confined here."""
+    if _ARCHITECTURE and sys.maxsize >= 2**32:
+        with contextlib.suppress(OSError):
+            if version := call("landlock_create_ruleset", None, 0, 1):
+                return version
+    raise OSError("Landlock is not available")
 
 
 def ruleset(version: int, readable: Iterable[str], writable: Iterable[str]) -> int:
-    """Landlock rules that allow these paths alone, and no signal to a process outside."""
+    """Make Landlock rules that allow only these paths, and no signal to a process outside."""
     rights = (1 << {1: 13, 2: 14, 3: 15, 4: 15}.get(version, 16)) - 1
     scopes = 3 * (version >= 6)
     rules = call("landlock_create_ruleset", struct.pack("QQQ", rights, 0, scopes), 24, 0)

@@ -15,14 +15,8 @@ from .folders import inside
 from .kernel import call
 
 _MOUNTS, _IPC, _USERS, _PIDS, _NETWORK = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
-_READ_ONLY, _NO_SETUID, _NO_DEVICES, _BIND, _RECURSIVE, _PRIVATE = (
-    1,
-    2,
-    4,
-    1 << 12,
-    1 << 14,
-    1 << 18,
-)
+_READ_ONLY, _NO_SETUID, _NO_DEVICES = 1, 2, 4
+_BIND, _RECURSIVE, _PRIVATE = 1 << 12, 1 << 14, 1 << 18
 _AT_CWD, _AT_RECURSIVE, _DETACH = -100, 0x8000, 2
 _SET_INTERFACE_FLAGS, _UP = 0x8914, 1
 _HOST, _VIEW = "/host", "/view"
@@ -57,7 +51,7 @@ class Mount(NamedTuple):
 
 
 def enter() -> None:
-    """Move this process to new namespaces. Its next child is process 1 of another."""
+    """Move this process to new namespaces. Its next child is process 1 of a new PID namespace."""
     flags = _MOUNTS | _IPC | _NETWORK | _PIDS
     user, group = os.geteuid(), os.getegid()
     try:
@@ -102,8 +96,8 @@ def holds_mounts(folder: str) -> bool:
 def replace_root(mounts: Sequence[Mount], *, memory: int, seal: bool = False) -> None:
     """In process 1: hide every file but those of `mounts`.
 
-    Each `memory` folder may hold that many bytes. With `seal`, the folders that are made in one
-    to hold other mounts are read-only, so that only new names in it need deleting.
+    Each folder of the kind "memory" may hold `memory` bytes. With `seal`, its subfolders that only
+    lead to other mounts are read-only. Then it is cleaned by deleting the new names at its top.
     """
     links = dict(_DEVICE_LINKS)
     devices = [Mount(path, "read") for path in (*DATA_DEVICES, "/dev/tty")]
@@ -135,7 +129,7 @@ def replace_root(mounts: Sequence[Mount], *, memory: int, seal: bool = False) ->
 
 
 def _plan(mounts: Sequence[Mount], links: dict[str, str]) -> list[Mount]:
-    """The mounts by real path, parents first, less those that are missing or already shown."""
+    """Sort the mounts by real path, and drop those that are missing or already visible."""
     real = [
         mount._replace(path=_resolve(mount.path, links))
         for mount in mounts
@@ -166,7 +160,7 @@ def _is_private(mount: Mount) -> bool:
 
 
 def _holders(planned: list[Mount], links: dict[str, str]) -> list[Mount]:
-    """A `memory` mount for each folder that has to be made directly within another."""
+    """A `memory` mount for each subfolder of a `memory` mount that leads to another mount."""
     paths = {*(mount.path for mount in planned), *links}
     holders = {
         f"{mount.path}/{path[len(mount.path) + 1 :].partition('/')[0]}"
@@ -221,7 +215,7 @@ def _overlay(source: str, target: str, layer: str) -> None:
     lower, layer = (re.sub(r"[,:\\]", r"\\\g<0>", path) for path in (source, layer))
     # Without `volatile`, unmounting would wait for the whole disk to be flushed.
     options = f"lowerdir={lower},upperdir={layer}/upper,workdir={layer}/work,volatile"
-    try:  # only root can have this, which lets the folders of the lower layer be renamed
+    try:  # `redirect_dir` lets the lower layer's folders be renamed, but only root may use it
         _mount("overlay", target, "overlay", _NO_SETUID, f"{options},redirect_dir=on")
     except OSError:
         _mount("overlay", target, "overlay", _NO_SETUID, f"{options},userxattr")

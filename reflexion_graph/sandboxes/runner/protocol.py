@@ -22,7 +22,7 @@ class JobStep(TypedDict, total=False):
     local: bool
     """Run it as a part of `check(candidate)`, so that the names it binds are not the program's."""
     needs: str
-    """What an assert needs of the value: all of it `exact`, its `truth` or its `identity`.
+    """What an assert needs: the `exact` value, its `truth` or its `identity`.
     Without this, an object is reported as the plain value that it equals."""
     test: str
     """A function that makes the assert's comparison, for a value that is not plain data."""
@@ -35,7 +35,7 @@ class JobStep(TypedDict, total=False):
     modules: list[str]
     """Names under which a test file imports the program."""
     maybe_modules: dict[str, list[str]]
-    """Imports that may be the program or a library, with the names taken from each."""
+    """Imported modules that may be the program or a library, with the names taken from each."""
 
 
 class Job(TypedDict, total=False):
@@ -79,6 +79,8 @@ class WorkerSettings(TypedDict, total=False):
     readable: list[str]
     files: dict[str, str]
     """Base64 contents by relative path, written to each program's folder."""
+    allow_unconfined: bool
+    portable: bool
 
 
 class RunnerFault(Exception):

@@ -18,7 +18,7 @@ _SYSTEM = """
 /sys/devices/system/cpu /sys/devices/system/node /sys/kernel/mm/transparent_hugepage
 /var/cache/fontconfig
 """
-# Not all of /etc, where root could read password hashes and private keys.
+# The rest of /etc stays hidden, since root could read password hashes and private keys there.
 _ETC = """
 alternatives ld.so.* ld-musl-* passwd group hosts host.conf hostname nsswitch.conf gai.conf services
 protocols localtime timezone locale.alias mime.types magic os-release debian_version shells terminfo
@@ -26,7 +26,7 @@ fonts ssl/certs ssl/cert.pem ssl/openssl.cnf pki/ca-trust pki/java pki/tls/certs
 crypto-policies java* maven/m2.conf maven/logging m2.conf python3* perl php R ghc* mono texmf
 """
 _SETTINGS = ("/etc/gitconfig", "/etc/maven/settings.xml", "/etc/maven/toolchains.xml")
-"""Their tools stop if these exist and cannot be read. One that may hold a secret stays closed."""
+"""Tools fail if these files exist but cannot be read. So each is readable, if it has no secret."""
 _IN_HOME = """
 .pyenv .rustup .cargo/bin .nvm/versions .nvm/alias .nvm/nvm.sh .volta/tools .bun/bin .deno/bin
 .rbenv .rvm/rubies .rvm/gems .gem/ruby .asdf .tool-versions .sdkman/candidates .jdks .ghcup .elan
@@ -34,7 +34,7 @@ _IN_HOME = """
 .local/pipx/venvs .local/share/mise/installs .local/share/gem/ruby .local/share/virtualenvs
 .cache/node/corepack .cache/ms-playwright
 """
-# Downloaded packages. Their tools write locks and indexes there, even offline.
+# These hold downloaded packages. Their tools write locks and indexes there, even offline.
 _STORES = """
 .cargo/registry .cargo/git .m2/repository .m2/wrapper go/pkg/mod .gradle/caches .gradle/wrapper
 .npm/_cacache .nuget/packages .ivy2/cache .cache/coursier .cache/pypoetry/virtualenvs
@@ -68,7 +68,7 @@ _CONFINED_VARIABLES = {
     "UV_OFFLINE": "1",
     "npm_config_offline": "true",
     "npm_config_update_notifier": "false",
-    # Or Maven would refuse what it downloaded from a mirror that only the user's settings name.
+    # Without this, Maven refuses packages from a mirror that only the user's settings name.
     "MAVEN_OPTS": "-Daether.enhancedLocalRepository.trackingFilename=_untracked",
 }
 _HOME_FILES = {
@@ -80,7 +80,7 @@ _IN_PARENTS = ("node_modules", ".python-version", ".tool-versions", "rust-toolch
 
 
 def passed_on(host: Mapping[str, str]) -> dict[str, str]:
-    """Those of the host's variables that say where tools are, or how they build."""
+    """The host's variables that say where tools are, or how they build."""
     names = f"{_PLAIN_VARIABLES} {_PREFIX_VARIABLES} {_LIST_VARIABLES}".split()
     return {name: host[name] for name in (*names, *_HOME_VARIABLES) if name in host}
 
@@ -114,8 +114,8 @@ class Toolchains:
         self.env["PATH"] = os.pathsep.join([*path, os.path.dirname(sys.executable)])
         self._searched = {**self.env, **given}
 
-    def move_in(self, private: str, cache: str, *, seen_as: str) -> dict[str, str]:
-        """Furnish a private home folder, and return the environment that goes with it."""
+    def set_up_home(self, private: str, cache: str, *, seen_as: str) -> dict[str, str]:
+        """Fill a private home folder, and return the environment that goes with it."""
         usual = {**self.installed, **self.stores}
         for name in usual:
             # An earlier command could write here, so a link must not lead us out of the cache.
@@ -131,20 +131,17 @@ class Toolchains:
         return any(os.path.exists(os.path.join(folder, program)) for folder in folders)
 
     def _cargo_sources(self) -> str:
-        """The mirrors in Cargo's settings, without tokens. Its cache is sorted by their names."""
-        try:
-            with open(self.locate(".cargo/config.toml"), errors="replace") as file:
-                tables = re.split(r"(?m)^(?=\s*\[)", file.read())
-        except OSError:
-            return ""
-        wanted = r"\s*(\[|(replace-with|registry|index)\s*=[^@#]*$)"
-        return "".join(
-            f"{line}\n"
-            for table in tables
-            if re.match(r"\s*\[(source|registries)\.", table)
-            for line in table.splitlines()
-            if re.match(wanted, line)
-        )
+        """The mirrors in Cargo's settings, without tokens. It needs them to find its downloads."""
+        path, kept, in_mirror = self.locate(".cargo/config.toml"), "", False
+        with contextlib.suppress(OSError), open(path, errors="replace") as file:
+            for line in map(str.strip, file):
+                if is_header := line.startswith("["):
+                    in_mirror = line.startswith(("[source.", "[registries."))
+                is_address = line.partition("=")[0].strip() in ("replace-with", "registry", "index")
+                may_hold_password = "@" in line or "#" in line
+                if in_mirror and (is_header or (is_address and not may_hold_password)):
+                    kept += f"{line}\n"
+        return kept
 
     def locate(self, name: str) -> str:
         """Where the host keeps what is usually at `name` within the home folder."""
@@ -195,7 +192,7 @@ class Toolchains:
         return os.path.isabs(path) and not inside(os.path.normpath(path), self._folder)
 
     def _is_narrow(self, path: str) -> bool:
-        """Whether it exists, and is less than a whole home or temporary folder."""
+        """Whether the path exists, and does not hold a whole home or temporary folder."""
         real = os.path.realpath(path)
         wide = (self.home, os.path.join(self.home, ".local/share"), "/tmp")
         return os.path.exists(real) and not any(inside(folder, real) for folder in wide)

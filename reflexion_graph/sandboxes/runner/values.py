@@ -38,7 +38,7 @@ def text(value: Any, convert: Callable[[Any], str]) -> str:
 
 
 def summary(value: Any, truth: bool) -> Any:
-    """A value of which only the truth or the identity counts. It may be huge, or hold itself."""
+    """Encode a value whose truth or identity is all that counts. It may be huge, or hold itself."""
     if is_plain(value, _SHORT):
         return encode(value)
     return {"object": [f"<{type(value).__name__} object>", truth]}
@@ -62,7 +62,7 @@ def is_plain(value: Any, size: int) -> bool:
 
 
 def encode(value: Any, exact: bool = False, depth: int = 0) -> Any:
-    """JSON in which each mapping is a tagged value: `{"tuple": [1, 2]}`.
+    """Encode a value as JSON, in which each mapping tags a type: `{"tuple": [1, 2]}`.
 
     An object becomes the plain value that it equals. With `exact`, it raises `NotPlain`.
     """
@@ -99,7 +99,7 @@ def encode(value: Any, exact: bool = False, depth: int = 0) -> Any:
 
 
 def _plain_forms(value: Any) -> Any:
-    """The plain values that an object equals, derived from it and never from a check."""
+    """The plain values that an object equals. They come from the object, never from a check."""
     numpy = sys.modules.get("numpy")
     if numpy and isinstance(value, (numpy.ndarray, numpy.generic)):
         plain = value.tolist()

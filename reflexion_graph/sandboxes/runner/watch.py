@@ -1,13 +1,16 @@
-"""What both runners' supervisors share: how a process is started, watched and reported."""
+"""What the supervisors share: how a process is started, watched, ended and reported."""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import signal
+import subprocess
 import sys
+import threading
 import time
-from typing import Any, Callable
+from typing import Any
 
 from . import folders
 from .protocol import MB, Job, Report, RunnerFault, WorkerSettings
@@ -33,7 +36,8 @@ def boot(module: str, *arguments: str) -> list[str]:
     return ["-c", _BOOT.format(module), *arguments, os.path.abspath(os.path.dirname(__file__))]
 
 
-def command(settings: WorkerSettings, **more: Any) -> list[str]:
+def command(module: str, settings: WorkerSettings, **more: Any) -> list[str]:
+    """The command line of a worker's process, which gets its settings as one JSON argument."""
     arguments = {
         "limits": settings["limits"],
         "preload": settings.get("preload", []),
@@ -41,11 +45,11 @@ def command(settings: WorkerSettings, **more: Any) -> list[str]:
         **more,
     }
     python = settings.get("python") or sys.executable
-    return [python, "-s", "-B", *boot("server", json.dumps(arguments))]
+    return [python, "-s", "-B", *boot(module, json.dumps(arguments))]
 
 
 def startup_variables() -> dict[str, str]:
-    """Those of the host's variables that an interpreter may need to start."""
+    """The host's variables that an interpreter may need to start."""
     return {key: os.environ[key] for key in ("SYSTEMROOT", "LD_LIBRARY_PATH") if key in os.environ}
 
 
@@ -65,10 +69,21 @@ def environment(settings: WorkerSettings, folder: str) -> dict[str, str]:
     }
 
 
-def job_bytes(job: Job) -> tuple[bytes, bytes]:
-    """The job as JSON, and the program's standard input as separate bytes."""
-    stdin = job.get("stdin", "").encode(errors="replace")
-    return json.dumps({**job, "stdin": ""} if stdin else job).encode(), stdin
+def kill_group(process: subprocess.Popen[bytes]) -> int:
+    """Kill a process that leads a session, with its process group, and return its exit code."""
+    if sys.platform != "win32":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    elif process.poll() is None:
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
+    process.kill()
+    return process.wait()
+
+
+def job_texts(job: Job) -> tuple[str, str]:
+    """The job as JSON, and separately the program's standard input."""
+    stdin = job.get("stdin", "")
+    return json.dumps({**job, "stdin": ""} if stdin else job), stdin
 
 
 def wall_seconds(job: Job, limits: dict[str, Any]) -> tuple[float, float]:
@@ -81,46 +96,51 @@ def wall_seconds(job: Job, limits: dict[str, Any]) -> tuple[float, float]:
 class Watch:
     """Gathers one program's output, and says when it has broken a limit."""
 
-    def __init__(self, job: Job, settings: WorkerSettings, folder: str) -> None:
+    def __init__(
+        self, job: Job, settings: WorkerSettings, stop: threading.Event | None = None
+    ) -> None:
         limits = settings["limits"]
+        self.stop = stop or threading.Event()
+        """Another thread sets this to end the job with a `RunnerFault`."""
         self.stdout, self.stderr, self.events = bytearray(), bytearray(), bytearray()
         self.limit_hit: str | None = None
-        self._folder = folder
-        self._output = limits["output_mb"] * MB
+        self._output_left = limits["output_mb"] * MB
         self._disk = limits["file_mb"] * MB + sum(map(len, settings.get("files", {}).values()))
-        self._wall, self._total = wall_seconds(job, limits)
+        self._step_limit, self._time_left = wall_seconds(job, limits)
         self._share = job.get("time_share", 1)
         self._loading = 0 if "stdin" in job else 1 + sum("skip" in s for s in job.get("steps", ()))
-        """The first events are for loading, whose timeout `time_share` does not scale."""
+        """How many of the events are for loading, whose timeout `time_share` does not scale."""
         self._lines = self._counted = 0
-        self._last = time.monotonic()
-        self._step = self._waited = 0.0
+        self._last_check = time.monotonic()
+        self._step_time = self._waited = 0.0
 
     def add(self, stream: bytearray, data: bytes) -> None:
-        self._output -= len(data)
-        if self._output < 0:
+        self._output_left -= len(data)
+        if self._output_left < 0:
             self.limit_hit = self.limit_hit or "output_limit"
         else:
             stream += data
 
-    def check(self, pid: int | None) -> None:
-        """Call this every so often, for as long as the program runs."""
+    def check(self, pid: int | None, folder: str) -> None:
+        """Call this several times a second, for as long as the program runs."""
+        if self.stop.is_set():
+            raise RunnerFault("the job was stopped")
         now, waited = time.monotonic(), max(_waited(pid), self._waited)
         # A long gap between checks means that the supervisor stalled or the machine slept.
-        spent = min(now - self._last, 1) - (waited - self._waited)
-        self._last, self._waited = now, waited
+        spent = min(now - self._last_check, 1) - (waited - self._waited)
+        self._last_check, self._waited = now, waited
         lines = self.events.count(b"\n", self._counted)
         self._counted, self._lines = len(self.events), self._lines + lines
-        self._step = 0 if lines else self._step + spent
+        self._step_time = 0 if lines else self._step_time + spent
         if not self._lines:
-            if self._step > _START_SECONDS:
+            if self._step_time > _START_SECONDS:
                 raise RunnerFault("the program's process did not start")
             return
-        self._total -= spent
+        self._time_left -= spent
         share = self._share if self._lines > self._loading else 1
-        if self._step > self._wall * share or self._total < 0:
+        if self._step_time > self._step_limit * share or self._time_left < 0:
             self.limit_hit = self.limit_hit or "timeout"
-        elif folders.exceeds(self._folder, self._disk):
+        elif folders.exceeds(folder, self._disk):
             self.limit_hit = self.limit_hit or "file_limit"
 
     def report(self, code: int, isolation: str) -> Report:
@@ -136,10 +156,6 @@ class Watch:
             "end": self.limit_hit or end,
             "code": code,
         }
-
-
-Watcher = Callable[[Job, WorkerSettings, str], Watch]
-"""Makes the `Watch` of a job, given its folder."""
 
 
 def _waited(pid: int | None) -> float:

@@ -1,10 +1,9 @@
-"""The runner's entry point, `open_worker`, and the unconfined worker that runs on any system."""
+"""`open_worker` chooses how programs run here: by a confined fork server, or unconfined."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import subprocess
 import sys
 import tempfile
@@ -12,27 +11,16 @@ from collections.abc import Sequence
 from typing import BinaryIO, Protocol
 
 from . import folders, watch
-from .protocol import (
-    BAD_SETTINGS,
-    BadSettings,
-    CannotConfine,
-    Job,
-    Report,
-    RunnerFault,
-    WorkerSettings,
-)
+from .protocol import BAD_SETTINGS, BadSettings, CannotConfine, Job, Report, WorkerSettings
 
 UNCONFINED = "unconfined"
 _TICK = 0.02
 
 
-class Worker(Protocol):
+class ProgramWorker(Protocol):
     """Runs one job at a time. A fault is a `RunnerFault` or an `OSError`; close it after one."""
 
-    def run(self, job: Job, watcher: watch.Watcher = watch.Watch) -> Report: ...
-
-    def interrupt(self) -> None:
-        """From another thread: make a running job end now, with a fault."""
+    def run(self, job: Job, monitor: watch.Watch) -> Report: ...
 
     def close(self) -> None: ...
 
@@ -40,8 +28,10 @@ class Worker(Protocol):
         """In a forked child: close the inherited descriptors, and leave the worker running."""
 
 
-def open_worker(settings: WorkerSettings, *, unconfined: bool = True) -> Worker:
-    """A confined worker. Where there can be none, a portable one if `unconfined` allows it."""
+def open_worker(settings: WorkerSettings) -> ProgramWorker:
+    """Start a confined worker, or else a portable one if the settings allow that."""
+    if settings.get("portable"):
+        return PortableWorker(settings)
     try:
         if sys.platform != "linux":
             raise CannotConfine("this is not Linux")
@@ -51,7 +41,7 @@ def open_worker(settings: WorkerSettings, *, unconfined: bool = True) -> Worker:
             return ForkWorker(settings, namespaces=True)
         return ForkWorker(settings, namespaces=False)
     except CannotConfine:
-        if not unconfined:
+        if not settings.get("allow_unconfined"):
             raise
     return PortableWorker(settings)
 
@@ -61,25 +51,21 @@ class PortableWorker:
 
     def __init__(self, settings: WorkerSettings) -> None:
         self._settings = settings
-        self._interrupted = False
         self._process: subprocess.Popen[bytes] | None = None
 
-    def run(self, job: Job, watcher: watch.Watcher = watch.Watch) -> Report:
+    def run(self, job: Job, monitor: watch.Watch) -> Report:
         with contextlib.ExitStack() as stack:
             top = tempfile.mkdtemp(prefix="reflexion_")
             stack.callback(folders.remove, top)
             folder = os.path.join(top, "program")
             os.mkdir(folder)
             folders.write_files(folder, self._settings.get("files", {}))
-            for name, data in zip(("job", "stdin"), watch.job_bytes(job)):
-                with open(os.path.join(top, name), "wb") as file:
-                    file.write(data)
-            monitor = watcher(job, self._settings, folder)
+            folders.write_texts(top, dict(zip(("job", "stdin"), watch.job_texts(job))))
             paths = [os.path.join(top, name) for name in ("events", "stdout", "stderr")]
             writers = [stack.enter_context(open(path, "wb")) for path in paths]
             readers = [stack.enter_context(open(path, "rb", buffering=0)) for path in paths]
             process = self._process = subprocess.Popen(
-                watch.command(self._settings, top=top, folder=folder),
+                watch.command("portable", self._settings, top=top, folder=folder),
                 env=watch.environment(self._settings, folder),
                 cwd=folder,
                 stdin=subprocess.PIPE,
@@ -87,15 +73,14 @@ class PortableWorker:
                 stderr=writers[2],
                 start_new_session=True,
             )
-            stack.callback(self._end, process)
+            stack.callback(self.abandon)
+            stack.callback(watch.kill_group, process)
             while process.returncode is None and not monitor.limit_hit:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(_TICK)
-                if self._interrupted:
-                    raise RunnerFault("the sandbox was closed")
                 _gather(readers, monitor)
                 if process.returncode is None:
-                    monitor.check(process.pid)
+                    monitor.check(process.pid, folder)
         if (
             monitor.limit_hit == "output_limit"
             and (at := monitor.events.find(b"File too large")) >= 0
@@ -106,21 +91,8 @@ class PortableWorker:
             raise BadSettings(monitor.stderr[-2000:].decode(errors="replace").strip())
         return monitor.report(process.returncode, UNCONFINED)
 
-    def _end(self, process: subprocess.Popen[bytes]) -> None:
-        if sys.platform != "win32":
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-        elif process.poll() is None:
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
-        process.kill()
-        process.wait()
-        self.abandon()
-
-    def interrupt(self) -> None:
-        self._interrupted = True
-
     def close(self) -> None:
-        """Nothing outlives a job."""
+        """There is nothing to close, since nothing outlives a job."""
 
     def abandon(self) -> None:
         if self._process and self._process.stdin:

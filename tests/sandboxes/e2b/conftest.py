@@ -3,8 +3,8 @@ import importlib.util
 
 import pytest
 
+from reflexion_graph import E2BSandbox
 from reflexion_graph.sandboxes import LocalSandbox
-from reflexion_graph.sandboxes.e2b import E2BSandbox
 from tests.support.e2b_server import serving
 
 

@@ -1,7 +1,6 @@
 import pytest
 
-from reflexion_graph import PythonTests
-from reflexion_graph.sandboxes.e2b import E2BSandbox
+from reflexion_graph import E2BSandbox, PythonTests
 from reflexion_graph.testing import CommandConformance, SandboxConformance
 from reflexion_graph.types import Draft
 from tests.support.e2b_server import serving

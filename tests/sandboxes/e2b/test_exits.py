@@ -4,14 +4,14 @@ import sys
 
 import pytest
 
-from reflexion_graph.sandboxes.e2b import E2BSandbox
+from reflexion_graph import E2BSandbox
 from tests.support.e2b_server import until
 
 pytestmark = pytest.mark.slow
 
 START = """
 import asyncio, os, signal
-from reflexion_graph.sandboxes.e2b import E2BSandbox
+from reflexion_graph import E2BSandbox
 signal.signal(signal.SIGINT, signal.default_int_handler)
 sandbox = E2BSandbox(limits={"wall_seconds": 999})
 asleep = {"program": "import time; time.sleep(999)"}

@@ -137,7 +137,7 @@ def test_a_worn_machine_is_replaced(server, open_pool, wear):
     if wear == "age":
         old.started_at -= 3300
     else:
-        old.traffic = 10**8
+        old.machine.traffic = 10**8
     pool.release(old)
     assert acquire(pool) is not old
     assert ([box.ended for box in server.boxes], server.peak) == (["killed", None], 1)
@@ -150,7 +150,7 @@ def test_after_one_loss_no_other_vanished_machine_is_lent(server, open_pool):
         pool.release(member)
     for box in server.boxes:
         box.end("vanished")
-    pool.discard(lost, lost=True)
+    pool.retire(lost, lost=True)
     assert acquire(pool) not in others
 
 
