@@ -35,7 +35,7 @@ class Patterns:
         return bool(self.decide(path, False)) or any(self.decide(p, True) for p in parents(path))
 
     def decide(self, path: str, is_folder: bool) -> bool | None:
-        """What the last line that names this very path says, or None if no line does."""
+        """Whether the last line that matches the path itself ignores it. None if none matches."""
         name = path.rpartition("/")[2]
         if not (self._any_name.fullmatch(name) or self._any_path.fullmatch(path)):
             return None
@@ -65,17 +65,8 @@ def _parse(line: str) -> _Pattern | None:
 _SECRETS = Patterns(
     [
         *(".env", ".env.*", "*.env", ".envrc", ".dev.vars", "!.env/", "!.env.example"),
-        *(
-            "*.pem",
-            "*.key",
-            "*.p12",
-            "*.pfx",
-            "*.jks",
-            "id_rsa",
-            "id_dsa",
-            "id_ecdsa",
-            "id_ed25519",
-        ),
+        *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks"),
+        *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
         *(".ssh/", ".aws/", ".gnupg/", ".kube/", ".netrc", ".npmrc", ".pypirc", ".pgpass"),
         *(".git-credentials", ".htpasswd", "credentials", "!credentials/", "*credentials*.json"),
         *("secrets.json", "secrets.toml", "secrets.y*ml", "service[-_]account*.json"),

@@ -8,15 +8,14 @@ from collections.abc import Sequence
 from reflexion_graph._util.gitignore import Patterns, may_hold_secrets
 from reflexion_graph._util.redaction import redact
 from reflexion_graph._util.text import shorten
-from reflexion_graph.workspace.store import Change, Entry, Objects
+from reflexion_graph.workspace.store import Change, Objects, TreeEntry
 
 MAX_FILES = 200
 MAX_FILE_CHARACTERS = 50_000
 _PLAIN = stat.S_IFREG | 0o644
 
-
 CACHES = Patterns(["__pycache__/", ".pytest_cache/", ".mypy_cache/", ".ruff_cache/"])
-"""They are saved and restored like any file, but nobody wants to read about them."""
+"""Diffs leave these folders out, though they are saved and restored like any other."""
 
 
 def render_diff(objects: Objects, changes: Sequence[Change]) -> str:
@@ -42,7 +41,7 @@ def _patches(objects: Objects, changes: Sequence[Change]) -> dict[int, str]:
     if not changes:
         return {}
     trees = [
-        objects.write_tree({str(n): Entry(_PLAIN, e.id) for n, e in enumerate(side) if e})
+        objects.write_tree({str(n): TreeEntry(_PLAIN, e.id) for n, e in enumerate(side) if e})
         for side in ([change.old for change in changes], [change.new for change in changes])
     ]
     git = objects.store.git("diff-tree", "--patch", *trees)
@@ -66,7 +65,7 @@ def _file_diff(change: Change, patch: str, secret: set[str]) -> str:
         header, before = f"{header}new file mode {_mode(new)}\n", "/dev/null"
     elif old:
         header, after = f"{header}deleted file mode {_mode(old)}\n", "/dev/null"
-    if any(entry and entry.id in secret for entry in (old, new)):  # also if it was renamed
+    if any(entry and entry.id in secret for entry in (old, new)):  # this catches a renamed file too
         return f"{header}The content is not shown, because it may hold secrets.\n"
     _, found, hunks = patch.partition("\n@@")
     if not found:
@@ -76,7 +75,7 @@ def _file_diff(change: Change, patch: str, secret: set[str]) -> str:
     return f"{header}--- {before}\n+++ {after}\n@@{shorten(hunks, MAX_FILE_CHARACTERS)}"
 
 
-def _mode(entry: Entry) -> str:
+def _mode(entry: TreeEntry) -> str:
     return "120000" if stat.S_ISLNK(entry.mode) else f"{entry.mode:o}"
 
 

@@ -1,6 +1,7 @@
 """`Workspace`: the folder that attempts change."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import re
@@ -15,16 +16,11 @@ import platformdirs
 from reflexion_graph._util.gitignore import Patterns, parents
 from reflexion_graph.errors import InputError, os_errors_as_input
 from reflexion_graph.workspace.diff import render_diff
-from reflexion_graph.workspace.ignore import IgnoreRules
+from reflexion_graph.workspace.ignore import NEVER_SAVED, IgnoreRules
 from reflexion_graph.workspace.lock import FolderLock, busy
-from reflexion_graph.workspace.restore import (
-    EditedMeanwhile,
-    apply_changes,
-    remove_litter,
-    write_path,
-)
+from reflexion_graph.workspace.restore import EditedMeanwhile, apply_changes, write_path
 from reflexion_graph.workspace.scan import Scan, Scanned
-from reflexion_graph.workspace.store import RULES, Change, Entry, Objects, Saved, Store, by_folder
+from reflexion_graph.workspace.store import RULES, Objects, Saved, Store, subtree
 
 START, ATTEMPT, REPLACED, RESTORED = "start", "attempt", "replaced", "restored"
 
@@ -66,13 +62,12 @@ class Workspace:
         self._owner: str | None = None
         self._reservations = 0
         self._rules, self._scanned = IgnoreRules(), Scanned()
-        self._rules_id = ""
 
     def __repr__(self) -> str:
         return f"Workspace({str(self.path)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, self.protect, self.store)
+        return functools.partial(Workspace, store=self.store), (self.path, self.protect)
 
     def protects(self, path: str) -> bool:
         """Whether `protect` covers this file."""
@@ -87,7 +82,7 @@ class Workspace:
             self._owner = owner
 
     def unlock(self, owner: str | None = None) -> None:
-        """Let other runs in, if this owner has the lock. With no owner, whoever has it."""
+        """Let other runs in, if this owner has the lock. With no owner, unlock it in any case."""
         with self._mutex:
             if owner in (None, self._owner):
                 self._owner = None
@@ -110,7 +105,7 @@ class Workspace:
         """Save the folder, and return the snapshot's name.
 
         `start` is the run's first snapshot, whose ignore rules then hold. Without it the rules are
-        read afresh. `label` is for the history, where an empty one makes no entry.
+        read afresh. `label` names the line in the history, and an empty label adds no line.
         """
         with self._locked():
             snapshot = self._scan(start).id
@@ -138,7 +133,7 @@ class Workspace:
         raise InputError(f"Cannot restore {self.path}: another program keeps changing its files.")
 
     def clean_up(self, snapshot: str, ignored: set[str]) -> dict[str, str]:
-        """After a command: go back to `snapshot`, and remove new ignored files too.
+        """After a command: go back to `snapshot`, and move new ignored files to the store.
 
         `ignored` is what `ignored()` gave before the command. Returns what the command had changed.
         """
@@ -146,8 +141,10 @@ class Workspace:
             old = {inode for path, inode in self._scanned.ignored_paths() if path in ignored}
             found = self._scan(snapshot)
             for path, inode in found.ignored_paths():
-                if path not in ignored and inode not in old:  # neither there before, nor just moved
-                    remove_litter(self._store, self.path / path)
+                is_new = path not in ignored and inode not in old  # an old one may have been moved
+                if is_new and PurePosixPath(path).name not in NEVER_SAVED:
+                    with contextlib.suppress(OSError):  # it may be the user's, so it is not deleted
+                        self._store.set_aside(self.path / path)
             if found.id == snapshot:
                 return {}
             return self.changed(snapshot, self.restore(snapshot))
@@ -162,36 +159,34 @@ class Workspace:
 
     def revert(self, snapshot: str, source: str, paths: Iterable[str]) -> str:
         """The name of `snapshot` with these paths as they are in `source`. No file is touched."""
-        snapshot, source = self.find(snapshot), self.find(source)
         with self._locked(), Objects(self._store) as objects:
-            changes = _within(list(objects.changes(snapshot, source)), set(paths))
-            return objects.patched(snapshot, by_folder(changes))
+            return objects.mixed(self.find(snapshot), self.find(source), set(paths))
 
     def changed(self, old: str, new: str) -> dict[str, str]:
         """The files and links that differ, each as "added", "modified" or "deleted"."""
         with self._objects() as objects:
             return {
                 path: "modified" if before and after else "added" if after else "deleted"
-                for path, before, after in _of_files(objects.changes(*map(self.find, (old, new))))
+                for path, before, after in objects.changed_files(self.find(old), self.find(new))
             }
 
     def diff(self, old: str, new: str) -> str:
         """A unified diff. It names files such as `.env` without showing what they hold."""
         with self._objects() as objects:
-            changes = _of_files(objects.changes(self.find(old), self.find(new)))
-            return render_diff(objects, changes)
+            return render_diff(objects, list(objects.changed_files(self.find(old), self.find(new))))
 
     def files(self, snapshot: str) -> list[str]:
         """The files and links in a snapshot."""
         with self._objects() as objects:
-            return [change.path for change in _of_files(objects.changes(None, self.find(snapshot)))]
+            return [change.path for change in objects.changed_files(None, self.find(snapshot))]
 
     def read(self, snapshot: str, path: str) -> bytes | None:
         """What a file held, or where a link pointed. None if the snapshot has no such file."""
         with self._objects() as objects:
-            entry: Entry | None = Entry(0o40755, self.find(snapshot))
+            tree: str | None = self.find(snapshot)
             for name in path.split("/"):
-                entry = objects.tree(entry.id).get(name) if entry and entry.is_folder else None
+                entry = objects.tree(tree).get(name)
+                tree = subtree(entry)
             return None if entry is None or entry.is_folder else objects.read(entry.id)
 
     def ignored(self) -> set[str]:
@@ -237,37 +232,31 @@ class Workspace:
     def _scan(self, start: str | None) -> Scanned:
         with Objects(self._store) as objects:
             if start is None:
-                self._use_rules(IgnoreRules.read(self.path, self.store), "")
-            elif not (stored := objects.tree(self.find(start)).get(RULES)):
+                rules = IgnoreRules.read(self.path, self.store)
+            elif stored := objects.tree(self.find(start)).get(RULES):
+                rules = IgnoreRules(objects.read(stored.id))
+            else:
                 raise InputError(f"{start!r} is not a snapshot.")
-            elif stored.id != self._rules_id:
-                self._use_rules(IgnoreRules(objects.read(stored.id)), stored.id)
-            if self._scanned.id and not objects.has(self._scanned.id):
-                self._scanned = Scanned()  # the store was deleted since the last scan
+            store_was_deleted = self._scanned.id and not objects.has(self._scanned.id)
+            if store_was_deleted or rules.dump() != self._rules.dump():
+                self._rules, self._scanned = rules, Scanned()
             scanned = Scan(objects, self._rules).run(self.path, self._scanned)
         self._scanned = scanned  # only now are its objects safely stored
         return scanned
 
-    def _use_rules(self, rules: IgnoreRules, id_: str) -> None:
-        if rules.dump() != self._rules.dump():
-            self._rules, self._scanned = rules, Scanned()
-        self._rules_id = id_
-
-    def _restore(self, target: str, chosen: set[str] | None) -> str:
-        saved = self._scan(target)
+    def _restore(self, snapshot: str, chosen: set[str] | None) -> str:
+        saved = self._scan(snapshot)
+        target = snapshot if chosen is None else self.revert(saved.id, snapshot, chosen)
         with Objects(self._store) as objects:
-            changes = list(objects.changes(saved.id, target))
-            if chosen is not None:
-                changes = _within(changes, chosen)
-            if changes:
+            if objects.differences(saved.id, target):
                 self._store.record(saved.id, REPLACED)
-                apply_changes(objects, self.path, saved, changes)
+                apply_changes(objects, self.path, saved, target)
                 if chosen is None:
                     self._store.record(target, RESTORED)
         return saved.id
 
     def _pattern(self, given: str | os.PathLike[str]) -> str:
-        """People also write `./tests`, and whole paths."""
+        """Turn `./tests`, or an absolute path within the folder, into the pattern `/tests`."""
         return re.sub(rf"^(\./|{re.escape(str(self.path))}/)", "/", os.fspath(given))
 
     @contextlib.contextmanager
@@ -311,29 +300,3 @@ def _default_store(path: Path) -> Path:
     home = os.environ.get("REFLEXION_STATE") or platformdirs.user_state_dir("reflexion-graph")
     digest = hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
     return Path(home, "workspaces", f"{re.sub(r'[^A-Za-z0-9]+', '_', path.name)[:40]}-{digest}")
-
-
-def _reopen(path: Path, protect: tuple[str, ...] | None, store: Path) -> Workspace:
-    return Workspace(path, protect, store=store)
-
-
-def _of_files(changes: Iterable[Change]) -> list[Change]:
-    """The changes with folders left out."""
-    files = (
-        Change(path, *(None if entry is None or entry.is_folder else entry for entry in entries))
-        for path, *entries in changes
-    )
-    return [change for change in files if change.old or change.new]
-
-
-def _within(changes: list[Change], chosen: set[str]) -> list[Change]:
-    """The changes to the chosen paths and below them, and those to the folders that hold them."""
-    wanted = {c.path for c in changes if not chosen.isdisjoint((c.path, *parents(c.path)))}
-    above = {parent for path in wanted for parent in parents(path)}
-    kept = []
-    for path, old, new in changes:
-        if path in wanted:
-            kept.append(Change(path, old, new))
-        elif path in above:  # it is entered, and then made, kept, or removed if it is left empty
-            kept.append(Change(path, old, new if new is None or new.is_folder else old))
-    return kept

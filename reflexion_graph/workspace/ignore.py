@@ -27,8 +27,8 @@ class IgnoreRules:
 
     def __init__(self, text: bytes = b"{}") -> None:
         stored = json.loads(text)
-        # A folder has a list of files of patterns, weakest first. Each has the prefix that leads
-        # from where its patterns start to that folder.
+        # For each folder, this lists the ignore files that apply, from the lowest priority up. Each
+        # has the path from the ignore file's own folder to this one, and its patterns.
         self._files: dict[str, list[tuple[str, list[str]]]] = stored.get("files", {})
         self._repositories: list[str] = stored.get("repositories", [])
         self._skipped: list[str] = stored.get("skipped", [])
@@ -69,7 +69,7 @@ class IgnoreRules:
         return json.dumps(stored, sort_keys=True).encode()
 
     def ignores(self, path: str, is_folder: bool) -> bool:
-        """Whether to leave out a path whose folder is not left out."""
+        """Whether to leave out a path, given that its parent folder is saved."""
         if path.rpartition("/")[2] in NEVER_SAVED:
             return True
         return path not in self._tracked and self._excluded(path, is_folder)
@@ -94,7 +94,7 @@ class IgnoreRules:
         return self._compiled[folder]
 
     def _read_repository(self, place: Path, folder: str) -> None:
-        """Add what the repository at or above a folder says, apart from the folder's own file."""
+        """Add the rules of the repository that holds a folder, except its own `.gitignore`."""
         if not (found := _ask_git(place, "rev-parse", "--show-toplevel").removesuffix("\n")):
             return
         top = Path(found)
@@ -120,9 +120,9 @@ class IgnoreRules:
 
 
 def _open_for_writing() -> Iterator[Path]:
-    """What this program, or a `tee` that it is piped to, is writing: logs and SQLite checkpoints.
+    """The files that this program, or a `tee` that it is piped to, has open for writing.
 
-    A restore would roll these back under their writer. Only Linux says which they are.
+    A restore must not roll back such a log or database. Only Linux says which files they are.
     """
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):

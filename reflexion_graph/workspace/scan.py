@@ -14,14 +14,12 @@ from pathlib import Path
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.workspace.ignore import PARTIAL, IgnoreRules
-from reflexion_graph.workspace.store import LINK, RULES, Entry, Objects
+from reflexion_graph.workspace.store import LINK, RULES, Objects, TreeEntry
 
 MAX_FILES = 1_000_000
 MAX_FILE_BYTES = 2 << 30
 MAX_BYTES = 10 << 30
 MAX_DEPTH = 200
-
-OPEN_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 Signature = tuple[int, int, int, int]
 """A file's mode, change time, size and inode. No program can set the change time back."""
@@ -35,14 +33,14 @@ class Scanned:
 
     id: str = ""
     signatures: dict[str, Signature] = field(default_factory=dict)
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, TreeEntry] = field(default_factory=dict)
     folders: dict[str, "Scanned"] = field(default_factory=dict)
     ignored: set[str] = field(default_factory=set)
     recent: set[str] = field(default_factory=set)
     """Files so new that another edit could still get the same change time."""
 
     def ignored_paths(self, prefix: str = "") -> Iterator[tuple[str, int]]:
-        """Each with its inode."""
+        """Each ignored path, with its inode."""
         yield from ((prefix + name, self.signatures[name][3]) for name in self.ignored)
         for name, folder in self.folders.items():
             yield from folder.ignored_paths(f"{prefix}{name}/")
@@ -58,7 +56,7 @@ class Scan:
 
     def run(self, root: Path, last: Scanned) -> Scanned:
         """`last` is the previous scan under the same rules, or an empty one."""
-        with closing(os.open(root, OPEN_FOLDER)) as descriptor:
+        with open_folder(root) as descriptor:
             return self._folder(descriptor, "", last)
 
     def _folder(self, descriptor: int, prefix: str, last: Scanned) -> Scanned:
@@ -82,7 +80,7 @@ class Scan:
             entries = now.entries
             if not prefix:
                 rules = self._objects.write_bytes(self._rules.dump())
-                entries = entries | {RULES: Entry(stat.S_IFREG | 0o644, rules)}
+                entries = entries | {RULES: TreeEntry(stat.S_IFREG | 0o644, rules)}
             now.id = self._objects.write_tree(entries)
         return now
 
@@ -93,20 +91,17 @@ class Scan:
         if same and name in last.entries and name not in last.folders:
             now.entries[name] = last.entries[name]
         elif name == PARTIAL:
-            with permitted(folder, ".", stat.S_IRWXU):
-                os.unlink(name, dir_fd=folder)  # a kill left it
+            with _permitted(folder, ".", stat.S_IRWXU):
+                os.unlink(name, dir_fd=folder)  # a restore that was killed left it behind
         elif self._rules.ignores(path, stat.S_ISDIR(mode)) or not _can_save(folder, name, mode):
             now.ignored.add(name)
         elif stat.S_ISDIR(mode):
             if path.count("/") >= MAX_DEPTH:
                 top = path.partition("/")[0]
                 raise InputError(f"{top} is over {MAX_DEPTH} folders deep. {_ADVICE}")
-            with (
-                permitted(folder, name, stat.S_IRUSR | stat.S_IXUSR),
-                closing(os.open(name, OPEN_FOLDER, dir_fd=folder)) as inner,
-            ):
+            with open_folder(name, folder, stat.S_IRUSR | stat.S_IXUSR) as inner:
                 found = self._folder(inner, f"{path}/", last.folders.get(name) or Scanned())
-            now.folders[name], now.entries[name] = found, Entry(mode, found.id)
+            now.folders[name], now.entries[name] = found, TreeEntry(mode, found.id)
         else:
             self._count(path, size)
             now.entries[name] = self._file(folder, name, mode)
@@ -124,11 +119,11 @@ class Scan:
         if self._bytes > MAX_BYTES:
             raise InputError(f"With {path}, there are over {MAX_BYTES >> 30} GB to save. {_ADVICE}")
 
-    def _file(self, folder: int, name: str, mode: int) -> Entry:
+    def _file(self, folder: int, name: str, mode: int) -> TreeEntry:
         if stat.S_ISLNK(mode):
             target = os.readlink(name, dir_fd=folder)
-            return Entry(LINK, self._objects.write_bytes(os.fsencode(target)))
-        with permitted(folder, name, stat.S_IRUSR):
+            return TreeEntry(LINK, self._objects.write_bytes(os.fsencode(target)))
+        with _permitted(folder, name, stat.S_IRUSR):
             opened = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         with open(opened, "rb", buffering=0) as file:
             for _ in range(3):  # a file that shrinks while it is read is read again
@@ -137,7 +132,7 @@ class Scan:
                 id_ = self._objects.write_blob(file, size)
                 if file.tell() == size:
                     break
-        return Entry(mode, id_)
+        return TreeEntry(mode, id_)
 
 
 def _signatures(folder: int) -> dict[str, Signature]:
@@ -166,7 +161,7 @@ def _can_save(folder: int, name: str, mode: int) -> bool:
 
 
 @contextlib.contextmanager
-def permitted(folder: int, name: str, bits: int) -> Iterator[None]:
+def _permitted(folder: int | None, name: str | Path, bits: int) -> Iterator[None]:
     """Give ourselves the permissions that a file of ours lacks, for the length of the block."""
     info = os.lstat(name, dir_fd=folder)
     if info.st_mode & bits == bits or info.st_uid != os.geteuid() or os.geteuid() == 0:
@@ -180,8 +175,11 @@ def permitted(folder: int, name: str, bits: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def closing(descriptor: int) -> Iterator[int]:
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
+def open_folder(name: str | Path, parent: int | None = None, bits: int = 0) -> Iterator[int]:
+    """Open a folder without following a link, and have the permission `bits` on it meanwhile."""
+    with _permitted(parent, name, bits):
+        descriptor = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
+        try:
+            yield descriptor
+        finally:
+            os.close(descriptor)

@@ -18,10 +18,11 @@ from datetime import datetime
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
+from reflexion_graph._util.gitignore import parents
 from reflexion_graph.errors import InputError
 
 MODES = ".reflexion-modes"
-"""Git keeps one bit of a mode. A tree lists the modes that this cannot express under this name."""
+"""Git keeps only the executable bit. A tree lists any other modes in a file with this name."""
 RULES = ".reflexion-ignore"
 """The name of the ignore rules in a snapshot's top tree."""
 LINK = stat.S_IFLNK | 0o777
@@ -37,7 +38,7 @@ _USUAL_MODES = {
 _SETTINGS = ("core.bigFileThreshold=4m", "core.compression=1", "core.attributesFile=/dev/null")
 
 
-class Entry(NamedTuple):
+class TreeEntry(NamedTuple):
     """A file, link or folder in a snapshot: its whole `st_mode`, and its git object."""
 
     mode: int
@@ -48,10 +49,15 @@ class Entry(NamedTuple):
         return stat.S_ISDIR(self.mode)
 
 
+def subtree(entry: TreeEntry | None) -> str | None:
+    """The id of a folder's tree, or `None` if the entry is not a folder."""
+    return entry.id if entry and entry.is_folder else None
+
+
 class Change(NamedTuple):
     path: str
-    old: Entry | None
-    new: Entry | None
+    old: TreeEntry | None
+    new: TreeEntry | None
 
 
 class Saved(NamedTuple):
@@ -154,11 +160,11 @@ class Objects:
     def write_bytes(self, data: bytes) -> str:
         return self.write_blob(io.BytesIO(data), len(data))
 
-    def write_tree(self, entries: dict[str, Entry]) -> str:
+    def write_tree(self, entries: dict[str, TreeEntry]) -> str:
         unusual = {n: e.mode for n, e in entries.items() if e.mode not in _USUAL_MODES.values()}
         if unusual:
             modes = self.write_bytes(json.dumps(unusual, sort_keys=True).encode())
-            entries = entries | {MODES: Entry(_USUAL_MODES[b"100644"], modes)}
+            entries = entries | {MODES: TreeEntry(_USUAL_MODES[b"100644"], modes)}
         lines = (f"{_git_kind(entry.mode)} {entry.id}\t{name}\0" for name, entry in entries.items())
         request = os.fsencode("".join(lines) + "\0")
         return self._ask(request, "mktree", "-z", "--missing", "--batch")[0].decode()
@@ -187,43 +193,53 @@ class Objects:
     def read(self, id_: str) -> bytes:
         return b"".join(self.chunks(id_))
 
-    def tree(self, id_: str) -> dict[str, Entry]:
-        data, start, entries = self.read(id_), 0, {}
+    def tree(self, id_: str | None) -> dict[str, TreeEntry]:
+        """A tree's entries by name. `None` stands for an empty tree."""
+        data, start, entries = self.read(id_) if id_ else b"", 0, {}
         while start < len(data):
             end = data.index(b"\0", start)
             mode, _, name = data[start:end].partition(b" ")
             start = end + 21
-            entries[os.fsdecode(name)] = Entry(_USUAL_MODES[mode], data[end + 1 : start].hex())
+            entries[os.fsdecode(name)] = TreeEntry(_USUAL_MODES[mode], data[end + 1 : start].hex())
         if modes := entries.pop(MODES, None):
             for path, whole in json.loads(self.read(modes.id)).items():
                 entries[path] = entries[path]._replace(mode=whole)
         return entries
 
-    def changes(self, old: str | None, new: str | None, prefix: str = "") -> Iterator[Change]:
-        """Each path that differs between two trees, a folder before what it holds."""
+    def differences(self, old: str | None, new: str | None) -> list[Change]:
+        """The entries that differ at the top of two trees."""
         if old == new:
-            return
-        before, after = (self.tree(id_) if id_ else {} for id_ in (old, new))
-        for name in sorted({name for name, _ in before.items() ^ after.items()} - {RULES}):
-            pair = before.get(name), after.get(name)
-            yield Change(prefix + name, *pair)
-            inner = [entry.id if entry and entry.is_folder else None for entry in pair]
-            yield from self.changes(inner[0], inner[1], f"{prefix}{name}/")
+            return []
+        before, after = self.tree(old), self.tree(new)
+        names = {name for name, _ in before.items() ^ after.items()} - {RULES}
+        return [Change(name, before.get(name), after.get(name)) for name in sorted(names)]
 
-    def patched(self, id_: str | None, changes: dict[str, list[Change]], path: str = "") -> str:
-        """A tree with changes made to it, which are grouped by folder."""
-        entries = self.tree(id_) if id_ else {}
-        for inner, old, new in changes.get(path, []):
-            name = inner.rpartition("/")[2]
-            entries.pop(name, None)
-            was = old if old and old.is_folder else None
-            if (folder := new or was) and folder.is_folder:
-                tree = self.patched(was.id if was else None, changes, inner)
-                if new or tree != _EMPTY_TREE:
-                    entries[name] = Entry(folder.mode, tree)
-            elif new:
-                entries[name] = new
-        return self.write_tree(entries)
+    def changed_files(self, old: str | None, new: str | None, prefix: str = "") -> Iterator[Change]:
+        """The files and links that differ between two trees, at any depth."""
+        for name, before, after in self.differences(old, new):
+            files = [None if subtree(entry) else entry for entry in (before, after)]
+            if any(files):
+                yield Change(prefix + name, *files)
+            yield from self.changed_files(subtree(before), subtree(after), f"{prefix}{name}/")
+
+    def mixed(self, base: str, source: str, paths: set[str]) -> str:
+        """Write the tree `base`, with these paths as they are in the tree `source`."""
+        folders = {parent for path in paths for parent in parents(path)}
+
+        def mix(base: str | None, source: str | None, prefix: str) -> str:
+            entries: dict[str, TreeEntry | None] = {**self.tree(base)}
+            for name, old, new in self.differences(base, source):
+                if prefix + name in paths:
+                    entries[name] = new
+                elif prefix + name in folders:
+                    inner = mix(subtree(old), subtree(new), f"{prefix}{name}/")
+                    folder = new if subtree(new) else old
+                    if folder and inner != (subtree(old) or _EMPTY_TREE):
+                        is_gone = new is None and inner == _EMPTY_TREE
+                        entries[name] = None if is_gone else TreeEntry(folder.mode, inner)
+            return self.write_tree({name: entry for name, entry in entries.items() if entry})
+
+        return mix(base, source, "")
 
     def _pipes(self, *command: str) -> tuple[IO[bytes], IO[bytes]]:
         if command not in self._running:
@@ -241,15 +257,8 @@ class Objects:
         return answer
 
 
-def by_folder(changes: list[Change]) -> dict[str, list[Change]]:
-    grouped: dict[str, list[Change]] = {}
-    for change in changes:
-        grouped.setdefault(change.path.rpartition("/")[0], []).append(change)
-    return grouped
-
-
 def git_environment() -> dict[str, str]:
-    """Inside a git hook, variables point at the user's index and objects. They are left out."""
+    """The environment without git's variables, which in a hook point at the user's repository."""
     return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
 
 
