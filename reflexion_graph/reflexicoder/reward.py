@@ -31,7 +31,7 @@ NO_REWARD = Reward(total=0.0, format=0.0, cycle=0.0, quality=0.0, efficiency=0.0
 
 
 class Formula(Record):
-    """A preset and its constants. docs/reflexicoder.md shows the formula that uses them."""
+    """A preset and its constants. docs/reference/reflexicoder.md has their formula."""
 
     preset: Literal["published", "ordered"] = "published"
     without: tuple[Literal["format", "cycle", "quality", "efficiency"], ...] = ()

@@ -10,8 +10,6 @@ from tests.cli.scripts import HALF_RIGHT, PROMPT, RIGHT, fenced, solving
 from tests.support.lessons import DATES, ZONES, teach, texts
 from tests.support.openai_server import OpenAIServer
 
-pytest.importorskip("orjson")
-
 
 @pytest.mark.slow
 def test_solve_learns_and_the_next_solve_recalls(reflexion):

@@ -76,6 +76,5 @@ def open_lessons(request, tmp_path):
     """Makes `Lessons` on one empty store of each kind."""
     if request.param == "memory":
         return lambda index=None, **options: Lessons(InMemoryStore(index=index), **options)
-    pytest.importorskip("orjson")
     place = tmp_path / "l.db" if request.param == "sqlite" else request.getfixturevalue("postgres")
     return lambda **options: Lessons(place, **options)

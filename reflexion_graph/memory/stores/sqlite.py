@@ -8,13 +8,12 @@ from array import array
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from langgraph.store.base import IndexConfig, Op, PutOp, Result
 
-from reflexion_graph.errors import InputError, MissingExtra
+from reflexion_graph.errors import InputError
 from reflexion_graph.memory.stores.operations import OwnedStore, empty_results
 
 _BUSY_SECONDS = 20
@@ -40,8 +39,6 @@ class SqliteDatabase(OwnedStore):
         return Path(self.name).expanduser().absolute()
 
     def _run(self, ops: list[Op], *, set_up: bool) -> list[Result]:
-        if find_spec("orjson") is None:
-            raise MissingExtra("LangGraph's SQLite store needs orjson: pip install orjson")
         from langgraph.store.sqlite import SqliteStore
 
         if not set_up and not os.path.exists(self._path):

@@ -43,7 +43,6 @@ sys.exit(any(process.exitcode for process in workers))
 @pytest.fixture(params=["sqlite", "postgres"])
 def place(request, tmp_path):
     if request.param == "sqlite":
-        pytest.importorskip("orjson")
         return tmp_path / "new folder" / "l.db"
     return request.getfixturevalue("postgres")
 

@@ -6,14 +6,12 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.base import BaseStore
 from langgraph.store.memory import InMemoryStore
+from langgraph.store.sqlite import AsyncSqliteStore, SqliteStore
 
 from reflexion_graph import ComponentError, Outage
 from reflexion_graph.memory import Lessons
 from tests.support.lessons import DATES, MORE_DATES, ZONES, learner, teach, texts
 from tests.support.parts import THREAD, outputs
-
-stores = pytest.importorskip("langgraph.store.sqlite", reason="needs orjson")
-AsyncSqliteStore, SqliteStore = stores.AsyncSqliteStore, stores.SqliteStore
 
 
 class AsyncOnly(BaseStore):

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.sqlite import SqliteStore
 
 from reflexion_graph import InputError, Outage
 from reflexion_graph.memory import Lessons
 from tests.support.lessons import DATES, HAIKU, MORE_DATES, ZONES, learner, teach, texts
 from tests.support.parts import THREAD
 
-SqliteStore = pytest.importorskip("langgraph.store.sqlite", reason="needs orjson").SqliteStore
 SAMPLES = Path(__file__).parents[1]
 
 
