@@ -54,14 +54,7 @@ from reflexion_graph.engine.state import (
 )
 from reflexion_graph.errors import ComponentError, InputError, Outage, ReflexionError
 from reflexion_graph.evaluators.unchecked import Unchecked
-from reflexion_graph.events import (
-    Drafted,
-    Drafting,
-    Evaluated,
-    Reflected,
-    Reflecting,
-    Stopped,
-)
+from reflexion_graph.events import Drafted, Drafting, Evaluated, Reflected, Reflecting, Stopped
 from reflexion_graph.memory.callers import run_user
 from reflexion_graph.memory.lessons import Lessons
 from reflexion_graph.memory.protocol import Memory, checked_memory

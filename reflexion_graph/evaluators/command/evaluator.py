@@ -15,10 +15,7 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command import running
 from reflexion_graph.evaluators.command.exits import ended_by_mark, with_exits_marked
 from reflexion_graph.evaluators.command.feedback import listed
-from reflexion_graph.evaluators.command.folders import (
-    outdate_bytecode,
-    temporary_folder,
-)
+from reflexion_graph.evaluators.command.folders import outdate_bytecode, temporary_folder
 from reflexion_graph.evaluators.command.guards import Guard, is_named_in, is_test_file
 from reflexion_graph.evaluators.command.replies import file_in
 from reflexion_graph.evaluators.command.running import Outcome

@@ -30,9 +30,7 @@ from reflexion_graph.evaluators.python.values import (
     has_literal_arguments,
     show,
 )
-from reflexion_graph.extraction.syntax import (
-    must_parse,
-)
+from reflexion_graph.extraction.syntax import must_parse
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox
 from reflexion_graph.types import UNCONFIRMED, Attempt, CheckResult, Task, Verdict

@@ -15,10 +15,7 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.plan import Plan, plan_checks
 from reflexion_graph.evaluators.python.source import names_loaded
 from reflexion_graph.evaluators.python.values import NotLiteral, has_literal_arguments, literal
-from reflexion_graph.extraction.syntax import (
-    must_parse,
-    undefined_names,
-)
+from reflexion_graph.extraction.syntax import must_parse, undefined_names
 from reflexion_graph.sandboxes.runner.values import GUARD
 
 _DEFINITION = re.compile(r"^( {4}|\t)?(?:async )?(?:def|class) (\w+)\b(?=[(:\[])", re.MULTILINE)

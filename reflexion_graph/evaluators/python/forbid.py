@@ -6,9 +6,7 @@ import symtable
 from collections.abc import Iterator, Sequence
 
 from reflexion_graph.evaluators.python.source import called_name
-from reflexion_graph.extraction.syntax import (
-    must_parse,
-)
+from reflexion_graph.extraction.syntax import must_parse
 
 
 def forbidden_use(program: str, forbid: Sequence[str]) -> tuple[str, int] | None:

@@ -26,11 +26,7 @@ from reflexion_graph.evaluators.python.values import (
     literal,
     split_assertion,
 )
-from reflexion_graph.extraction.syntax import (
-    DEFINITIONS,
-    Function,
-    must_compile,
-)
+from reflexion_graph.extraction.syntax import DEFINITIONS, Function, must_compile
 from reflexion_graph.sandboxes.runner.protocol import JobStep
 
 MAIN_GUARD_TEST = "test_main_guard"
@@ -245,7 +241,8 @@ def _check_function(
     parameter = check.args.args[0].arg
     target = source.text(targets[0]) if targets else "candidate"
     helpers = _helpers([*others, *check.body], known)
-    if _needs_own_frame(check):
+    text = source.text(check)
+    if _needs_own_frame(check, text):
         call = f"check({'candidate' if target == 'check' else target})"
         inside = [
             _code(source, check, setup=True),
@@ -256,7 +253,7 @@ def _check_function(
         if parameter != target and (parameter, target) != ("candidate", "check"):
             binding = f"{parameter} = ({target})"
             inside.insert(0, CheckCase(binding, {"kind": "run", "source": binding}, setup=True))
-    if "global" not in (text := source.text(check)):
+    if "global" not in text:
         for case in inside:
             case.step["local"] = True
     cases = [*_statements(source, before, helpers), *inside, *_statements(source, after, helpers)]
@@ -264,8 +261,10 @@ def _check_function(
     return Plan(cases, entry_point=target if targets and is_called else None)
 
 
-def _needs_own_frame(check: ast.FunctionDef) -> bool:
+def _needs_own_frame(check: ast.FunctionDef, text: str) -> bool:
     """Whether its statements cannot run one by one, because it returns or declares a scope."""
+    if not any(word in text for word in ("return", "nonlocal", "global")):
+        return False  # walking the tree would cost a tenth of the time of a whole check
     outer = [node for node in check.body if not isinstance(node, DEFINITIONS)]
     return any(isinstance(node, ast.Nonlocal | ast.Global) for node in ast.walk(check)) or any(
         isinstance(inner, ast.Return) for node in outer for inner in ast.walk(node)

@@ -16,9 +16,7 @@ from fractions import Fraction
 from typing import Any
 
 from reflexion_graph.evaluators.python.source import called_name
-from reflexion_graph.extraction.syntax import (
-    must_parse,
-)
+from reflexion_graph.extraction.syntax import must_parse
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'")
 NUMBER = re.compile(r"(?<!\S)([-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,4})?)(?!\S)", re.ASCII)

@@ -15,10 +15,7 @@ from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
 from reflexion_graph.evaluators.python.source import calls_of
 from reflexion_graph.evaluators.python.values import doctest_matches, show
 from reflexion_graph.extraction.starter import DEFINED_NAME
-from reflexion_graph.extraction.syntax import (
-    must_parse,
-    undefined_names,
-)
+from reflexion_graph.extraction.syntax import must_parse, undefined_names
 from reflexion_graph.types import Task
 
 MAX_TEST_LENGTH = 2000
