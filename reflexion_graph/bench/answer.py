@@ -134,7 +134,7 @@ def _too_few(tasks: int) -> str:
 
 def _needed(gain: Estimate, tasks: int) -> str:
     size = "that size" if gain.value else "5 points"
-    return f"About {tasks_to_tell(gain, tasks):,} would show a gap of {size}."
+    return f"About {tasks_to_tell(gain, tasks):,} tasks would show a gap of {size}."
 
 
 def _price(row: Row, once: Row) -> str:

@@ -39,9 +39,11 @@ class Comparison(Record):
     def answer(self) -> str:
         gain, old, new = self.difference, self.old, self.new
         verdict = "is better" if gain.low > 0 else "is worse" if gain.high < 0 else None
+        spent = f", on {amount(new.tokens)} tokens a task against {amount(old.tokens)}"
+        if new.tokens is None and old.tokens is None:
+            spent = ""
         figures = (
-            f"it solves {new.pass_at_1:.1%} against {old.pass_at_1:.1%}, {points(gain)}, on "
-            f"{amount(new.tokens)} tokens a task against {amount(old.tokens)}. "
+            f"it solves {new.pass_at_1:.1%} against {old.pass_at_1:.1%}, {points(gain)}{spent}. "
             f"It fixes {len(self.fixed):,} and breaks {len(self.broken):,} of {self.tasks:,}."
         )
         if verdict:

@@ -38,7 +38,8 @@ def compare(
         lines.append(f"Left out, as only one has them or their prompts differ: {found.left_out:,}.")
     if found.unfinished:
         lines.insert(0, f"The new run has not finished {found.unfinished:,} of its tasks.")
+    if too_many := max_broken is not None and len(found.broken) > max_broken:
+        lines.append(f"More tasks are broken than --max-broken {max_broken} allows.")
     print(json.dumps(found.dump()) if as_json else printable("\n".join(lines)))
-    too_many = max_broken is not None and len(found.broken) > max_broken
     if found.unfinished or found.difference.high < 0 or too_many:
         raise Exit(NOT_PASSED)

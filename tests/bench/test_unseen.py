@@ -64,6 +64,7 @@ def test_they_are_unknown_wherever_they_are_shown(run, tmp_path):
     found = compare(out, tmp_path / "seen")
     assert (found.old.tokens, found.new.tokens > 0) == (None, True)
     assert "tokens a task against unknown" in found.answer
+    assert "tokens" not in compare(out, out).answer
 
 
 def test_a_judges_tokens_do_not_stand_for_the_whole(run):

@@ -165,7 +165,8 @@ def test_compare_lists_what_is_broken(own, reflexion):
     own("--out", "new", "--grader", "my_app:never")
     ran = reflexion("compare", "out", "new")
     assert (ran.code, ran.out.splitlines()[-1]) == (0, "Broken: a")
-    assert reflexion("compare", "out", "new", "--max-broken", 0).code == 1
+    strict = reflexion("compare", "out", "new", "--max-broken", 0)
+    assert strict.code == 1 and "than --max-broken 0 allows" in strict.out
     assert json.loads(reflexion("compare", "new", "out", "--json").out)["fixed"] == ["a"]
 
 
