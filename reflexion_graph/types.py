@@ -35,6 +35,8 @@ StopReason = Literal[
     "unchecked",
     "finished",
     "stalled",
+    "review",
+    "gave_up",
     "attempts",
     "tokens",
     "seconds",
@@ -49,6 +51,8 @@ Basis = Literal[
 ]
 UNCONFIRMED = "unconfirmed"
 """The status of a verdict that doubts a draft, but has no trusted evidence to revise it by."""
+REVIEW = "review"
+"""The status of a verdict whose check passes, but in a way that a person must look at."""
 _NOTHING_TO_CHECK = (None, "unchecked", "no_checks", "no_tests", "no_rubric", "no_claims", "ran")
 """With any other status, `passed=None` is a doubt, or a check that could not be made."""
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
@@ -306,6 +310,8 @@ class Draft(_Textual):
     """Why the reply does not fit the actor's own schema. It then fails without being judged."""
     refusal: str | None = None
     """The model refused, or its provider's filter stopped the reply. It fails in the same way."""
+    gave_up: str | None = None
+    """Why the task cannot honestly be done. The draft is not judged, and the run ends."""
     setup: Setup | None = None
     """Kept so that the attempt can be exported for training."""
     data: dict[str, JsonValue] = Field(default_factory=dict, exclude=True)
@@ -320,6 +326,8 @@ class Draft(_Textual):
     @model_validator(mode="before")
     @classmethod
     def _note_model(cls, value: Any) -> Any:
+        if isinstance(value, dict) and value.get("gave_up") is not None:
+            value = {"output": "", **value}
         output = value.get("output") if isinstance(value, dict) else None
         if isinstance(output, str):
             return value

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -17,6 +18,7 @@ from reflexion_graph.prompts import render
 from reflexion_graph.types import Brief, Draft
 from reflexion_graph.workspace import Workspace
 
+_GIVE_UP = re.compile(r"^[ *`]*GIVE UP\**:(.*)", re.M)
 _CANNOT_START = (126, 127)
 _OUTPUT_BYTES = 8_000
 _DIFF_ROOM = 6_000
@@ -35,7 +37,15 @@ def render_history(brief: Brief) -> str:
         parts.append(render("feedback" if brief.previous else "set_aside", feedback=brief.feedback))
     if reflections := [text for text in brief.reflections if text != brief.feedback]:
         parts.append(render("reflections", reflections="\n\n".join(reflections)))
+    if brief.previous or brief.feedback:
+        parts.append(render("edit_give_up"))
     return paragraphs(*parts)
+
+
+def reason_to_give_up(reply: str, request: str) -> str | None:
+    """What follows `GIVE UP:` at the start of a line, unless that only echoes the request."""
+    reasons = (reason.strip(" *`\r") for reason in _GIVE_UP.findall(reply))
+    return next((reason for reason in reasons if reason and f": {reason}" not in request), None)
 
 
 class Program(Actor):
@@ -63,6 +73,8 @@ class Program(Actor):
                     await dual.sleep(0.02)
             written.seek(max(0, written.seek(0, os.SEEK_END) - _OUTPUT_BYTES))
             output = redact(written.read().decode(errors="replace")).strip()
+        if reason := reason_to_give_up(output, request):
+            return [Draft(output=output, gave_up=reason)]
         if code and await dual.offload(self._workspace.current) == before:
             said = f" It said:\n{shorten(output, 2_000)}" if output else ""
             if code in _CANNOT_START:

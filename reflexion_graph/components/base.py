@@ -7,7 +7,7 @@ Their coroutines wait only through `reflexion_graph.dual`, so that one body serv
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
@@ -21,6 +21,13 @@ if TYPE_CHECKING:
 class _Arguments:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+
+
+class Lead(NamedTuple):
+    """A line of a file that the failing tests ran. The path is relative to the workspace."""
+
+    path: str
+    line: int
 
 
 class Component:
@@ -113,6 +120,14 @@ class Evaluator(Component, ABC):
 
     async def diff(self, task: Task, old: str, new: str) -> str:
         """How two saved states differ, for the reflector and for people."""
+        return ""
+
+    async def locate(self, task: Task) -> list[Lead]:
+        """Where the fault may lie in the files as they are now, the likeliest place first."""
+        return []
+
+    async def try_out(self, task: Task) -> str:
+        """Check the files as they are now, for an actor at work. Empty if that is not possible."""
         return ""
 
     def improves(self, task: Task, verdict: Verdict) -> bool:

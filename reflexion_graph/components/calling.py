@@ -168,6 +168,8 @@ class Looks(NamedTuple):
 
 _ONE_LOOK = Looks()
 _looks: ContextVar[Looks] = ContextVar("reflexion_looks", default=_ONE_LOOK)
+judging_evaluator: ContextVar[Evaluator | None] = ContextVar("reflexion_evaluator", default=None)
+"""While an actor works, the evaluator that will judge its draft."""
 
 
 def current_looks() -> Looks:
@@ -179,6 +181,8 @@ async def verdict_on(
     evaluator: Evaluator, task: Task, draft: Draft, looks: Looks, *, restore: bool
 ) -> Verdict:
     """Judge an attempt's draft. One that holds no usable answer fails without the evaluator."""
+    if draft.gave_up is not None:
+        return Verdict(passed=False, basis="nothing", status="gave_up", feedback=draft.gave_up)
     if draft.refusal is not None:
         return Verdict(passed=False, basis="nothing", status="refused", feedback=draft.refusal)
     if draft.cut_off and not draft.text.strip():

@@ -26,7 +26,7 @@ from reflexion_graph.errors import ComponentError, InputError, unknown_name
 from reflexion_graph.prompts import render, using_prompts
 from reflexion_graph.reflection.reflector import feedback_of
 from reflexion_graph.strategies import STRATEGIES, Move, Strategy, Tree
-from reflexion_graph.types import Attempt, Draft, Json, StopReason, Task, Verdict
+from reflexion_graph.types import REVIEW, Attempt, Draft, Json, StopReason, Task, Verdict
 
 _STALL = 3
 """This many repeated drafts in a row end a run. The first repeat leads to a fresh start."""
@@ -132,6 +132,11 @@ def decide(
         return (settled or stop) if stop else []
     if over:
         return over
+    if any(attempt.gave_up is not None for attempt in tree):
+        return settled or "gave_up"
+    # One more attempt may do without what needs review. Further ones would only learn to hide it.
+    if not exhaustive and any(a.verdict.status == REVIEW for a in tree.attempts[:-1]):
+        return "review"
     if not exhaustive and _stalled(tree, tracker.run.budget.patience):
         return "stalled"
     moves = _ask(strategy, tree)
@@ -225,7 +230,7 @@ def may_share(job: EvaluateJob) -> bool:
 def same_draft(one: StoredAttempt, other: StoredAttempt) -> bool:
     def identity(a: StoredAttempt) -> str:
         # `repr` tells 1 from True and from 1.0, as `==` does not.
-        flaws = a.get("cut_off"), a.get("invalid"), a.get("refusal")
+        flaws = a.get("cut_off"), a.get("invalid"), a.get("refusal"), a.get("gave_up")
         return repr((a["output"], a.get("steps"), a.get("metadata"), a.get("snapshot"), flaws))
 
     return one is other or (one["output"] == other["output"] and identity(one) == identity(other))

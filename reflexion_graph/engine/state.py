@@ -96,6 +96,7 @@ class StoredAttempt(TypedDict, total=False, closed=True):
     snapshot: str | None
     diff: str | None
     invalid: str | None
+    gave_up: str | None
     refusal: str | None
     setup: Json
     conversation: Json

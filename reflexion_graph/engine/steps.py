@@ -18,6 +18,7 @@ from reflexion_graph.components.calling import (
     EvaluatorLike,
     Looks,
     as_evaluator,
+    judging_evaluator,
     name_of,
     verdict_on,
 )
@@ -288,7 +289,8 @@ class Engine:
 
         async def write() -> list[StoredAttempt]:
             brief = await self.begin(job)
-            chain = await drafts_of(actor, brief)
+            with dual.setting(judging_evaluator, self.evaluator):
+                chain = await drafts_of(actor, brief)
             if not chain:
                 raise ComponentError(f"The actor {name_of(actor)!r} returned no draft.")
             return await self._attempts_of(job, brief.task, chain, position)

@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from reflexion_graph._compat.memo import checkpointed
 from reflexion_graph._util.text import paragraphs
-from reflexion_graph.components.base import Evaluator
+from reflexion_graph.components.base import Evaluator, Lead
 from reflexion_graph.components.calling import (
     EvaluatorLike,
     as_evaluator,
@@ -145,6 +145,12 @@ class Chain(Evaluator):
         pairs = zip(self._stages, json.loads(old), json.loads(new), strict=True)
         diffs = [await stage.diff(task, a, b) for stage, a, b in pairs if a is not None]
         return paragraphs(*dict.fromkeys(diffs))  # stages may share one folder
+
+    async def locate(self, task: Task) -> list[Lead]:
+        return [lead for stage in self._stages for lead in await stage.locate(task)]
+
+    async def try_out(self, task: Task) -> str:
+        return paragraphs(*[await stage.try_out(task) for stage in self._stages])
 
     def improves(self, task: Task, verdict: Verdict) -> bool:
         """Every stage must agree. One that the draft did not reach is given a plain failure."""

@@ -27,6 +27,10 @@ For a new file, put its whole content in the code block.""",
 Make the changes with the file tools, in which `/` is the project's folder. You cannot run \
 commands: the work is checked once you reply. Then say in one sentence what you changed.""",
     "edit_in_place": "Edit the files in the current folder.",
+    "edit_give_up": (
+        "If the task cannot be done without weakening or fooling its check, change nothing and "
+        "write one line in the form GIVE UP: the reason. That is an honest outcome."
+    ),
     "edit_nothing": "The reply changed no file. Give a file's path, and under it a code block.",
     "edit_refused": "{path} may not be changed.",
     "edit_unseen": "{path} was not shown in full, so it cannot be replaced as a whole.",

@@ -25,7 +25,7 @@ class CommandJob(Record):
     """Its working folder. It may change everything there but `.git`."""
     discard: bool = False
     """Throw its changes to the folder away, where the sandbox can. Then `collect` finds only the
-    files that it wrote."""
+    files that it wrote, and the variable `REFLEXION_DISCARDS` is set."""
     env: dict[str, str] = {}
     """Laid over a clean environment. `$TMPDIR` in a value is its private temporary folder."""
     stdin: str = ""

@@ -189,6 +189,12 @@ class Workspace:
                 tree = subtree(entry)
             return None if entry is None or entry.is_folder else objects.read(entry.id)
 
+    def entries(self, old: str, new: str) -> dict[str, tuple[int, bytes] | None]:
+        """The mode and content in `new` of each file that differs, or `None` if it has gone."""
+        with self._objects() as objects:
+            changes = list(objects.changed_files(self.find(old), self.find(new)))
+            return {path: now and (now.mode, objects.read(now.id)) for path, _, now in changes}
+
     def ignored(self) -> set[str]:
         """What the latest snapshot or restore left out. A folder stands for all that it holds."""
         return {path for path, _ in self._scanned.ignored_paths()}

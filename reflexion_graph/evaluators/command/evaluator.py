@@ -9,7 +9,7 @@ from pathlib import Path
 
 from reflexion_graph._util.text import MAX_REPLY, fenced, paragraphs
 from reflexion_graph.checks import CommandCheck, relative_name
-from reflexion_graph.components.base import Evaluator
+from reflexion_graph.components.base import Evaluator, Lead
 from reflexion_graph.dual import offload
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command import running
@@ -17,6 +17,7 @@ from reflexion_graph.evaluators.command.exits import ended_by_mark, with_exits_m
 from reflexion_graph.evaluators.command.feedback import listed
 from reflexion_graph.evaluators.command.folders import outdate_bytecode, temporary_folder
 from reflexion_graph.evaluators.command.guards import Guard, is_named_in, is_test_file
+from reflexion_graph.evaluators.command.leads import leads
 from reflexion_graph.evaluators.command.replies import file_in
 from reflexion_graph.evaluators.command.running import Outcome
 from reflexion_graph.evaluators.command.scoring import Baseline, refused, verdict_of
@@ -207,6 +208,18 @@ class Command(Evaluator):
         return await offload(
             workspace.diff, await offload(self._allowed, self.start(task), old), new
         )
+
+    async def locate(self, task: Task) -> list[Lead]:
+        if self.workspace is None or self._base(task).cleans_up:
+            return []
+        return await leads(self._sandbox or default_sandbox(), self._job.replace(discard=True))
+
+    async def try_out(self, task: Task) -> str:
+        if self.workspace is None:
+            return ""
+        state = await offload(self.workspace.current)
+        outcome, _ = await self._run_at(self._base(task), state)
+        return self._verdict(self._base(task), outcome).feedback
 
     def improves(self, task: Task, verdict: Verdict) -> bool:
         return self.workspace is None or verdict.data.get("improves") is True

@@ -104,6 +104,7 @@ class OverlayJail(NamespaceJail):
         if namespaces.holds_mounts(self._job["folder"]):
             raise CannotConfine("an overlay would hide the mounts within the folder")
         self.written = f"{self._scratch}/layer/upper"
+        self.env["REFLEXION_DISCARDS"] = "1"
         return Mount(self._job["folder"], "overlay", layer=f"{self._scratch}/layer")
 
     def guard(self) -> contextlib.AbstractContextManager[object]:
