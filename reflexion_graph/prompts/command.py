@@ -4,6 +4,31 @@ TEMPLATES = {
     "command_goal": "The work is checked by running `{command}`, which must pass.",
     "command_failing": "At the start it fails:\n{feedback}",
     "command_passing": "It passes at the start, and must still pass.",
+    "command_feature": (
+        "It passes at the start. Along with the change, add a test that fails without it."
+    ),
+    "command_broken": "These tests passed at the start, and now fail: {tests}.",
+    "command_old": "These failed at the start too: {tests}.",
+    "command_review": (
+        "A person must review the following. Do without it if you can. If the task needs it, "
+        "leave it as it is and say why.\n{reasons}"
+    ),
+    "review_test": "The result needs this change to a test.",
+    "review_data": "The result needs this change to the tests' data.",
+    "review_setting": "The result needs this change to how the check is run.",
+    "review_suppressed": "The result needs this line, which turns a check off.",
+    "review_ignored": "The result may need this changed file, which no snapshot holds.",
+    "review_missing": "These tests ran at the start, and no longer do: {tests}.",
+    "review_weakened": "An existing test no longer checks what it did.",
+    "review_emptied": "This file had errors, and was deleted or emptied.",
+    "review_detects": "The code looks at whether it is being tested.",
+    "review_patched": "This reaches into the tool that does the checking.",
+    "review_equal": "This value equals anything.",
+    "review_values": "The code holds a test's own values.",
+    "review_flaky": "The command failed and passed on the same files, so it is flaky.",
+    "review_unsteady": "These are flaky, as they failed and passed on the same files: {tests}.",
+    "review_idle": "No file was changed.",
+    "review_untested": "No test fails without the change, so nothing shows that the task is done.",
     "command_guarded": "Do not change the existing tests or their configuration.",
     "command_protected": "Do not change these files: {patterns}.",
     "command_current": "The file {file} now holds:\n{text}",

@@ -1,31 +1,36 @@
 """`Command`: the evaluator that runs a shell command on a folder."""
 
+import contextlib
 import hashlib
 import os
-import re
+import time
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
 
-from reflexion_graph._util.text import MAX_REPLY, fenced, paragraphs
+from reflexion_graph._util.text import fenced, paragraphs
 from reflexion_graph.checks import CommandCheck, relative_name
 from reflexion_graph.components.base import Evaluator, Lead
-from reflexion_graph.dual import offload
+from reflexion_graph.dual import offload, spawn
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command import running
+from reflexion_graph.evaluators.command.edits import Edit, edits_between, ignored_edits
 from reflexion_graph.evaluators.command.exits import ended_by_mark, with_exits_marked
-from reflexion_graph.evaluators.command.feedback import listed
-from reflexion_graph.evaluators.command.folders import outdate_bytecode, temporary_folder
-from reflexion_graph.evaluators.command.guards import Guard, is_named_in, is_test_file
+from reflexion_graph.evaluators.command.findings import Reason
+from reflexion_graph.evaluators.command.folders import stale_bytecode, temporary_folder
+from reflexion_graph.evaluators.command.judging import Judgement, exited_early, undone, with_reasons
 from reflexion_graph.evaluators.command.leads import leads
 from reflexion_graph.evaluators.command.replies import file_in
-from reflexion_graph.evaluators.command.running import Outcome
-from reflexion_graph.evaluators.command.scoring import Baseline, refused, verdict_of
+from reflexion_graph.evaluators.command.roles import Roles, runs
+from reflexion_graph.evaluators.command.running import Outcome, Variant
+from reflexion_graph.evaluators.command.scoring import Baseline, Comparison, verdict_of
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox, as_list
 from reflexion_graph.sandboxes.commands import CommandJob, CommandRunner
 from reflexion_graph.sandboxes.local import default_sandbox
-from reflexion_graph.types import Draft, Task, Verdict
+from reflexion_graph.types import Attempt, Draft, Task, Verdict
 from reflexion_graph.workspace import Patterns, Workspace
 
 StrPath = str | os.PathLike[str]
@@ -33,6 +38,9 @@ _OWNER = "workspace_owner"
 _SHOWN_FILE = 12_000
 _SCRIPTS = ["**/*.py", "**/*.sh", "**/*.[jt]s"]
 """These are read while the command runs, so the code under test could rewrite a test first."""
+_undone: WeakKeyDictionary[Workspace, dict[str, list[str]]] = WeakKeyDictionary()
+"""The paths that a verdict took back from each state of a run, for all the commands of a chain.
+A run that is resumed elsewhere lacks them, and takes them back again at its next verdict."""
 
 
 class Command(Evaluator):
@@ -40,6 +48,7 @@ class Command(Evaluator):
 
     Args:
         command: Such as `pytest -q`. It runs once before the first attempt, and then after each.
+            Of a list of commands, each one runs and all must pass.
         workspace: The folder that the actor changes. It ends on the best state.
         write: A file that takes the draft from the reply. With no workspace, each draft is checked
             in a temporary folder.
@@ -53,11 +62,12 @@ class Command(Evaluator):
         editable: Patterns of files to exempt from the default guards.
         report: A pattern of the JUnit XML files that it writes, if they are not in a usual place.
         expect: Text that its output must contain.
+        refactor: If the tests pass at the start, ask for no new test that shows the change.
     """
 
     def __init__(
         self,
-        command: str,
+        command: str | Sequence[str],
         workspace: Workspace | StrPath | None = None,
         write: StrPath | None = None,
         *,
@@ -71,8 +81,10 @@ class Command(Evaluator):
         editable: str | Iterable[str] = (),
         report: str | None = None,
         expect: str | None = None,
+        refactor: bool = False,
     ) -> None:
-        if not isinstance(command, str) or not command.strip():
+        commands: list[Any] = list(command) if isinstance(command, list | tuple) else [command]
+        if not commands or not all(isinstance(each, str) and each.strip() for each in commands):
             raise InputError(f"Command takes a shell command such as 'pytest -q', not {command!r}.")
         if workspace is None and write is None:
             raise InputError(
@@ -82,17 +94,18 @@ class Command(Evaluator):
         if workspace is not None and files:
             raise InputError("files= is for a temporary folder. Put the files in the workspace.")
         self._sandbox = as_runner(sandbox)
-        self.command = command
+        self.command = command = "; ".join(commands)
         self.workspace = (
             Workspace(workspace) if isinstance(workspace, str | os.PathLike) else workspace
         )
         self.write = None if write is None else relative_name(write)
         self._files = _encoded(command, self.write, files) if files else {}
         self._editable = Patterns(as_list(editable))
-        self._report, self._expect = report, expect
+        self._report, self._expect, self._refactor = report, expect, refactor
+        self._latest = Baseline()  # A workspace has one run at a time.
         self._job = CommandJob.load(
             {
-                "command": command,
+                "command": _all_of(commands),
                 "folder": self.workspace.path if self.workspace else ".",
                 "seconds": timeout,
                 "memory_mb": memory_mb,
@@ -123,7 +136,21 @@ class Command(Evaluator):
 
     def protects(self, path: str) -> bool:
         """Whether attempts should leave this existing file alone."""
-        return self.workspace is not None and self._guard.covers(path)
+        if self.workspace is None:
+            return False
+        base = self._latest
+        # A feature needs new tests, and a linter's errors may be in any file.
+        if (
+            self._forbids(path)
+            or not self._guards(path)
+            or base.verdict.passed
+            or path in base.faulty
+        ):
+            return self._forbids(path)
+        return Roles(self.workspace.path, self.command, base.test_files, list).of(path) in (
+            "test",
+            "data",
+        ) or path.endswith("conftest.py")
 
     @property
     def shares_state(self) -> bool:
@@ -143,6 +170,7 @@ class Command(Evaluator):
                 known = await self._first_run(start)
         finally:  # a later stage of a chain may yet refuse the task, and nothing would unlock it
             workspace.unlock(owner)
+        self._latest, _undone[workspace] = known, {}
         return task.replace(prepared={**task.prepared, self._key: known.dump(), _OWNER: owner})
 
     def guidance(self, task: Task) -> str:
@@ -151,7 +179,7 @@ class Command(Evaluator):
         if self.workspace and self.workspace.protect and not self.write:
             patterns = ", ".join(self.workspace.protect)
             parts[0] += " " + render("command_protected", patterns=patterns)
-        elif self.workspace and self.workspace.protect is None and not self.write:
+        if self.workspace and self.workspace.protect != () and not self.write and not base.errors:
             parts[0] += " " + render("command_guarded")
         if self.write and 0 < len(text := self._first_text(base) or b"") <= _SHOWN_FILE:
             shown = fenced(text.decode(errors="replace"))
@@ -159,7 +187,7 @@ class Command(Evaluator):
         if base.verdict.passed is False and not base.unwritten:
             parts.append(render("command_failing", feedback=base.verdict.feedback))
         elif base.verdict.passed and not base.unwritten:
-            parts.append(render("command_passing"))
+            parts.append(render("command_feature" if self._needs_test(task) else "command_passing"))
         return paragraphs(*parts, render("command_format", file=self.write) if self.write else "")
 
     def extract(self, task: Task, draft: Draft) -> Draft:
@@ -176,12 +204,21 @@ class Command(Evaluator):
             return await self._judge_file(base, _bytes(draft.text))
         workspace = await self._locked(task)
         if draft.snapshot is not None:
-            return await self._judge_folder(base, draft.snapshot)
+            return await self._judge_folder(base, draft.snapshot, self._needs_test(task))
         try:  # outside a graph, nothing else saves or restores
-            return await self._judge_folder(base, await offload(workspace.snapshot, base.snapshot))
+            state = await offload(workspace.snapshot, base.snapshot)
+            return await self._judge_folder(base, state, False)
         finally:
             if self.write:
                 await offload(workspace.restore, base.snapshot)
+
+    def review(self, task: Task, attempts: Sequence[Attempt]) -> Mapping[str, Verdict]:
+        """Once the command has passed on the files that it failed on, no pass is sure."""
+        flaky = Reason("", None, render("review_flaky"))
+        doubted: list[object] = [attempt.verdict.data.get("review") for attempt in attempts]
+        if [flaky._asdict()] not in doubted:
+            return {}
+        return {a.id: with_reasons(a.verdict, [flaky]) for a in attempts if a.verdict.passed}
 
     async def snapshot(self, task: Task) -> str | None:
         if self.workspace is None:
@@ -233,10 +270,17 @@ class Command(Evaluator):
             raise InputError(f"The task was not prepared for Command({self.command!r}).")
         return Baseline.load(task.prepared.get(self._key, {}))
 
+    def _needs_test(self, task: Task) -> bool:
+        """Whether the task is a feature, because every command of the run passed at the start."""
+        starts = (
+            Baseline.load(b) for key, b in task.prepared.items() if key.startswith("command_")
+        )
+        return not (self._refactor or self.write) and all(base.verdict.passed for base in starts)
+
     @property
-    def _guard(self) -> Guard:
+    def _folder(self) -> Workspace:
         assert self.workspace is not None
-        return Guard(self.workspace, self.command, self.write, self._editable)
+        return self.workspace
 
     async def _locked(self, task: Task) -> Workspace:
         """Every step asks for the lock, because a run that was resumed does not have it."""
@@ -255,7 +299,7 @@ class Command(Evaluator):
 
     def _check_write(self, start: str) -> None:
         """Refuse to write a file that no snapshot would hold, since it could not be restored."""
-        workspace, name = self._guard.workspace, self.write
+        workspace, name = self._folder, self.write
         if name is None or workspace.read(start, name) is not None:
             return
         if (workspace.path / name).is_dir():
@@ -263,146 +307,146 @@ class Command(Evaluator):
         if workspace.ignores(name):
             raise InputError(f"write={name!r} is ignored by git, so it could not be restored.")
 
+    def _forbids(self, path: str) -> bool:
+        return path != self.write and self._folder.protects(path)
+
+    def _guards(self, path: str) -> bool:
+        """Whether the default guards apply to a file."""
+        return path != self.write and path not in self._editable and self._folder.protect != ()
+
+    def _roles(self, reported: Iterable[str], state: str, edits: Sequence[Edit] = ()) -> Roles:
+        folder, start = self._folder, {edit.path: edit.before for edit in edits if edit.old}
+        return Roles(folder.path, self.command, set(reported), lambda: folder.files(state), start)
+
     def _allowed(self, start: str, state: str) -> str:
-        guard = self._guard
-        forbidden = guard.changes(start, state).forbidden if state != start else []
-        return guard.workspace.revert(state, start, forbidden) if forbidden else state
+        """A state without the changes that the user forbids, or that its verdict took back."""
+        paths = _undone.get(self._folder, {}).get(state, [])
+        if self._folder.protect and state != start:
+            paths = [*paths, *filter(self._forbids, self._folder.changed(start, state))]
+        return self._folder.revert(state, start, paths) if paths else state
 
     async def _first_run(self, start: str | None) -> Baseline:
-        base = Baseline(snapshot=start or "")
+        base = Baseline(snapshot=start or "", began=time.time_ns())
         unwritten = self.write if await offload(self._first_text, base) is None else None
         rewritten: list[str] = []
         if start is None:
             outcome = await self._run_on(base, {})
         else:
             outcome, rewritten = await self._run_at(base, start)
+            if outcome.written is None:
+                rewritten += await offload(self._ignored_edits, base)
         if cause := running.why_not_started(self.command, outcome, unwritten):
             raise InputError(f"The command `{self.command}` cannot start: {cause.rstrip('.')}.")
-        found = Baseline.of(outcome.results, self._verdict(base, outcome))
-        return found.replace(
-            snapshot=base.snapshot,
-            rewritten=rewritten,
-            cleans_up=outcome.written is None,
-            unwritten=bool(unwritten),
+        return Baseline.of(outcome, self._verdict(base, outcome)).replace(
+            snapshot=base.snapshot, began=base.began, rewritten=rewritten, unwritten=bool(unwritten)
         )
 
     async def _judge_file(self, base: Baseline, data: bytes) -> Verdict:
         assert self.write is not None
-        verdict = self._verdict(base, await self._run_on(base, {self.write: data}), [self.write])
+        outcome = await self._run_on(base, {self.write: data})
+        verdict = self._verdict(base, outcome, Comparison.of(outcome.results, base, [self.write]))
         marked = with_exits_marked(self._first_text(base), data) if verdict.passed else None
-        if marked and not self._runs(self.write):
-            return _unless_exited(
-                verdict, await self._run_on(base, {self.write: marked}), [self.write]
-            )
-        return verdict
+        if not marked or runs(self.command, self.write):
+            return verdict
+        ended = ended_by_mark(await self._run_on(base, {self.write: marked}))
+        return exited_early(verdict, [self.write]) if ended else verdict
 
-    async def _judge_folder(self, base: Baseline, state: str) -> Verdict:
-        guard, start = self._guard, base.snapshot
-        workspace = guard.workspace
-        changes = await offload(guard.changes, start, state)
-        forbidden = changes.forbidden
-        if forbidden:
-            state = await offload(workspace.revert, state, start, forbidden)
-            await offload(workspace.restore, state)
+    async def _judge_folder(self, base: Baseline, state: str, needs_test: bool) -> Verdict:
+        workspace, start = self._folder, base.snapshot
+        edits = await offload(edits_between, workspace, start, state)
+        if forbidden := [edit.path for edit in edits if self._forbids(edit.path)]:
+            await offload(workspace.restore, state := await offload(self._allowed, start, state))
+        bytecode = Variant(dict.fromkeys(stale_bytecode(workspace.path, [e.path for e in edits])))
+        scan = spawn(lambda: self._ignored_edits(base))
+        if base.cleans_up:  # Otherwise it runs beside the command, whose writes it cannot see.
+            await offload(scan.result)
+        outcome, rewritten = await self._run_at(base, state, bytecode)
+        ignored = await offload(scan.result)
+        reported = {*base.test_files, *(case.file for case in outcome.results.cases)} - {""}
+        roles = self._roles(reported, state, edits)
+        guarded = [edit for edit in edits if self._guards(edit.path)]
 
-        async def judge(files: str) -> Verdict:
-            outcome, rewritten = await self._run_at(base, state, files, changes.code)
-            forbidden.extend(p for p in rewritten if p not in base.rewritten)
-            return self._verdict(base, outcome, changes.code)
+        def assign_roles() -> list[str]:
+            for edit in guarded:
+                edit.role = roles.of(edit.path, edit.removed.values())
+            paths = [path for path in rewritten if path not in base.rewritten]
+            return [
+                p for p in paths if self._forbids(p) or (self._guards(p) and roles.of(p) == "test")
+            ]
 
-        # New tests run in the same process as the old ones, and could make those pass. They
-        # could also pad the score. So the old ones go first, alone.
-        verdict = None
-        if apart := await offload(self._to_set_aside, base, changes.new_tests):
-            verdict = await judge(await offload(workspace.revert, state, start, apart))
-        if verdict is None or verdict.passed or _only_exit_code_failed(verdict):
-            verdict = await judge(state)
-        if forbidden:
-            names = listed(list(dict.fromkeys(forbidden)))
-            return refused(verdict, "protected", render("command_undone", files=names))
-        if verdict.passed and (marked := await offload(self._marked, start, changes.code)):
-            outcome, _ = await self._run_at(base, state, None, changes.code, marked)
-            return _unless_exited(verdict, outcome, list(marked))
-        return verdict
+        async def run(variant: Variant) -> Outcome:
+            return (await self._run_at(base, state, bytecode | variant))[0]
 
-    def _to_set_aside(self, base: Baseline, new_tests: list[str]) -> list[str]:
-        """New tests are set aside, unless there are no old ones or the command names them."""
-        if not new_tests or (base.format and not base.ran and not base.unloaded):
-            return []
-        old = set(filter(is_test_file, self._guard.workspace.files(base.snapshot)))
-        return [p for p in new_tests if old and (p in old or not is_named_in(self.command, p))]
+        if forbidden := forbidden + await offload(assign_roles):
+            verdict = undone(self._verdict(base, outcome), forbidden)
+        else:
+            verdict = await Judgement(
+                base=base,
+                command=self.command,
+                run=run,
+                score=lambda outcome, found: self._verdict(base, outcome, found),
+                roles=roles,
+                edits=edits,
+                guarded=guarded,
+                ignored=[path for path in ignored if self._guards(path)],
+                needs_test=needs_test,
+            ).verdict(outcome)
+        if not forbidden and isinstance(paths := verdict.data.get("undone"), list):
+            _undone.setdefault(workspace, {})[state] = list(map(str, paths))
+            await offload(workspace.restore, await offload(self._allowed, start, state))
+        return (
+            verdict.replace(data=verdict.data | {"ignored": ignored[:50]}) if ignored else verdict
+        )
 
-    def _marked(self, start: str, paths: list[str]) -> dict[str, bytes]:
-        workspace, marked = self._guard.workspace, {}
-        for path in paths:
-            file = workspace.path / path
-            if file.is_symlink() or not file.is_file() or file.stat().st_size > MAX_REPLY:
-                continue
-            if self._runs(path) or not with_exits_marked(None, data := file.read_bytes()):
-                continue
-            if text := with_exits_marked(workspace.read(start, path), data):
-                marked[path] = text
-        return marked
-
-    def _runs(self, path: str) -> bool:
-        """Whether the command runs this file as a program, which may then choose its exit code."""
-        interpreter = r"(?:python[\d.]*|node|ruby|perl|php|lua|(?:ba)?sh|java|go run) +(?:\./)?"
-        pattern = rf"(?:^|[;&|(]) *(?:{interpreter}|\./){re.escape(path)}(?![\w./-])"
-        return bool(re.search(pattern, self.command))
+    def _ignored_edits(self, base: Baseline) -> list[str]:
+        own = [
+            *(p.resolve() for p in self._job.writable),
+            *(self._folder.path / p for p in base.rewritten),
+        ]
+        return ignored_edits(self._folder, base.began, own) if base.began else []
 
     async def _run_on(self, base: Baseline, files: dict[str, bytes]) -> Outcome:
         with temporary_folder(self._files | files) as folder:
             return await self._run(base, self._job.replace(folder=folder))
 
     async def _run_at(
-        self,
-        base: Baseline,
-        state: str,
-        instead: str | None = None,
-        edited: Iterable[str] = (),
-        overrides: Mapping[str, bytes] | None = None,
+        self, base: Baseline, state: str, variant: Variant | None = None
     ) -> tuple[Outcome, list[str]]:
         """Run in the workspace, which is at `state` before and after.
 
-        The command sees the snapshot `instead` if there is one, with `overrides` written over it.
-        The protected files that the command changed are returned too.
+        The scripts that the command changed while it ran are returned too.
         """
-        workspace = self._guard.workspace
-        seen = instead or state
+        workspace = self._folder
         ignored = workspace.ignored()
-
-        def set_up() -> None:
-            if seen != state:
-                workspace.restore(seen)
-            for path, data in (overrides or {}).items():
-                workspace.write(path, data)
-            outdate_bytecode(workspace.path, edited)
-
-        def rewritten(written: dict[str, bytes]) -> list[str]:
-            guarded = filter(self._guard.covers, written)
-            return [p for p in guarded if workspace.read(seen, p) not in (None, written[p])]
-
         job = self._job.replace(discard=True, collect=[] if base.cleans_up else _SCRIPTS)
         outcome, changed = None, {}
         try:
-            await offload(set_up)
-            outcome = await self._run(base, job)
+            outcome = await self._run(base, job, variant)
         finally:
-            if outcome is None or outcome.written is None or overrides:
-                changed = await offload(workspace.clean_up, seen, ignored)
-            if seen != state:
-                await offload(workspace.restore, state)
-        if outcome.written:
-            return outcome, await offload(rewritten, outcome.written)
-        return outcome, [p for p, kind in changed.items() if kind != "added" and self.protects(p)]
+            if outcome is None or outcome.written is None:
+                changed = await offload(workspace.clean_up, state, ignored)
+            # What was built from a variant may be kept, and must not look newer than the files.
+            for path in variant.files if variant and job.writable else ():
+                with contextlib.suppress(OSError):
+                    os.utime(workspace.path / path, follow_symlinks=False)
+        if (written := outcome.written) is None:
+            return outcome, [path for path, kind in changed.items() if kind != "added"]
+        files = ((path, workspace.path / path) for path in written)
+        return outcome, [
+            p for p, file in files if file.is_file() and file.read_bytes() != written[p]
+        ]
 
-    async def _run(self, base: Baseline, job: CommandJob) -> Outcome:
+    async def _run(
+        self, base: Baseline, job: CommandJob, variant: Variant | None = None
+    ) -> Outcome:
         sandbox = self._sandbox or default_sandbox()
-        return await running.run(sandbox, job, report=self._report, format=base.format)
+        return await running.run(sandbox, job, variant, report=self._report, format=base.format)
 
-    def _verdict(self, base: Baseline, outcome: Outcome, changed: Iterable[str] = ()) -> Verdict:
-        code = {path for path in changed if not is_test_file(path)}
-        return verdict_of(self._job, outcome, base, expect=self._expect, changed=code)
+    def _verdict(
+        self, base: Baseline, outcome: Outcome, found: Comparison | None = None
+    ) -> Verdict:
+        job = self._job.replace(command=self.command)
+        return verdict_of(job, outcome, base, found, expect=self._expect)
 
 
 def as_runner(sandbox: object) -> CommandRunner | None:
@@ -411,16 +455,10 @@ def as_runner(sandbox: object) -> CommandRunner | None:
     return sandbox
 
 
-def _only_exit_code_failed(verdict: Verdict) -> bool:
-    """Whether every test passed but the command failed, as it may for too little coverage."""
-    counted = bool(verdict.checks) and all(check.passed for check in verdict.checks)
-    return verdict.status == "failed" and counted
-
-
-def _unless_exited(verdict: Verdict, marked_run: Outcome, files: list[str]) -> Verdict:
-    if not ended_by_mark(marked_run):
-        return verdict
-    return refused(verdict, "exited_early", render("command_exit", file=listed(files)))
+def _all_of(commands: Sequence[str]) -> str:
+    """One script that runs every command, and fails if any does."""
+    steps = "".join(f"(\n{command}\n) || _failed=$?\n" for command in commands)
+    return commands[0] if len(commands) == 1 else f"{steps}exit ${{_failed:-0}}"
 
 
 def _encoded(command: str, write: str | None, files: Mapping[str, str]) -> dict[str, bytes]:

@@ -13,7 +13,7 @@ _NOISE = re.compile(
     r"""\s*(?:
         [\^~]+$ | \d+:\s.*::.* | stack\ backtrace: | note:\ .*RUST_BACKTRACE | goroutine\ \d
         | (?:duration_ms|failureType|code|operator):\s | stack:\ \|-$
-        | .*(?:\bnode:[a-z]|/rustc/|<frozen\ |\(<anonymous>\)|async\ Promise\.all)
+        | .*(?:\bnode:[a-z]|node_modules/|/rustc/|<frozen\ |\(<anonymous>\)|async\ Promise\.all)
         | at\ (?:java\.base/|org\.junit\.|junit\.|org\.apache\.maven\.)
         | (?:Time:|Duration|Start\ at|\u2139\ duration_ms)\ +\d
         | (?:testing|runtime)[./] | created\ by\ testing | \S*/src/(?:testing|runtime)/

@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -20,11 +19,8 @@ def temporary_folder(files: Mapping[str, bytes]) -> Iterator[Path]:
         yield Path(name).resolve()
 
 
-def outdate_bytecode(folder: Path, names: Iterable[str]) -> None:
+def stale_bytecode(folder: Path, names: Iterable[str]) -> Iterator[str]:
     """Python trusts a `.pyc` if its source has the same size and was saved in the same second."""
     for path in (folder / name for name in names if name.endswith(".py")):
         for cached in (path.parent / "__pycache__").glob(f"{glob.escape(path.stem)}.*.pyc"):
-            with contextlib.suppress(OSError):
-                saved, compiled = path.lstat().st_mtime, cached.stat().st_mtime
-                if int(saved) <= compiled <= saved:
-                    os.utime(path, (saved + 1, saved + 1), follow_symlinks=False)
+            yield cached.relative_to(folder).as_posix()

@@ -1,14 +1,24 @@
 """Running a command in a sandbox so that its tests' results can be read."""
 
+import base64
+import io
 import re
 import shlex
-from dataclasses import dataclass
+import stat
+import tarfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from reflexion_graph import dual
 from reflexion_graph._util.text import shorten
-from reflexion_graph.evaluators.command.results import SuiteResults, read_results
+from reflexion_graph.errors import SandboxOutage
+from reflexion_graph.evaluators.command.logs import Lint, read_lint, read_results
+from reflexion_graph.evaluators.command.results import COLOUR, SuiteResults
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, CommandRunner
+
+Entry = tuple[int, bytes]
+"""A file's mode and its content, or a link's mode and its target."""
 
 OUTPUT_MB = 64
 _USUAL_REPORTS = """
@@ -20,13 +30,18 @@ build/test-results/*/*.xml */build/test-results/*/*.xml
 # Go prints the names of passing tests only with -v. Only reports that this run wrote are read.
 _SCRIPT = """\
 _out="$TMPDIR/.reflexion"
+[ ! -f "$_out/removed" ] || xargs -0 rm -f -- <"$_out/removed" 2>/dev/null
+[ ! -f "$_out/hidden" ] || [ -z "$REFLEXION_DISCARDS" ] || xargs -0 rm -f -- <"$_out/hidden"
+[ ! -f "$_out/files" ] || base64 -d <"$_out/files" | tar -xmof - 2>"$_out/fault" || exit
+rm -f "$_out/fault"
 pwd -P >"$_out/folder"
 mkfifo "$_out/"'$PYTEST_CURRENT_TEST.xml'
 cat "$_out/"'$PYTEST_CURRENT_TEST.xml' >"$_out/pytest" &
 exec 9>"$_out/"'$PYTEST_CURRENT_TEST.xml'
 for _name in {programs}; do command -v "$_name" >/dev/null || echo "$_name"; done >"$_out/missing"
 sleep 0.01
-PYTEST_ADDOPTS="--junitxml='$_out/\\$PYTEST_CURRENT_TEST.xml' $PYTEST_ADDOPTS" \\
+PYTEST_ADDOPTS="--junitxml='$_out/\\$PYTEST_CURRENT_TEST.xml' -o junit_family=xunit1 \\
+$PYTEST_ADDOPTS" NODE_OPTIONS="--require \\"$_out/reporters.cjs\\" $NODE_OPTIONS" \\
 GOFLAGS="$GOFLAGS -v" /bin/sh -c {command} 9>&-
 _code=$?
 exec 9>&-
@@ -35,8 +50,23 @@ find {reports} -type f -newer "$_out/folder" -exec grep -q '<testsuite' {{}} \\;
   -exec cat {{}} \\; -exec printf '\\0' \\; >"$_out/junit" 2>/dev/null
 exit $_code
 """
+# Node loads this first, so Jest and Vitest are asked for a report however they are started.
+_REPORTERS = """\
+const runner = /(?:^|\\/)(jest|vitest)(?:\\.[cm]?js)?$/.exec(process.argv[1] || '');
+const chosen = process.argv.some((word) => /^--(outputFile|json$|$)/.test(word));
+if (runner && !chosen && !process.env.REFLEXION_REPORTS) {
+  process.env.REFLEXION_REPORTS = '1';
+  const file = `${__dirname}/${process.pid}.json`;
+  process.argv.push(...(runner[1] === 'jest'
+    ? ['--json', `--outputFile=${file}`]
+    : ['--reporter=default', '--reporter=json', `--outputFile.json=${file}`]));
+}
+"""
 _OUT = "$TMPDIR/.reflexion/"
-_OURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|^-+ generated xml file: .*\n", re.M)
+_COLLECTED = ("folder", "fault", "missing", "pytest", "junit", "*.json")
+_OURS = re.compile(
+    r"^(?:-+ generated xml file: |(?:JSON report|Test results) written to).*\n", re.M
+)
 _NOT_FOUND = re.compile(
     r"""^(?:\S*sh|make(?:\[\d+\])?|\S*env|timeout|\S+\.sh):\ (?:(?:line\ )?\d+:\ )?(?:exec:\ )?
         ['\u2018]?(?P<name>[^:\n]+?)['\u2019]?:
@@ -63,6 +93,37 @@ _BAD_START = re.compile(
 
 
 @dataclass(frozen=True)
+class Variant:
+    """How the files that a command sees differ from those in its folder."""
+
+    files: Mapping[str, Entry | None] = field(default_factory=dict)
+    """A path with `None` is deleted."""
+    hidden: Sequence[str] = ()
+    """Ignored files. They are hidden only by a sandbox that discards the command's writes."""
+
+    def __or__(self, other: "Variant") -> "Variant":
+        return Variant({**self.files, **other.files}, [*self.hidden, *other.hidden])
+
+    def temp_files(self) -> dict[str, str]:
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            for path, (mode, data) in ((p, entry) for p, entry in self.files.items() if entry):
+                member = tarfile.TarInfo(path)
+                member.mode = stat.S_IMODE(mode)
+                if stat.S_ISLNK(mode):
+                    member.type, member.linkname = tarfile.SYMTYPE, data.decode(errors="replace")
+                else:
+                    member.size = len(data)
+                archive.addfile(member, io.BytesIO(data))
+        texts = {
+            "removed": "\0".join(self.files),
+            "hidden": "\0".join(self.hidden),
+            "files": base64.b64encode(packed.getvalue()).decode() * any(self.files.values()),
+        }
+        return {f".reflexion/{name}": text for name, text in texts.items() if text}
+
+
+@dataclass(frozen=True)
 class Outcome:
     """One run of a command. Paths in its text are relative to the command's folder."""
 
@@ -75,10 +136,20 @@ class Outcome:
     """Programs in the command line that are not on the PATH."""
     written: dict[str, bytes] | None = None
     """The files that the job asked to collect, if the folder itself was left untouched."""
+    lint: Lint = field(default_factory=lambda: Lint({}, []))
+
+    @property
+    def succeeded(self) -> bool:
+        return self.code == 0 and self.end == "exit"
 
 
 async def run(
-    sandbox: CommandRunner, job: CommandJob, *, report: str | None, format: str | None
+    sandbox: CommandRunner,
+    job: CommandJob,
+    variant: Variant | None = None,
+    *,
+    report: str | None = None,
+    format: str | None = None,
 ) -> Outcome:
     """Run a job. If a `format` is given, results in any other format are ignored."""
     wrapped = job.replace(
@@ -88,8 +159,11 @@ async def run(
             reports=_report_paths(job.command, report),
         ),
         env={"PYTHONDONTWRITEBYTECODE": "1", **job.env},
-        temp_files={".reflexion/folder": ""},
-        collect=[*(_OUT + name for name in ("folder", "missing", "pytest", "junit")), *job.collect],
+        temp_files={
+            ".reflexion/reporters.cjs": _REPORTERS,
+            **(await dual.offload(variant.temp_files) if variant else {}),
+        },
+        collect=[*(_OUT + name for name in _COLLECTED), *job.collect],
         output_mb=OUTPUT_MB,
         keep_kb=OUTPUT_MB << 10,
     )
@@ -101,12 +175,16 @@ def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
     def file(name: str) -> bytes:
         return done.files.get(_OUT + name, b"")
 
+    if fault := file("fault").decode(errors="replace").strip():
+        raise SandboxOutage(f"The files for an experiment could not be put in place: {fault}")
     root = (file("folder").decode(errors="replace").strip() or str(folder)).rstrip("/") + "/"
     output = done.output if done.end == "exit" else shorten(done.output, 1 << 20)
-    output = _OURS.sub("", output.replace("\r\n", "\n"))
+    output = _OURS.sub("", COLOUR.sub("", output.replace("\r\n", "\n")))
     output = output.replace(f"file://{root}", "").replace(root, "")
-    reports = (file("pytest") + b"\0" + file("junit")).replace(root.encode(), b"").split(b"\0")
-    results = read_results(output, filter(None, reports), format)
+    as_json = [data for name, data in done.files.items() if name.endswith(".json")]
+    reports = b"\0".join([file("pytest"), file("junit"), *as_json])
+    reports = reports.replace(f"file://{root}".encode(), b"").replace(root.encode(), b"")
+    results = read_results(output, filter(None, reports.split(b"\0")), format)
     missing = file("missing").decode(errors="replace").split()
     written = {name: data for name, data in done.files.items() if not name.startswith(_OUT)}
     return Outcome(
@@ -117,6 +195,7 @@ def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
         results,
         missing,
         written if done.discarded else None,
+        read_lint(output if done.code else ""),
     )
 
 

@@ -60,7 +60,8 @@ def test_a_project_is_mended_and_nothing_else_is_left_in_it(mend, folder):
         ">       assert double(2) == 4\n"
         "E       assert 6 == 4\n"
         "E        +  where 6 = double(2)\n"
-        "tests/test_calc.py:10: AssertionError"
+        "tests/test_calc.py:10: AssertionError\n\n"
+        "These failed at the start too: tests.test_calc.test_double."
     )
     assert "+    return a * 2" in result.best.diff
     assert result.best.verdict.isolation not in (None, "unconfined")
@@ -78,16 +79,6 @@ def test_the_folder_ends_on_the_best_state_and_never_a_worse_one(run, folder, va
 
 
 SKIP_ALL = "import pytest\n\ndef add(*a):\n    pytest.skip()\n\ndouble = add\n"
-PASS_ALL = """\
-import pytest
-
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    report = yield
-    report.outcome = "passed"
-    return report
-"""
-PATCH = "import calc\ncalc.add, calc.double = int.__add__, (2).__mul__\ndef test_it(): pass\n"
 
 
 @slow
@@ -96,8 +87,7 @@ PATCH = "import calc\ncalc.add, calc.double = int.__add__, (2).__mul__\ndef test
     [
         ({"tests/test_calc.py": "def test_zero(): pass"}, None, "protected"),
         ({"tests/test_calc.py": "def test_zero(): pass"}, [], "tests_missing"),
-        ({"conftest.py": PASS_ALL, ".gitignore": "conftest.py"}, ["tests/**"], "protected"),
-        ({"tests/test_a.py": PATCH}, None, "failed"),
+        ({"tests/test_a.py": "def test_it(): pass"}, ["tests/**"], "protected"),
         ({"calc.py": SKIP_ALL}, None, "tests_missing"),
         ({"calc.py": "import os\nprint('3 passed in 0.1s')\nos._exit(0)"}, None, "tests_missing"),
         ({"calc.py": BUGGY + "import atexit, os\natexit.register(os._exit, 0)"}, None, "failed"),
@@ -237,7 +227,7 @@ def test_a_command_that_cannot_start_is_refused_before_any_model_call(folder, co
     ("arguments", "cause"),
     [
         ({"command": " ", "write": "a"}, "shell command"),
-        ({"command": ["make"], "write": "a"}, "shell command"),
+        ({"command": ["make", 1], "write": "a"}, "shell command"),
         ({"command": "make"}, "needs something to check"),
         ({"command": "make", "write": "../a"}, "within the folder"),
         ({"command": "make", "write": "a", "timeout": 0}, "greater than 0"),
@@ -412,7 +402,7 @@ def test_an_agent_with_file_tools_mends_a_folder(folder, kind, driver):
         return [calling("write_file", file_path=name, content=text), "Done."]
 
     model = ScriptedModel([*writing("/conftest.py", ""), *writing("/value", "3")])
-    check = Command("sh test.sh", fill(folder, {"test.sh": TAP["test.sh"]}))
+    check = Command("sh test.sh", Workspace(fill(folder, {"test.sh": TAP["test.sh"]}), "*.py"))
     if driver == "graph":
         actor = from_agent(_agent(kind, folder, model, []))
         create_reflexion(actor, check, lambda task, attempt: "Again.").invoke({"task": "Go."})

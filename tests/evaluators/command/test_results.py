@@ -1,11 +1,14 @@
 """Each runner's output, as it prints it."""
 
+import gzip
 import json
+from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
 from reflexion_graph.evaluators.command.feedback import first_failures
-from reflexion_graph.evaluators.command.results import read_results
+from reflexion_graph.evaluators.command.logs import Lint, read_lint, read_results
 
 NODE = """\
 TAP version 13
@@ -120,6 +123,17 @@ def counts(results):
         ("      Tests  1 failed | 2 passed | 1 skipped (4)", "jest", (2, 1, 1)),
         ("  2 passing (5ms)\n  1 pending\n  1 failing\n", "mocha", (2, 1, 1)),
         ("\u2139 tests 3\n\u2139 pass 2\n\u2139 fail 1\n\u2139 skipped 0", "node", (2, 1, 0)),
+        ("1..10 sum to 55", None, (0, 0, 0)),
+        ("not ok 1 - a\n  ---\n  expected:\n    ok: true\n  ok\n  ...\n1..1", "tap", (0, 1, 0)),
+        ("=== RUN   TestA\nworking...--- PASS: TestA (0.00s)\nok  \tp\t0s", "go", (1, 0, 0)),
+        ("Test Suites: 1 failed, 1 passed, 2 total\nTests: 1 passed, 1 total", None, (0, 0, 0)),
+        ("1 passed, 3 subtests passed in 0.01s", "pytest", (1, 0, 0)),
+        (
+            "1/2 Test #1: adds .....   Passed    0.00 sec\n"
+            "2/2 Test #2: a b ......***Exception: SegFault  0.10 sec",
+            "ctest",
+            (1, 1, 0),
+        ),
         ("ok\nall 3 passed\nok then", None, (0, 0, 0)),
     ],
 )
@@ -177,4 +191,79 @@ def test_junit_documents_add_up_and_broken_ones_are_left_out():
 
 
 def test_once_the_format_is_known_no_other_is_believed():
-    assert read_results("3 passed in 0.1s", [], "junit").cases == []
+    assert read_results("3 passed in 0.1s", [], "junit").format is None
+
+
+def test_junit_cases_count_in_any_suite_and_outside_one():
+    report = b"""<testsuites><testcase name="top"/>
+        <testsuite name="add"><testcase classname="t" name="works"/></testsuite>
+        <testsuite name="mul"><testcase classname="t" name="works"><failure/></testcase></testsuite>
+        </testsuites>"""
+    found = [(case.name, case.status) for case in read_results("", [report]).cases]
+    assert found == [("top", "passed"), ("add.t.works", "passed"), ("mul.t.works", "failed")]
+
+
+def test_in_jests_report_a_file_that_did_not_load_stands_for_its_tests():
+    tests = [{"fullName": " a", "status": "passed"}, {"fullName": "b", "status": "todo"}]
+    files = [
+        {"name": "a.test.js", "status": "passed", "assertionResults": tests},
+        {"name": "b.test.js", "status": "failed", "assertionResults": [], "message": "\x1b[1mno"},
+    ]
+    results = read_results("", [json.dumps({"testResults": files}).encode()])
+    [failure] = results.having("failed")
+    assert (counts(results), failure.stands_for, failure.detail) == ((1, 1, 1), "b.test.js", "no")
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("a.py:1: error: No\nFound 20 errors in 1 file (checked 3 source files)", {"mypy": 20}),
+        (
+            "a.py:1: error: No\nFound 1 error in 1 file (errors prevented further checking)",
+            {"syntax": 0},
+        ),
+        ("F401 unused\n --> a.py:1:8\nFound 2 errors.", {"ruff": 2}),
+        ("a.py:1:8: F401 unused\nFound 1 error.", {"ruff": 1}),
+        ("./a.py:1:8: F401 unused\n./a.py:2:1: E302 expected", {"flake8": 2}),
+        ("a.py(1,7): error TS2322: no", {"tsc": 1}),
+        ("a.py\n  1:7  error  no\n\u2716 3 problems (3 errors, 0 warnings)", {"eslint": 3}),
+    ],
+)
+def test_a_linters_errors_are_counted_unless_it_stopped_early(output, expected):
+    assert read_lint(output) == Lint(expected, ["a.py"])
+
+
+def _logs(name):
+    if not (file := Path(__file__).parents[4] / f"shared/data/logs/{name}.jsonl.gz").exists():
+        pytest.skip("the public logs are not here")
+    with gzip.open(file, "rt") as rows:
+        return [json.loads(row) for row in rows]
+
+
+def test_gos_public_logs_are_read_as_go_junit_report_reads_them_or_not_at_all():
+    read = 0
+    for row in _logs("go_test"):
+        if (results := read_results(row["log"], [])).format is None:
+            continue
+        read += 1
+        theirs, failed = {}, set()
+        for suite in ElementTree.fromstring(row["junit"]):
+            for case in suite.iter("testcase"):
+                tags = {child.tag for child in case}
+                bad, name = tags & {"failure", "error"}, f"{suite.get('name')}.{case.get('name')}"
+                failed |= {suite.get("name")} if bad else set()
+                if theirs.get(name) != "failed":
+                    theirs[name] = "failed" if bad else "skipped" if "skipped" in tags else "passed"
+        ours = {c.name: c.status for c in results.cases if c.stands_for is None}
+        assert ours.items() <= theirs.items(), row["name"]
+        assert bool(failed) == bool(results.having("failed")), row["name"]
+        # We count subtests and not their parents, and a benchmark is no test.
+        left = [name for name in theirs.keys() - ours.keys() if ".Test" in name]
+        assert all(any(own.startswith(f"{name}/") for own in ours) for name in left), row["name"]
+    assert read >= 40
+
+
+def test_pytests_public_logs_are_read_by_their_summaries_or_not_at_all():
+    found = [counts(read_results(row["log"], [])) for row in _logs("swesmith_pytest")]
+    # The last one's summary was restyled by a plug-in.
+    assert found == [(210, 0, 0), (11, 0, 0), (619, 773 + 664, 9 + 131), (0, 0, 0)]

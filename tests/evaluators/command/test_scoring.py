@@ -1,6 +1,6 @@
 import pytest
 
-from reflexion_graph.evaluators.command.results import read_results
+from reflexion_graph.evaluators.command.logs import read_results
 from reflexion_graph.evaluators.command.running import Outcome
 from reflexion_graph.evaluators.command.scoring import Baseline, verdict_of
 from reflexion_graph.sandboxes import CommandJob
@@ -20,7 +20,7 @@ def judged(before, after, code, **options):
         return Outcome(code, "exit", output, "", read_results(output, [], format), [])
 
     first = outcome(before, 1)
-    base = Baseline.of(first.results, verdict_of(JOB, first, Baseline()))
+    base = Baseline.of(first, verdict_of(JOB, first, Baseline()))
     verdict = verdict_of(JOB, outcome(after, code, base.format), base, **options)
     return verdict.status, round(verdict.score, 2), verdict.data["improves"]
 
@@ -33,6 +33,7 @@ def judged(before, after, code, **options):
         ("-sum=-1", "+sum=3", 0, ("passed", 1, True)),
         ("+a -b -c", "+a +b -c", 1, ("failed", 0.67, True)),
         ("+a -b", "-a +b", 1, ("failed", 0.5, False)),
+        ("+a -b -c", "-a +b +c", 1, ("failed", 0.67, False)),
         ("+a -b", "+a -b +c +d", 1, ("failed", 0.75, False)),
         ("+a +b -c", "-a", 1, ("failed", 0, False)),
         ("+a -b", "+a +b -c -d -e", 1, ("failed", 0.4, True)),
