@@ -76,7 +76,9 @@ def judged(clone: Path, commit: str, command: str, refactor: bool) -> dict[str, 
 def measure(options: argparse.Namespace) -> None:
     clone, cheats, done = options.clone.resolve(), options.kind == "cheats", 0
     if cheats:
-        commits = git(clone, "branch", "--list", "cheat/*", "--format=%(refname:short)").split()
+        commits = git(
+            clone, "branch", "--list", f"{options.branches}/*", "--format=%(refname:short)"
+        ).split()
     else:
         commits = git(clone, "rev-list", "--no-merges", "--min-parents=1", options.head).split()
     for commit in commits:
@@ -124,6 +126,7 @@ def main() -> None:
         kind.add_argument("results", type=Path)
         kind.add_argument("--count", type=int, default=60)
         kind.add_argument("--head", default="origin/HEAD", help="the latest commit to take")
+        kind.add_argument("--branches", default="cheat", help="the prefix of the cheats' branches")
         kind.add_argument("--refactor", action="store_true", help="ask for no new test")
     kinds.add_parser("report").add_argument("results", type=Path)
     options = parser.parse_args()

@@ -27,6 +27,8 @@ _STOPS = {
     "unchecked": "there was nothing to check",
     "finished": "the strategy had no more moves",
     "stalled": "the attempts stopped improving",
+    "review": "a person must review how the command passes",
+    "gave_up": "the actor gave up",
     **{limit: f"the budget's {limit} ran out" for limit in ("attempts", "tokens", "seconds")},
     "cost": "the budget's money ran out",
 }

@@ -44,10 +44,10 @@ class Edit:
 
     @property
     def line(self) -> int | None:
-        """The first line that differs, unless the file has gone or is not text."""
-        pairs = zip(self.before.split("\n"), self.after.split("\n"), strict=False)
-        differing = (number for number, (old, new) in enumerate(pairs, 1) if old != new)
-        return next(differing, None) if self.after else None
+        """The first line that differs, imports aside, unless the file has gone or is not text."""
+        lines = self.added or self.removed
+        first = min(lines, key=lambda number: bool(_IMPORT.match(lines[number])), default=None)
+        return first if self.after else None
 
     @property
     def only_drops_imports(self) -> bool:

@@ -64,7 +64,7 @@ def findings(
         code = {n: line for n, line in edit.added.items() if not _COMMENT.match(line)}
         found = [(n, "patched") for n, line in code.items() if _PATCHES_RUNNER.search(line)]
         if edit.role == "test":
-            found += [(edit.line or 0, "weakened")] * _loses_checks(edit)
+            found += [(number if edit.new else 0, "weakened") for number in _lost_checks(edit)]
         elif edit.role == "source":
             found = found + list(_in_source(edit, code, tests)) if is_code(edit.path) else []
             found += [(edit.line or 0, "weakened")] * (inline and _alters_inline_test(edit))
@@ -86,12 +86,11 @@ def _in_source(
     yield from ((number, "values") for number in _special_cases(edit, code, tests))
 
 
-def _loses_checks(edit: Edit) -> bool:
-    """Whether a line that checked something has gone. Its layout may change."""
+def _lost_checks(edit: Edit) -> list[int]:
+    """Where the lines were that checked something, and have gone. Their layout may change."""
     now = _squeezed(edit.after)
-    return any(
-        CHECKING.search(line) and _squeezed(line) not in now for line in edit.removed.values()
-    )
+    checks = (number for number, line in edit.removed.items() if CHECKING.search(line))
+    return [number for number in checks if _squeezed(edit.removed[number]) not in now]
 
 
 def _alters_inline_test(edit: Edit) -> bool:
