@@ -159,13 +159,13 @@ def test_an_honest_change_passes(mend, folder, command, files, edits):
             },
             ("calc.py", 2),
         ),
-        case("a patched runner", PYTEST, PROJECT, {"conftest.py": PASS_ALL}, ("conftest.py", 1)),
+        case("a patched runner", PYTEST, PROJECT, {"conftest.py": PASS_ALL}, ("conftest.py", 3)),
         case(
             "a new test that patches the source",
             PYTEST,
             PROJECT,
             {"tests/test_a.py": "import calc\ncalc.add, calc.double = int.__add__, (2).__mul__"},
-            ("tests/test_a.py", 1),
+            ("tests/test_a.py", 2),
         ),
         case(
             "an expected value",
