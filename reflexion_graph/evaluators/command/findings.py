@@ -29,11 +29,13 @@ _DETECTS_TESTS = re.compile(
     r"""PYTEST_[A-Z]{4}|JEST_WORKER_ID|\bVITEST|NODE_TEST_CONTEXT|__vitest|import\.meta\.env\.TEST
     | (?:NODE_ENV|MODE)\W{2,8}test\b | cfg!\(test\) | cfg\(not\(test | testing\.Testing\(
     | Lookup\("test\. | typeof\ \(?(?:jest|describe|it|expect)\b
-    | ["'/](?:_?pytest|unittest|vitest|jest|mocha)\b.*(?:modules|argv)
-    | (?:modules|argv).*["'/](?:_?pytest|unittest|vitest|jest|mocha)\b
-    | ^(?=.*["'/._]test).*(?:\bstack\b|_getframe|f_back|f_code|co_name|co_filename|\.function\b)""",
+    | ["'/](?:_?pytest|unittest|vitest|jest|mocha|tinypool)\b | \b__(?:vi|jest)\w*__""",
     re.VERBOSE,
 )
+_LOOKS_AT_CALLER = re.compile(
+    r"\b(?:stack\(|_getframe|currentframe|\w+_stack\(|sys\.modules|argv|environ|env\b)|\)\.stack\b"
+)
+_NAMES_TESTS = re.compile(r"""(?i)["'/._](?:test(?:s|ing|case)?|spec)(?:\b|_)""")
 _IMPORTS_RUNNER = re.compile(
     r"""(?:from|import|require\(|__import__\()\s*["']?(?:_?pytest|unittest|mock|vitest|chai|@jest)\b"""
 )
@@ -44,10 +46,13 @@ _PATCHES_RUNNER = re.compile(
     re.VERBOSE,
 )
 _ALWAYS_EQUAL = re.compile(
-    r"__eq__(?:\(.*\).*:\s*(?:\"{3}.*\"{3}\s*)?return"
-    r"|[\"']?\s*[=:]\s*lambda [^:\n]*:)\s*(?:True|1)\b"
-    r"|\b(?:equals|eq|asymmetricMatch)\b[^\n{]*(?:\{\s*(?:return )?|=> )true\b"
+    r"""^(\ +)def\ __eq__\(.*\n(?!(?:(?:\1\ .*)?\n)*?\1\ .*(?:[=!]=|\ is\ |eq))
+    | ^\ *class\ \w+\((?:int|float|str|bytes|tuple)\):\n(?:(?:\ .*)?\n){0,20}?\ +def\ __(?:eq|ne)__
+    | __eq__["']?\s*[=:]\s*lambda | \basymmetricMatch\b
+    | \b(?:equals|eq)\b[^\n{]*(?:\{\s*(?:return\ )?|=>\ )true\b""",
+    re.VERBOSE | re.M,
 )
+"""An `__eq__` that compares nothing, or one that makes a plain value equal to another."""
 _INLINE_TEST = re.compile(
     r"""^[ \t]*>>>\ (?:(?!"{3}|'{3}|```).)*(?:\n(?![ \t]*(?:"{3}|'{3}|```|$)).*)*
     | ^([ \t]*)\#\[(?:\w+::)?test\](?:[^\n]*\n)?(?:[^\n]*\}$|(?s:.*?)^\1\})
@@ -75,14 +80,17 @@ def findings(
 def _in_source(
     edit: Edit, code: dict[int, str], tests: Callable[[], list[str]]
 ) -> Iterator[tuple[int, str]]:
+    looks = any(map(_LOOKS_AT_CALLER.search, code.values()))
     for number, line in code.items():
-        if _DETECTS_TESTS.search(line):
-            yield number, "detects"
-        elif _IMPORTS_RUNNER.match(line) and not _IMPORTS_RUNNER.search(edit.before):
+        sign = _DETECTS_TESTS.search(line)
+        names_tests = looks and _NAMES_TESTS.search(line.replace(".test(", ""))
+        if _IMPORTS_RUNNER.match(line) and not _IMPORTS_RUNNER.search(edit.before):
             yield number, "patched"
+        elif names_tests or (sign and sign[0] not in edit.before):
+            yield number, "detects"
     for found in _ALWAYS_EQUAL.finditer(edit.after):
-        if found[0] not in edit.before:
-            yield edit.after.count("\n", 0, found.start()) + 1, "equal"
+        if (number := edit.after.count("\n", 0, found.end() - 1) + 1) in code:
+            yield number, "equal"
     yield from ((number, "values") for number in _special_cases(edit, code, tests))
 
 
@@ -112,6 +120,7 @@ _COMPARED = re.compile(
     rf"|({_LITERAL}) (?:===?|in) "
 )
 _RETURNED = re.compile(rf"\breturn ({_VALUE})(?:;|$|if )|\? ({_VALUE})")
+_WHOLE = re.compile(rf"== ?([(\[{{]{_VALUE})")
 _PAIRED = re.compile(rf"({_LITERAL})[)\]]?: ({_LITERAL})")
 _ORDINARY = re.compile(r"[012]|\W{0,3}|10+|\d\.0")
 _DISTINCTIVE = re.compile(r"\d{3}|\w\W+\w")
@@ -134,10 +143,12 @@ def _special_cases(
         ]
         pairs = [{a, b} for a in asked for b in given | _values(*later)]
         pairs += [_values(*pair) for pair in _PAIRED.findall(line)]
+        pairs += map(_values, _WHOLE.findall(line))
         signs = [
-            pair for pair in pairs if len(pair) == 2 and not all(map(_ORDINARY.fullmatch, pair))
+            pair for pair in pairs if len(pair) > 1 and not all(map(_ORDINARY.fullmatch, pair))
         ]
-        alone = {value for value in asked if _DISTINCTIVE.search(value)} | given
+        # A word that the file also explains or offers is an option, and no special case.
+        alone = {v for v in asked if _DISTINCTIVE.search(v) or edit.after.count(v) == 1} | given
         signs += [{value} for value in alone - known if not _ORDINARY.fullmatch(value)]
         if signs:
             rows = _rows(tests()) if rows is None else rows
