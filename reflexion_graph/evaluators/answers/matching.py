@@ -54,6 +54,10 @@ _MEANINGFUL = re.compile(
 )
 
 
+class Ambiguous(Exception):
+    """The answer has several numbers, and only its writer knows which one is meant."""
+
+
 class AnswerEvaluator(Evaluator):
     """Compares a reply's final answer with the expected one, which no verdict ever shows."""
 
@@ -92,6 +96,9 @@ class AnswerEvaluator(Evaluator):
         quoted = f'"{shorten(answer, _MAX_QUOTED)}"'
         try:
             fingerprint, score = await self.compare(answer, accepted)
+        except Ambiguous:
+            feedback = render("answer_ambiguous", answer=quoted)
+            return unanswered.replace(status="no_answer", feedback=feedback)
         except TimeoutError:
             feedback = render("answer_too_slow", answer=quoted)
             return unanswered.replace(status="timeout", feedback=feedback)

@@ -16,13 +16,14 @@ from reflexion_graph import dual
 from reflexion_graph._util.worker import WorkerEnded, WorkerProcess
 from reflexion_graph.errors import EvaluatorError, InputError, missing_extra
 from reflexion_graph.evaluators.answers.matching import (
+    Ambiguous,
     AnswerEvaluator,
     Expected,
     marked_answer,
     normalised,
     same_words,
 )
-from reflexion_graph.evaluators.answers.notation import conclusion, undecorated, units_differ
+from reflexion_graph.evaluators.answers.notation import undecorated, units_differ
 from reflexion_graph.evaluators.answers.numerals import (
     NUMERAL,
     SCALE,
@@ -30,6 +31,7 @@ from reflexion_graph.evaluators.answers.numerals import (
     changes_value,
     value_of,
 )
+from reflexion_graph.evaluators.answers.numeric import has_rival_numbers, is_number
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task
 
@@ -91,11 +93,12 @@ class MathAnswer(AnswerEvaluator):
         accepted = [marked_answer(key) or key for key in accepted]  # a key may be a full solution
         if all(map(_INTEGER.fullmatch, [answer, *accepted])):
             return answer, float(answer in accepted)
-        # A key with several numbers is compared with all the numbers in the answer.
-        single = all(len(re.findall(r"\d[\d.]*", key)) <= 1 or " " not in key for key in accepted)
-        said = conclusion(answer) if single else answer
-        keys = [_mathematics(key) for key in accepted if not units_differ(said, key)]
-        request = _mathematics(said), keys, float(self._timeout)
+        # Several numbers are one expression, or else a list. Amid prose they are rivals.
+        is_prose = _WORDS.search(_TEXT.sub("", answer)) or re.search("[.;] |->|\u2192", answer)
+        if is_prose and accepted and all(map(is_number, accepted)) and has_rival_numbers(answer):
+            raise Ambiguous
+        keys = [_mathematics(key) for key in accepted if not units_differ(answer, key)]
+        request = _mathematics(answer), keys, float(self._timeout)
         try:
             form, correct = await dual.offload(_worker(os.getpid()).ask, request)
         except WorkerEnded as ended:
@@ -151,9 +154,6 @@ def _mathematics(text: str) -> str | None:
     gaps[1:-1] = [re.sub(r"\bor\b", ",", gap) for gap in gaps[1:-1]]  # "2 or 3" is a list
     if not parts or any(map(changes_value, gaps, gaps[1:])):
         return None
-    # In "3 boxes hold 3 * 4 = 12 eggs", the sum's result is the answer.
-    if re.fullmatch(r"[^a-z=]+=[^=]+", re.sub(r"\\[a-z]+", "", parts[-1])):
-        return parts[-1]
     return ", ".join(parts)
 
 

@@ -19,9 +19,6 @@ _UNIT = re.compile(
     r"(?:(?:/| per )[^\W\d_]+)?)?"
 )
 _INTERVAL = re.compile(r"([(\[])[^()\[\],]+,[^()\[\],]+([)\]])")
-_BETWEEN_NUMBERS = re.compile(r"(?<=\d)\D++(?=\d)")
-_NEW_STATEMENT = re.compile(r"[a-z\d$)*]?[.!?]\s+(?=[A-Z])|\n|\b(?:so|thus|hence|therefore)\b")
-_LISTING = re.compile(r"\b(?:and|or|maybe|perhaps)\b|[-*\u2022] |\\(?:end|\\)|^$", re.IGNORECASE)
 _LABELLED = re.compile(r"(\d[\d.,]*+) ([^\W\d_]{3,})")
 _SAME_UNITS = """
 % percent pct; \u2030; $ dollar usd; \u20ac euro eur; \u00a5 yen; \u00a2 cent
@@ -59,19 +56,6 @@ def plain_notation(text: str) -> str:
     text = re.sub(r"[\u2010-\u2015\u2212]", "-", text.replace("{,}", ",").replace("\u2044", "/"))
     text = re.sub(r"(?<=\d)(?=\\[dt]?frac)", " ", text)
     return re.sub(r"\\[dt]?frac\{(-?\d+)\}\{(\d+)\}", r"\1/\2", text)
-
-
-def conclusion(text: str) -> str:
-    """The part of a text that states its last number, and any numbers listed together with it."""
-    start = 0
-    for gap in _BETWEEN_NUMBERS.finditer(text):
-        if turns := list(_NEW_STATEMENT.finditer(gap[0])):
-            turn = turns[-1].end()
-            if not _LISTING.match(gap[0][turn:].lstrip()):
-                start = gap.start() + turn
-        elif len(re.findall(r"(?<= )[a-z]{2,}", gap[0])) >= 3 and not _LISTING.search(gap[0]):
-            start = gap.start() + gap[0].index(" ")
-    return text[start:]
 
 
 def notation_differs(answer: str, key: str) -> bool:

@@ -5,8 +5,13 @@ import unicodedata
 from fractions import Fraction
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.answers.matching import AnswerEvaluator, Expected, normalised
-from reflexion_graph.evaluators.answers.notation import conclusion, plain_notation, units_differ
+from reflexion_graph.evaluators.answers.matching import (
+    Ambiguous,
+    AnswerEvaluator,
+    Expected,
+    normalised,
+)
+from reflexion_graph.evaluators.answers.notation import plain_notation, units_differ
 from reflexion_graph.evaluators.answers.numerals import (
     NUMERAL,
     SCALE,
@@ -24,9 +29,14 @@ _NUMBER = re.compile(
 )
 _EXPRESSION = re.compile(
     r"[+*^<>\u2260\u2264\u2265\u00b1\u221a\u03c0\\](?![a-z])|\\[a-z]|[-/][ (]*\d"
-    rf"|\d ?-(?!\s*[a-z]{{2}})|\d!|\d[a-fh-knp-rt-z]\b|\d ?bn\b|\d ?{SCALE}"
+    rf"|\d ?-(?!\s*[a-z]{{2}})|\d!|\d[a-fh-knp-rt-z]\b|!=|\d ?bn\b|\d ?{SCALE}"
 )
 """A sign or a letter that makes a number part of an expression."""
+_OPERAND = rf"[( ]{{0,9}}{NUMERAL}[%) ]*+"
+_CALCULATION = re.compile(
+    rf"(?<![\w.,]){_OPERAND}(?:[-+*/^x\u00d7\u00f7]{_OPERAND}){{0,20}}[=\u2248]"
+)
+"""Arithmetic up to its equals sign. Only its result is an answer."""
 _CLOSE = Fraction(1, 10**6)
 
 
@@ -42,13 +52,14 @@ class NumberAnswer(AnswerEvaluator):
         return task
 
     async def compare(self, answer: str, accepted: list[str]) -> tuple[str, float]:
-        said = conclusion(answer)
-        readings = _readings(said)
+        if has_rival_numbers(answer):
+            raise Ambiguous
+        readings = _readings(answer)
         correct = any(
             _equal(value, wanted)
             for key, wanted in zip(accepted, _values(accepted), strict=True)
             for value in readings
-            if not units_differ(said, key)
+            if not units_differ(answer, key)
         )
         return str(readings[0]) if readings else normalised(answer), float(correct)
 
@@ -57,6 +68,11 @@ def is_number(text: str) -> bool:
     """Whether a key is one number and nothing else. A leading zero marks a code, such as 007."""
     plain = _plain(text)
     return bool(_NUMBER.fullmatch(plain) and _readings(text) and not re.match(r"0\d", plain))
+
+
+def has_rival_numbers(answer: str) -> bool:
+    """Whether an answer states more than one number."""
+    return len(_NUMBER.findall(_stated(answer))) > 1
 
 
 def _values(keys: list[str]) -> list[Fraction]:
@@ -75,14 +91,18 @@ def _plain(text: str) -> str:
     return "".join(c for c in text if unicodedata.category(c) != "Sc").strip("*`_ \n")
 
 
+def _stated(answer: str) -> str:
+    """The answer as plain text, with each calculation reduced to its result."""
+    text = _plain(answer)
+    text = re.sub(r"\*\*(\d[\d.,]*)", r"\1", text) if not re.search(r"\d ?\*\*", text) else text
+    return _CALCULATION.sub(" ", text)
+
+
 def _readings(answer: str) -> list[Fraction]:
     """The values that the answer's only number may have. 75% is either 0.75 or 75."""
-    text = re.split("[=\u2248]", whole := _plain(answer))[-1]
-    text = re.sub(r"\*\*(\d[\d.,]*)", r"\1", text) if not re.search(r"\d ?\*\*", text) else text
-    found = list(_NUMBER.finditer(text))
-    if len(found) != 1 or re.search(r"[!<>]=|\b(?:or|and)\b.*=|=.*[,;] .*=", whole):
+    text = _stated(answer)
+    if not (number := _NUMBER.search(text)):
         return []
-    number = found[0]
     before, after = text[: number.start()], text[number.end() :]
     if re.search(r"\d", before + after) or _EXPRESSION.search(f"{before}1{after}"):
         return []

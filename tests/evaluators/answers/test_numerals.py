@@ -69,7 +69,31 @@ def test_a_word_changes_a_number_only_by_where_it_stands(kind):
     assert passing == THREE
 
 
-@pytest.mark.parametrize("said", ["x - 3", "3 - x", "x/3", "3 + y", "3万", "3bn", "3 dozen"])
+RIVALS = [
+    "Answer: 18 apples are left of the original 20",
+    "Answer: 18. Some would wrongly say 20",
+    "Answer: 18. Some would wrongly say 12 + 8 = 20",
+    "Answer: 20, although others get 18",
+    "Answer: 18; 20",
+    "Answer: 18 -> 20",
+    "She had 18.\nSo in the end she has 20.",
+]
+
+
+@pytest.mark.parametrize("reply", RIVALS)
+@pytest.mark.parametrize("kind", [NumberAnswer, MathAnswer])
+def test_an_answer_with_rival_numbers_goes_back_as_ambiguous(kind, reply):
+    if kind is MathAnswer and not find_spec("math_verify"):
+        pytest.skip("needs the math extra")
+    verdicts = [kind(key)("How many?", reply) for key in ("18", "20")]
+    assert verdicts[0] == verdicts[1]
+    assert verdicts[0].passed is False
+    assert "is ambiguous" in verdicts[0].feedback
+
+
+@pytest.mark.parametrize(
+    "said", ["x + 2 = 3", "x != 3", "x - 3", "3 - x", "x/3", "3 + y", "3万", "3bn", "3 dozen"]
+)
 def test_a_number_in_an_expression_is_not_the_answer(said):
     assert NumberAnswer(3)("How many?", f"Answer: {said}").passed is False
 

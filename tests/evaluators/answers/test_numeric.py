@@ -29,7 +29,6 @@ RIGHT = [
     (12, "Answer: 12 cm²"),
     (90, r"\boxed{90^\circ}"),
     ([2, -2], "Answer: x = -2"),
-    (72, "She did not keep the 48.\nIn 2 months, all told, she sold 72 clips."),
 ]
 WRONG = [
     (18, "It is 17. Or maybe 18."),
