@@ -9,9 +9,10 @@ import os
 import re
 import shutil
 from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import filelock
+import huggingface_hub as hf
 import platformdirs
 
 from reflexion_graph.errors import InputError, ModelOutage
@@ -39,11 +40,10 @@ def gguf_for(source: Source) -> Path:
             return _once(str(source), "hub", lambda work, out: _from_hub(source, work, out))
         if not source.is_dir():
             return source
-        files = {path.name: path for path in source.iterdir()}
         return _once(
             str(source.resolve()),
-            _stamp(files),
-            lambda _, out: convert.convert(str(source), files, out / "model.gguf"),
+            _stamp(source),
+            lambda _, out: convert.convert(str(source), source, out / "model.gguf"),
         )
     except OSError as error:
         raise ModelOutage(
@@ -60,10 +60,10 @@ def _digest(text: str) -> str:
     return hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
 
 
-def _stamp(files: dict[str, Path]) -> str:
+def _stamp(folder: Path) -> str:
     """A digest that changes whenever one of the files that conversion reads has changed."""
-    read = sorted(name for name in files if name in _DESCRIPTION or name.endswith(".safetensors"))
-    stats = {name: files[name].stat() for name in read}
+    read = sorted(n for n in os.listdir(folder) if n in _DESCRIPTION or n.endswith(".safetensors"))
+    stats = {name: (folder / name).stat() for name in read}
     return _digest(repr([(n, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for n, s in stats.items()]))
 
 
@@ -89,8 +89,9 @@ def _once(name: str, stamp: str, make: Callable[[Path, Path], None]) -> Path:
             shutil.rmtree(out, ignore_errors=True)
             out.mkdir(parents=True)
             make(work / "files", out)
-            for path in out.iterdir():
-                _flush(path)
+            for path in out.iterdir():  # or a power cut could publish a file without its data
+                with path.open("rb+") as file:
+                    os.fsync(file.fileno())
             for stale in folder.glob("ready-*"):
                 shutil.rmtree(stale, ignore_errors=True)
             out.rename(ready)
@@ -99,13 +100,6 @@ def _once(name: str, stamp: str, make: Callable[[Path, Path], None]) -> Path:
     finally:
         lock.release()
     return min(ready.glob("*.gguf"))
-
-
-def _flush(path: Path) -> None:
-    """Without this, a power cut could leave a published file without its data."""
-    if not path.is_symlink():
-        with path.open("rb+") as file:
-            os.fsync(file.fileno())
 
 
 def _from_hub(repo: Repo, work: Path, out: Path) -> None:
@@ -117,27 +111,28 @@ def _from_hub(repo: Repo, work: Path, out: Path) -> None:
                 say(f"The hub does not serve {published.name}, so {repo} will be converted")
         listing = hub.Listing.of(repo.name)
     except ModelOutage:
-        files = hub.cached_files(repo.name)
-        whole = {"tokenizer.json", "tokenizer_config.json", *shard_names(files)} <= files.keys()
-        if repo.choice or not whole:
+        config = hf.try_to_load_from_cache(repo.name, "config.json")
+        if repo.choice or not isinstance(config, str):
             raise
-        return convert.convert(repo.name, files, out / "model.gguf")
+        cached = Path(config).parent
+        needed = ("tokenizer.json", "tokenizer_config.json", *shard_names(cached))
+        if not all((cached / name).exists() for name in needed):
+            raise
+        return convert.convert(repo.name, cached, out / "model.gguf")
+
     if repo.choice or any(name.lower().endswith(".gguf") for name in listing.files):
         return _download_gguf(listing, repo.choice, work, out)
     if not {"model.safetensors", INDEX} & listing.files.keys():
         raise InputError(f"{repo} holds neither a GGUF nor a model's safetensors.")
     small = [name for name in _DESCRIPTION if name in listing.files]
-    files = listing.download(small, work, quiet=True)
-    convert.check(repo.name, files)
-    files |= listing.download(shard_names(files), work)
-    return convert.convert(repo.name, files, out / "model.gguf")
+    listing.download(small, work, quiet=True)
+    convert.check(repo.name, work)
+    listing.download(shard_names(work), work)
+    return convert.convert(repo.name, work, out / "model.gguf")
 
 
 def _download_gguf(listing: hub.Listing, choice: str | None, work: Path, out: Path) -> None:
     parts = hub.choose_gguf(listing.repo, listing.files, choice)
-    for name, path in listing.download(parts, work).items():
-        target = out / PurePosixPath(name).with_suffix(".gguf").name
-        try:
-            target.hardlink_to(path.resolve())
-        except OSError:
-            shutil.copyfile(path, target)
+    listing.download(parts, work)
+    for name in parts:
+        (work / name).rename(out / Path(name).with_suffix(".gguf").name)

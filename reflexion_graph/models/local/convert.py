@@ -1,5 +1,6 @@
 """Convert safetensors to a GGUF with numpy alone, holding one quantised tensor at a time."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -8,13 +9,14 @@ from typing import Any
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Kind
+from gguf.utility import LocalTensor
 from huggingface_hub.utils.tqdm import tqdm
 from numpy.typing import NDArray
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.models.local.hub import say
 from reflexion_graph.models.local.vocabulary import add_vocabulary
-from reflexion_graph.models.local.weights import Files, Tensor, read_json, read_tensors
+from reflexion_graph.models.local.weights import blocks, read_json, read_tensors
 
 _FAMILIES = {"llama": gguf.MODEL_ARCH.LLAMA, "smollm3": gguf.MODEL_ARCH.SMOLLM3}
 _FOUR_BITS_FROM = 2_000_000_000  # A model with fewer parameters loses too much at four bits.
@@ -22,21 +24,21 @@ _BLOCK_ROWS = 256
 _DIVISORS = "rope_freqs.weight"
 
 
-def check(name: str, files: Files) -> None:
+def check(name: str, folder: Path) -> None:
     """Refuse a model that cannot be converted. This needs none of its weights."""
     with _explained(name):
-        _describe(files)
+        _describe(folder)
 
 
-def convert(name: str, files: Files, target: Path) -> None:
+def convert(name: str, folder: Path, target: Path) -> None:
     with _explained(name):
-        writer, config = _describe(files)
-        tensors = _renamed(read_tensors(files), config)
-        total = sum(tensor.size for tensor in tensors.values())
+        writer, config = _describe(folder)
+        tensors = _renamed(dict(read_tensors(folder)), config)
+        total = sum(math.prod(tensor.shape) for tensor in tensors.values())
         kinds = {key: _kind(key, tensor, total) for key, tensor in tensors.items()}
         for key, tensor in tensors.items():
             block, block_bytes = gguf.GGML_QUANT_SIZES[kinds[key]]
-            nbytes = tensor.size // block * block_bytes
+            nbytes = math.prod(tensor.shape) // block * block_bytes
             writer.add_tensor_info(key, tensor.shape, np.dtype(np.float32), nbytes, kinds[key])
         if (divisors := _rope_divisors(config)) is not None:
             writer.add_tensor_info(_DIVISORS, divisors.shape, divisors.dtype, divisors.nbytes)
@@ -57,15 +59,17 @@ def convert(name: str, files: Files, target: Path) -> None:
 def _explained(name: str) -> Iterator[None]:
     try:
         yield
+    except FileNotFoundError as error:
+        raise InputError(f"Cannot convert {name}: {error.filename} is missing.") from error
     except KeyError as error:
         raise InputError(f"Cannot convert {name}: its files lack the field {error}.") from error
     except (ValueError, TypeError) as error:
         raise InputError(f"Cannot convert {name}: {error}.") from error
 
 
-def _describe(files: Files) -> tuple[gguf.GGUFWriter, dict[str, Any]]:
+def _describe(folder: Path) -> tuple[gguf.GGUFWriter, dict[str, Any]]:
     """A writer that holds all but the tensors, and the model's configuration."""
-    config = read_json(files, "config.json")
+    config = read_json(folder / "config.json")
     if feature := _unsupported(config):
         raise InputError(f"{feature} is not supported; use a GGUF of this model")
     writer = gguf.GGUFWriter(None, config["model_type"])
@@ -82,7 +86,7 @@ def _describe(files: Files) -> tuple[gguf.GGUFWriter, dict[str, Any]]:
     writer.add_rope_dimension_count(_head_size(config))
     writer.add_rope_freq_base(_rope(config)["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    add_vocabulary(writer, files, config)
+    add_vocabulary(writer, folder, config)
     return writer, config
 
 
@@ -124,7 +128,7 @@ def _head_size(config: dict[str, Any]) -> int:
     return int(config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"])
 
 
-def _renamed(tensors: dict[str, Tensor], config: dict[str, Any]) -> dict[str, Tensor]:
+def _renamed(tensors: dict[str, LocalTensor], config: dict[str, Any]) -> dict[str, LocalTensor]:
     names = gguf.get_tensor_name_map(_FAMILIES[config["model_type"]], config["num_hidden_layers"])
     renamed = {}
     for name, tensor in tensors.items():
@@ -138,7 +142,7 @@ def _renamed(tensors: dict[str, Tensor], config: dict[str, Any]) -> dict[str, Te
     return renamed
 
 
-def _kind(key: str, tensor: Tensor, parameters: int) -> Kind:
+def _kind(key: str, tensor: LocalTensor, parameters: int) -> Kind:
     if len(tensor.shape) == 1:
         return Kind.F32
     if tensor.shape[-1] % gguf.GGML_QUANT_SIZES[Kind.Q8_0][0]:
@@ -146,8 +150,8 @@ def _kind(key: str, tensor: Tensor, parameters: int) -> Kind:
     return Kind.Q4_0 if key.startswith("blk.") and parameters >= _FOUR_BITS_FROM else Kind.Q8_0
 
 
-def _quantised(key: str, tensor: Tensor, kind: Kind, head_size: int) -> NDArray[Any]:
-    rows = np.concatenate([gguf.quantize(block, kind) for block in tensor.blocks(_BLOCK_ROWS)])
+def _quantised(key: str, tensor: LocalTensor, kind: Kind, head_size: int) -> NDArray[Any]:
+    rows = np.concatenate([gguf.quantize(block, kind) for block in blocks(tensor, _BLOCK_ROWS)])
     if key.endswith((".attn_q.weight", ".attn_k.weight")):
         # RoPE pairs a head's two halves in transformers, but adjacent rows in llama.cpp.
         return rows.reshape(-1, 2, head_size // 2, rows.shape[-1]).swapaxes(1, 2).copy()

@@ -1,6 +1,5 @@
 """List a Hugging Face repository, choose among its files, and download them."""
 
-import hashlib
 import re
 import sys
 from collections.abc import Collection, Iterator
@@ -40,7 +39,8 @@ class Listing:
 
     repo: str
     commit: str
-    files: dict[str, hf.RepoFile]
+    files: dict[str, int]
+    """The size of each file, by its name."""
 
     @classmethod
     def of(cls, repo: str) -> "Listing":
@@ -48,48 +48,31 @@ class Listing:
             api = hf.HfApi()
             commit = api.model_info(repo, timeout=_TIMEOUT).sha or "main"
             tree = api.list_repo_tree(repo, revision=commit, recursive=True)
-            return cls(repo, commit, {f.path: f for f in tree if isinstance(f, hf.RepoFile)})
+            return cls(repo, commit, {f.path: f.size for f in tree if isinstance(f, hf.RepoFile)})
 
         with _explained(repo):
             return retry_sync(ask, on=errors.HfHubHTTPError, pauses=_after_rate_limit)
 
-    def download(
-        self, names: Collection[str], folder: Path, *, quiet: bool = False
-    ) -> dict[str, Path]:
-        """The path of each file. Those that huggingface_hub's cache lacks go into `folder`."""
+    def download(self, names: Collection[str], folder: Path, *, quiet: bool = False) -> None:
+        """Put these files in `folder`. huggingface_hub copies those that its own cache has."""
         if absent := [name for name in names if name not in self.files]:
             raise NotServed(f"{self.repo} has no file {absent[0]}.")
-        cached = {name: self._cached(name) for name in names}
-        wanted = [name for name in names if not (cached[name] or (folder / name).exists())]
+        wanted = [name for name in names if not (folder / name).exists()]
         if wanted and not quiet:
-            say(f"Downloading {_size(sum(self.files[n].size for n in wanted))} of {self.repo}")
-        return {name: cached[name] or self._fetch(name, folder) for name in names}
-
-    def _cached(self, name: str) -> Path | None:
-        found = hf.try_to_load_from_cache(self.repo, name, revision=self.commit)
-        return Path(found) if isinstance(found, str) else None
-
-    def _fetch(self, name: str, folder: Path) -> Path:
-        def download() -> str:
-            return hf.hf_hub_download(self.repo, name, revision=self.commit, local_dir=folder)
-
+            say(f"Downloading {_size(sum(self.files[name] for name in wanted))} of {self.repo}")
         with _explained(self.repo):
-            path = Path(retry_sync(download, on=errors.HfHubHTTPError, pauses=_after_server_error))
-        # huggingface_hub checks only the size.
-        if not _is_whole(path, self.files[name]):
-            path.unlink()
-            raise ModelOutage(f"{name} of {self.repo} arrived damaged. Try again.")
-        return path
+            for name in names:
+                hf.hf_hub_download(self.repo, name, revision=self.commit, local_dir=folder)
+            found = hf.HfApi().verify_repo_checksums(
+                self.repo, revision=self.commit, local_dir=folder
+            )
+        for damaged in found.mismatches:
+            (folder / damaged["path"]).unlink()
+            raise ModelOutage(f"{damaged['path']} of {self.repo} arrived damaged. Try again.")
 
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
-
-
-def cached_files(repo: str) -> dict[str, Path]:
-    """What huggingface_hub's own cache holds of a repository's weights."""
-    config = hf.try_to_load_from_cache(repo, "config.json")
-    return {p.name: p for p in Path(config).parent.iterdir()} if isinstance(config, str) else {}
 
 
 def choose_gguf(repo: str, names: Collection[str], choice: str | None) -> list[str]:
@@ -144,23 +127,9 @@ def _after_rate_limit(error: Exception, tries: int) -> float | None:
     return seconds
 
 
-def _after_server_error(error: Exception, tries: int) -> float | None:
-    """huggingface_hub retries a dropped connection and a 429 itself, but not a transfer's 5xx."""
-    return _PAUSES[tries - 1] if _status(error) >= 500 and tries <= len(_PAUSES) else None
-
-
 def _status(error: BaseException) -> int:
     return error.response.status_code if isinstance(error, errors.HfHubHTTPError) else 0
 
 
 def _size(count: int) -> str:
     return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
-
-
-def _is_whole(path: Path, listed: hf.RepoFile) -> bool:
-    """The hub lists the SHA-256 of a large file, and git's id of a small one."""
-    header = b"blob %d\0" % listed.size
-    digest = hashlib.sha256() if listed.lfs else hashlib.sha1(header)
-    with path.open("rb") as file:
-        found = hashlib.file_digest(file, lambda: digest).hexdigest()
-    return found == (listed.lfs.sha256 if listed.lfs else listed.blob_id)

@@ -1,11 +1,12 @@
 """Carry a byte-level BPE tokenizer and its chat template over to a GGUF."""
 
+from pathlib import Path
 from typing import Any
 
-from gguf import GGUFWriter, TokenType
+from gguf import GGUFWriter, SpecialVocab, TokenType
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.models.local.weights import Files, read_json
+from reflexion_graph.models.local.weights import read_json
 
 _LLAMA3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
@@ -21,9 +22,8 @@ _PRE_TOKENIZERS = {
 }
 
 
-def add_vocabulary(writer: GGUFWriter, files: Files, config: dict[str, Any]) -> None:
-    tokenizer = read_json(files, "tokenizer.json")
-    settings = read_json(files, "tokenizer_config.json", optional=True)
+def add_vocabulary(writer: GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
+    tokenizer = read_json(folder / "tokenizer.json")
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(_pre_tokenizer(tokenizer))
 
@@ -36,29 +36,14 @@ def add_vocabulary(writer: GGUFWriter, files: Files, config: dict[str, Any]) -> 
     tokens = [known.get(i, (f"[PAD{i}]", TokenType.UNUSED)) for i in range(config["vocab_size"])]
     writer.add_token_list([text for text, _ in tokens])
     writer.add_token_types([kind for _, kind in tokens])
-    merges = tokenizer["model"]["merges"]
-    writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
 
-    ids = {text: i for i, (text, _) in known.items()}
-    for role, add in (("bos", writer.add_bos_token_id), ("eos", writer.add_eos_token_id)):
-        token = settings.get(f"{role}_token")
-        text = token["content"] if isinstance(token, dict) else token
-        found = ids.get(text, config.get(f"{role}_token_id"))
-        if found is not None:
-            add(found[0] if isinstance(found, list) else found)
-    # As in transformers, a chat starts with a BOS token only if its template writes one.
-    writer.add_add_bos_token(False)
-    if template := _chat_template(files, settings):
-        writer.add_chat_template(template)
-
-
-def _chat_template(files: Files, settings: dict[str, Any]) -> str | None:
-    if "chat_template.jinja" in files:
-        return files["chat_template.jinja"].read_text(encoding="utf-8")
-    template: str | list[dict[str, str]] | None = settings.get("chat_template")
-    if isinstance(template, list):
-        return next((named["template"] for named in template if named["name"] == "default"), None)
-    return template
+    special = SpecialVocab(folder, load_merges=True, special_token_types=("bos", "eos"))
+    # As in transformers, a chat starts with a BOS token only if its template writes one, and a
+    # template in a file of its own wins over one in the settings.
+    special.add_special_token = {"bos": False}
+    if (template := folder / "chat_template.jinja").exists():
+        special.chat_template = template.read_text(encoding="utf-8")
+    special.add_to_gguf(writer, quiet=True)
 
 
 def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:

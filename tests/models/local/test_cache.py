@@ -127,12 +127,6 @@ def test_a_dropped_connection_is_resumed(hub, then):
     assert hub.transfers == [("m.gguf", 0), ("m.gguf", HALF)]
 
 
-def test_a_server_error_is_retried(hub, no_backoff):
-    hub.faults["m.gguf"] = [500, 503]
-    assert gguf_for(REPO).read_bytes() == DATA
-    assert no_backoff == [1, 4]
-
-
 def test_a_rate_limit_is_waited_out(hub, no_backoff):
     hub.rate_limits = [55]
     assert gguf_for(REPO).read_bytes() == DATA
@@ -148,7 +142,7 @@ def test_a_damaged_small_file_is_refused_too(hub, tiny):
 def test_after_a_failed_download_only_the_unfinished_files_are_fetched(hub):
     first, second = (f"m-0000{n}-of-00002.gguf" for n in (1, 2))
     hub.repos[REPO.name] = {first: DATA, second: DATA[::-1]}
-    hub.faults[second] = [500] * 3
+    hub.faults[second] = [500]
     with pytest.raises(ModelOutage, match=r"500.*kept for the next try"):
         gguf_for(REPO)
     hub.transfers.clear()
