@@ -1,11 +1,8 @@
 """The cache of data sets. A file is downloaded once, checked, and renamed into place."""
 
-import contextlib
 import hashlib
 import os
-import secrets
 import sys
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,7 +13,6 @@ from reflexion_graph.errors import InputError, Outage
 _FORMAT = "datasets-v1"
 _TIMEOUT = 30
 _PAUSES = (1.0, 4.0)
-_ABANDONED_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -26,10 +22,6 @@ class Remote:
     url: str
     sha256: str | None = None
     """The file's checksum. If it is not given here, the Hugging Face hub is asked for it."""
-
-
-class _Unconfirmed(Exception):
-    """No checksum confirms that what the server sends is the right file."""
 
 
 def cache_folder() -> Path:
@@ -51,7 +43,6 @@ def fetch(remote: Remote) -> Path:
     try:
         if not path.is_file() or (remote.sha256 and digest_of(path) != remote.sha256):
             path.parent.mkdir(parents=True, exist_ok=True)
-            _remove_abandoned_parts(path.parent)
             _download(remote, path)
     except OSError as error:
         raise InputError(
@@ -62,46 +53,42 @@ def fetch(remote: Remote) -> Path:
 
 
 def _download(remote: Remote, path: Path) -> None:
+    import pooch  # type: ignore[import-untyped]
     import requests
 
     mirror = os.environ.get("REFLEXION_DATA_MIRROR")
+    if mirror and not mirror.lower().startswith(("http://", "https://")):
+        raise InputError("REFLEXION_DATA_MIRROR must be an http or https address.")
     url = f"{mirror.rstrip('/')}/{remote.name}" if mirror else remote.url
-    origin = "the mirror" if mirror else url  # A mirror's address may hold a password.
+    # A mirror's address may hold a password, so neither we nor pooch may print it.
+    origin = "the mirror" if mirror else url
+    pooch.get_logger().setLevel("WARNING")
     print(f"Downloading {remote.name} from {origin}", file=sys.stderr, flush=True)
+
+    def retrieve() -> None:
+        downloader = pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=2**20)
+        sha256 = remote.sha256 or _published_checksum(url)
+        pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)
+
     try:
-        retry_sync(
-            lambda: _save(url, remote.sha256, path), on=requests.RequestException, pauses=_pause
-        )
-    except ValueError:  # This is how requests refuses a URL.
-        raise InputError("REFLEXION_DATA_MIRROR must be an http or https address.") from None
-    except (requests.RequestException, _Unconfirmed) as error:
+        retry_sync(retrieve, on=requests.RequestException, pauses=_pause)
+    except (requests.RequestException, ValueError) as error:
         status = _status(error)
-        cause = f"the server answered {status}" if status else redact(str(error))
+        cause = f"the server answered {status}" if status else redact(str(error)).rstrip(".")
         raise Outage(
             f"Cannot download {remote.name} from {origin}: {cause}. "
             f"If you have the file, give its path, or put it at {path}."
         ) from None
 
 
-def _save(url: str, sha256: str | None, path: Path) -> None:
-    import pooch  # type: ignore[import-untyped]
+def _published_checksum(url: str) -> str:
     import requests
 
-    if sha256 is None:
-        response = requests.head(url, timeout=_TIMEOUT)
-        response.raise_for_status()
-        if not (sha256 := response.headers.get("X-Linked-ETag", "").strip('W/"')):
-            raise _Unconfirmed("the server gives no checksum to confirm it by")
-    part = path.with_name(f".part-{secrets.token_hex(4)}-{path.name}")
-    try:
-        pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=2**20)(url, part, None)
-        with part.open("rb+") as file:
-            os.fsync(file.fileno())
-        if (found := digest_of(part)) != sha256:
-            raise _Unconfirmed(f"its SHA-256 is {found}, and should be {sha256}")
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
+    response = requests.head(url, timeout=_TIMEOUT)
+    response.raise_for_status()
+    if not (sha256 := response.headers.get("X-Linked-ETag", "").strip('W/"')):
+        raise ValueError("the server gives no checksum to confirm it by")
+    return sha256
 
 
 def _pause(error: Exception, tries: int) -> float | None:
@@ -112,11 +99,3 @@ def _pause(error: Exception, tries: int) -> float | None:
 
 def _status(error: Exception) -> int:
     return getattr(getattr(error, "response", None), "status_code", 0)
-
-
-def _remove_abandoned_parts(folder: Path) -> None:
-    """Remove the partial files of downloads that were killed."""
-    for part in folder.glob(".part-*"):
-        with contextlib.suppress(OSError):
-            if time.time() - part.stat().st_mtime > _ABANDONED_SECONDS:
-                part.unlink()
