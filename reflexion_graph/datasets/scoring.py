@@ -1,12 +1,10 @@
 """Grading many samples side by side."""
 
 import os
-import queue
-import threading
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from concurrent.futures import Future
 from functools import partial
+from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from reflexion_graph._util.ray_cluster import on_ray
@@ -109,27 +107,5 @@ def _in_parallel(
     grade: Callable[[_Job], Grade], jobs: Sequence[_Job], workers: int
 ) -> Generator[Grade, None, None]:
     """Grade on daemon threads. An executor would delay Ctrl-C until its programs had ended."""
-    waiting = iter(jobs)
-    started: queue.SimpleQueue[Future[Grade]] = queue.SimpleQueue()
-    lock, stop = threading.Lock(), threading.Event()
-
-    def work() -> None:
-        while not stop.is_set():
-            with lock:
-                if (job := next(waiting, None)) is None:
-                    return
-                future: Future[Grade] = Future()
-                started.put(future)
-            try:
-                future.set_result(grade(job))
-            except BaseException as error:
-                stop.set()
-                future.set_exception(error)
-
-    try:
-        for _ in range(min(workers, len(jobs))):
-            threading.Thread(target=work, daemon=True).start()
-        for _ in jobs:
-            yield started.get().result()
-    finally:
-        stop.set()
+    with ThreadPool(min(workers, len(jobs))) as pool:
+        yield from pool.imap(grade, jobs)
