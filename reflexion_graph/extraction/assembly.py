@@ -4,7 +4,6 @@ import ast
 import re
 
 from reflexion_graph.extraction.candidates import Candidate
-from reflexion_graph.extraction.choice import Fit
 from reflexion_graph.extraction.demos import are_only_examples, find_demos, without_demos
 from reflexion_graph.extraction.fences import Place
 from reflexion_graph.extraction.starter import Starter, read_starter
@@ -13,7 +12,6 @@ from reflexion_graph.extraction.syntax import (
     DEFINITIONS,
     IMPORTS,
     MAX_PARSED,
-    Function,
     Statement,
     dedent,
     first_line,
@@ -46,7 +44,6 @@ def assemble(chosen: Candidate, every: list[Candidate], starter: Starter, script
             )
         else:
             own = _importable(own, starter) or own
-        own = _with_corrections(own, later, entry)
 
     before = [without_demos(c.statements, entry, starter.keep) for c in earlier]
     after = [without_demos(c.statements, entry, starter.keep) for c in later]
@@ -65,7 +62,7 @@ def _importable(own: list[Statement], starter: Starter) -> list[Statement]:
     demos = find_demos(own, entry, starter.keep)
     kept = [statement for statement in own if statement not in demos]
     moved = [s for s in own if s in demos and not isinstance(s.node, IMPORTS)]
-    if starter.has_stub_in_code or not moved:
+    if starter.stub or not moved:
         return kept
     if not starter.wants_output and are_only_examples(moved, own, entry):
         return kept
@@ -80,21 +77,6 @@ def _importable(own: list[Statement], starter: Starter) -> list[Statement]:
 def _may_add_to(other: Candidate, chosen: Candidate) -> bool:
     thought = other.block.place is Place.THOUGHT and chosen.block.place is not Place.THOUGHT
     return not (other.quoted or other.partial or thought)
-
-
-def _with_corrections(
-    own: list[Statement], later: list[Candidate], entry: str | None
-) -> list[Statement]:
-    """A later block that rewrites only a helper replaces that helper."""
-    rewritten = {
-        s.binds: s
-        for candidate in later
-        if candidate.fit is Fit.RELATED and candidate.block.fenced
-        for s in candidate.statements
-        if isinstance(s.node, Function) and not is_stub(s.node) and s.node.name != entry
-    }
-    corrected = (rewritten.get(s.binds, s) if isinstance(s.node, Function) else s for s in own)
-    return list(dict.fromkeys(corrected))  # a helper that was defined twice is written once
 
 
 def _suppliers_of(

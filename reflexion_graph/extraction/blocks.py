@@ -12,7 +12,6 @@ from reflexion_graph.extraction.fences import MARKDOWN, Block, has_markers, plai
 from reflexion_graph.extraction.syntax import (
     Open,
     dedent,
-    first_line,
     is_code,
     margin,
     parse,
@@ -35,10 +34,8 @@ _STATEMENT = re.compile(
 _CLAUSE = re.compile(r"\s*+(?:(?:else|finally)\s*:|(?:elif|except)\b)")
 _WORD_PAIR = re.compile(r"\b([^\W\d]++) (?=([^\W\d]++))")
 _KEYWORDS = {*keyword.kwlist, "print", "match", "case"}
-_REPL_LINE = re.compile(r"\s*+(?:>>>|In \[\d+\]:|\.\.\.:?)(?: |$)")
-_TRANSCRIPT = re.compile(r"\s*+(?:>>>|In \[\d+\]:) ")
 
-_PYTHON = re.compile(r"|i?py(?:thon|py)?[\d.]*(?:-repl)?|pycon|code|.*\.py")
+_PYTHON = re.compile(r"|i?py(?:thon|py)?[\d.]*|code|.*\.py")
 _CODE_START = re.compile(rf"{DEFINITION.pattern}|(?:import|from|return) ")
 _BRACES = re.compile(r"\) ?\{$", re.MULTILINE)
 _CROWDED = 30_000
@@ -99,12 +96,6 @@ def _statement_end(lines: list[str], start: int) -> int:
     return end
 
 
-def _typed_lines(transcript: str) -> str:
-    """What was typed in an interactive session, without the prompts and the output."""
-    lines = transcript.split("\n")
-    return "\n".join(line[found.end() :] for line in lines if (found := _REPL_LINE.match(line)))
-
-
 def find_blocks(reply: str) -> list[Block]:
     """Every stretch of a reply that is or may be Python, in order."""
     text = trim(plain_lines(reply))
@@ -120,8 +111,7 @@ def find_blocks(reply: str) -> list[Block]:
     for outer in read_blocks(text, _CODE_START):
         for block in read_blocks(outer.text, _CODE_START) if outer.label in MARKDOWN else [outer]:
             for found in _python_in(block, crowded):
-                is_session = _TRANSCRIPT.match(first_line(found.text))
-                if code := trim(_typed_lines(found.text) if is_session else found.text):
+                if code := trim(found.text):
                     blocks.append(replace(found, text=code, place=outer.place))
     return blocks or ([Block(text, fenced=False)] if crowded else [])
 
@@ -157,7 +147,7 @@ def _json_code(text: str) -> str | None:
 def _starts_as_code(text: str) -> bool:
     """Whether an unlabelled block starts with code. It could also hold output or prose."""
     kinds = (piece.kind for piece in pieces(text) if piece.kind != "blank")
-    return next(kinds, "prose") != "prose" or bool(_TRANSCRIPT.match(text))
+    return next(kinds, "prose") != "prose"
 
 
 def _runs(text: str) -> Iterator[tuple[str, str]]:
@@ -173,5 +163,3 @@ def _runs(text: str) -> Iterator[tuple[str, str]]:
         if run:
             yield lead, "\n".join(part.text for part in run)
         lead, run = piece.text, []
-    if "def " in (typed := _typed_lines(text)) and parse(typed):
-        yield "", typed

@@ -29,7 +29,6 @@ from reflexion_graph.extraction.syntax import (
 )
 
 _MAX_BLOCKS = 500
-_BROKEN_DEMO = re.compile(r"\s*(?:print\b|assert\b|if __name__|def test_|class Test|[\w.]+\()")
 _ODD_MARGIN = re.compile(r"^[ \xa0]+", re.MULTILINE)
 _RETURN = re.compile(r"^[ \t]*+return\b", re.MULTILINE)
 _INPUT = re.compile(r"\binput\s*\(|\bstdin\b|\bopen\(0|\bfileinput\b")
@@ -67,7 +66,7 @@ def read_block(block: Block, starter: Starter, script: bool) -> Candidate | None
     text = block.text
     tree = parse(dedent(text))
     if not tree and len(text) <= MAX_PARSED:
-        text = _without_noise(block, starter, script)
+        text = _without_prose(text)
         tree = parse(dedent(text))
     if not first_line(text) or (tree and not is_code(tree)):
         return None
@@ -91,17 +90,10 @@ def _rewritten(candidate: Candidate, text: str) -> Candidate:
     return replace(candidate, text=text, statements=split(text, tree) if tree else [])
 
 
-def _without_noise(block: Block, starter: Starter, script: bool) -> str:
-    """Remove prose, shell lines and the model's broken demos. Other broken code stays."""
-    text = _ODD_MARGIN.sub(lambda found: " " * len(found[0]), block.text)
-    parts = [part for part in pieces(text) if part.kind != "prose"]
-    if not script and any(DEFINITION.match(part.text) for part in parts):
-        if block.open_ended and parts[-1].kind == "broken" and not DEFINITION.match(parts[-1].text):
-            parts.pop()
-        demos = [p for p in parts if p.kind == "broken" and _BROKEN_DEMO.match(p.text)]
-        own = {p for p in demos if not starter.has(p.text)}
-        parts = [p for p in parts if p not in own] or parts
-    return trim("\n".join(part.text for part in parts))
+def _without_prose(text: str) -> str:
+    """Remove prose and shell lines. Broken code stays, so that its error can be reported."""
+    text = _ODD_MARGIN.sub(lambda found: " " * len(found[0]), text)
+    return trim("\n".join(part.text for part in pieces(text) if part.kind != "prose"))
 
 
 def _completed(text: str, statements: list[Statement], starter: Starter) -> str | None:

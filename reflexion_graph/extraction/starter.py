@@ -35,7 +35,6 @@ DEFINED_NAME = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
 _OUTPUT = re.compile(
     r"\b(?:script|program|print|display|show|plot|report|demo|usage|command|cli\b|\w+\.py\b)", re.I
 )
-_SIGNATURE = r"(?:\([^()\r\n]{0,400}\))(?: -> [\w.]+(?:\[[\w\[\], .|]*\])?(?<!\.))?"
 
 
 @dataclass(frozen=True)
@@ -213,15 +212,6 @@ class Starter:
     keep: frozenset[str] = frozenset()
     """The names that the checks use."""
 
-    def has(self, code: str) -> bool:
-        """Whether a block of the prompt that defines something holds this code."""
-        return any(file.has(code) for file in self.files if "def " in file.text)
-
-    @property
-    def has_stub_in_code(self) -> bool:
-        """Whether the prompt has code to complete, and not just a signature in a sentence."""
-        return self.stub is not None and self.entry in self.names
-
     @cached_property
     def names(self) -> set[str]:
         return names_bound(self.statements)
@@ -261,11 +251,11 @@ def read_starter(prompt: str, entry_point: str | None) -> Starter:
         files.append(PromptFile(text, every, is_whole_prompt=is_file and bool(every)))
     wants_output = not stubs and bool(_OUTPUT.search(prompt))
     if not names:
-        stub = stubs[-1] if stubs else _stub_in_prose(prompt, r"def (\w+)")
+        stub = stubs[-1] if stubs else None
         entry = (stub.owner or stub.function.name) if stub else None
         return Starter(entry, stub, statements, files, wants_output)
     named = [stub for stub in stubs if names[-1] in (stub.function.name, stub.owner)]
-    stub = named[-1] if named else _stub_in_prose(prompt, rf"\b({names[-1]})")
+    stub = named[-1] if named else None
     return Starter(names[0], stub, statements, files, wants_output)
 
 
@@ -295,12 +285,3 @@ def _stubs(text: str, tree: ast.Module) -> list[Stub]:
             tail = "\n".join(lines[node.end_lineno : top.end_lineno])
             stubs.append(Stub(node, owner, head, preamble, tail))
     return stubs
-
-
-def _stub_in_prose(prompt: str, name: str) -> Stub | None:
-    """A signature in a sentence, such as "Write `add(a, b)`"."""
-    for found in re.finditer(f"{name}({_SIGNATURE})", prompt):
-        text = f"def {found[1]}{found[2]}:\n    pass"
-        if tree := parse(text):
-            return _stubs(text, tree)[0]
-    return None

@@ -74,8 +74,6 @@ WRAPPINGS = {
     "end token": f"{GOOD}<|im_end|>",
     "json": json.dumps({"code": GOOD}),
     "json in a fence": fence(json.dumps({"thought": "x", "code": GOOD}), "json"),
-    "repl": fence(">>> def add(a, b):\n...     return a + b  # the sum\n...\n>>> add(1, 2)\n3"),
-    "repl without a fence": ">>> def add(a, b):\n...     return a + b  # the sum\n>>> add(1, 2)\n3",
     "repl after the code": fence(f"{GOOD}\n>>> add(1, 2)\n3"),
     "notebook magic": fence(f"%%writefile add.py\n!pip install x\n{GOOD}"),
     "here-document": fence(f"cat > add.py <<EOF\n{GOOD}EOF", "bash"),
@@ -94,7 +92,6 @@ WRAPPINGS = {
     "prompt echoed": fence(GOOD) + fence(PROMPT),
     "cut off": fence(GOOD) + "Or:\n```python\ndef add(a, b):\n    return (a +",
     "cut off between lines": fence(GOOD) + "Or:\n```python\ndef add(a, b):\n    total = a",
-    "cut off in the demo": f"```python\n{GOOD}\nresult = add(1,",
     "pytest last": fence(GOOD) + fence("from s import add\ndef test_add():\n    assert add(1, 1)"),
     "demo calls": fence(f"{GOOD}\n# Try it\nx, y = 1, 2\nresult = add(x, y)\nprint(result)"),
     "demo loop": fence(f"{GOOD}cases = [(1, 2)]\nfor a, b in cases:\n    print(add(a, b))"),
@@ -103,7 +100,6 @@ WRAPPINGS = {
     "input at the top": fence(f"{GOOD}a = int(input())\nb = a + 1\nadd(a, b)"),
     "value made of input": fence(f"{GOOD}a = input()\nb = a * 2"),
     "timed demo": fence(f"import time\n{GOOD}add(1, 2)\ntime.sleep(9)"),
-    "example in the block": fence(f"{GOOD}\nExample:\nadd(1, 2) -> 3"),
     "instead of": fence(GOOD) + "instead of:\n" + fence(BAD),
     "called old, but the only one": fence(OTHER) + "Your solution:\n" + fence(GOOD),
     "channels": f"<|channel|>analysis<|message|>Try\n{fence(BAD)}"
@@ -159,15 +155,10 @@ BODIES = {
         "def add(a, b): ...",
         "Complete this.\n" + fence(PROMPT + "    raise NotImplementedError") + "Be brief.",
         "Complete this function:\n\ndef add(a, b):\n",
-        "Write `add(a: int, b: int) -> int`. For example, add(1, 2) is 3.",
     ],
 )
 def test_a_body_gets_the_signature(body, wrap, prompt):
     assert run(extract(wrap(body), prompt))["add"](2, 3) == 5
-
-
-def test_a_carriage_return_in_a_signature():
-    assert extract(GOOD, "Write add(a,\r b).") == GOOD
 
 
 def test_a_body_that_only_changes_its_argument():
@@ -189,7 +180,6 @@ PROGRAMS = {
     "helper before": fence(PLUS + "print(plus(1, None))") + fence(USES),
     "helper after": fence(USES) + "With:\n" + fence(PLUS),
     "helper from the first version": fence(PLUS + BAD) + "Fixed:\n" + fence(USES),
-    "helper corrected": fence(PLUS.replace("+", "-") + USES) + "Fix it:\n" + fence(PLUS),
     "table in the block before": fence("T = {}\nfor i in range(9):\n    T[i] = i")
     + fence("def add(a, b):\n    return T[a + b]"),
     "future import": fence(PLUS) + fence("from __future__ import annotations\n" + USES),

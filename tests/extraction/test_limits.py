@@ -64,12 +64,6 @@ def test_fences_in_strings_do_not_multiply_the_reading(monkeypatch):
     assert sum(map(len, lines)) < 2 * len(reply)
 
 
-def test_a_corrected_helper_is_written_once():
-    first = "def plus(a, b): return 0\n" * 50 + "def add(a, b): return plus(a, b)"
-    code = extract(f"```python\n{first}\n```\n```python\ndef plus(a, b): return a + b\n```")
-    assert code == "def plus(a, b): return a + b\ndef add(a, b): return plus(a, b)\n"
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="It has no limit on CPU time.")
 @pytest.mark.parametrize(
     "reply",

@@ -54,7 +54,7 @@ def with_given_code(plan: Plan, task: Task, program: str) -> Plan:
     if not (cases or suites):
         return plan
     starter = read_starter(task.prompt, task.entry_point)
-    if not starter.has_stub_in_code:
+    if not starter.stub:
         return plan
     tests = [case.text for case in cases if not case.setup]
     tests += [line for suite in suites for line in suite.text.split("\n") if "assert" in line]
