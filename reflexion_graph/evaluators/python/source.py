@@ -45,13 +45,6 @@ def called_name(node: ast.AST) -> str:
     return str(getattr(function, "id", None) or getattr(function, "attr", ""))
 
 
-def calls_of(entry_point: str, tree: ast.AST) -> Iterator[ast.Call]:
-    name = entry_point.rpartition(".")[2].removesuffix("()")
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call) and called_name(node) in (name, "candidate"):
-            yield node
-
-
 class CheckSource:
     def __init__(self, text: str) -> None:
         self.tree = must_parse(text)

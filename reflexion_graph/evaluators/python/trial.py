@@ -66,17 +66,10 @@ class ProgramRun:
     """Runs tests on one program. If its process dies, one test fails and the rest get a new one.
 
     After a timeout each test gets a tenth of the time, and after five the rest are not run.
-    With `short_timeouts`, each test gets that tenth from the start.
     """
 
     def __init__(
-        self,
-        sandbox: Sandbox,
-        task: Task,
-        program: str,
-        *,
-        fail_fast: bool = False,
-        short_timeouts: bool = False,
+        self, sandbox: Sandbox, task: Task, program: str, *, fail_fast: bool = False
     ) -> None:
         self.outcomes: list[CaseOutcome] = []
         self.idle_files: list[str] = []
@@ -87,7 +80,6 @@ class ProgramRun:
         self._program = program
         self._entry_point = task.entry_point
         self._fail_fast = fail_fast
-        self._short_timeouts = short_timeouts
         self._contest = contest_rules(task)
         self._timeouts = self._lost = 0
         self._stopped = False
@@ -120,7 +112,7 @@ class ProgramRun:
     async def _submit(self, job: Job) -> tuple[list[Event], Failure, Report]:
         token = os.urandom(8).hex()
         job["program"], job["entry_point"], job["token"] = self._program, self._entry_point, token
-        if self._timeouts or self._short_timeouts:
+        if self._timeouts:
             job["time_share"] = _SHARE_AFTER_TIMEOUT
         if self._contest:
             job["contest"] = True

@@ -127,13 +127,9 @@ def _calculate(left: Any, op: ast.operator, right: Any) -> Any:
     return _ARITHMETIC[type(op)](left, right)
 
 
-def arguments_of(call: ast.Call) -> list[ast.expr]:
-    return [*call.args, *(keyword.value for keyword in call.keywords)]
-
-
 def has_literal_arguments(call: ast.Call) -> bool:
     try:
-        for argument in arguments_of(call):
+        for argument in [*call.args, *(keyword.value for keyword in call.keywords)]:
             literal(argument)
     except NotLiteral:
         return False

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.examples import find_entry_point
 from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
-from reflexion_graph.evaluators.python.source import calls_of
+from reflexion_graph.evaluators.python.source import called_name
 from reflexion_graph.evaluators.python.values import doctest_matches, show
 from reflexion_graph.extraction.starter import DEFINED_NAME
 from reflexion_graph.extraction.syntax import must_parse, undefined_names
@@ -71,7 +71,8 @@ def _normalised(text: str) -> str | None:
 
 
 def _calls(test: str, entry_point: str) -> bool:
-    return any(calls_of(entry_point, must_parse(test)))
+    name = entry_point.rpartition(".")[2].removesuffix("()")
+    return any(called_name(node) in (name, "candidate") for node in ast.walk(must_parse(test)))
 
 
 def _self_contained(test: str, known: set[str]) -> str | None:

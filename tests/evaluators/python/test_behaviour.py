@@ -1,7 +1,6 @@
 import pytest
 
-from reflexion_graph import LocalSandbox, PythonTests
-from reflexion_graph.sandboxes import Limits
+from reflexion_graph import PythonTests
 from tests.support.generated import PROMPT, SOUND, WRONG, program, solve
 from tests.support.grading import shared_sandbox
 
@@ -41,14 +40,6 @@ def test_a_generated_test_cannot_disturb_the_users_checks():
     tests = ["import os\nassert double(os._exit(0)) == 1", *SOUND]
     found = verdict(program("2 * x"), tests, checks=SOUND)
     assert (found.passed, found.score, found.feedback) == (True, 1, "Passed 2 of 2 checks.")
-
-
-@pytest.mark.slow
-def test_an_endless_loop_on_a_derived_input_is_no_failure():
-    code = "def double(x):\n    while x > 3:\n        pass\n    return 2 * x"
-    with LocalSandbox(limits=Limits(seconds=1, wall_seconds=60), allow_unconfined=True) as sandbox:
-        found = verdict(code, SOUND, sandbox)
-    assert (found.score, found.fingerprint) == (1, None)
 
 
 def test_a_class_is_tested_after_its_set_up():

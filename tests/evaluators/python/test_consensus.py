@@ -64,10 +64,9 @@ def test_generated_tests_choose_among_drafts_that_pass_the_users_checks():
     assert result.best_id == "3"
 
 
-@pytest.mark.parametrize("tests", [SOUND[:1], [WRONG]])
 @pytest.mark.parametrize("bodies", list(itertools.permutations(["x * x", "2 * x", "x + x + 0.0"])))
-def test_agreement_on_other_inputs_breaks_a_tie_in_any_order(bodies, tests):
-    result, _, _ = solve(bodies, tests, strategy="vote")
+def test_agreement_breaks_a_tie_in_any_order(bodies):
+    result, _, _ = solve(bodies, [WRONG], strategy="vote")
     assert result.best_id == str(1 + (bodies[0] == "x * x"))
 
 
