@@ -3,17 +3,15 @@
 import ast
 import builtins
 import contextlib
-import operator
 import re
 import sys
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.examples import find_entry_point
-from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
+from reflexion_graph.evaluators.python.plan import plan_checks
 from reflexion_graph.evaluators.python.source import called_name
-from reflexion_graph.evaluators.python.values import doctest_matches, show
 from reflexion_graph.extraction.starter import DEFINED_NAME
 from reflexion_graph.extraction.syntax import must_parse, undefined_names
 from reflexion_graph.types import Task
@@ -28,7 +26,7 @@ def takes_asserts(task: Task) -> bool:
 
 
 def with_tests(task: Task, written: Iterable[str]) -> Task:
-    """The task with those tests that are valid, and that contradict no check and no other test."""
+    """The task with those tests that are valid, and that contradict no other test."""
     tests = list(dict.fromkeys(filter(None, map(_normalised, written))))
     # Where neither the prompt nor a check names the function, the tests do.
     entry_point = task.entry_point or find_entry_point("", plan_checks(tests))
@@ -36,18 +34,10 @@ def with_tests(task: Task, written: Iterable[str]) -> Task:
         return task.replace(generated_checks=[])
     known = {"candidate", *re.findall(r"\w+", entry_point), *DEFINED_NAME.findall(task.prompt)}
     runnable = (_self_contained(test, known) for test in tests if _calls(test, entry_point))
-    plans = {test: plan_checks([test]) for test in filter(None, runnable)}
-    given = _cases_by_call([plan_checks(task.checks)], entry_point)
-    guessed = _cases_by_call(plans.values(), entry_point)
-
-    def is_consistent(plan: Plan) -> bool:
-        case = plan.cases[-1]
-        subject = _subject(case, entry_point)
-        # The user's check of a call wins. If two generated tests conflict, both are dropped.
-        rivals = [] if _has_state(plan) else given[subject] or guessed[subject]
-        return not any(_excludes(case, rival) or _excludes(rival, case) for rival in rivals)
-
-    kept = [test for test, plan in plans.items() if is_consistent(plan)][:_MAX_TESTS]
+    calls = {test: test.rpartition(" == ")[0] or test for test in filter(None, runnable)}
+    # Of two tests that expect different values from one call, either may be the wrong one.
+    counts = Counter(calls.values())
+    kept = [test for test, call in calls.items() if counts[call] == 1][:_MAX_TESTS]
     return task.replace(
         generated_checks=kept, entry_point=entry_point if kept else task.entry_point
     )
@@ -83,32 +73,3 @@ def _self_contained(test: str, known: set[str]) -> str | None:
     if free - modules:
         return None
     return "".join(f"import {name}\n" for name in sorted(modules)) + test
-
-
-def _cases_by_call(plans: Iterable[Plan], entry_point: str) -> defaultdict[str, list[CheckCase]]:
-    claims = defaultdict(list)
-    for plan in plans:
-        for case in [] if _has_state(plan) else plan.cases:
-            claims[_subject(case, entry_point)].append(case)
-    return claims
-
-
-def _has_state(plan: Plan) -> bool:
-    """Whether a test has set-up, after which the same call may give another value."""
-    steps = (case.text for case in plan.cases if case.setup)
-    return not all(text.startswith(("import ", "from ", "METADATA")) for text in steps)
-
-
-def _subject(case: CheckCase, entry_point: str) -> str:
-    """The expression whose value a case is about."""
-    return re.sub(r"\bcandidate\b", entry_point, ast.unparse(must_parse(case.step["source"])))
-
-
-def _excludes(one: CheckCase, other: CheckCase) -> bool:
-    """Whether the value that `one` demands would fail `other`."""
-    if one.expects is None or one.expects.test not in (operator.eq, operator.is_):
-        return False
-    value = one.expects.value
-    if other.want:
-        return not doctest_matches(*other.want, show(value), is_repr=True)
-    return other.expects is not None and not other.expects.holds(value)

@@ -38,23 +38,6 @@ def test_a_forgotten_import_is_added():
     assert kept([test]) == [f"import math\n{test}"]
 
 
-@pytest.mark.parametrize(
-    "check",
-    [
-        "assert double(3)==6",
-        "def check(candidate):\n    assert candidate(3) == 6",
-        ">>> double(3)\n6",
-        {"args": [3], "expected": 6},
-    ],
-)
-def test_a_test_that_contradicts_a_check_is_dropped(check):
-    assert kept(["assert double(3) == 9", *SOUND], checks=[check]) == SOUND
-
-
-def test_the_prompts_examples_count_as_checks():
-    assert kept(["assert not double(3)", SOUND[0]], f"{PROMPT}# double(3) => 6") == SOUND[:1]
-
-
 def test_of_two_tests_that_clash_neither_is_kept():
     assert kept([*SOUND, "assert double(3) == 7"]) == SOUND[:1]
 
