@@ -14,8 +14,11 @@ _SHAPES = re.compile(
     r"|eyJ[\w-]{10,}\.eyJ[\w.-]+)"
     r"|(?<=Bearer )[\w*.~+/=-]{8,}"
     r"|(?<=://)[^/@\s]+(?=@)"
-    r"|(?:(?<=[?&_-]key=)|(?<=[?&_-]token=))[^&\s'\"]+"
+    r"|(?:(?<=[?&]key=)|(?<=[?&]token=))[^&\s'\"]+"
+    # In code such as primary_key=True the value is a name, and a key has digits or is long.
+    r"|(?:(?<=[_-]key=)|(?<=[_-]token=))(?=[\w%+/=~-]{6})(?=[\w%+/=~.-]*\d|[A-Za-z]{20})[^&\s'\"]+"
 )
+_QUERY = re.compile(r"([?&][\w-]*[_-](?:key|token)=)[^&\s'\"]+")
 _CREDENTIALS = re.compile(
     r"PRIVATE KEY-----"
     r"|(?i:password|passwd|secret|api[_ -]?key|access[_ -]?token)[\"']?(?: is| ?[:=]) ?[\"']?"
@@ -30,7 +33,7 @@ def redact(text: str, keys: Iterable[str] = ()) -> str:
     for key in sorted({key.strip() for key in (*keys, *ambient)}, key=len, reverse=True):
         if len(key) >= _SHORTEST:
             text = text.replace(key, _HIDDEN)
-    return _SHAPES.sub(_HIDDEN, text)
+    return _QUERY.sub(rf"\1{_HIDDEN}", _SHAPES.sub(_HIDDEN, text))
 
 
 def holds_secret(value: object) -> bool:

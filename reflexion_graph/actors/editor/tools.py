@@ -1,6 +1,7 @@
 """The file tools of deepagents, restricted to the files that a workspace saves."""
 
-import dataclasses
+import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,23 +13,37 @@ from deepagents.backends.protocol import (
     ReadResult,
     WriteResult,
 )
+from deepagents.backends.utils import slice_read_response
 from deepagents.middleware.filesystem import FilesystemMiddleware
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable
+from langchain_core.tools import StructuredTool
 
+from reflexion_graph.actors.editor.blocks import refuse_placeholders
+from reflexion_graph.actors.editor.changes import BadEdit, Changes, with_end_of
+from reflexion_graph.components.calling import judging_evaluator
 from reflexion_graph.dual import either, offload, run_sync
 from reflexion_graph.models.call import retrying
 from reflexion_graph.prompts import render
-from reflexion_graph.workspace import Workspace, may_hold_secrets
+from reflexion_graph.types import Task
+from reflexion_graph.workspace import Workspace
 
 _MOST_STEPS = 100
 
 
 def file_agent(
-    model: BaseChatModel, workspace: Workspace, read_only: Callable[[str], bool]
+    model: BaseChatModel, workspace: Workspace, read_only: Callable[[str], bool], task: Task
 ) -> Runnable[Any, Any]:
+    evaluator = judging_evaluator.get()
+
+    async def run_check() -> str:
+        return (evaluator and await evaluator.try_out(task)) or render("edit_no_check")
+
+    check = StructuredTool.from_function(
+        lambda: run_sync(run_check()), run_check, "run_check", render("edit_check_tool")
+    )
     tools: Any = FilesystemMiddleware(
         backend=_HeldBackend(workspace, read_only),
         tools=["ls", "read_file", "write_file", "edit_file", "delete", "glob", "grep"],
@@ -36,7 +51,7 @@ def file_agent(
         tool_token_limit_before_evict=None,
         human_message_token_limit_before_evict=None,
     )
-    return create_agent(model, middleware=[tools, _Retrying()]).with_config(
+    return create_agent(model, [check], middleware=[tools, _Retrying()]).with_config(
         recursion_limit=_MOST_STEPS
     )
 
@@ -52,53 +67,71 @@ class _Retrying(AgentMiddleware):
 
 
 class _HeldBackend(FilesystemBackend):
-    """Ignored files are off limits, because no snapshot could bring them back."""
+    """Reads and writes through `Changes`, as a reply does."""
 
     def __init__(self, workspace: Workspace, read_only: Callable[[str], bool]) -> None:
         super().__init__(workspace.path, virtual_mode=True)
-        self._workspace, self._read_only = workspace, read_only
+        self._changes = lambda: Changes(workspace, read_only)
+        self._lock = threading.Lock()  # The calls of one message run in parallel.
 
-    def read(self, file_path: str, *args: Any, **kwargs: Any) -> ReadResult:
-        if error := self._refusal(file_path):
-            return ReadResult(error=error)
-        return super().read(file_path, *args, **kwargs)
+    def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
+        try:
+            text = self._changes().read(_relative(file_path))
+        except BadEdit as error:
+            return ReadResult(error=str(error))
+        if not text:
+            return super().read(file_path, offset, limit)
+        return slice_read_response({"content": text, "encoding": "utf-8"}, offset, limit)
 
     def write(self, file_path: str, content: str) -> WriteResult:
-        if error := self._refusal(file_path, writing=True):
-            return WriteResult(error=error)
-        return super().write(file_path, content)
+        error = self._change(file_path, lambda old: with_end_of(old, content))
+        return WriteResult(error=error, path=file_path)
 
-    def edit(self, file_path: str, *args: Any, **kwargs: Any) -> EditResult:
-        if error := self._refusal(file_path, writing=True):
-            return EditResult(error=error)
-        file = self._workspace.path / file_path.lstrip("/")
-        before = file.read_bytes() if file.is_file() else b""
-        result = super().edit(file_path, *args, **kwargs)
-        if not result.error and before.count(b"\r\n") == before.count(b"\n") > 0:
-            file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))  # the tool drops each CR
+    def edit(
+        self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
+    ) -> EditResult:
+        result = EditResult(path=file_path)
+
+        def replace(old: str) -> str:
+            result.occurrences = count = old.count(old_string) if old_string else 0
+            if not count or (count > 1 and not replace_all):
+                raise BadEdit("edit_not_found", path=file_path, count=count)
+            return old.replace(old_string, new_string)
+
+        result.error = self._change(file_path, replace)
         return result
 
     def delete(self, file_path: str) -> DeleteResult:
-        if error := self._refusal(file_path, writing=True):
-            return DeleteResult(error=error)
-        if (self._workspace.path / file_path.lstrip("/")).is_dir():  # it may hold ignored files
-            return DeleteResult(error=render("edit_refused", path=file_path))
-        return super().delete(file_path)
+        return DeleteResult(error=self._change(file_path, None), path=file_path)
 
-    def grep(self, *args: Any, **kwargs: Any) -> GrepResult:
+    def grep(self, *args: Any, max_count: int | None = None, **kwargs: Any) -> GrepResult:
+        """The cap counts only the matches that the model may see."""
         result = super().grep(*args, **kwargs)
-        allowed = [match for match in result.matches or [] if not self._refusal(match["path"])]
-        return dataclasses.replace(result, matches=allowed) if result.matches else result
+        hidden = functools.cache(self._changes().is_hidden)
+        found = [match for match in result.matches or [] if not hidden(_relative(match["path"]))]
+        result.matches = found[:max_count]
+        result.truncated |= len(found) > len(result.matches)
+        return result
 
     async def agrep(self, *args: Any, **kwargs: Any) -> GrepResult:
         return await offload(self.grep, *args, **kwargs)
 
-    def _refusal(self, name: str, *, writing: bool = False) -> str | None:
-        root = self._workspace.path
-        file = (root / name.lstrip("/")).resolve()
-        path = file.relative_to(root).as_posix() if file.is_relative_to(root) else None
-        if path is None or self._workspace.ignores(path) or may_hold_secrets(path):
-            return render("edit_hidden", path=name)
-        if writing and file.exists() and self._read_only(path):
-            return render("edit_refused", path=name)
+    def _change(self, name: str, change: Callable[[str], str] | None) -> str | None:
+        """Change a file or delete it. If that is refused, return the reason."""
+        changes, path = self._changes(), _relative(name)
+        try:
+            with self._lock:
+                if change is None:
+                    changes.move(path, None)
+                else:
+                    old = changes.read(path) or ""
+                    refuse_placeholders(path, old, new := change(old).replace("\r\n", "\n"))
+                    changes.write(path, new)
+                changes.commit()
+        except BadEdit as error:
+            return str(error)
         return None
+
+
+def _relative(name: str) -> str:
+    return name.lstrip("/")

@@ -1,0 +1,80 @@
+"""Unified diffs. git applies each file's hunks to a temporary copy."""
+
+import os
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+from reflexion_graph.actors.editor.blocks import places, refuse_placeholders
+from reflexion_graph.actors.editor.changes import BadEdit, Changes, with_end_of
+
+_NAME = r'"?(?:[ab]/)?(.+?)"?(?:\t.*)?$'
+
+
+def apply_diff(changes: Changes, diff: str, label: str | None) -> None:
+    """`label` names the file of a diff that has no header."""
+    start = r"^(?=diff --git )" if "diff --git " in diff else r"^(?=--- .*\n\+\+\+ .*\n@@)"
+    for section in filter(str.strip, re.split(start, diff, flags=re.M)):
+        header, *hunks = re.split(r"^(?=@@)", section, flags=re.M)
+        same = _path(r'^diff --git "?a/(.+?)"? "?b/\1"?$', header) or label
+        source = _path(r'^rename from "?(.+?)"?$', header) or _path(f"^--- {_NAME}", header) or same
+        path = _path(r'^rename to "?(.+?)"?$', header) or _path(rf"^\+\+\+ {_NAME}", header) or same
+        mode = re.search(r"^new (?:file )?mode 100(644|755)$", header, re.M)
+        deleted = path == "/dev/null" or "\ndeleted file" in header
+        odd = re.search(r"^(Binary|GIT binary|copy |.* 1[26]0000$)", header, re.M)
+        if odd or not (source and path and (hunks or mode or deleted or source != path)):
+            raise BadEdit("edit_bad_diff", path=path or "a file")
+        if deleted:
+            changes.move(source, None)
+            continue
+        if source == "/dev/null" or "\nnew file" in header:
+            if changes.read(path) is not None:
+                raise BadEdit("edit_exists", path=path)
+            changes.write(path, "")
+        elif source != path:
+            changes.move(source, path)
+        if hunks:
+            changes.write(path, _patched(path, changes.read(path) or "", hunks))
+        if mode and (mode[1] == "755" or "\nold mode" in header):
+            changes.set_mode(path, int(mode[1], 8))
+
+
+def _path(pattern: str, header: str) -> str | None:
+    if not (found := re.search(pattern, header, re.M)):
+        return None
+    # git writes the bytes of an unusual name as escapes.
+    name = found[1].encode(errors="replace").decode("unicode_escape", "replace")
+    return os.fsdecode(name.encode("latin-1", "replace")).removeprefix("./")
+
+
+def _patched(path: str, old: str, hunks: list[str]) -> str:
+    """Where a hunk fits in several places git would pick one, so its line number must be right."""
+    lines, patch = old.split("\n"), "--- a/file\n+++ b/file\n"
+    shift = 0
+    for hunk in hunks:
+        header, *body = hunk.rstrip("\n").split("\n")
+        before = [line[1:] for line in body if line[:1] in " -"]
+        starts = places(lines, before) if before or old else [0]
+        if (stated := re.match(r"@@ -(\d+)", header)) and before and int(stated[1]) - 1 in starts:
+            starts = [int(stated[1]) - 1]
+        if len(starts) != 1 or any(line[:1] not in " +-\\" for line in body):
+            raise BadEdit("edit_bad_diff", path=path)
+        patch += "\n".join([f"@@ -{starts[0] + 1} +{starts[0] + 1 + shift} @@", *body, ""])
+        shift += sum(line[:1] in " +" for line in body) - len(before)
+    says_end = "\n\\ " in patch
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "file")
+        file.write_bytes((old if says_end else with_end_of("\n", old)).encode())
+        done = subprocess.run(
+            ["git", "apply", "--recount", "--unidiff-zero", "--whitespace=nowarn"],
+            input=patch.encode(errors="replace"),
+            cwd=folder,
+            env={"PATH": os.environ["PATH"], "GIT_DIR": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"},
+            capture_output=True,
+        )
+        if done.returncode:
+            raise BadEdit("edit_bad_diff", path=path)
+        new = file.read_bytes().decode()
+    refuse_placeholders(path, old, new)
+    return new if says_end else with_end_of(old, new)
