@@ -5,7 +5,7 @@
 
 Each folder is a project whose tests run under pytest. It is copied, and never changed. The
 projects take turns. A bug is one changed operator or constant, drawn at random from the project's
-source, and it counts if the tests then fail within the time limit. Tests that fail without a bug
+source, and it counts if the tests then fail within 20 seconds. Tests that fail without a bug
 are left out. The same folders and seed give the same bugs.
 
 Without --model, no model is called: the script only looks for the faulty line in the first request.
@@ -75,7 +75,7 @@ def run_tests(folder: Path, *options: str) -> subprocess.CompletedProcess[str] |
             env=os.environ | ENV,
             capture_output=True,
             text=True,
-            timeout=30,
+            timeout=20,
         )
     except subprocess.TimeoutExpired:
         return None
@@ -85,9 +85,11 @@ def leave_out_failing(folder: Path) -> list[str]:
     """The options with which the project's tests pass."""
     done = run_tests(folder, "--continue-on-collection-errors", "-rfE")
     failed = re.findall(r"(?m)^(?:FAILED|ERROR) ([^\s\[]+)", done.stdout if done else "")
-    options = [f"--{'deselect' if '::' in name else 'ignore'}={name}" for name in sorted(set(failed))]
+    options = [
+        f"--{'deselect' if '::' in name else 'ignore'}={name}" for name in sorted(set(failed))
+    ]
     if not (done := run_tests(folder, *options)) or done.returncode:
-        raise SystemExit(f"The tests of {folder.name} do not pass within 30 seconds.")
+        raise SystemExit(f"The tests of {folder.name} do not pass within 20 seconds.")
     return options
 
 
@@ -100,7 +102,7 @@ def draw_bug(folder: Path, options: list[str], chance: random.Random) -> tuple[s
         lines = sources[path].split(b"\n")
         lines[row] = line.encode()
         (folder / path).write_bytes(b"\n".join(lines))
-        if (done := run_tests(folder, "-x", *options)) and done.returncode:
+        if (done := run_tests(folder, *options)) and done.returncode:
             return path, row, line
         (folder / path).write_bytes(sources[path])
     raise SystemExit(f"The tests of {folder.name} notice no bug.")

@@ -4,7 +4,7 @@ import re
 import textwrap
 
 from reflexion_graph.actors.editor.changes import BadEdit, aligned
-from reflexion_graph.actors.editor.definitions import Part, named, outline, parts_of
+from reflexion_graph.actors.editor.definitions import is_sound, named, parts_of
 
 DIVIDER = "======="
 _COMMENT = r"(?:\#|//|/\*|<!--|--\s|;\s)"
@@ -22,11 +22,10 @@ def places(lines: list[str], wanted: list[str]) -> list[int]:
 
 def refuse_placeholders(path: str, old: str, new: str) -> None:
     """Refuse a comment or an ellipsis that stands where lines of code were."""
-    had, has = old.split("\n"), new.split("\n")
-    for _, before, after in aligned(had, has):
-        holes = [line for line in has[after] if _PLACEHOLDER.search(line) and line not in had]
-        lost = [line for line in had[before] if not re.match(rf"\s*(?:$|{_COMMENT})", line)]
-        if holes and len(lost) > len(has[after]) - len(holes) - has[after].count(""):
+    for before, after in aligned(old.split("\n"), new.split("\n")):
+        holes = [line for line in after if line not in old and _PLACEHOLDER.search(line)]
+        lost = [line for line in before if not re.match(rf"\s*(?:$|{_COMMENT})", line)]
+        if holes and len(lost) > len(after) - len(holes) - after.count(""):
             raise BadEdit("edit_elided", path=path, line=holes[0].strip())
 
 
@@ -56,35 +55,21 @@ def rewritten(path: str, old: str, new: str, seen: str) -> str:
     """`new` if it is the whole file, or else `old` with the definitions of `new` in place."""
     if not old.strip():
         return new
-    had, has = outline(path, old), outline(path, new)
-    if _is_whole(path, old, new) and not (had and has and had[1] and not has[1]):
-        if old not in seen:
-            raise BadEdit("edit_unseen", path=path)
-        return new
-    if had is None or has is None:
+    if not _is_whole(path, old, new):
+        new = _merged(path, old, new, seen)
+    elif old not in seen:
+        raise BadEdit("edit_unseen", path=path)
+    if is_sound(path, old) and not is_sound(path, new):
         raise BadEdit("edit_partial", path=path)
-    given, parts = new.split("\n"), has[0]
-    if not has[1]:  # A method parses only inside a class.
-        given = ["class _ {", *given, "}"]
-        wrapped, sound = outline(path, "\n".join(given)) or has
-        given[0] = given[-1] = ""
-        parts = wrapped[0].members if sound else ()
-    covered = {n for part in parts if part.name for n in range(part.top, part.end)}
-    if not parts or any(line.strip() for n, line in enumerate(given) if n not in covered):
-        raise BadEdit("edit_partial", path=path)
-    merged = _merged(path, old.split("\n"), had[0], given, parts, seen)
-    if had[1] and not (outline(path, merged) or had)[1]:
-        raise BadEdit("edit_partial", path=path)
-    return merged
+    return new
 
 
 def _is_whole(path: str, old: str, new: str) -> bool:
     """A whole file keeps both ends and half of its parts, and drops no definition in passing."""
     before, after = _units(path, old), _units(path, new)
     runs = aligned(before, after)
-    if any(len(before[a]) > len(after[b]) for _, a, b in (runs[0], runs[-1])):
-        return False
-    if len(after) < len(before) and len(set(before) & set(after)) < len(set(before)) / 2:
+    halved = len(after) < len(before) and len({*before} & {*after}) < len({*before}) / 2
+    if halved or any(len(was) > len(now) for was, now in (runs[0], runs[-1])):
         return False
     had, has = named(parts_of(path, old)), named(parts_of(path, new))
     lost = {part.name for part in had} - {part.name for part in has}
@@ -101,27 +86,23 @@ def _units(path: str, text: str) -> list[str]:
     return units or [line for line in lines if line.strip()]
 
 
-def _merged(
-    path: str,
-    lines: list[str],
-    old: tuple[Part, ...],
-    given: list[str],
-    new: tuple[Part, ...],
-    seen: str,
-) -> str:
-    """A new definition goes before the next one that the file has, or else after the last."""
-    edits: list[tuple[int, int, list[str]]] = []
-    waiting: list[Part] = []
-    pending, place = [(part, old) for part in new], None
+def _merged(path: str, old: str, new: str, seen: str) -> str:
+    """A new definition goes before the next one that the file has, or else at the file's end."""
+    given, lines, parts = new.split("\n"), old.split("\n"), parts_of(path, new)
+    if not is_sound(path, new):  # A method parses only inside a class.
+        parts = sum((part.members for part in parts_of(path, f"class _ {{ {new}}}")), ())
+    covered = {n for part in parts if part.name for n in range(part.top, part.end)}
+    if not parts or any(line.strip() for n, line in enumerate(given) if n not in covered):
+        raise BadEdit("edit_partial", path=path)
+    pending, edits, added = [(part, parts_of(path, old)) for part in parts], [], []
     while pending:
         part, scope = pending.pop(0)
         alike = [each for each in named(scope) if each.name == part.name]
-        if len(alike) > 1:
-            alike = [each for each in alike if lines[each.header] == given[part.header]] or alike
+        alike = [each for each in alike if lines[each.header] == given[part.header]] or alike
         if not alike:
-            waiting.append(part)
+            added.append(part)
             continue
-        place = alike[0]
+        place, margin = alike[0], _margin(lines[alike[0].header])
         if len(alike) > 1 or (place.start < place.header and part.start == part.header):
             raise BadEdit("edit_partial", path=path)
         if {each.name for each in place.members} - {each.name for each in part.members}:
@@ -133,24 +114,16 @@ def _merged(
             continue
         if "\n".join(lines[place.start : place.end]) not in seen:
             raise BadEdit("edit_unseen", path=path)
-        margin = _margin(lines[place.header])
-        added = given[waiting[0].top : part.top] if waiting else []
-        edits.append((place.top, place.top, _moved(added, margin)))
-        start = place.top if part.top < part.start else place.start
-        edits.append((start, place.end, _moved(given[part.top : part.end], margin)))
-        waiting = []
-    if waiting:
-        anchor = place or (old[-1] if waiting[0].kind in {each.kind for each in old} else None)
-        if anchor is None or (place is None and _margin(given[waiting[0].header])):
-            raise BadEdit("edit_partial", path=path)
-        gap = max(part.end for part in [*named(new), waiting[0]] if part.end <= waiting[0].end)
-        added = given[waiting[0].top : max(gap, waiting[-1].end)]
-        margin = _margin(lines[anchor.header])
-        blank = [""] * (2 if path.endswith(".py") and not margin else 1)
-        edits.append((anchor.end, anchor.end, blank + _moved(added, margin)))
-    for start, end, text in sorted(edits, key=lambda edit: edit[:2], reverse=True):
+        comments = lines[place.top : place.start] if part.top == part.start else []
+        before = _moved(given[(added or [part])[0].top : part.top], margin)
+        text = [*before, *comments, *_moved(given[part.top : part.end], margin)]
+        edits, added = [*edits, (place.top, place.end, text)], []
+    if any(_margin(given[p.header]) or p not in parts or "func" not in p.kind for p in added):
+        raise BadEdit("edit_partial", path=path)
+    for start, end, text in sorted(edits, reverse=True):
         lines[start:end] = text
-    return "\n".join(lines)
+    blank = [""] * path.endswith(".py")
+    return "\n".join(lines + blank + given[added[0].top :] if added else lines)
 
 
 def _moved(lines: list[str], margin: str) -> list[str]:

@@ -1,22 +1,16 @@
-"""The one routine that writes: all files or none, and only the bytes that were asked for.
-
-Edits work on plain text with `\\n` line ends. The encoding, the byte order mark and each line's
-own ending are put back here.
-"""
+"""The one routine that writes: all files or none, and only the bytes that were asked for."""
 
 import codecs
-import contextlib
 import difflib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.prompts import render
 from reflexion_graph.workspace import Workspace, may_hold_secrets
 
 _LARGEST_FILE = 1_000_000
-_LINE = re.compile(r"([^\n]*?)(\r*\n|\Z)")
 
 
 class BadEdit(Exception):
@@ -27,7 +21,7 @@ class BadEdit(Exception):
 
 
 class Changes:
-    """Changes to a workspace, which are held back until `commit`."""
+    """Changes that are held back until `commit`. Its texts have `\\n` for each line end."""
 
     def __init__(self, workspace: Workspace, read_only: Callable[[str], bool]) -> None:
         self._workspace, self._root, self.read_only = workspace, workspace.path, read_only
@@ -38,8 +32,10 @@ class Changes:
         """Ignored files are off limits, because no snapshot could bring them back."""
         if {"", ".", ".."} & set(path.split("/")) or not path.isprintable():
             return True
-        linked = os.path.realpath(self._root / path) != str(self._root / path)
-        return linked or self._workspace.ignores(path) or may_hold_secrets(path)
+        file = self._root / path
+        unreadable = os.path.exists(file) and not os.access(file, os.R_OK)
+        unsafe = unreadable or os.path.realpath(file) != str(file)
+        return unsafe or self._workspace.ignores(path) or may_hold_secrets(path)
 
     def read(self, path: str) -> str | None:
         """The file's text, or `None` if there is no such file."""
@@ -48,6 +44,12 @@ class Changes:
         if b"\0" in data or len(data) > _LARGEST_FILE:
             raise BadEdit("edit_not_text", path=path)
         return re.sub(r"\r+\n", "\n", data.decode(_encoding(data)))
+
+    def read_or_nothing(self, path: str) -> str:
+        try:
+            return self.read(path) or ""
+        except BadEdit:
+            return ""
 
     def write(self, path: str, text: str) -> None:
         if text == self.read(path):
@@ -67,7 +69,7 @@ class Changes:
             if self._bytes(target) is not None:
                 raise BadEdit("edit_exists", path=target)
             self._stage(target, data)
-            with contextlib.suppress(FileNotFoundError):
+            if (self._root / path).exists():
                 self.modes[target] = (self._root / path).stat().st_mode
         self._stage(path, None)
 
@@ -80,26 +82,19 @@ class Changes:
                     (self._root / path).unlink(missing_ok=True)
                 else:
                     self._workspace.write(path, data)
-                    if path in self.modes:
-                        (self._root / path).chmod(self.modes[path])
+            for path, mode in self.modes.items():
+                (self._root / path).chmod(mode)
         except (OSError, InputError) as error:
             self._workspace.restore(before)
             raise BadEdit("edit_unwritten", error=error) from None
         return self._workspace.current() != before
-
-    def set_mode(self, path: str, mode: int) -> None:
-        self._stage(path, self._bytes(path))
-        self.modes[path] = mode
 
     def _bytes(self, path: str) -> bytes | None:
         if self.is_hidden(path):
             raise BadEdit("edit_hidden", path=path)
         if path in self._data or not os.path.isfile(self._root / path):
             return self._data.get(path)
-        try:
-            return (self._root / path).read_bytes()
-        except OSError:
-            raise BadEdit("edit_not_text", path=path) from None
+        return (self._root / path).read_bytes()
 
     def _stage(self, path: str, data: bytes | None) -> None:
         exists = os.path.lexists(self._root / path)
@@ -108,25 +103,15 @@ class Changes:
         self._data[path] = data
 
 
-def aligned(old: Sequence[str], new: Sequence[str]) -> list[tuple[str, slice, slice]]:
-    """The runs that are equal or not, as difflib names them. Equal ends are matched first."""
-    head = len(os.path.commonprefix([old, new]))  # type: ignore[list-item]
-    tail = len(os.path.commonprefix([old[head:][::-1], new[head:][::-1]]))  # type: ignore[list-item]
-    middle = old[head : len(old) - tail], new[head : len(new) - tail]
-    runs = [
-        (tag, slice(head + i, head + j), slice(head + k, head + m))
-        for tag, i, j, k, m in difflib.SequenceMatcher(None, *middle, False).get_opcodes()
-    ]
-    first = [("equal", slice(0, head), slice(0, head))] if head else []
-    last = [("equal", slice(len(old) - tail, None), slice(len(new) - tail, None))] if tail else []
-    return [*first, *runs, *last]
+def aligned(old: list[str], new: list[str]) -> list[tuple[list[str], list[str]]]:
+    """The runs of each list that stand for one another, whether they are equal or not."""
+    opcodes = difflib.SequenceMatcher(None, old, new, autojunk=len(old) > 3_000).get_opcodes()
+    return [(old[i:j], new[k:m]) for _, i, j, k, m in opcodes]
 
 
 def with_end_of(old: str | None, new: str) -> str:
     """A block of lines cannot say whether a file ends in a newline, so that stays as it was."""
-    if not old or not new:
-        return new
-    return new.removesuffix("\n") + "\n" * old.endswith("\n")
+    return new.removesuffix("\n") + "\n" * old.endswith("\n") if old and new else new
 
 
 def _encoding(data: bytes) -> str:
@@ -140,11 +125,10 @@ def _with_endings(text: str, old: str) -> str:
     """A line takes the ending of the one that it replaces, or else of the one above it."""
     if "\r\n" not in old:
         return text
-    had, endings = zip(*_LINE.findall(old), strict=True)
-    lines, ending, parts = text.split("\n"), endings[0], []
-    for _, before, after in aligned(had[: old.count("\n") + 1], tuple(lines)):
-        own = iter(endings[before])
-        for line in lines[after]:
-            ending = next(own, "") or ending
-            parts += [line, ending]
+    endings = re.findall(r"\r*\n", old)
+    remaining, ending, parts = iter(endings), endings[0], []
+    for before, after in aligned(re.split(r"\r*\n", old), text.split("\n")):
+        own = [next(remaining, "") for _ in before]
+        for line, given in zip(after, own + [""] * len(after), strict=False):
+            parts += [line, ending := given or ending]
     return "".join(parts[:-1])

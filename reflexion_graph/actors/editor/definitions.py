@@ -9,13 +9,13 @@ from typing import NamedTuple
 from tree_sitter import Language, Node, Parser
 
 _GRAMMARS = {
-    **dict.fromkeys(["py", "pyi"], ("python", "language")),
-    **dict.fromkeys(["js", "jsx", "mjs", "cjs"], ("javascript", "language")),
-    **dict.fromkeys(["ts", "mts", "cts"], ("typescript", "language_typescript")),
-    "tsx": ("typescript", "language_tsx"),
-    "go": ("go", "language"),
-    "rs": ("rust", "language"),
-    "java": ("java", "language"),
+    r"\.pyi?": ("python", "language"),
+    r"\.[cm]?jsx?": ("javascript", "language"),
+    r"\.[cm]?ts": ("typescript", "language_typescript"),
+    r"\.tsx": ("typescript", "language_tsx"),
+    r"\.go": ("go", "language"),
+    r"\.rs": ("rust", "language"),
+    r"\.java": ("java", "language"),
 }
 _WRAPPER = re.compile(r"decorated_def|(export|expression)_st|(lexical|var\w*|const|type|field)_dec")
 _NAMED = re.compile(
@@ -25,36 +25,41 @@ _CONTAINER = re.compile(r"class|impl|trait|mod_|interface")
 
 
 class Part(NamedTuple):
-    """A definition, or a statement, which has no name. Lines count from 0, and `end` is excluded."""
+    """A definition, or a statement, which has no name. Lines count from 0.
+
+    Its comments begin at `top`, its decorators at `start`, and its name is at `header`.
+    """
 
     name: str
     kind: str
     top: int
-    """Where the comments above it start."""
     start: int
-    """Where its decorators start."""
     header: int
     end: int
     members: tuple["Part", ...]
 
 
 @functools.lru_cache(maxsize=64)
-def outline(path: str, text: str) -> tuple[tuple[Part, ...], bool] | None:
-    """The file's top-level parts, and whether it is free of errors. `None` if it has no grammar."""
-    if (grammar := _GRAMMARS.get(path.rpartition(".")[2])) is None:
-        return None
-    language = getattr(importlib.import_module(f"tree_sitter_{grammar[0]}"), grammar[1])()
-    root = Parser(Language(language)).parse(text.encode(errors="replace")).root_node
-    return tuple(_parts(root)), not root.has_error
-
-
 def parts_of(path: str, text: str) -> tuple[Part, ...]:
-    return (outline(path, text) or ((), False))[0]
+    return tuple(_parts(root)) if (root := _parsed(path, text)) else ()
+
+
+def is_sound(path: str, text: str) -> bool:
+    """Whether the text has a parser, and that finds no error in it."""
+    return (root := _parsed(path, text)) is not None and not root.has_error
 
 
 def named(parts: tuple[Part, ...]) -> list[Part]:
     """The definitions among these parts and their members."""
     return [each for part in parts for each in (part, *named(part.members)) if each.name]
+
+
+def _parsed(path: str, text: str) -> Node | None:
+    for suffix, (package, function) in _GRAMMARS.items():
+        if re.search(f"{suffix}$", path):
+            language = getattr(importlib.import_module(f"tree_sitter_{package}"), function)()
+            return Parser(Language(language)).parse(text.encode(errors="replace")).root_node
+    return None
 
 
 def _parts(parent: Node) -> Iterator[Part]:
@@ -82,5 +87,4 @@ def _parts(parent: Node) -> Iterator[Part]:
 
 
 def _end(node: Node) -> int:
-    row, column = node.end_point
-    return row + bool(column)
+    return node.end_point[0] + bool(node.end_point[1])

@@ -20,24 +20,19 @@ def apply_diff(changes: Changes, diff: str, label: str | None) -> None:
         same = _path(r'^diff --git "?a/(.+?)"? "?b/\1"?$', header) or label
         source = _path(r'^rename from "?(.+?)"?$', header) or _path(f"^--- {_NAME}", header) or same
         path = _path(r'^rename to "?(.+?)"?$', header) or _path(rf"^\+\+\+ {_NAME}", header) or same
-        mode = re.search(r"^new (?:file )?mode 100(644|755)$", header, re.M)
         deleted = path == "/dev/null" or "\ndeleted file" in header
-        odd = re.search(r"^(Binary|GIT binary|copy |.* 1[26]0000$)", header, re.M)
-        if odd or not (source and path and (hunks or mode or deleted or source != path)):
+        created = source == "/dev/null" or "\nnew file" in header
+        odd = re.search(r"^(Binary|GIT binary|copy |old mode|.* 1[26]0000$)", header, re.M)
+        if odd or not (source and path and (hunks or created or deleted or source != path)):
             raise BadEdit("edit_bad_diff", path=path or "a file")
-        if deleted:
-            changes.move(source, None)
-            continue
-        if source == "/dev/null" or "\nnew file" in header:
-            if changes.read(path) is not None:
-                raise BadEdit("edit_exists", path=path)
-            changes.write(path, "")
-        elif source != path:
-            changes.move(source, path)
-        if hunks:
-            changes.write(path, _patched(path, changes.read(path) or "", hunks))
-        if mode and (mode[1] == "755" or "\nold mode" in header):
-            changes.set_mode(path, int(mode[1], 8))
+        if created and changes.read(path) is not None:
+            raise BadEdit("edit_exists", path=path)
+        if deleted or (source != path and not created):
+            changes.move(source, None if deleted else path)
+        if not deleted and (hunks or created):
+            changes.write(path, _patched(path, changes.read(path) or "", hunks) if hunks else "")
+        if "new file mode 100755" in header:
+            changes.modes[path] = 0o755
 
 
 def _path(pattern: str, header: str) -> str | None:
@@ -50,8 +45,7 @@ def _path(pattern: str, header: str) -> str | None:
 
 def _patched(path: str, old: str, hunks: list[str]) -> str:
     """Where a hunk fits in several places git would pick one, so its line number must be right."""
-    lines, patch = old.split("\n"), "--- a/file\n+++ b/file\n"
-    shift = 0
+    lines, patch, shift = old.split("\n"), "--- a/file\n+++ b/file\n", 0
     for hunk in hunks:
         header, *body = hunk.rstrip("\n").split("\n")
         before = [line[1:] for line in body if line[:1] in " -"]

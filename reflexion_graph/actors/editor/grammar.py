@@ -1,9 +1,11 @@
 """The grammar of a reply, for servers that can enforce one."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable
+from typing import Any
 
 from reflexion_graph.actors.editor.context import GAP
+from reflexion_graph.types import Brief
 
 _RULES = r"""
 root ::= [^\n`] [^\n]{0,400} "\n" answer
@@ -13,29 +15,27 @@ other ::= "New file: " name "\n```\n" line+ "```\n" | ("DELETE " | "RENAME " nam
 """
 
 
-def reply_grammar(
-    shown: Mapping[str, str], texts: Mapping[str, str], whole: bool, may_give_up: bool
-) -> str:
-    """GBNF in which a SEARCH can only be a run of shown lines that occurs once in its file."""
-    rules, edits = [_RULES.strip()], ["other"]
+def enforced(
+    model: Any, shown: dict[str, str], read: Callable[[str], str], whole: bool, brief: Brief
+) -> dict[str, Any]:
+    """Options for llama.cpp or vLLM. A SEARCH can only be shown lines, from one that is unique."""
+    served = getattr(model, "provider", None) in ("local", "vllm")
+    if not (served and shown) or any("\n```" in text for text in shown.values()):
+        return {}
+    give_up = r' | "\nGIVE UP: " [^\n]+' if brief.previous or brief.feedback else ""
+    rules, edits = [_RULES.strip(), rf'answer ::= ("\n" edit){{1,6}}{give_up}'], ["other"]
     for file, (path, text) in enumerate(shown.items()):
-        lines, starts = [*text.removesuffix("\n").split("\n"), GAP], []
-        for n, line in enumerate([] if whole else lines[:-1]):
+        lines, every = [*text.split("\n"), GAP], read(path).split("\n")
+        numbers = [] if whole else [n for n, line in enumerate(lines) if line != GAP]
+        for n in numbers:
             more = "" if lines[n + 1] == GAP else f" f{file}-{n + 1}?"
-            rules.append(f"f{file}-{n} ::= {_literal(line)}{more}")
-            for end in range(n + 1, lines.index(GAP, n) + 1):
-                run = "\n".join(lines[n:end])
-                if line.strip() and f"\n{texts[path]}\n".count(f"\n{run}\n") == 1:
-                    starts.append(
-                        " ".join([*map(_literal, lines[n : end - 1]), f"f{file}-{end - 1}"])
-                    )
-                    break
-        pair = rf'"<<<<<<< SEARCH\n" ({" | ".join(starts)}) "=======\n" line* ">>>>>>> REPLACE\n"'
-        if whole or starts:
-            edits.append(rf'{_literal(path)} "```\n" {"line+" if whole else pair} "```\n"')
-    give_up = r' | "\nGIVE UP: " [^\n]+' if may_give_up else ""
-    rules.append(rf'answer ::= ("\n" edit){{1,6}}{give_up}')
-    return "\n".join([*rules, f"edit ::= {' | '.join(edits)}\n"])
+            rules.append(f"f{file}-{n} ::= {_literal(lines[n])}{more}")
+        starts = " | ".join(f"f{file}-{n}" for n in numbers if every.count(lines[n]) == 1)
+        pair = rf'"<<<<<<< SEARCH\n" ({starts}) "=======\n" line* ">>>>>>> REPLACE\n"'
+        edits.append(rf'{_literal(path)} "```\n" {pair if starts else "line+"} "```\n"')
+    grammar = "\n".join([*rules, f"edit ::= {' | '.join(edits)}\n"])
+    ours = {"structured_outputs": {"grammar": grammar}, "grammar": grammar}
+    return {"extra_body": {**(model.extra_body or {}), **ours}}
 
 
 def _literal(line: str) -> str:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from reflexion_graph.actors.editor.blocks import DIVIDER, refuse_placeholders, replaced, rewritten
 from reflexion_graph.actors.editor.changes import BadEdit, Changes, with_end_of
-from reflexion_graph.actors.editor.definitions import named, outline, parts_of
+from reflexion_graph.actors.editor.definitions import is_sound, named, parts_of
 from reflexion_graph.actors.editor.diffs import apply_diff
 
 _FENCE = re.compile(r"( *)(`{3,}|~{3,})([^`]*)")
@@ -74,7 +74,7 @@ def apply_reply(
                 raise BadEdit("edit_no_path")
             # A bare fence inside the file would have closed its block, and opened the next one.
             split = number + 2 < len(blocks) and not (blocks[number + 1].info or later[0])
-            if split and not (outline(target_path, body) or ((), False))[1]:
+            if split and not is_sound(target_path, body):
                 raise BadEdit("edit_fence", path=target_path)
             _edit(changes, path := target_path, body, seen.get(path, ""))
         previous = path or previous
@@ -132,10 +132,7 @@ def _fenced(reply: str) -> Iterator[tuple[str | None, str]]:
         text += line.removeprefix(opening[1] if opening else "") + "\n"
     if opening:
         raise BadEdit("edit_markers" if in_pair else "edit_unclosed")
-    if _DIFF.match(text.lstrip()):
-        yield "diff", text.lstrip()
-    else:
-        yield None, text
+    yield "diff" if _DIFF.match(text) else None, text
 
 
 def _labelled(block: _Block, known: list[str], seen: Mapping[str, str]) -> tuple[str | None, str]:

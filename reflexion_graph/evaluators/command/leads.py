@@ -2,16 +2,14 @@
 
 import contextlib
 import json
-import math
 import re
-from collections import Counter
 from pathlib import Path
 
 from reflexion_graph import dual
 from reflexion_graph.components.base import Lead
 from reflexion_graph.sandboxes.commands import CommandJob, CommandRunner
 
-_SECONDS, _MOST_LEADS, _MOST_TESTS = 120, 200, 2
+_SECONDS, _MOST_LEADS = 120, 200
 _SET_UP = """\
 export REFLEXION_TRACED="$(pwd -P)" PYTHONDONTWRITEBYTECODE=1
 export PYTHONPATH="$TMPDIR/.leads${PYTHONPATH:+:$PYTHONPATH}"
@@ -21,7 +19,7 @@ _MAY_RUN_PYTEST = re.compile(r"\b(?:py\.?test|make|just|nox|hatch|pdm|poe)\b|\.s
 
 
 async def leads(sandbox: CommandRunner, job: CommandJob) -> list[Lead]:
-    """The first failing tests, and then the lines that they ran, by Ochiai's measure."""
+    """The first failing test, and then the lines that are at least half as suspect as the top."""
     if not _MAY_RUN_PYTEST.search(job.command):
         return []
     tracer = Path(__file__).with_name("tracer.py").read_text()
@@ -32,15 +30,12 @@ async def leads(sandbox: CommandRunner, job: CommandJob) -> list[Lead]:
         seconds=min(job.seconds, _SECONDS),
     )
     report = await dual.either(sandbox.run_command, sandbox.arun_command, traced)
-    tests: list[Lead] = []
-    failing, passing = Counter[Lead](), Counter[Lead]()
+    tests, lines = list[Lead](), list[tuple[float, Lead]]()
     for data in report.files.values():
-        # The code under test could have written anything here.
-        with contextlib.suppress(ValueError, TypeError, KeyError):
-            found = json.loads(data)
-            tests += [Lead(str(path), int(line)) for path, line in found["failed"]]
-            for path, line, failed, passed in found["lines"]:
-                failing[Lead(str(path), int(line))] += abs(int(failed))
-                passing[Lead(str(path), int(line))] += abs(int(passed))
-    ranked = sorted(+failing, key=lambda at: -failing[at] / math.sqrt(failing[at] + passing[at]))
-    return [*list(dict.fromkeys(tests))[:_MOST_TESTS], *ranked[:_MOST_LEADS]]
+        with contextlib.suppress(ValueError, TypeError):  # It may have been stopped mid-write.
+            failed, scores = json.loads(data)
+            tests += [Lead(*place) for place in failed]
+            lines += [(score, Lead(path, line)) for score, path, line in scores]
+    lines.sort(key=lambda scored: -scored[0])
+    likely = [lead for score, lead in lines if score >= lines[0][0] / 2]
+    return [*tests[:1], *likely[:_MOST_LEADS]]
