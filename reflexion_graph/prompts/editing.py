@@ -44,7 +44,7 @@ commands, but `run_check` runs the check. Then say in one sentence what you chan
     "edit_not_text": "{path} is not a readable text file of up to 1 MB.",
     "edit_encoding": "The new text has a character that {path}'s encoding, {encoding}, lacks.",
     "edit_missing": "There is no file {path}.",
-    "edit_exists": "{path} already exists. To change it, give SEARCH lines that are copied from it.",
+    "edit_exists": "{path} already exists. To change it, give SEARCH lines copied from it.",
     "edit_unwritten": "No file was changed, because one could not be written: {error}",
     "edit_elided": "In {path}, `{line}` stands for lines that would be lost. Write them out.",
     "edit_no_path": "A code block names no file. Put the path alone on the line above it.",

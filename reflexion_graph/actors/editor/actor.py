@@ -13,7 +13,7 @@ from reflexion_graph._util.text import fenced, paragraphs, shorten
 from reflexion_graph.actors.agent.actor import from_agent
 from reflexion_graph.actors.basic import as_draft
 from reflexion_graph.actors.editor.changes import BadEdit, Changes
-from reflexion_graph.actors.editor.context import choose
+from reflexion_graph.actors.editor.context import Reader, choose
 from reflexion_graph.actors.editor.grammar import enforced
 from reflexion_graph.actors.editor.replies import apply_reply
 from reflexion_graph.actors.program import reason_to_give_up, render_history
@@ -30,8 +30,6 @@ from reflexion_graph.workspace import Workspace, may_hold_secrets
 _SHORT_FILE = 2_500
 """Up to this many characters, a file is asked for whole, which small models do more reliably."""
 _LEAST_ROOM, _ROOM_PER_NAME = 2_000, 600
-_HEADING = re.compile(r"|#.*|\*\*[^*]*\*\*:?")
-"""A heading, or an empty line."""
 
 
 class FileEditor(Actor):
@@ -83,7 +81,7 @@ class FileEditor(Actor):
         while True:
             shown = await offload(choose, read, paths, leads, failure, brief.task.prompt, room)
             try:
-                draft, request = await self._ask(brief, paths, shown, read)
+                draft, request = await self._ask(brief, paths, shown, read, bool(self._leads[key]))
                 break
             except ContextOverflow:
                 room = min(room, sum(map(len, shown.values()))) // 2
@@ -93,10 +91,9 @@ class FileEditor(Actor):
             return [draft.replace(cut_off=False)]  # Its edits count even if it ran out of steps.
         if draft.refusal is None:
             draft = await offload(_edited, draft, changes, paths, shown)
-        may_give_up = draft.invalid and (brief.previous or brief.feedback)
-        if may_give_up and (reason := reason_to_give_up(draft.text, request)):
-            return [draft.replace(invalid=None, gave_up=reason)]
-        return [draft]
+        offered = draft.invalid and (brief.previous or brief.feedback)
+        reason = reason_to_give_up(draft.text, request) if offered else None
+        return [draft.replace(invalid=None, gave_up=reason) if reason else draft]
 
     def _inside(self, name: str | os.PathLike[str]) -> str:
         file = (self._workspace.path / name).resolve()
@@ -105,18 +102,19 @@ class FileEditor(Actor):
         return file.relative_to(self._workspace.path).as_posix()
 
     async def _ask(
-        self, brief: Brief, paths: list[str], shown: dict[str, str], read: Callable[[str], str]
+        self, brief: Brief, paths: list[str], shown: dict[str, str], read: Reader, traced: bool
     ) -> tuple[Draft, str]:
         editable = {path: text for path, text in shown.items() if not self._read_only(path)}
-        fixed = {path: text for path, text in shown.items() if path not in editable}
-        others = [path for path in paths if path not in shown and not self._tools]
-        others = sorted(others, key=lambda path: path.count("/"))[: self._room // _ROOM_PER_NAME]
+        listings = {path: f"{path}\n{fenced(text)}" for path, text in shown.items()}
+        fixed = [listings.pop(path) for path in shown if path not in editable]
+        others = sorted((p for p in paths if p not in shown), key=lambda path: path.count("/"))
+        others = [] if self._tools else others[: self._room // _ROOM_PER_NAME]
         whole = all(text == read(p) and len(text) <= _SHORT_FILE for p, text in editable.items())
         request = paragraphs(
             render("task", prompt=brief.task.prompt),
             render("edit_others", paths="\n".join(others)) if others else "",
-            render("edit_read_only", files=_listing(fixed)) if fixed else "",
-            render("edit_files", files=_listing(editable)) if editable else "",
+            render("edit_read_only", files=paragraphs(*fixed)) if fixed else "",
+            render("edit_files", files=paragraphs(*listings.values())) if editable else "",
             brief.guidance,
             render_history(brief),
             render("edit_tools" if self._tools else "edit_whole" if whole else "edit_blocks"),
@@ -128,7 +126,8 @@ class FileEditor(Actor):
             agent = file_agent(self.model, self._workspace, self._read_only, brief.task)
             [draft] = await from_agent(agent, input=lambda _: {"messages": messages}).act(brief)
             return draft, request
-        options = enforced(self.model, editable, read, whole, brief)
+        retry = bool(brief.previous or brief.feedback)
+        options = enforced(self.model, editable, read, whole, retry) if traced else {}
         options |= {"seed": brief.seed, "temperature": brief.temperature}
         return as_draft(await complete(self.model, messages, **options)), request
 
@@ -141,14 +140,9 @@ def _edited(draft: Draft, changes: Changes, paths: list[str], shown: dict[str, s
         apply_reply(draft.text, changes, paths, shown)
         if not changes.commit():
             raise BadEdit("edit_nothing")
-    except BadEdit as error:
+    except (BadEdit, OSError) as error:
         return draft.replace(reply=draft.text, invalid=str(error))
     # The diff shows the code, so the reflector and people get only the model's explanation.
     words = re.split(r"```|~~~|<{5}", draft.text)[0].strip()
-    prose = (line for line in words.splitlines() if not _HEADING.fullmatch(line.strip()))
-    summary = shorten(next(prose, words.partition("\n")[0]), 1_000)
-    return draft.replace(output=summary, reply=draft.text)
-
-
-def _listing(files: dict[str, str]) -> str:
-    return "\n\n".join(f"{path}\n{fenced(text)}" for path, text in files.items())
+    prose = re.sub(r"(?m)^(#.*|\*\*[^*]*\*\*:?) *$", "", words).strip() or words
+    return draft.replace(output=shorten(prose.partition("\n")[0], 1_000), reply=draft.text)

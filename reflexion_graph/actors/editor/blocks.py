@@ -1,38 +1,22 @@
 """What a block of a reply makes of a file: a SEARCH and REPLACE pair, all of it, or definitions."""
 
-import re
 import textwrap
 
 from reflexion_graph.actors.editor.changes import BadEdit, aligned
 from reflexion_graph.actors.editor.definitions import is_sound, named, parts_of
 
 DIVIDER = "======="
-_COMMENT = r"(?:\#|//|/\*|<!--|--\s|;\s)"
-_STAND_IN = r"\b(?:rest\sof|unchanged|existing|remaining|remains|same\sas|as\sbefore|omitted)\b"
-_PLACEHOLDER = re.compile(
-    rf"""(?:^|[\s{{]){_COMMENT}.*(?:\.\.\.|…|{_STAND_IN}) | ^\W*(?:\.\.\.|…)\W*$
-    | ^\s*(?:\.\.\.|…|[(\[<]).*{_STAND_IN} | \{{\ ?\.\.\.\ ?\}}""",
-    re.VERBOSE | re.I,
-)
 
 
 def places(lines: list[str], wanted: list[str]) -> list[int]:
     return [n for n in range(len(lines)) if lines[n : n + len(wanted)] == wanted]
 
 
-def refuse_placeholders(path: str, old: str, new: str) -> None:
-    """Refuse a comment or an ellipsis that stands where lines of code were."""
-    for before, after in aligned(old.split("\n"), new.split("\n")):
-        holes = [line for line in after if line not in old and _PLACEHOLDER.search(line)]
-        lost = [line for line in before if not re.match(rf"\s*(?:$|{_COMMENT})", line)]
-        if holes and len(lost) > len(after) - len(holes) - after.count(""):
-            raise BadEdit("edit_elided", path=path, line=holes[0].strip())
-
-
 def replaced(path: str, old: str, pair: str) -> str:
     """The SEARCH lines must occur once. They may lack a margin, if the replacement does too."""
     lines, given = old.split("\n")[:-1], pair.split("\n")[:-1]
-    dividers = places(given, [DIVIDER])
+    if not (dividers := places(given, [DIVIDER])):
+        raise BadEdit("edit_markers")
     # A heading's underline can look like the divider. The file tells them apart.
     cut = next((n for n in reversed(dividers) if places(lines, given[:n])), dividers[0])
     search, new = given[:cut], given[cut + 1 :]
@@ -67,23 +51,23 @@ def rewritten(path: str, old: str, new: str, seen: str) -> str:
 def _is_whole(path: str, old: str, new: str) -> bool:
     """A whole file keeps both ends and half of its parts, and drops no definition in passing."""
     before, after = _units(path, old), _units(path, new)
+    statements = not all(part.name for part in parts_of(path, new))
+    unused = before[0].startswith(("import ", "from ")) and before[0].split()[-1] not in new
+    before = before[1:] if statements and unused and before[1:] else before
     runs = aligned(before, after)
     halved = len(after) < len(before) and len({*before} & {*after}) < len({*before}) / 2
     if halved or any(len(was) > len(now) for was, now in (runs[0], runs[-1])):
         return False
-    had, has = named(parts_of(path, old)), named(parts_of(path, new))
-    lost = {part.name for part in had} - {part.name for part in has}
-    lines = new.split("\n")
+    had, has, lines = named(parts_of(path, old)), named(parts_of(path, new)), new.split("\n")
     repeats = any("\n".join(lines[part.start : part.end]) in old for part in has)
-    has_statements = not all(part.name for part in parts_of(path, new))
-    return not lost or (repeats and has_statements)
+    return {part.name for part in had} <= {part.name for part in has} or (repeats and statements)
 
 
 def _units(path: str, text: str) -> list[str]:
     """The names or first lines of a file's parts. Without a parser, its lines."""
     lines = text.split("\n")
-    units = [part.name or lines[part.start] for part in parts_of(path, text)]
-    return units or [line for line in lines if line.strip()]
+    names = [part.name or lines[part.start] for part in parts_of(path, text)]
+    return names or list(filter(str.strip, lines))
 
 
 def _merged(path: str, old: str, new: str, seen: str) -> str:
@@ -97,9 +81,11 @@ def _merged(path: str, old: str, new: str, seen: str) -> str:
     pending, edits, added = [(part, parts_of(path, old)) for part in parts], [], []
     while pending:
         part, scope = pending.pop(0)
-        alike = [each for each in named(scope) if each.name == part.name]
-        alike = [each for each in alike if lines[each.header] == given[part.header]] or alike
-        if not alike:
+        head = given[part.header]
+        heads = {each: lines[each.header] for each in named(scope) if each.name == part.name}
+        level = [each for each in heads if _margin(heads[each]) == _margin(head)]
+        equal = [each for each in level or heads if heads[each].strip() == head.strip()]
+        if not (alike := equal or level):
             added.append(part)
             continue
         place, margin = alike[0], _margin(lines[alike[0].header])
@@ -118,7 +104,10 @@ def _merged(path: str, old: str, new: str, seen: str) -> str:
         before = _moved(given[(added or [part])[0].top : part.top], margin)
         text = [*before, *comments, *_moved(given[part.top : part.end], margin)]
         edits, added = [*edits, (place.top, place.end, text)], []
-    if any(_margin(given[p.header]) or p not in parts or "func" not in p.kind for p in added):
+    if any(
+        _margin(given[p.header]) or p not in parts or not p.kind.startswith(("func", "class"))
+        for p in added
+    ):
         raise BadEdit("edit_partial", path=path)
     for start, end, text in sorted(edits, reverse=True):
         lines[start:end] = text
@@ -127,9 +116,8 @@ def _merged(path: str, old: str, new: str, seen: str) -> str:
 
 
 def _moved(lines: list[str], margin: str) -> list[str]:
-    if not lines or _margin(lines[0]) == margin:
-        return lines
-    return _indented(textwrap.dedent("\n".join(lines)).split("\n"), margin)
+    flush = textwrap.dedent("\n".join(lines)).split("\n")
+    return _indented(flush, margin) if lines and _margin(lines[0]) != margin else lines
 
 
 def _indented(lines: list[str], margin: str) -> list[str]:

@@ -1,6 +1,5 @@
 """The one routine that writes: all files or none, and only the bytes that were asked for."""
 
-import codecs
 import difflib
 import os
 import re
@@ -11,6 +10,13 @@ from reflexion_graph.prompts import render
 from reflexion_graph.workspace import Workspace, may_hold_secrets
 
 _LARGEST_FILE = 1_000_000
+_COMMENT = r"(?:\#|//|/\*|<!--|--\s|;\s)"
+_CODE = re.compile(rf"\s*+(?!{_COMMENT}).")
+_STAND_IN = r"\b(?:rest of|unchanged|existing (?:code|logic)|the same$|as before|omitted)\b"
+_PLACEHOLDER = re.compile(
+    rf"(?i)(?:^|[\s{{]){_COMMENT}.*(?:\.\.\.|…|{_STAND_IN})|^\W*(?:\.\.\.|…)\W*$"
+    rf"|^\s*(?:\.\.\.|…|[(\[]).*{_STAND_IN}|\{{ ?\.\.\. ?\}}"
+)
 
 
 class BadEdit(Exception):
@@ -30,12 +36,10 @@ class Changes:
 
     def is_hidden(self, path: str) -> bool:
         """Ignored files are off limits, because no snapshot could bring them back."""
-        if {"", ".", ".."} & set(path.split("/")) or not path.isprintable():
+        file, odd = str(self._root / path), {"", ".", ".."} & set(path.split("/"))
+        if odd or not path.isprintable() or os.path.realpath(file) != file:
             return True
-        file = self._root / path
-        unreadable = os.path.exists(file) and not os.access(file, os.R_OK)
-        unsafe = unreadable or os.path.realpath(file) != str(file)
-        return unsafe or self._workspace.ignores(path) or may_hold_secrets(path)
+        return self._workspace.ignores(path) or may_hold_secrets(path)
 
     def read(self, path: str) -> str | None:
         """The file's text, or `None` if there is no such file."""
@@ -48,18 +52,26 @@ class Changes:
     def read_or_nothing(self, path: str) -> str:
         try:
             return self.read(path) or ""
-        except BadEdit:
+        except (BadEdit, OSError):
             return ""
 
     def write(self, path: str, text: str) -> None:
-        if text == self.read(path):
+        if text == (old := self.read(path)):
             return
-        old = self._bytes(path) or b""
-        encoding = _encoding(old)
+        data, parts = self._bytes(path) or b"", []
+        endings, ending = iter(re.findall(rb"\r*\n", data)), re.findall(rb"\r*\n", data + b"\n")[0]
+        runs = aligned((old or "").split("\n"), text.split("\n"))
+        if line := _placeholder([run for run in runs if run[0] != run[1]]):
+            raise BadEdit("edit_elided", path=path, line=line.strip())
+        for before, after in runs:
+            # A line takes the ending of the one that it replaces, or else of the one above it.
+            own = iter([next(endings, b"") for _ in before])
+            for line in after:
+                parts += [line, (ending := next(own, b"") or ending).decode()]
         try:
-            self._stage(path, _with_endings(text, old.decode(encoding)).encode(encoding))
+            self._stage(path, "".join(parts[:-1]).encode(_encoding(data)))
         except UnicodeEncodeError:
-            raise BadEdit("edit_encoding", path=path, encoding=encoding) from None
+            raise BadEdit("edit_encoding", path=path, encoding=_encoding(data)) from None
 
     def move(self, path: str, target: str | None) -> None:
         """Rename a file, or delete it if there is no target."""
@@ -92,9 +104,8 @@ class Changes:
     def _bytes(self, path: str) -> bytes | None:
         if self.is_hidden(path):
             raise BadEdit("edit_hidden", path=path)
-        if path in self._data or not os.path.isfile(self._root / path):
-            return self._data.get(path)
-        return (self._root / path).read_bytes()
+        on_disk = path not in self._data and os.path.isfile(self._root / path)
+        return (self._root / path).read_bytes() if on_disk else self._data.get(path)
 
     def _stage(self, path: str, data: bytes | None) -> None:
         exists = os.path.lexists(self._root / path)
@@ -114,21 +125,16 @@ def with_end_of(old: str | None, new: str) -> str:
     return new.removesuffix("\n") + "\n" * old.endswith("\n") if old and new else new
 
 
+def _placeholder(runs: list[tuple[list[str], list[str]]]) -> str | None:
+    """A new comment or ellipsis that stands where code was, or that comes with a deletion."""
+    losses = [new for old, new in runs if any(map(_CODE.match, old))]
+    suspects = [new for _, new in runs] if [] in losses else losses
+    lines, had = (line for new in suspects for line in new), {n for old, _ in runs for n in old}
+    return next((line for line in lines if line not in had and _PLACEHOLDER.search(line)), None)
+
+
 def _encoding(data: bytes) -> str:
     """Latin-1 stands in for every other encoding, since it gives all bytes back unchanged."""
     if data.decode(errors="ignore").encode() != data:
         return "latin-1"
-    return "utf-8-sig" if data.startswith(codecs.BOM_UTF8) else "utf-8"
-
-
-def _with_endings(text: str, old: str) -> str:
-    """A line takes the ending of the one that it replaces, or else of the one above it."""
-    if "\r\n" not in old:
-        return text
-    endings = re.findall(r"\r*\n", old)
-    remaining, ending, parts = iter(endings), endings[0], []
-    for before, after in aligned(re.split(r"\r*\n", old), text.split("\n")):
-        own = [next(remaining, "") for _ in before]
-        for line, given in zip(after, own + [""] * len(after), strict=False):
-            parts += [line, ending := given or ending]
-    return "".join(parts[:-1])
+    return "utf-8-sig" if data.startswith(b"\xef\xbb\xbf") else "utf-8"

@@ -7,13 +7,10 @@ from collections.abc import Callable, Iterator
 
 from reflexion_graph.actors.editor.definitions import named, parts_of
 from reflexion_graph.components.base import Lead
-from reflexion_graph.workspace import Patterns
 
 GAP = "[...]"
 _SEARCHED_FILES, _RANKED_FILES, _FEW_FILES, _WINDOW = 2_000, 6, 8, 6
-_PROSE_AND_DATA = Patterns(
-    ["*.md", "*.rst", "*.lock", "*-lock.*", "*.sum", "*.min.*", "*.svg", "LICENSE*", ".*"]
-)
+_PROSE_AND_DATA = re.compile(r"(?:^|/)(?:\.|LICENSE)|\.(?:md|rst|lock|sum|svg)$|-lock\.|\.min\.")
 Reader = Callable[[str], str]
 
 
@@ -21,9 +18,8 @@ def choose(
     read: Reader, paths: list[str], leads: list[Lead], failure: str, task: str, room: int
 ) -> dict[str, str]:
     """What to show of each file, with `GAP` for the rest. A lead at line 0 is the whole file."""
-    chosen: dict[str, set[int]] = {}
-    code = [path for path in paths if path not in _PROSE_AND_DATA][:_SEARCHED_FILES]
-    left = room
+    chosen, left = dict[str, set[int]](), room
+    code = [path for path in paths if not _PROSE_AND_DATA.search(path)][:_SEARCHED_FILES]
 
     def add(path: str, line: int) -> None:
         nonlocal left
@@ -86,9 +82,8 @@ def _by_words(read: Reader, paths: list[str], task: str, failure: str) -> list[L
     asked, counts = _words(task), {path: _words(f"{path}\n{read(path)}") for path in paths}
     wanted = {*asked, *_words(failure)}
     spread = Counter(word for words in counts.values() for word in wanted.intersection(words))
-    rarity = {
-        w: math.log((len(counts) + 1) / n) * (1 + 2 * (w in asked)) for w, n in spread.items()
-    }
+    rarity = {word: math.log((len(counts) + 1) / n) for word, n in spread.items()}
+    rarity |= {word: 3 * rarity[word] for word in asked if word in rarity}
 
     def score(words: Counter[str]) -> float:
         return sum(rarity.get(word, 0) * n / (n + 1) for word, n in words.items())

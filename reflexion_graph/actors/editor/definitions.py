@@ -17,24 +17,19 @@ _GRAMMARS = {
     r"\.rs": ("rust", "language"),
     r"\.java": ("java", "language"),
 }
-_WRAPPER = re.compile(r"decorated_def|(export|expression)_st|(lexical|var\w*|const|type|field)_dec")
-_NAMED = re.compile(
-    r"(?!import|package).*_(definition|declaration|declarator|item|spec)|assignment"
-)
+_WRAPPER = re.compile(r"decorated_d|(export|expression)_s|(lexical|var\w*|const|type|field)_d.*n$")
+_NAMED = re.compile(r"(?!import|package).*_(definition|declarat\w+|item|spec)|assignment")
 _CONTAINER = re.compile(r"class|impl|trait|mod_|interface")
 
 
 class Part(NamedTuple):
-    """A definition, or a statement, which has no name. Lines count from 0.
-
-    Its comments begin at `top`, its decorators at `start`, and its name is at `header`.
-    """
+    """A definition, or a statement, which has no name. Lines count from 0."""
 
     name: str
     kind: str
-    top: int
-    start: int
-    header: int
+    top: int  # Its comments begin here.
+    start: int  # Its decorators begin here.
+    header: int  # Its name is here.
     end: int
     members: tuple["Part", ...]
 
@@ -63,8 +58,7 @@ def _parsed(path: str, text: str) -> Node | None:
 
 
 def _parts(parent: Node) -> Iterator[Part]:
-    above: list[Node] = []
-    end = 0
+    above, end = list[Node](), 0
     for node in parent.named_children:
         row = node.start_point[0]
         if "comment" in node.type or node.type in ("attribute_item", "decorator"):
@@ -81,8 +75,7 @@ def _parts(parent: Node) -> Iterator[Part]:
         fields = map(core.child_by_field_name, ("name", "left", "property", "type"))
         name = next(filter(None, fields), None) if _NAMED.fullmatch(core.type) else None
         body = core.child_by_field_name("body") if _CONTAINER.search(core.type) else None
-        text = (name.text or b"").decode() if name else ""
-        header = (name or node).start_point[0]
+        text, header = ((name and name.text) or b"").decode(), (name or node).start_point[0]
         yield Part(text, core.type, top, start, header, end, tuple(_parts(body)) if body else ())
 
 

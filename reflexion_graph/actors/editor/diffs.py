@@ -6,13 +6,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from reflexion_graph.actors.editor.blocks import places, refuse_placeholders
+from reflexion_graph.actors.editor.blocks import places
 from reflexion_graph.actors.editor.changes import BadEdit, Changes, with_end_of
 
 _NAME = r'"?(?:[ab]/)?(.+?)"?(?:\t.*)?$'
 
 
-def apply_diff(changes: Changes, diff: str, label: str | None) -> None:
+def apply_diff(changes: Changes, diff: str, label: str) -> None:
     """`label` names the file of a diff that has no header."""
     start = r"^(?=diff --git )" if "diff --git " in diff else r"^(?=--- .*\n\+\+\+ .*\n@@)"
     for section in filter(str.strip, re.split(start, diff, flags=re.M)):
@@ -35,11 +35,10 @@ def apply_diff(changes: Changes, diff: str, label: str | None) -> None:
             changes.modes[path] = 0o755
 
 
-def _path(pattern: str, header: str) -> str | None:
-    if not (found := re.search(pattern, header, re.M)):
-        return None
-    # git writes the bytes of an unusual name as escapes.
-    name = found[1].encode(errors="replace").decode("unicode_escape", "replace")
+def _path(pattern: str, header: str) -> str:
+    """git writes the bytes of an unusual name as escapes."""
+    found = "".join(re.findall(pattern, header, re.M)[:1])
+    name = found.encode(errors="replace").decode("unicode_escape", "replace")
     return os.fsdecode(name.encode("latin-1", "replace")).removeprefix("./")
 
 
@@ -50,8 +49,7 @@ def _patched(path: str, old: str, hunks: list[str]) -> str:
         header, *body = hunk.rstrip("\n").split("\n")
         before = [line[1:] for line in body if line[:1] in " -"]
         starts = places(lines, before) if before or old else [0]
-        if (stated := re.match(r"@@ -(\d+)", header)) and before and int(stated[1]) - 1 in starts:
-            starts = [int(stated[1]) - 1]
+        starts = [n for n in starts if before and re.match(rf"@@ -{n + 1}\b", header)] or starts
         if len(starts) != 1 or any(line[:1] not in " +-\\" for line in body):
             raise BadEdit("edit_bad_diff", path=path)
         patch += "\n".join([f"@@ -{starts[0] + 1} +{starts[0] + 1 + shift} @@", *body, ""])
@@ -70,5 +68,4 @@ def _patched(path: str, old: str, hunks: list[str]) -> str:
         if done.returncode:
             raise BadEdit("edit_bad_diff", path=path)
         new = file.read_bytes().decode()
-    refuse_placeholders(path, old, new)
     return new if says_end else with_end_of(old, new)

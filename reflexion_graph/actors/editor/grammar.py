@@ -1,29 +1,29 @@
 """The grammar of a reply, for servers that can enforce one."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
-from reflexion_graph.actors.editor.context import GAP
-from reflexion_graph.types import Brief
+from reflexion_graph.actors.editor.context import GAP, Reader
 
 _RULES = r"""
 root ::= [^\n`] [^\n]{0,400} "\n" answer
 line ::= ([^\n`<=>] [^\n]* | "`" [^\n`] [^\n]* | [<>] [^\n<>] [^\n]*)? "\n"
 name ::= [^\n `]+
-other ::= "New file: " name "\n```\n" line+ "```\n" | ("DELETE " | "RENAME " name " -> ") name "\n"
+give-up ::= "\nGIVE UP: " [^\n]+
+fence ::= "```" [a-z]{0,12} "\n"
+other ::= "New file: " name "\n" fence line+ "```\n" | ("DELETE " | "RENAME " name " -> ") name "\n"
 """
 
 
 def enforced(
-    model: Any, shown: dict[str, str], read: Callable[[str], str], whole: bool, brief: Brief
+    model: Any, shown: dict[str, str], read: Reader, whole: bool, retry: bool
 ) -> dict[str, Any]:
     """Options for llama.cpp or vLLM. A SEARCH can only be shown lines, from one that is unique."""
     served = getattr(model, "provider", None) in ("local", "vllm")
     if not (served and shown) or any("\n```" in text for text in shown.values()):
         return {}
-    give_up = r' | "\nGIVE UP: " [^\n]+' if brief.previous or brief.feedback else ""
-    rules, edits = [_RULES.strip(), rf'answer ::= ("\n" edit){{1,6}}{give_up}'], ["other"]
+    answer = r'answer ::= ("\n" edit){1,6}' + r' ("\n" other)* | ("\n" other)+ | give-up' * retry
+    rules, edits = [_RULES.strip(), answer], []
     for file, (path, text) in enumerate(shown.items()):
         lines, every = [*text.split("\n"), GAP], read(path).split("\n")
         numbers = [] if whole else [n for n, line in enumerate(lines) if line != GAP]
@@ -32,7 +32,7 @@ def enforced(
             rules.append(f"f{file}-{n} ::= {_literal(lines[n])}{more}")
         starts = " | ".join(f"f{file}-{n}" for n in numbers if every.count(lines[n]) == 1)
         pair = rf'"<<<<<<< SEARCH\n" ({starts}) "=======\n" line* ">>>>>>> REPLACE\n"'
-        edits.append(rf'{_literal(path)} "```\n" {pair if starts else "line+"} "```\n"')
+        edits.append(rf'{_literal(path)} fence {pair if starts else "line+"} "```\n"')
     grammar = "\n".join([*rules, f"edit ::= {' | '.join(edits)}\n"])
     ours = {"structured_outputs": {"grammar": grammar}, "grammar": grammar}
     return {"extra_body": {**(model.extra_body or {}), **ours}}

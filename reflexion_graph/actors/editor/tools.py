@@ -1,27 +1,17 @@
 """The file tools of deepagents, restricted to the files that a workspace saves."""
 
-import functools
 import threading
 from collections.abc import Callable
 from typing import Any
 
-from deepagents.backends import FilesystemBackend
-from deepagents.backends.protocol import (
-    DeleteResult,
-    EditResult,
-    GrepResult,
-    ReadResult,
-    WriteResult,
-)
+from deepagents.backends import FilesystemBackend, protocol
 from deepagents.backends.utils import slice_read_response
 from deepagents.middleware.filesystem import FilesystemMiddleware
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
-from langchain_core.runnables import Runnable
 from langchain_core.tools import StructuredTool
 
-from reflexion_graph.actors.editor.blocks import refuse_placeholders
 from reflexion_graph.actors.editor.changes import BadEdit, Changes, with_end_of
 from reflexion_graph.components.calling import judging_evaluator
 from reflexion_graph.dual import either, offload, run_sync
@@ -35,10 +25,9 @@ _MOST_STEPS = 100
 
 def file_agent(
     model: BaseChatModel, workspace: Workspace, read_only: Callable[[str], bool], task: Task
-) -> Runnable[Any, Any]:
-    evaluator = judging_evaluator.get()
-
+) -> Any:
     async def run_check() -> str:
+        evaluator = judging_evaluator.get()
         return (evaluator and await evaluator.try_out(task)) or render("edit_no_check")
 
     check = StructuredTool.from_function(
@@ -51,9 +40,8 @@ def file_agent(
         tool_token_limit_before_evict=None,
         human_message_token_limit_before_evict=None,
     )
-    return create_agent(model, [check], middleware=[tools, _Retrying()]).with_config(
-        recursion_limit=_MOST_STEPS
-    )
+    agent = create_agent(model, [check], middleware=[tools, _Retrying()])
+    return agent.with_config(recursion_limit=_MOST_STEPS)
 
 
 class _Retrying(AgentMiddleware):
@@ -74,23 +62,21 @@ class _HeldBackend(FilesystemBackend):
         self._changes = lambda: Changes(workspace, read_only)
         self._lock = threading.Lock()  # The calls of one message run in parallel.
 
-    def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> ReadResult:
-        try:
-            text = self._changes().read(_relative(file_path))
-        except BadEdit as error:
-            return ReadResult(error=str(error))
-        if not text:
+    def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> protocol.ReadResult:
+        if self._changes().is_hidden(path := file_path.lstrip("/")):
+            return protocol.ReadResult(error=render("edit_hidden", path=path))
+        if not (text := self._changes().read_or_nothing(path)):
             return super().read(file_path, offset, limit)
         return slice_read_response({"content": text, "encoding": "utf-8"}, offset, limit)
 
-    def write(self, file_path: str, content: str) -> WriteResult:
+    def write(self, file_path: str, content: str) -> protocol.WriteResult:
         error = self._change(file_path, lambda old: with_end_of(old, content))
-        return WriteResult(error=error, path=file_path)
+        return protocol.WriteResult(error=error, path=file_path)
 
     def edit(
         self, file_path: str, old_string: str, new_string: str, replace_all: bool = False
-    ) -> EditResult:
-        result = EditResult(path=file_path)
+    ) -> protocol.EditResult:
+        result = protocol.EditResult(path=file_path)
 
         def replace(old: str) -> str:
             result.occurrences = count = old.count(old_string) if old_string else 0
@@ -101,37 +87,31 @@ class _HeldBackend(FilesystemBackend):
         result.error = self._change(file_path, replace)
         return result
 
-    def delete(self, file_path: str) -> DeleteResult:
-        return DeleteResult(error=self._change(file_path, None), path=file_path)
+    def delete(self, file_path: str) -> protocol.DeleteResult:
+        return protocol.DeleteResult(error=self._change(file_path, None), path=file_path)
 
-    def grep(self, *args: Any, max_count: int | None = None, **kwargs: Any) -> GrepResult:
+    def grep(self, *args: Any, max_count: int | None = None, **kwargs: Any) -> protocol.GrepResult:
         """The cap counts only the matches that the model may see."""
         result = super().grep(*args, **kwargs)
-        hidden = functools.cache(self._changes().is_hidden)
-        found = [match for match in result.matches or [] if not hidden(_relative(match["path"]))]
+        hidden = self._changes().is_hidden
+        found = [match for match in result.matches or [] if not hidden(match["path"].lstrip("/"))]
         result.matches = found[:max_count]
         result.truncated |= len(found) > len(result.matches)
         return result
 
-    async def agrep(self, *args: Any, **kwargs: Any) -> GrepResult:
+    async def agrep(self, *args: Any, **kwargs: Any) -> protocol.GrepResult:
         return await offload(self.grep, *args, **kwargs)
 
     def _change(self, name: str, change: Callable[[str], str] | None) -> str | None:
         """Change a file or delete it. If that is refused, return the reason."""
-        changes, path = self._changes(), _relative(name)
+        changes, path = self._changes(), name.lstrip("/")
         try:
             with self._lock:
                 if change is None:
                     changes.move(path, None)
                 else:
-                    old = changes.read(path) or ""
-                    refuse_placeholders(path, old, new := change(old).replace("\r\n", "\n"))
-                    changes.write(path, new)
+                    changes.write(path, change(changes.read(path) or "").replace("\r\n", "\n"))
                 changes.commit()
-        except BadEdit as error:
+        except (BadEdit, OSError) as error:
             return str(error)
         return None
-
-
-def _relative(name: str) -> str:
-    return name.lstrip("/")

@@ -9,7 +9,7 @@ from reflexion_graph import dual
 from reflexion_graph.components.base import Lead
 from reflexion_graph.sandboxes.commands import CommandJob, CommandRunner
 
-_SECONDS, _MOST_LEADS = 120, 200
+_SECONDS, _MOST_LEADS = 120, 40
 _SET_UP = """\
 export REFLEXION_TRACED="$(pwd -P)" PYTHONDONTWRITEBYTECODE=1
 export PYTHONPATH="$TMPDIR/.leads${PYTHONPATH:+:$PYTHONPATH}"
@@ -19,7 +19,7 @@ _MAY_RUN_PYTEST = re.compile(r"\b(?:py\.?test|make|just|nox|hatch|pdm|poe)\b|\.s
 
 
 async def leads(sandbox: CommandRunner, job: CommandJob) -> list[Lead]:
-    """The first failing test, and then the lines that are at least half as suspect as the top."""
+    """The first failing test, and then the lines that failing tests ran most and others least."""
     if not _MAY_RUN_PYTEST.search(job.command):
         return []
     tracer = Path(__file__).with_name("tracer.py").read_text()
@@ -37,5 +37,4 @@ async def leads(sandbox: CommandRunner, job: CommandJob) -> list[Lead]:
             tests += [Lead(*place) for place in failed]
             lines += [(score, Lead(path, line)) for score, path, line in scores]
     lines.sort(key=lambda scored: -scored[0])
-    likely = [lead for score, lead in lines if score >= lines[0][0] / 2]
-    return [*tests[:1], *likely[:_MOST_LEADS]]
+    return [*tests[:1], *(lead for _, lead in lines[:_MOST_LEADS])]

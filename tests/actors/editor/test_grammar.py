@@ -1,0 +1,29 @@
+"""The grammar that a server is asked to enforce."""
+
+from types import SimpleNamespace
+
+from reflexion_graph.actors.editor.grammar import enforced
+
+SERVED = SimpleNamespace(provider="vllm", extra_body={"top_k": 5})
+TEXT, SHOWN = 'a = "x"\nb()\nhidden()\nb()\n', {"m.py": 'a = "x"\nb()\n[...]'}
+
+
+def options(model=SERVED, shown=SHOWN, retry=False):
+    return enforced(model, shown, lambda path: TEXT, False, retry)
+
+
+def test_a_search_starts_at_a_unique_line_and_ends_before_a_gap():
+    body = options()["extra_body"]
+    rules = body["grammar"].split("\n")
+    assert r'f0-0 ::= "a = \"x\"\n" f0-1?' in rules and r'f0-1 ::= "b()\n"' in rules
+    assert r'SEARCH\n" (f0-0) "=======' in body["grammar"]
+    assert (body["top_k"], body["structured_outputs"]) == (5, {"grammar": body["grammar"]})
+
+
+def test_giving_up_is_possible_only_on_a_retry():
+    bodies = [options()["extra_body"], options(retry=True)["extra_body"]]
+    assert ["| give-up" in body["grammar"] for body in bodies] == [False, True]
+
+
+def test_other_providers_and_files_with_fences_get_no_grammar():
+    assert options(SimpleNamespace()) == options(shown={"a.md": "Run:\n```\nx\n```"}) == {}
