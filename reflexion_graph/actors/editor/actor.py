@@ -1,8 +1,9 @@
-"""`FileEditor`: shows a model the files that a failure points to, and makes its changes."""
+"""`FileEditor`: shows a model the code that a failure points to, and makes its changes."""
 
+import functools
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from importlib.util import find_spec
 
 from langchain_core.language_models import BaseChatModel
@@ -11,10 +12,13 @@ from langchain_core.messages import HumanMessage
 from reflexion_graph._util.text import fenced, paragraphs, shorten
 from reflexion_graph.actors.agent.actor import from_agent
 from reflexion_graph.actors.basic import as_draft
-from reflexion_graph.actors.editor.context import Shown, choose, read_text
-from reflexion_graph.actors.editor.replies import BadEdit, apply_edit, edits_in
-from reflexion_graph.actors.program import render_history
-from reflexion_graph.components.base import Actor
+from reflexion_graph.actors.editor.changes import BadEdit, Changes
+from reflexion_graph.actors.editor.context import Reader, choose
+from reflexion_graph.actors.editor.grammar import enforced
+from reflexion_graph.actors.editor.replies import apply_reply
+from reflexion_graph.actors.program import reason_to_give_up, render_history
+from reflexion_graph.components.base import Actor, Lead
+from reflexion_graph.components.calling import judging_evaluator
 from reflexion_graph.dual import offload
 from reflexion_graph.errors import ContextOverflow, InputError, check_count, missing_extra
 from reflexion_graph.models import resolve_model
@@ -25,10 +29,7 @@ from reflexion_graph.workspace import Workspace, may_hold_secrets
 
 _SHORT_FILE = 2_500
 """Up to this many characters, a file is asked for whole, which small models do more reliably."""
-_LEAST_ROOM = 2_000
-_LISTED_FILES = 60
-_HEADING = re.compile(r"|#.*|\*\*[^*]*\*\*:?")
-"""A heading, or an empty line."""
+_LEAST_ROOM, _ROOM_PER_NAME = 2_000, 600
 
 
 class FileEditor(Actor):
@@ -40,9 +41,8 @@ class FileEditor(Actor):
         files: Files to show first, whatever the failure points to.
         read_only: Says which existing files the model may read but not change. Pass the
             `protects` of a `Command`. By default, the workspace's `protect` decides.
-        tools: Also give the model tools to search, read and edit. Needs the `tools` extra.
-        room: The most characters of files in one request. It is halved if the model's context
-            overflows.
+        tools: Give the model tools to search, read, edit and run the check (the `tools` extra).
+        room: The most characters of files in one request. A context overflow halves it.
     """
 
     model: BaseChatModel
@@ -63,29 +63,37 @@ class FileEditor(Actor):
         if tools and not find_spec("deepagents"):
             raise missing_extra("tools", "Editing with file tools")
         self.model, self._workspace, self._room = resolve_model(model), workspace, room
-        self._files = [
-            self._inside(file) for file in ([files] if isinstance(files, str) else files)
-        ]
-        self._read_only = read_only or workspace.protects
-        self._tools = tools
+        self._files = [self._inside(f) for f in ([files] if isinstance(files, str) else files)]
+        self._read_only, self._tools = read_only or workspace.protects, tools
+        self._leads: dict[tuple[int, str], list[Lead]] = {}
 
     async def act(self, brief: Brief) -> list[Draft]:
         before, room = await offload(self._workspace.current), self._room
         paths = [p for p in await offload(self._workspace.files, before) if not may_hold_secrets(p)]
+        evaluator = judging_evaluator.get()
+        if (key := (id(evaluator), before)) not in self._leads:
+            self._leads[key] = await evaluator.locate(brief.task) if evaluator else []
+        leads = [*(Lead(path, 0) for path in self._files), *self._leads[key]]
+        changes = Changes(self._workspace, self._read_only)
+        read = functools.cache(changes.read_or_nothing)
+        reply = (brief.previous and brief.previous.reply) or ""
+        failure = paragraphs(reply, brief.feedback, brief.guidance)
         while True:
-            shown = await offload(self._choose, brief, paths, room)
+            shown = await offload(choose, read, paths, leads, failure, brief.task.prompt, room)
             try:
-                draft = await self._ask(brief, self._request(brief, paths, shown))
+                draft, request = await self._ask(brief, paths, shown, read, bool(self._leads[key]))
                 break
             except ContextOverflow:
-                room = min(room, sum(len(file.text) for file in shown.values())) // 2
+                room = min(room, sum(map(len, shown.values()))) // 2
                 if room < _LEAST_ROOM:
                     raise
-        if draft.refusal is not None:
-            return [draft]
         if draft.steps and await offload(self._workspace.current) != before:
-            return [draft.replace(cut_off=False)]  # check its edits even if it ran out of steps
-        return [await offload(self._edit, draft, set(paths), shown)]
+            return [draft.replace(cut_off=False)]  # Its edits count even if it ran out of steps.
+        if draft.refusal is None:
+            draft = await offload(_edited, draft, changes, paths, shown)
+        offered = draft.invalid and (brief.previous or brief.feedback)
+        reason = reason_to_give_up(draft.text, request) if offered else None
+        return [draft.replace(invalid=None, gave_up=reason) if reason else draft]
 
     def _inside(self, name: str | os.PathLike[str]) -> str:
         file = (self._workspace.path / name).resolve()
@@ -93,73 +101,48 @@ class FileEditor(Actor):
             raise InputError(f"{os.fspath(name)} is not a file in {self._workspace.path}.")
         return file.relative_to(self._workspace.path).as_posix()
 
-    def _choose(self, brief: Brief, paths: list[str], room: int) -> dict[str, Shown]:
-        previous = brief.previous
-        edited = re.findall(r"^\+\+\+ b/(.*)", previous.diff or "", re.M) if previous else []
-        asked_for = (previous.reply or "") if previous and previous.invalid else ""
-        failure = paragraphs(asked_for, brief.feedback, brief.task.prompt, brief.guidance)
-        return choose(self._workspace.path, paths, [*self._files, *edited], failure, room)
-
-    def _request(self, brief: Brief, paths: list[str], shown: Mapping[str, Shown]) -> str:
-        editable = {path: file for path, file in shown.items() if not self._read_only(path)}
-        fixed = {path: file for path, file in shown.items() if path not in editable}
-        others = [path for path in paths if path not in shown]
-        others = sorted(others, key=lambda path: path.count("/"))[:_LISTED_FILES]
-        short = all(file.whole and len(file.text) <= _SHORT_FILE for file in editable.values())
-        return paragraphs(
+    async def _ask(
+        self, brief: Brief, paths: list[str], shown: dict[str, str], read: Reader, traced: bool
+    ) -> tuple[Draft, str]:
+        editable = {path: text for path, text in shown.items() if not self._read_only(path)}
+        listings = {path: f"{path}\n{fenced(text)}" for path, text in shown.items()}
+        fixed = [listings.pop(path) for path in shown if path not in editable]
+        others = sorted((p for p in paths if p not in shown), key=lambda path: path.count("/"))
+        others = [] if self._tools else others[: self._room // _ROOM_PER_NAME]
+        whole = all(text == read(p) and len(text) <= _SHORT_FILE for p, text in editable.items())
+        request = paragraphs(
             render("task", prompt=brief.task.prompt),
-            render("edit_read_only", files=_listing(fixed)) if fixed else "",
-            render("edit_files", files=_listing(editable)) if editable else "",
-            render("edit_others", paths="\n".join(others)) if others and not self._tools else "",
+            render("edit_others", paths="\n".join(others)) if others else "",
+            render("edit_read_only", files=paragraphs(*fixed)) if fixed else "",
+            render("edit_files", files=paragraphs(*listings.values())) if editable else "",
             brief.guidance,
             render_history(brief),
-            render("edit_tools" if self._tools else "edit_whole" if short else "edit_blocks"),
+            render("edit_tools" if self._tools else "edit_whole" if whole else "edit_blocks"),
         )
-
-    async def _ask(self, brief: Brief, request: str) -> Draft:
         messages = [HumanMessage(request)]
         if self._tools:
             from reflexion_graph.actors.editor.tools import file_agent
 
-            agent = file_agent(self.model, self._workspace, self._read_only)
-            return (await from_agent(agent, input=lambda _: {"messages": messages}).act(brief))[0]
-        reply = await complete(self.model, messages, seed=brief.seed, temperature=brief.temperature)
-        return as_draft(reply)
-
-    def _edit(self, draft: Draft, paths: set[str], shown: Mapping[str, Shown]) -> Draft:
-        """Make the changes that a reply asks for. If one cannot be made, none is."""
-        try:
-            texts = self._new_texts(draft.text, paths, shown)
-            for path, text in texts.items():
-                self._workspace.write(path, text.encode(errors="replace"))
-        except (BadEdit, InputError) as error:
-            return draft.replace(reply=draft.text, invalid=str(error))
-        # The diff shows the code, so the reflector and people get only the model's explanation.
-        words = re.split(r"```|~~~|<{5}", draft.text)[0].strip()
-        prose = (line for line in words.splitlines() if not _HEADING.fullmatch(line.strip()))
-        summary = shorten(next(prose, words.partition("\n")[0]), 1_000)
-        return draft.replace(output=summary, reply=draft.text)
-
-    def _new_texts(self, reply: str, paths: set[str], shown: Mapping[str, Shown]) -> dict[str, str]:
-        root, texts, refused = self._workspace.path, dict[str, str](), []
-        seen = {path: file.text for path, file in shown.items()}
-        for edit in edits_in(reply, seen, paths.__contains__):
-            path, exists = edit.path, os.path.lexists(root / edit.path)
-            if self._workspace.ignores(path) or may_hold_secrets(path) or ".." in path.split("/"):
-                raise BadEdit(render("edit_hidden", path=path))
-            if self._read_only(path) if exists else self._workspace.protects(path):
-                refused.append(path)  # often only a quotation of the failing test
-                continue
-            old = texts.get(path, read_text(root / path) if path in paths else None)
-            if exists and (old is None or (edit.is_whole and path not in shown)):
-                raise BadEdit(render("edit_unseen", path=path))
-            if (new := apply_edit(edit, old)) != old:
-                texts[path] = new
-        if not texts:
-            why = render("edit_refused", path=refused[0]) if refused else ""
-            raise BadEdit(f"{why} {render('edit_nothing')}".strip())
-        return texts
+            agent = file_agent(self.model, self._workspace, self._read_only, brief.task)
+            [draft] = await from_agent(agent, input=lambda _: {"messages": messages}).act(brief)
+            return draft, request
+        retry = bool(brief.previous or brief.feedback)
+        options = enforced(self.model, editable, read, whole, retry) if traced else {}
+        options |= {"seed": brief.seed, "temperature": brief.temperature}
+        return as_draft(await complete(self.model, messages, **options)), request
 
 
-def _listing(files: Mapping[str, Shown]) -> str:
-    return "\n\n".join(f"{path}\n{fenced(file.text)}" for path, file in files.items())
+def _edited(draft: Draft, changes: Changes, paths: list[str], shown: dict[str, str]) -> Draft:
+    """Make the changes that a reply asks for. If one cannot be made, none is."""
+    try:
+        if draft.cut_off:
+            raise BadEdit("edit_cut_off")
+        apply_reply(draft.text, changes, paths, shown)
+        if not changes.commit():
+            raise BadEdit("edit_nothing")
+    except (BadEdit, OSError) as error:
+        return draft.replace(reply=draft.text, invalid=str(error))
+    # The diff shows the code, so the reflector and people get only the model's explanation.
+    words = re.split(r"```|~~~|<{5}", draft.text)[0].strip()
+    prose = re.sub(r"(?m)^(#.*|\*\*[^*]*\*\*:?) *$", "", words).strip() or words
+    return draft.replace(output=shorten(prose.partition("\n")[0], 1_000), reply=draft.text)

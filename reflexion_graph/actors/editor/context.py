@@ -1,122 +1,104 @@
-"""Choosing the files to show a model: those that the failure names, and those that they use."""
+"""Choosing the code to show a model: where the tests, the failure and the task's words lead."""
 
-import itertools
+import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from collections import Counter
+from collections.abc import Callable, Iterator
 
-from reflexion_graph.workspace import Patterns
+from reflexion_graph.actors.editor.definitions import named, parts_of
+from reflexion_graph.components.base import Lead
 
-_LARGEST_FILE = 1_000_000
-_MOST_FILES = 30
-_EXCERPT_LINES = 40
-_ENTRY_FILES = {"__init__", "index", "mod", "lib", "main"}
-_PROSE_AND_DATA = Patterns(
-    ["*.md", "*.rst", "*.lock", "*-lock.*", "*.sum", "*.min.*", "*.svg", "LICENSE*", ".*"]
-)
-
-
-@dataclass(frozen=True)
-class Shown:
-    text: str
-    whole: bool
-
-
-def read_text(file: Path) -> str | None:
-    """None for a link, and for a file that is missing, very large or not UTF-8."""
-    try:
-        if file.is_symlink() or file.stat().st_size > _LARGEST_FILE:
-            return None
-        text = file.read_bytes().decode()
-    except (OSError, ValueError):
-        return None
-    return None if "\0" in text else text
+GAP = "[...]"
+_SEARCHED_FILES, _RANKED_FILES, _FEW_FILES, _WINDOW = 2_000, 6, 8, 6
+_PROSE_AND_DATA = re.compile(r"(?:^|/)(?:\.|LICENSE)|\.(?:md|rst|lock|sum|svg)$|-lock\.|\.min\.")
+Reader = Callable[[str], str]
 
 
 def choose(
-    root: Path, paths: Sequence[str], first: Sequence[str], failure: str, room: int
-) -> dict[str, Shown]:
-    """The most relevant of `paths` that fit in `room` characters, starting with `first`."""
-    shown: dict[str, Shown] = {}
-    largest = room // 2
-    for path, text in itertools.islice(_by_relevance(root, paths, first, failure), _MOST_FILES):
-        fits = len(text) <= min(room, largest)
-        part = text if fits else _excerpt(path, text, failure)[: min(room, largest // 2)]
-        if fits or len(part) > 200:
-            shown[path] = Shown(part, fits)
-            room -= len(part)
-    return shown
+    read: Reader, paths: list[str], leads: list[Lead], failure: str, task: str, room: int
+) -> dict[str, str]:
+    """What to show of each file, with `GAP` for the rest. A lead at line 0 is the whole file."""
+    chosen, left = dict[str, set[int]](), room
+    code = [path for path in paths if not _PROSE_AND_DATA.search(path)][:_SEARCHED_FILES]
+
+    def add(path: str, line: int) -> None:
+        nonlocal left
+        lines = read(path).split("\n")
+        for numbers in _views(path, read(path), line - 1, room // 6) if read(path) else ():
+            new = set(numbers) - chosen.get(path, set())
+            if (size := sum(len(lines[n]) + 1 for n in new)) <= left:
+                chosen.setdefault(path, set()).update(new)
+                left -= size
+                return
+
+    for path, line in [*leads, *_mentions(f"{task}\n{failure}", paths)]:
+        if line or Lead(path, 0) in leads or len(read(path)) <= room // 2:
+            add(path, line)
+    shown = "\n".join(_excerpt(read(path), lines) for path, lines in chosen.items())
+    for path in list(chosen):
+        for part in named(parts_of(path, read(path))):
+            if re.search("assign|variable|const_", part.kind) and part.name in shown:
+                add(path, part.header + 1)
+    if not any(line for _, line in leads):
+        for lead in _by_words(read, [*chosen, *code], task, f"{failure}\n{shown}"):
+            add(*lead)
+    for path in code if len(code) <= _FEW_FILES else ():
+        if len(read(path)) <= room // 6:
+            add(path, 0)
+    return {path: _excerpt(read(path), lines) for path, lines in chosen.items()}
 
 
-def _by_relevance(
-    root: Path, paths: Sequence[str], first: Sequence[str], failure: str
-) -> Iterator[tuple[str, str]]:
-    """Each file that the failure names is followed by those that it names in turn, and so on."""
-    code = [path for path in paths if path not in _PROSE_AND_DATA]
-    by_name: dict[str, list[str]] = {}
-    for path in code:
-        by_name.setdefault(_module_name(path), []).append(path)
-    known, seen = set(paths), set()
-    waiting = [*(path for path in first if path in known), *_named_in(failure, paths)]
-    waiting = waiting or _referred_to(failure, "", by_name)
-    named, folders = len(waiting), set(map(_folder, waiting))
-    # In Go, Java and C#, files of one folder use each other without naming each other.
-    last = code if len(code) <= _MOST_FILES else [p for p in code if _folder(p) in folders]
-    for queue in (waiting, last):
-        for path in queue:
-            if path in seen:
-                continue
-            seen.add(path)
-            if (text := read_text(root / path)) or (text == "" and path in waiting[:named]):
-                yield path, text
-                if queue is waiting:
-                    waiting += _referred_to(f"{PurePosixPath(path).name}\n{text}", path, by_name)
+def _views(path: str, text: str, line: int, largest: int) -> Iterator[list[int]]:
+    """The best first: a short file, the definition around the line, and its nearest lines."""
+    lines = text.split("\n")
+    if line < 0 or len(text) <= largest:
+        yield list(range(len(lines)))
+    around = [part for part in named(parts_of(path, text)) if part.top <= line < part.end]
+    headers = [part.header for part in around]
+    start, end = (around[-1].top, around[-1].end) if around else (0, len(lines))
+    if sum(map(len, lines[start:end])) <= largest:
+        yield [*headers, *range(start, end)]
+    yield [*headers, *range(max(start, line - _WINDOW), min(end, line + _WINDOW))]
 
 
-def _named_in(text: str, paths: Sequence[str]) -> list[str]:
-    """The paths that a text gives in full or by their ending, in the order that it gives them."""
-    by_file_name: dict[str, list[str]] = {}
-    for path in paths:
-        by_file_name.setdefault(path.rpartition("/")[2], []).append(path)
-    named = []
-    for word in dict.fromkeys(re.findall(r"[\w./@+-]*\w", text)):
-        alike = by_file_name.get(word.rpartition("/")[2], [])
-        exact = [p for p in alike if f"/{word}".endswith(f"/{p}")]
-        named += [max(exact, key=len)] if exact else [p for p in alike if p.endswith(word)][:3]
-    return named + [path for path in paths if " " in path and path in text]
+def _excerpt(text: str, numbers: set[int]) -> str:
+    lines, gap = text.split("\n"), re.escape(GAP)
+    kept = (line if n in numbers or not line else GAP for n, line in enumerate(lines))
+    return re.sub(rf"(?m)^{gap}(?:\n+{gap})+$", GAP, "\n".join(kept))
 
 
-def _referred_to(text: str, source: str, by_name: dict[str, list[str]]) -> list[str]:
-    """Files whose module name is a word of the text, as in an import or in `test_cart.py`."""
+def _mentions(text: str, paths: list[str]) -> Iterator[Lead]:
+    """The paths that a text gives in full or by their ending, each with its line."""
+    pattern = r'([\w./@+\[\]-]+\.\w+)(?:(?::|", line |\()(\d{1,9}))?'
+    for word, line in dict.fromkeys(re.findall(pattern, text)):
+        exact = sorted((path for path in paths if f"/{word}".endswith(f"/{path}")), key=len)
+        for path in exact[-1:] or [path for path in paths if path.endswith(f"/{word}")][:3]:
+            yield Lead(path, int(line or 0))
+    yield from (Lead(path, 0) for path in paths if " " in path and path in text)
+
+
+def _by_words(read: Reader, paths: list[str], task: str, failure: str) -> list[Lead]:
+    """Rank files, and then their definitions, by rare words. The task's count three times."""
+    asked, counts = _words(task), {path: _words(f"{path}\n{read(path)}") for path in paths}
+    wanted = {*asked, *_words(failure)}
+    spread = Counter(word for words in counts.values() for word in wanted.intersection(words))
+    rarity = {word: math.log((len(counts) + 1) / n) for word, n in spread.items()}
+    rarity |= {word: 3 * rarity[word] for word in asked if word in rarity}
+
+    def score(words: Counter[str]) -> float:
+        return sum(rarity.get(word, 0) * n / (n + 1) for word, n in words.items())
+
     found = []
-    own = re.sub(r"^test_|[_.](test|spec)$|Tests?$", "", _module_name(source))
-    for word in dict.fromkeys([own, *re.findall(r"[^\W\d][\w-]*", text)]):
-        nearest = sorted(by_name.get(word, []), key=lambda path: _folder(path) != _folder(source))
-        found += nearest[:3]
-    return found
+    for path in sorted(counts, key=lambda path: -score(counts[path]))[:_RANKED_FILES]:
+        lines, parts = read(path).split("\n"), named(parts_of(path, read(path)))
+        spans = [(p.name, p.header, p.members[0].end if p.members else p.end) for p in parts]
+        for name, start, end in spans or [("", n, n + _WINDOW) for n in range(0, len(lines), 6)]:
+            own = score(_words("\n".join(lines[start:end]))) / math.log(end - start + 8)
+            found.append((own + score(_words(f"{path} {name}")), Lead(path, start + 1)))
+    return [lead for worth, lead in sorted(found, reverse=True)[:60] if worth > 0]
 
 
-def _module_name(path: str) -> str:
-    file = PurePosixPath(path)
-    return file.parent.name if file.stem in _ENTRY_FILES and file.parent.name else file.stem
-
-
-def _folder(path: str) -> str:
-    return path.rpartition("/")[0]
-
-
-def _excerpt(path: str, text: str, failure: str) -> str:
-    """The lines around those that the failure points to, or that define something that it names."""
-    lines, name = text.split("\n"), re.escape(path.rpartition("/")[2])
-    centres = [int(n) - 1 for n in re.findall(rf'{name}(?::|", line |\()(\d{{1,9}})', failure)]
-    words = set(re.findall(r"\w{3,}", failure))
-    for number, line in enumerate(lines):
-        found = re.search(r"\b(?:def|function|func|fn) (?:\(.*?\) )?(\w+)", line)
-        if found and found[1] in words:
-            centres.append(number + _EXCERPT_LINES // 2 - 2)
-    wanted: set[int] = set()
-    for centre in centres[:4] or [_EXCERPT_LINES // 2]:
-        wanted.update(range(centre - _EXCERPT_LINES // 2, centre + _EXCERPT_LINES // 2))
-    runs = itertools.groupby(enumerate(lines), key=lambda pair: pair[0] in wanted)
-    return "\n".join("\n".join(line for _, line in run) if keep else "[...]" for keep, run in runs)
+def _words(text: str) -> Counter[str]:
+    """Names count both whole and by their parts, so that `parseURL` is found by "parse"."""
+    found = re.findall(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}", text) + re.findall(r"\b\w+[_A-Z]\w+", text)
+    return Counter(word.lower().removesuffix("s") for word in found)
