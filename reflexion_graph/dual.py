@@ -15,7 +15,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from types import FrameType
 from typing import Any, TypeVar
@@ -30,6 +30,7 @@ Pauses = Sequence[float] | Callable[[Exception, int], float | None]
 far, and returns `None` to give up."""
 
 _blocking: ContextVar[bool] = ContextVar("reflexion_blocking", default=False)
+_threads: ContextVar[list[Future[Any]] | None] = ContextVar("reflexion_threads", default=None)
 
 
 class OutOfTime(Exception):
@@ -166,12 +167,47 @@ async def within(
         raise
 
 
+async def joined(step: Coroutine[Any, Any, T]) -> T:
+    """Run a step. However it ends, wait for the threads that it has abandoned."""
+    threads: list[Future[Any]] = []
+    try:
+        with setting(_threads, threads):
+            return await step
+    finally:
+        while running := [thread for thread in threads if not thread.done()]:
+            await uninterrupted(offload(wait, running))
+
+
+async def uninterrupted(step: Coroutine[Any, Any, T]) -> T:
+    """Run a step to its end. A cancellation takes effect afterwards, and Ctrl-C is ignored."""
+    if not _blocking.get():
+        task = asyncio.ensure_future(step)
+        try:
+            return await asyncio.shield(task)
+        finally:
+            while not task.done():
+                with suppress(asyncio.CancelledError):
+                    await asyncio.wait([task])
+    if not on_main_thread():
+        return await step
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        return await step
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def on_main_thread() -> bool:
+    """Python handles signals on the main thread alone."""
+    return threading.current_thread() is threading.main_thread()
+
+
 def _interrupted_after(seconds: float, step: Coroutine[Any, Any, T]) -> T:
-    """Python handles signals on the main thread alone. On any other, the step runs to its end.
+    """On any thread but the main one, the step runs to its end.
 
     SIGURG leaves the program's own alarms alone, and is ignored if it arrives too late.
     """
-    if sys.platform == "win32" or threading.current_thread() is not threading.main_thread():
+    if sys.platform == "win32" or not on_main_thread():
         return run_sync(step)
     deadline, end = _Deadline(), time.monotonic() + seconds
 
@@ -201,6 +237,8 @@ def _interrupted_after(seconds: float, step: Coroutine[Any, Any, T]) -> T:
 def spawn(work: Callable[[], T]) -> Future[T]:
     """Run `work` on a new thread. A shared pool would queue parallel drafts behind each other."""
     future, run = deferred(work)
+    if (threads := _threads.get()) is not None:
+        threads.append(future)
     threading.Thread(target=run, daemon=True).start()
     return future
 
@@ -232,7 +270,11 @@ def _on_shared_loop(value: Awaitable[T]) -> T:
         loop = _shared_loop(os.getpid())
     if threading.current_thread().name == _LOOP_THREAD:
         return spawn(lambda: asyncio.run(_await(value))).result()
-    return asyncio.run_coroutine_threadsafe(_await(value), loop).result()
+    future = asyncio.run_coroutine_threadsafe(_await(value), loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # After Ctrl-C or a deadline, the coroutine must not go on.
 
 
 _LOOP_THREAD = "reflexion-loop"

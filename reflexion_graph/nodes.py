@@ -205,7 +205,6 @@ def nodes_of(engine: Engine) -> dict[str, Node]:
         return await engine.evaluate(jobs[0], alone=alone) if any(jobs) else {}
 
     steps: dict[str, Callable[[Any], Coroutine[Any, Any, Any]]] = {
-        "prepare": prepare,
         "recall": functools.partial(recall, engine),
         "plan": engine.plan,
         "reflect": engine.reflect,
@@ -213,7 +212,13 @@ def nodes_of(engine: Engine) -> dict[str, Node]:
         "evaluate": evaluate,
         "remember": functools.partial(remember, engine),
     }
-    return {name: Node(name, step) for name, step in steps.items()}
+
+    async def run(name: str, given: Any) -> Any:
+        async with engine.leaving_best(lambda: given):
+            return await steps[name](given)
+
+    later = {name: Node(name, functools.partial(run, name)) for name in steps}
+    return {"prepare": Node("prepare", prepare), **later}
 
 
 def _is_state(given: Json) -> TypeGuard[ReflexionState]:

@@ -50,10 +50,9 @@ def restore(
             print(printable(f"Deleted the saved states of {workspace.path}."))
             return
         target = workspace.find(state)
-        present = workspace.snapshot(target, label="")
-        chosen = (
-            [_saved_path(workspace, path, present, target) for path in paths] if paths else None
-        )
+        # A whole restore saves the folder itself, which it can do on a disk that is nearly full.
+        present = workspace.snapshot(target, label="") if paths or diff else target
+        chosen = [_saved_path(workspace, path, present, target) for path in paths or ()] or None
         wanted = workspace.revert(present, target, chosen) if chosen else target
         if diff:
             print(printable(workspace.diff(present, wanted)), end="")

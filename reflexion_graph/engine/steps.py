@@ -7,6 +7,7 @@ from typing import Any, cast
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import messages_from_dict
 from langchain_core.runnables import Runnable
+from langgraph.errors import GraphBubbleUp
 from langgraph.pregel import Pregel
 from langgraph.runtime import get_runtime
 
@@ -31,7 +32,7 @@ from reflexion_graph.engine.budget import (
     traced,
 )
 from reflexion_graph.engine.experience import Experience
-from reflexion_graph.engine.outside import applied, end_on_best
+from reflexion_graph.engine.outside import OutsideState, applied, end_on_best
 from reflexion_graph.engine.plan import (
     DRAFT_FIELDS,
     ActJob,
@@ -72,7 +73,6 @@ from reflexion_graph.types import (
     Brief,
     Budget,
     Draft,
-    Json,
     Price,
     Result,
     StopReason,
@@ -151,7 +151,7 @@ class Engine:
 
         async def ready() -> tuple[Task, Run]:
             prepared = await self.evaluator.prepare(task)
-            async with self.releasing(prepared):
+            async with self.leaving_best(lambda: {"task": prepared}):
                 snapshot = await self.evaluator.snapshot(prepared)
                 guidance = self.evaluator.guidance(prepared)
             return prepared, run.replace(guidance=guidance, snapshot=snapshot)
@@ -260,8 +260,7 @@ class Engine:
                 emit(Reflected(type="reflected", attempt=id_, reflection=done.value))
             return done
 
-        async with self.releasing(task):
-            outcomes = await dual.gather(map(explain, unexplained))
+        outcomes = await dual.gather(map(explain, unexplained))
         update = ReflexionState(
             attempts=[StoredAttempt(id=i, reflection=texts[i]) for i in unexplained if i in texts]
         )
@@ -302,9 +301,13 @@ class Engine:
             lambda new: {"output": new[-1]["output"]},
             parent=move["parent"],
         )
-        async with self.releasing(job["brief"]["task"]):
-            done = await run_metered("actor", name_of(actor), work, job["terms"], move["id"])
-        return _drafted(done)
+        # An actor that changes the outside state must have stopped before that is restored. So at
+        # a deadline it is interrupted where that is possible, and is otherwise waited for.
+        edits = "snapshot" in job and actor.side_effects
+        pinned = edits and dual.on_main_thread()
+        name, limits = name_of(actor), job["terms"]
+        step = run_metered("actor", name, work, limits, move["id"], same_thread=pinned)
+        return _drafted(await (dual.joined(step) if edits else step))
 
     async def begin(self, job: ActJob) -> Brief:
         """The first half of `act`: restore the state to start from, and give the brief."""
@@ -363,10 +366,7 @@ class Engine:
             work = verdict_on(self.evaluator, task, draft, looks, restore=job.get("restore", False))
             work = traced("evaluator", id_, work, lambda v: v.model_dump(include=_TRACED))
             name, pinned = name_of(self.evaluator), alone and not self.evaluator.thread_safe
-            async with self.releasing(task):
-                done = await run_metered(
-                    "evaluator", name, work, job["terms"], id_, same_thread=pinned
-                )
+            done = await run_metered("evaluator", name, work, job["terms"], id_, same_thread=pinned)
             update = done.update()
             if done.value is None:
                 return update
@@ -413,12 +413,25 @@ class Engine:
         return await end_on_best(self.evaluator, state, result)
 
     @asynccontextmanager
-    async def releasing(self, task: Task | Json | str) -> AsyncIterator[None]:
-        """Release the outside state if the block pauses the run, or is interrupted."""
+    async def leaving_best(self, latest: Callable[[], Any]) -> AsyncIterator[None]:
+        """If the block ends the run, restore the best outside state. If it pauses, only unlock it.
+
+        `latest` gives the run's state, or the job of a parallel step, which knows of no best state.
+        """
         try:
             yield
-        except BaseException:
-            await self.evaluator.release(Task.load(task))
+        except BaseException as error:
+            state = latest()
+            if state.get("result") or (isinstance(error, ReflexionError) and error.result):
+                raise  # The run has been finished already.
+            outside = OutsideState.of(self.evaluator, state)
+            if outside and not isinstance(error, GraphBubbleUp):
+                try:
+                    await dual.uninterrupted(outside.leave_best(load_attempts(state)))
+                except Exception as fault:
+                    error.add_note(f"The best state could not be restored: {fault}")
+            elif task := state.get("brief", state).get("task"):
+                await self.evaluator.release(Task.load(task))
             raise
 
 

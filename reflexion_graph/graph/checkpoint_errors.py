@@ -1,8 +1,10 @@
-"""A checkpointer's failure as an `Outage` that holds the attempts so far.
+"""What ends a run between its steps, where no node sees it.
 
-LangGraph saves checkpoints between the steps, so no node ever sees such a failure.
+A checkpointer's failure becomes an `Outage` that holds the attempts so far. After that or any other
+ending, such as a stream that is closed early, the best outside state is restored.
 """
 
+import functools
 import traceback
 from collections.abc import AsyncIterator, Iterator
 from contextlib import aclosing, closing
@@ -29,39 +31,49 @@ _DRIVERS = {
 
 
 class _WorkSoFar:
-    """The last state that a step was given, and the updates that steps have made since."""
+    """The last state that a step was given, with the updates that steps have made since."""
 
     def __init__(self) -> None:
-        self._engine: Engine | None = None
-        self._states: list[ReflexionState] = []
+        self.engine: Engine | None = None
+        self.states: list[ReflexionState] = []
+        self.in_step = False
+        """A step that has the whole state restores the best one itself, if it is cut short."""
 
-    def note(self, engine: Engine, given: Any, update: ReflexionState) -> None:
-        self._engine = engine
-        if "agenda" in given:
-            self._states = [given]
-        if self._states:  # A parallel step is given a job, not the state.
-            self._states.append(update)
-
-    async def ended_by(self, error: ReflexionError) -> ReflexionError:
-        if self._engine is None or not self._states:
+    async def ended_by(self, error: BaseException) -> BaseException:
+        """End the run, and return the error to raise."""
+        failure = _failure(error)
+        if self.engine is None or not self.states:
+            return failure or error
+        state = functools.reduce(updated, self.states)
+        if failure:
+            return await self.engine.fail(state, failure)
+        if self.in_step:
             return error
-        state, *updates = self._states
-        for update in updates:
-            state = updated(state, update)
-        return await self._engine.fail(state, error)
+        async with self.engine.leaving_best(lambda: state):
+            raise error
 
 
 def recording(node: Node, engine: Engine) -> Node:
     """The same node, which also keeps its work where a failed checkpointer cannot lose it."""
 
     async def body(given: Any) -> Any:
+        progress = get_config().get("configurable", {}).get(_PROGRESS) or _WorkSoFar()
+        if "agenda" in given:  # A parallel step is given a job, not the state.
+            progress.engine, progress.states, progress.in_step = engine, [given], True
         update = await node.body(given)
-        if progress := get_config().get("configurable", {}).get(_PROGRESS):
-            progress.note(engine, given, update)
+        progress.in_step = False
+        if progress.states:
+            progress.states.append(update)
         return update
 
-    # `prepare` is given the state of the thread's earlier run.
-    return node if node.name == "prepare" else Node(str(node.name), body)
+    async def prepare(given: Any) -> Any:
+        """It is given the state of the thread's earlier run, which must not be recorded."""
+        update = await node.body(given)
+        if progress := get_config().get("configurable", {}).get(_PROGRESS):
+            progress.engine, progress.states = engine, [update | {"attempts": [], "ledger": []}]
+        return update
+
+    return Node(str(node.name), prepare if node.name == "prepare" else body)
 
 
 class CheckpointedGraph(CompiledStateGraph[Any, Any, Any, Any]):
@@ -74,10 +86,9 @@ class CheckpointedGraph(CompiledStateGraph[Any, Any, Any, Any]):
             with closing(parts):
                 yield from parts
             return
-        except Exception as error:
-            if (failure := _failure(error)) is None:
-                raise
-        raise dual.run_sync(progress.ended_by(failure))
+        except BaseException as error:
+            failure = dual.run_sync(progress.ended_by(error))
+        raise failure
 
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
         progress = _WorkSoFar()
@@ -87,10 +98,9 @@ class CheckpointedGraph(CompiledStateGraph[Any, Any, Any, Any]):
                 async for part in parts:
                     yield part
             return
-        except Exception as error:
-            if (failure := _failure(error)) is None:
-                raise
-        raise await progress.ended_by(failure)
+        except BaseException as error:
+            failure = await progress.ended_by(error)
+        raise failure
 
 
 def _with(progress: _WorkSoFar, config: RunnableConfig | None) -> RunnableConfig:
@@ -99,7 +109,7 @@ def _with(progress: _WorkSoFar, config: RunnableConfig | None) -> RunnableConfig
     return {**config, "configurable": {**inherited, _PROGRESS: progress}}
 
 
-def _failure(error: Exception) -> ReflexionError | None:
+def _failure(error: BaseException) -> ReflexionError | None:
     """The error to raise if this one came from a checkpointer's database."""
     packages = {cls.__module__.partition(".")[0] for cls in type(error).__mro__}
     if not (isinstance(error, OSError) or packages & _DRIVERS):

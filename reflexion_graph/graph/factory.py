@@ -85,9 +85,10 @@ def compile_graph(
         input_schema=nodes.ReflexionInput,
         output_schema=nodes.ReflexionOutput,
     )
+    watched = checkpointer or engine.evaluator.shares_state
     for step, node in nodes.nodes_of(engine).items():
         if engine.memory is not None or step not in ("recall", "remember"):
-            graph.add_node(step, checkpoints.recording(node, engine) if checkpointer else node)
+            graph.add_node(step, checkpoints.recording(node, engine) if watched else node)
     first, last = "plan", END
     if engine.memory is not None:
         first, last = "recall", "remember"
@@ -99,6 +100,6 @@ def compile_graph(
     graph.add_conditional_edges("reflect", nodes.after_reflect(), ["act", "plan"])
     graph.add_conditional_edges("act", nodes.after_act(), ["evaluate"])
     compiled = graph.compile(checkpointer=checkpointer, store=store, name=name)
-    if checkpointer:
+    if watched:
         compiled = as_class(compiled, checkpoints.CheckpointedGraph)
     return compiled.with_config(max_concurrency=_PARALLEL_STEPS)

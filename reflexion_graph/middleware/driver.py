@@ -14,9 +14,10 @@ from reflexion_graph._compat.memo import checkpointed
 from reflexion_graph.actors.agent.model import AgentReply, Handler, ask_agent_model
 from reflexion_graph.actors.conversation import draft_of, plain_json, request_of
 from reflexion_graph.engine.budget import BudgetTracker, run_metered, traced
+from reflexion_graph.engine.outside import OutsideState
 from reflexion_graph.engine.plan import act_jobs, after_plan, after_reflect, evaluate_jobs
 from reflexion_graph.engine.remembering import recall, remember
-from reflexion_graph.engine.state import ReflexionState, Run, updated
+from reflexion_graph.engine.state import ReflexionState, Run, load_attempts, updated
 from reflexion_graph.engine.steps import Engine
 from reflexion_graph.errors import ComponentError
 from reflexion_graph.middleware.messages import BriefedRequest, only_open_calls, without_text
@@ -70,7 +71,7 @@ class Driver:
                 # The system prompt is part of the task, and may be what unlocks a shared lesson.
                 system = {"messages": list(filter(None, [request.system_message]))}
                 asking = loop | {"task": Task.load(loop["task"]).compact() | system}
-                async with self.engine.releasing(loop["task"]):
+                async with self.engine.leaving_best(lambda: asking):
                     loop = updated(loop, await recall(self.engine, asking))
             return {"update": loop}
 
@@ -161,8 +162,7 @@ class Driver:
             )
 
         work = traced("actor", turn.attempt, ask(), lambda _: {}, parent=job["move"]["parent"])
-        async with self.engine.releasing(brief.task):
-            done = await run_metered("actor", "agent", work, job["terms"], turn.attempt)
+        done = await run_metered("actor", "agent", work, job["terms"], turn.attempt)
         turn.step({"ledger": [done.usage]})
         if done.fault:
             await self.engine.fail(turn.loop, done.fault)
@@ -234,8 +234,19 @@ class Driver:
         step = self.engine.submit(act_jobs(turn.loop)[0], draft)
         turn.step(await self._done(turn, step), "judge")
 
+    async def take_up_attempt(self, turn: Turn) -> None:
+        """Bring back the attempt's work, if the run goes on after the best state was restored."""
+        turn.scratch.undone = False
+        outside = OutsideState.of(self.engine.evaluator, turn.loop)
+        if outside and (snapshot := turn.state.get("snapshot")) is not None:
+            best = outside.best(load_attempts(turn.loop))
+            if best != snapshot and await outside.evaluator.snapshot(outside.task) == best:
+                await outside.evaluator.restore(outside.task, snapshot)
+
     async def after_tools(self, turn: Turn) -> None:
         """Save the outside state, and end the attempt if a limit allows no further model call."""
+        if turn.scratch.undone:
+            await self.take_up_attempt(turn)
         if turn.state.get("snapshot") is not None:
             task = Task.load(turn.loop["task"])
             turn.set({"snapshot": await self.engine.evaluator.snapshot(task)})

@@ -10,7 +10,8 @@ The reply goes through the model node so that all other middleware sees it, in w
 """
 
 import uuid
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain.agents.middleware import (
@@ -131,6 +132,13 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         self._rules = ToolRules(once, guards or {}, self._streams)
         self._on_fail = on_fail
 
+    @asynccontextmanager
+    async def _working(self, turn: Turn) -> AsyncIterator[None]:
+        """Hide the block's model calls from streams. If it ends the run, restore the best state."""
+        async with self._driver.engine.leaving_best(lambda: turn.state.get("loop", {})):
+            with self._streams.hidden():
+                yield
+
     def before_agent(self, state: _State, runtime: Any) -> Json:
         """Start a turn, and clear what an earlier one left if it ended on an error."""
         key, turn = _result_key(state), Turn({})
@@ -151,7 +159,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         results = finished_results(turn, state["messages"])
         if turn.phase in (None, "sent"):  # Other middleware has asked for another reply.
             turn.start(_result_key(state))
-        with self._streams.hidden():
+        async with self._working(turn):
             if turn.phase == "act":
                 await self._driver.after_tools(turn)
             await self._driver.proceed(turn, state)
@@ -172,7 +180,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         turn.set({"model_calls": turn.state.get("model_calls", state.get(_CALL_COUNTS[0], 0))})
         response, counts = None, {}
         try:
-            with self._streams.hidden():
+            async with self._working(turn):
                 if turn.phase == "prepare":
                     await _deferring_errors(turn, self._start(turn, request))
                 if turn.phase == "act":
@@ -232,7 +240,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         # Outer middleware may have rewritten the placeholder as a new message.
         if isinstance(last := state["messages"][-1], AIMessage) and last.id not in held:
             turn.set({"held": [*held, str(last.id)]})
-        with self._streams.hidden():
+        async with self._working(turn):
             await _deferring_errors(turn, self._driver.judge_and_plan(turn, state))
         return self._round_again(turn, state, _release_held(state, turn))
 
@@ -248,11 +256,25 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         def task() -> Task:
             return Task.load(driver.task(turn, request.state))
 
-        async with driver.engine.releasing(turn.loop["task"]):
+        if turn.scratch.undone or turn.scratch.model is None:  # A resumed run has seen no model.
+            await driver.take_up_attempt(turn)
+        work = self._rules.call(turn, request, handler, task)
+        if turn.state.get("snapshot") and getattr(request.tool, "coroutine", ...) is None:
+            # A cancelled tool that blocks would go on in its thread, and edit after the restore.
+            work = dual.either(dual.run_sync, dual.uninterrupted, work)
+        known = turn.loop
+        async with driver.engine.leaving_best(lambda: known):
             try:
-                return await self._rules.call(turn, request, handler, task)
+                return await work
             except ReflexionError as error:
+                turn.scratch.undone = True
                 await driver.engine.fail(turn.loop, error)
+                raise
+            except Exception:
+                # Other middleware may handle the error, so the work of parallel calls must stay.
+                if len(getattr(request.state["messages"][-1], "tool_calls", ())) > 1:
+                    known = {"task": known["task"]}
+                turn.scratch.undone = "run" in known
                 raise
 
     @hook_config(can_jump_to=["model"])
@@ -277,7 +299,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         last = thread[-1]
         direct = turn.state.get("direct", False) and isinstance(last, ToolMessage)
         notice = isinstance(last, AIMessage) and not last.tool_calls and last.id not in held
-        with self._streams.hidden():
+        async with self._working(turn):
             turn.record(thread)
             if direct and isinstance(last, ToolMessage):
                 driver.hold(turn, [last], invalid=last.text if last.status == "error" else None)

@@ -96,13 +96,15 @@ def merge_turn(turn: TurnState, writes: Sequence[TurnState | None]) -> TurnState
 class Scratch:
     """What a turn's hooks pass to each other in memory. A resumed run starts with an empty one."""
 
-    __slots__ = ("error", "journal", "model", "unsaved")
+    __slots__ = ("error", "journal", "model", "undone", "unsaved")
 
     def __init__(self) -> None:
         self.model: BaseChatModel | None = None
         """The agent's model. LangChain shows it only to the model node."""
         self.error: Exception | None = None
         """The next hook raises it, once the failed hook's changes have been saved."""
+        self.undone = False
+        """A tool has raised, so the best outside state was restored in case that ended the run."""
         self.unsaved = TurnState()
         """The model node's changes, in case other middleware discards its update."""
         self.journal: Journal | None = None

@@ -44,10 +44,7 @@ def _patches(objects: Objects, changes: Sequence[Change]) -> dict[int, str]:
         objects.write_tree({str(n): TreeEntry(_PLAIN, e.id) for n, e in enumerate(side) if e})
         for side in ([change.old for change in changes], [change.new for change in changes])
     ]
-    git = objects.store.git("diff-tree", "--patch", *trees)
-    output, said = git.communicate()
-    if git.returncode:
-        raise OSError(said.decode(errors="replace").strip())
+    output = objects.store.ask("diff-tree", "--patch", *trees)
     _, *pieces = re.split(r"(?m)^diff --git a/(\d+) .*", output.decode(errors="replace"))
     return dict(zip(map(int, pieces[::2]), pieces[1::2], strict=True))
 

@@ -79,13 +79,16 @@ class Workspace:
             if self._owner not in (None, owner):
                 raise busy(self.path)
             self._acquire()
+            if self._owner is None:
+                self._store.reserve_room()
             self._owner = owner
 
     def unlock(self, owner: str | None = None) -> None:
         """Let other runs in, if this owner has the lock. With no owner, unlock it in any case."""
         with self._mutex:
-            if owner in (None, self._owner):
+            if self._owner is not None and owner in (None, self._owner):
                 self._owner = None
+                self._store.free_room()
                 self._release_if_unused()
 
     @contextlib.contextmanager
@@ -108,9 +111,12 @@ class Workspace:
         read afresh. `label` names the line in the history, and an empty label adds no line.
         """
         with self._locked():
-            snapshot = self._scan(start).id
+            last, snapshot = self._scanned.id, self._scan(start).id
             if label != "":
                 self._store.record(snapshot, label or (ATTEMPT if start else START))
+            if snapshot != last:
+                with contextlib.suppress(OSError):  # packing only saves room
+                    self._store.pack()
             return snapshot
 
     def current(self) -> str:
@@ -127,10 +133,15 @@ class Workspace:
         chosen = None if paths is None else set(paths)
         with self._locked():
             target = self.find(snapshot)
-            for _ in range(5):
-                with contextlib.suppress(EditedMeanwhile):
-                    return self._restore(target, chosen)
-        raise InputError(f"Cannot restore {self.path}: another program keeps changing its files.")
+            try:
+                return self._restore(target, chosen)
+            except OSError:  # the disk may be full, and taking out the new files frees some of it
+                self._store.free_room()
+                saved = self._scan(target, frugal=True).id
+                new = {p for p, kind in self.changed(target, saved).items() if kind == "added"}
+                self._restore(target, new if chosen is None else new & chosen, frugal=True)
+                self._restore(target, chosen, frugal=True)
+                return saved
 
     def clean_up(self, snapshot: str, ignored: set[str]) -> dict[str, str]:
         """After a command: go back to `snapshot`, and move new ignored files to the store.
@@ -209,6 +220,14 @@ class Workspace:
         with self._locked():
             self._store.record(snapshot, label)
 
+    def withdraw_start(self, since: int) -> None:
+        """Let "start" name an earlier run's again, given how long the history was after it."""
+        with self._locked():
+            history = self.history()
+            if any(saved.label == START for saved in history[:since]):
+                later = (s._replace(label="found") if s.label == START else s for s in history)
+                self._store.rewrite([*history[:since], *list(later)[since:]])
+
     def history(self) -> list[Saved]:
         """The saved states, oldest first."""
         with self._explained():
@@ -235,7 +254,7 @@ class Workspace:
             self._scanned = Scanned()
             self._store.clear()
 
-    def _scan(self, start: str | None) -> Scanned:
+    def _scan(self, start: str | None, *, frugal: bool = False) -> Scanned:
         with Objects(self._store) as objects:
             if start is None:
                 rules = IgnoreRules.read(self.path, self.store)
@@ -246,20 +265,23 @@ class Workspace:
             store_was_deleted = self._scanned.id and not objects.has(self._scanned.id)
             if store_was_deleted or rules.dump() != self._rules.dump():
                 self._rules, self._scanned = rules, Scanned()
-            scanned = Scan(objects, self._rules).run(self.path, self._scanned)
+            scan = Scan(objects, self._rules, first=start is None, frugal=frugal)
+            scanned = scan.run(self.path, self._scanned)
         self._scanned = scanned  # only now are its objects safely stored
         return scanned
 
-    def _restore(self, snapshot: str, chosen: set[str] | None) -> str:
-        saved = self._scan(snapshot)
-        target = snapshot if chosen is None else self.revert(saved.id, snapshot, chosen)
-        with Objects(self._store) as objects:
-            if objects.differences(saved.id, target):
-                self._store.record(saved.id, REPLACED)
-                apply_changes(objects, self.path, saved, target)
-                if chosen is None:
-                    self._store.record(target, RESTORED)
-        return saved.id
+    def _restore(self, snapshot: str, chosen: set[str] | None, *, frugal: bool = False) -> str:
+        for _ in range(5):
+            saved = self._scan(snapshot, frugal=frugal)
+            target = snapshot if chosen is None else self.revert(saved.id, snapshot, chosen)
+            with contextlib.suppress(EditedMeanwhile), Objects(self._store) as objects:
+                if objects.differences(saved.id, target):
+                    self._store.record(saved.id, REPLACED)
+                    apply_changes(objects, self.path, saved, target)
+                    if chosen is None:
+                        self._store.record(target, RESTORED)
+                return saved.id
+        raise InputError(f"Cannot restore {self.path}: another program keeps changing its files.")
 
     def _pattern(self, given: str | os.PathLike[str]) -> str:
         """Turn `./tests`, or an absolute path within the folder, into the pattern `/tests`."""

@@ -9,12 +9,12 @@ import json
 import os
 import re
 import stat
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from reflexion_graph._util.git import ask_git
 from reflexion_graph._util.gitignore import Patterns, parents
-from reflexion_graph.workspace.store import MODES, RULES, git_environment
+from reflexion_graph.workspace.store import MODES, RULES
 
 PARTIAL = ".reflexion-partial"
 """A restore writes each file under this name first, and then renames it."""
@@ -95,16 +95,16 @@ class IgnoreRules:
 
     def _read_repository(self, place: Path, folder: str) -> None:
         """Add the rules of the repository that holds a folder, except its own `.gitignore`."""
-        if not (found := _ask_git(place, "rev-parse", "--show-toplevel").removesuffix("\n")):
+        if not (found := ask_git(place, "rev-parse", "--show-toplevel").removesuffix("\n")):
             return
         top = Path(found)
         if not place.is_relative_to(top):
             return
-        if top != place and _ask_git(top, "check-ignore", "--no-index", "--", str(place)):
+        if top != place and ask_git(top, "check-ignore", "--no-index", "--", str(place)):
             return  # the repository ignores this whole folder, so its rules are not meant for it
         config = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        personal = _ask_git(top, "config", "--path", "core.excludesFile") or f"{config}/git/ignore"
-        local = _ask_git(top, "rev-parse", "--git-path", "info/exclude")
+        personal = ask_git(top, "config", "--path", "core.excludesFile") or f"{config}/git/ignore"
+        local = ask_git(top, "rev-parse", "--git-path", "info/exclude")
         sources = [(top, top / name.removesuffix("\n")) for name in (personal, local)]
         sources += [(p, p / ".gitignore") for p in reversed(place.parents) if p.is_relative_to(top)]
         self._files[folder] = [
@@ -113,7 +113,7 @@ class IgnoreRules:
             if (lines := _lines(file))
         ]
         self._repositories.append(folder)
-        tracked = _ask_git(place, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+        tracked = ask_git(place, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
         for name in tracked.split("\0")[:-1]:
             path = f"{folder}/{name}" if folder else name
             self._tracked.update([path, *parents(path)])
@@ -142,15 +142,3 @@ def _lines(file: Path) -> list[str]:
             lines = os.fsdecode(file.read_bytes()).removeprefix("\ufeff").split("\n")
             return [line for line in lines if line and not line.startswith("#")]
     return []
-
-
-def _ask_git(place: Path, *arguments: str) -> str:
-    """Read from the user's repository, whoever owns it. Outside one, the answer is empty."""
-    options = ["--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "safe.directory=*"]
-    done = subprocess.run(
-        ["git", "-C", place, *options, *arguments],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        env=git_environment(),
-    )
-    return os.fsdecode(done.stdout) if done.returncode == 0 else ""

@@ -5,6 +5,7 @@ empty folders, and stops at a nested repository.
 """
 
 import contextlib
+import hashlib
 import os
 import stat
 import time
@@ -14,17 +15,16 @@ from pathlib import Path
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.workspace.ignore import PARTIAL, IgnoreRules
-from reflexion_graph.workspace.store import LINK, RULES, Objects, TreeEntry
+from reflexion_graph.workspace.store import LINK, RULES, Objects, TreeEntry, blob_hash
 
 MAX_FILES = 1_000_000
 MAX_FILE_BYTES = 2 << 30
 MAX_BYTES = 10 << 30
 MAX_DEPTH = 200
+SMALL_FILE_BYTES = 256 << 10
 
 Signature = tuple[int, int, int, int]
 """A file's mode, change time, size and inode. No program can set the change time back."""
-
-_ADVICE = "List it in .gitignore, and it is left alone."
 
 
 @dataclass
@@ -47,10 +47,14 @@ class Scanned:
 
 
 class Scan:
-    """One pass over a folder, which writes what is new to the store."""
+    """One pass over a folder, which writes what is new to the store.
 
-    def __init__(self, objects: Objects, rules: IgnoreRules) -> None:
-        self._objects, self._rules = objects, rules
+    A run's `first` scan refuses a folder that is past a limit. A later one must not fail, so it
+    treats what is too large as ignored. So does a `frugal` one, with all but small new files.
+    """
+
+    def __init__(self, objects: Objects, rules: IgnoreRules, *, first: bool, frugal: bool) -> None:
+        self._objects, self._rules, self._first, self._frugal = objects, rules, first, frugal
         self._started = time.time_ns()
         self._files = self._bytes = 0
 
@@ -71,7 +75,7 @@ class Scan:
             with contextlib.suppress(FileNotFoundError):  # deleted since it was listed
                 self._add(descriptor, prefix, name, last, now)
         self._files += len(now.entries)
-        if self._files > MAX_FILES:
+        if self._first and self._files > MAX_FILES:
             raise InputError(
                 f"A workspace holds at most {MAX_FILES:,} files. List folders of dependencies and "
                 "data in .gitignore, and they are left alone."
@@ -95,37 +99,45 @@ class Scan:
                 os.unlink(name, dir_fd=folder)  # a restore that was killed left it behind
         elif self._rules.ignores(path, stat.S_ISDIR(mode)) or not _can_save(folder, name, mode):
             now.ignored.add(name)
+        elif problem := self._limit_passed(path, mode, size):
+            if self._first:
+                raise InputError(f"{problem}. List it in .gitignore, and it is left alone.")
+            now.ignored.add(name)
         elif stat.S_ISDIR(mode):
-            if path.count("/") >= MAX_DEPTH:
-                top = path.partition("/")[0]
-                raise InputError(f"{top} is over {MAX_DEPTH} folders deep. {_ADVICE}")
             with open_folder(name, folder, stat.S_IRUSR | stat.S_IXUSR) as inner:
                 found = self._folder(inner, f"{path}/", last.folders.get(name) or Scanned())
             now.folders[name], now.entries[name] = found, TreeEntry(mode, found.id)
+        elif (entry := self._file(folder, name, mode, size)) is None:
+            now.ignored.add(name)
         else:
-            self._count(path, size)
-            now.entries[name] = self._file(folder, name, mode)
+            now.entries[name] = entry
             # Clocks of file systems tick every few milliseconds, or every second or two.
             tick = 20_000_000 if changed % 1_000_000_000 else 2_100_000_000
             if changed > self._started - tick:
                 now.recent.add(name)
 
-    def _count(self, path: str, size: int) -> None:
+    def _limit_passed(self, path: str, mode: int, size: int) -> str | None:
+        if stat.S_ISDIR(mode) and path.count("/") >= MAX_DEPTH:
+            return f"{path.partition('/')[0]} is over {MAX_DEPTH} folders deep"
+        if stat.S_ISDIR(mode):
+            return None
         if size > MAX_FILE_BYTES:
-            raise InputError(
-                f"{path} is over {MAX_FILE_BYTES >> 30} GB, too large to save. {_ADVICE}"
-            )
+            return f"{path} is over {MAX_FILE_BYTES >> 30} GB, too large to save"
+        if self._bytes + size > MAX_BYTES:
+            return f"With {path}, there are over {MAX_BYTES >> 30} GB to save"
         self._bytes += size
-        if self._bytes > MAX_BYTES:
-            raise InputError(f"With {path}, there are over {MAX_BYTES >> 30} GB to save. {_ADVICE}")
+        return None
 
-    def _file(self, folder: int, name: str, mode: int) -> TreeEntry:
+    def _file(self, folder: int, name: str, mode: int, size: int) -> TreeEntry | None:
         if stat.S_ISLNK(mode):
             target = os.readlink(name, dir_fd=folder)
             return TreeEntry(LINK, self._objects.write_bytes(os.fsencode(target)))
         with _permitted(folder, name, stat.S_IRUSR):
             opened = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
         with open(opened, "rb", buffering=0) as file:
+            if self._frugal and size > SMALL_FILE_BYTES:
+                id_ = hashlib.file_digest(file, lambda: blob_hash(size)).hexdigest()
+                return TreeEntry(mode, id_) if self._objects.has(id_) else None
             for _ in range(3):  # a file that shrinks while it is read is read again
                 size = os.fstat(opened).st_size
                 file.seek(0)

@@ -12,14 +12,17 @@ import os
 import shutil
 import stat
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import IO, NamedTuple, Self
 
+from reflexion_graph._util.git import git_environment
 from reflexion_graph._util.gitignore import parents
 from reflexion_graph.errors import InputError
+from reflexion_graph.files.writing import write_atomic
 
 MODES = ".reflexion-modes"
 """Git keeps only the executable bit. A tree lists any other modes in a file with this name."""
@@ -29,6 +32,8 @@ LINK = stat.S_IFLNK | 0o777
 
 _EMPTY_TREE = hashlib.sha1(b"tree 0\0", usedforsecurity=False).hexdigest()
 _CHUNK = 1 << 20
+_RESERVE = 16 << 20
+_MOST_LOOSE_KB, _MOST_PACKS = 2048, 20
 _USUAL_MODES = {
     b"40000": stat.S_IFDIR | 0o755,
     b"100644": stat.S_IFREG | 0o644,
@@ -76,16 +81,41 @@ class Store:
         self._history = path / "history.jsonl"
 
     def create(self) -> None:
-        """Make the store if it is missing, and clear what a killed writer left. Needs the lock."""
+        """Make the store if it is missing, and clear what a killed run left. Needs the lock."""
         self.path.mkdir(parents=True, exist_ok=True, mode=0o700)
         for name in ("objects/pack", "refs"):
             (self.path / name).mkdir(parents=True, exist_ok=True)
         if not (self.path / "HEAD").exists():
             (self.path / "HEAD.new").write_text("ref: refs/heads/main\n")
             (self.path / "HEAD.new").replace(self.path / "HEAD")
-        for pattern in ("objects/pack/tmp_*", "objects/pack/*.keep", "fast_import_crash_*"):
+        self.free_room()
+
+    def reserve_room(self) -> None:
+        """Keep some of the disk for a restore, in case an attempt fills the rest."""
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError), (self.path / "reserve").open("wb") as file:
+                os.posix_fallocate(file.fileno(), 0, _RESERVE)
+
+    def free_room(self) -> None:
+        """Delete the reserve, and what a failed writer left."""
+        for pattern in ("reserve", "objects/pack/tmp_*", "objects/pack/*.keep", "fast_import_cr*"):
             for leftover in self.path.glob(pattern):
                 leftover.unlink(missing_ok=True)
+
+    def pack(self) -> None:
+        """Store the objects as differences from each other, once enough have piled up."""
+        counts = dict(line.split(b": ") for line in self.ask("count-objects", "-v").splitlines())
+        loose, packed, packs = (int(counts[key]) for key in (b"size", b"size-pack", b"packs"))
+        if loose <= max(_MOST_LOOSE_KB, packed) and packs <= _MOST_PACKS:
+            return
+        # `git repack` goes by refs, and there are none.
+        ids = self.ask("cat-file", "--batch-all-objects", "--batch-check=%(objectname)")
+        command = ("-c", "core.bigFileThreshold=64m", "pack-objects", "-q", "objects/pack/pack")
+        new = self.ask(*command, given=ids).decode().strip()
+        for file in sorted(self.path.glob("objects/pack/pack-*")):  # an index goes before its pack
+            if new not in file.name:
+                file.unlink()
+        self.ask("prune-packed")
 
     def clear(self) -> None:
         self._history.unlink(missing_ok=True)
@@ -98,6 +128,9 @@ class Store:
         with self._history.open("a") as file:
             # The newline comes first, so that a line that a kill cut short spoils no other.
             file.write("\n" + json.dumps(Saved(snapshot, now, label)._asdict()))
+
+    def rewrite(self, history: list[Saved]) -> None:
+        write_atomic(self._history, "\n".join(json.dumps(saved._asdict()) for saved in history))
 
     def history(self) -> list[Saved]:
         saved = []
@@ -114,6 +147,13 @@ class Store:
             shutil.move(path, target)
         else:
             path.unlink()  # a pipe or a socket holds no data
+
+    def ask(self, *arguments: str, given: bytes = b"") -> bytes:
+        git = self.git(*arguments)
+        output, said = git.communicate(given)
+        if git.returncode:
+            raise OSError(said.decode(errors="replace").strip())
+        return output
 
     def git(self, *arguments: str) -> "subprocess.Popen[bytes]":
         settings = [part for setting in _SETTINGS for part in ("-c", setting)]
@@ -149,7 +189,7 @@ class Objects:
         """Store exactly `size` bytes of a file. If it has shrunk, zeros make up the rest."""
         pipe, _ = self._pipes("fast-import", "--quiet", "--depth=0")
         pipe.write(b"blob\ndata %d\n" % size)
-        digest = hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
+        digest = blob_hash(size)
         while size:
             chunk = file.read(min(size, _CHUNK)) or bytes(min(size, _CHUNK))
             pipe.write(chunk)
@@ -184,11 +224,7 @@ class Objects:
         pipe.read(1)
 
     def has(self, id_: str) -> bool:
-        try:
-            self.read(id_)
-        except InputError:
-            return False
-        return True
+        return len(self._ask(f"{id_}\n".encode(), "cat-file", "--batch-check")) == 3
 
     def read(self, id_: str) -> bytes:
         return b"".join(self.chunks(id_))
@@ -257,9 +293,9 @@ class Objects:
         return answer
 
 
-def git_environment() -> dict[str, str]:
-    """The environment without git's variables, which in a hook point at the user's repository."""
-    return {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+def blob_hash(size: int) -> "hashlib._Hash":
+    """The hash that names a file of this size, once it has been given the content."""
+    return hashlib.sha1(b"blob %d\0" % size, usedforsecurity=False)
 
 
 def _git_kind(mode: int) -> str:
