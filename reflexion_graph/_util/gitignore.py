@@ -62,7 +62,7 @@ def _parse(line: str) -> _Pattern | None:
     return _Pattern(re.compile(regexes[0]), "/" in body, text.endswith("/"), text.startswith("!"))
 
 
-_SECRETS = Patterns(
+SECRETS = Patterns(
     [
         *(".env", ".env.*", "*.env", ".envrc", ".dev.vars", "!.env/", "!.env.example"),
         *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks"),
@@ -77,4 +77,4 @@ _SECRETS = Patterns(
 
 def may_hold_secrets(path: str) -> bool:
     """Whether a file's name says that its content must not be shown or sent."""
-    return path in _SECRETS
+    return path in SECRETS

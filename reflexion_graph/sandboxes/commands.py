@@ -4,9 +4,9 @@ import base64
 import os
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Annotated, Any, Literal, Protocol, runtime_checkable
 
-from pydantic import PositiveInt, field_validator
+from pydantic import Field, PositiveInt, field_validator
 
 from reflexion_graph._util.records import Record
 from reflexion_graph.errors import InputError
@@ -43,6 +43,10 @@ class CommandJob(Record):
     """How much of the output the report keeps: half from the start and half from the end."""
     readable: list[Path] = []
     writable: list[Path] = []
+    ports: list[Annotated[int, Field(ge=1, le=65535)]] = []
+    """TCP ports of the host's loopback that it may connect to."""
+    installs: bool = False
+    """Give it the host's network, and keep what it downloads to the host's package caches."""
     temp_files: dict[str, str] = {}
     """Text files to put in the temporary folder, by name."""
     collect: list[str] = []

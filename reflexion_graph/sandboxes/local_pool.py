@@ -13,6 +13,7 @@ from typing import Any
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.sandboxes.base import Pool
+from reflexion_graph.sandboxes.neighbours import neighbours
 from reflexion_graph.sandboxes.runner import folders, toolchains, watch
 from reflexion_graph.sandboxes.runner.protocol import (
     BadSettings,
@@ -74,12 +75,14 @@ class LocalPool(Pool):
 
     def run_command(self, request: dict[str, Any], stop: threading.Event) -> dict[str, Any]:
         """Run a `CommandJob.request()`, and return the supervisor's report."""
+        host = toolchains.passed_on(os.environ)
+        around = neighbours(request["folder"], {**host, **request["env"]}, request["writable"])
         request = {
             **request,
-            "readable": [*request["readable"], *self._settings["readable"]],
+            "readable": [*request["readable"], *self._settings["readable"], *around],
             "allow_unconfined": self._settings["allow_unconfined"],
             "portable": self._settings["portable"],
-            "host_env": toolchains.passed_on(os.environ),
+            "host_env": host,
         }
         with explaining_errors(self._settings):
             if not request["cache"]:

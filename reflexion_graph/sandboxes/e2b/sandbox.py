@@ -135,6 +135,8 @@ class E2BSandbox(PooledSandbox[MachinePool]):
     async def arun_command(self, job: CommandJob) -> CommandReport:
         if job.readable or job.writable:
             raise InputError("A command on E2B sees only its folder, and no readable or writable.")
+        if job.ports or job.installs:
+            raise InputError("A command on E2B cannot reach this machine's ports, or set it up.")
         if "memory_mb" not in job.model_fields_set:
             job = job.replace(memory_mb=self.limits.memory_mb)
         request = await dual.offload(job.request)

@@ -5,7 +5,7 @@
 | A program's supervisor (the host, or a remote kernel) | `workers`, `forked`, `watch` |
 | The fork server, which never reads a job | `server` |
 | The program's process | `portable`, `harness`, `suites`, `values`, `repl` |
-| A command's supervisor | `command`, `jail`, `toolchains`, `git_guard` |
+| A command's supervisor | `command`, `jail`, `toolchains`, `git_guard`, `ports` |
 | Confinement, for both | `confine`, `namespaces`, `broker`, `processes`, `kernel` |
 | The entry points on an E2B machine | `remote` |
 

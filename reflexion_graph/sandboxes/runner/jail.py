@@ -55,7 +55,15 @@ class NamespaceJail(Jail):
         if home in ("/", "/tmp") or any(folders.inside(home, p) for p in _writable(job)):
             home = "/sandbox-home"
         self.temporary = "/tmp"
-        self.env = tools.set_up_home(f"{scratch}/home", job["cache"], seen_as=home)
+        installs = job["installs"]
+        self.env = tools.set_up_home(f"{scratch}/home", job["cache"], seen_as=home, online=installs)
+        self._relay = None
+        if job["ports"] and not installs:
+            from .ports import Relay  # few commands need sockets, which are slow to import
+
+            self._relay = Relay(job["ports"])
+        # uv and Vite write to the installed packages of a whole repository, from any subfolder.
+        shared = [p for p in job["readable"] if p.endswith(("/.venv", "/node_modules"))]
         self._mounts = [
             Mount("/tmp", "write", f"{scratch}/tmp"),
             Mount("/var/tmp", "memory"),
@@ -65,7 +73,9 @@ class NamespaceJail(Jail):
             self._folder_mount(),
             *(Mount(path, "write") for path in job["writable"]),
             *(Mount(path, "locked") for path in git_guard.git_paths(job["folder"])),
-            *(Mount(path, "store") for path in tools.stores.values()),
+            *(Mount(path, "write" if installs else "store") for path in tools.stores.values()),
+            *(Mount(path, "store") for path in shared if not installs),
+            *(Mount(path, "read") for path in ["/etc/resolv.conf"] if installs),
             *(Mount(path, "read") for path in (*tools.readable(), *job["readable"])),
         ]
 
@@ -79,7 +89,9 @@ class NamespaceJail(Jail):
         """Return in a confined grandchild. The processes in between pass on its exit code."""
         version = kernel.landlock_version()
         kernel.die_with_parent()
-        namespaces.enter()
+        namespaces.enter(offline=not self._job["installs"])
+        if self._relay:
+            self._relay.listen()
         _continue_in_child()
         kernel.die_with_parent()
         # The supervisor reports the limit. This only holds a fork bomb until its next check.
@@ -93,6 +105,10 @@ class NamespaceJail(Jail):
         rules = kernel.ruleset(version, ["/"], [*writable, "/dev"])
         kernel.call("landlock_restrict_self", rules, 0)
         kernel.install(confine.command_filter(version, private=True))
+
+    def serve(self) -> None:
+        if self._relay:
+            self._relay.serve()
 
 
 class OverlayJail(NamespaceJail):
@@ -120,6 +136,7 @@ class LandlockJail(Jail):
         super().__init__(job, tools, scratch)
         home = f"{scratch}/home"
         os.symlink(job["cache"], f"{home}/.cache")
+        tools.stores.pop(".cache/uv", None)  # uv cannot work with a cache that is read-only
         self.env = tools.set_up_home(home, job["cache"], seen_as=home)
         if tools.has("java"):  # it ignores HOME and TMPDIR
             self.env["JAVA_TOOL_OPTIONS"] = (

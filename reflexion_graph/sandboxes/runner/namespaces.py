@@ -50,9 +50,9 @@ class Mount(NamedTuple):
     layer: str | None = None
 
 
-def enter() -> None:
+def enter(*, offline: bool = True) -> None:
     """Move this process to new namespaces. Its next child is process 1 of a new PID namespace."""
-    flags = _MOUNTS | _IPC | _NETWORK | _PIDS
+    flags = _MOUNTS | _IPC | _PIDS | _NETWORK * offline
     user, group = os.geteuid(), os.getegid()
     try:
         call("unshare", flags)  # root would lose its access to others' files in a user namespace
@@ -63,9 +63,10 @@ def enter() -> None:
             with open(f"/proc/self/{name}", "w") as file:
                 file.write(text)
     _mount("none", "/", flags=_RECURSIVE | _PRIVATE)
-    handle = call("socket", 2, 2, 0)
-    fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
-    os.close(handle)
+    if offline:
+        handle = call("socket", 2, 2, 0)
+        fcntl.ioctl(handle, _SET_INTERFACE_FLAGS, struct.pack("16sH22x", b"lo", _UP))
+        os.close(handle)
 
 
 def limit_processes(most: int) -> bool:

@@ -37,7 +37,8 @@ _IN_HOME = """
 # These hold downloaded packages. Their tools write locks and indexes there, even offline.
 _STORES = """
 .cargo/registry .cargo/git .m2/repository .m2/wrapper go/pkg/mod .gradle/caches .gradle/wrapper
-.npm/_cacache .nuget/packages .ivy2/cache .cache/coursier .cache/pypoetry/virtualenvs
+.npm/_cacache .nuget/packages .ivy2/cache .cache/coursier .cache/pypoetry/virtualenvs .cache/uv
+.cache/pre-commit
 """
 _HOME_VARIABLES = {
     "CARGO_HOME": ".cargo",
@@ -49,6 +50,9 @@ _HOME_VARIABLES = {
     "GOMODCACHE": "go/pkg/mod",
     "GOPATH": "go",
     "GRADLE_USER_HOME": ".gradle",
+    "UV_CACHE_DIR": ".cache/uv",
+    "PRE_COMMIT_HOME": ".cache/pre-commit",
+    "XDG_CACHE_HOME": ".cache",
 }
 """Variables that move a folder out of the home folder. A command finds it in its usual place."""
 _PREFIX_VARIABLES = "VIRTUAL_ENV CONDA_PREFIX JAVA_HOME GOROOT MAVEN_HOME M2_HOME DOTNET_ROOT"
@@ -61,20 +65,22 @@ PATH HOME USER LOGNAME LANG LANGUAGE LC_ALL LC_CTYPE LC_COLLATE LC_NUMERIC LC_TI
 CXXFLAGS CPPFLAGS LDFLAGS RUSTFLAGS GOFLAGS CGO_ENABLED RUSTUP_TOOLCHAIN PYENV_VERSION RBENV_VERSION
 SYSTEMROOT COMSPEC PATHEXT
 """
-_CONFINED_VARIABLES = {
+_OFFLINE_VARIABLES = {
     "CARGO_NET_OFFLINE": "true",
-    "GIT_CONFIG_NOSYSTEM": "1",
     "GOPROXY": "off",
     "UV_OFFLINE": "1",
     "npm_config_offline": "true",
+}
+_CONFINED_VARIABLES = {
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_DISCOVERY_ACROSS_FILESYSTEM": "1",  # the folder is a mount of its own
+    "UV_LINK_MODE": "copy",
     "npm_config_update_notifier": "false",
     # Without this, Maven refuses packages from a mirror that only the user's settings name.
     "MAVEN_OPTS": "-Daether.enhancedLocalRepository.trackingFilename=_untracked",
 }
-_HOME_FILES = {
-    ".m2/settings.xml": "<settings><offline>true</offline></settings>\n",
-    ".gitconfig": "[user]\nname = Sandbox\nemail = sandbox@localhost\n[safe]\ndirectory = *\n",
-}
+_OFFLINE_FILES = {".m2/settings.xml": "<settings><offline>true</offline></settings>\n"}
+_GIT_CONFIG = "[user]\nname = Sandbox\nemail = sandbox@localhost\n[safe]\ndirectory = *\n"
 _INSTALLATION_MARKS = ("pyvenv.cfg", "conda-meta", "pkg/tool", "lib/jvm.cfg", "bin/m2.conf")
 _IN_PARENTS = ("node_modules", ".python-version", ".tool-versions", "rust-toolchain.toml")
 
@@ -114,16 +120,26 @@ class Toolchains:
         self.env["PATH"] = os.pathsep.join([*path, os.path.dirname(sys.executable)])
         self._searched = {**self.env, **given}
 
-    def set_up_home(self, private: str, cache: str, *, seen_as: str) -> dict[str, str]:
+    def set_up_home(
+        self, private: str, cache: str, *, seen_as: str, online: bool = False
+    ) -> dict[str, str]:
         """Fill a private home folder, and return the environment that goes with it."""
         usual = {**self.installed, **self.stores}
         for name in usual:
             # An earlier command could write here, so a link must not lead us out of the cache.
             if name.startswith(".cache/"):
                 unlink_along(cache, name.partition("/")[2])
-        link_all(private, {n: path for n, path in usual.items() if path != f"{seen_as}/{n}"})
-        write_texts(private, {**_HOME_FILES, ".cargo/config.toml": self._cargo_sources()})
+        moved = {name: path for name, path in usual.items() if path != f"{seen_as}/{name}"}
+        cached = {name.partition("/")[2]: moved[name] for name in moved if inside(name, ".cache")}
+        link_all(cache, cached)
+        link_all(private, moved)
+        write_texts(
+            private, {".gitconfig": _GIT_CONFIG, ".cargo/config.toml": self._cargo_sources()}
+        )
         env = {name: value for name, value in self.env.items() if name not in _HOME_VARIABLES}
+        if not online:
+            write_texts(private, _OFFLINE_FILES)
+            env.update(_OFFLINE_VARIABLES)
         return {**env, **_CONFINED_VARIABLES, "HOME": seen_as}
 
     def has(self, program: str) -> bool:
@@ -151,12 +167,12 @@ class Toolchains:
         return os.path.join(self.home, name)
 
     def _in_home(self, names: str) -> dict[str, str]:
-        paths = {name: self.locate(name) for name in names.split()}
+        paths = {name: os.path.abspath(self.locate(name)) for name in names.split()}
         return {name: path for name, path in paths.items() if os.path.exists(path)}
 
     def readable(self) -> list[str]:
         system, env = system_paths(), self._searched
-        programs = list(self._named_programs())
+        programs = list(self._named_programs(self._command))
         folders = [
             *env["PATH"].split(":"),
             *(f"{env[name]}/bin" for name in _PREFIX_VARIABLES.split() if env.get(name)),
@@ -171,16 +187,18 @@ class Toolchains:
         parent = self._folder
         while parent != (parent := os.path.dirname(parent)):
             found += [os.path.join(parent, name) for name in _IN_PARENTS]
-        found += _shared_git_folders(self._folder)
-        found = [path for path in dict.fromkeys(found) if self._is_narrow(path)]
-        return [*system, *filter(_has_no_secret, _SETTINGS), *self.installed.values(), *found]
+        found += shared_git_folders(self._folder)
+        found = [path for path in dict.fromkeys(found) if is_narrow(path, self.home)]
+        return [*system, *filter(has_no_secret, _SETTINGS), *self.installed.values(), *found]
 
-    def _named_programs(self) -> Iterator[str]:
+    def _named_programs(self, command: str) -> Iterator[str]:
         """The programs that the command gives by path: first in a step, or in a `bin` folder."""
-        words, first = shlex.shlex(self._command, posix=True, punctuation_chars=True), True
+        words, first = shlex.shlex(command, posix=True, punctuation_chars=True), True
         words.whitespace_split = True
         with contextlib.suppress(ValueError):  # an unclosed quote, which the shell will report
             for word in words:
+                if word == "-c":  # as in `sh -c`
+                    yield from self._named_programs(next(words, ""))
                 named = self.home + word[1:] if word.startswith("~/") else word
                 path = os.path.normpath(os.path.join(self._folder, named))
                 wanted = "/" in word and (first or os.path.dirname(path).endswith("/bin"))
@@ -190,12 +208,6 @@ class Toolchains:
 
     def _is_trusted(self, path: str) -> bool:
         return os.path.isabs(path) and not inside(os.path.normpath(path), self._folder)
-
-    def _is_narrow(self, path: str) -> bool:
-        """Whether the path exists, and does not hold a whole home or temporary folder."""
-        real = os.path.realpath(path)
-        wide = (self.home, os.path.join(self.home, ".local/share"), "/tmp")
-        return os.path.exists(real) and not any(inside(folder, real) for folder in wide)
 
     def _installations(self, bins: list[str]) -> Iterator[str]:
         """The parts of each installation that these `bin` folders belong to, or link to."""
@@ -222,7 +234,14 @@ class Toolchains:
             bins += [t for t in map(os.path.normpath, targets) if t != folder]
 
 
-def _has_no_secret(path: str) -> bool:
+def is_narrow(path: str, home: str) -> bool:
+    """Whether the path exists, and does not hold a whole home or temporary folder."""
+    real = os.path.realpath(path)
+    wide = (home, os.path.join(home, ".local/share"), "/tmp")
+    return os.path.exists(real) and not any(inside(folder, real) for folder in wide)
+
+
+def has_no_secret(path: str) -> bool:
     try:
         with open(path, errors="replace") as file:
             text = re.sub(r"(?s)<!--.*?-->", "", file.read())
@@ -231,7 +250,7 @@ def _has_no_secret(path: str) -> bool:
     return not re.search(r"(?i)pass|token|secret|key|header|://[^/\s]*@", text)
 
 
-def _shared_git_folders(folder: str) -> list[str]:
+def shared_git_folders(folder: str) -> list[str]:
     """What git reads elsewhere, when the folder is a linked worktree or a submodule."""
     try:
         with open(os.path.join(folder, ".git")) as file:
