@@ -1,10 +1,9 @@
 """Build models, prices and sandboxes from the shared options. This module is slow to import."""
 
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from reflexion_graph.cli.terminal import can_ask, note
+from reflexion_graph.cli.terminal import agrees
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.models import resolve_model
 from reflexion_graph.sandboxes import LocalSandbox, Sandbox
@@ -85,18 +84,12 @@ def open_sandbox(name: str, *, workers: int | None = None) -> Sandbox:
         raise unknown_name("sandbox", name, ("local", "process", "e2b"))
     if LocalSandbox.can_confine():
         return LocalSandbox(workers=workers)
-    if not (can_ask() and _consents()):
+    if not agrees(
+        "Programs cannot be confined on this machine. Code that a model wrote could read and "
+        "change your files, and use the network.\nRun it anyway?"
+    ):
         raise InputError(
             "Programs cannot be confined on this machine. Run them in the cloud with --sandbox "
             "e2b, or here, with all your rights, with --sandbox process."
         )
     return LocalSandbox(workers=workers, allow_unconfined=True)
-
-
-def _consents() -> bool:
-    note(
-        "Programs cannot be confined on this machine. Code that a model wrote could read and "
-        "change your files, and use the network."
-    )
-    print("Run it anyway? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,13 +1,12 @@
 """`reflexion fix`: edit a folder until a command passes."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Exit, Option
 
 from reflexion_graph.cli import options
-from reflexion_graph.cli.terminal import NOT_PASSED, note
+from reflexion_graph.cli.terminal import NEEDS_REVIEW, NOT_PASSED, note
 from reflexion_graph.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
@@ -19,15 +18,9 @@ _SELF_HOSTED = ("local", "vllm", "ollama", "huggingface")
 _SMALL_ROOM, _LARGE_ROOM = 12_000, 60_000
 
 
-def _many(name: str, metavar: str, meaning: str) -> object:
-    return Option(name, metavar=metavar, help=f"{meaning} Repeatable.")
-
-
 def fix(
     context: Context,
-    run: Annotated[
-        str, Option(metavar="CMD", help="The command that must pass, such as 'pytest -q'.")
-    ],
+    run: options.Run = None,
     task: Annotated[
         str | None, Argument(metavar="[TASK]", help="What to do, if the failure does not say.")
     ] = None,
@@ -39,26 +32,22 @@ def fix(
     edit: Annotated[
         str, Option(metavar="auto|reply|tools", help="How the model changes the files.")
     ] = "auto",
-    file: Annotated[list[str] | None, _many("--file", "FILE", "A file to show the model.")] = None,
+    file: Annotated[
+        list[str] | None, options.many("--file", "FILE", "A file to show the model.")
+    ] = None,
     folder: options.Folder = Path("."),
-    protect: Annotated[
-        list[str] | None, _many("--protect", "PATTERN", "Guard these files, instead of the tests.")
-    ] = None,
-    editable: Annotated[
-        list[str] | None, _many("--editable", "PATTERN", "Let these tests be changed.")
-    ] = None,
-    env: Annotated[
-        list[str] | None, _many("--env", "NAME[=VALUE]", "A variable for the command.")
-    ] = None,
-    readable: Annotated[
-        list[Path] | None, _many("--readable", "PATH", "Let the command read this.")
-    ] = None,
-    writable: Annotated[
-        list[Path] | None, _many("--writable", "PATH", "Let the command write this.")
-    ] = None,
-    run_timeout: Annotated[
-        float, Option(metavar="SECONDS", help="The longest that CMD may run.")
-    ] = 300,
+    refactor: Annotated[
+        bool, Option("--refactor", help="The tests pass already, and no new one is needed.")
+    ] = False,
+    setup: options.Setup = None,
+    ports: options.Ports = None,
+    protect: options.Protect = None,
+    editable: options.Editable = None,
+    env: options.Env = None,
+    readable: options.Readable = None,
+    writable: options.Writable = None,
+    run_timeout: options.RunTimeout = None,
+    trust_settings: options.Trust = False,
     sandbox: options.Sandbox = "local",
     reflector: options.Reflector = None,
     base_url: options.BaseUrl = None,
@@ -74,10 +63,13 @@ def fix(
 ) -> None:
     """Edit a folder until a command passes, and end on the best state.
 
-    Exits with 0 if it passed, 1 if not, 2 for bad input, 3 for an outage and 130 for Ctrl-C.
+    Exits with 0 if it passed, 1 if not, 2 for bad input, 3 for an outage, 4 if it passed in a way
+    that you must review, and 130 for Ctrl-C.
     """
     from reflexion_graph.cli.outputs import check_run_output
+    from reflexion_graph.cli.settings import Settings
     from reflexion_graph.prompts import render
+    from reflexion_graph.strategies import STRATEGIES
     from reflexion_graph.types import Budget, Task
     from reflexion_graph.workspace import Workspace
 
@@ -87,12 +79,16 @@ def fix(
         raise InputError("--agent takes the place of --model, --edit and --file.")
     if edit not in _EDITS:
         raise unknown_name("way to edit", edit, _EDITS)
+    if strategy not in STRATEGIES:
+        raise unknown_name("strategy", strategy, STRATEGIES)
+    if refactor and task is None:
+        raise InputError("--refactor needs a TASK that says what to change.")
     budget = Budget.load({"attempts": attempts, "tokens": tokens, "seconds": seconds, "cost": cost})
     if agent is not None and (tokens or cost):
         note("--tokens and --cost do not limit --agent, because its model calls are not seen.")
     given = Task.load(render("edit_task") if task is None else task)
-    variables = dict(map(_variable, env or ()))
-    workspace = Workspace(folder, protect or None)
+    settings = Settings.of(folder, context.params, trust=trust_settings)
+    workspace = Workspace(folder, settings.protect or None)
     if workspace.path in (Path.home().resolve(), Path("/")):
         raise InputError(f"{workspace.path} is not a project. Run this in the project's folder.")
     if out is not None:
@@ -106,23 +102,13 @@ def fix(
     from reflexion_graph.cli.view import RunDisplay
     from reflexion_graph.cli.watching import watch
     from reflexion_graph.components.base import Actor
-    from reflexion_graph.evaluators.command import Command
     from reflexion_graph.graph.factory import create_reflexion
 
     main = model if agent is None else reflector
     models = Models(main or "", base_url, timeout)
     prices = models.prices(price, main) if main else {}
     with workspace.reserved(), open_sandbox(sandbox) as place:
-        check = Command(
-            run,
-            workspace,
-            sandbox=place,
-            timeout=run_timeout,
-            env=variables,
-            readable=readable or (),
-            writable=writable or (),
-            editable=editable or (),
-        )
+        check = settings.command(workspace, sandbox=place, refactor=refactor)
         actor: Actor
         if agent is not None:
             actor = Program(agent, workspace)
@@ -140,7 +126,7 @@ def fix(
         graph = create_reflexion(
             actor, check, critic, strategy=strategy, budget=budget, prices=prices
         )
-        display = RunDisplay(as_json=as_json, edits_files=True)
+        display = RunDisplay(as_json=as_json, edits_files=True, metered=agent is None)
         with RunMarker(workspace) as marker:
             fixing = Fixing(check, workspace, given, marker, display)
             if task is None and check.baseline(fixing.task).passed:
@@ -150,14 +136,7 @@ def fix(
             about = {"task": given.dump(), "model": agent or model, "strategy": strategy}
             result = watch(graph, fixing.task, prices, display, out=out, about=about, files=fixing)
     if not result.passed:
-        raise Exit(NOT_PASSED)
-
-
-def _variable(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not name or not (equals or name in os.environ):
-        raise InputError(f"--env {text!r} should be NAME=VALUE, or a variable that is set.")
-    return name, value if equals else os.environ[name]
+        raise Exit(NEEDS_REVIEW if fixing.review(result) else NOT_PASSED)
 
 
 def _has_tools(model: "BaseChatModel") -> bool:

@@ -78,3 +78,26 @@ RunFile = Annotated[
     Path | None, Option("--out", "-o", metavar="FILE", help="Save the run, as JSON.")
 ]
 ResultAsJson = Annotated[bool, Option("--json", help="Print the result alone on stdout.")]
+
+
+def many(name: str, metavar: str, meaning: str) -> object:
+    return Option(name, metavar=metavar, help=f"{meaning} Repeatable.")
+
+
+# These say how a project is checked. `settings.py` joins them with the project's settings file.
+Run = Annotated[list[str] | None, many("--run", "CMD", "A command that must pass.")]
+Setup = Annotated[
+    str | None, Option(metavar="CMD", help="A command that first installs or builds, online.")
+]
+Ports = Annotated[list[int] | None, many("--port", "N", "Let the command reach this local port.")]
+Env = Annotated[list[str] | None, many("--env", "NAME[=VALUE]", "A variable for the command.")]
+Readable = Annotated[list[Path] | None, many("--readable", "PATH", "Let the command read this.")]
+Writable = Annotated[list[Path] | None, many("--writable", "PATH", "Let the command write this.")]
+Protect = Annotated[list[str] | None, many("--protect", "PATTERN", "Guard these files too.")]
+Editable = Annotated[list[str] | None, many("--editable", "PATTERN", "Let these tests be changed.")]
+RunTimeout = Annotated[
+    float | None, Option(metavar="SECONDS", help="The longest that CMD may run. Default: 300.")
+]
+Trust = Annotated[
+    bool, Option("--trust-settings", help="Let the project's settings widen the sandbox.")
+]

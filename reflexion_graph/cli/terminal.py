@@ -20,6 +20,7 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 NOT_PASSED = 1
 BAD_INPUT = 2
 OUTAGE = 3
+NEEDS_REVIEW = 4
 INTERRUPTED = 130
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -37,8 +38,14 @@ def note(message: str) -> None:
 
 
 def can_ask() -> bool:
-    """Whether a person at a terminal can answer a question."""
     return sys.stdin is not None and sys.stdin.isatty() and sys.stderr.isatty()
+
+
+def agrees(question: str) -> bool:
+    """Whether there is a person at a terminal, who says yes."""
+    if can_ask():
+        print(printable(f"{question} [y/N] "), end="", file=sys.stderr, flush=True)
+    return can_ask() and sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def counted(number: int, noun: str) -> str:
@@ -78,12 +85,14 @@ def showing_progress(*, hidden: bool = False) -> Iterator[Callable[[int, int, st
 
 @contextmanager
 def reporting() -> Iterator[None]:
-    """Turn errors into a message and an exit code. SIGTERM acts as Ctrl-C, so work is saved."""
+    """Turn errors into a message and an exit code. SIGTERM and SIGHUP act as Ctrl-C does."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    numbers = [signal.SIGTERM] if sys.platform == "win32" else [signal.SIGTERM, signal.SIGHUP]
     own_signals = threading.current_thread() is threading.main_thread()
-    before = signal.signal(signal.SIGTERM, _interrupt) if own_signals else None
+    heeded = [n for n in numbers if own_signals and signal.getsignal(n) is not signal.SIG_IGN]
+    before = {number: signal.signal(number, _interrupt) for number in heeded}
     try:
         yield
     except ReflexionError as error:
@@ -105,8 +114,8 @@ def reporting() -> Iterator[None]:
         note(redact(traceback.format_exc().rstrip()))
         raise SystemExit(OUTAGE) from None
     finally:
-        if before is not None:
-            signal.signal(signal.SIGTERM, before)
+        for number, handler in before.items():
+            signal.signal(number, handler)
 
 
 def _drop_unwritten() -> None:

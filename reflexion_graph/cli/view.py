@@ -21,7 +21,8 @@ from reflexion_graph.bench.figures import dollars
 from reflexion_graph.bench.records import has_unseen_drafts
 from reflexion_graph.cli.terminal import counted, printable
 from reflexion_graph.extraction.syntax import is_code, parse
-from reflexion_graph.types import Result, Spend, Verdict, as_text
+from reflexion_graph.reflection.reflector import feedback_of
+from reflexion_graph.types import REVIEW, Result, Spend, Verdict, as_text
 
 _TAIL_LINES = 12
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
@@ -30,13 +31,15 @@ _ACTIVITIES = {"drafting": "Writing", "drafted": "Checking", "reflecting": "Refl
 _REASONS = {
     "unchecked": "unchecked (nothing certifies the output)",
     "finished": "finished (the strategy has no more moves)",
+    "review": "review (the command passes, but a person must check how)",
+    "gave_up": "gave_up (the actor says that the task cannot be done)",
     "attempts": "attempts (budget spent)",
     "tokens": "tokens (budget spent)",
     "seconds": "seconds (budget spent)",
     "cost": "cost (budget spent)",
     "cost_unknown": "cost_unknown (--cost needs a --price for this model)",
 }
-_PLAIN_STATUSES = (None, "passed", "failed", "pending", "unchecked")
+_PLAIN_STATUSES = (None, "passed", "failed", "pending", "unchecked", REVIEW)
 
 
 class RunDisplay:
@@ -45,9 +48,15 @@ class RunDisplay:
     Text from a model or a program passes through `printable`, and is never read as markup.
     """
 
-    def __init__(self, *, as_json: bool = False, edits_files: bool = False) -> None:
-        """With `edits_files`, the work is in the files, and a draft's text only describes it."""
-        self._as_json, self._edits_files = as_json, edits_files
+    def __init__(
+        self, *, as_json: bool = False, edits_files: bool = False, metered: bool = True
+    ) -> None:
+        """With `edits_files`, the work is in the files, and a draft's text only describes it.
+
+        Without `metered`, the actor's model calls are not seen.
+        """
+        self._as_json, self._edits_files, self._metered = as_json, edits_files, metered
+        self._feedback: dict[str, str] = {}
         self._file = sys.stderr if as_json else sys.stdout
         self._console = Console(file=self._file, markup=False, emoji=False, highlight=False)
         self.live = self._file.isatty() and self._console.is_interactive
@@ -92,7 +101,10 @@ class RunDisplay:
             self._draft(id_, event["parent"], as_text(event["output"]))
         elif kind == "evaluated":
             self._evaluated(id_, Verdict.load(event["verdict"]), event["repeats"])
-        elif kind == "reflected" and event["reflection"].strip():
+        elif kind == "reflected" and event["reflection"].strip() not in (
+            "",
+            self._feedback.get(id_),
+        ):
             self._section(f"Reflection on attempt {id_}", _text(event["reflection"], "cyan"))
             self._latest = None
 
@@ -117,7 +129,8 @@ class RunDisplay:
             self._print(_text(f"Best: attempt {best.id}, {outcome(best.verdict)}", "bold"))
             self._print(self._code(best.text))
             self._print(Text())
-        self._print(_text(_totals(result, spends), "bold green" if result.passed else "bold"))
+        totals = _totals(result, spends, unseen=has_unseen_drafts(result) or not self._metered)
+        self._print(_text(totals, "bold green" if result.passed else "bold"))
 
     def changes(self, title: str, diff: str) -> None:
         self._section(title, _patch(diff))
@@ -148,6 +161,7 @@ class RunDisplay:
             self._section(title, self._code(shorten(output, 20_000)))
 
     def _evaluated(self, id_: str, verdict: Verdict, repeats: str | None) -> None:
+        self._feedback[id_] = feedback_of(verdict).strip()
         words = outcome(verdict) + (f", as attempt {repeats} did" if repeats else "")
         title = words[0].upper() + words[1:] if id_ == self._latest else f"Attempt {id_}: {words}"
         self.verdict(title, verdict, brief=bool(repeats))
@@ -233,11 +247,12 @@ def outcome(verdict: Verdict) -> str:
         facts.append(f"score {verdict.score:.2f}")
     if verdict.status not in _PLAIN_STATUSES:
         facts.append(str(verdict.status).replace("_", " "))
-    word = {True: "passed", False: "failed", None: "not checked"}[verdict.passed]
+    undecided = "needs review" if verdict.status == REVIEW else "not checked"
+    word = {True: "passed", False: "failed", None: undecided}[verdict.passed]
     return f"{word} ({'; '.join(facts)})" if facts else word
 
 
-def _totals(result: Result, spends: Sequence[Spend]) -> str:
+def _totals(result: Result, spends: Sequence[Spend], *, unseen: bool) -> str:
     """`spends` supply an estimate where a call was cut short, or its server gave no counts."""
     usage = result.usage
     if usage.total_tokens is not None:
@@ -251,7 +266,7 @@ def _totals(result: Result, spends: Sequence[Spend]) -> str:
         cost = f"about {dollars(sum(costs))}"
     else:
         cost = "cost unknown"
-    if has_unseen_drafts(result):
+    if unseen:
         tokens, cost = "tokens unknown", "cost unknown"
     reason = _REASONS.get(result.stop_reason, result.stop_reason)
     attempts = counted(len(result.attempts), "attempt")

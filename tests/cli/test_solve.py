@@ -228,7 +228,7 @@ def test_running_unconfined_takes_a_yes_at_a_terminal(
     reflexion, monkeypatch, terminal, answer, code
 ):
     monkeypatch.setattr(LocalSandbox, "can_confine", lambda: False)
-    monkeypatch.setattr(factories, "can_ask", lambda: terminal)
+    monkeypatch.setattr("reflexion_graph.cli.terminal.can_ask", lambda: terminal)
     monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
     with OpenAIServer([fenced(RIGHT)]) as server:
         ran = reflexion(*solving(server))

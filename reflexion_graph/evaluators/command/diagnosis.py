@@ -1,0 +1,132 @@
+"""Finding out whether a command's first run failed because of the sandbox, and not the code.
+
+A cause needs two pieces of evidence: the error in the output, and a fact about this machine.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from reflexion_graph import dual
+from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators.command.running import Outcome
+from reflexion_graph.sandboxes.commands import CommandJob, CommandRunner
+from reflexion_graph.sandboxes.neighbours import linked_packages
+from reflexion_graph.sandboxes.runner.toolchains import passed_on
+
+_UNREADABLE = re.compile(r"(?i)no such file|not (found|exist)|denied|ENOENT|can\S+ (open|find)")
+_PATH = re.compile(r"(?<![\w./-])(?:\.\.)?(?:/[\w.@+-]+)+")
+_NO_MODULE = re.compile(r"(?:No module named|find module|find package) '(?:@[\w-]+/)?([\w-]+)")
+_REFUSED = re.compile(r"(?i)connection refused|ECONNREFUSED|connect call failed|failed to connect")
+_PORT = re.compile(r"(?i)(?:(?:localhost|127\.0\.0\.1|::1\]?)(?::|['\"], ?)|\bport\W{1,3})(\d+)")
+_OFFLINE = re.compile(
+    r"(?i)network is unreachable|failure in name resolution|could not resolve host|EAI_AGAIN"
+    r"|ENOTCACHED|GOPROXY=off|network (connectivity is|was) disabled|offline mode"
+)
+_NEEDS_NAMESPACES = re.compile(r"(?i)\b(socket|SemLock|listen|openpty|/dev/shm)\b")
+_NOT_PERMITTED = re.compile(r"(?i)not permitted|EPERM|\[Errno 13\] Permission denied$", re.M)
+_UNSET = r"(?m)KeyError: '{0}'|\b{0}\b.{{0,40}}(not set|unset|unbound|required|missing|must be set)"
+_SET_ANYWAY = {"PWD", "OLDPWD", "SHLVL", "TERM", "TMPDIR", "PYTEST_CURRENT_TEST"}
+_LAST_LINES = 4
+
+
+async def diagnose(
+    sandbox: CommandRunner, job: CommandJob, outcome: Outcome, tests: Callable[[], str]
+) -> list[str]:
+    """Raise `InputError` if the sandbox explains every failure. Otherwise return any hints.
+
+    `tests` gives the text of the project's tests.
+    """
+    kept = {*passed_on(os.environ), *job.env, *_SET_ANYWAY}
+    dropped = sorted(name for name in os.environ if name not in kept and len(name) > 1)
+    hints = []
+    if skipped := outcome.results.having("skipped"):
+        text = await dual.offload(tests)
+        named = {*re.findall(r"""(?:["']|\benv\.)(\w+)""", text)}.intersection(dropped)
+        hints += [f"Tests were skipped ({len(skipped)}). {_no_variable(n)}" for n in sorted(named)]
+    if outcome.succeeded or outcome.end != "exit":
+        return hints
+    # Each failure is a pair: its error alone, and all its text, which may quote source code.
+    failures = [(_errors(case.detail), case.detail) for case in outcome.results.having("failed")]
+    last = "\n".join(outcome.output.strip().split("\n")[-_LAST_LINES:])
+    failures = failures or [(last, outcome.output)]
+    everything = (_errors(outcome.output), outcome.output)
+    hidden = await _hidden(sandbox, job, outcome, [error for error, _ in (*failures, everything)])
+
+    def causes(error: str, text: str) -> Iterator[str]:
+        for path in hidden.intersection(_paths_in(error, job.folder)):
+            yield f"The sandbox hides {path}. Pass --readable {path}, or readable= in Python."
+        for name in dropped:
+            if name in error and re.search(_UNSET.format(re.escape(name)), error):
+                yield _no_variable(name)
+        if outcome.isolation.startswith("namespaces") and _REFUSED.search(error):
+            for port in _listening().intersection(map(int, _PORT.findall(text))) - {*job.ports}:
+                yield f"The sandbox blocks port {port}. Pass --port {port}, or ports= in Python."
+        forbidden = _NOT_PERMITTED.search(error) and _NEEDS_NAMESPACES.search(text)
+        if outcome.isolation == "landlock+seccomp" and forbidden:
+            yield (
+                "This kernel gives the sandbox no namespaces, so it has no sockets and no shared "
+                "memory. Pass --sandbox e2b, or --sandbox process to run the command unconfined."
+            )
+
+    found = [list(causes(*failure)) for failure in failures]
+    certain = [cause for each in found for cause in each]
+    if "landlock" in outcome.isolation and _OFFLINE.search(everything[0]):
+        offline = "The sandbox has no network. Install what is needed first, or pass --setup."
+        hints.append(offline)
+        # A test that goes online may itself be the fault, but a tool that cannot download is not.
+        if _OFFLINE.search(last) and not (outcome.results.cases or "Traceback" in outcome.output):
+            raise InputError(f"The command fails. {offline}")
+    if all(found):
+        raise InputError(" ".join(["The command fails.", *list(dict.fromkeys(certain))[:5]]))
+    hints += [*certain, *causes(*everything)]
+    if not hints and outcome.isolation.startswith("namespaces") and _REFUSED.search(everything[0]):
+        hints.append("A connection was refused. To reach a service on this machine, pass --port.")
+    return list(dict.fromkeys(hints))[:5]
+
+
+def _no_variable(name: str) -> str:
+    return f"{name} is set here, but not in the sandbox. Pass --env {name}, or env= in Python."
+
+
+def _errors(text: str) -> str:
+    """The lines that pytest marks as errors, or else the whole text."""
+    return "\n".join(re.findall(r"(?m)^E  .*", text)) or text
+
+
+def _paths_in(error: str, folder: Path) -> Iterator[str]:
+    """The paths that an error says cannot be read, and the sources of modules that it misses."""
+    for line in filter(_UNREADABLE.search, error.split("\n")):
+        yield from (os.path.normpath(folder / path.rstrip(".")) for path in _PATH.findall(line))
+    for name in set(_NO_MODULE.findall(error)):
+        for link, source in linked_packages(folder, os.environ):
+            held = [path.stem for path in (*source.glob("*"), *source.glob("src/*"))]
+            if name in (link.name, *held):
+                yield str(source)
+
+
+async def _hidden(
+    sandbox: CommandRunner, job: CommandJob, outcome: Outcome, errors: list[str]
+) -> set[str]:
+    """The paths in these errors that exist here, and that a confined shell cannot open."""
+    named = {path for error in errors for path in _paths_in(error, job.folder)}
+    usable = (p for p in sorted(named) if os.access(p, os.R_OK) and not Path(p).is_fifo())
+    paths = [p for p in usable if not p.startswith(("/proc/", f"{job.folder}/"))][:100]
+    if not paths or "landlock" not in outcome.isolation:
+        return set()
+    test = '[ -S "$p" ] || (exec <"$p") 2>/dev/null || echo "$p"'
+    probe = job.replace(command=f"for p in {shlex.join(paths)}; do {test}; done", discard=True)
+    done = await dual.either(sandbox.run_command, sandbox.arun_command, probe)
+    return set(done.output.split("\n")).intersection(paths)
+
+
+def _listening() -> set[int]:
+    """The TCP ports on which this machine listens. Nothing is connected to."""
+    ports = set()
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with contextlib.suppress(OSError):
+            ports.update(re.findall(r":(\w{4}) \w+:0000 0A ", Path(table).read_text()))
+    return {int(port, 16) for port in ports}
