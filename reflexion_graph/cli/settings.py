@@ -71,9 +71,9 @@ class Settings(Record):
         from reflexion_graph.evaluators.command import Command
 
         same = self.model_dump(include={"setup", "ports", "readable", "writable", "editable"})
-        run = self.run[0] if len(self.run) == 1 else self.run
-        env = dict(map(_variable, self.env))
-        return Command(run, workspace, timeout=self.run_timeout, env=env, **same, **more)
+        if self.run_timeout is not None:
+            same["timeout"] = self.run_timeout
+        return Command(self.run, workspace, env=dict(map(_variable, self.env)), **same, **more)
 
     def _approve(self, file: Path, approval: Path, *, trust: bool) -> None:
         """Anyone may have written the file, so it widens the sandbox only if the user agrees."""

@@ -1,5 +1,6 @@
 """`reflexion fix` and `reflexion restore`, on a real folder with a real command."""
 
+import asyncio
 import json
 import os
 import re
@@ -13,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from reflexion_graph import LocalSandbox, Workspace
-from tests.support.folders import contents, fill
+from tests.support.folders import commit, contents, fill
 from tests.support.openai_server import Fail, OpenAIServer, Say
 
 pytestmark = [
@@ -125,6 +126,9 @@ def test_a_command_that_passes_already_starts_no_agent(reflexion, project):
         (["--agent", "echo Please log in; exit 1"], 3, "Please log in"),
         (["--agent", "true", "--model", "local"], 2, "takes the place of"),
         (["--edit", "tool"], 2, "Did you mean 'tools'"),
+        (["--strategy", "refexion", "--run", "no-such-tool"], 2, "Did you mean 'reflexion'"),
+        (["--refactor"], 2, "needs a TASK"),
+        (["--port", "0"], 2, "ports"),
         (["--env", "NOT_SET_HERE"], 2, "NAME=VALUE"),
         (["--folder", "missing"], 2, "not a folder"),
         (["--model", "vllm:m", "--file", "missing.py"], 2, "not a file"),
@@ -170,9 +174,69 @@ def test_an_edit_that_the_user_makes_between_attempts_is_pointed_out(reflexion, 
     with OpenAIServer(reflect) as server:
         reflector = ["--reflector", "vllm:m", "--base-url", server.url]
         ran = reflexion(*FIX, *agent(level(2), level(3)), *reflector)
-    reflexion(*shlex.split(re.search("If that was you: reflexion (.*)", ran.out)[1]))
+    reflexion(
+        *shlex.split(re.search("put back: notes.txt. To get it back: reflexion (.*)", ran.out)[1])
+    )
     found = [(project / name).read_text() for name in ("notes.txt", "level.txt")]
     assert found == ["typed meanwhile", "3\n"]
+
+
+def test_every_command_must_pass_whether_given_or_set(reflexion, project):
+    assert reflexion("fix", "--run", "false", "--run", "true", *agent("true")).code == 1
+    fill(project, {"reflexion.toml": 'run = ["true", "sh tests/check.sh"]'})
+    assert reflexion("fix", "--agent", level(3)).code == 0
+    assert (project / "level.txt").read_text() == "3\n"
+
+
+def test_work_that_was_put_back_is_named_and_comes_back(reflexion, project):
+    ran = reflexion(*FIX, *agent(level(2), f"{level(0)}; echo idea > idea.txt"))
+    [line] = re.findall("Attempt (.*) was put back: (.*). To get it back: reflexion (.*)", ran.out)
+    assert line[0].startswith("2, failed") and line[1] == "idea.txt, level.txt"
+    assert "Reflection" not in ran.out
+    reflexion(*shlex.split(line[2]))
+    assert (project / "idea.txt").read_text() == "idea\n"
+
+
+def test_an_edit_that_the_deadline_cut_off_is_named(reflexion, project, monkeypatch):
+    monkeypatch.setattr("reflexion_graph.dual.sleep", asyncio.sleep)  # the agent is polled
+    ran = reflexion(*FIX, *agent(f"{level(3)}; sleep 600"), "--seconds", 3)
+    assert (project / "level.txt").read_text() == "1\n" and "tokens unknown" in ran.out
+    reflexion(*shlex.split(re.search("To get it back: reflexion (.*)", ran.out)[1]))
+    assert (project / "level.txt").read_text() == "3\n"
+
+
+def test_a_run_with_nothing_to_fix_leaves_the_start_of_the_one_before(reflexion, project):
+    reflexion(*FIX, *agent(level(3)))
+    assert "nothing to fix" in reflexion(*FIX, "--agent", "true").out
+    assert reflexion("fix", "--run", "no-such-tool", "--agent", "true").code == 2
+    reflexion("restore", "start")
+    assert (project / "level.txt").read_text() == "1\n"
+
+
+def test_a_commit_and_a_changed_ignored_file_are_named(reflexion, project):
+    commit(fill(project, {".gitignore": "local.cfg\n", "local.cfg": "mine"}))
+    commits = "git -c user.name=A -c user.email=a@example.com commit -qam wrong"
+    ran = reflexion(*FIX, *agent(f"{level(0)}; echo x > local.cfg; {commits}"))
+    assert re.search(r"HEAD moved from \w{12} to \w{12}", ran.out)
+    assert "an ignored file: local.cfg" in ran.out
+
+
+def test_a_pass_that_needs_review_is_kept_with_its_reasons(reflexion, project):
+    ran = reflexion(*FIX, *agent("sed -i 's/-ge $n/-ge 1/' tests/check.sh"))
+    assert ran.code == 4 and "-ge 1" in (project / "tests/check.sh").read_text()
+    assert "Kept attempt 1, needs review" in ran.out
+    assert re.search(r"review how:\n  tests/check.sh:3: \w", ran.out)
+
+
+def test_a_refactoring_needs_no_new_test(reflexion, project):
+    fill(project, {"level.txt": "3"})
+    assert reflexion(*FIX, "Tidy up.", "--refactor", *agent(level(4))).code == 0
+
+
+def test_an_agent_that_gives_up_is_quoted(reflexion, project):
+    ran = reflexion(*FIX, *agent("echo 'GIVE UP: The check is wrong.'", level(3)))
+    assert ran.code == 1 and "Attempt 1 gave up: The check is wrong." in ran.out
+    assert "Stop reason: gave_up" in ran.out
 
 
 def stopped(project, number):
@@ -195,11 +259,13 @@ def stopped(project, number):
     return run.returncode, (project / "log.txt").read_text()
 
 
-def test_ctrl_c_ends_on_the_best_state(project):
-    code, log = stopped(project, signal.SIGINT)
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
+def test_ctrl_c_or_a_closed_terminal_ends_on_the_best_state(project, number):
+    code, log = stopped(project, number)
     assert (code, (project / "level.txt").read_text()) == (130, "2\n")
     assert (project / "tests/check.sh").exists()
     assert "Kept attempt 1" in log and "Stop reason: interrupted" in log
+    assert "put back: level.txt, tests/check.sh. To get it back" in log
 
 
 def test_after_a_kill_the_next_run_goes_on_from_the_best_state(reflexion, project):

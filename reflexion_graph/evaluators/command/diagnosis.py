@@ -1,6 +1,6 @@
-"""Finding out whether a command's first run failed because of the sandbox, and not the code.
+"""Finding out whether a command's first run failed for some other cause than the code.
 
-A cause needs two pieces of evidence: the error in the output, and a fact about this machine.
+To blame the sandbox takes both an error in the output and a fact about this machine.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators.command.results import CaseResult
 from reflexion_graph.evaluators.command.running import Outcome
 from reflexion_graph.sandboxes.commands import CommandJob, CommandRunner
 from reflexion_graph.sandboxes.neighbours import linked_packages
@@ -31,22 +32,46 @@ _NOT_PERMITTED = re.compile(r"(?i)not permitted|EPERM|\[Errno 13\] Permission de
 _UNSET = r"(?m)KeyError: '{0}'|\b{0}\b.{{0,40}}(not set|unset|unbound|required|missing|must be set)"
 _SET_ANYWAY = {"PWD", "OLDPWD", "SHLVL", "TERM", "TMPDIR", "PYTEST_CURRENT_TEST"}
 _LAST_LINES = 4
+_NOT_FOUND = re.compile(
+    r"""^(?:\S*sh|make(?:\[\d+\])?|\S*env|timeout|\S+\.sh):\ (?:(?:line\ )?\d+:\ )?(?:exec:\ )?
+        ['\u2018]?(?P<name>[^:\n]+?)['\u2019]?:
+        \ (?:(?:[Cc]ommand\ )?not\ found|No\ such\ file\ or\ directory|Permission\ denied)$""",
+    re.VERBOSE | re.M,
+)
+_BAD_START = re.compile(
+    r"""^(?:
+        \S*python[\d.]*:\ (?:No\ module\ named\ |can't\ open\ file\ ).*
+        | /bin/sh:\ (?:-c:\ )?(?:line\ )?\d+:
+          \ (?:[Ss]yntax\ error|unexpected\ EOF|cannot\ open\ |can't\ cd).*
+        | (?:ba)?sh:\ (?:0:\ cannot\ open\ .*|\S+\.sh:\ No\ such\ file.*)
+        | \S*(?:pytest|__main__\.py):\ error:\ unrecognized\ arguments.*
+        | ERROR:\ file\ or\ directory\ not\ found.*
+        | npm\ (?:error|ERR!)\ (?:Missing\ script|enoent\ Could\ not\ read\ package\.json).*
+        | make:\ \*\*\*\ (?:No\ targets\ specified|No\ rule\ to\ make\ target\ '[^']*'\.).*
+        | error:\ could\ not\ find\ `Cargo\.toml`.*
+        | \[ERROR\]\ (?:Plugin|.*:\ Plugin)\ \S+\ or\ one\ of\ its\ dependencies\ could\ not.*
+        | go:\ (?:go\.mod\ file\ not|cannot\ find\ main).*
+        | .*\ (?:module\ lookup\ disabled\ by\ GOPROXY=off|does\ not\ contain\ main\ module.*)
+    )$""",
+    re.VERBOSE | re.M,
+)
 
 
 async def diagnose(
-    sandbox: CommandRunner, job: CommandJob, outcome: Outcome, tests: Callable[[], str]
+    sandbox: CommandRunner, job: CommandJob, outcome: Outcome, files: Callable[[], list[str]]
 ) -> list[str]:
     """Raise `InputError` if the sandbox explains every failure. Otherwise return any hints.
 
-    `tests` gives the text of the project's tests.
+    `files` lists the files in the command's folder.
     """
     kept = {*passed_on(os.environ), *job.env, *_SET_ANYWAY}
     dropped = sorted(name for name in os.environ if name not in kept and len(name) > 1)
     hints = []
     if skipped := outcome.results.having("skipped"):
-        text = await dual.offload(tests)
-        named = {*re.findall(r"""(?:["']|\benv\.)(\w+)""", text)}.intersection(dropped)
-        hints += [f"Tests were skipped ({len(skipped)}). {_no_variable(n)}" for n in sorted(named)]
+        named = await dual.offload(_names_near, skipped, job.folder, files)
+        hints += [
+            f"Tests were skipped ({len(skipped)}). {_no_variable(n)}" for n in dropped if n in named
+        ]
     if outcome.succeeded or outcome.end != "exit":
         return hints
     # Each failure is a pair: its error alone, and all its text, which may quote source code.
@@ -88,8 +113,40 @@ async def diagnose(
     return list(dict.fromkeys(hints))[:5]
 
 
+def why_not_started(command: str, outcome: Outcome, unwritten: str | None) -> str | None:
+    """Why a command could not start, if it could not. The file `unwritten` may be missing."""
+    if outcome.code == 0 or outcome.end != "exit":
+        return None
+    if outcome.missing:
+        return f"there is no program {outcome.missing[0]!r} on the PATH"
+    if outcome.results.cases:
+        return None
+    causes = [found[0] for found in _BAD_START.finditer(outcome.output)]
+    if outcome.code in (126, 127) or re.search(r"\] Error 12[67]$", outcome.output, re.M):
+        # A path later in the command may be that of a program which failed to build.
+        causes += [
+            found[0]
+            for found in _NOT_FOUND.finditer(outcome.output)
+            if "/" not in found["name"] or command.split()[0] == found["name"]
+        ]
+    ours = unwritten and re.compile(rf"\b{re.escape(Path(unwritten).stem)}\b")
+    return next((cause for cause in causes if not (ours and ours.search(cause))), None)
+
+
 def _no_variable(name: str) -> str:
     return f"{name} is set here, but not in the sandbox. Pass --env {name}, or env= in Python."
+
+
+def _names_near(
+    skipped: list[CaseResult], folder: Path, files: Callable[[], list[str]]
+) -> set[str]:
+    """The words that may name a variable, in the skipped tests' reasons, files and fixtures."""
+    names = set(re.findall(r"\b[A-Z]\w+", " ".join(case.detail for case in skipped)))
+    own = {Path(case.file).name or "test" for case in skipped} | {"conftest.py"}
+    for path in [path for path in files() if any(name in path for name in own)][:500]:
+        with contextlib.suppress(OSError), open(folder / path, errors="replace") as file:
+            names.update(re.findall(r"""(?:["']|\benv\.)(\w+)""", file.read(1 << 20)))
+    return names
 
 
 def _errors(text: str) -> str:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import time
 import uuid
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from reflexion_graph.components.base import Evaluator, Lead
 from reflexion_graph.dual import offload, spawn
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command import running
+from reflexion_graph.evaluators.command.diagnosis import diagnose, why_not_started
 from reflexion_graph.evaluators.command.edits import Edit, edits_between, ignored_edits
 from reflexion_graph.evaluators.command.exits import ended_by_mark, with_exits_marked
 from reflexion_graph.evaluators.command.findings import Reason
@@ -54,7 +56,7 @@ class Command(Evaluator):
             in a temporary folder.
         files: The other files of that temporary folder: their texts, by name.
         sandbox: Where the command runs. By default, one `LocalSandbox` that the process shares.
-        timeout: Seconds for one run.
+        timeout: Seconds for one run. If the first run reaches the default, the task is refused.
         memory_mb: Memory for all of its processes together.
         env: Variables to set. It inherits only the host's variables that locate tools.
         readable: More paths that it may read.
@@ -63,6 +65,9 @@ class Command(Evaluator):
         report: A pattern of the JUnit XML files that it writes, if they are not in a usual place.
         expect: Text that its output must contain.
         refactor: If the tests pass at the start, ask for no new test that shows the change.
+        ports: The ports of services on this machine that it may connect to.
+        setup: A command that prepares the workspace before the first run. It is confined too, but
+            has the network, and its writes to the folder and to the package caches are kept.
     """
 
     def __init__(
@@ -82,6 +87,8 @@ class Command(Evaluator):
         report: str | None = None,
         expect: str | None = None,
         refactor: bool = False,
+        ports: int | Iterable[int] = (),
+        setup: str | None = None,
     ) -> None:
         commands: list[Any] = list(command) if isinstance(command, list | tuple) else [command]
         if not commands or not all(isinstance(each, str) and each.strip() for each in commands):
@@ -93,7 +100,11 @@ class Command(Evaluator):
             )
         if workspace is not None and files:
             raise InputError("files= is for a temporary folder. Put the files in the workspace.")
-        self._sandbox = as_runner(sandbox)
+        if setup and workspace is None:
+            raise InputError("setup= prepares a workspace. For a temporary folder, use files=.")
+        self._sandbox, self._setup = as_runner(sandbox), setup
+        self._own_timeout = timeout != 300 or "timeout" in self._built_with.kwargs
+        self._commands = commands
         self.command = command = "; ".join(commands)
         self.workspace = (
             Workspace(workspace) if isinstance(workspace, str | os.PathLike) else workspace
@@ -112,6 +123,7 @@ class Command(Evaluator):
                 "env": dict(env or {}),
                 "readable": [Path(path).expanduser() for path in as_list(readable)],
                 "writable": [Path(path).expanduser() for path in as_list(writable)],
+                "ports": [ports] if isinstance(ports, int | str) else list(ports),
             }
         )
         settings = (
@@ -164,6 +176,9 @@ class Command(Evaluator):
         owner = uuid.uuid4().hex
         await offload(workspace.lock, owner)
         try:
+            if self._setup and known is None:
+                await offload(workspace.snapshot, label="before setup")
+                await running.set_up(self._runner, self._job.replace(command=self._setup))
             start = await offload(workspace.snapshot)
             if known is None or known.snapshot != start:
                 await offload(self._check_write, start)
@@ -249,7 +264,7 @@ class Command(Evaluator):
     async def locate(self, task: Task) -> list[Lead]:
         if self.workspace is None or self._base(task).cleans_up:
             return []
-        return await leads(self._sandbox or default_sandbox(), self._job.replace(discard=True))
+        return await leads(self._runner, self._job.replace(discard=True))
 
     async def try_out(self, task: Task) -> str:
         if self.workspace is None:
@@ -276,6 +291,10 @@ class Command(Evaluator):
             Baseline.load(b) for key, b in task.prepared.items() if key.startswith("command_")
         )
         return not (self._refactor or self.write) and all(base.verdict.passed for base in starts)
+
+    @property
+    def _runner(self) -> CommandRunner:
+        return self._sandbox or default_sandbox()
 
     @property
     def _folder(self) -> Workspace:
@@ -329,15 +348,29 @@ class Command(Evaluator):
         base = Baseline(snapshot=start or "", began=time.time_ns())
         unwritten = self.write if await offload(self._first_text, base) is None else None
         rewritten: list[str] = []
+        hints: list[str] = []
         if start is None:
             outcome = await self._run_on(base, {})
         else:
             outcome, rewritten = await self._run_at(base, start)
             if outcome.written is None:
                 rewritten += await offload(self._ignored_edits, base)
-        if cause := running.why_not_started(self.command, outcome, unwritten):
-            raise InputError(f"The command `{self.command}` cannot start: {cause.rstrip('.')}.")
-        return Baseline.of(outcome, self._verdict(base, outcome)).replace(
+            hints = await diagnose(
+                self._runner, self._job, outcome, lambda: self._folder.files(start)
+            )
+        if outcome.end == "timeout" and not self._own_timeout:
+            raise InputError(
+                f"The command `{self.command}` took over {self._job.seconds:g} seconds. If it is "
+                "that slow, or if a hang is the fault, pass --run-timeout, or timeout= in Python."
+            )
+        if cause := why_not_started(self.command, outcome, unwritten):
+            problem = f"The command `{self.command}` cannot start: {cause.rstrip('.')}."
+            raise InputError(" ".join([problem, *hints]))
+        verdict = self._verdict(base, outcome)
+        if hints:
+            warnings.warn(" ".join(hints), stacklevel=1)
+            verdict = verdict.replace(data=verdict.data | {"hints": hints})
+        return Baseline.of(outcome, verdict).replace(
             snapshot=base.snapshot, began=base.began, rewritten=rewritten, unwritten=bool(unwritten)
         )
 
@@ -423,7 +456,11 @@ class Command(Evaluator):
         try:
             outcome = await self._run(base, job, variant)
         finally:
-            if outcome is None or outcome.written is None:
+            if (
+                outcome.written is None
+                if outcome
+                else not await running.discards(self._runner, job)
+            ):
                 changed = await offload(workspace.clean_up, state, ignored)
             # What was built from a variant may be kept, and must not look newer than the files.
             for path in variant.files if variant and job.writable else ():
@@ -439,8 +476,14 @@ class Command(Evaluator):
     async def _run(
         self, base: Baseline, job: CommandJob, variant: Variant | None = None
     ) -> Outcome:
-        sandbox = self._sandbox or default_sandbox()
-        return await running.run(sandbox, job, variant, report=self._report, format=base.format)
+        return await running.run(
+            self._runner,
+            job,
+            variant,
+            commands=self._commands,
+            report=self._report,
+            format=base.format,
+        )
 
     def _verdict(
         self, base: Baseline, outcome: Outcome, found: Comparison | None = None

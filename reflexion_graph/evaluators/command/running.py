@@ -11,8 +11,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from reflexion_graph import dual
+from reflexion_graph._util.redaction import redact
 from reflexion_graph._util.text import shorten
-from reflexion_graph.errors import SandboxOutage
+from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.command.logs import Lint, read_lint, read_results
 from reflexion_graph.evaluators.command.results import COLOUR, SuiteResults
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, CommandRunner
@@ -21,6 +22,7 @@ Entry = tuple[int, bytes]
 """A file's mode and its content, or a link's mode and its target."""
 
 OUTPUT_MB = 64
+_SETUP_SECONDS = 1800
 _USUAL_REPORTS = """
 *.xml */*.xml target/*-reports/*.xml */target/*-reports/*.xml target/nextest/*/*.xml
 build/test-results/*/*.xml */build/test-results/*/*.xml
@@ -66,29 +68,6 @@ _OUT = "$TMPDIR/.reflexion/"
 _COLLECTED = ("folder", "fault", "missing", "pytest", "junit", "*.json")
 _OURS = re.compile(
     r"^(?:-+ generated xml file: |(?:JSON report|Test results) written to).*\n", re.M
-)
-_NOT_FOUND = re.compile(
-    r"""^(?:\S*sh|make(?:\[\d+\])?|\S*env|timeout|\S+\.sh):\ (?:(?:line\ )?\d+:\ )?(?:exec:\ )?
-        ['\u2018]?(?P<name>[^:\n]+?)['\u2019]?:
-        \ (?:(?:[Cc]ommand\ )?not\ found|No\ such\ file\ or\ directory|Permission\ denied)$""",
-    re.VERBOSE | re.M,
-)
-_BAD_START = re.compile(
-    r"""^(?:
-        \S*python[\d.]*:\ (?:No\ module\ named\ |can't\ open\ file\ ).*
-        | /bin/sh:\ (?:-c:\ )?(?:line\ )?\d+:
-          \ (?:[Ss]yntax\ error|unexpected\ EOF|cannot\ open\ |can't\ cd).*
-        | (?:ba)?sh:\ (?:0:\ cannot\ open\ .*|\S+\.sh:\ No\ such\ file.*)
-        | \S*(?:pytest|__main__\.py):\ error:\ unrecognized\ arguments.*
-        | ERROR:\ file\ or\ directory\ not\ found.*
-        | npm\ (?:error|ERR!)\ (?:Missing\ script|enoent\ Could\ not\ read\ package\.json).*
-        | make:\ \*\*\*\ (?:No\ targets\ specified|No\ rule\ to\ make\ target\ '[^']*'\.).*
-        | error:\ could\ not\ find\ `Cargo\.toml`.*
-        | \[ERROR\]\ (?:Plugin|.*:\ Plugin)\ \S+\ or\ one\ of\ its\ dependencies\ could\ not.*
-        | go:\ (?:go\.mod\ file\ not|cannot\ find\ main).*
-        | .*\ (?:module\ lookup\ disabled\ by\ GOPROXY=off|does\ not\ contain\ main\ module.*)
-    )$""",
-    re.VERBOSE | re.M,
 )
 
 
@@ -148,14 +127,15 @@ async def run(
     job: CommandJob,
     variant: Variant | None = None,
     *,
+    commands: Sequence[str] = (),
     report: str | None = None,
     format: str | None = None,
 ) -> Outcome:
-    """Run a job. If a `format` is given, results in any other format are ignored."""
+    """Run a job, which holds `commands`. Results in any but a given `format` are ignored."""
     wrapped = job.replace(
         command=_SCRIPT.format(
             command=shlex.quote(job.command),
-            programs=shlex.join(_programs(job.command)),
+            programs=shlex.join(name for each in commands for name in _programs(each)),
             reports=_report_paths(job.command, report),
         ),
         env={"PYTHONDONTWRITEBYTECODE": "1", **job.env},
@@ -169,6 +149,25 @@ async def run(
     )
     done = await dual.either(sandbox.run_command, sandbox.arun_command, wrapped)
     return await dual.offload(_outcome, done, job.folder, format)
+
+
+async def set_up(sandbox: CommandRunner, job: CommandJob) -> None:
+    """Run a command that installs or builds, and keep what it writes."""
+    job = job.replace(installs=True, seconds=max(job.seconds, _SETUP_SECONDS))
+    done = await dual.either(sandbox.run_command, sandbox.arun_command, job)
+    if done.code:
+        offline = " Without namespaces, it has no network." * (done.isolation == "landlock+seccomp")
+        said = redact(shorten(done.output.strip(), 2000))
+        raise InputError(f"The set-up command `{job.command}` failed.{offline}\n{said}".strip())
+
+
+async def discards(sandbox: CommandRunner, job: CommandJob) -> bool:
+    """Whether the sandbox throws this job's writes away. A run that is cut short does not say."""
+    try:
+        probe = job.replace(command=":", collect=[])
+        return (await dual.either(sandbox.run_command, sandbox.arun_command, probe)).discarded
+    except (InputError, SandboxOutage):
+        return False
 
 
 def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
@@ -197,26 +196,6 @@ def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
         written if done.discarded else None,
         read_lint(output if done.code else ""),
     )
-
-
-def why_not_started(command: str, outcome: Outcome, unwritten: str | None) -> str | None:
-    """Why a command could not start, if it could not. The file `unwritten` may be missing."""
-    if outcome.code == 0 or outcome.end != "exit":
-        return None
-    if outcome.missing:
-        return f"there is no program {outcome.missing[0]!r} on the PATH"
-    if outcome.results.cases:
-        return None
-    causes = [found[0] for found in _BAD_START.finditer(outcome.output)]
-    if outcome.code in (126, 127) or re.search(r"\] Error 12[67]$", outcome.output, re.M):
-        # A path later in the command may be that of a program which failed to build.
-        causes += [
-            found[0]
-            for found in _NOT_FOUND.finditer(outcome.output)
-            if "/" not in found["name"] or command.split()[0] == found["name"]
-        ]
-    ours = unwritten and re.compile(rf"\b{re.escape(Path(unwritten).stem)}\b")
-    return next((cause for cause in causes if not (ours and ours.search(cause))), None)
 
 
 def _programs(command: str) -> list[str]:
