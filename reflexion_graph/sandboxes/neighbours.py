@@ -4,6 +4,7 @@ The code under test may have written anything in the folder, so nothing there op
 """
 
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -94,6 +95,11 @@ def _ignored_in(source: Path) -> set[str]:
     return {str(source / name) for name in names.split("\0")}
 
 
+@functools.cache
+def _is_secret(name: str, is_folder: bool) -> bool:
+    return name == ".git" or bool(SECRETS.decide(name, is_folder))
+
+
 def _without_secrets(place: str, ignored: set[str], folder: str) -> list[str]:
     """The fewest paths that cover `place`, less its ignored files and any named like secrets."""
     parts, whole = [], True
@@ -101,7 +107,7 @@ def _without_secrets(place: str, ignored: set[str], folder: str) -> list[str]:
         for entry in entries:
             name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
             unneeded = entry.path in ignored and not _NEEDED.decide(name, is_folder)
-            if unneeded or name == ".git" or SECRETS.decide(name, is_folder):
+            if unneeded or _is_secret(name, is_folder):
                 whole = False
             elif is_folder and entry.path != folder and name not in _INSTALLED:
                 inner = _without_secrets(entry.path, ignored, folder)

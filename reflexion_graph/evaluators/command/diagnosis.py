@@ -30,6 +30,7 @@ _OFFLINE = re.compile(
 _NEEDS_NAMESPACES = re.compile(r"(?i)\b(socket|SemLock|listen|openpty|/dev/shm)\b")
 _NOT_PERMITTED = re.compile(r"(?i)not permitted|EPERM|\[Errno 13\] Permission denied$", re.M)
 _UNSET = r"(?m)KeyError: '{0}'|\b{0}\b.{{0,40}}(not set|unset|unbound|required|missing|must be set)"
+_ABOUT_VARIABLES = re.compile(r"(?i)environ|getenv|\benv\b|variable|parameter|<frozen os>")
 _SET_ANYWAY = {"PWD", "OLDPWD", "SHLVL", "TERM", "TMPDIR", "PYTEST_CURRENT_TEST"}
 _LAST_LINES = 4
 _NOT_FOUND = re.compile(
@@ -84,7 +85,7 @@ async def diagnose(
     def causes(error: str, text: str) -> Iterator[str]:
         for path in hidden.intersection(_paths_in(error, job.folder)):
             yield f"The sandbox hides {path}. Pass --readable {path}, or readable= in Python."
-        for name in dropped:
+        for name in dropped if _ABOUT_VARIABLES.search(text) else ():
             if name in error and re.search(_UNSET.format(re.escape(name)), error):
                 yield _no_variable(name)
         if outcome.isolation.startswith("namespaces") and _REFUSED.search(error):

@@ -2,12 +2,13 @@
 
 import base64
 import io
+import os
 import re
 import shlex
 import stat
 import tarfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from reflexion_graph import dual
@@ -184,6 +185,8 @@ def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
     reports = b"\0".join([file("pytest"), file("junit"), *as_json])
     reports = reports.replace(f"file://{root}".encode(), b"").replace(root.encode(), b"")
     results = read_results(output, filter(None, reports.split(b"\0")), format)
+    files = {name: _within(folder, name) for name in {case.file for case in results.cases}}
+    results = replace(results, cases=[replace(c, file=files[c.file]) for c in results.cases])
     missing = file("missing").decode(errors="replace").split()
     written = {name: data for name, data in done.files.items() if not name.startswith(_OUT)}
     return Outcome(
@@ -196,6 +199,13 @@ def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
         written if done.discarded else None,
         read_lint(output if done.code else ""),
     )
+
+
+def _within(folder: Path, name: str) -> str:
+    """pytest names a file from the folder of its settings, which may lie above the command's."""
+    paths = (top / name for top in (folder, *folder.parents))
+    found = next((p for p in paths if p.is_relative_to(folder) and os.path.isfile(p)), None)
+    return found.relative_to(folder).as_posix() if found else name
 
 
 def _programs(command: str) -> list[str]:

@@ -11,7 +11,7 @@ import pytest
 from reflexion_graph import Command, InputError, Task, Workspace
 from reflexion_graph.dual import run_sync
 from reflexion_graph.sandboxes import LocalSandbox
-from tests.support.folders import fill
+from tests.support.folders import commit, fill
 from tests.support.kernels import NO_NAMESPACES, has_namespaces, processes, python_on
 from tests.support.projects import PYTEST, PYTHON
 
@@ -118,6 +118,7 @@ def test_only_the_default_time_limit_refuses_the_task(start, folder):
         "open('missing.csv')",
         "raise ValueError('word not found in /etc/passwd')",
         "import nowhere",
+        "dict()['SHOP_DB']",
         "os.environ['SET_NOWHERE']",
         "assert os.environ.get('SHOP_DB', 'a') == 'b'",
         "assert 'localhost:{port}' == 'localhost'",
@@ -156,6 +157,17 @@ def test_the_setup_runs_once_online_and_confined_and_its_writes_stay(
     check = Command(f"grep built out && ! {connect}", folder, setup=setup)
     task = run_sync(check.prepare(run_sync(check.prepare(Task(prompt="Fix it.")))))
     assert check.baseline(task).passed and (folder / "out").read_text() == "built\n"
+
+
+def test_tests_are_known_when_pytests_settings_lie_above_the_folder(folder, tmp_path):
+    fill(
+        tmp_path,
+        {"pytest.ini": "[pytest]\npython_files = want_*.py", "project/want_a.py": ORDINARY},
+    )
+    commit(tmp_path)
+    check = Command(PYTEST, folder)
+    run_sync(check.prepare(Task(prompt="Fix it.")))
+    assert check.protects("want_a.py")
 
 
 def test_a_setup_that_fails_refuses_the_task(start):
