@@ -60,7 +60,8 @@ def _is_whole(path: str, old: str, new: str) -> bool:
         return False
     had, has, lines = named(parts_of(path, old)), named(parts_of(path, new)), new.split("\n")
     repeats = any("\n".join(lines[part.start : part.end]) in old for part in has)
-    return {part.name for part in had} <= {part.name for part in has} or (repeats and statements)
+    lost = {part.name for part in had} - {part.name for part in has}
+    return not lost or (repeats and statements and not any(f" {name}(" in new for name in lost))
 
 
 def _units(path: str, text: str) -> list[str]:
@@ -78,7 +79,8 @@ def _merged(path: str, old: str, new: str, seen: str) -> str:
     covered = {n for part in parts if part.name for n in range(part.top, part.end)}
     if not parts or any(line.strip() for n, line in enumerate(given) if n not in covered):
         raise BadEdit("edit_partial", path=path)
-    pending, edits, added = [(part, parts_of(path, old)) for part in parts], [], []
+    pending, added = [(part, parts_of(path, old)) for part in parts], []
+    edits: list[tuple[int, int, list[str]]] = []
     while pending:
         part, scope = pending.pop(0)
         head = given[part.header]

@@ -130,7 +130,9 @@ def _placeholder(runs: list[tuple[list[str], list[str]]]) -> str | None:
     losses = [new for old, new in runs if any(map(_CODE.match, old))]
     suspects = [new for _, new in runs] if [] in losses else losses
     lines, had = (line for new in suspects for line in new), {n for old, _ in runs for n in old}
-    return next((line for line in lines if line not in had and _PLACEHOLDER.search(line)), None)
+    return next(
+        (line for line in lines if line not in had and _PLACEHOLDER.search(line[:300])), None
+    )
 
 
 def _encoding(data: bytes) -> str:

@@ -69,7 +69,7 @@ def _excerpt(text: str, numbers: set[int]) -> str:
 
 def _mentions(text: str, paths: list[str]) -> Iterator[Lead]:
     """The paths that a text gives in full or by their ending, each with its line."""
-    pattern = r'([\w./@+\[\]-]+\.\w+)(?:(?::|", line |\()(\d{1,9}))?'
+    pattern = r'([\w./@+\[\]-]{1,300}\.\w+)(?:(?::|", line |\()(\d{1,9}))?'
     for word, line in dict.fromkeys(re.findall(pattern, text)):
         exact = sorted((path for path in paths if f"/{word}".endswith(f"/{path}")), key=len)
         for path in exact[-1:] or [path for path in paths if path.endswith(f"/{word}")][:3]:

@@ -1,5 +1,6 @@
 """The file tools of deepagents, restricted to the files that a workspace saves."""
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -59,7 +60,7 @@ class _HeldBackend(FilesystemBackend):
 
     def __init__(self, workspace: Workspace, read_only: Callable[[str], bool]) -> None:
         super().__init__(workspace.path, virtual_mode=True)
-        self._changes = lambda: Changes(workspace, read_only)
+        self._changes = functools.partial(Changes, workspace, read_only)
         self._lock = threading.Lock()  # The calls of one message run in parallel.
 
     def read(self, file_path: str, offset: int = 0, limit: int = 2000) -> protocol.ReadResult:
