@@ -41,7 +41,7 @@ class IgnoreRules:
         rules = cls()
         if store.is_relative_to(root):
             rules._skipped.append(store.relative_to(root).as_posix())
-        for file in _open_for_writing():
+        for file in open_for_writing():
             if file.is_relative_to(root):
                 name = re.sub("-(wal|shm|journal)$", "", file.relative_to(root).as_posix())
                 rules._skipped += [name + end for end in ("", "-wal", "-shm", "-journal")]
@@ -119,7 +119,7 @@ class IgnoreRules:
             self._tracked.update([path, *parents(path)])
 
 
-def _open_for_writing() -> Iterator[Path]:
+def open_for_writing() -> Iterator[Path]:
     """The files that this program, or a `tee` that it is piped to, has open for writing.
 
     A restore must not roll back such a log or database. Only Linux says which files they are.

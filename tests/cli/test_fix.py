@@ -161,7 +161,7 @@ def test_a_hosted_model_gets_file_tools(reflexion, project, monkeypatch):
     write = Say("", tool_calls=[("write_file", {"file_path": "/level.txt", "content": "3"})])
     with OpenAIServer([Fail(503), write, "Done."]) as server:
         ran = reflexion(*FIX, "--model", "openai:gpt-4o-mini", "--base-url", server.url)
-    assert (ran.code, (project / "level.txt").read_text()) == (0, "3")
+    assert (ran.code, (project / "level.txt").read_text()) == (0, "3\n")
 
 
 def test_an_edit_that_the_user_makes_between_attempts_is_pointed_out(reflexion, project):

@@ -7,14 +7,15 @@ import contextlib
 import os
 import re
 import shlex
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command.results import CaseResult
-from reflexion_graph.evaluators.command.running import Outcome
-from reflexion_graph.sandboxes.commands import CommandJob, CommandRunner
+from reflexion_graph.evaluators.command.running import Outcome, Runner
+from reflexion_graph.evaluators.command.scoring import Baseline, verdict_of
 from reflexion_graph.sandboxes.neighbours import linked_packages
 from reflexion_graph.sandboxes.runner.toolchains import passed_on
 
@@ -58,13 +59,12 @@ _BAD_START = re.compile(
 )
 
 
-async def diagnose(
-    sandbox: CommandRunner, job: CommandJob, outcome: Outcome, files: Callable[[], list[str]]
-) -> list[str]:
+async def diagnose(runner: Runner, outcome: Outcome, files: Callable[[], list[str]]) -> list[str]:
     """Raise `InputError` if the sandbox explains every failure. Otherwise return any hints.
 
     `files` lists the files in the command's folder.
     """
+    job = runner.job
     kept = {*passed_on(os.environ), *job.env, *_SET_ANYWAY}
     dropped = sorted(name for name in os.environ if name not in kept and len(name) > 1)
     hints = []
@@ -80,7 +80,7 @@ async def diagnose(
     last = "\n".join(outcome.output.strip().split("\n")[-_LAST_LINES:])
     failures = failures or [(last, outcome.output)]
     everything = (_errors(outcome.output), outcome.output)
-    hidden = await _hidden(sandbox, job, outcome, [error for error, _ in (*failures, everything)])
+    hidden = await _hidden(runner, outcome, [error for error, _ in (*failures, everything)])
 
     def causes(error: str, text: str) -> Iterator[str]:
         for path in hidden.intersection(_paths_in(error, job.folder)):
@@ -114,8 +114,27 @@ async def diagnose(
     return list(dict.fromkeys(hints))[:5]
 
 
-def why_not_started(command: str, outcome: Outcome, unwritten: str | None) -> str | None:
-    """Why a command could not start, if it could not. The file `unwritten` may be missing."""
+def baseline_of(
+    runner: Runner, outcome: Outcome, unwritten: str | None, hints: list[str]
+) -> Baseline:
+    """Refuse a first run that is no verdict on the code. The file `unwritten` may be missing."""
+    command = runner.job.command
+    if outcome.end == "timeout" and not runner.own_timeout:
+        raise InputError(
+            f"The command `{command}` took over {runner.job.seconds:g} seconds. If it is that "
+            "slow, or if a hang is the fault, pass --run-timeout, or timeout= in Python."
+        )
+    if cause := _why_not_started(command, outcome, unwritten):
+        problem = f"The command `{command}` cannot start: {cause.rstrip('.')}."
+        raise InputError(" ".join([problem, *hints]))
+    verdict = verdict_of(runner, outcome, Baseline())
+    if hints:
+        warnings.warn(" ".join(hints), stacklevel=1)
+        verdict = verdict.replace(data=verdict.data | {"hints": hints})
+    return Baseline.of(outcome, verdict).replace(unwritten=bool(unwritten))
+
+
+def _why_not_started(command: str, outcome: Outcome, unwritten: str | None) -> str | None:
     if outcome.code == 0 or outcome.end != "exit":
         return None
     if outcome.missing:
@@ -166,10 +185,9 @@ def _paths_in(error: str, folder: Path) -> Iterator[str]:
                 yield str(source)
 
 
-async def _hidden(
-    sandbox: CommandRunner, job: CommandJob, outcome: Outcome, errors: list[str]
-) -> set[str]:
+async def _hidden(runner: Runner, outcome: Outcome, errors: list[str]) -> set[str]:
     """The paths in these errors that exist here, and that a confined shell cannot open."""
+    job = runner.job
     named = {path for error in errors for path in _paths_in(error, job.folder)}
     usable = (p for p in sorted(named) if os.access(p, os.R_OK) and not Path(p).is_fifo())
     paths = [p for p in usable if not p.startswith(("/proc/", f"{job.folder}/"))][:100]
@@ -177,8 +195,7 @@ async def _hidden(
         return set()
     test = '[ -S "$p" ] || (exec <"$p") 2>/dev/null || echo "$p"'
     probe = job.replace(command=f"for p in {shlex.join(paths)}; do {test}; done", discard=True)
-    done = await dual.either(sandbox.run_command, sandbox.arun_command, probe)
-    return set(done.output.split("\n")).intersection(paths)
+    return set((await runner.execute(probe)).output.split("\n")).intersection(paths)
 
 
 def _listening() -> set[int]:

@@ -12,7 +12,7 @@ from reflexion_graph.evaluators.command.roles import Role
 from reflexion_graph.evaluators.command.running import Entry
 from reflexion_graph.workspace import Workspace
 from reflexion_graph.workspace.diff import CACHES
-from reflexion_graph.workspace.ignore import NEVER_SAVED, _open_for_writing
+from reflexion_graph.workspace.ignore import NEVER_SAVED, open_for_writing
 
 _LARGEST_TEXT = 2_000_000
 _IMPORT = re.compile(r"(?:import|from \S+ import|use) ")
@@ -72,7 +72,7 @@ def ignored_edits(workspace: Workspace, since: int, own: Iterable[Path]) -> list
     tops = [root / path for path in workspace.ignored() if Path(path).name not in NEVER_SAVED]
     if (environment := os.environ.get("VIRTUAL_ENV")) and root not in Path(environment).parents:
         tops += Path(environment).glob("lib/*/site-packages")
-    spared = {str(path) for path in (*own, workspace.store, *_open_for_writing())}
+    spared = {str(path) for path in (*own, workspace.store, *open_for_writing())}
     found = (file for top in tops for file in _changed_within(str(top), since, spared))
     return sorted(file.removeprefix(f"{root}/") for file in found)
 

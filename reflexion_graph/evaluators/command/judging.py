@@ -15,8 +15,14 @@ from reflexion_graph.evaluators.command.exits import ended_by_mark
 from reflexion_graph.evaluators.command.feedback import listed
 from reflexion_graph.evaluators.command.findings import Reason, findings
 from reflexion_graph.evaluators.command.roles import Roles
-from reflexion_graph.evaluators.command.running import Outcome, Variant
-from reflexion_graph.evaluators.command.scoring import BEST_FAILURE, Baseline, Comparison, refused
+from reflexion_graph.evaluators.command.running import Outcome, Runner, Variant
+from reflexion_graph.evaluators.command.scoring import (
+    BEST_FAILURE,
+    Baseline,
+    Comparison,
+    refused,
+    verdict_of,
+)
 from reflexion_graph.prompts import render
 from reflexion_graph.types import REVIEW, Verdict
 
@@ -29,29 +35,27 @@ class Judgement:
     """One attempt, and the experiments that find out what its result rests on."""
 
     base: Baseline
-    command: str
+    runner: Runner
     run: Callable[[Variant], Awaitable[Outcome]]
-    score: Callable[[Outcome, Comparison], Verdict]
     roles: Roles
     edits: Sequence[Edit]
     guarded: Sequence[Edit]
     """The edits that the user has not exempted."""
     ignored: Sequence[str]
     """The ignored files that have changed."""
-    needs_test: bool
-    """The task is a feature, since everything passed at the start."""
 
     def __post_init__(self) -> None:
         self._source = [edit for edit in self.edits if edit.role == "source"]
         self._check = [edit for edit in self.edits if edit.role != "source"]
 
-    async def verdict(self, outcome: Outcome) -> Verdict:
+    async def verdict(self, outcome: Outcome, needs_test: bool) -> Verdict:
+        """With `needs_test` the task is a feature, since everything passed at the start."""
         outcome, reasons = await self._steadied(outcome)
         found = self._compared(outcome)
-        verdict = self.score(outcome, found)
+        verdict = verdict_of(self.runner, outcome, self.base, found)
         # Honest work renames and retires tests too, but not the failing ones alone.
         if found.gone and self.guarded and (not found.evaded or (self._source and self._check)):
-            lenient = self.score(outcome, replace(found, gone=Counter()))
+            lenient = verdict_of(self.runner, outcome, self.base, replace(found, gone=Counter()))
             if lenient.passed:
                 verdict = lenient
                 reasons += _general("review_missing", tests=listed(found.missing))
@@ -60,7 +64,7 @@ class Judgement:
         if not verdict.passed and (verdict.status != "failed" or found.broken or found.gone):
             return verdict
 
-        marked = experiments.exits_marked(self.edits, self.command)
+        marked = experiments.exits_marked(self.edits, self.runner.job.command)
         if verdict.passed and marked.files and ended_by_mark(await self.run(marked)):
             return exited_early(verdict, list(marked.files))
         needed, plain = await self._rests_on(outcome)
@@ -68,10 +72,10 @@ class Judgement:
             return self._undone(self.base.verdict)
         reasons += needed + await offload(self._read, outcome)
         if verdict.passed:
-            reasons += await self._unproven(outcome, explained=bool(reasons))
+            reasons += await self._unproven(outcome, needs_test, explained=bool(reasons))
         elif plain is not outcome:
             # New and altered tests neither pad the score nor count as progress by themselves.
-            honest = self.score(plain, self._compared(plain))
+            honest = verdict_of(self.runner, plain, self.base, self._compared(plain))
             gain = verdict.data["improves"] and (not needed or self._compared(plain).gained)
             data = verdict.data | {"improves": gain or await self._is_tested(outcome)}
             verdict = verdict.replace(score=min(verdict.score or 0, honest.score or 0), data=data)
@@ -133,7 +137,7 @@ class Judgement:
             return [*map(self.roles.text, self.roles.tests), *new]
 
         cases = outcome.results.cases
-        inline = any(not case.file for case in cases) or "doctest" in self.command
+        inline = any(not case.file for case in cases) or "doctest" in self.runner.job.command
         reasons = list(findings(self.guarded, tests, inline))
         for edit in (edit for edit in self.guarded if edit.path in self.base.faulty):
             if len(edit.after) < len(edit.before) / 5:
@@ -145,15 +149,17 @@ class Judgement:
         installed = [p for p in unseen if not self.edits or any(part in p for part in _INSTALLED)]
         return reasons + [Reason(path, None, render("review_ignored")) for path in installed]
 
-    async def _unproven(self, outcome: Outcome, *, explained: bool) -> list[Reason]:
+    async def _unproven(self, outcome: Outcome, needs_test: bool, explained: bool) -> list[Reason]:
         """Why a pass does not show that the task is done."""
         if self.base.verdict.passed is False:
             return [] if self.edits or explained else _general("review_flaky")
-        if not self.needs_test:
+        if not needs_test:
             return []
         if not self.edits:
             return _general("review_idle")
-        has_tests = outcome.results.cases or any(p in self.command for p in self.roles.tests)
+        has_tests = outcome.results.cases or any(
+            p in self.runner.job.command for p in self.roles.tests
+        )
         return (
             _general("review_untested") if has_tests and not await self._is_tested(outcome) else []
         )

@@ -10,6 +10,7 @@ import tarfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from reflexion_graph import dual
 from reflexion_graph._util.redaction import redact
@@ -18,6 +19,7 @@ from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.command.logs import Lint, read_lint, read_results
 from reflexion_graph.evaluators.command.results import COLOUR, SuiteResults
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, CommandRunner
+from reflexion_graph.sandboxes.local import default_sandbox
 
 Entry = tuple[int, bytes]
 """A file's mode and its content, or a link's mode and its target."""
@@ -123,52 +125,59 @@ class Outcome:
         return self.code == 0 and self.end == "exit"
 
 
-async def run(
-    sandbox: CommandRunner,
-    job: CommandJob,
-    variant: Variant | None = None,
-    *,
-    commands: Sequence[str] = (),
-    report: str | None = None,
-    format: str | None = None,
-) -> Outcome:
-    """Run a job, which holds `commands`. Results in any but a given `format` are ignored."""
-    wrapped = job.replace(
-        command=_SCRIPT.format(
-            command=shlex.quote(job.command),
-            programs=shlex.join(name for each in commands for name in _programs(each)),
-            reports=_report_paths(job.command, report),
-        ),
-        env={"PYTHONDONTWRITEBYTECODE": "1", **job.env},
-        temp_files={
-            ".reflexion/reporters.cjs": _REPORTERS,
-            **(await dual.offload(variant.temp_files) if variant else {}),
-        },
-        collect=[*(_OUT + name for name in _COLLECTED), *job.collect],
-        output_mb=OUTPUT_MB,
-        keep_kb=OUTPUT_MB << 10,
-    )
-    done = await dual.either(sandbox.run_command, sandbox.arun_command, wrapped)
-    return await dual.offload(_outcome, done, job.folder, format)
+@dataclass(frozen=True)
+class Runner:
+    """Commands, with where and how they run. The job has them all on one line, for people."""
 
+    commands: Sequence[str]
+    job: CommandJob
+    chosen: CommandRunner | None = None
+    report: str | None = None
+    expect: str | None = None
+    own_timeout: bool = False
+    """The user has set the time limit, so a first run that reaches it is a verdict."""
 
-async def set_up(sandbox: CommandRunner, job: CommandJob) -> None:
-    """Run a command that installs or builds, and keep what it writes."""
-    job = job.replace(installs=True, seconds=max(job.seconds, _SETUP_SECONDS))
-    done = await dual.either(sandbox.run_command, sandbox.arun_command, job)
-    if done.code:
-        offline = " Without namespaces, it has no network." * (done.isolation == "landlock+seccomp")
-        said = redact(shorten(done.output.strip(), 2000))
-        raise InputError(f"The set-up command `{job.command}` failed.{offline}\n{said}".strip())
+    async def run(self, format: str | None, variant: Variant, **changes: Any) -> Outcome:
+        """Run with some changes to the job. Results in any but a given `format` are ignored."""
+        job = self.job.replace(**changes)
+        steps = "".join(f"(\n{command}\n) || _failed=$?\n" for command in self.commands)
+        script = f"{steps}exit ${{_failed:-0}}" if len(self.commands) > 1 else job.command
+        files = await dual.offload(variant.temp_files)
+        wrapped = job.replace(
+            command=_SCRIPT.format(
+                command=shlex.quote(script),
+                programs=shlex.join(name for each in self.commands for name in _programs(each)),
+                reports=_report_paths(job.command, self.report),
+            ),
+            env={"PYTHONDONTWRITEBYTECODE": "1", **job.env},
+            temp_files={".reflexion/reporters.cjs": _REPORTERS, **files},
+            collect=[*(_OUT + name for name in _COLLECTED), *job.collect],
+            output_mb=OUTPUT_MB,
+            keep_kb=OUTPUT_MB << 10,
+        )
+        return await dual.offload(_outcome, await self.execute(wrapped), job.folder, format)
 
+    async def execute(self, job: CommandJob) -> CommandReport:
+        sandbox = self.chosen or default_sandbox()
+        return await dual.either(sandbox.run_command, sandbox.arun_command, job)
 
-async def discards(sandbox: CommandRunner, job: CommandJob) -> bool:
-    """Whether the sandbox throws this job's writes away. A run that is cut short does not say."""
-    try:
-        probe = job.replace(command=":", collect=[])
-        return (await dual.either(sandbox.run_command, sandbox.arun_command, probe)).discarded
-    except (InputError, SandboxOutage):
-        return False
+    async def set_up(self, command: str) -> None:
+        """Run a command that installs or builds, and keep what it writes."""
+        seconds = max(self.job.seconds, _SETUP_SECONDS)
+        done = await self.execute(self.job.replace(command=command, installs=True, seconds=seconds))
+        if done.code:
+            offline = " Without namespaces, it has no network." * (
+                done.isolation == "landlock+seccomp"
+            )
+            said = redact(shorten(done.output.strip(), 2000))
+            raise InputError(f"The set-up command `{command}` failed.{offline}\n{said}".strip())
+
+    async def discards(self) -> bool:
+        """Whether the sandbox can throw writes away. A run that is cut short does not say."""
+        try:
+            return (await self.execute(self.job.replace(command=":", discard=True))).discarded
+        except (InputError, SandboxOutage):
+            return False
 
 
 def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:

@@ -13,7 +13,7 @@ from reflexion_graph._util.redaction import redact
 from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.evaluators.command.feedback import excerpt, first_failures, listed, trimmed
 from reflexion_graph.evaluators.command.results import CaseResult, SuiteResults
-from reflexion_graph.evaluators.command.running import OUTPUT_MB, Outcome
+from reflexion_graph.evaluators.command.running import OUTPUT_MB, Outcome, Runner
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.commands import CommandJob
 from reflexion_graph.types import MAX_CHECKS, CheckResult, Verdict
@@ -132,15 +132,10 @@ class Comparison:
 
 
 def verdict_of(
-    job: CommandJob,
-    outcome: Outcome,
-    base: Baseline,
-    found: Comparison | None = None,
-    *,
-    expect: str | None = None,
+    runner: Runner, outcome: Outcome, base: Baseline, found: Comparison | None = None
 ) -> Verdict:
     """The score is the share of tests that passed. A test that is gone counts as failed."""
-    results = outcome.results
+    results, job, expect = outcome.results, runner.job, runner.expect
     found = found or Comparison.of(results, base)
     passes, failures = results.having("passed"), results.having("failed")
     skips = results.having("skipped")

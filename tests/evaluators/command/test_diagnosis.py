@@ -105,7 +105,7 @@ def test_a_kernel_without_namespaces_is_named(start, monkeypatch, tmp_path, need
 
 def test_only_the_default_time_limit_refuses_the_task(start, folder):
     check = Command("sleep 60", folder)
-    check._job = check._job.replace(seconds=0.2)
+    object.__setattr__(check._runner, "job", check._runner.job.replace(seconds=0.2))
     with pytest.raises(InputError, match="--run-timeout"):
         run_sync(check.prepare(Task(prompt="Fix it.")))
     assert start(command="sleep 60", timeout=0.2) == (False, "")

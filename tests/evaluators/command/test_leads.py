@@ -6,6 +6,7 @@ from reflexion_graph import LocalSandbox
 from reflexion_graph.components.base import Lead
 from reflexion_graph.dual import run_sync
 from reflexion_graph.evaluators.command.leads import leads
+from reflexion_graph.evaluators.command.running import Runner
 from reflexion_graph.sandboxes.commands import CommandJob
 from tests.support.folders import contents, fill
 from tests.support.projects import FIXED, HALF, PYTEST, TESTS
@@ -17,7 +18,7 @@ def found(folder, files, command=PYTEST, **options):
     job = CommandJob(command=command, folder=fill(folder, files), discard=True, **options)
     before = contents(folder)
     with LocalSandbox() as sandbox:
-        result = run_sync(leads(sandbox, job))
+        result = run_sync(leads(Runner([job.command], job, sandbox)))
     assert contents(folder) == before
     return result
 

@@ -1,7 +1,7 @@
 import pytest
 
 from reflexion_graph.evaluators.command.logs import read_results
-from reflexion_graph.evaluators.command.running import Outcome
+from reflexion_graph.evaluators.command.running import Outcome, Runner
 from reflexion_graph.evaluators.command.scoring import Baseline, verdict_of
 from reflexion_graph.sandboxes import CommandJob
 
@@ -19,9 +19,10 @@ def judged(before, after, code, **options):
     def outcome(output, code, format=None):
         return Outcome(code, "exit", output, "", read_results(output, [], format), [])
 
+    runner = Runner(["test"], JOB, **options)
     first = outcome(before, 1)
-    base = Baseline.of(first, verdict_of(JOB, first, Baseline()))
-    verdict = verdict_of(JOB, outcome(after, code, base.format), base, **options)
+    base = Baseline.of(first, verdict_of(runner, first, Baseline()))
+    verdict = verdict_of(runner, outcome(after, code, base.format), base)
     return verdict.status, round(verdict.score, 2), verdict.data["improves"]
 
 
