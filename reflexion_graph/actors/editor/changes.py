@@ -32,7 +32,7 @@ class Changes:
     def __init__(self, workspace: Workspace, read_only: Callable[[str], bool]) -> None:
         self._workspace, self._root, self.read_only = workspace, workspace.path, read_only
         self._data: dict[str, bytes | None] = {}
-        self.modes: dict[str, int] = {}
+        self.modes, self._endings = dict[str, int](), dict[str, dict[str, str]]()
 
     def is_hidden(self, path: str) -> bool:
         """Ignored files are off limits, because no snapshot could bring them back."""
@@ -58,16 +58,19 @@ class Changes:
     def write(self, path: str, text: str) -> None:
         if text == (old := self.read(path)):
             return
-        data, parts = self._bytes(path) or b"", []
-        endings, ending = iter(re.findall(rb"\r*\n", data)), re.findall(rb"\r*\n", data + b"\n")[0]
-        runs = aligned((old or "").split("\n"), text.split("\n"))
+        data, lines, parts = self._bytes(path) or b"", (old or "").split("\n"), []
+        found = re.findall(r"\r*\n", data.decode("latin-1"))
+        known = self._endings.setdefault(path, dict(zip(lines, found, strict=False)))
+        endings, ending = iter(found), [*found, "\n"][0]
+        runs = aligned(lines, text.split("\n"))
         if line := _placeholder([run for run in runs if run[0] != run[1]]):
             raise BadEdit("edit_elided", path=path, line=line.strip())
         for before, after in runs:
-            # A line takes the ending of the one that it replaces, or else of the one above it.
-            own = iter([next(endings, b"") for _ in before])
+            # A line keeps its ending if it moves. A new one takes that of the line it replaces.
+            own = iter([next(endings, "") for _ in before])
             for line in after:
-                parts += [line, (ending := next(own, b"") or ending).decode()]
+                moved, given = before != after and line and known.get(line), next(own, "")
+                parts += [line, ending := moved or given or ending]
         try:
             self._stage(path, "".join(parts[:-1]).encode(_encoding(data)))
         except UnicodeEncodeError:

@@ -22,7 +22,8 @@ def enforced(
     served = getattr(model, "provider", None) in ("local", "vllm")
     if not (served and shown) or any("\n```" in text for text in shown.values()):
         return {}
-    answer = r'answer ::= ("\n" edit){1,6}' + r' ("\n" other)* | ("\n" other)+ | give-up' * retry
+    answer = rf'answer ::= ("\n" edit){{1,{len(shown) if whole else 3}}}'
+    answer += r' ("\n" other)* | ("\n" other)+ | give-up' if retry else ""
     rules, edits = [_RULES.strip(), answer], []
     for file, (path, text) in enumerate(shown.items()):
         lines, every = [*text.split("\n"), GAP], read(path).split("\n")

@@ -30,8 +30,7 @@ def pytest_collection() -> None:
 
 
 def pytest_runtest_setup(item: Any) -> None:
-    # A doctest has no function, and its file is source.
-    _tests[item.nodeid] = hasattr(item, "function") and str(item.fspath)
+    _tests[item.nodeid] = hasattr(item, "function") and str(item.fspath)  # A doctest is source.
     _runs["import"].update(list(_ran))
     sys.settrace(_trace)
 

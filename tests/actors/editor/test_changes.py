@@ -83,3 +83,9 @@ def test_real_commits_come_out_exact_or_refused():
     if not results:
         pytest.skip("This copy has no history.")
     assert "exact" in results and "wrong" not in results
+
+
+def test_a_line_that_moves_keeps_its_ending(root):
+    (root / "list.txt").write_bytes(b"a\nb\r\nc\nd\ne\n")
+    edit(root, "list.txt\n" + block(pair("b\nc", "c") + pair("e", "b\ne")))
+    assert (root / "list.txt").read_bytes() == b"a\nc\nd\nb\r\ne\n"
