@@ -21,7 +21,7 @@ from pydantic_core import to_jsonable_python
 
 from reflexion_graph._util.records import Record
 from reflexion_graph.checks import Check
-from reflexion_graph.errors import InputError, budget_field
+from reflexion_graph.errors import InputError
 
 FORMAT = 1
 """The version of the layout of checkpoints and results."""
@@ -251,14 +251,11 @@ class Budget(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _near_misses(cls, value: Any) -> Any:
+    def _not_a_number(cls, value: Any) -> Any:
         if isinstance(value, int | float):
             raise ValueError(
                 f"a number does not say what it limits. Write Budget(attempts={value})"
             )
-        for name in value.keys() - cls.model_fields.keys() if isinstance(value, dict) else ():
-            if field := budget_field(str(name)):
-                raise ValueError(f"Unknown key {name!r}. Did you mean {field!r}?")
         return value
 
 

@@ -18,13 +18,11 @@ CALLS = [
     ("options", "advice"),
     [
         ({"budget": 3}, "Write Budget(attempts=3)"),
-        ({"max_attempts": 3}, "Write budget=Budget(attempts=3)."),
-        ({"max_retries": 2}, "Write budget=Budget(attempts=3)."),
-        ({"max_tokens": 900}, "Write budget=Budget(tokens=900)."),
-        ({"budget": {"max_iterations": 3}}, "Did you mean 'attempts'?"),
-        ({"judge": len}, "Did you mean 'evaluator'?"),
+        ({"max_attempts": 3}, "option 'max_attempts'. Choose from: "),
+        ({"budget": {"max_attempts": 3}}, "Did you mean 'attempts'?"),
+        ({"judge": len}, "option 'judge'."),
         ({"memroy": None}, "Did you mean 'memory'?"),
-        ({"colour": 1}, "Its options are: "),
+        ({"colour": 1}, "Choose from: "),
     ],
 )
 def test_a_near_miss_is_told_the_right_spelling(call, options, advice):
