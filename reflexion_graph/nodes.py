@@ -141,23 +141,12 @@ def with_run_settings(built: Run) -> Run:
 def settings_schema(engine: Engine) -> type[RunSettings]:
     """`RunSettings` with Studio's prompt editors, and the keys of a wrapped agent's context."""
     texts = {**default_prompts(), **engine.defaults.prompts}
+    fields: dict[str, Any] = {}
+    for field, (name, node) in _PROMPT_EDITORS.items():
+        editor: Json = {"langgraph_type": "prompt", "langgraph_nodes": [node]}
+        fields[field] = str, Field(texts[name], json_schema_extra=editor)
     keys = {key for actor in engine.actors for key in actor.context_keys}
-    return _extended(
-        tuple(texts[name] for name, _ in _PROMPT_EDITORS.values()),
-        tuple(sorted(keys - RunSettings.model_fields.keys())),
-    )
-
-
-@functools.lru_cache(maxsize=32)
-def _extended(texts: tuple[str, ...], keys: tuple[str, ...]) -> type[RunSettings]:
-    fields: dict[str, Any] = {
-        field: (
-            str,
-            Field(text, json_schema_extra={"langgraph_type": "prompt", "langgraph_nodes": [node]}),
-        )
-        for (field, (_, node)), text in zip(_PROMPT_EDITORS.items(), texts, strict=True)
-    }
-    fields |= dict.fromkeys(keys, (Any, None))
+    fields |= dict.fromkeys(sorted(keys - RunSettings.model_fields.keys()), (Any, None))
     return create_model("RunSettings", __base__=RunSettings, __doc__=RunSettings.__doc__, **fields)
 
 
@@ -299,37 +288,27 @@ def remember_node(memory: Memory, reflector: ReflectorLike | None = None) -> Nod
 
 def after_plan(done: str = END) -> Node:
     """To `done` when the run is over; otherwise to `reflect`, `act` or `evaluate`."""
-
-    async def route(state: ReflexionState) -> str | list[Send]:
-        step = plan.after_plan(state)
-        return done if step == "done" else _go_to(step, state)
-
-    return Node("after_plan", route)
+    return _edge("after_plan", plan.after_plan, done)
 
 
 def after_reflect() -> Node:
     """To `act`, or back to `plan` if reflecting failed or spent the budget."""
-
-    async def route(state: ReflexionState) -> str | list[Send]:
-        return _go_to(plan.after_reflect(state), state)
-
-    return Node("after_reflect", route)
+    return _edge("after_reflect", plan.after_reflect)
 
 
 def after_act() -> Node:
     """To `evaluate`, once for each draft."""
+    return _edge("after_act", lambda state: "evaluate")
 
+
+def _edge(name: str, next_step: Callable[[ReflexionState], str], done: str = END) -> Node:
     async def route(state: ReflexionState) -> str | list[Send]:
-        return _go_to("evaluate", state)
+        step, parallel = next_step(state), len(state["agenda"]["moves"]) > 1
+        if step == "act" and parallel:
+            return [Send(step, job) for job in plan.act_jobs(state)]
+        if step == "evaluate" and (parallel or sum(map(is_pending, state["attempts"])) > 1):
+            # A move with no draft sends an empty job, so that `plan` waits for the whole round.
+            return [Send(step, job) for job in plan.evaluate_jobs(state)] or [Send(step, {})]
+        return done if step == "done" else step
 
-    return Node("after_act", route)
-
-
-def _go_to(step: str, state: ReflexionState) -> str | list[Send]:
-    parallel = len(state["agenda"]["moves"]) > 1
-    if step == "act" and parallel:
-        return [Send("act", job) for job in plan.act_jobs(state)]
-    if step == "evaluate" and (parallel or sum(map(is_pending, state["attempts"])) > 1):
-        # A move with no draft sends an empty job, so that `plan` waits for the whole round.
-        return [Send("evaluate", job) for job in plan.evaluate_jobs(state)] or [Send(step, {})]
-    return step
+    return Node(name, route)

@@ -4,7 +4,7 @@ import itertools
 import reprlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, Literal, NotRequired, Required
+from typing import Any, Literal, Required
 
 from typing_extensions import TypedDict
 
@@ -37,36 +37,15 @@ _ROUND_STEPS = 6
 DRAFT_FIELDS = set(Draft.model_fields)
 
 
-class StoredBrief(TypedDict, closed=True):
-    """A `Brief`."""
-
-    task: Json
-    guidance: str
-    previous: StoredAttempt | None
-    feedback: str
-    reflections: list[str]
-    lessons: list[str]
-    explain: bool
-    seed: int
-    temperature: float | None
-    max_drafts: int
-    calls: NotRequired[list[Json]]
-    restored: NotRequired[bool]
-
-
 class ActJob(TypedDict, total=False, closed=True):
     """All that one `act` step needs. Parallel steps get theirs in a checkpointed `Send`."""
 
     move: Required[PlannedMove]
-    brief: Required[StoredBrief]
+    brief: Required[Json]
+    """A `Brief`."""
     terms: Required[StepLimits]
     snapshot: str
     """The outside state to start from."""
-
-
-class EarlierVerdict(TypedDict, closed=True):
-    id: str
-    verdict: Json
 
 
 class EvaluateJob(TypedDict, total=False, closed=True):
@@ -76,8 +55,8 @@ class EvaluateJob(TypedDict, total=False, closed=True):
     task: Json
     draft: Json
     terms: StepLimits
-    earlier: EarlierVerdict
-    """An equal draft that has been judged."""
+    earlier: StoredAttempt
+    """The id and the verdict of an equal draft that has been judged."""
     looks: int
     """How many of a model's looks must all pass the draft."""
     first_look: int
@@ -174,20 +153,19 @@ def act_jobs(state: ReflexionState) -> list[ActJob]:
         failure = parent or attempts.get(move["reflect"] or move.get("tell"))
         with using_prompts(run.prompts):
             feedback = _feedback(failure) if failure else ""
-        brief = StoredBrief(
-            task=task,
-            guidance=run.guidance,
-            previous=parent,
-            feedback=feedback,
-            reflections=reflections if move["reflect"] else [],
-            lessons=[lesson["text"] for lesson in state["lessons"]],
-            explain=move["explain"],
-            seed=(run.seed * 10_007 + int(move["id"])) % 2**31,
-            temperature=move["temperature"],
-            max_drafts=tracker.attempts_left // len(moves),
-        )
-        if calls:
-            brief["calls"] = calls
+        brief: Json = {
+            "task": task,
+            "guidance": run.guidance,
+            "previous": parent,
+            "feedback": feedback,
+            "reflections": reflections if move["reflect"] else [],
+            "lessons": [lesson["text"] for lesson in state["lessons"]],
+            "explain": move["explain"],
+            "seed": (run.seed * 10_007 + int(move["id"])) % 2**31,
+            "temperature": move["temperature"],
+            "max_drafts": tracker.attempts_left // len(moves),
+            "calls": calls,
+        }
         job = ActJob(move=move, brief=brief, terms=tracker.limits(len(moves)))
         if run.snapshot is not None:
             job["snapshot"] = (parent.get("snapshot") if parent else None) or run.snapshot
@@ -213,7 +191,7 @@ def evaluate_jobs(state: ReflexionState) -> list[EvaluateJob]:
         if (attempt["id"], attempt["round"]) != ("1", 0):
             job |= {"looks": 2, "first_look": equals.index(attempt) * _LOOKS_AFTER_REJECTION}
         if not is_pending(first := equals[0]):
-            job["earlier"] = EarlierVerdict(id=first["id"], verdict=first["verdict"])
+            job["earlier"] = StoredAttempt(id=first["id"], verdict=first["verdict"])
             if not may_share(job):
                 job["looks"] = _LOOKS_AFTER_REJECTION
         elif first is not attempt and tracker.run.deterministic:

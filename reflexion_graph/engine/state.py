@@ -3,8 +3,6 @@
 A field typed `Json` holds a record, and is read only by loading that record.
 """
 
-import functools
-import pickle
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -59,15 +57,8 @@ class Run(Record):
 
     @classmethod
     def of(cls, state: "ReflexionState") -> "Run":
-        return _load_run(pickle.dumps(state["run"]))
-
-
-@functools.lru_cache(maxsize=256)
-def _load_run(stored: bytes) -> Run:
-    """Every step and edge reads the run, so it is validated once. The pickle is only a key."""
-    fields = pickle.loads(stored)
-    check_format("checkpoint", fields["format"])
-    return Run.load(fields)
+        check_format("checkpoint", state["run"]["format"])
+        return cls.load(state["run"])
 
 
 class StoredMove(TypedDict, total=False, closed=True):
@@ -294,12 +285,7 @@ def total_cost(spends: Sequence[Spend]) -> float | None:
 def result_of(state: Mapping[str, Any], stop_reason: StopReason = "interrupted") -> Result:
     """The result of a run as it stands, from a streamed or checkpointed state."""
     run = cast(ReflexionState, state)
-    return result_with(load_attempts(run), run, stop_reason)
-
-
-def result_with(attempts: list[Attempt], run: ReflexionState, stop_reason: StopReason) -> Result:
-    """`result_of`, for attempts that are loaded already."""
-    ledger = run.get("ledger", [])
+    attempts, ledger = load_attempts(run), run.get("ledger", [])
     best = Tree(attempts).best if attempts else None
     # Sorted, so that the sums do not depend on which parallel step ended first.
     entries = sorted(ledger, key=lambda entry: entry.get("attempt", "None"))

@@ -50,7 +50,6 @@ from reflexion_graph.engine.state import (
     WindowState,
     load_attempts,
     result_of,
-    result_with,
     stored_move,
     updated,
 )
@@ -209,15 +208,11 @@ class Engine:
             return update | ReflexionState(agenda=Agenda(moves=decision, judged=len(tree)))
         if experience and len(tree) > 1:
             await experience.add(retries(tree))
-        loaded = judged if len(judged) == len(state["attempts"]) else None
-        return update | await self.stop(updated(state, update), decision, loaded)
+        return update | await self.stop(updated(state, update), decision)
 
-    async def stop(
-        self, state: ReflexionState, reason: StopReason, attempts: list[Attempt] | None = None
-    ) -> ReflexionState:
+    async def stop(self, state: ReflexionState, reason: StopReason) -> ReflexionState:
         """End the run with its result."""
-        result = result_with(attempts or load_attempts(state), state, reason)
-        result, fault = await self._finish(state, result)
+        result, fault = await self._finish(state, reason)
         if fault:
             fault.result = result.dump()
             raise fault
@@ -226,7 +221,7 @@ class Engine:
 
     async def fail(self, state: ReflexionState, error: ReflexionError) -> ReflexionError:
         """End the run on an error. The error is returned, holding the attempts so far."""
-        result, fault = await self._finish(state, result_of(state, "error"))
+        result, fault = await self._finish(state, "error")
         if fault:
             error.add_note(f"The best state could not be restored: {fault}")
         error.result = result.dump()
@@ -405,9 +400,10 @@ class Engine:
         return pure or self.evaluator.deterministic or draft.snapshot is not None
 
     async def _finish(
-        self, state: ReflexionState, result: Result
+        self, state: ReflexionState, reason: StopReason
     ) -> tuple[Result, ReflexionError | None]:
         """Restore any outside state to its best. Return the result, and any fault in doing so."""
+        result = result_of(state, reason)
         if Run.of(state).snapshot is None:
             return result, None
         return await end_on_best(self.evaluator, state, result)

@@ -33,8 +33,9 @@ _DRIVERS = {
 class _WorkSoFar:
     """The last state that a step was given, with the updates that steps have made since."""
 
+    engine: Engine
+
     def __init__(self) -> None:
-        self.engine: Engine | None = None
         self.states: list[ReflexionState] = []
         self.in_step = False
         """A step that has the whole state restores the best one itself, if it is cut short."""
@@ -42,7 +43,7 @@ class _WorkSoFar:
     async def ended_by(self, error: BaseException) -> BaseException:
         """End the run, and return the error to raise."""
         failure = _failure(error)
-        if self.engine is None or not self.states:
+        if not self.states:
             return failure or error
         state = functools.reduce(updated, self.states)
         if failure:
@@ -58,22 +59,19 @@ def recording(node: Node, engine: Engine) -> Node:
 
     async def body(given: Any) -> Any:
         progress = get_config().get("configurable", {}).get(_PROGRESS) or _WorkSoFar()
-        if "agenda" in given:  # A parallel step is given a job, not the state.
-            progress.engine, progress.states, progress.in_step = engine, [given], True
+        progress.engine = engine
+        # `prepare` is given the thread's earlier run, and a parallel step is given a job.
+        if node.name != "prepare" and "agenda" in given:
+            progress.states, progress.in_step = [given], True
         update = await node.body(given)
         progress.in_step = False
-        if progress.states:
+        if node.name == "prepare":
+            progress.states = [update | {"attempts": [], "ledger": []}]
+        elif progress.states:
             progress.states.append(update)
         return update
 
-    async def prepare(given: Any) -> Any:
-        """It is given the state of the thread's earlier run, which must not be recorded."""
-        update = await node.body(given)
-        if progress := get_config().get("configurable", {}).get(_PROGRESS):
-            progress.engine, progress.states = engine, [update | {"attempts": [], "ledger": []}]
-        return update
-
-    return Node(str(node.name), prepare if node.name == "prepare" else body)
+    return Node(str(node.name), body)
 
 
 class CheckpointedGraph(CompiledStateGraph[Any, Any, Any, Any]):
