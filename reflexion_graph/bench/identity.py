@@ -20,7 +20,7 @@ from typing import Any
 from uuid import UUID
 
 from langchain_core.language_models import BaseChatModel
-from pydantic import BaseModel
+from pydantic import BaseModel, SecretStr
 
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.actors.basic import ModelActor
@@ -39,6 +39,8 @@ CONNECTION = re.compile(
     re.IGNORECASE,
 )
 """The fields that say how a model is reached. They may change between runs, and are not stored."""
+_DOUBTFUL = re.compile(r"\w*headers|(?!\w*api_)\w+_(?:key|token|base|cache|profile)")
+"""Those of them that may be options instead, such as `eos_token`, unless they hold a secret."""
 _DESCRIBED = (dict, ModelActor, ReflexiCoder, Reflexion, TreeSearch, Vote)
 """Parts that their settings fully describe. A dict holds the settings of `Lessons`."""
 _PLAIN = (str, bytes, Number, NoneType, Enum, PurePath, re.Pattern, date, time, timedelta, UUID)
@@ -87,8 +89,9 @@ def is_json(value: object) -> bool:
 def _settings_tell_all(part: object) -> bool:
     if not isinstance(part, BaseChatModel):
         return type(part) in _DESCRIBED or any(part is each for each in STRATEGIES.values())
-    # A header may hold a key or an option, so it can neither be stored nor be ignored.
-    if any(v and v != NO_KEEP_ALIVE for name, v in vars(part).items() if name.endswith("headers")):
+    # What may be a key or an option can neither be stored nor be ignored.
+    doubtful = (value for name, value in vars(part).items() if _DOUBTFUL.fullmatch(name))
+    if any(v and v != NO_KEEP_ALIVE and not isinstance(v, SecretStr) for v in doubtful):
         return False
     if (package := _package(part)).startswith("langchain_"):
         return any(metadata.distributions(name=package))  # a user's module may have such a name

@@ -110,6 +110,21 @@ class LooksInstalled(ServedChatModel):
     __module__ = "langchain_helpers_of_mine"
 
 
+class Provided(ServedChatModel):
+    __module__ = "langchain_openai.chat_models"
+
+    eos_token: str | None = None
+    knowledge_base: str | None = None
+    routing_key: str | None = None
+
+
+@pytest.mark.parametrize("name", ["eos_token", "knowledge_base", "routing_key"])
+def test_an_option_that_is_named_like_a_key_is_neither_stored_nor_trusted(name):
+    assert not describe(Provided(model="m"))["own"]
+    one, other = (describe(Provided(model="m", **{name: value})) for value in "ab")
+    assert one == other and one["own"]
+
+
 class Wider(TreeSearch):
     pass
 
