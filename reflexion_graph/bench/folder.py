@@ -6,7 +6,7 @@ import re
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -234,17 +234,14 @@ def _check_replaceable(path: Path, is_ours: Callable[[Path], bool]) -> None:
 
 
 def _holds_results(file: Path) -> bool:
-    with suppress(ValueError, RecursionError):
-        data = json.loads(file.read_bytes())
-        return isinstance(data, dict) and data.keys() >= {"settings", "rows", "resampling"}
-    return False
+    data = json.loads(file.read_bytes())
+    return isinstance(data, dict) and data.keys() >= {"settings", "rows", "resampling"}
 
 
 def _holds_samples(file: Path) -> bool:
     layouts = (["task_id", "reply"], ["task_id", "solution", "completion"])
-    with file.open("rb") as lines, suppress(ValueError, RecursionError):
+    with file.open("rb") as lines:
         return all(isinstance(row, dict) and list(row) in layouts for row in map(json.loads, lines))
-    return False
 
 
 def _file_names(settings: Settings) -> dict[tuple[str, str], str]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_graph.cli.terminal import note
-from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
 from reflexion_graph.files.writing import check_output, write_atomic
 from reflexion_graph.types import Result
@@ -30,9 +29,6 @@ def save_run(path: Path, result: Result, about: Mapping[str, Any]) -> None:
 def _is_saved_run(path: Path) -> bool:
     if path.stat().st_size > limits.WHOLE_BYTES:
         return False
-    try:
-        data = json.loads(path.read_bytes())
-        Result.load(data)
-    except (ValueError, RecursionError, InputError):
-        return False
+    data = json.loads(path.read_bytes())
+    Result.load(data)
     return bool(data.keys() >= _RUN_KEYS)

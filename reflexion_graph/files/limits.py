@@ -1,7 +1,5 @@
 """The limits on users' files. Each is far above real use, and the manual states them all."""
 
-from reflexion_graph.errors import InputError
-
 MIB = 2**20
 
 DATA_BYTES = 2048 * MIB
@@ -24,8 +22,3 @@ YAML_EXPANDED = 10_000_000
 """Values and characters, with every alias written out."""
 CHECKS = 10_000
 """The most checks in one task."""
-
-
-def check_count(count: int, what: str = "checks") -> None:
-    if count > CHECKS:
-        raise InputError(f"There are {count:,} {what}; the limit is {CHECKS:,}.")

@@ -58,7 +58,8 @@ def load_task(data: Mapping[str, Any], folder: StrPath) -> Task:
 def load_checks(data: Any, folder: StrPath, *, key: str = "checks") -> list[Check]:
     """One check or a list of them, with the test files that they name read from `folder`."""
     items = [item for item in (data if isinstance(data, list) else [data]) if not is_blank(item)]
-    limits.check_count(len(items), key)
+    if len(items) > limits.CHECKS:
+        raise InputError(f"There are {len(items):,} {key}; the limit is {limits.CHECKS:,}.")
     checks = []
     for number, item in enumerate(items, 1):
         try:

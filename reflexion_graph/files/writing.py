@@ -54,9 +54,10 @@ def check_output(path: Path, kind: str, is_ours: Callable[[Path], bool]) -> None
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         if target.is_fifo() or target.is_char_device():
             return
-        if target.exists() and not (
-            target.is_file() and (target.stat().st_size == 0 or is_ours(target))
-        ):
+        replaceable = not target.exists()
+        with suppress(ValueError, RecursionError):  # a file that does not parse is not ours
+            replaceable |= target.is_file() and (target.stat().st_size == 0 or is_ours(target))
+        if not replaceable:
             raise InputError(
                 f"The output would overwrite {path}, which is not a {kind}. "
                 "Name another file, or delete that one first."
