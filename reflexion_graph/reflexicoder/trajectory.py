@@ -1,25 +1,28 @@
 """The trajectory format, `<think> <answer> (<reflection> <answer>)+`: its parser and its grammar.
 
-The parser first finds the tags and code fences ("marks"). It then reads blocks from them, and notes
-the first departure from the format. It reads no mark more than twice, so its time is linear.
+The parser first finds the tags that stand outside code blocks. It then reads blocks from them, and
+notes the first departure from the format. Each is one pass, so its time is linear.
 """
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from reflexion_graph.errors import InputError
 
 BUG = "STATUS: BUG_DETECTED"
 CORRECT = "STATUS: OPTIMIZATION_ONLY"
 
+# A tag with a quote or a backtick on both sides is only a mention.
 _MARK = re.compile(
-    r"</?(?:think|answer|reflection)>"
+    r"(?:(?<![`'\"])|(?!</?\w+>[`'\"]))</?(?:think|answer|reflection)>"
     r"|(?:^|(?<=<answer>))(?P<indent>[ \t]*+)(?P<fence>`{3,}+)(?P<language>[^\n`<]*+)",
     re.MULTILINE,
 )
-_STRUCTURE_FOLLOWS = re.compile(r"\s*+(?:\Z|```|<answer>|<reflection>)")
 _ONE_BLOCK = re.compile(r"```(?:python3?|py)?[ \t\r]*\n(.*\n)```", re.DOTALL | re.IGNORECASE)
 _OPENERS = ("<answer>", "<reflection>")
+_BREAKS = ("\n", "```", ">")
 
 MAX_ANSWERS = 5
 
@@ -65,7 +68,7 @@ def parse_trajectory(text: str, *, strict: bool = False) -> Trajectory:
     """
     if not isinstance(text, str):
         raise InputError(f"A trajectory is text, not {type(text).__name__}.")
-    trajectory = _TrajectoryReader(text).read()
+    trajectory = _read(text)
     if strict and trajectory.fault:
         raise InputError(f"The trajectory is malformed: {trajectory.fault}.")
     return trajectory
@@ -77,149 +80,90 @@ def unfenced(answer: str) -> str:
     return block[1] if block and "```" not in block[1] else answer
 
 
-class _TrajectoryReader:
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._marks = list(_MARK.finditer(text))
-        self._next = 0  # the mark to read next
-        self._seen = 0  # the search for a fence's end has read the marks before this one
-        self._end = 0  # where the last block ended
-        self._think: str | None = None
-        self._answers: list[str] = []
-        self._reflections: list[str] = []
-        self._unfinished: str | None = None
-        self._fault: str | None = None
+class _Block(NamedTuple):
+    name: str
+    text: str
+    closed: bool
+    languages: list[str]
+    """The language of each whole code block in it."""
 
-    def read(self) -> Trajectory:
-        if self._marks and self._marks[0][0] == "<think>":
-            self._read_think()
-        else:
-            self._add_fault("it does not begin with <think>")
-        while mark := self._take():
-            if mark[0] == "</think>" and self._think is None and not self._answers:
-                self._think, self._end = self._text[: mark.start()].strip(), mark.end()
-            elif mark[0] in _OPENERS and self._opens_block(mark):
-                self._expect_blank(mark.start())
-                (self._read_answer if mark[0] == "<answer>" else self._read_reflection)(mark.end())
-        self._expect_blank(len(self._text))
-        if not self._reflections:
-            self._add_fault("it has no <reflection>")
-        if len(self._answers) <= len(self._reflections):
-            self._add_fault("it does not end with an <answer>")
-        answers, reflections = tuple(self._answers), tuple(self._reflections)
-        return Trajectory(self._think, answers, reflections, self._unfinished, self._fault)
 
-    def _read_think(self) -> None:
-        """Answers inside a closed think block are only thoughts."""
-        opener = self._marks[0]
-        self._expect_blank(opener.start())
-        self._next = 1
-        closer = self._seek("</think>")
-        if closer is None:
-            self._add_fault("<think> is not closed")
-            self._next = 1
-            self._think = self._prose(opener.end(), self._seek("<answer>"))
-        else:
-            self._think = self._prose(opener.end(), closer)
-
-    def _read_reflection(self, start: int) -> None:
-        stop = self._seek("</reflection>", "<answer>")
-        if stop is None or stop[0] != "</reflection>":
-            self._add_fault("<reflection> is not closed")
-        reflection = self._prose(start, stop)
-        if len(self._reflections) < len(self._answers):
-            self._reflections += [""] * (len(self._answers) - len(self._reflections) - 1)
-            self._reflections.append(reflection)
-        else:
-            self._add_fault("a <reflection> does not follow an <answer>")
-
-    def _read_answer(self, start: int) -> None:
-        if len(self._answers) > len(self._reflections):
-            self._add_fault("two answers have no <reflection> between them")
-        languages = []
-        while mark := self._take():
-            if mark["fence"]:
-                if self._skip_code(mark):
-                    languages.append(mark["language"].strip())
-            elif mark[0] in ("</answer>", *_OPENERS) and self._ends_block(mark):
-                break
-        answer = self._prose(start, mark)
-        closed = mark is not None and mark[0] == "</answer>"
+def _read(text: str) -> Trajectory:
+    marks, faults = list(_outside_code(text)), []
+    if not (marks and marks[0][0] == "<think>"):
+        faults.append("it does not begin with <think>")
+    think = unfinished = None
+    answers: list[str] = []
+    reflections: list[str] = []
+    for name, body, closed, languages in _blocks(text, marks):
         if not closed:
-            self._add_fault("<answer> is not closed")
-        elif "python" not in languages:
-            self._add_fault("an <answer> has no fenced python block")
-        if closed or languages:
-            self._answers.append(answer)
-        elif mark is None:
-            self._unfinished = answer
+            faults.append(f"<{name}> is not closed")
+        if name == "think":
+            think = body
+        elif name == "reflection" and len(reflections) < len(answers):
+            reflections += [*[""] * (len(answers) - len(reflections) - 1), body]
+        elif name == "reflection":
+            faults.append("a <reflection> does not follow an <answer>")
+        elif name == "answer":
+            if len(answers) > len(reflections):
+                faults.append("two answers have no <reflection> between them")
+            if "python" not in languages:
+                faults.append("an <answer> has no fenced python block")
+            unfinished = None if closed or languages else body
+            if unfinished is None:
+                answers.append(body)
+        elif body:
+            faults.append("there is text outside the blocks")
+    if not reflections:
+        faults.append("it has no <reflection>")
+    if len(answers) <= len(reflections):
+        faults.append("it does not end with an <answer>")
+    fault = faults[0] if faults else None
+    return Trajectory(think, tuple(answers), tuple(reflections), unfinished, fault)
 
-    def _skip_code(self, opener: re.Match[str]) -> bool:
-        """Skip a fenced block, in which tags are code. Return whether its fence is closed.
 
-        If it is not, reading goes on from the first tag in the block that looked like a real one.
-        """
-        real_tag = None
-        while mark := self._take():
-            if not mark["fence"]:
-                if real_tag is None and mark[0] in ("</answer>", *_OPENERS) and self._alone(mark):
-                    real_tag = self._next - 1
-                    if real_tag < self._seen:
-                        break
-            elif _can_close(mark, opener):
-                if not mark["language"].strip():
-                    return True
-                if real_tag is not None:
-                    break
-        if real_tag is not None:
-            self._seen, self._next = max(self._seen, self._next), real_tag
-        return False
+def _blocks(text: str, marks: list[re.Match[str]]) -> Iterator[_Block]:
+    """Yield each block, and the text between blocks under the name "".
 
-    def _take(self) -> re.Match[str] | None:
-        if self._next == len(self._marks):
-            return None
-        self._next += 1
-        return self._marks[self._next - 1]
+    Answers before the first `</think>` are only thoughts. Inside another block, an opening tag is
+    only a mention unless it starts a line, or follows a fence or a tag.
+    """
+    thought = next((mark for mark in marks if mark[0] == "</think>"), None)
+    name, start = "", 0
+    languages: list[str] = []
+    if marks and marks[0][0] == "<think>":
+        yield _Block("", text[: marks[0].start()].strip(), True, [])
+        name, start = "think", marks[0].end()
+    elif thought:  # a chat template has opened the block
+        name = "think"
+    for mark in marks:
+        if thought and mark.start() < thought.start():
+            continue
+        closes = mark[0] == f"</{name}>"
+        opens = mark[0] in _OPENERS and (not name or text.endswith(_BREAKS, 0, mark.start()))
+        if mark["fence"]:
+            languages.append(mark["language"].strip())
+        elif closes or opens:
+            yield _Block(name, text[start : mark.start()].strip(), closes or not name, languages)
+            name, start, languages = "" if closes else mark[0][1:-1], mark.end(), []
+    yield _Block(name, text[start:].strip(), not name, languages)
 
-    def _seek(self, *tags: str) -> re.Match[str] | None:
-        while mark := self._take():
-            if mark[0] in tags and self._ends_block(mark):
-                break
-        return mark
 
-    def _prose(self, start: int, stop: re.Match[str] | None) -> str:
-        """A block's text. An opening tag that ends it is left for the next block."""
-        end = self._end = stop.start() if stop else len(self._text)
-        if stop and stop[0] in _OPENERS:
-            self._next -= 1
-        elif stop:
-            self._end = stop.end()
-        return self._text[start:end].strip()
-
-    def _ends_block(self, tag: re.Match[str]) -> bool:
-        """Whether a tag inside a block ends it. The text may only be mentioning the tag."""
-        before = self._text[tag.start() - 1]
-        if tag[0] in _OPENERS:
-            return before == "\n" or (before != " " and self._alone(tag))
-        return before not in "`'\"" or self._alone(tag)
-
-    def _opens_block(self, tag: re.Match[str]) -> bool:
-        """Whether a tag between blocks opens one. The text may only be mentioning the tag."""
-        if self._think is not None or self._answers or self._alone(tag):
-            return True
-        return tag.start() == 0 or self._text[tag.start() - 1] in "\n>"
-
-    def _alone(self, tag: re.Match[str]) -> bool:
-        """Whether a tag has a line to itself, or comes right before the next block."""
-        own_line = self._text.startswith(f"\n{tag[0]}\n", max(tag.start() - 1, 0))
-        return own_line or _STRUCTURE_FOLLOWS.match(self._text, tag.end()) is not None
-
-    def _expect_blank(self, until: int) -> None:
-        if self._fault is None and self._text[self._end : until].strip():
-            self._add_fault("there is text outside the blocks")
-
-    def _add_fault(self, fault: str) -> None:
-        self._fault = self._fault or fault
+def _outside_code(text: str) -> Iterator[re.Match[str]]:
+    """Yield each tag outside a code block, and the opening fence of each whole code block."""
+    opener = None
+    tags: list[re.Match[str]] = []
+    for mark in _MARK.finditer(text):
+        if not mark["fence"]:
+            tags.append(mark)
+        elif opener and _can_close(mark, opener) and not mark["language"].strip():
+            yield opener
+            opener, tags = None, []
+        # A fence with a language starts a new code block. After a tag, the last one was left open.
+        elif opener is None or (tags and _can_close(mark, opener)):
+            yield from tags
+            opener, tags = mark, []
+    yield from tags
 
 
 def _can_close(mark: re.Match[str], opener: re.Match[str]) -> bool:

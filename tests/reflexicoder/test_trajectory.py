@@ -33,6 +33,7 @@ def test_reads_every_block(newline):
         THINK + "<answer>Here:\n```python\na\n```\nDone.</answer>" + R + B,
         f"<think>I will write <answer> tags, as in\n{A}\n</think>{A}{R}{B}",
         THINK + A + reflection("The <answer> above ends at `</reflection>`, I think.") + B,
+        THINK + A + "<reflection>`a` must be 'b'</reflection>" + B,
     ],
 )
 def test_strict_accepts(text):
@@ -56,6 +57,7 @@ def test_strict_accepts(text):
         (f"<think>Plan.\n{A}{R}{B}", "<think> is not closed", 2),
         (f"{THINK}{A}<reflection>Hm.\n{B}", "<reflection> is not closed", 2),
         (THINK + A.removesuffix("</answer>") + R + B, "<answer> is not closed", 2),
+        (THINK + A.removesuffix("</answer>") + "</reflection>" + B + R + A, "is not closed", 3),
         (THINK + A + R + B.removesuffix("</answer>"), "<answer> is not closed", 2),
         (THINK + "<answer>a = 1</answer>" + R + B, "no fenced python", 2),
         (THINK + A.replace("python", "js") + R + B, "no fenced python", 2),
