@@ -11,14 +11,10 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, get_type_hints
 
-import transformers
-from accelerate import init_empty_weights
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig
 from pydantic import TypeAdapter, ValidationError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoProcessor, AutoTokenizer
-from transformers.integrations.integration_utils import get_reporting_integration_callbacks
+from transformers import AutoConfig, AutoTokenizer
 from trl import GRPOConfig, SFTConfig
-from trl.trainer.utils import model_accepts_images
 
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError, missing_extra, unknown_name
@@ -47,10 +43,6 @@ def grpo_config(recipe: Recipe) -> Any:
     if recipe.held_out:
         defaults |= {"do_eval": True, "per_device_eval_batch_size": _eval_group(recipe)}
     config = _trainer_config("grpo", GRPOConfig, recipe.grpo, defaults)
-    if config.reward_weights is not None and len(config.reward_weights) != 1:
-        raise InputError(
-            "grpo.reward_weights: there is one reward. Weigh its parts under 'reward'."
-        )
     group = config.num_generations_eval or config.num_generations
     if recipe.held_out and config.per_device_eval_batch_size * config.world_size % group:
         raise InputError(f"grpo.per_device_eval_batch_size must be a multiple of {group}.")
@@ -76,7 +68,15 @@ def lora_config(recipe: Recipe) -> Any:
     if recipe.lora is None:
         return None
     defaults = {"task_type": "CAUSAL_LM", "target_modules": "all-linear"}
-    return _build("lora", LoraConfig, recipe.lora, defaults)
+    lora = _build("lora", LoraConfig, recipe.lora, defaults)
+    if lora.layer_replication:
+        raise InputError("Invalid lora: layer_replication cannot be merged into a model.")
+    if "niter" in str(lora.init_lora_weights):
+        raise InputError(
+            f"Invalid lora: {lora.init_lora_weights} changes the base at random, so the adapter "
+            "could not be merged or resumed. Set init_lora_weights to pissa."
+        )
+    return lora
 
 
 def _eval_group(recipe: Recipe) -> Any:
@@ -89,13 +89,7 @@ def _trainer_config(
     for name in _RESERVED:
         if name in given:
             raise InputError(f"{section}.{name} is set by `reflexion train`. Remove it.")
-    config = _build(section, kind, given, {"report_to": "none", **defaults})
-    try:
-        for callback in get_reporting_integration_callbacks(config.report_to):
-            callback()  # raises if its package is missing
-    except (ValueError, RuntimeError, ImportError) as error:
-        raise InputError(f"{section}.report_to: {error}") from None
-    return config
+    return _build(section, kind, given, {"report_to": "none", **defaults})
 
 
 def _build(section: str, kind: type, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Any:
@@ -143,8 +137,9 @@ class TrainingData:
 def fit_to_model(recipe: Recipe, data: TrainingData, say: Callable[[str], None]) -> TrainingData:
     """The rows that fit the recipe's lengths. Longer ones are dropped, never truncated."""
     sft = sft_config(recipe) if recipe.warm_start else None
-    config, lora = grpo_config(recipe) if recipe.data else sft_config(recipe), lora_config(recipe)
-    tokenizer = _inspect(recipe.model, config, lora)
+    config = grpo_config(recipe) if recipe.data else sft_config(recipe)
+    lora_config(recipe)  # refuses a bad setting
+    tokenizer = _tokenizer(recipe.model, config)
     template = (config.chat_template_kwargs if recipe.data else None) or {}
 
     def render(messages: list[TrainingRow], *, prompt: bool, tools: Any = None) -> str:
@@ -187,62 +182,14 @@ def fit_to_model(recipe: Recipe, data: TrainingData, say: Callable[[str], None])
     return TrainingData(train, held_out, within(limit, "sft.max_length", "warm-start rows", warm))
 
 
-def _inspect(name: str, config: Any, lora: Any) -> Any:
-    """The model's tokenizer. Its layers are built without weights, to try the adapter on."""
+def _tokenizer(name: str, config: Any) -> Any:
     given = config.model_init_kwargs or {}
     trust = {"trust_remote_code": given.get("trust_remote_code", config.trust_remote_code)}
     try:
-        layout = AutoConfig.from_pretrained(name, revision=given.get("revision"), **trust)
-        tokenizer = AutoTokenizer.from_pretrained(name, revision=given.get("revision"), **trust)
-        model = _without_weights(layout, trust)
-        if model_accepts_images(model):  # TRL loads it even for text
-            AutoProcessor.from_pretrained(name, revision=given.get("revision"), **trust)
+        AutoConfig.from_pretrained(name, revision=given.get("revision"), **trust)
+        return AutoTokenizer.from_pretrained(name, revision=given.get("revision"), **trust)
     except (OSError, ValueError, ImportError) as error:
         raise InputError(f"Cannot load the model {name!r}: {redact(str(error))}") from None
-    if lora is not None:
-        _try_adapter(model, lora)
-    return tokenizer
-
-
-def _without_weights(layout: Any, trust: Mapping[str, Any]) -> Any:
-    """The class that TRL will train, which is the first one that the model's config names."""
-    named = getattr(transformers, (layout.architectures or [""])[0], None)
-    with init_empty_weights():
-        if named is not None:
-            return named._from_config(layout)
-        if "AutoModelForImageTextToText" in getattr(layout, "auto_map", ()):
-            return transformers.AutoModelForImageTextToText.from_config(layout, **trust)
-        return AutoModelForCausalLM.from_config(layout, **trust)
-
-
-def _try_adapter(model: Any, lora: Any) -> None:
-    """Refuse an adapter that cannot be trained, or whose merged model would behave differently."""
-    from peft.tuners.tuners_utils import BaseTunerLayer
-
-    if lora.layer_replication:
-        raise InputError("Invalid lora: layer_replication cannot be merged into a model.")
-    if "niter" in str(lora.init_lora_weights):
-        raise InputError(
-            f"Invalid lora: {lora.init_lora_weights} changes the base at random, so the adapter "
-            "could not be merged or resumed. Set init_lora_weights to pissa."
-        )
-    try:
-        with init_empty_weights():
-            adapted = get_peft_model(model, lora)
-    except ValueError as error:
-        raise InputError(f"Invalid lora: {error}") from None
-    if isinstance(adapted.get_output_embeddings(), BaseTunerLayer):
-        raise InputError(
-            "Invalid lora: GRPO cannot train an adapter on lm_head. Remove it from the targets. "
-            "To train that layer whole, name it in lora.modules_to_save."
-        )
-    configs = (model.config, model.config.get_text_config())
-    tied = any(getattr(config, "tie_word_embeddings", False) for config in configs)
-    if tied and isinstance(adapted.get_input_embeddings(), BaseTunerLayer):
-        raise InputError(
-            "Invalid lora: this model's embeddings are tied to lm_head, which merging an adapter "
-            "on them would change too. Move them from the targets to lora.modules_to_save."
-        )
 
 
 def _for_template(row: TrainingRow, prefill: str, template: dict[str, Any]) -> TrainingRow:

@@ -13,11 +13,14 @@ from accelerate.utils import gather_object
 from accelerate.utils.memory import clear_device_cache
 from datasets import Dataset
 from peft import PeftModel
+from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import TrainerCallback
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl import GRPOTrainer, SFTTrainer
 from trl.trainer.utils import create_model_from_path
 
+from reflexion_graph._util.redaction import redact
+from reflexion_graph.errors import InputError
 from reflexion_graph.files.documents import read_document
 from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.reflexicoder import RewardFunction
@@ -105,7 +108,11 @@ def _fit(make_trainer: Callable[[], Any], config: Any) -> tuple[Path, int]:
     if checkpoint and is_finished(state, config):
         step = _final_step(state, config)
         return folder / f"checkpoint-{step}", step
-    trainer = make_trainer()
+    try:
+        trainer = make_trainer()
+    except (ValueError, ImportError, OSError) as error:
+        raise InputError(f"The trainer cannot start: {redact(str(error))}") from None
+    _check_adapter(trainer.model)
     trainer.add_callback(TokensCallback())
     if checkpoint:
         trainer.add_callback(ResumeCallback())
@@ -117,6 +124,22 @@ def _fit(make_trainer: Callable[[], Any], config: Any) -> tuple[Path, int]:
     del trainer
     clear_device_cache(garbage_collection=True)
     return folder / "final", step
+
+
+def _check_adapter(model: Any) -> None:
+    """Refuse an adapter that cannot be trained, or whose merged model would behave differently."""
+    if isinstance(model.get_output_embeddings(), BaseTunerLayer):
+        raise InputError(
+            "Invalid lora: GRPO cannot train an adapter on lm_head. Remove it from the targets. "
+            "To train that layer whole, name it in lora.modules_to_save."
+        )
+    configs = (model.config, model.config.get_text_config())
+    tied = any(getattr(config, "tie_word_embeddings", False) for config in configs)
+    if tied and isinstance(model.get_input_embeddings(), BaseTunerLayer):
+        raise InputError(
+            "Invalid lora: this model's embeddings are tied to lm_head, which merging an adapter "
+            "on them would change too. Move them from the targets to lora.modules_to_save."
+        )
 
 
 def _final_step(state: Mapping[str, Any], config: Any) -> int:

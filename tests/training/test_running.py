@@ -110,12 +110,9 @@ def test_bad_settings_are_refused_before_any_weights_load(recipe, tiny):
         ({"grpo": {"lr_scheduler_type": "wavy"}}, "wavy"),
         ({"grpo": {"num_generations": 3}}, "divisible"),
         ({"grpo": {"output_dir": "x"}}, "is set by"),
-        ({"grpo": {"report_to": "nobody"}}, "report_to"),
         ({"grpo": {"eval_strategy": "steps"}}, "held_out"),
         ({"grpo": {"gradient_accumulation_steps": 5}}, "takes 5 tasks.*only 4"),
         ({"lora": {"rank": 4}}, r"lora\.rank"),
-        ({"lora": {"target_modules": ["nothing"]}}, "Invalid lora"),
-        ({"lora": {"target_modules": ["v_proj", "lm_head"]}}, "adapter on lm_head"),
         ({"lora": {"init_lora_weights": "pissa_niter_2"}}, "changes the base at random"),
         ({"lora": {"layer_replication": [[0, 1], [0, 1]]}}, "cannot be merged"),
         ({"max_prompt_tokens": 3}, "All 4 training tasks are longer"),
@@ -127,6 +124,20 @@ def test_bad_settings_are_refused_before_any_weights_load(recipe, tiny):
     loose = {"learning_rate": "5e-6", "num_generations": "2", "scale_rewards": False}
     train(recipe(grpo=loose | {"loss_type": "dr_grpo"}, held_out="held-out.jsonl"), dry_run=True)
     assert not Path("out").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+def test_what_only_the_trainer_can_tell_is_refused_before_the_first_step(recipe, tiny):
+    for changes, words in [
+        ({"grpo": {"report_to": "nobody"}}, "cannot start: nobody is not supported"),
+        ({"grpo": {"reward_weights": [1, 2]}}, "cannot start: Number of reward weights"),
+        ({"lora": {"target_modules": ["nothing"]}}, "cannot start: Target modules.*nothing"),
+        ({"lora": {"target_modules": ["v_proj", "lm_head"]}}, "lm_head"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            train(recipe(**changes))
+        assert not Path("out/metrics.jsonl").exists()
 
 
 @pytest.mark.slow
@@ -295,10 +306,10 @@ def test_lora_on_qwen3_5_publishes_what_each_stage_trained(recipe, qwen, trained
 
 
 @pytest.mark.slow
-def test_a_model_whose_processor_cannot_load_is_refused_in_a_dry_run(recipe, qwen):
+def test_a_model_whose_processor_cannot_load_is_refused(recipe, qwen):
     (qwen / "processor_config.json").write_text('{"processor_class": "Qwen3VLProcessor"}')
-    with pytest.raises(InputError, match="Cannot load the model"):
-        train(recipe(model=str(qwen)), dry_run=True)
+    with pytest.raises(InputError, match="The trainer cannot start"):
+        train(recipe(model=str(qwen)))
 
 
 @pytest.mark.slow
