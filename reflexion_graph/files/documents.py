@@ -27,7 +27,6 @@ _YAML_1_2 = {
     r"|\.(?:inf|Inf|INF))|\.(?:nan|NaN|NAN)",
     "merge": r"<<",
 }
-_FENCED = re.compile(r"\A(\s*+)```\w*+(\n.*\n)```\s*+\Z", re.DOTALL)
 _INDENT = re.compile(r"^[ \xa0-]*+(?:\w++:\xa0++)?", re.MULTILINE)
 
 
@@ -41,7 +40,7 @@ class _Loader(yaml.SafeLoader):
 
 def read_document(path: StrPath, prepare: Prepare | None = None) -> Any:
     """The data in a YAML or JSON file."""
-    text, kind = unfenced(read_text(path)), suffix(path)
+    text, kind = read_text(path), suffix(path)
     # A pipe has no suffix to name its format.
     looks_like_json = kind not in (".yaml", ".yml") and re.match(r'\s*\{\s*"', text)
     if text.strip() and (kind in (".json", ".jsonl") or looks_like_json):
@@ -57,11 +56,6 @@ def read_document(path: StrPath, prepare: Prepare | None = None) -> Any:
 def suffix(path: StrPath) -> str:
     """The extension that gives a file's format, in lower case and without `.gz`."""
     return PurePath(PurePath(path).name.lower().removesuffix(".gz")).suffix
-
-
-def unfenced(text: str) -> str:
-    """Remove a code fence that was copied from a chat. Lines keep their numbers."""
-    return _FENCED.sub(r"\1\2", text)
 
 
 def parse_json(text: str, path: StrPath, line: int | None = None) -> Any:
@@ -102,7 +96,7 @@ def parse_yaml(
     if len(text) > limits.YAML_BYTES:
         raise too_large(path, limits.YAML_BYTES, "This YAML")
     # Text copied from a web page is often indented with no-break spaces.
-    text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " "), unfenced(text))
+    text = _INDENT.sub(lambda indent: indent[0].replace("\xa0", " "), text)
     try:
         for document in yaml.compose_all(text, _Loader):
             if document.tag == TAG + "null":

@@ -22,7 +22,6 @@ from reflexion_graph.files.documents import (
     plain_key,
     plain_keys,
     suffix,
-    unfenced,
 )
 from reflexion_graph.files.errors import StrPath, fault, located, place, too_large
 from reflexion_graph.files.tasks import keep_text
@@ -157,7 +156,7 @@ def _json_rows(file: TextIO, path: StrPath) -> Iterator[DataRow]:
     text = file.read(limits.WHOLE_BYTES + 1)
     if len(text) > limits.WHOLE_BYTES:
         raise too_large(path, limits.WHOLE_BYTES, "This JSON, which is not JSON Lines,")
-    data = parse_json(unfenced(text), path)
+    data = parse_json(text, path)
     items = data if isinstance(data, list) else [data]
     _check_count(len(items), path)
     for number, item in enumerate(items, 1):

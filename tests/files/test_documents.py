@@ -9,12 +9,11 @@ from reflexion_graph.files.documents import read_document
     [
         ("a.yaml", "rate: 1e-6\nnames: [a, 'b, ]']\n"),
         ("a.yaml", "---\nrate: 1e-6\nnames: [a, 'b, ]']\n---\n"),
-        ("a.yaml", "```yaml\nrate: 1e-6\nnames: [a, 'b, ]']\n```\n"),
         ("a.yaml", "rate:\xa01e-6\nnames:\n\xa0\xa0-\xa0a\n\xa0\xa0-\xa0b, ]\n"),
         ("a.yaml", "<<: &base {rate: 1e-6}\nnames: [a, 'b, ]']\n"),
         ("a.txt", "{rate: 1e-6, names: [a, 'b, ]']}"),
         ("a.txt", '{\n\t"rate": 1e-6, "names": ["a", "b, ]"]}'),
-        ("a.JSON", '```json\n{"rate": 1e-6, "names": ["a", "b, ]"]}\n```'),
+        ("a.JSON", '{"rate": 1e-6, "names": ["a", "b, ]"]}'),
     ],
 )
 def test_forms_of_one_document(saved, name, text):

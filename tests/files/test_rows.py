@@ -26,7 +26,6 @@ FORMS = {
     "gaps.jsonl": f"\n# made today\n{A}\r\n \n\ufeff{B}\n\n",
     "lines.json": f"{A}\n{B}\n",
     "fenced.jsonl": f"```json\n{A}\n{B}\n```\n",
-    "fenced.json": f"```json\n{json.dumps(ROWS, indent=1)}\n```\n",
     "array.json": json.dumps(ROWS, indent=1),
     "array.jsonl": json.dumps(ROWS),
     "no-suffix": f"{A}\n{B}",
