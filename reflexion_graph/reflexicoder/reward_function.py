@@ -1,6 +1,5 @@
 """The trajectory reward for TRL's `GRPOTrainer`: runs a batch's answers, and scores them."""
 
-import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,8 +21,6 @@ Text = str | Sequence[Mapping[str, Any]]
 
 _Answer = tuple[str, int, str]
 """An answer's task as JSON text, that task's time factor, and the answer's own text."""
-
-_MAX_CACHED = 100_000
 
 
 @dataclass(frozen=True)
@@ -76,10 +73,6 @@ class RewardFunction:
         self._tests = PythonTests(sandbox)
         self._share = scoring == "share"
         self._concurrency = concurrency
-        self._cache: dict[tuple[bytes, int, bytes], float] = {}
-
-    def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_cache": {}}
 
     def __call__(
         self,
@@ -130,23 +123,19 @@ class RewardFunction:
         return task
 
     def _score_all(self, tasks: dict[str, Task], answers: list[_Answer]) -> dict[_Answer, float]:
-        """Run each program that is not in the cache once. An outage is raised, and never scored."""
-        digests = {text: _digest(text) for text in tasks}
-        cache = self._cache if len(self._cache) < _MAX_CACHED else {}
+        """Run each distinct program once. An outage is raised, and never scored."""
         keys, running = {}, {}
         with ThreadPoolExecutor(self._concurrency) as pool:
             try:
                 for text, factor, answer in dict.fromkeys(answers):
                     reply = Draft(output=unfenced(answer) if len(answer) <= MAX_REPLY else "")
                     draft = self._tests.extract(tasks[text], reply)
-                    key = keys[text, factor, answer] = digests[text], factor, _digest(draft.text)
-                    if key not in cache and key not in running:
+                    key = keys[text, factor, answer] = text, factor, draft.text
+                    if key not in running:
                         running[key] = pool.submit(self._score, tasks[text], factor, draft)
-                cache.update({key: future.result() for key, future in running.items()})
+                return {answer: running[key].result() for answer, key in keys.items()}
             finally:
                 pool.shutdown(cancel_futures=True)
-        self._cache = cache
-        return {answer: cache[key] for answer, key in keys.items()}
 
     def _score(self, task: Task, factor: int, draft: Draft) -> float:
         tests = PythonTests(ScaledTimeouts(self._tests.sandbox, factor), fail_fast=not self._share)
@@ -209,7 +198,3 @@ def _trajectory(prefill: str, completion: Text) -> Trajectory:
             if isinstance(thought := _content(message, key) or message.get(key), str):
                 return parse_trajectory(f"<think>{thought}</think>{text}")
     return parse_trajectory(text if text.lstrip().startswith("<think>") else prefill + text)
-
-
-def _digest(text: str) -> bytes:
-    return hashlib.sha256(text.encode("utf-8", "surrogatepass")).digest()

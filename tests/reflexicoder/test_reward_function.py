@@ -65,7 +65,7 @@ def test_each_program_runs_once_for_each_set_of_tests():
     sandbox = Watched()
     function = RewardFunction(sandbox=sandbox)
     batch = [trajectory(WRONG, RIGHT), trajectory(RIGHT, f"{RIGHT}\n\nprint(add(1, 2))")] * 8
-    assert rewards(function, *batch) == rewards(function, *batch) == [total(0, 1), total(1, 1)] * 8
+    assert rewards(function, *batch) == [total(0, 1), total(1, 1)] * 8
     assert len(sandbox.jobs) == 2
     assert rewards(function, batch[0], checks=["assert add(3, 1) == 2"]) == [total(1, 0)]
 
