@@ -6,17 +6,10 @@ do. A draft is independent of the run that asked for it, so no strategy's expect
 
 import threading
 from collections import Counter
-from typing import Any, cast
+from typing import Any
 
-from reflexion_graph.bench.records import GradedRun
-from reflexion_graph.engine.plan import DRAFT_FIELDS, ActJob
-from reflexion_graph.engine.state import (
-    ReflexionState,
-    StepUsage,
-    StoredAttempt,
-    StoredSpend,
-    stored_move,
-)
+from reflexion_graph.engine.plan import ActJob
+from reflexion_graph.engine.state import ReflexionState, StoredAttempt, stored_move
 from reflexion_graph.engine.steps import Engine
 
 _Key = tuple[bool, float | None, tuple[str, ...], int]
@@ -35,34 +28,6 @@ class SharingEngine(Engine):
     def new_run(self) -> None:
         self._asked.clear()
 
-    def take_drafts(self, run: GradedRun) -> None:
-        """Reuse the drafts of a saved `resample` run, as long as their tokens are known."""
-        result = run.result
-        models = list(result.usage.by_model)
-        if list(result.usage.by_role) != ["actor"] or any("." in a.id for a in result.attempts):
-            return
-        self.new_run()
-        for attempt in result.attempts:
-            used, move = attempt.usage, attempt.move
-            if not used or used.input_tokens is None or used.output_tokens is None:
-                return
-            if attempt.round and move is None:  # the first release did not record moves
-                return
-            spend = StoredSpend(
-                role="actor",
-                model=models[0],
-                input_tokens=used.input_tokens,
-                output_tokens=used.output_tokens,
-                cost=used.cost,
-            )
-            seconds = result.usage.seconds / len(result.attempts)
-            draft = attempt.model_dump(mode="json", include=DRAFT_FIELDS, exclude_defaults=True)
-            key = self._next_key(not attempt.round, move.temperature if move else None, [])
-            self._drafts[key] = ReflexionState(
-                attempts=[cast(StoredAttempt, {"id": "1", "parent": None, "actor": 0, **draft})],
-                ledger=[StepUsage(role="actor", wave=1, seconds=seconds, spends=[spend])],
-            )
-
     async def act(self, job: ActJob) -> ReflexionState:
         move, brief = job["move"], job["brief"]
         first = move["id"] == "1" and not move["round"]
@@ -71,7 +36,9 @@ class SharingEngine(Engine):
         told = brief["previous"] or brief["feedback"] or brief["reflections"]
         if told or "snapshot" in job or (limited and not first):
             return await super().act(job)
-        key = self._next_key(first, move["temperature"], brief["lessons"])
+        with self._lock:
+            self._asked[kind := (first, move["temperature"])] += 1
+            key = *kind, tuple(brief["lessons"]), self._asked[kind]
         known = self._drafts.get(key)
         if known and len(known["attempts"]) <= (brief["max_drafts"] if first else 1):
             return _as_made_by(job, known)
@@ -79,11 +46,6 @@ class SharingEngine(Engine):
         if update["attempts"]:
             self._drafts.setdefault(key, update.copy())
         return update
-
-    def _next_key(self, first: bool, temperature: float | None, lessons: list[str]) -> _Key:
-        with self._lock:
-            self._asked[first, temperature] += 1
-            return first, temperature, tuple(lessons), self._asked[first, temperature]
 
 
 def _as_made_by(job: ActJob, update: ReflexionState) -> ReflexionState:

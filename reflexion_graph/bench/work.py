@@ -123,10 +123,6 @@ class _TaskRuns:
             seed = job.sample + job.draw * _DRAW_SEEDS
             return ExtraDraw(**self.key, run=self._graded_run(_one_draw, seed))
         done = dict(job.earlier)
-        if done and isinstance(self._engine, SharingEngine):
-            self._engine.take_drafts(done[RESAMPLE])
-            for attempt in done[RESAMPLE].result.attempts:
-                self._grades[_identity(attempt)] = done[RESAMPLE].marks[attempt.id]
         for name, strategy in strategies.items():
             if name not in done:
                 memory = Frozen(self.subject.memory) if name.endswith(WITH_LESSONS) else None

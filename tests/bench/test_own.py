@@ -168,14 +168,14 @@ def test_a_false_pass_teaches_as_a_pass_since_no_grade_reaches_the_memory(own):
     assert len(memory.list()) == 1
 
 
-def test_a_strategy_is_added_to_a_folder_and_takes_the_drafts_that_it_has(go, tmp_path):
+def test_a_strategy_is_added_to_a_folder_and_only_it_runs(go, tmp_path):
     fates = ["easy", "lucky2", "hopeless"]
     before = go(fates, strategies="resample")
     model = ScriptedModel(lambda prompt: RIGHT)
     after = go(fates, model, strategies="auto")
-    assert ["previous attempt" in prompt for prompt in model.prompts] == [True]
+    assert ["previous attempt" in prompt for prompt in model.prompts] == [False] * 3
     assert after.rows[:2] == before.rows
-    assert [round(share * 3) for share in after.row("auto").by_trial] == [1, 2, 3, 3]
+    assert [round(share * 3) for share in after.row("auto").by_trial] == [3, 3, 3, 3]
     assert load_results(tmp_path / "out") == after == go(fates, ScriptedModel([]), strategies=None)
     assert len(lines(tmp_path / "out" / "samples" / "scripted_auto.jsonl")) == 3
 

@@ -89,7 +89,7 @@ def test_a_plain_model_resumes_unasked(ask, memory, tmp_path):
 
 def test_adding_a_strategy_of_ones_own_keeps_a_plain_models_results(ask):
     ask(strategies="once")
-    assert ask(strategies={"mine": one_draft}) == 0
+    assert ask(strategies={"mine": one_draft}) == 2  # one draft for each task
 
 
 def test_the_earlier_results_are_kept_whole_and_can_be_compared(own, tmp_path):
