@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from reflexion_graph.bench.figures import Estimate, Row, dollars, draws, points, tasks_to_tell
+from reflexion_graph.bench.figures import Row, dollars, draws, points
 from reflexion_graph.bench.records import ONCE, RESAMPLE, WITH_LESSONS, Settings
 
 _TIE = 0.005
@@ -67,7 +67,6 @@ def _strategy(rows: dict[str, Row]) -> Iterator[str]:
             f"{_too_few(best.tasks)} whether retrying pays: {best.strategy} {lead}, at "
             f"{points(gain)}{against}{_price(best, once)}."
         )
-        yield _needed(gain, best.tasks)
     else:
         yield from _winner(best, once, [row for row in tried if row.resampled])
     if idle := [row.strategy for row in plain if not row.retried]:
@@ -106,7 +105,7 @@ def _winner(best: Row, once: Row, rivals: list[Row]) -> Iterator[str]:
         elif max(-gap.low, gap.high) < _LEVEL:
             yield f"It is level with the next choice: {standing}."
         else:
-            yield f"{_too_few(rival.tasks)} the two apart: {standing}. {_needed(gap, rival.tasks)}"
+            yield f"{_too_few(rival.tasks)} the two apart: {standing}."
 
 
 def _lessons(rows: dict[str, Row]) -> Iterator[str]:
@@ -120,8 +119,7 @@ def _lessons(rows: dict[str, Row]) -> Iterator[str]:
     if gain.low > 0 or gain.high < 0:
         yield f"The memory {'helps' if gain.low > 0 else 'does harm'}: {change}."
     else:
-        needed = _needed(gain, row.tasks)
-        yield f"{_too_few(row.tasks)} whether the memory helps: {change}. {needed}"
+        yield f"{_too_few(row.tasks)} whether the memory helps: {change}."
 
 
 def _too_few(tasks: int) -> str:
@@ -130,11 +128,6 @@ def _too_few(tasks: int) -> str:
         if tasks == 1
         else f"These {tasks:,} tasks are too few to tell"
     )
-
-
-def _needed(gain: Estimate, tasks: int) -> str:
-    size = "that size" if gain.value else "5 points"
-    return f"About {tasks_to_tell(gain, tasks):,} tasks would show a gap of {size}."
 
 
 def _price(row: Row, once: Row) -> str:

@@ -4,11 +4,13 @@ from collections import defaultdict
 from statistics import fmean
 
 from reflexion_graph._util.records import Record
-from reflexion_graph.bench.figures import Estimate, amount, paired_difference, points, tasks_to_tell
+from reflexion_graph.bench.figures import Estimate, amount, paired_difference, points
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.tally import RunSummary, mean
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.errors import StrPath
+
+_UNCLEAR = "does not clearly differ"
 
 
 class Side(Record):
@@ -38,18 +40,15 @@ class Comparison(Record):
     @property
     def answer(self) -> str:
         gain, old, new = self.difference, self.old, self.new
-        verdict = "is better" if gain.low > 0 else "is worse" if gain.high < 0 else None
+        verdict = "is better" if gain.low > 0 else "is worse" if gain.high < 0 else _UNCLEAR
         spent = f", on {amount(new.tokens)} tokens a task against {amount(old.tokens)}"
         if new.tokens is None and old.tokens is None:
             spent = ""
-        figures = (
-            f"it solves {new.pass_at_1:.1%} against {old.pass_at_1:.1%}, {points(gain)}{spent}. "
+        return (
+            f"The new run {verdict}: it solves {new.pass_at_1:.1%} against {old.pass_at_1:.1%}, "
+            f"{points(gain)}{spent}. "
             f"It fixes {len(self.fixed):,} and breaks {len(self.broken):,} of {self.tasks:,}."
         )
-        if verdict:
-            return f"The new run {verdict}: {figures}"
-        needed = tasks_to_tell(gain, self.tasks)
-        return f"The new run does not clearly differ: {figures} About {needed:,} tasks would tell."
 
 
 def compare(

@@ -46,15 +46,6 @@ def paired_difference(scores: Sequence[float], baseline: Sequence[float]) -> Est
     )
 
 
-def tasks_to_tell(gain: Estimate, tasks: int) -> int:
-    """Estimate how many tasks show this gain with 80% power. A gain of 0 counts as 5 points."""
-    deviation = (gain.high - gain.low) / 2 / _Z * math.sqrt(tasks + 2)
-    needed = ((_Z + NormalDist().inv_cdf(0.8)) * deviation / (abs(gain.value) or 0.05)) ** 2
-    needed = max(needed, 1.5 * tasks)
-    step = 10 ** max(0, int(math.log10(needed)) - 1)
-    return int(math.ceil(needed / step) * step)
-
-
 def pass_at_k(passes: Sequence[bool], k: int) -> float:
     """The chance that k of a task's samples, drawn without replacement, hold a pass."""
     return 1 - math.comb(passes.count(False), k) / math.comb(len(passes), k)
