@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import inspect
 import json
 import re
 from importlib import resources
@@ -21,19 +22,9 @@ from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.text import read_text
 from reflexion_graph.report.attempts import cut, run_data
 from reflexion_graph.report.charts import charts
+from reflexion_graph.strategies import STRATEGIES
 from reflexion_graph.types import Result, Task
 
-_STRATEGIES = {
-    "once": "One shot: a single draft, with no retry.",
-    "resample": "Independent drafts, until one passes.",
-    "auto": "After each failure, chooses between a new draft and a repair.",
-    "reflexion": "Reflects on a failure, then repairs it.",
-    "self-debug": "Explains and repairs a failure in one reply.",
-    "self-refine": "Revises by the feedback, while the score rises.",
-    "vote": "Several drafts, of which the commonest answer wins.",
-    "tree": "Several drafts, then several repairs of the best.",
-    "thompson": "Repairs a promising attempt, chosen at random.",
-}
 _DEFINED = re.compile(r"\b(?:def|class|function|fn|func)\s+(\w+)")
 
 
@@ -119,7 +110,7 @@ def _meaning(strategy: str) -> str | None:
     plain = strategy.removesuffix(WITH_LESSONS)
     if plain != strategy:
         return f"{plain}, given the lessons that other tasks taught."
-    return _STRATEGIES.get(strategy)
+    return inspect.getdoc(STRATEGIES[strategy]) if strategy in STRATEGIES else None
 
 
 def _task(line: FinishedTask, settings: Settings) -> dict[str, Any]:
