@@ -1,7 +1,5 @@
 """The base of every value that is stored as JSON."""
 
-import inspect
-import textwrap
 import threading
 from typing import Any, Self
 
@@ -16,14 +14,6 @@ class Record(BaseModel):
     """An immutable value that refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    @classmethod
-    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
-        """`help()` would show only `**data`, and bury the fields among pydantic's own names."""
-        fields = cls.__pydantic_fields__
-        if cls.__doc__:
-            listed = textwrap.fill(f"Fields: {', '.join(fields)}.", 80)
-            cls.__doc__ = f"{inspect.cleandoc(cls.__doc__)}\n\n{listed}"
 
     @classmethod
     def model_rebuild(cls, **options: Any) -> bool | None:
