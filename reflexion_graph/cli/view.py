@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -22,7 +22,7 @@ from reflexion_graph.bench.records import has_unseen_drafts
 from reflexion_graph.cli.terminal import counted, printable
 from reflexion_graph.extraction.syntax import is_code, parse
 from reflexion_graph.reflection.reflector import feedback_of
-from reflexion_graph.types import REVIEW, Result, Verdict, as_text
+from reflexion_graph.types import REVIEW, Result, Spend, Verdict, as_text
 
 _TAIL_LINES = 12
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
@@ -123,13 +123,13 @@ class RunDisplay:
         if self._as_json:
             print(json.dumps(result.dump()), flush=True)
 
-    def finish(self, result: Result) -> None:
+    def finish(self, result: Result, spends: Sequence[Spend]) -> None:
         """Print the best output, unindented so that it can be copied, and then the totals."""
         if not (self._as_json or self._edits_files) and (best := result.best) is not None:
             self._print(_text(f"Best: attempt {best.id}, {outcome(best.verdict)}", "bold"))
             self._print(self._code(best.text))
             self._print(Text())
-        totals = _totals(result, unseen=has_unseen_drafts(result) or not self._metered)
+        totals = _totals(result, spends, unseen=has_unseen_drafts(result) or not self._metered)
         self._print(_text(totals, "bold green" if result.passed else "bold"))
 
     def changes(self, title: str, diff: str) -> None:
@@ -252,12 +252,22 @@ def outcome(verdict: Verdict) -> str:
     return f"{word} ({'; '.join(facts)})" if facts else word
 
 
-def _totals(result: Result, *, unseen: bool) -> str:
-    usage, tokens, cost = result.usage, "tokens unknown", "cost unknown"
-    if not unseen and usage.total_tokens is not None:
+def _totals(result: Result, spends: Sequence[Spend], *, unseen: bool) -> str:
+    """`spends` supply an estimate where a call was cut short, or its server gave no counts."""
+    usage = result.usage
+    if usage.total_tokens is not None:
         tokens = counted(usage.total_tokens, "token")
-    if not unseen and usage.cost is not None:
+    else:
+        tokens = f"about {counted(sum(spend.tokens for spend in spends), 'token')}"
+    costs = [spend.cost for spend in spends if spend.cost is not None]
+    if usage.cost is not None:
         cost = dollars(usage.cost)
+    elif costs and len(costs) == len(spends):
+        cost = f"about {dollars(sum(costs))}"
+    else:
+        cost = "cost unknown"
+    if unseen:
+        tokens, cost = "tokens unknown", "cost unknown"
     reason = _REASONS.get(result.stop_reason, result.stop_reason)
     attempts = counted(len(result.attempts), "attempt")
     return f"{attempts}, {tokens}, {cost}, {usage.seconds:.1f} s. Stop reason: {reason}"

@@ -65,7 +65,7 @@ def watch(
         display.json(result)
         if files is not None:
             files.show(result)
-        display.finish(result)
+        display.finish(result, meter.spends)
     if failure is not None:
         raise failure
     return result

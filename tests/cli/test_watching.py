@@ -43,7 +43,7 @@ def test_a_signal_during_a_model_call_shows_and_saves_the_best(tmp_path, number)
     saved = json.loads((tmp_path / "run.json").read_text())
     assert (process.returncode, err) == (130, "")
     assert f"\n{HALF_RIGHT}\n" in out
-    assert out.splitlines()[-1].startswith("1 attempt, tokens unknown, ")
+    assert out.splitlines()[-1].startswith("1 attempt, about ")
     assert (saved["stop_reason"], saved["score"]) == ("interrupted", 0.5)
     roles = saved["usage"]["by_role"]
     assert roles["actor"]["total_tokens"] > 0
