@@ -4,7 +4,7 @@ import ast
 import re
 
 from reflexion_graph.extraction.candidates import Candidate
-from reflexion_graph.extraction.demos import are_only_examples, find_demos, without_demos
+from reflexion_graph.extraction.demos import find_demos, without_demos
 from reflexion_graph.extraction.fences import Place
 from reflexion_graph.extraction.starter import Starter, read_starter
 from reflexion_graph.extraction.syntax import (
@@ -39,9 +39,8 @@ def assemble(chosen: Candidate, every: list[Candidate], starter: Starter, script
         mended = (file for file in reversed(starter.files) if file.is_mended_by(own, entry))
         if file := next(mended, None):
             others = [c for c in every if c is not chosen and _may_add_to(c, chosen)]
-            own = file.kept(
-                own, [s for other in others for s in other.statements], entry, starter.keep
-            )
+            own = file.completed(own, [s for other in others for s in other.statements])
+            own = file.without_examples(own, find_demos(own, entry, starter.keep))
         else:
             own = _importable(own, starter) or own
 
@@ -55,23 +54,17 @@ def assemble(chosen: Candidate, every: list[Candidate], starter: Starter, script
 
 
 def _importable(own: list[Statement], starter: Starter) -> list[Statement]:
-    """Drop the program's demos, or put them under a main guard if the user may want them."""
+    """Put the demos under a main guard, or drop them if the task is to complete a function."""
     entry = starter.entry
     if not starter.keep and not any(entry in statement.binds for statement in own):
         return own  # nothing is going to import it
     demos = find_demos(own, entry, starter.keep)
     kept = [statement for statement in own if statement not in demos]
-    moved = [s for s in own if s in demos and not isinstance(s.node, IMPORTS)]
-    if starter.stub or not moved:
+    if starter.stub or not demos:
         return kept
-    if not starter.wants_output and are_only_examples(moved, own, entry):
-        return kept
-    text = '\n\nif __name__ == "__main__":\n' + indent(_text(moved), "    ")
-    if not (tree := parse(text)):
-        return own
-    [guard] = split(text, tree)
-    gone = set(moved[:-1])
-    return [guard if s is moved[-1] else s for s in own if s not in gone]
+    moved = _text([statement for statement in own if statement in demos])
+    text = '\n\nif __name__ == "__main__":\n' + indent(moved, "    ")
+    return kept + split(text, tree) if (tree := parse(text)) else own
 
 
 def _may_add_to(other: Candidate, chosen: Candidate) -> bool:

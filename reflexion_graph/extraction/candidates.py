@@ -137,8 +137,6 @@ def _with_fit(candidate: Candidate, starter: Starter) -> Candidate:
         return replace(candidate, fit=Fit.SOLUTION, quoted=candidate.quoted or echo)
     if not entry or not definitions:
         return candidate
-    if starter.wants_output and not starter.keep & {entry, "candidate"}:
-        return replace(candidate, fit=Fit.RELATED)  # the entry point may be a wrong guess
     alias, fit = _renamed_entry(definitions, entry, starter)
     if alias:
         candidate = _rewritten(candidate, f"{candidate.text}\n\n\n{entry} = {alias}")
@@ -160,6 +158,8 @@ def _renamed_entry(definitions: list[Statement], entry: str, starter: Starter) -
     for function in functions:
         if function.name.replace("_", "").lower() == entry.replace("_", "").lower():
             return function.name, Fit.SOLUTION
+    if not (starter.stub or starter.keep & {entry, "candidate"}):
+        return "", Fit.RELATED  # the entry point may itself be a wrong guess
     return next((f.name for f in functions if f.args.args), ""), Fit.RELATED
 
 

@@ -1,18 +1,13 @@
 """Reading the code in a task's prompt: a file to mend, or a signature and its helpers."""
 
 import ast
+import heapq
 import re
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from reflexion_graph.extraction.blocks import DEFINITION, find_blocks, pieces
-from reflexion_graph.extraction.demos import (
-    find_demos,
-    is_demo,
-    is_main_guard,
-    is_test,
-    without_demos,
-)
+from reflexion_graph.extraction.blocks import find_blocks
+from reflexion_graph.extraction.demos import is_main_guard, is_test, without_demos
 from reflexion_graph.extraction.syntax import (
     DEFINITIONS,
     IMPORTS,
@@ -32,9 +27,6 @@ from reflexion_graph.extraction.syntax import (
 )
 
 DEFINED_NAME = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
-_OUTPUT = re.compile(
-    r"\b(?:script|program|print|display|show|plot|report|demo|usage|command|cli\b|\w+\.py\b)", re.I
-)
 
 
 @dataclass(frozen=True)
@@ -46,10 +38,6 @@ class PromptFile:
     """This is empty if the file has a syntax error."""
     is_whole_prompt: bool
 
-    def has(self, code: str) -> bool:
-        """Whether the file holds this code, apart from white space."""
-        return squeeze(code) in self._squeezed
-
     def is_mended_by(self, reply: list[Statement], entry: str | None) -> bool:
         """Whether the reply is a version of this file. A bare signature is no file to mend."""
         if self._is_starter_code(entry):
@@ -57,43 +45,30 @@ class PromptFile:
         defined = names_bound(s for s in reply if isinstance(s.node, DEFINITIONS))
         if self.is_whole_prompt or defined & set(DEFINED_NAME.findall(self.text)):
             return True
-        return not defined and any(self._position(s) is not None for s in reply)
+        return not defined and not {*map(_key, reply)}.isdisjoint(map(_key, self.statements))
 
-    def kept(
-        self,
-        reply: list[Statement],
-        others: list[Statement],
-        entry: str | None,
-        keep: frozenset[str],
-    ) -> list[Statement]:
-        """The reply without an example that the model put after the file's end.
+    def completed(self, reply: list[Statement], others: list[Statement]) -> list[Statement]:
+        """The reply, with the parts of this file that are only in its other blocks put back."""
+        places = {_key(statement): at for at, statement in enumerate(self.statements)}
+        lacking = places.keys() - map(_key, reply)
+        offered = {_key(s): s for s in others if _key(s) in lacking}
+        missing = [offered[key] for key in places if key in offered]
+        merged = heapq.merge(reply, missing, key=lambda s: places.get(_key(s), -1))
+        return [_spaced(statement) for statement in merged] if missing else reply
 
-        `others` are the statements of the reply's other blocks. Any part of the file that is
-        among them, and that `reply` lacks, is put back in its place.
-        """
-        whole = self._with_missing_parts(reply, others)
-        positions = [self._position(statement) for statement in whole]
-        end = max((n for n, at in enumerate(positions, 1) if at is not None), default=0)
-        added = whole[end:]
-        if not any(map(_runs_example, added)) or self._has_edited_action(positions):
-            return whole
-        needed = set(whole) - find_demos(whole, entry, keep)
-        kept = whole[:end] + [statement for statement in added if statement in needed]
-        if end and added[0] not in needed:
-            kept[end - 1] = replace(kept[end - 1], text=kept[end - 1].text + self._footer(added[0]))
-        return kept or whole
-
-    @cached_property
-    def _squeezed(self) -> str:
-        return squeeze(self.text)
-
-    @cached_property
-    def _positions(self) -> dict[str, int]:
-        return {key: at for at, s in enumerate(self.statements) for key in _keys(s)}
-
-    def _position(self, statement: Statement) -> int | None:
-        """The index of the file's statement that this one repeats or rewrites."""
-        return next((self._positions[k] for k in _keys(statement) if k in self._positions), None)
+    def without_examples(self, reply: list[Statement], demos: set[Statement]) -> list[Statement]:
+        """The reply without the demos at its end, unless they could be the user's own code."""
+        own = {
+            squeeze(s.text)
+            for s in self.statements
+            if not isinstance(s.node, DEFINITIONS | IMPORTS)
+        }
+        is_edited = not own <= {squeeze(s.text) for s in reply}
+        # The parser attaches a closing comment to the example after it.
+        if is_edited or not self.statements or self.text.rpartition("\n")[2].startswith("#"):
+            return reply
+        kept = (n for n, s in enumerate(reply, 1) if s not in demos or squeeze(s.text) in own)
+        return reply[: max(kept, default=None)]
 
     def _is_starter_code(self, entry: str | None) -> bool:
         """Whether it has an unwritten function, and otherwise only imports and helpers."""
@@ -104,58 +79,10 @@ class PromptFile:
             for s in self.statements
         )
 
-    def _has_edited_action(self, positions: list[int | None]) -> bool:
-        """Whether what looks like the model's example may be the user's own code, rewritten."""
-        if not self.statements:
-            code = (part.text for part in pieces(self.text) if part.kind in ("code", "broken"))
-            return any(
-                not (DEFINITION.match(t) or t.startswith(("import ", "from "))) for t in code
-            )
-        found = set(positions)
-        return any(
-            (_runs_example(s) or is_main_guard(s)) and self._position(s) not in found
-            for s in self.statements
-        )
 
-    def _with_missing_parts(
-        self, reply: list[Statement], others: list[Statement]
-    ) -> list[Statement]:
-        present = {self._position(statement) for statement in reply}
-        latest = {at: s for s in others if (at := self._position(s)) is not None}
-        missing = sorted(latest.keys() - present, reverse=True)
-        if not missing:
-            return reply
-        merged = []
-        for statement in reply:
-            at = self._position(statement)
-            while missing and at is not None and missing[-1] < at:
-                merged.append(latest[missing.pop()])
-            merged.append(statement)
-        merged += [latest[at] for at in reversed(missing)]
-        return [_spaced(statement) for statement in merged]
-
-    def _footer(self, statement: Statement) -> str:
-        """The file's closing comments, which the parser attaches to the statement after them."""
-        lines = statement.text.split("\n")
-        comments = [line for line in lines if line.startswith("#") and self.has(line)]
-        return "\n\n\n" + "\n".join(comments) if comments else ""
-
-
-def _keys(statement: Statement) -> list[str]:
-    """The keys that identify a statement across versions of a file. The most exact is first."""
-    code = [line for line in statement.text.split("\n") if not line.lstrip().startswith("#")]
-    keys = ["code " + squeeze("".join(code))]
-    if is_main_guard(statement):
-        return [*keys, "main guard"]
-    kind = "import" if isinstance(statement.node, IMPORTS) else "name"
-    return keys + [f"{kind} {name}" for name in sorted(statement.binds)]
-
-
-def _runs_example(statement: Statement) -> bool:
-    """Whether importing the file would print, read, assert or make a bare call here."""
-    node = statement.node
-    calls = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
-    return calls or (is_demo(statement) and not is_main_guard(statement))
+def _key(statement: Statement) -> object:
+    """What identifies a statement across versions of a file."""
+    return "main guard" if is_main_guard(statement) else statement.binds or squeeze(statement.text)
 
 
 def _spaced(statement: Statement) -> Statement:
@@ -207,8 +134,6 @@ class Starter:
     statements: list[Statement] = field(default_factory=list)
     files: list[PromptFile] = field(default_factory=list)
     """Each block of code in the prompt, with its demos."""
-    wants_output: bool = False
-    """Whether the prompt speaks of a script or of printing, so that a `print` may be the point."""
     keep: frozenset[str] = frozenset()
     """The names that the checks use."""
 
@@ -249,14 +174,11 @@ def read_starter(prompt: str, entry_point: str | None) -> Starter:
                 stubs += _stubs(source, tree)
                 break
         files.append(PromptFile(text, every, is_whole_prompt=is_file and bool(every)))
-    wants_output = not stubs and bool(_OUTPUT.search(prompt))
-    if not names:
-        stub = stubs[-1] if stubs else None
-        entry = (stub.owner or stub.function.name) if stub else None
-        return Starter(entry, stub, statements, files, wants_output)
-    named = [stub for stub in stubs if names[-1] in (stub.function.name, stub.owner)]
-    stub = named[-1] if named else None
-    return Starter(names[0], stub, statements, files, wants_output)
+    if names:
+        stubs = [stub for stub in stubs if names[-1] in (stub.function.name, stub.owner)]
+    stub = stubs[-1] if stubs else None
+    entry = names[0] if names else (stub.owner or stub.function.name) if stub else None
+    return Starter(entry, stub, statements, files)
 
 
 def _is_given(statement: Statement) -> bool:

@@ -98,13 +98,11 @@ WRAPPINGS = {
     "bare call": fence(f"{GOOD}add(1, None)"),
     "wrong asserts": fence(f"{GOOD}assert add(1, 1) == 3"),
     "input at the top": fence(f"{GOOD}a = int(input())\nb = a + 1\nadd(a, b)"),
-    "value made of input": fence(f"{GOOD}a = input()\nb = a * 2"),
-    "timed demo": fence(f"import time\n{GOOD}add(1, 2)\ntime.sleep(9)"),
     "instead of": fence(GOOD) + "instead of:\n" + fence(BAD),
     "called old, but the only one": fence(OTHER) + "Your solution:\n" + fence(GOOD),
     "channels": f"<|channel|>analysis<|message|>Try\n{fence(BAD)}"
     f"<|end|><|start|>assistant<|channel|>final<|message|>{GOOD}",
-    "own doctest": fence(f"{GOOD}import doctest\ndoctest.testmod()"),
+    "own doctest": fence(f"{GOOD}doctest.testmod()"),
 }
 
 
@@ -216,6 +214,11 @@ def test_makes_a_runnable_program(reply):
     assert run(extract(reply))["add"](2, 3) == 5
 
 
+def test_an_import_stays_although_only_a_demo_uses_it():
+    code = f"import math\n{GOOD}"
+    assert extract(code + "print(add(math.pi, 1))") == code
+
+
 def test_settings_and_spare_constants_stay():
     code = f"import sys\nsys.setrecursionlimit(9999)\nLIMIT = 3\n\n{GOOD}"
     assert extract(code + "print(add(1, 2))") == code
@@ -289,6 +292,7 @@ def test_what_is_harmless_on_import_stays(prompt, rest):
             f"import csv\n{GOOD}",
             ["r = csv.reader(open('a'))", "print(add(*r))"],
         ),
+        ("Write add(a, b).", GOOD, ["assert add(1, 2) == 4"]),
         ("Write a script that prints add(a, b) of 1 and 2.", GOOD, ["print(add(1, 2))"]),
     ],
 )
@@ -484,8 +488,8 @@ def test_a_statement_that_makes_the_programs_data_is_no_demo(lines, above):
         "assert add(K, 1) == 9",
         "print(add(K, 1), file=sys.stderr)",
         "n = int(input())\nprint(add(n, K))",
-        "def ask():\n    return input() * K\ndef menu():\n    ask()\nmenu()",
-        "xs = [1]\nassert xs.pop() == 9\nxs.pop()",
+        "def menu():\n    return input() * K\nmenu()",
+        "xs = [1]\nassert xs.pop() == 9",
         "xs = [1]\nxs.append(2)\nfor x in xs:\n    assert add(x, x) == 9",
     ],
 )

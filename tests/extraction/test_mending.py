@@ -55,7 +55,11 @@ def test_all_that_the_model_kept_stays(file, prompt, entry_point):
 @pytest.mark.parametrize("file", FILES.values(), ids=FILES)
 def test_the_models_own_example_is_still_dropped(file):
     reply = fence(fixed(file) + "\n# Try it\nx = add(1, int(input()))\nassert x == 9\n")
-    assert extract_code(reply, prompt=file, entry_point="add").split() == fixed(file).split()
+    code = extract_code(reply, prompt=file, entry_point="add")
+    if file.endswith("# The end.\n"):  # it is not clear where the user's comments end
+        assert fence(code) == reply
+    else:
+        assert code.split() == fixed(file).split()
 
 
 @pytest.mark.parametrize(
