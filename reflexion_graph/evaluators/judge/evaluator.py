@@ -23,7 +23,6 @@ from reflexion_graph.evaluators.judge.grader import (
     quoted,
     ungraded,
 )
-from reflexion_graph.evaluators.judge.masking import masked
 from reflexion_graph.evaluators.judge.rubric import Rubric, RubricLike
 from reflexion_graph.models.attachments import Block, attachments, may_take
 from reflexion_graph.prompts import render
@@ -43,7 +42,8 @@ class Judge(Evaluator):
         rubric: A text, a list of criteria, a dict from each criterion to its weight, or a function
             from the task to one of these. With none, the task's `metadata["rubric"]` is used.
         threshold: The share of the weight that a draft must meet to pass.
-        reference: A correct answer, or a function from the task to one. Only the judge is shown it.
+        reference: A correct answer, or a function from the task to one. Only the judge is shown it,
+            and the verdict then names the unmet criteria without the judge's reasons.
         votes: Gradings made in parallel. A criterion is met if more than half of them say so.
         tools: LangChain tools or functions that the judge may call before it grades.
         max_tool_calls: The most calls in one grading.
@@ -132,9 +132,8 @@ class Judge(Evaluator):
         if len(graded) < len(ballots):
             return ungraded()
         grades = [_majority(votes) for votes in zip(*graded, strict=True)]
-        if reference is not None:
-            known = paragraphs(*rubric.criteria, draft.text)
-            grades = [replace(g, reason=masked(g.reason, reference, known)) for g in grades]
+        if reference is not None:  # a reason could give the reference away, even in other words
+            grades = [replace(grade, reason="") for grade in grades]
         return self._verdict(rubric, grades)
 
     async def _poll(

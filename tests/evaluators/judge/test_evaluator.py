@@ -280,28 +280,11 @@ def test_a_refusal_is_no_verdict():
         Judge(ScriptedModel([refusal]), "Short.")("Write.", "Text.")
 
 
-@pytest.mark.parametrize(
-    ("reference", "reason", "shown"),
-    [
-        (
-            "8,849 m",
-            "It says Lyon, but it should be 8849.",
-            "It says Lyon, but it should be [...].",
-        ),
-        ("8,849 m", "The answer is wrong: it is nine km.", "The answer is wrong: it is [...]."),
-        ("Paris", "It should name the French capital.", "It should name the [...]."),
-        ("B", "The correct answer is Paris.", "The correct answer is [...]."),
-        ("Nice", "It should say Nice and not Lyon.", "It should say [...] and not Lyon."),
-        ("No", "The answer is no.", "The answer is [...]."),
-        ("Paris", "It cites no source.", "It cites no source."),
-        ("Paris", "Think Eiffel tower, Louvre.", None),
-    ],
-)
-def test_a_reason_never_gives_the_reference_away(reference, reason, shown):
+@pytest.mark.parametrize("reason", ["It should be Paris.", "It should name the French capital."])
+def test_a_reason_never_gives_the_reference_away(reason):
     model = ScriptedModel([json.dumps({"reason": reason, "verdict": "fail"})])
-    verdict = Judge(model, "Right.", reference=reference)("A) Lyon B) Paris", "Lyon, not Nice.")
-    assert verdict.checks[0].detail == shown
-    assert verdict.feedback == "Not met: Right." + (f"\n  {shown}" if shown else "")
+    verdict = Judge(model, "Right.", reference="Paris")("A) Lyon B) Paris", "Lyon.")
+    assert (verdict.feedback, verdict.checks[0].detail) == ("Not met: Right.", None)
 
 
 def test_a_long_reason_is_clipped():
