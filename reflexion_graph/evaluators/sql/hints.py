@@ -40,20 +40,14 @@ def about_error(message: str, query: str, database: Database) -> list[str]:
     if not (name := _name_in(_NO_COLUMN, message)):
         return []
     tables = database.tables()
-    homes = [
-        f"{table.full_name} ({database.quoted(column)})" if column != name else table.full_name
-        for table in tables
-        if (column := _column_of(table, name))
-    ]
+    homes = [table.full_name for table in tables if _column_of(table, name)]
     if homes:
         lines = [render("sql_column_home", column=name, tables=", ".join(homes[:20]))]
     else:
         lines = [render("sql_column_missing", column=name), *_similar_columns(name, tables)]
-    tree = parsed(query, database.dialect)
-    used = {table.full_name: table for _, table in _sources(tree, tables)} if tree else {}
-    for full_name, table in islice(used.items(), _SHOWN):
+    for table in [table for table in tables if table.name.lower() in query.lower()][:_SHOWN]:
         columns = ", ".join(map(database.quoted, islice(table.columns, 60)))
-        lines.append(render("sql_table_columns", table=full_name, columns=columns))
+        lines.append(render("sql_table_columns", table=table.full_name, columns=columns))
     return lines
 
 
@@ -87,27 +81,13 @@ def _nearest(text: str, others: Iterable[str]) -> list[str]:
 
 
 def _similar_columns(name: str, tables: list[TableSchema]) -> list[str]:
-    near = [
-        (likeness, f"{table.full_name}.{column}")
-        for table in tables
-        for column in table.columns
-        if (likeness := _likeness(name, column)) >= 0.6
-    ]
-    best = [column for _, column in sorted(near, key=lambda pair: -pair[0])[:_SHOWN]]
-    return [render("sql_column_near", columns=", ".join(best))] if best else []
+    homes = {column: table.full_name for table in tables for column in table.columns}
+    near = [f"{homes[c]}.{c}" for c in _nearest(name, homes) if _likeness(name, c) >= 0.6]
+    return [render("sql_column_near", columns=", ".join(near))] if near else []
 
 
 def _column_of(table: TableSchema, name: str) -> str | None:
     return next((column for column in table.columns if column.lower() == name.lower()), None)
-
-
-def _sources(node: exp.Expr, tables: list[TableSchema]) -> Iterator[tuple[str, TableSchema]]:
-    """The stored tables that a query reads, with their aliases, the outermost first."""
-    by_name = {table.full_name.lower(): table for table in tables}
-    for source in node.find_all(exp.Table):
-        name = source.name.lower()
-        if table := by_name.get(f"{source.db.lower()}.{name}") or by_name.get(name):
-            yield source.alias_or_name.lower(), table
 
 
 def _quoted_texts(tree: exp.Expr, tables: list[TableSchema]) -> Iterator[Hint]:
@@ -133,24 +113,23 @@ def _quoted_texts(tree: exp.Expr, tables: list[TableSchema]) -> Iterator[Hint]:
 def _filters(
     tree: exp.Expr, tables: list[TableSchema]
 ) -> Iterator[tuple[TableSchema, str, exp.Binary]]:
-    """Each comparison of a stored column with a text."""
-    for node in tree.find_all(exp.EQ, exp.Like, exp.ILike, exp.In):
-        sides = [node.this, node.args.get("expression"), *node.expressions]
-        column = next((side for side in sides if isinstance(side, exp.Column)), None)
-        select = node.find_ancestor(exp.Select)
-        if column is None or select is None:
-            continue
-        homes = (
-            (table, name)
-            for alias, table in (*_sources(select, tables), *_sources(tree, tables))
-            if column.table.lower() in ("", alias) and (name := _column_of(table, column.name))
-        )
-        if home := next(homes, None):
-            kind = type(node) if isinstance(node, exp.Like | exp.ILike) else exp.EQ
-            for text in sides:
-                if isinstance(text, exp.Literal) and text.is_string:
-                    stored = exp.column(home[1], quoted=True)
-                    yield *home, kind(this=stored, expression=text.copy())
+    """Each `=` or LIKE between a text and a column that only one of the query's tables has."""
+    by_name = {table.full_name.lower(): table for table in tables}
+    sources = {
+        source.alias_or_name.lower(): table
+        for source in tree.find_all(exp.Table)
+        if (table := by_name.get(f"{source.db}.{source.name}".lstrip(".").lower()))
+    }
+    for node in tree.find_all(exp.EQ, exp.Like, exp.ILike):
+        if isinstance(column := node.left, exp.Column) and node.right.is_string:
+            homes = [
+                (table, name)
+                for alias, table in sources.items()
+                if column.table.lower() in ("", alias) and (name := _column_of(table, column.name))
+            ]
+            if len(homes) == 1:
+                stored = exp.column(homes[0][1], quoted=True)
+                yield *homes[0], type(node)(this=stored, expression=node.right.copy())
 
 
 def _unmatched(
@@ -163,17 +142,8 @@ def _unmatched(
     if run(exp.select("1").where(test).limit(1)):
         return []
     wanted = test.right.name.strip("% ")
-    text = exp.Substring(
-        this=exp.cast(test.left, "text"), start=exp.convert(1), length=exp.convert(100)
-    )
-    # A column may have too many values to read, so start with those that contain part of the text.
-    order = exp.case()
-    for rank, pattern in enumerate((wanted, f"%{wanted}%", f"{wanted[:3]}%", f"%{wanted[-3:]}")):
-        order = order.when(exp.Lower(this=text.copy()).like(pattern.lower()), str(rank))
-    select = exp.select(text).where(test.left.is_(exp.null()).not_()).group_by(text)
-    select = select.order_by(exp.Min(this=order.else_("4"))).limit(_CANDIDATES)
-    values = _nearest(wanted, [str(value) for (value,) in run(select)])
-    if not values:
+    stored = run(exp.select(test.left).distinct().where(test.left.is_(exp.null()).not_()))
+    if not (values := _nearest(wanted, [str(value)[:100] for (value,) in stored])):
         return []
     operator = "=" if isinstance(test, exp.EQ) else test.key.upper()
     condition = f"{table.full_name}.{column} {operator} {test.right.name[:100]!r}"

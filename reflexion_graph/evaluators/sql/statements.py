@@ -24,19 +24,8 @@ _OTHER = (
 _LEAD = r"(?:[\s(]++|--[^\n]*+|/\*.*?\*/)*+"
 _FIRST_WORD = re.compile(rf"{_LEAD}(\w*)", re.DOTALL)
 _KEYWORD = re.compile(rf"(?:{_QUERY}|{_OTHER})\b", re.IGNORECASE)
-_INLINE = re.compile(r"`(?:sql )?((?:select|with)\s[^`]+)`", re.IGNORECASE)
-# In prose, a keyword starts a statement only if it is all in one case: "With that, ..." is not one.
-_START = re.compile(
-    rf"(?:^|(?<=: ))[ \t]*+\(*+(?:(?:{_QUERY}|{_OTHER}|{_QUERY.upper()}|{_OTHER.upper()})\b"
-    r"|Select\b(?! (?:the|all|a)\b))|\({0,9}\b(?:SELECT|(?:INSERT|REPLACE) INTO|DELETE FROM)\b"
-    r"""|(?i:\bwith\s++(?:recursive\s++)?(?:\w++|["`\[][^\n]{1,80}?["`\]])\s*+"""
-    r"(?:\([^()]{1,400}\)\s*+)?as\s*+(?:(?:not\s++)?materialized\s*+)?\()",
-    re.MULTILINE,
-)
-_CONTINUED = re.compile(r"(?:\([^()]*|\b(?i:union(?: all)?|intersect|except)\s*|\bAS\s*)\Z")
-"""The end of a text that leaves a statement open, so that a SELECT after it is only a part."""
-_CLAUSE = r"Select|From|Where|Group|Order|Having|Limit|Union|Join|Inner|Left|And|Or|On"
-_PROSE = re.compile(rf"(?:(?<=;)\s++|\n[ \t]*+\n\s*+)(?!(?:{_CLAUSE})\b)(?=[A-Z][a-z]|I |\*\*|#)")
+# Outside a block, a keyword must be all in one case: "With that, ..." is not a statement.
+_BARE = re.compile(rf"{_LEAD}(?:{_QUERY}|{_OTHER}|{_QUERY.upper()}|{_OTHER.upper()})\b", re.DOTALL)
 _PLAIN_GAP = re.compile(
     r"(?:\s++|(?:--(?![^ \t\n])|#)[^\r\n]*+(?:\n|\Z)|/\*(?![!+]|[Mm]!)(?:(?!/\*|\*/).)*+\*/)*+",
     re.DOTALL,
@@ -76,7 +65,7 @@ def _option(block: Block) -> Option | None:
     if text.startswith("{"):
         text = _from_json(text)
     elif not (block.fenced or (block.place is Place.ANSWER and _KEYWORD.match(text))):
-        text = "" if block.place is Place.THOUGHT else _amid_prose(text)
+        text = text if block.place is not Place.THOUGHT and _BARE.match(text) else ""
     word = _first_word(text)
     if re.fullmatch(_QUERY, word):
         fit = Fit.SOLUTION
@@ -86,19 +75,6 @@ def _option(block: Block) -> Option | None:
         return None
     labelled = ("sql" in block.label,)
     return Option(replace(block, text=text), fit, is_quoted(block), likeness=labelled)
-
-
-def _amid_prose(text: str) -> str:
-    """The statement in text with no fence, or "" if it is unclear where it starts."""
-    found = _START.search(text)
-    start = 0 if text.startswith(("--", "/*")) else found.start() if found else None
-    if start != 0 and (inline := _INLINE.findall(text)):
-        return str(inline[-1]).strip()
-    if start is None or _CONTINUED.search(text[max(start - 2_000, 0) : start]):
-        return ""
-    text = text[start:]
-    ends = (end.start() for end in _PROSE.finditer(text[: MAX_QUERY + 1]))
-    return text[: next((end for end in ends if text.count("'", 0, end) % 2 == 0), None)].strip()
 
 
 def _from_json(text: str) -> str:

@@ -73,7 +73,6 @@ def test_an_endless_result_is_not_read_to_its_end(sqlite):
     ("condition", "hint", "doubted"),
     [
         ("c.country = 'Frnace'", "country = 'Frnace'. The nearest stored values are: 'France'", 1),
-        ("country IN ('Germny')", "The nearest stored values are: 'Germany'", 1),
         ("country LIKE '%Germani%'", "The nearest stored values are: 'Germany'", 1),
         ("country = 'Peru'", "No row has customers.country = 'Peru'", 0),
         ("day = '2024-01-03'", "'2024-01-02'", 0),
@@ -165,9 +164,6 @@ def test_order_counts_only_when_it_is_asked_for(sqlite, expected, ordered, passe
         FRENCH,
         FRENCH.lower().replace("france", "France"),
         f"-- French ones\n{FRENCH}",
-        f"Here it is: {FRENCH};\nThis selects them.",
-        f"With the schema above:\n\n{FRENCH}\n\nIt filters by country.",
-        f"Use `{FRENCH}` for that.",
         f"<think>```sql\nSELECT 1\n```</think>{FRENCH}",
         f"Not\n```sql\nSELECT 1\n```\nbut\n```SQL\r\n{FRENCH}\r\n```\ngiving\n```\nAda\n```",
         f"```sql\n{FRENCH}\n```\nAlso:\n```sql\nCREATE INDEX i ON customers (country)\n```",
@@ -228,30 +224,19 @@ def test_it_can_be_sent_to_another_process(shop):
 
 
 @pytest.mark.parametrize(
-    "query",
-    [
-        f"WITH f AS (\n{FRENCH}\n)\nSELECT * FROM f",
-        f"with f(n) as (\n{FRENCH}\n)\nselect n from f",
-        f'With Recursive "the f" As Materialized ({FRENCH}), g AS (SELECT 1) SELECT * FROM "the f"',
-    ],
-)
-@pytest.mark.parametrize(
-    "lead", ["The query you need is ", "Die Abfrage lautet ", "Start with this "]
-)
-def test_a_query_amid_a_sentence_keeps_its_with_clause(sqlite, lead, query):
-    assert SQL(sqlite, ["Ada", "Cy"])("Any.", lead + query).passed
-
-
-@pytest.mark.parametrize(
     "reply",
     [
+        f"Here it is: {FRENCH};\nThis selects them.",
+        f"With the schema above:\n\n{FRENCH}\n\nIt filters by country.",
+        f"The query you need is WITH f AS (\n{FRENCH}\n)\nSELECT * FROM f",
         f"It is select * from (\n{FRENCH}\n)",
         f"It is select name from customers except\n{FRENCH}",
         f"Just CREATE VIEW f AS {FRENCH}",
     ],
 )
-def test_a_part_of_a_statement_is_never_judged_as_the_query(sqlite, reply):
-    assert SQL(sqlite, ["Ada", "Cy"])("Any.", reply).status == "no_query"
+def test_a_query_amid_prose_is_asked_for_in_a_block(sqlite, reply):
+    verdict = SQL(sqlite, ["Ada", "Cy"])("Any.", reply)
+    assert verdict.status == "no_query" and "```sql block" in verdict.feedback
 
 
 def test_a_query_that_the_reply_calls_wrong_is_not_judged(sqlite):
