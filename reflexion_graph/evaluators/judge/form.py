@@ -2,11 +2,9 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
-
-import json_repair
+from typing import Literal
 
 from reflexion_graph.evaluators import json_spans
 from reflexion_graph.types import Json
@@ -17,8 +15,6 @@ _EVIDENCE: dict[str, Json] = {
 }
 _START = re.compile(r"""\{\s*(?:["'\u201c/]|\w+\s*:)""")
 _VERDICT = re.compile(r"""verdict["'\u201d]?\s*:\s*["'\u201c]?([\w ]+)""", re.IGNORECASE)
-_MAX_REPAIRED = 50_000
-"""The most characters to repair. Repair takes more than linear time, and grades are short."""
 
 
 class Unreadable(ValueError):
@@ -68,23 +64,25 @@ class Form:
         given: dict[str, set[bool]] = {key: set() for key in self.keys}
         for _, span in json_spans.spans(reply, _START):
             try:
-                for value in _values(span):
-                    if "verdict" in value and len(self.keys) == 1:  # one item needs no number
-                        value = {self.keys[0]: value} | value
-                    passes = self._passes(value)
-                    if all(passes.values()) and _bare(span) in _bare(shown):
-                        raise Unreadable("it only repeats JSON from the text under review")
-                    for key, passed in passes.items():
-                        given[key].add(passed)
-                    if self._hides_a_failure(span, value, passes):
-                        for key in passes or given:
-                            given[key].add(False)
-                    grades = [self._grade(key, value.get(key)) for key in self.keys]
-                    if all(passes.values()) and _is_unfinished(span):
-                        raise Unreadable("its JSON is not closed")
-                    reading = grades
+                value = json_spans.parse(span)
+            except ValueError as error:
+                problem = Unreadable(f"its JSON is not valid ({error})")
+                value = {}
+            if "verdict" in value and len(self.keys) == 1:  # one item needs no number
+                value = {self.keys[0]: value} | value
+            passes = self._passes(value)
+            if value and all(passes.values()) and _bare(span) in _bare(shown):
+                problem = Unreadable("it only repeats JSON from the text under review")
+                continue
+            for key, passed in passes.items():
+                given[key].add(passed)
+            if self._hides_a_failure(span, value, passes):
+                for key in passes or given:
+                    given[key].add(False)
+            try:
+                reading = [self._grade(key, value.get(key)) for key in self.keys]
             except Unreadable as error:
-                problem = error
+                problem = error if value else problem
         if reading is None:
             raise problem
         if both := [key for key in self.keys if len(given[key]) > 1]:
@@ -127,29 +125,6 @@ class Form:
 def _verdict(value: object) -> str:
     word = str(value).strip().lower().replace("_", " ")
     return {"true": "pass", "false": "fail"}.get(word, word)
-
-
-def _values(span: str) -> Iterator[Json]:
-    """The objects in a span. It may hold several, if its quotation marks do not pair up."""
-    try:
-        value: Any = json_spans.parse(span)
-    except ValueError as error:
-        try:
-            value = json_repair.loads(span) if len(span) <= _MAX_REPAIRED else None
-        except (ValueError, RecursionError):
-            value = None
-        if not value:
-            raise Unreadable(f"its JSON is not valid ({error})") from None
-    return (each for each in (value if isinstance(value, list) else [value]) if type(each) is dict)
-
-
-def _is_unfinished(span: str) -> bool:
-    """Repair closes what is open, but the part that is missing might have held a failure."""
-    try:
-        json_spans.parse(span)
-    except ValueError:
-        return span.count("{") > span.count("}")
-    return False
 
 
 def _bare(text: str) -> str:

@@ -254,9 +254,10 @@ NEARLY_JSON = [
 
 @pytest.mark.parametrize("verdict", ["pass", "fail"])
 @pytest.mark.parametrize("reply", NEARLY_JSON)
-def test_nearly_valid_json_is_read(reply, verdict):
-    judged = Judge(ScriptedModel([reply % verdict]), "Short.")("Write.", "Text.")
-    assert judged.passed is (verdict == "pass")
+def test_nearly_valid_json_is_asked_for_again(reply, verdict):
+    model = ScriptedModel([reply % verdict, grades(False)])
+    assert Judge(model, "Short.")("Write.", "Text.").passed is False
+    assert "its JSON is not valid" in model.prompts[1]
 
 
 @pytest.mark.parametrize(
@@ -265,6 +266,7 @@ def test_nearly_valid_json_is_read(reply, verdict):
         grades(False, True)[:-1] + ', "1": {"reason": "No, fine.", "verdict": "pass"}}',
         grades(True, True).replace('"verdict"', '"verdict": "fail", "verdict"', 1),
         grades(True, True)[:-1] + ', "verdict": "fail"}',
+        grades(True, True) + " Correction: {'2': {'verdict': 'fail'}}",
         grades(True, True) + ' Correction: {"2": {"reason": "Long.", "verdict": "fail"}}',
     ],
 )
