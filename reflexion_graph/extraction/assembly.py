@@ -54,13 +54,14 @@ def assemble(chosen: Candidate, every: list[Candidate], starter: Starter, script
 
 
 def _importable(own: list[Statement], starter: Starter) -> list[Statement]:
-    """Put the demos under a main guard, or drop them if the task is to complete a function."""
+    """Drop the program's demos, or put them under a main guard if the user may want them."""
     entry = starter.entry
     if not starter.keep and not any(entry in statement.binds for statement in own):
         return own  # nothing is going to import it
     demos = find_demos(own, entry, starter.keep)
     kept = [statement for statement in own if statement not in demos]
-    if starter.stub or not demos:
+    outside = names_read(demos) - names_bound(demos) - (BUILTINS - {"input", "open"}) - {entry}
+    if starter.stub or not demos or not (starter.wants_output or outside):
         return kept
     moved = _text([statement for statement in own if statement in demos])
     text = '\n\nif __name__ == "__main__":\n' + indent(moved, "    ")

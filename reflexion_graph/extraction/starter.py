@@ -27,6 +27,9 @@ from reflexion_graph.extraction.syntax import (
 )
 
 DEFINED_NAME = re.compile(r"^(?:async )?(?:def|class) (\w+)", re.MULTILINE)
+_OUTPUT = re.compile(
+    r"\b(?:script|program|print|display|show|plot|report|demo|usage|command|cli\b|\w+\.py\b)", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,8 @@ class Starter:
     statements: list[Statement] = field(default_factory=list)
     files: list[PromptFile] = field(default_factory=list)
     """Each block of code in the prompt, with its demos."""
+    wants_output: bool = False
+    """Whether the prompt speaks of a script or of printing, so that a `print` may be the point."""
     keep: frozenset[str] = frozenset()
     """The names that the checks use."""
 
@@ -178,7 +183,7 @@ def read_starter(prompt: str, entry_point: str | None) -> Starter:
         stubs = [stub for stub in stubs if names[-1] in (stub.function.name, stub.owner)]
     stub = stubs[-1] if stubs else None
     entry = names[0] if names else (stub.owner or stub.function.name) if stub else None
-    return Starter(entry, stub, statements, files)
+    return Starter(entry, stub, statements, files, bool(_OUTPUT.search(prompt)))
 
 
 def _is_given(statement: Statement) -> bool:

@@ -292,7 +292,6 @@ def test_what_is_harmless_on_import_stays(prompt, rest):
             f"import csv\n{GOOD}",
             ["r = csv.reader(open('a'))", "print(add(*r))"],
         ),
-        ("Write add(a, b).", GOOD, ["assert add(1, 2) == 4"]),
         ("Write a script that prints add(a, b) of 1 and 2.", GOOD, ["print(add(1, 2))"]),
     ],
 )
