@@ -21,6 +21,7 @@ CHECKING = re.compile(
 )
 """Words with which a test or a script checks something."""
 _DEFINES_TESTS = re.compile(r"^\s*(?:(?:async )?def test|class Test|(?:it|test|describe)\b)", re.M)
+_DECLARES_SUITE = re.compile(r"^(?:(?:\w+\.)?describe[ (]['\"`A-Z]|class \w+\(.*TestCase\):)", re.M)
 _CODE = re.compile(
     r"\.(?:pyi?|[cm]?[jt]sx?|vue|svelte|go|rs|java|kts?|scala|groovy|[ch](?:pp|xx)?|cc|cs|rb|php"
     r"|swift|lua|p[lm]|exs?|dart|zig|hs|ml|jl|r|(?:ba|z)?sh|bats|t)$",
@@ -109,6 +110,8 @@ class Roles:
 
     def _is_test(self, path: str) -> bool:
         if path in self._reported or self._in_test_folder(path):
+            return True
+        if not self._reported and _DECLARES_SUITE.search(self.text(path)):
             return True
         name, started = PurePosixPath(path).name, runs(self._recipes, path)
         if not (_TEST_NAME.fullmatch(name) or (started and _CHECKER_NAME.search(name))):

@@ -46,3 +46,15 @@ def test_options_choose_what_an_editor_leaves_alone(tmp_path, protect, options, 
     check = Command("java Main.java", Workspace(tmp_path, protect), **options)
     paths = ["tests/a.py", "conftest.py", "data/a", "Main.java"]
     assert [path for path in paths if check.protects(path)] == guarded
+
+
+def test_a_declared_suite_is_a_test_whatever_its_name_if_the_runner_names_none(tmp_path):
+    files = {
+        "spec/cart.js": "describe('cart', () => {});\n",
+        "spec/cart.rb": "RSpec.describe Cart do\nend\n",
+        "sums.py": "class Sums(unittest.TestCase):\n    pass\n",
+        "db.py": "def test_connection():\n    assert ping()\n\ndef describe(table):\n    pass\n",
+        "stats.js": "function describe(rows) {}\ndescribe(rows);\n",
+    }
+    roles = Roles(fill(tmp_path, files), "npm test", [], lambda: list(files))
+    assert [roles.of(path) for path in files] == ["test"] * 3 + ["source"] * 2
