@@ -1,6 +1,5 @@
 """The one path to a chat model: fitting the settings and the budget to it, and retrying."""
 
-import functools
 import re
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -15,9 +14,9 @@ from reflexion_graph import dual
 from reflexion_graph._compat.providers import openai_takes_seed
 from reflexion_graph.errors import InputError, ModelRefusal, Outage
 from reflexion_graph.models import meter
-from reflexion_graph.models.clients import WITHOUT_RETRIES
+from reflexion_graph.models.clients import without_retries
 from reflexion_graph.models.errors import Fault, as_outage, fault_of
-from reflexion_graph.models.quirks import FAMILIES
+from reflexion_graph.models.quirks import KEEP_THEIR_TEMPERATURE, OPENAI_REASONING
 from reflexion_graph.models.reply import ABORTED, Reply, finish_reasons
 
 __all__ = ["Reply", "call_model", "complete", "fault_in", "is_openai", "reply_in", "retrying"]
@@ -28,6 +27,14 @@ RETRIES = 3
 
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict", "max_new_tokens")
 _NEW_CAP = "max_completion_tokens"
+_ABOUT_CAP = re.compile(r"max[_ ]?(\w+_|output)?tokens|maximum tokens|num_predict", re.IGNORECASE)
+# The cap must also leave room for a thinking budget, whichever way round the server puts that.
+_CAP_TOO_LOW = re.compile(
+    r"too (small|low)|at least|must be greater|higher|below min|>=|was reached"
+    r"|budget_tokens|thinking[_. ]?budget|reasoning\.max",
+    re.IGNORECASE,
+)
+_EMPTY_STREAM = "No generations found in stream"  # The server answered with something else.
 _LEAST_LIMIT = 512  # No server limits its replies to fewer tokens.
 _LEAST_THINKING = 1024  # Anthropic refuses a lower `budget_tokens`.
 
@@ -77,13 +84,12 @@ async def call_model(
     `result` is a list of messages. `messages` and `tools` say what it will send. The cap, the seed
     and the temperature go only to a model that takes them. Pass any error to `reply_in` first.
     """
-    without_retries = _retry_remover(model.__class__)
-    client = without_retries(model) if without_retries else model
+    client = without_retries(model) or model
     settings = _RequestSettings(client, request or {}, tools, seed=seed, temperature=temperature)
 
     async def ask() -> T:
-        if meter.is_limited():  # Each try has its own cap, since a broken reply is paid for too.
-            settings.cap = meter.reply_cap(model, messages, tools, settings.asked("service_tier"))
+        # Each try has its own cap, since a broken reply is paid for too.
+        settings.cap = meter.reply_cap(model, messages, tools, settings.asked("service_tier"))
         while True:
             try:
                 response = await send(*settings.bind())
@@ -131,7 +137,7 @@ async def retrying(step: Callable[[], Awaitable[T]], model: BaseChatModel | None
                 raise
         if tries > _retries(fault, model) or (pause := fault.pause_before(tries)) is None:
             # This is outside the handler, since the raw error may quote a key.
-            raise fault.outage(tries=tries) if model is None else await _outage(model, fault, tries)
+            raise fault.outage(tries=tries) if model is None else _outage(model, fault, tries)
         await dual.sleep(pause)
 
 
@@ -147,19 +153,12 @@ def is_openai(model: object) -> bool:
     return any(base.__name__ == "BaseChatOpenAI" for base in type(model).__mro__)
 
 
-@functools.cache
-def _retry_remover(model_class: type) -> Callable[[Any], Any] | None:
-    """The function that turns off the client's retries for this class, if we know one."""
-    known = (base.__name__ for base in model_class.__mro__ if base.__name__ in WITHOUT_RETRIES)
-    return WITHOUT_RETRIES.get(next(known, ""))
-
-
 def _retries(fault: Fault, model: BaseChatModel | None) -> int:
     """How many retries a fault gets. It gets none where the client has spent its own on it."""
     if fault.retried:
         return 0
     own = getattr(model, "max_retries", None) or 0
-    if model is not None and _retry_remover(model.__class__):
+    if model is not None and without_retries(model):
         # Gemini's default is 6, so only a number that the user chose raises ours.
         return max(RETRIES, own) if "max_retries" in model.model_fields_set else RETRIES
     return 0 if own and fault.retried_by_clients else RETRIES
@@ -170,16 +169,13 @@ def model_name(model: BaseChatModel) -> str:
     return next((name for name in names if isinstance(name, str) and name), type(model).__name__)
 
 
-async def _outage(model: BaseChatModel, fault: Fault, tries: int) -> Outage | InputError:
+def _outage(model: BaseChatModel, fault: Fault, tries: int) -> Outage | InputError:
     name = model_name(model)
     # The local model's address is ours, and means nothing to the user.
     url = None if name.startswith("local:") else getattr(model, "openai_api_base", None)
     subject = f"The model {name}" + (f" at {url}" if url else "")
-    advice = None
-    if fault.kind in ("down", "missing") and (advise := getattr(model, "advice", None)):
-        advice = await dual.offload(advise, fault.status)
     keys = [v.get_secret_value() for v in vars(model).values() if isinstance(v, SecretStr)]
-    return fault.outage(subject, tries=tries, advice=advice, keys=keys)
+    return fault.outage(subject, tries=tries, keys=keys)
 
 
 class _RequestSettings:
@@ -226,10 +222,11 @@ class _RequestSettings:
 
     def adapt_to(self, fault: Fault) -> bool:
         """Change what the server objects to, and say whether the request is worth sending again."""
-        if refused := fault.refused_setting(self._optional):
+        if refused := next((name for name in self._optional if name in fault.objection), None):
             del self._optional[refused]
             return True
-        if fault.refuses_streaming and self.asked("streams_by_default") and self.asked("streaming"):
+        no_stream = re.search(r"\b[Ss]tream", fault.objection) or _EMPTY_STREAM in str(fault.error)
+        if no_stream and self.asked("streams_by_default") and self.asked("streaming"):
             self._model = self._model.model_copy(update={"streaming": False})
             return True
         if self.cap is None or not self._capping():
@@ -237,14 +234,15 @@ class _RequestSettings:
         if fault.kind == "overflow":  # What is left of the context is less than the cap.
             self._server_limit = 0
             return True
-        return fault.refuses_cap and self._change_cap(self.cap, fault)
+        return bool(_ABOUT_CAP.search(fault.objection)) and self._change_cap(self.cap, fault)
 
     def _change_cap(self, cap: meter.Cap, fault: Fault) -> bool:
         """Take the limit that the server names. If it names none, try the other name, then half."""
         sent = min(cap.tokens, self._server_limit)
-        if named := [n for n in fault.numbers if _LEAST_LIMIT <= n < sent]:
+        numbers = map(int, re.findall(r"\d+", fault.detail.replace(",", "")))
+        if named := [n for n in numbers if _LEAST_LIMIT <= n < sent]:
             self._server_limit = max(named)
-        elif fault.wants_higher_cap:
+        elif _CAP_TOO_LOW.search(fault.objection):
             raise meter.over_budget(cap.limit) from None
         elif is_openai(self._model) and not self._uses_other_name:
             self._uses_other_name = True
@@ -286,8 +284,7 @@ class _RequestSettings:
         if isinstance(thinking, dict) and thinking.get("type") in ("enabled", "adaptive"):
             return False
         name = model_name(self._model)
-        rule = next((f.takes_temperature for f in FAMILIES if re.match(f.names, name)), "always")
-        if rule == "without_reasoning" and is_openai(self._model):
+        if OPENAI_REASONING.match(name) and is_openai(self._model):
             efforts = self.asked("reasoning_effort"), (self.asked("reasoning") or {}).get("effort")
             return "none" in efforts
-        return rule != "never"
+        return not KEEP_THEIR_TEMPERATURE.search(name)

@@ -3,7 +3,6 @@
 A client's own retries would go on after the run's deadline, and would multiply with ours.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from reflexion_graph._compat.providers import sending_reasoning_back, with_anthropic_options
@@ -15,6 +14,23 @@ VLLM_URL = "http://localhost:8000/v1"
 
 NO_KEEP_ALIVE = {"Connection": "close"}
 """A kept connection is tied to its event loop, and fails under a second `asyncio.run`."""
+
+
+def without_retries(model: Any) -> Any | None:
+    """The copy, or `None` for an unknown provider. Classes go by name, so that none is imported."""
+    classes = {base.__name__ for base in type(model).__mro__}
+    if "ChatDeepSeek" in classes:
+        return sending_reasoning_back(_openai(model))
+    if "BaseChatOpenAI" in classes:
+        return _openai(model)
+    if "ChatAnthropic" in classes:
+        return with_anthropic_options(model, max_retries=0, async_headers=NO_KEEP_ALIVE)
+    if "ChatGoogleGenerativeAI" in classes:
+        return model.model_copy(update={"max_retries": 1})  # Its client counts the first try.
+    if "ChatOpenRouter" in classes:  # With `max_retries=0`, its SDK would retry for an hour.
+        options = {"http_headers": NO_KEEP_ALIVE, **model.model_kwargs, "retries": None}
+        return model.model_copy(update={"model_kwargs": options})
+    return None
 
 
 def _openai(model: Any) -> Any:
@@ -32,31 +48,3 @@ def _openai(model: Any) -> Any:
             )
             changes |= {root_name: root, name: root.chat.completions}
     return model.model_copy(update=changes)
-
-
-def _deepseek(model: Any) -> Any:
-    return sending_reasoning_back(_openai(model))
-
-
-def _anthropic(model: Any) -> Any:
-    return with_anthropic_options(model, max_retries=0, async_headers=NO_KEEP_ALIVE)
-
-
-def _gemini(model: Any) -> Any:
-    return model.model_copy(update={"max_retries": 1})  # Its client counts the first try.
-
-
-def _openrouter(model: Any) -> Any:
-    """With `max_retries=0`, its SDK would retry for an hour."""
-    options = {"http_headers": NO_KEEP_ALIVE, **model.model_kwargs, "retries": None}
-    return model.model_copy(update={"model_kwargs": options})
-
-
-WITHOUT_RETRIES: dict[str, Callable[[Any], Any]] = {
-    "BaseChatOpenAI": _openai,
-    "ChatDeepSeek": _deepseek,
-    "ChatAnthropic": _anthropic,
-    "ChatGoogleGenerativeAI": _gemini,
-    "ChatOpenRouter": _openrouter,
-}
-"""What makes the copy, by the name of the model's class, so that no provider is imported."""

@@ -98,13 +98,6 @@ _ERRORS: dict[Kind, type[Outage | InputError]] = {
     "filtered": ModelRefusal,
     "unencodable": InputError,
 }
-_ABOUT_CAP = re.compile(r"max[_ ]?(\w+_|output)?tokens|maximum tokens|num_predict", re.IGNORECASE)
-# The cap must also leave room for a thinking budget, whichever way round the server puts that.
-_CAP_TOO_LOW = re.compile(
-    r"too (small|low)|at least|must be greater|higher|below min|>=|was reached"
-    r"|budget_tokens|thinking[_. ]?budget|reasoning\.max",
-    re.IGNORECASE,
-)
 _FILTER = re.compile(
     r"invalid_prompt|content[_ ](filter|policy|management|exists risk)|was flagged"
     r"|data_inspection_failed|(cyber|bio)_policy",
@@ -155,30 +148,10 @@ class Fault:
         names = (cls.__name__ for cls in type(self.error).__mro__)
         return self.kind != "broken" and "HTTPStatusError" not in names
 
-    def refused_setting(self, names: Iterable[str]) -> str | None:
-        """The one of these settings that the server objects to."""
-        words = _words(self.error) if self.kind == "refused" else ""
-        return next((name for name in names if name in words), None)
-
     @property
-    def refuses_streaming(self) -> bool:
-        """The server objects to a stream, or answers with something else."""
-        if self.kind == "broken":
-            return "No generations found in stream" in str(self.error)
-        return self.kind == "refused" and bool(re.search(r"\b[Ss]tream", _words(self.error)))
-
-    @property
-    def refuses_cap(self) -> bool:
-        return self.kind == "refused" and bool(_ABOUT_CAP.search(_words(self.error)))
-
-    @property
-    def wants_higher_cap(self) -> bool:
-        return bool(_CAP_TOO_LOW.search(_words(self.error)))
-
-    @property
-    def numbers(self) -> list[int]:
-        """The numbers in the server's words."""
-        return [int(digits) for digits in re.findall(r"\d+", self.detail.replace(",", ""))]
+    def objection(self) -> str:
+        """What the server says against the request's settings. Empty for any other fault."""
+        return _words(self.error) if self.kind == "refused" else ""
 
     def pause_before(self, retry: int) -> float | None:
         """The seconds to wait before a retry (counted from 1), or `None` if it is pointless."""
@@ -190,12 +163,7 @@ class Fault:
         return min(2.0 ** (retry - 1), 30) * random.uniform(0.75, 1.25)
 
     def outage(
-        self,
-        subject: str | None = None,
-        *,
-        tries: int = 1,
-        advice: str | None = None,
-        keys: Iterable[str] = (),
+        self, subject: str | None = None, *, tries: int = 1, keys: Iterable[str] = ()
     ) -> Outage | InputError:
         """The error to raise, with the cause and a remedy, and without any key."""
         known = [*keys, *sent_keys(self.error)]
@@ -210,7 +178,7 @@ class Fault:
         aside = f" ({', '.join(facts)})" if facts else ""
         message = f"{subject} {problem}{aside}: {detail or type(self.error).__name__}."
         kind = _ERRORS.get(self.kind, ModelOutage if of_model else Outage)
-        outage = kind(redact(f"{message} {advice or remedy}", known))
+        outage = kind(redact(f"{message} {remedy}", known))
         outage.__cause__ = self.error if scrub(self.error, known) else None
         return outage
 

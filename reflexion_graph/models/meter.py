@@ -17,15 +17,8 @@ from langchain_core.outputs import LLMResult
 from reflexion_graph._compat.providers import callback_metadata
 from reflexion_graph._util.redaction import redact, scrub
 from reflexion_graph.models.errors import fault_of
-from reflexion_graph.models.prices import (
-    HOSTS,
-    SELF_SERVED,
-    Tokens,
-    listed_cost,
-    own_cost,
-    own_price,
-)
-from reflexion_graph.models.quirks import ONLY_HOSTED, finishes_streams
+from reflexion_graph.models.prices import ModelEndpoint, Tokens
+from reflexion_graph.models.quirks import finishes_streams
 from reflexion_graph.models.reply import finish_reasons
 from reflexion_graph.types import Price, Spend
 
@@ -52,32 +45,6 @@ class Cap:
     """The longest reply that the step can pay for."""
     limit: Limit
     """The limit that sets the cap."""
-
-
-@dataclass(frozen=True)
-class ModelEndpoint:
-    """The provider, model and address that a call went to."""
-
-    provider: str
-    model: str
-    url: str | None = None
-
-    @classmethod
-    def of(cls, metadata: Mapping[str, Any], url: str | None) -> Self:
-        """Read the names from the metadata that LangChain gives a call's callbacks."""
-        provider, model = metadata.get("ls_provider"), metadata.get("ls_model_name")
-        return cls(provider or "unknown", model or "", url)
-
-    @property
-    def local(self) -> bool:
-        return self.provider == "local" or self.model.partition(":")[0] == "local"
-
-    @property
-    def listed(self) -> bool:
-        """Whether the price table may list this model."""
-        if self.local or self.provider in SELF_SERVED:
-            return False
-        return self.provider in HOSTS or ONLY_HOSTED.match(self.model) is not None
 
 
 @dataclass
@@ -149,7 +116,7 @@ class Meter(BaseCallbackHandler):
             model=call.endpoint.model or call.served_as or call.endpoint.provider,
             input_tokens=tokens.input,
             output_tokens=tokens.output,
-            cost=_cost(call.endpoint, call.served_as, tokens, self._prices),
+            cost=call.endpoint.cost(tokens, self._prices, call.served_as),
             estimated=call.tokens is None,
         )
 
@@ -163,7 +130,7 @@ class Meter(BaseCallbackHandler):
         """How many tokens the money pays for after `base`. `more` is `base` plus one such token."""
         if self._cost_limit is None:
             return None
-        fixed, total = (_cost(endpoint, None, tokens, self._prices) for tokens in (base, more))
+        fixed, total = (endpoint.cost(tokens, self._prices) for tokens in (base, more))
         if fixed is None or total is None or total <= fixed:
             return None
         left = self._cost_limit - sum(spend.cost or 0 for spend in self.spends)
@@ -327,12 +294,6 @@ def abandoned() -> bool:
     return meter is not None and not meter._open
 
 
-def is_limited() -> bool:
-    """Whether the innermost `metered` block has a limit on its tokens or its cost."""
-    meter = _current.get()
-    return meter is not None and (meter._token_limit, meter._cost_limit) != (None, None)
-
-
 def tokens_left() -> int | None:
     """The tokens that the innermost `metered` block may still use, or `None` with no limit.
 
@@ -355,7 +316,8 @@ def reply_cap(
 
     Raises `OverBudget` if the messages alone would use up what is left.
     """
-    if (meter := _current.get()) is None:
+    meter = _current.get()
+    if meter is None or (meter._token_limit is None and meter._cost_limit is None):
         return None
     cap = meter._cap(model, Tokens(estimate_tokens(messages, tools), 0, tier=tier))
     if cap is None or cap.tokens >= _SMALLEST_CAP:
@@ -464,15 +426,3 @@ def _install_hook() -> None:
     from langchain_core.tracers.context import register_configure_hook
 
     register_configure_hook(_current, inheritable=True)
-
-
-def _cost(
-    endpoint: ModelEndpoint, served_as: str | None, tokens: Tokens, prices: Mapping[str, Price]
-) -> float | None:
-    """US dollars, or `None` if unknown. `served_as` is the model's name in the reply."""
-    names = [served_as, endpoint.model] if served_as else [endpoint.model]
-    if prices and (price := own_price(endpoint.provider, names, prices)):
-        return own_cost(price, tokens)
-    if endpoint.local:
-        return 0.0
-    return listed_cost(endpoint.provider, endpoint.url, names, tokens) if endpoint.listed else None

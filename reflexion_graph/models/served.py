@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self
 
-import openai
 from langchain_openai import ChatOpenAI
 from pydantic import Field, SecretStr, model_validator
 
@@ -43,24 +42,3 @@ class ServedChatModel(ServedOverrides, ChatOpenAI):
         if self.streams_by_default and unset and (self.n or 1) == 1:
             self.streaming = True
         return self
-
-    def _served_names(self) -> list[str] | None:
-        """The models that the server offers, or `None` if it does not say."""
-        try:
-            listing = self.root_client.with_options(timeout=10, max_retries=0).models.list()
-            return [card.id for card in listing.data]
-        except (openai.OpenAIError, AttributeError, TypeError, ValueError):
-            return None
-
-    def advice(self, status: int | None) -> str | None:
-        """Ask the server what to do when it is down (no status) or lacks the model (404)."""
-        if status not in (None, 404):
-            return None
-        names = self._served_names()
-        if names is None and self.provider == "vllm":
-            start = f"Start a server with `vllm serve {self.model_name}`"
-            return f"No models are served there. {start}, or correct the base URL."
-        if names is None or self.model_name in names:
-            return None
-        more = f" and {len(names) - 20} more" if len(names) > 20 else ""
-        return f"The server has: {', '.join(names[:20]) or 'no models'}{more}."

@@ -151,7 +151,7 @@ def test_a_run_with_no_attempt_keeps_the_earlier_file(reflexion):
         ran = reflexion(*solving(server, "--out", "run.json", "--json"))
     assert (ran.code, Path("run.json").read_text()) == (3, earlier)
     assert json.loads(ran.out)["attempts"] == []
-    assert "The server has: other" in ran.err
+    assert "was not found (HTTP 404)" in ran.err
 
 
 def test_the_result_is_shown_even_if_saving_fails(reflexion):

@@ -34,16 +34,16 @@ def test_the_cap_is_sent_under_both_names():
     assert server.requests[0]["max_tokens"] == server.requests[0]["max_completion_tokens"] == 9
 
 
-def test_a_missing_model_gets_the_list_of_those_served(run):
+def test_a_missing_model_is_named(run):
     with OpenAIServer(models=["Qwen/Qwen3-8B", "my-lora"]) as server:
         model = ServedChatModel(model="qwen", base_url=server.url)
-        with pytest.raises(ModelOutage, match=r"The server has: Qwen/Qwen3-8B, my-lora\.$"):
+        with pytest.raises(ModelOutage, match=r"qwen at .* was not found .*Check the name"):
             run(complete(model, ASK))
 
 
-def test_a_server_that_is_down_gets_the_command_that_starts_one(run, no_backoff):
+def test_a_server_that_is_down_is_named(run, no_backoff):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}/v1"
-        with pytest.raises(ModelOutage, match=f"at {url} could not be reached.*`vllm serve m`"):
+        with pytest.raises(ModelOutage, match=f"at {url} could not be reached.*server is running"):
             run(complete(ServedChatModel(model="m", base_url=url), ASK))

@@ -120,9 +120,9 @@ def test_a_server_that_refuses_the_grammar_is_an_outage(run):
         run(create_reflexion(served(server, enforce=True)))
 
 
-def test_a_missing_adapter_gets_the_list_of_what_is_served(run):
+def test_a_missing_adapter_is_named(run):
     server = OpenAIServer(models=["base", "coder"])
-    with server, pytest.raises(ModelOutage, match="The server has: base, coder"):
+    with server, pytest.raises(ModelOutage, match=r"codr at .* was not found"):
         run(create_reflexion(served(server, "codr")))
 
 

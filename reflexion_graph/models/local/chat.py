@@ -43,11 +43,6 @@ class LocalChatModel(ServedChatModel):
             "weights": [(each.st_size, each.st_mtime_ns) for each in stats] or str(source),
         }
 
-    def advice(self, status: int | None) -> str | None:
-        if status is None and not server_for(self._settings).running():
-            return "llama.cpp's server keeps stopping. If memory is short, give it fewer slots."
-        return None
-
     def _connect(self) -> bool:
         """Use the running server. On a first call this fails, and `start` checks the weights."""
         running = server_for(self._settings).running() if self._started else None
