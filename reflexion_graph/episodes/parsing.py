@@ -1,9 +1,7 @@
 """Reading a step that a model wrote in plain text."""
 
-import json
 import re
 from dataclasses import dataclass, field
-from typing import Any
 
 from reflexion_graph._util.text import fenced
 
@@ -16,7 +14,6 @@ _INLINE_LABEL = re.compile(r"(?<=[.!?]) +(?=\**(?:Action|Answer|Final Answer)\**
 _FENCE = re.compile(r"^[ \t]*(`{3,})[\w+-]*[ \t]*\n(.*?)(\n[ \t]*\1|\Z)", re.DOTALL | re.MULTILINE)
 _CALL = re.compile(r"([\w.-]+)\s*(?:\[(.*)\]|\((.*)\))", re.DOTALL)
 _NOTHING = re.compile(r"(?:none(?: needed| required)?|n/a)?\.?", re.IGNORECASE)
-_TAGGED_CALL = re.compile(r"<tool_call>\s*(.*?)\s*(?:</tool_call>|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -84,20 +81,6 @@ def split_action(action: str) -> tuple[str, str]:
         return call[1], (call[2] or call[3] or "").strip()
     name, *rest = action.split(maxsplit=1) or [""]
     return name.rstrip(":"), "".join(rest).strip()
-
-
-def tagged_calls(reply: str) -> tuple[str, list[tuple[str, dict[str, Any]]]] | None:
-    """The text and the well-formed calls of a reply whose server left `<tool_call>` tags in it."""
-    if not (bodies := _TAGGED_CALL.findall(reply)):
-        return None
-    calls = []
-    for body in bodies:
-        try:
-            call = json.loads(body)
-            calls.append((str(call["name"]), dict(call.get("arguments") or {})))
-        except (ValueError, KeyError, TypeError, RecursionError):
-            continue
-    return _TAGGED_CALL.sub("", reply).strip(), calls
 
 
 def _sections(reply: str) -> list[_Section]:

@@ -25,7 +25,7 @@ from reflexion_graph.episodes.environment import (
     is_environment,
 )
 from reflexion_graph.episodes.outcome import EpisodeOutcome
-from reflexion_graph.episodes.parsing import parse_step, tagged_calls
+from reflexion_graph.episodes.parsing import parse_step
 from reflexion_graph.episodes.tools import Toolbox
 from reflexion_graph.episodes.transcript import Transcript, first_request, system_prompt
 from reflexion_graph.errors import ContextOverflow, InputError, check_count
@@ -285,21 +285,11 @@ class Episode:
 
     async def _calls(self, reply: Reply) -> list[BaseMessage]:
         message, text = reply.message, reply.text.strip()
-        if tagged := None if message.tool_calls else tagged_calls(text):
-            text, calls = tagged
-            number = len(self._steps)
-            message = _said(
-                reply,
-                text,
-                tool_calls=[
-                    {"name": name, "args": arguments, "id": f"call{number + place:05}"}
-                    for place, (name, arguments) in enumerate(calls)
-                ],
-            )
         thought = text or reply.reasoning or ""
         # LangChain completes the JSON of a call that was cut off, which would then run as whole.
         if reply.cut_off or not message.tool_calls:
-            unreadable = tagged or message.invalid_tool_calls
+            # A server leaves a call in the text if it cannot parse it. That is not an answer.
+            unreadable = "<tool_call>" in text or message.invalid_tool_calls
             if text and self._world.takes_answer and not (reply.cut_off or unreadable):
                 return self._answer(reply.reasoning or "", text)
             note = "cut_off" if reply.cut_off else "bad_call" if unreadable else "no_call"
@@ -343,11 +333,11 @@ class Episode:
         return paragraphs(observation or "(nothing)", render("episode_last_step") if last else "")
 
 
-def _said(reply: Reply, text: str, **fields: Any) -> AIMessage:
+def _said(reply: Reply, text: str) -> AIMessage:
     """Copy a reply with another text. It keeps the reasoning, which some servers need."""
     kept = {k: v for k, v in reply.message.additional_kwargs.items() if k == "reasoning_content"}
     about = {k: v for k, v in reply.message.response_metadata.items() if k == "sent_as_reasoning"}
-    return AIMessage(text, additional_kwargs=kept, response_metadata=about, **fields)
+    return AIMessage(text, additional_kwargs=kept, response_metadata=about)
 
 
 def _cycle(steps: Sequence[tuple[str, str]], times: int | None) -> Sequence[tuple[str, str]]:

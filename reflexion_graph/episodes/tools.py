@@ -1,6 +1,5 @@
 """LangChain tools and plain functions, as what an episode acts on."""
 
-import ast
 import inspect
 import json
 import re
@@ -92,25 +91,19 @@ class Toolbox(World):
         return texts[0] if len(texts) == len(parameters) == 1 else None
 
     def _arguments(self, name: str, text: str) -> dict[str, Any] | None:
-        """Read an input given as a JSON object, as the arguments of a call, or as bare text."""
+        """Read an input as a JSON object of arguments, or as the value of the only parameter."""
         parameters = self._parameters(name)
         if not text or not parameters:
             return {}
-        first = next(iter(parameters))
-        values, named = _literals(text)
-        if len(values) == 1 and isinstance(values[0], dict) and values[0].keys() & parameters:
-            return values[0]
-        if named and named.keys() <= parameters.keys():
-            return dict(zip(parameters, values, strict=False)) | named
-        several = 1 < len(values) <= len(parameters)
-        if parameters[first].get("type") == "string" and not several:
-            quoted = len(values) == 1 and isinstance(values[0], str)
-            return {first: values[0] if quoted else text}
-        if len(parameters) == 1 and parameters[first].get("type") == "array":
-            return {first: values[0] if values[:1] and isinstance(values[0], list) else values}
-        if values and not named and len(values) <= len(parameters):
-            return dict(zip(parameters, values, strict=False))
-        return {first: text} if len(parameters) == 1 else None
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            value = text
+        if isinstance(value, dict) and value.keys() & parameters:
+            return value
+        if key := self._only_text_parameter(name):
+            return {key: value if isinstance(value, str) else text}
+        return dict.fromkeys(parameters, value) if len(parameters) == 1 else None
 
 
 def _as_tool(tool: Any) -> BaseTool:
@@ -122,22 +115,6 @@ def _as_tool(tool: Any) -> BaseTool:
     if inspect.iscoroutinefunction(tool):
         return StructuredTool.from_function(coroutine=tool, description=description)
     return StructuredTool.from_function(tool, description=description)
-
-
-def _literals(text: str) -> tuple[list[Any], dict[str, Any]]:
-    """The positional and named values in JSON or in Python's syntax; none if it is neither."""
-    try:
-        return [json.loads(text)], {}
-    except (ValueError, RecursionError):
-        pass
-    try:
-        match ast.parse(f"f({text})", mode="eval").body:
-            case ast.Call(func=ast.Name(), args=args, keywords=keywords):
-                named = {str(word.arg): ast.literal_eval(word.value) for word in keywords}
-                return [ast.literal_eval(arg) for arg in args], named
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        pass
-    return [], {}
 
 
 def _json(value: Any) -> str:

@@ -51,10 +51,7 @@ def play(action):
         ('echo[{"other": 1}]', '<{"other": 1}>'),
         ("echo[x=1]", "<x=1>"),
         ("echo hello there", "<hello there>"),
-        ("repeat[ab]", "ab"),
-        ('repeat["a", 3]', "aaa"),
-        ("repeat(text='a', times=2)", "aa"),
-        ("total[1, 2]", "3"),
+        ('repeat[{"text": "a", "times": 3}]', "aaa"),
         ("total[[1, 2]]", "3"),
         ("now", "noon"),
         ("shout[a]", "A"),
@@ -69,7 +66,10 @@ def test_an_input_in_plain_text_is_read(action, observation):
     [
         ("ecko[a]", "Did you mean 'echo'?"),
         ("echo[]", "text: Field required"),
-        ('repeat["a", "many"]', "times: Input should be a valid integer"),
+        ('repeat[{"text": "a", "times": "many"}]', "times: Input should be a valid integer"),
+        ('repeat["a", 3]', "a JSON object with the keys: text, times"),
+        ("repeat(text='a', times=2)", "a JSON object with the keys: text, times"),
+        ("total[1, 2]", "numbers: Input should be a valid list"),
     ],
 )
 def test_a_wrong_call_is_explained(action, observation):

@@ -139,7 +139,7 @@ def test_calls_beyond_the_step_limit_are_not_made():
 @pytest.mark.parametrize(
     ("reply", "observation"),
     [
-        ('<tool_call>\n{"name": "add", "arguments": {"a": 1, "b": 2}}\n</tool_call>', "3"),
+        ('<tool_call>{"name": "add", "arguments": {"a": 1}}</tool_call>', "could not be read"),
         ("<tool_call>add 1 2</tool_call>", "could not be read"),
         (calls(("add", {"a": 1, "b": 2}), **CUT), "cut off"),
         ("", "called no tool"),
