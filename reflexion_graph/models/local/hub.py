@@ -11,13 +11,9 @@ import httpx2
 import huggingface_hub as hf
 from huggingface_hub import errors
 
-from reflexion_graph.dual import retry_sync
 from reflexion_graph.errors import InputError, ModelOutage
 
 _TIMEOUT = 30
-_PAUSES = (1, 4)
-_LONGEST_WAIT = 300
-"""The hub counts requests over five minutes."""
 _PREFERRED = ("Q4_K_M", "Q4_0", "Q8_0")
 _PART = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")
 _HUB_ERRORS = (
@@ -44,14 +40,11 @@ class Listing:
 
     @classmethod
     def of(cls, repo: str) -> "Listing":
-        def ask() -> "Listing":
+        with _explained(repo):
             api = hf.HfApi()
             commit = api.model_info(repo, timeout=_TIMEOUT).sha or "main"
             tree = api.list_repo_tree(repo, revision=commit, recursive=True)
             return cls(repo, commit, {f.path: f.size for f in tree if isinstance(f, hf.RepoFile)})
-
-        with _explained(repo):
-            return retry_sync(ask, on=errors.HfHubHTTPError, pauses=_after_rate_limit)
 
     def download(self, names: Collection[str], folder: Path, *, quiet: bool = False) -> None:
         """Put these files in `folder`. huggingface_hub copies those that its own cache has."""
@@ -102,7 +95,8 @@ def _explained(repo: str) -> Iterator[None]:
         reason: BaseException = error
         if isinstance(error, errors.LocalEntryNotFoundError):  # It wraps a failed first request.
             reason = error.__cause__ or error
-        if (status := _status(reason)) in (401, 403, 404, 410, 451):
+        status = reason.response.status_code if isinstance(reason, errors.HfHubHTTPError) else 0
+        if status in (401, 403, 404, 410, 451):
             raise NotServed(
                 f"{repo} is not a path here, and the hub does not serve it (HTTP {status}). "
                 "Check the name; a private or gated model needs HF_TOKEN."
@@ -111,24 +105,6 @@ def _explained(repo: str) -> Iterator[None]:
         raise ModelOutage(
             f"Cannot download {repo}: {cause}. Finished files are kept for the next try."
         ) from error
-
-
-def _after_rate_limit(error: Exception, tries: int) -> float | None:
-    """huggingface_hub waits out a 429 on a transfer, but not on a model's description."""
-    if (
-        not isinstance(error, errors.HfHubHTTPError)
-        or _status(error) != 429
-        or tries > len(_PAUSES)
-    ):
-        return None
-    reset = re.search(r"\bt=(\d+)", error.response.headers.get("RateLimit", ""))
-    seconds = min(int(reset[1]), _LONGEST_WAIT) + 1 if reset else _PAUSES[tries - 1]
-    say(f"The hub is rate-limited. Trying again in {seconds} s")
-    return seconds
-
-
-def _status(error: BaseException) -> int:
-    return error.response.status_code if isinstance(error, errors.HfHubHTTPError) else 0
 
 
 def _size(count: int) -> str:

@@ -127,10 +127,11 @@ def test_a_dropped_connection_is_resumed(hub, then):
     assert hub.transfers == [("m.gguf", 0), ("m.gguf", HALF)]
 
 
-def test_a_rate_limit_is_waited_out(hub, no_backoff):
+def test_a_rate_limit_is_an_outage_and_the_next_try_works(hub):
     hub.rate_limits = [55]
+    with pytest.raises(ModelOutage, match="429"):
+        gguf_for(REPO)
     assert gguf_for(REPO).read_bytes() == DATA
-    assert no_backoff == [56]
 
 
 def test_a_damaged_small_file_is_refused_too(hub, tiny):
