@@ -157,11 +157,10 @@ def _retries(fault: Fault, model: BaseChatModel | None) -> int:
     """How many retries a fault gets. It gets none where the client has spent its own on it."""
     if fault.retried:
         return 0
-    own = getattr(model, "max_retries", None) or 0
-    if model is not None and without_retries(model):
-        # Gemini's default is 6, so only a number that the user chose raises ours.
-        return max(RETRIES, own) if "max_retries" in model.model_fields_set else RETRIES
-    return 0 if own and fault.retried_by_clients else RETRIES
+    # Gemini's default is 6, so only a number that the user chose raises ours.
+    if model is not None and "max_retries" in model.model_fields_set and without_retries(model):
+        return max(RETRIES, getattr(model, "max_retries", None) or 0)
+    return RETRIES
 
 
 def model_name(model: BaseChatModel) -> str:
@@ -237,7 +236,7 @@ class _RequestSettings:
         return bool(_ABOUT_CAP.search(fault.objection)) and self._change_cap(self.cap, fault)
 
     def _change_cap(self, cap: meter.Cap, fault: Fault) -> bool:
-        """Take the limit that the server names. If it names none, try the other name, then half."""
+        """Take the limit that the server names. If it names none, try the cap's other name."""
         sent = min(cap.tokens, self._server_limit)
         numbers = map(int, re.findall(r"\d+", fault.detail.replace(",", "")))
         if named := [n for n in numbers if _LEAST_LIMIT <= n < sent]:
@@ -246,8 +245,6 @@ class _RequestSettings:
             raise meter.over_budget(cap.limit) from None
         elif is_openai(self._model) and not self._uses_other_name:
             self._uses_other_name = True
-        elif sent > _LEAST_LIMIT:
-            self._server_limit, self._uses_other_name = sent // 2, False
         else:
             return False
         return True

@@ -140,15 +140,6 @@ class Fault:
         return bool(retries) or client_has_retried(request_headers(self.error))
 
     @property
-    def retried_by_clients(self) -> bool:
-        """Whether a client with retries turned on would have retried this.
-
-        No client retries a cut stream, and Mistral's does not retry httpx's status errors.
-        """
-        names = (cls.__name__ for cls in type(self.error).__mro__)
-        return self.kind != "broken" and "HTTPStatusError" not in names
-
-    @property
     def objection(self) -> str:
         """What the server says against the request's settings. Empty for any other fault."""
         return _words(self.error) if self.kind == "refused" else ""

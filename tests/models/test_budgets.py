@@ -68,15 +68,6 @@ def test_a_cap_too_high_for_the_server_is_lowered_to_the_limit_that_it_names(wor
     assert server.requests[1]["max_completion_tokens"] == 16_384
 
 
-def test_a_refused_cap_with_no_named_limit_is_sent_under_the_other_name_and_then_halved():
-    too_large = Fail(400, "max_tokens is too large.")
-    with OpenAIServer([too_large, too_large, "hello"]) as server:
-        assert graph_of(own(server), tokens=100_000).invoke({"task": "Hi."})["result"]["passed"]
-    first, second, third = server.requests
-    assert second["max_tokens"] == first["max_completion_tokens"]
-    assert third["max_completion_tokens"] == first["max_completion_tokens"] // 2
-
-
 def test_a_declared_limit_saves_the_refused_request():
     with OpenAIServer(["hello"]) as server:
         model = own(server, profile={"max_output_tokens": 8192})

@@ -5,7 +5,6 @@ import time
 import traceback
 from email.utils import formatdate
 
-import httpx
 import pytest
 from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
@@ -63,15 +62,12 @@ def test_one_model_serves_one_event_loop_after_another(no_backoff):
     assert (len(server.requests), no_backoff) == (4, [])
 
 
-def test_another_provider_is_retried_only_where_its_client_does_not():
+def test_another_provider_is_retried_whatever_its_own_setting():
     class Retrying(ScriptedModel):
         max_retries: int = 2
 
-    busy = httpx.HTTPStatusError("busy", request=None, response=httpx.Response(429))
-    model = Retrying([busy, ConnectionError("reset"), "hello"])
-    with pytest.raises(ModelOutage, match="could not be reached"):
-        run_sync(complete(model, ASK))
-    assert len(model.requests) == 2
+    model = Retrying([ConnectionError("reset"), "hello"])
+    assert run_sync(complete(model, ASK)).text == "hello"
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The cost of cached tokens, service tiers and embeddings, against the table's own sums."""
+"""The cost of cached tokens and service tiers, against the table's own sums."""
 
 import pytest
 from genai_prices import Usage, calc_price
