@@ -31,7 +31,6 @@ from reflexion_graph.memory.lesson_set import (
     user_key,
 )
 from reflexion_graph.memory.privacy import Details
-from reflexion_graph.memory.stores.operations import OwnedStore
 from reflexion_graph.memory.stores.postgres import PostgresDatabase, is_postgres
 from reflexion_graph.memory.stores.sqlite import SqliteDatabase
 from reflexion_graph.memory.writing import WriterLike
@@ -145,9 +144,7 @@ class Lessons:
         return dual.run_sync(LessonSet(self.find_store(), ()).reindex())
 
     def close(self) -> None:
-        """Close the connections to a database. They open again when they are needed."""
-        if isinstance(self._own, OwnedStore):
-            self._own.close()
+        """Does nothing, since no connection stays open between calls."""
 
     async def arecall(
         self, task: TaskLike, /, *, user_id: str | None = None
