@@ -103,6 +103,13 @@ def test_no_lesson_is_written_past_the_budget(run, left):
     assert (result["passed"], kept, len(model.prompts)) == (True, [], 3)
 
 
+def test_a_lesson_that_repeats_a_better_one_is_recalled_last():
+    lessons, again = Lessons(InMemoryStore()), "Where the time zone is missing, a date is in UTC."
+    for text in ("Strip the line.", again, ZONES):
+        teach(lessons, DATES, text)
+    assert texts(lessons.recall(DATES)) == [ZONES, "Strip the line.", again]
+
+
 RULE = "Every date must be in UTC."
 
 
