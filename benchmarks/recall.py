@@ -87,6 +87,7 @@ def measure(server: str, number: int, users: int) -> float:
             recalled = lessons.recall(str(query), user_id=f"user {n % users}")
             seconds.append(time.perf_counter() - start)
             found += str(n) in [lesson.id for lesson in recalled]
+        lessons.close()
         time.sleep(1)  # a connection's statistics arrive once it has ended
         scans = "SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = %s"
         (indexed,) = db.execute(scans, [INDEX]).fetchall()[0]

@@ -52,6 +52,7 @@ def measure(address: str, number: int) -> float:
         seconds.append(time.perf_counter() - start)
         found += str(n) in [lesson.id for lesson in recalled]
     lessons.clear()
+    lessons.close()
     median = statistics.median(seconds)
     print(
         f"{number:,} lessons: {median * 1000:.1f} ms, and {found} of {QUERIES} found their lesson"

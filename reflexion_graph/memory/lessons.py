@@ -31,6 +31,7 @@ from reflexion_graph.memory.lesson_set import (
     user_key,
 )
 from reflexion_graph.memory.privacy import Details
+from reflexion_graph.memory.stores.operations import OwnedStore
 from reflexion_graph.memory.stores.postgres import PostgresDatabase, is_postgres
 from reflexion_graph.memory.stores.sqlite import SqliteDatabase
 from reflexion_graph.memory.writing import WriterLike
@@ -144,7 +145,9 @@ class Lessons:
         return dual.run_sync(LessonSet(self.find_store(), ()).reindex())
 
     def close(self) -> None:
-        """Does nothing, since no connection stays open between calls."""
+        """Close the connections to a database. They open again when they are needed."""
+        if isinstance(self._own, OwnedStore):
+            self._own.close()
 
     async def arecall(
         self, task: TaskLike, /, *, user_id: str | None = None

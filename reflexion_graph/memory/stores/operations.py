@@ -62,7 +62,6 @@ class OwnedStore(BaseStore):
 
     def __init__(self, index: IndexConfig | None) -> None:
         self.index_config = index
-        self._is_set_up = False
         self._slots: dict[int, threading.Semaphore] = {}  # by process id, so a fork gets its own
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
@@ -73,6 +72,9 @@ class OwnedStore(BaseStore):
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
         return await dual.offload(self.batch, ops)
+
+    def close(self) -> None:
+        """Close the connections that stay open between batches, if there are any."""
 
     @abstractmethod
     def _run(self, ops: list[Op], *, set_up: bool) -> list[Result]:

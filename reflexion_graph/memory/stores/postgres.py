@@ -1,7 +1,9 @@
 """Lessons in PostgreSQL, for many workers."""
 
+import os
 import re
 import time
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,10 +11,11 @@ from typing import Any
 from langgraph.store.base import IndexConfig, Op, Result
 
 from reflexion_graph.errors import InputError, missing_extra
-from reflexion_graph.memory.stores.operations import OwnedStore, empty_results
+from reflexion_graph.memory.stores.operations import CONNECTIONS, OwnedStore, empty_results
 
 _SETUP_LOCK = 0x7265666C6578  # "reflex"
 _SETUP_SECONDS = 60
+_POOL_SECONDS = 10
 _DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
 _URL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 _KEYWORDS = re.compile(r"(^|\s)(host|hostaddr|dbname|user|password|service)\s*=")
@@ -24,8 +27,6 @@ def is_postgres(address: str) -> bool:
 
 
 class PostgresDatabase(OwnedStore):
-    """Each batch opens its own connection, so none is left idle, goes stale or crosses a fork."""
-
     def __init__(self, address: str, index: IndexConfig | None) -> None:
         super().__init__(index)
         self._settings = settings = _DEFAULTS | _parse(address)
@@ -33,30 +34,53 @@ class PostgresDatabase(OwnedStore):
         self.name = f"PostgreSQL at {place or 'the default host'}"
         self.secrets = [settings[key] for key in ("password", "sslpassword") if key in settings]
         self._address = address
+        self._pools: dict[int, Any] = {}  # by process id: a fork must not use its parent's sockets
+        weakref.finalize(self, _close_pool, self._pools)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PostgresDatabase, (self._address, self.index_config)
+
+    def close(self) -> None:
+        _close_pool(self._pools)
 
     def _run(self, ops: list[Op], *, set_up: bool) -> list[Result]:
         import psycopg
         from langgraph.store.postgres import PostgresStore
         from psycopg.rows import dict_row
+        from psycopg_pool import ConnectionPool
 
-        # No prepared statements: whether the vector index is the best plan depends on the user.
-        options: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
-        options |= {"row_factory": dict_row, **self._settings}
-        with psycopg.connect(**options) as connection:
-            if not self._is_set_up:
-                with _setup_lock(connection, shared=not set_up):
-                    has_store = self._has_store(_store_columns(connection), set_up=set_up)
-                    if not set_up:
-                        store = PostgresStore(connection)
-                        return store.batch(ops) if has_store else empty_results(ops)
-                    _set_up(PostgresStore(connection, index=self._index))
-                self._is_set_up = True
-            if self.index_config:
-                _scan_past_other_users(connection)
-            return PostgresStore(connection, index=self._index).batch(ops)
+        if (pool := self._pools.get(os.getpid())) is None:
+            # No prepared statements: whether the vector index is the best plan depends on the user.
+            options: dict[str, Any] = {"autocommit": True, "prepare_threshold": None}
+            options |= {"row_factory": dict_row, **self._settings}
+            # Connect directly first, since a pool reports even a wrong password as a timeout.
+            with psycopg.connect(**options) as direct, _setup_lock(direct, shared=not set_up):
+                has_store = self._has_store(_store_columns(direct), set_up=set_up)
+                if not set_up:
+                    return PostgresStore(direct).batch(ops) if has_store else empty_results(ops)
+                _set_up(PostgresStore(direct, index=self._index))
+            pool = ConnectionPool(
+                kwargs=options,
+                min_size=1,
+                max_size=CONNECTIONS,
+                timeout=_POOL_SECONDS,
+                configure=_scan_past_other_users if self.index_config else None,
+                open=False,
+            )
+            pool = self._pools.setdefault(os.getpid(), pool)
+        try:
+            pool.open()
+            with pool.connection() as connection:
+                return PostgresStore(connection, index=self._index).batch(ops)
+        except psycopg.Error:
+            if self._pools.get(os.getpid()) is pool:
+                self.close()  # what broke this connection has probably broken the others
+            raise
+
+
+def _close_pool(pools: dict[int, Any]) -> None:
+    if pool := pools.pop(os.getpid(), None):
+        pool.close()
 
 
 def _store_columns(connection: Any) -> set[str]:

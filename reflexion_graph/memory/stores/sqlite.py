@@ -29,6 +29,7 @@ class SqliteDatabase(OwnedStore):
             )
         super().__init__(index)
         self.name = path
+        self._is_set_up = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SqliteDatabase, (str(self._path), self.index_config)

@@ -21,19 +21,19 @@ def shown(raised):
 
 
 @pytest.mark.slow
-def test_a_restart_goes_unnoticed_and_a_stop_is_an_outage_that_loses_nothing(control, no_backoff):
+def test_a_restart_is_retried_and_a_stop_is_an_outage_that_loses_nothing(control, no_backoff):
     pauses = no_backoff
     lessons = Lessons(f"{control.url}&password=hunter2x", shared=True)
     graph = learner(lessons)
     graph.invoke({"task": DATES})
     control("restart")
     assert outputs(asyncio.run(graph.ainvoke({"task": MORE_DATES}))["result"]) == ["good"]
-    assert pauses == []
+    assert len(pauses) == 1
     control.halt()
     with pytest.raises(Outage, match=r"PostgreSQL at .* after 6 tries") as raised:
         graph.invoke({"task": DATES})
     assert "hunter2x" not in shown(raised)
-    assert sum(pauses) > 10
+    assert sum(pauses[1:]) > 10
     control("restart")
     assert outputs(graph.invoke({"task": MORE_DATES})["result"]) == ["good"]
     assert [(lesson.text, lesson.helped) for lesson in lessons.list()] == [(ZONES, 2)]
