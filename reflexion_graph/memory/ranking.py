@@ -13,6 +13,11 @@ _CANDIDATES = 4
 """How many candidates are ranked for each lesson that is wanted."""
 _NEAR = 0.5
 """A match by words needs this share of the best score, since a model obeys any lesson."""
+_SAME_POINT = 0.75
+"""A lesson that shares this much of its subject with a better one is ranked last.
+
+It is not dropped, because it may say the opposite.
+"""
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,13 @@ async def best_for(
     lessons.sort(key=lambda lesson: -matches[lesson.id].score * (0.5 + _merit(lesson)))
     ranked = [matches[lesson.id] for lesson in lessons]
     nearest = max((match.score for match in ranked if not match.by_meaning), default=0.0)
-    near = (match for match in ranked if match.by_meaning or match.score >= _NEAR * nearest)
-    return [Lesson(id=match.id, text=text) for match in near if (text := read(match.record))][:most]
+    chosen: list[Lesson] = []
+    similar: list[Lesson] = []
+    for match in ranked:
+        if (match.by_meaning or match.score >= _NEAR * nearest) and (text := read(match.record)):
+            repeats = any(words.overlap(text, other.text) >= _SAME_POINT for other in chosen)
+            (similar if repeats else chosen).append(Lesson(id=match.id, text=text))
+    return [*chosen, *similar][:most]
 
 
 def to_evict(lessons: Iterable[StoredLesson], limit: int) -> list[str]:

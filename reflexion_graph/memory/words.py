@@ -117,6 +117,12 @@ def _sentences(text: str) -> list[str]:
     return parts
 
 
+def overlap(one: str, other: str) -> float:
+    """The share of the shorter text's stems that the other text has too."""
+    first, second = set(stems(one)), set(stems(other))
+    return len(first & second) / max(4, min(len(first), len(second)))
+
+
 def _hashed(stem: str) -> str:
     return f"{zlib.crc32(stem.encode()) >> 8:06x}"
 
