@@ -25,6 +25,8 @@ from reflexion_graph.types import Price, Spend
 Limit = Literal["tokens", "cost"]
 
 _SMALLEST_CAP = 16  # OpenAI refuses a lower one.
+_USUAL_SHARE = 0.75
+"""`estimate_tokens` errs on the high side. This share of it is usual for English."""
 
 _current: ContextVar["Meter | None"] = ContextVar("reflexion_meter", default=None)
 
@@ -266,6 +268,13 @@ def count_earlier(records: Iterable[Mapping[str, Any]]) -> None:
     if meter := _current.get():
         for record in records:
             meter._add(uuid4(), _ModelCall.load(record))
+
+
+def count_embedding(endpoint: ModelEndpoint, texts: Iterable[str]) -> None:
+    """Count one call of an embedding model. LangChain gives no token counts, so these are ours."""
+    if meter := _current.get():
+        size = max(1, round(sum(map(_text_tokens, texts)) * _USUAL_SHARE))
+        meter._add(uuid4(), _ModelCall(endpoint, size, tokens=Tokens(size, 0)))
 
 
 def abandon() -> None:

@@ -19,6 +19,7 @@ from langgraph.store.base import (
     Result,
     SearchOp,
     ensure_embeddings,
+    get_text_at_path,
 )
 from langgraph.store.memory import InMemoryStore
 
@@ -26,6 +27,8 @@ from reflexion_graph import dual
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.dual import retry
 from reflexion_graph.errors import InputError, Outage, ReflexionError
+from reflexion_graph.models import meter
+from reflexion_graph.models.prices import ModelEndpoint
 
 CONNECTIONS = 4
 """The most connections in one process. A store holds one while it embeds, so it needs several."""
@@ -44,6 +47,14 @@ _ADVICE = (
     ('extension "vector"', "Install pgvector, and run CREATE EXTENSION vector as a superuser."),
     ("dimension|user-defined function", "If the embeddings now have another size, see reindex()."),
 )
+
+_EMBEDDING_HOSTS = {
+    "": "openai",
+    "azure_openai": "azure",
+    "mistralai": "mistral",
+    **dict.fromkeys(("aws", "bedrock"), "amazon_bedrock"),
+}
+"""Maps a provider's name in a model string or a package to its name in the price list."""
 
 _in_memory_lock = threading.Lock()
 """`InMemoryStore` is not safe to search while another thread writes to it."""
@@ -118,7 +129,31 @@ async def execute(store: BaseStore, ops: Sequence[Any]) -> list[Any]:
                 raise
         raise fault  # outside the handler, because the driver's error may hold a password
 
-    return await retry(try_once, on=Outage, pauses=_PAUSES) if ops else []
+    results: list[Any] = await retry(try_once, on=Outage, pauses=_PAUSES) if ops else []
+    if index := getattr(store, "index_config", None):
+        for texts in filter(None, map(_embedded, ops)):
+            meter.count_embedding(_embedder(index.get("embed")), texts)
+    return results
+
+
+def _embedded(op: Op) -> list[str]:
+    """The texts that a store with an index embeds for this operation."""
+    if isinstance(op, PutOp) and op.value is not None and op.index:
+        return [text for path in op.index for text in get_text_at_path(op.value, path)]
+    return [op.query] if isinstance(op, SearchOp) and op.query else []
+
+
+def _embedder(embed: Any) -> ModelEndpoint:
+    """The embedding model, for pricing. Anything but a hosted provider's model counts as free."""
+    if isinstance(embed, str):
+        provider, _, name = embed.rpartition(":")
+    else:
+        provider = type(embed).__module__.partition(".")[0].removeprefix("langchain_")
+        names = (getattr(embed, field, None) for field in ("model", "model_name", "model_id"))
+        name = next((name for name in names if isinstance(name, str)), "embeddings")
+    provider = _EMBEDDING_HOSTS.get(provider, provider)
+    hosted = ModelEndpoint(provider, name)
+    return hosted if hosted.listed else ModelEndpoint("local", name)
 
 
 async def _batch(store: BaseStore, ops: Sequence[Op]) -> Any:
