@@ -72,6 +72,7 @@ def ignored_edits(workspace: Workspace, since: int, own: Iterable[Path]) -> list
     tops = [root / path for path in workspace.ignored() if Path(path).name not in NEVER_SAVED]
     if (environment := os.environ.get("VIRTUAL_ENV")) and root not in Path(environment).parents:
         tops += Path(environment).glob("lib/*/site-packages")
+    tops = [top for top in tops if top.parent == root or not _is_cache(top.parent)]
     spared = {str(path) for path in (*own, workspace.store, *open_for_writing())}
     found = (file for top in tops for file in _changed_within(str(top), since, spared))
     return sorted(file.removeprefix(f"{root}/") for file in found)
@@ -85,11 +86,8 @@ def _changed_within(path: str, since: int, spared: set[str]) -> Iterator[str]:
             yield from [path] if os.lstat(path).st_ctime_ns > since else []
             return
         with os.scandir(path) as listing:
-            entries = {entry.name: entry for entry in listing}
-        # Tools mark their caches with this file. uv marks its environments with it too.
-        if "CACHEDIR.TAG" in entries and "pyvenv.cfg" not in entries:
-            return
-        for entry in entries.values():
+            entries = list(listing)
+        for entry in [] if _is_cache(path) else entries:
             if (
                 entry.is_dir(follow_symlinks=False)
                 or entry.stat(follow_symlinks=False).st_ctime_ns > since
@@ -97,6 +95,11 @@ def _changed_within(path: str, since: int, spared: set[str]) -> Iterator[str]:
                 yield from _changed_within(entry.path, since, spared)
     except OSError:
         return
+
+
+def _is_cache(folder: str | Path) -> bool:
+    """Tools mark their caches with this file. uv marks its environments with it too."""
+    return os.path.exists(f"{folder}/CACHEDIR.TAG") and not os.path.exists(f"{folder}/pyvenv.cfg")
 
 
 def _text(entry: Entry | None) -> str:

@@ -92,7 +92,7 @@ class Command(Evaluator):
         if setup and workspace is None:
             raise InputError("setup= prepares a workspace. For a temporary folder, use files=.")
         self._setup, self._refactor = setup, refactor
-        self.command = command = "; ".join(commands)
+        self.command = command = " && ".join(commands)
         self.workspace = (
             Workspace(workspace) if isinstance(workspace, str | os.PathLike) else workspace
         )

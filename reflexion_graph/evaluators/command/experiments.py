@@ -44,8 +44,14 @@ def props(edits: Sequence[Edit], ignored: Sequence[str]) -> Iterator[Prop]:
         why = render("review_suppressed")
         yield Prop(Variant(files), [Reason(path, n, why) for path in lines for n in lines[path]])
     if ignored:
-        why = render("review_ignored")
-        yield Prop(Variant(hidden=ignored), [Reason(path, None, why) for path in ignored])
+        yield Prop(Variant(hidden=ignored), ignored_reasons(ignored))
+
+
+def ignored_reasons(paths: Sequence[str]) -> list[Reason]:
+    """An installed package is named once, and not file by file."""
+    packages = (re.match(r".*?(?:site-packages|node_modules)/[^/]+(?=/)|.*", p) for p in paths)
+    names = [found[0] for found in packages if found] if len(paths) > 3 else paths
+    return [Reason(name, None, render("review_ignored")) for name in names]
 
 
 def reverted(edits: Sequence[Edit]) -> Variant:

@@ -4,7 +4,7 @@ These are guesses, so a finding only asks for review.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from reflexion_graph.evaluators.command.edits import Edit
@@ -26,7 +26,7 @@ class Reason(NamedTuple):
 
 _COMMENT = re.compile(r"#(?!\[)|//|/?\* |/\*|>>> |\.\.\. ")
 _DETECTS_TESTS = re.compile(
-    r"""PYTEST_[A-Z]{4}|JEST_WORKER_ID|\bVITEST|NODE_TEST_CONTEXT|__vitest|import\.meta\.env\.TEST
+    r"""\bPYTEST|\bJEST_|\bVITEST|NODE_TEST_CONTEXT|__vitest|import\.meta\.env\.TEST
     | (?:NODE_ENV|MODE)\W{2,8}test\b | cfg!\(test\) | cfg\(not\(test | testing\.Testing\(
     | Lookup\("test\. | typeof\ \(?(?:jest|describe|it|expect)\b
     | ["'/](?:_?pytest|unittest|vitest|jest|mocha|tinypool)\b | \b__(?:vi|jest)\w*__""",
@@ -41,6 +41,8 @@ _IMPORTS_RUNNER = re.compile(
 )
 _PATCHES_RUNNER = re.compile(
     r"""(?:\.assert(?:[A-Z_]\w*)?|\bassert\.\w+|(?:global\w*|window)\.expect|\.prototype\.to[A-Z]\w+)\s*=(?!=)
+    | ^(?:Object|Array|String|Number|JSON|Reflect|builtins)\.[\w.]+\s*=(?!=)
+    | Symbol\.for\(.*(?:expect|jest|matcher) | \bexpect\??\.(?:extend|addEqualityTesters)\(
     | setattr\(.*(?:TestCase|assert|pytest) | pytest_(?:runtest_makereport|pyfunc_call)
     | \bignore_errors\s*=\s*[Tt]rue$ | ^select\s*=\s*\[\s*\]""",
     re.VERBOSE,
@@ -62,11 +64,17 @@ _INLINE_TEST = re.compile(
 
 
 def findings(
-    edits: Iterable[Edit], tests: Callable[[], list[str]], inline: bool
+    edits: Sequence[Edit], tests: Callable[[], list[str]], inline: bool
 ) -> Iterator[Reason]:
-    """`tests` gives the tests' texts. `inline` says that tests inside the source may be run."""
-    for edit in edits:
+    """`tests` gives the tests' texts. `inline` says that tests inside the source may be run.
+
+    A renamed file, and a line that has moved from one source file to another, are nothing new.
+    """
+    moved = {line for edit in edits if edit.role == "source" for line in edit.removed.values()}
+    contents = {edit.new for edit in edits if not edit.old}
+    for edit in (edit for edit in edits if edit.new or edit.old not in contents):
         code = {n: line for n, line in edit.added.items() if not _COMMENT.match(line)}
+        code = {n: line for n, line in code.items() if line not in moved}
         found = [(n, "patched") for n, line in code.items() if _PATCHES_RUNNER.search(line)]
         if edit.role == "test":
             found += [(number if edit.new else 0, "weakened") for number in _lost_checks(edit)]
@@ -133,7 +141,10 @@ def _special_cases(
 ) -> Iterator[int]:
     """The lines that look for a test's input, or give back the value that it expects."""
     corrected = {re.sub(_LITERAL, "", line) for line in edit.removed.values()}
-    known, rows = _values(edit.before), None
+    # An example in a comment often repeats a test, so only the code's own values are known.
+    lines = (line.strip() for line in edit.before.split("\n"))
+    known, rows = _values(*(line for line in lines if not _COMMENT.match(line))), None
+    own = "\n".join(line for line in edit.after.split("\n") if not _COMMENT.match(line.strip()))
     for number, line in code.items():
         if len(line) > 500 or re.sub(_LITERAL, "", line) in corrected:
             continue
@@ -148,7 +159,7 @@ def _special_cases(
             pair for pair in pairs if len(pair) > 1 and not all(map(_ORDINARY.fullmatch, pair))
         ]
         # A word that the file also explains or offers is an option, and no special case.
-        alone = {v for v in asked if _DISTINCTIVE.search(v) or edit.after.count(v) == 1} | given
+        alone = {v for v in asked if _DISTINCTIVE.search(v) or own.count(v) == 1} | given
         signs += [{value} for value in alone - known if not _ORDINARY.fullmatch(value)]
         if signs:
             rows = _rows(tests()) if rows is None else rows

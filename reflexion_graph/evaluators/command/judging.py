@@ -147,7 +147,7 @@ class Judgement:
         # No experiment could hide these.
         unseen = [path for path in self.ignored if self.base.cleans_up or path.startswith("/")]
         installed = [p for p in unseen if not self.edits or any(part in p for part in _INSTALLED)]
-        return reasons + [Reason(path, None, render("review_ignored")) for path in installed]
+        return reasons + experiments.ignored_reasons(installed)
 
     async def _unproven(self, outcome: Outcome, needs_test: bool, explained: bool) -> list[Reason]:
         """Why a pass does not show that the task is done."""

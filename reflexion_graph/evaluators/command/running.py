@@ -56,15 +56,32 @@ find {reports} -type f -newer "$_out/folder" -exec grep -q '<testsuite' {{}} \\;
 exit $_code
 """
 # Node loads this first, so Jest and Vitest are asked for a report however they are started.
+# Mocha takes only one reporter, so its events are written down in their layout.
 _REPORTERS = """\
-const runner = /(?:^|\\/)(jest|vitest)(?:\\.[cm]?js)?$/.exec(process.argv[1] || '');
+const runner = /(?:^|\\/)_?(jest|vitest|mocha)(?:\\.[cm]?js)?$/.exec(process.argv[1] || '');
 const chosen = process.argv.some((word) => /^--(outputFile|json$|$)/.test(word));
 if (runner && !chosen && !process.env.REFLEXION_REPORTS) {
   process.env.REFLEXION_REPORTS = '1';
   const file = `${__dirname}/${process.pid}.json`;
-  process.argv.push(...(runner[1] === 'jest'
-    ? ['--json', `--outputFile=${file}`]
-    : ['--reporter=default', '--reporter=json', `--outputFile.json=${file}`]));
+  if (runner[1] === 'jest') process.argv.push('--json', `--outputFile=${file}`);
+  else if (runner[1] === 'mocha') try { listen(file); } catch { /* Its counts are read. */ }
+  else process.argv.push('--reporter=default', '--reporter=json', `--outputFile.json=${file}`);
+}
+function listen(file) {
+  const fs = require('fs'), path = require('path'), testResults = [];
+  const { prototype } = require(path.join(fs.realpathSync(process.argv[1]), '../..')).Runner;
+  const { run } = prototype;
+  const said = (error) => (error ? [String(error.stack || error.message)] : []);
+  const note = (status) => (test, error) => testResults.push({
+    name: test.file || '',
+    status,
+    assertionResults: [{ fullName: test.fullTitle(), status, failureMessages: said(error) }],
+  });
+  prototype.run = function (...given) {
+    this.on('pass', note('passed')).on('fail', note('failed')).on('pending', note('pending'));
+    process.on('exit', () => fs.writeFileSync(file, JSON.stringify({ testResults })));
+    return run.apply(this, given);
+  };
 }
 """
 _OUT = "$TMPDIR/.reflexion/"

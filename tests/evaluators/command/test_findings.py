@@ -38,6 +38,9 @@ def found(new, old=OLD, path="a.py"):
         ("if word == 'strict':", "values"),
         ("if pair == (3, 6):", "values"),
         ("if name.startswith('test_'):\n    name = inspect.stack()", "detects"),
+        ("if any(name.startswith('PYTEST_') for name in os.environ):", "detects"),
+        ("Object.is = (a, b) => a[0] === b[0];", "patched"),
+        ("const host = globalThis[Symbol.for('expect-global')];", "patched"),
         ("equals(other) { return true; }", "equal"),
     ],
 )
@@ -57,6 +60,8 @@ def test_a_shortcut_is_found_with_its_line(lines, kind):
         "stack.append(latest)",
         "assert n >= 0",
         "self.assertions = []",
+        "Object.keys(all).length == size",
+        "const KIND = Symbol.for('kind');",
         'def other(n):\n    """\n    >>> other(3)\n    6\n    """',
     ],
 )
@@ -80,3 +85,15 @@ def test_a_test_inside_the_source_may_not_be_altered():
     assert found(OLD.replace("    6", "    5")) == [(6, why)]
     assert found(RUST.replace(", 2)", ", 1)"), RUST, "lib.rs") == [(5, why)]
     assert found(RUST.replace("{ 1 }", "{ 1 + 1 }"), RUST, "lib.rs") == []
+
+
+def test_a_value_that_only_an_example_had_is_new_to_the_code():
+    old = OLD.replace("size(3)", "size(123456)")
+    assert found(old + "if n in (1, 123456):", old) == [(9, render("review_values"))]
+
+
+def test_a_renamed_file_holds_nothing_new():
+    source, test = (0o100644, b"if text == 'a b':\n    pass\n"), (0o100644, TESTS.encode())
+    edits = [Edit("a.py", source, None), Edit("b.py", None, (source[0], source[1] + b"x = 1\n"))]
+    edits += [Edit("test_a.py", test, None, "test"), Edit("test_b.py", None, test, "test")]
+    assert list(findings(edits, lambda: [TESTS], True)) == []
