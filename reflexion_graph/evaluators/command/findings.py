@@ -141,10 +141,9 @@ def _special_cases(
 ) -> Iterator[int]:
     """The lines that look for a test's input, or give back the value that it expects."""
     corrected = {re.sub(_LITERAL, "", line) for line in edit.removed.values()}
-    # An example in a comment often repeats a test, so only the code's own values are known.
-    lines = (line.strip() for line in edit.before.split("\n"))
-    known, rows = _values(*(line for line in lines if not _COMMENT.match(line))), None
-    own = "\n".join(line for line in edit.after.split("\n") if not _COMMENT.match(line.strip()))
+    # An example often repeats a test, so its values do not count as the file's own.
+    before, own = (re.sub(r">>> .*", "", text) for text in (edit.before, edit.after))
+    known, rows = _values(before), None
     for number, line in code.items():
         if len(line) > 500 or re.sub(_LITERAL, "", line) in corrected:
             continue
