@@ -3,10 +3,12 @@
 import threading
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from reflexion_graph.errors import invalid, unknown_name
 
+ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+"""Lets a field that holds a list of names be given one name alone."""
 _building = threading.RLock()
 
 

@@ -1,8 +1,7 @@
 """A model that reviews and corrects its code within one reply: using it, and rewarding it."""
 
 from reflexion_graph.reflexicoder.actor import ReflexiCoder
-from reflexion_graph.reflexicoder.reward import Reward, trajectory_reward
-from reflexion_graph.reflexicoder.reward_function import RewardFunction
+from reflexion_graph.reflexicoder.reward import Reward, RewardFunction, trajectory_reward
 from reflexion_graph.reflexicoder.trajectory import Trajectory, parse_trajectory
 
 __all__ = [

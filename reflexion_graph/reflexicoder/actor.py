@@ -1,6 +1,7 @@
 """The actor whose one reply is a chain of answers and reflections."""
 
 import warnings
+from functools import partial
 from itertools import zip_longest
 from typing import Any, Literal
 
@@ -57,12 +58,8 @@ class ReflexiCoder(Actor):
         self._mode, self._enforce = mode, enforce
 
     async def act(self, brief: Brief) -> list[Draft]:
-        reply = await reply_to(
-            self.model,
-            brief,
-            lambda asked: request_for(asked, system=self._mode == "multiple"),
-            **self._constraint(brief.max_drafts),
-        )
+        request = partial(request_for, system=self._mode == "multiple")
+        reply = await reply_to(self.model, brief, request, **self._constraint(brief.max_drafts))
         if reply.refusal:
             return [as_draft(reply)]
         chain = _chain(reply)

@@ -6,8 +6,7 @@ import dataclasses
 import difflib
 import math
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any, get_type_hints
 
@@ -18,11 +17,13 @@ from trl import GRPOConfig, SFTConfig
 
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError, missing_extra, unknown_name
-from reflexion_graph.reflexicoder.reward_function import think_prefill
-from reflexion_graph.training.output import OutputFolder
+from reflexion_graph.reflexicoder.reward import think_prefill
+from reflexion_graph.training.exporting import TrainingRow
+from reflexion_graph.training.output import OutputFolder, say
 from reflexion_graph.training.recipe import Recipe
-from reflexion_graph.training.rows import TrainingRow
+from reflexion_graph.training.rows import TrainingData
 
+_QUIET: dict[str, Any] = {"report_to": "none"}
 _RESERVED = ("output_dir", "resume_from_checkpoint", "eval_on_start", "remove_unused_columns")
 # TRL checks these only once it is training. Their help texts list the values.
 _ENUM_SETTINGS = (
@@ -39,10 +40,11 @@ _PLAIN = {*_SCALARS, *(kind | None for kind in _SCALARS)}
 
 
 def grpo_config(recipe: Recipe) -> Any:
-    defaults: dict[str, Any] = {"output_dir": str(OutputFolder(recipe).checkpoints)}
+    defaults = _QUIET | {"output_dir": str(OutputFolder(recipe).checkpoints)}
     if recipe.held_out:
-        defaults |= {"do_eval": True, "per_device_eval_batch_size": _eval_group(recipe)}
-    config = _trainer_config("grpo", GRPOConfig, recipe.grpo, defaults)
+        size = recipe.grpo.get("num_generations_eval") or recipe.grpo.get("num_generations") or 8
+        defaults |= {"do_eval": True, "per_device_eval_batch_size": size}
+    config = _build("grpo", GRPOConfig, recipe.grpo, defaults)
     group = config.num_generations_eval or config.num_generations
     if recipe.held_out and config.per_device_eval_batch_size * config.world_size % group:
         raise InputError(f"grpo.per_device_eval_batch_size must be a multiple of {group}.")
@@ -55,10 +57,10 @@ def grpo_config(recipe: Recipe) -> Any:
 
 def sft_config(recipe: Recipe) -> Any:
     assert recipe.warm_start is not None
-    defaults: dict[str, Any] = {"output_dir": str(OutputFolder(recipe).warm_checkpoints)}
+    defaults = _QUIET | {"output_dir": str(OutputFolder(recipe).warm_checkpoints)}
     if "model_init_kwargs" in recipe.grpo:
         defaults["model_init_kwargs"] = recipe.grpo["model_init_kwargs"]
-    config = _trainer_config("warm_start.sft", SFTConfig, recipe.warm_start.sft, defaults)
+    config = _build("warm_start.sft", SFTConfig, recipe.warm_start.sft, defaults)
     if config.eval_strategy != "no":
         raise InputError("warm_start.sft.eval_strategy: a warm start has nothing to evaluate on.")
     return config
@@ -79,25 +81,14 @@ def lora_config(recipe: Recipe) -> Any:
     return lora
 
 
-def _eval_group(recipe: Recipe) -> Any:
-    return recipe.grpo.get("num_generations_eval") or recipe.grpo.get("num_generations") or 8
-
-
-def _trainer_config(
-    section: str, kind: type, given: Mapping[str, Any], defaults: Mapping[str, Any]
-) -> Any:
-    for name in _RESERVED:
-        if name in given:
-            raise InputError(f"{section}.{name} is set by `reflexion train`. Remove it.")
-    return _build(section, kind, given, {"report_to": "none", **defaults})
-
-
 def _build(section: str, kind: type, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Any:
     fields = {field.name: field for field in dataclasses.fields(kind) if field.init}
     hints = get_type_hints(kind)
     values = {}
     unset = {name: value for name, value in defaults.items() if name not in given}
     for name, value in {**given, **unset}.items():  # a default may be a copy of a given value
+        if name in _RESERVED and name in given:
+            raise InputError(f"{section}.{name} is set by `reflexion train`. Remove it.")
         if name not in fields:
             nearest = difflib.get_close_matches(name, fields, n=1)
             hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
@@ -127,14 +118,7 @@ def _checked(place: str, field: "dataclasses.Field[Any]", hint: Any, value: Any)
     return value
 
 
-@dataclass(frozen=True)
-class TrainingData:
-    train: list[TrainingRow]
-    held_out: list[TrainingRow]
-    warm_start: list[TrainingRow]
-
-
-def fit_to_model(recipe: Recipe, data: TrainingData, say: Callable[[str], None]) -> TrainingData:
+def fit_to_model(recipe: Recipe, data: TrainingData) -> TrainingData:
     """The rows that fit the recipe's lengths. Longer ones are dropped, never truncated."""
     sft = sft_config(recipe) if recipe.warm_start else None
     config = grpo_config(recipe) if recipe.data else sft_config(recipe)

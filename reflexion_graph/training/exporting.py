@@ -4,7 +4,7 @@ import json
 import logging
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,21 +15,23 @@ from langchain_core.messages import convert_to_openai_messages
 from reflexion_graph._util.redaction import holds_secret
 from reflexion_graph.actors.basic import request_messages
 from reflexion_graph.bench.records import digest
-from reflexion_graph.checks import CommandCheck
 from reflexion_graph.datasets import Problem
 from reflexion_graph.datasets.sources import public_test_set
+from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import unknown_name
+from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.files.errors import StrPath
 from reflexion_graph.files.writing import check_output, write_atomic
-from reflexion_graph.prompts import check_prompts, using_prompts
-from reflexion_graph.training.rows import TrainingRow, chat_prompt, python_guidance
-from reflexion_graph.training.runs import RunReader, SavedRun, is_program
-from reflexion_graph.training.trajectories import trajectory_of
-from reflexion_graph.types import Attempt, Brief, Setup, Step
+from reflexion_graph.prompts import check_prompts, render, using_prompts
+from reflexion_graph.reflexicoder.actor import request_for
+from reflexion_graph.reflexicoder.trajectory import BUG, CORRECT, MAX_ANSWERS, parse_trajectory
+from reflexion_graph.training.runs import RunReader, SavedRun
+from reflexion_graph.types import Attempt, Brief, Setup, Step, Task
 
 _log = logging.getLogger(__name__)
 
 Format = Literal["sft", "preference", "trajectory"]
+TrainingRow = dict[str, Any]
 Messages = list[dict[str, Any]]
 
 _CALL = re.compile(r"([\w.-]+)\((\{.*\})\)", re.DOTALL)
@@ -143,9 +145,9 @@ def _trajectories(runs: Sequence[SavedRun], left_out: Counter[str]) -> Iterator[
     if not passed:
         left_out["tasks with no passing answer"] += 1
     for run, best in passed:
-        if not _is_python(run, best):
+        if not run.is_python(best):
             left_out["runs that are not of a Python program"] += 1
-        elif (text := trajectory_of(best, run.result.attempts)) is None:
+        elif (text := _trajectory(best, run.result.attempts)) is None:
             left_out["runs whose text would break the format"] += 1
         else:
             # Write the guidance as GRPO's rows do. That needs the checks, which a benchmark omits.
@@ -154,11 +156,7 @@ def _trajectories(runs: Sequence[SavedRun], left_out: Counter[str]) -> Iterator[
             yield {"prompt": prompt, "completion": [{"role": "assistant", "content": text}]}
 
 
-_ROWS: dict[str, Callable[[Sequence[SavedRun], Counter[str]], Iterator[TrainingRow]]] = {
-    "sft": _sft,
-    "preference": _preference,
-    "trajectory": _trajectories,
-}
+_ROWS = {"sft": _sft, "preference": _preference, "trajectory": _trajectories}
 
 
 def _answers(
@@ -189,16 +187,24 @@ def _request(run: SavedRun, attempt: Attempt) -> TrainingRow:
     return {"prompt": prompt, **({"tools": setup.tools} if setup.tools else {})}
 
 
+def python_guidance(task: Task, *, script: bool = False) -> str:
+    tests = PythonTests()
+    task = run_sync(tests.prepare(task))
+    # With no visible check, the evaluator cannot tell that a script is wanted.
+    return render("code_script") if script and not task.checks else tests.guidance(task)
+
+
+def chat_prompt(task: Task, guidance: str) -> Messages:
+    """The messages that `ReflexiCoder` would send."""
+    return convert_to_openai_messages(request_for(Brief(task=task, guidance=guidance)))
+
+
 def _guidance(run: SavedRun, attempt: Attempt) -> str:
     if run.result.guidance is not None:
         return run.result.guidance
-    if not any(_is_python(run, each) for each in (attempt, *run.result.attempts)):
+    if not any(run.is_python(each) for each in (attempt, *run.result.attempts)):
         raise _Unusable("answers from an earlier release, which did not save their whole request")
     return python_guidance(run.task)
-
-
-def _is_python(run: SavedRun, attempt: Attempt) -> bool:
-    return is_program(attempt) and not any(isinstance(c, CommandCheck) for c in run.task.checks)
 
 
 def _answer(run: SavedRun, attempt: Attempt) -> Messages:
@@ -208,7 +214,7 @@ def _answer(run: SavedRun, attempt: Attempt) -> Messages:
     if attempt.snapshot is not None and attempt.reply is None and not steps:
         raise _Unusable("answers whose work is in files, and not in the reply")
     text = attempt.reply or attempt.text
-    if _is_python(run, attempt):  # the prose may refer to an earlier draft, which the row lacks
+    if run.is_python(attempt):  # the prose may refer to an earlier draft, which the row lacks
         text = f"```python\n{attempt.text.strip()}\n```"
     calls = [message for n, step in enumerate(steps) for message in _call(step, f"call_{n}")]
     return [*calls, {"role": "assistant", "content": text}]
@@ -217,19 +223,60 @@ def _answer(run: SavedRun, attempt: Attempt) -> Messages:
 def _call(step: Step, id_: str) -> Messages:
     found = _CALL.fullmatch(step.action)
     try:
-        function = {"name": found and found[1], "arguments": json.loads(found[2] if found else "")}
+        name, arguments = found.groups() if found else ("", "")
+        function = {"name": name, "arguments": json.loads(arguments)}
     except ValueError:
         raise _Unusable("answers whose steps are not tool calls") from None
     call = {"id": id_, "type": "function", "function": function}
     return [
         {"role": "assistant", "content": step.thought, "tool_calls": [call]},
-        {
-            "role": "tool",
-            "name": function["name"],
-            "tool_call_id": id_,
-            "content": step.observation,
-        },
+        {"role": "tool", "name": name, "tool_call_id": id_, "content": step.observation},
     ]
+
+
+def _trajectory(best: Attempt, attempts: list[Attempt]) -> str | None:
+    """The attempts that led to a passing program, and then a reflection that finds no bug.
+
+    Returns `None` if a stray tag or fence in an attempt would make the text parse differently.
+    """
+    line = [*_failures_before(best, attempts), best]
+    blocks = [f"<think>{_padded(line[0].reasoning or '')}</think>"]
+    for attempt in line:
+        blocks += [_answer_block(attempt), _reflection(attempt, passed=attempt is best)]
+    text = "\n".join([*blocks, _answer_block(best)])
+    read = parse_trajectory(text)
+    return text if read.well_formed and len(read.answers) == len(line) + 1 else None
+
+
+def _failures_before(best: Attempt, attempts: list[Attempt]) -> list[Attempt]:
+    """The last of the failed drafts that `best` descends from, oldest first."""
+    unvisited = {attempt.id: attempt for attempt in attempts}
+    failures: list[Attempt] = []
+    attempt = best
+    while parent := unvisited.pop(attempt.parent or "", None):
+        attempt = parent
+        if attempt.verdict.passed is False and attempt.text.strip() and not attempt.cut_off:
+            failures.append(attempt)
+    return failures[: MAX_ANSWERS - 2][::-1]
+
+
+def _answer_block(attempt: Attempt) -> str:
+    return f"<answer>\n```python\n{attempt.text.strip()}\n```\n</answer>"
+
+
+def _reflection(attempt: Attempt, *, passed: bool) -> str:
+    """The checks decide the status. The model's reflection is kept only if it agrees."""
+    own = (attempt.reflection or "").strip()
+    if passed:
+        text = own if own.startswith(CORRECT) else f"{CORRECT}\n{render('reflexicoder_correct')}"
+    else:
+        reason = "" if own.startswith(CORRECT) else own.removeprefix(BUG).strip()
+        text = f"{BUG}\n{reason or attempt.verdict.feedback}"
+    return f"<reflection>{_padded(text)}</reflection>"
+
+
+def _padded(text: str) -> str:
+    return f"\n{text.strip()}\n" if text.strip() else ""
 
 
 def _adds_to(text: str, path: Path) -> bool:

@@ -50,16 +50,13 @@ def record_held_out(path: Path, step: int, samples: Iterable[HeldOutSample]) -> 
         "metrics": {name: fmean(each) for name, each in values.items()},
         "by_task": by_task,
     }
-    report: dict[str, Any] = {"format": 1}
-    if step == 0:
-        report["before"] = measured
-    else:
+    report: dict[str, Any] = {"format": 1, "before": measured}
+    if step:
         before = read_document(path).get("before") if path.exists() else None
         report |= {"before": before, "after": measured}
         if before and len(before["by_task"]) == len(by_task):
-            report["change"] = _estimate(
-                [a - b for a, b in zip(by_task, before["by_task"], strict=True)]
-            )
+            pairs = zip(by_task, before["by_task"], strict=True)
+            report["change"] = _estimate([new - old for new, old in pairs])
     write_atomic(path, json.dumps(report, indent=2) + "\n")
 
 
@@ -67,12 +64,11 @@ def keep_held_out_of(path: Path, step: int) -> None:
     """Delete the figures under "after" unless they were measured at `step`."""
     report = read_document(path) if path.exists() else {}
     if "after" in report and report["after"]["step"] != step:
-        kept = {"format": 1, "before": report["before"]}
-        write_atomic(path, json.dumps(kept, indent=2) + "\n")
+        write_atomic(path, json.dumps({"format": 1, "before": report["before"]}, indent=2) + "\n")
 
 
 def held_out_summary(path: Path) -> list[str]:
-    report = read_document(path)
+    report = read_document(path) if path.exists() else {}
     lines = [
         f"Held-out reward {name} GRPO: {_format_estimate(report[name]['reward'])}"
         for name in ("before", "after")

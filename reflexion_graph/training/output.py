@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,7 +36,7 @@ _Settings = Mapping[str, Any]
 class OutputFolder:
     def __init__(self, recipe: Recipe) -> None:
         self._recipe = recipe
-        self.folder = recipe.folder
+        self.folder = Path(recipe.output).expanduser()
         self.model = self.folder / "model"
         self.adapter = self.folder / "adapter"
         self.checkpoints = self.folder / "checkpoints"
@@ -253,3 +254,12 @@ def _carry_over(source: Path, target: Path) -> None:
         shutil.copytree(source, target, symlinks=True)
     else:
         shutil.copy2(source, target, follow_symlinks=False)
+
+
+def is_first_process() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def say(line: str) -> None:
+    if is_first_process():
+        print(line, file=sys.stderr, flush=True)

@@ -1,12 +1,11 @@
 """A training recipe: the YAML or JSON file that `reflexion train` takes."""
 
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, JsonValue, PositiveInt, field_validator
+from pydantic import Field, JsonValue, PositiveInt, field_validator
 
-from reflexion_graph._util.records import Record
+from reflexion_graph._util.records import ONE_OR_MANY, Record
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.documents import plain_keys, read_document
 from reflexion_graph.files.errors import StrPath, located
@@ -15,11 +14,7 @@ from reflexion_graph.reflexicoder import RewardFunction
 from reflexion_graph.reflexicoder.reward import Formula
 
 _Name = Annotated[str, Field(min_length=1)]
-_Sources = Annotated[
-    list[_Name],
-    Field(min_length=1),
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
-]
+_Sources = Annotated[list[_Name], Field(min_length=1), ONE_OR_MANY]
 _Options = dict[str, JsonValue]
 _SECTIONS = ("prompts", "reward", "lora", "warm_start", "sft", "grpo")
 _REWARD_KEYS = (*Formula.model_fields, "scoring", "concurrency")
@@ -59,31 +54,24 @@ class Recipe(Record):
             raise ValueError("it is empty: write true for LoRA's defaults, or false for no LoRA")
         return {} if value is True else None if value is False else value
 
-    @property
-    def folder(self) -> Path:
-        return Path(self.output).expanduser()
-
 
 def read_recipe(path: StrPath) -> Recipe:
     """Read a recipe, and make every check that does not need TRL."""
     document = read_document(path)
     with located(str(path)):
-        return _checked(document)
-
-
-def _checked(document: Any) -> Recipe:
-    if not isinstance(document, dict):
-        raise InputError("A recipe is a mapping with 'model', 'data' and 'output'.")
-    recipe = Recipe.load(_plain(document))
-    if recipe.data is None and not recipe.warm_start:
-        raise InputError("A recipe needs 'data' for GRPO, a 'warm_start', or both.")
-    if recipe.data is None and (unused := {"grpo", "reward", "held_out"} & recipe.compact().keys()):
-        raise InputError(f"{min(unused)!r} is for GRPO, which needs the tasks under 'data'.")
-    check_prompts(recipe.prompts)
-    _check_reward(recipe.reward)
-    _refuse_tokens("grpo", recipe.grpo)
-    if recipe.warm_start:
-        _refuse_tokens("warm_start.sft", recipe.warm_start.sft)
+        if not isinstance(document, dict):
+            raise InputError("A recipe is a mapping with 'model', 'data' and 'output'.")
+        recipe = Recipe.load(_plain(document))
+        if recipe.data is None and not recipe.warm_start:
+            raise InputError("A recipe needs 'data' for GRPO, a 'warm_start', or both.")
+        unused = {"grpo", "reward", "held_out"} & recipe.compact().keys()
+        if recipe.data is None and unused:
+            raise InputError(f"{min(unused)!r} is for GRPO, which needs the tasks under 'data'.")
+        check_prompts(recipe.prompts)
+        _check_reward(recipe.reward)
+        _refuse_tokens("grpo", recipe.grpo)
+        if recipe.warm_start:
+            _refuse_tokens("warm_start.sft", recipe.warm_start.sft)
     return recipe
 
 

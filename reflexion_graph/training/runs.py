@@ -8,6 +8,7 @@ from pathlib import Path
 
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import AttemptGrade, ExtraDraw, LearnedTask
+from reflexion_graph.checks import CommandCheck
 from reflexion_graph.datasets import Problem
 from reflexion_graph.errors import InputError
 from reflexion_graph.files.errors import StrPath, located
@@ -36,6 +37,19 @@ class SavedRun:
         if self.marks is not None:
             return self.marks[attempt.id].passed is False
         return attempt.verdict.passed is False and attempt.verdict.checked
+
+    def is_python(self, attempt: Attempt) -> bool:
+        """Whether the draft's text was run as a Python program.
+
+        `Schema` and `ExactMatch` run nothing, and `Command` judges a folder, or a file of any kind.
+        """
+        if attempt.verdict.isolation is None or attempt.snapshot is not None:
+            return False
+        try:
+            ast.parse(attempt.text)
+        except (SyntaxError, ValueError, RecursionError):
+            return False
+        return not any(isinstance(check, CommandCheck) for check in self.task.checks)
 
 
 class RunReader:
@@ -71,9 +85,8 @@ class RunReader:
 def _of_benchmark(folder: Folder) -> Iterator[SavedRun]:
     dataset, tasks = folder.settings().dataset, {}
     for taught in folder.read(LearnedTask):
-        yield SavedRun(
-            Task(prompt=taught.prompt, task_id=taught.task_id), taught.result, None, dataset
-        )
+        task = Task(prompt=taught.prompt, task_id=taught.task_id)
+        yield SavedRun(task, taught.result, dataset=dataset)
     for line in folder.tasks():
         task = tasks[line.task_id] = Task(prompt=line.prompt, task_id=line.task_id)
         yield from (SavedRun(task, run.result, run.marks, dataset) for run in line.runs.values())
@@ -89,17 +102,3 @@ def _files(source: StrPath) -> list[Path]:
     if found := sorted([*path.glob("*.json"), *path.glob("*.jsonl")]):
         return found
     raise InputError(f"The folder {path} holds no .json or .jsonl file.")
-
-
-def is_program(attempt: Attempt) -> bool:
-    """Whether the draft's text was run as a Python program.
-
-    `Schema` and `ExactMatch` run nothing, and `Command` judges a folder, or a file of any kind.
-    """
-    if attempt.verdict.isolation is None or attempt.snapshot is not None:
-        return False
-    try:
-        ast.parse(attempt.text)
-    except (SyntaxError, ValueError, RecursionError):
-        return False
-    return True

@@ -4,7 +4,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +24,12 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.files.documents import read_document
 from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.reflexicoder import RewardFunction
-from reflexion_graph.reflexicoder.reward_function import GradedCompletion, Text
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.training import metrics
 from reflexion_graph.training.configs import grpo_config, lora_config, sft_config
+from reflexion_graph.training.exporting import TrainingRow
 from reflexion_graph.training.output import OutputFolder, is_finished, last_saved, replacing
 from reflexion_graph.training.recipe import Recipe
-from reflexion_graph.training.rows import TrainingRow
 
 _TRAINER_FILES = (
     *("optimizer*", "scheduler*", "scaler*", "rng_state*", "trainer_state*", "training_args*"),
@@ -58,7 +57,7 @@ def warm_start(recipe: Recipe, rows: list[TrainingRow]) -> None:
             args=config,
             train_dataset=Dataset.from_list(rows, on_mixed_types="use_json"),
             peft_config=lora_config(recipe),
-            callbacks=[MetricsCallback(output.metrics, "warm_start")],
+            callbacks=[SavingCallback(output.metrics, "warm_start")],
         )
 
     weights, _ = _fit(trainer, config)
@@ -88,7 +87,7 @@ def grpo(
             train_dataset=Dataset.from_list(rows),
             eval_dataset=Dataset.from_list(numbered) if held_out else None,
             peft_config=lora_config(recipe),
-            callbacks=[MetricsCallback(output.metrics, "grpo"), *measuring],
+            callbacks=[SavingCallback(output.metrics, "grpo"), *measuring],
         )
 
     weights, step = _fit(trainer, config)
@@ -113,7 +112,6 @@ def _fit(make_trainer: Callable[[], Any], config: Any) -> tuple[Path, int]:
     except (ValueError, ImportError, OSError) as error:
         raise InputError(f"The trainer cannot start: {redact(str(error))}") from None
     _check_adapter(trainer.model)
-    trainer.add_callback(TokensCallback())
     if checkpoint:
         trainer.add_callback(ResumeCallback())
     trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
@@ -199,23 +197,27 @@ class RecordingReward(RewardFunction):
         super().__init__(**settings)
         self.samples: list[metrics.HeldOutSample] = []
 
-    def _grade(
-        self, prompts: Sequence[Text], completions: Sequence[Text], columns: Mapping[str, Any]
-    ) -> list[GradedCompletion]:
-        batch = super()._grade(prompts, completions, columns)
+    def _measure(self, prompts: Any, completions: Any, columns: Any) -> list[dict[str, float]]:
+        batch = super()._measure(prompts, completions, columns)
         if "held_out" in columns:
-            self.samples += zip(
-                columns["held_out"], map(GradedCompletion.metrics, batch), strict=True
-            )
+            self.samples += zip(columns["held_out"], batch, strict=True)
         return batch
 
 
-class TokensCallback(TrainerCallback):  # type: ignore[misc]
-    """Saves what TRL has changed in the model outside any adapter, such as the end-of-turn id."""
+class SavingCallback(TrainerCallback):  # type: ignore[misc]
+    """Saves the logs, and what TRL changes outside any adapter, such as the end-of-turn id."""
+
+    def __init__(self, path: Path, stage: str) -> None:
+        self._path, self._stage = path, stage
+
+    def on_log(self, args: Any, state: Any, control: Any, **event: Any) -> None:
+        if state.is_world_process_zero:
+            metrics.append(self._path, self._stage, state.global_step, event["logs"])
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **event: Any) -> None:
         if not state.is_world_process_zero:
             return
+        metrics.rewind(self._path, self._stage, state.global_step)
         text, generation = event["model"].config.get_text_config(), event["model"].generation_config
         tokens = {
             "vocab_size": text.vocab_size,
@@ -254,18 +256,3 @@ class HeldOutCallback(TrainerCallback):  # type: ignore[misc]
         samples, self._reward.samples = gather_object(self._reward.samples), []
         if state.is_world_process_zero:
             metrics.record_held_out(self._path, state.global_step, samples)
-
-
-class MetricsCallback(TrainerCallback):  # type: ignore[misc]
-    """Appends each log to a JSON Lines file."""
-
-    def __init__(self, path: Path, stage: str) -> None:
-        self._path, self._stage = path, stage
-
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.is_world_process_zero:
-            metrics.rewind(self._path, self._stage, state.global_step)
-
-    def on_log(self, args: Any, state: Any, control: Any, **event: Any) -> None:
-        if state.is_world_process_zero:
-            metrics.append(self._path, self._stage, state.global_step, event["logs"])

@@ -12,7 +12,7 @@ from reflexion_graph.evaluators import Schema
 from reflexion_graph.reflexicoder import parse_trajectory
 from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.training import export, train
-from reflexion_graph.training.warm_start import supervised_rows
+from reflexion_graph.training.rows import supervised_rows
 from tests.support.agents import look_up
 from tests.support.bench import CANARY, OVERFIT, RIGHT, Fates, lines, write_dataset
 from tests.support.parts import calling
