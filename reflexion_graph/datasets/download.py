@@ -6,6 +6,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
+
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.dual import retry_sync
 from reflexion_graph.errors import InputError, Outage
@@ -25,10 +27,7 @@ class Remote:
 
 
 def cache_folder() -> Path:
-    if not (folder := os.environ.get("REFLEXION_CACHE")):
-        import platformdirs
-
-        folder = platformdirs.user_cache_dir("reflexion-graph")
+    folder = os.environ.get("REFLEXION_CACHE") or platformdirs.user_cache_dir("reflexion-graph")
     return Path(folder).expanduser().absolute() / _FORMAT
 
 
@@ -67,7 +66,11 @@ def _download(remote: Remote, path: Path) -> None:
 
     def retrieve() -> None:
         downloader = pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=2**20)
-        sha256 = remote.sha256 or _published_checksum(url)
+        if not (sha256 := remote.sha256):
+            response = requests.head(url, timeout=_TIMEOUT)
+            response.raise_for_status()
+            if not (sha256 := response.headers.get("X-Linked-ETag", "").strip('W/"')):
+                raise ValueError("the server gives no checksum to confirm it by")
         pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)
 
     try:
@@ -79,16 +82,6 @@ def _download(remote: Remote, path: Path) -> None:
             f"Cannot download {remote.name} from {origin}: {cause}. "
             f"If you have the file, give its path, or put it at {path}."
         ) from None
-
-
-def _published_checksum(url: str) -> str:
-    import requests
-
-    response = requests.head(url, timeout=_TIMEOUT)
-    response.raise_for_status()
-    if not (sha256 := response.headers.get("X-Linked-ETag", "").strip('W/"')):
-        raise ValueError("the server gives no checksum to confirm it by")
-    return sha256
 
 
 def _pause(error: Exception, tries: int) -> float | None:

@@ -1,6 +1,8 @@
 """Grading one finished attempt on all of its problem's checks, hidden ones too."""
 
 import re
+from dataclasses import dataclass
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 from reflexion_graph._util.records import Record
@@ -8,7 +10,6 @@ from reflexion_graph._util.text import MAX_REPLY
 from reflexion_graph.checks import CommandCheck
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.datasets.problem import Problem
-from reflexion_graph.datasets.samples import Sample
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.answers.matching import ExactMatch
@@ -22,6 +23,8 @@ from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.sandboxes.base import ScaledTimeouts
 from reflexion_graph.types import Draft, Task, Verdict
+
+Form = Literal["solution", "completion", "reply"]
 
 MISSING_LIBRARY = "missing_library"
 _NO_MODULE = re.compile(r"^ModuleNotFoundError: No module named '(\w+)'", re.MULTILINE)
@@ -48,6 +51,16 @@ class Grade(Record):
     isolation: str | None = None
 
 
+@dataclass(frozen=True)
+class Sample:
+    """An answer that was written elsewhere, as text."""
+
+    form: Form
+    text: str
+    cut_off: bool = False
+    """The model stopped at its length limit."""
+
+
 def grade(
     problem: Problem, attempt: Draft | str | None, *, sandbox: Sandbox | None = None
 ) -> Grade:
@@ -70,7 +83,7 @@ async def agrade(
     """Like `grade`."""
     grader = Grader(problem, sandbox)
     if isinstance(attempt, str):
-        return await grader.sample(Sample(problem.task_id, "reply", attempt))
+        return await grader.sample(Sample("reply", attempt))
     if attempt is None:
         return grader.grade_of(Verdict(passed=False, status="no_attempt"))
     if not isinstance(attempt, Draft):
@@ -114,9 +127,6 @@ class Grader:
     def __init__(self, problem: Problem, sandbox: Sandbox | None = None) -> None:
         self._problem = problem
         self._sandbox = PythonTests(sandbox).sandbox
-        self._tests = PythonTests(
-            ScaledTimeouts(self._sandbox, problem.time_factor), fail_fast=True
-        )
         self._where = f"Task {problem.task_id}"
 
     async def prepare(self) -> tuple[Evaluator, Task]:
@@ -128,10 +138,11 @@ class Grader:
                 return evaluator, await evaluator.prepare(problem.task)
             if problem.commands:
                 return await self._prepare_commands()
-            task = await self._tests.prepare(problem.graded_task())
+            tests = PythonTests(ScaledTimeouts(self._sandbox, problem.time_factor), fail_fast=True)
+            task = await tests.prepare(problem.graded_task())
             if not task.checks:
                 raise InputError("It has no 'checks' or 'hidden_checks' to grade with.")
-        return self._tests, task
+        return tests, task
 
     async def _prepare_commands(self) -> tuple[Evaluator, Task]:
         """Try each command once per sandbox, or each time if the task gives a first version."""
@@ -189,14 +200,13 @@ class Grader:
         with located(self._where):
             verdict = await evaluator.evaluate(task, draft)
         if self._problem.commands:
-            found = None if verdict.passed else _NO_PACKAGE.search(verdict.feedback)
-            if found is None or verdict.checks:
-                return verdict
-            return self._lacking(found[found.lastindex or 0]).replace(isolation=verdict.isolation)
-        failure = next((check.detail or "" for check in verdict.checks if not check.passed), "")
-        if module := _NO_MODULE.search(failure):
-            return self._lacking(module[1]).replace(isolation=verdict.isolation)
-        return verdict
+            found = _NO_PACKAGE.search("" if verdict.passed or verdict.checks else verdict.feedback)
+        else:
+            failure = next((check.detail or "" for check in verdict.checks if not check.passed), "")
+            found = _NO_MODULE.search(failure)
+        if found is None:
+            return verdict
+        return self._lacking(found[found.lastindex or 0]).replace(isolation=verdict.isolation)
 
     def _lacking(self, library: str) -> Verdict:
         lack = " has no library" if self._problem.commands else "'s Python has no module"

@@ -1,26 +1,30 @@
-"""Grading many samples side by side."""
+"""Reading many samples, and grading them side by side."""
 
+import difflib
 import os
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from functools import partial
 from multiprocessing.pool import ThreadPool
-from typing import Any
+from typing import Any, get_args
 
 from reflexion_graph._util.ray_cluster import on_ray
 from reflexion_graph._util.records import Record
-from reflexion_graph.datasets.grading import Grade, Grader
+from reflexion_graph.datasets.grading import Form, Grade, Grader, Sample
 from reflexion_graph.datasets.loading import load_dataset
 from reflexion_graph.datasets.problem import Problem
-from reflexion_graph.datasets.samples import Sample, load_samples
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError
-from reflexion_graph.files.errors import StrPath
+from reflexion_graph.files.documents import is_blank, refuse_misspelt
+from reflexion_graph.files.errors import StrPath, located
+from reflexion_graph.files.rows import DataRow, as_row, read_rows
 from reflexion_graph.sandboxes import Sandbox
 
 MAX_WORKERS = 1024
-
-_Job = tuple[Problem, Sample]
+_FORMS: tuple[Form, ...] = get_args(Form)
+"""If a row has several of these, the first one that is filled in counts."""
+_KEYS = ("task_id", *_FORMS)
 
 
 class Scores(Record):
@@ -79,33 +83,74 @@ class Scoring:
         self.problems = {problem.task_id: problem for problem in problems}
         if not self.problems:
             raise InputError("The data set has no problems.")
-        self.samples = load_samples(samples, self.problems)
-        self._workers = workers
-        self._ray = ray
-        self._sandbox = sandbox
-        for task_id in dict.fromkeys(sample.task_id for sample in self.samples):
+        self.samples = list(_read_samples(samples, self.problems))
+        if not self.samples:
+            raise InputError("There are no samples.")
+        self._sandbox, self._workers, self._ray = sandbox, workers, ray
+        for task_id in dict.fromkeys(problem.task_id for problem, _ in self.samples):
             run_sync(Grader(self.problems[task_id], sandbox).prepare())
 
     def run(self) -> Generator[Grade, None, None]:
         """Each sample's grade, in order. An outage is raised in the place of its sample."""
-        grade = partial(_grade, self._sandbox)
-        jobs = [(self.problems[sample.task_id], sample) for sample in self.samples]
-        if self._ray is None:
-            yield from _in_parallel(grade, jobs, self._workers or os.cpu_count() or 1)
-            return
-        with on_ray(self._ray, grade, cpus=1) as remote:
-            cores = min(max(remote.cores, 1), MAX_WORKERS)
-            yield from _in_parallel(remote.call, jobs, self._workers or cores)
+        grade: Callable[[tuple[Problem, Sample]], Grade] = partial(_grade, self._sandbox)
+        cores = os.cpu_count()
+        with ExitStack() as stack:
+            if self._ray is not None:
+                remote = stack.enter_context(on_ray(self._ray, grade, cpus=1))
+                grade, cores = remote.call, min(remote.cores, MAX_WORKERS)
+            # These are daemon threads. An executor would delay Ctrl-C until its programs had ended.
+            with ThreadPool(min(self._workers or cores or 1, len(self.samples))) as pool:
+                yield from pool.imap(grade, self.samples)
 
 
-def _grade(sandbox: Sandbox | None, job: _Job) -> Grade:
+def _grade(sandbox: Sandbox | None, job: tuple[Problem, Sample]) -> Grade:
     problem, sample = job
     return run_sync(Grader(problem, sandbox).sample(sample))
 
 
-def _in_parallel(
-    grade: Callable[[_Job], Grade], jobs: Sequence[_Job], workers: int
-) -> Generator[Grade, None, None]:
-    """Grade on daemon threads. An executor would delay Ctrl-C until its programs had ended."""
-    with ThreadPool(min(workers, len(jobs))) as pool:
-        yield from pool.imap(grade, jobs)
+def _read_samples(
+    source: StrPath | Iterable[Mapping[str, Any]], problems: Mapping[str, Problem]
+) -> Iterator[tuple[Problem, Sample]]:
+    """Each sample in a file or in a list of mappings, with the problem that it answers."""
+    ids_by_prompt: dict[str, list[str]] = {}
+    for task_id, problem in problems.items():
+        ids_by_prompt.setdefault(problem.task.prompt.strip(), []).append(task_id)
+    if isinstance(source, str | os.PathLike):
+        rows = read_rows(source, keys=(*_KEYS, "id", "question", "prompt"))
+    else:
+        rows = (as_row(sample, f"Sample {number}") for number, sample in enumerate(source, 1))
+    for row in rows:
+        with located(row.where):
+            task_id, sample = _task_id(row, ids_by_prompt), _sample(row)
+            if task_id not in problems:
+                hint = f"Its first is {next(iter(problems))!r}."
+                if nearest := difflib.get_close_matches(task_id[:200], problems, n=1):
+                    hint = f"Did you mean {nearest[0]!r}?"
+                raise InputError(f"The data set has no task {task_id[:200]!r}. {hint}")
+        yield problems[task_id], sample
+
+
+def _task_id(row: DataRow, ids_by_prompt: Mapping[str, list[str]]) -> str:
+    """A sample with no `task_id` is matched by its question, its prompt or its `id`."""
+    if "task_id" in row.values:
+        return row.name("task_id")
+    key = next((key for key in ("question", "prompt") if key in row.values), None)
+    ids = ids_by_prompt.get(row.text(key).strip(), []) if key else []
+    if len(ids) == 1:
+        return ids[0]
+    if "id" in row.values:
+        return row.name("id")
+    if ids:
+        raise InputError(f"{len(ids)} tasks ask this {key!r}: give a 'task_id'.")
+    if key:
+        raise InputError(f"The data set does not ask this {key!r}. Give a 'task_id'.")
+    refuse_misspelt(row.values, _KEYS)
+    raise InputError("'task_id' is missing.")
+
+
+def _sample(row: DataRow) -> Sample:
+    if not (forms := [form for form in _FORMS if form in row.values]):
+        refuse_misspelt(row.values, _KEYS)
+        raise InputError("A sample needs a 'completion', a 'solution' or a 'reply'.")
+    form = next((form for form in forms if not is_blank(row.values[form])), forms[0])
+    return Sample(form, row.optional(form), row.values.get("finish_reason") == "length")

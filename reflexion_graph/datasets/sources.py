@@ -48,100 +48,94 @@ MBPP_TEST_IDS = {str(number) for number in range(11, 511)}
 """MBPP is one file. These tasks are its test split, and the others are `mbpp-train`."""
 
 
-def _one(name: str, url: str, sha256: str | None = None) -> list[Remote]:
-    return [Remote(name, url, sha256)]
+def _one(url: str, sha256: str | None = None, name: str | None = None) -> list[Remote]:
+    return [Remote(name or url.rpartition("/")[2], url, sha256)]
 
 
 def _live(number: int) -> list[Remote]:
     url = f"{_LIVE}/test{number if number > 1 else ''}.jsonl"
-    return _one(f"livecodebench-v{number}.jsonl", url, _LIVE_SUMS[number - 1])
+    return _one(url, _LIVE_SUMS[number - 1], name=f"livecodebench-v{number}.jsonl")
 
 
 _WHOLE_MBPP = _one(
-    "mbpp.jsonl",
-    f"{_MBPP}/mbpp.jsonl",
-    "ccf64ceae9c5403bf50a044cb6d505bfd2a2963ee58338ba268fd65beab92a9f",
+    f"{_MBPP}/mbpp.jsonl", "ccf64ceae9c5403bf50a044cb6d505bfd2a2963ee58338ba268fd65beab92a9f"
 )
 
 SOURCES = {
     "humaneval": _one(
-        "HumanEval.jsonl.gz",
         f"{_HUMANEVAL}/data/HumanEval.jsonl.gz",
         "b796127e635a67f93fb35c04f4cb03cf06f38c8072ee7cee8833d7bee06979ef",
     ),
     "humaneval+": _one(
-        "HumanEvalPlus.jsonl.gz",
         f"{_HUMANEVAL_PLUS}/HumanEvalPlus.jsonl.gz",  # v0.1.10
         "272720b90ac375502c8ed23cd791c2a93dfb22a911641a494da74a426c09f101",
     ),
     **{
         f"humanevalpack-{language}": _one(
-            f"humanevalpack-{language}.jsonl",
             f"{_OCTOPACK}/{language}/data/humanevalpack.jsonl",
             sha256,
+            name=f"humanevalpack-{language}.jsonl",
         )
         for language, sha256 in _PACK_SUMS.items()
     },
     "mbpp": _WHOLE_MBPP,
     "mbpp-train": _WHOLE_MBPP,
     "mbpp-sanitized": _one(
-        "sanitized-mbpp.json",
         f"{_MBPP}/sanitized-mbpp.json",
         "ca95deaa9a01ef0a6f439f88bcf0dd3db3563d22f22aad6cae04ebb9a8d8c8e9",
     ),
     "mbpp-typed": _one(
-        "mbpp-typed.jsonl",
         f"{_REFLEXION}/benchmarks/mbpp-py.jsonl",
         "b429c4433f38e3689b760c8093f549a995dd1fb2355c63926d5c700a197de057",
+        name="mbpp-typed.jsonl",
     ),
     "mbpp+": _one(
-        "MbppPlus.jsonl.gz",
         f"{_MBPP_PLUS}/MbppPlus.jsonl.gz",  # v0.2.0
         "af43697e8791c4c149bdfd6b489d8b5412507551ac20e28a439f650b8225db63",
     ),
     "bigcodebench": _one(
-        "BigCodeBench.jsonl.gz",
         f"{_BIGCODE}/hf_data/BigCodeBench.jsonl.gz",  # v0.1.0_hf
         "58142744edaf6036387f8761701f1b353432b0ed33f2edec1de8a59e7431ef7a",
     ),
     "livecodebench": _live(6),
     **{f"livecodebench-v{number}": _live(number) for number in range(1, 7)},
-    "codeforces": _one("codeforces-test.parquet", f"{_CODEFORCES}/test-00000-of-00001.parquet"),
+    "codeforces": _one(
+        f"{_CODEFORCES}/test-00000-of-00001.parquet", name="codeforces-test.parquet"
+    ),
     "apps": _one(
-        "apps-test.jsonl",
         f"{_APPS}/test.jsonl",
         "5b003a65ac40feb47dd5eaec267a767a6fc435bdcfa68ff715fe869f948e760c",
+        name="apps-test.jsonl",
     ),
     "apps-train": _one(
-        "apps-train.jsonl",
         f"{_APPS}/train.jsonl",
         "45e82ef22ed8e7c0c04d881a21b923e9dd233157896b0b8d5b3493e887499cae",
+        name="apps-train.jsonl",
     ),
-    "taco": _one("taco-test.parquet", f"{_TACO}/test-00000-of-00001.parquet"),
+    "taco": _one(f"{_TACO}/test-00000-of-00001.parquet", name="taco-test.parquet"),
     "taco-train": [
         Remote(f"taco-train-{n}.parquet", f"{_TACO}/train-{n:05}-of-00009.parquet")
         for n in range(9)
     ],
     # Its authors published the 40 tasks and their tests only within the log of a run.
     "leetcode-hard": _one(
-        "leetcode-hard-40.jsonl",
         f"{_REFLEXION}/root/simple_leetcode_python3_gpt4_visible/"
         "leetcode-hard-py-40-uncontaminated_tests._simple_1_gpt-4_pass_at_k_1_py.jsonl",
         "7633ba4db8ab4e849f9db20188a8e29efb8a4d1cb18f0283188b4cc3ff5eb2ee",
+        name="leetcode-hard-40.jsonl",
     ),
     "gsm8k": _one(
-        "gsm8k-test.jsonl",
         f"{_GSM8K}/grade_school_math/data/test.jsonl",
         "3730d312f6e3440559ace48831e51066acaca737f6eabec99bccb9e4b3c39d14",
+        name="gsm8k-test.jsonl",
     ),
     # This is the hub's copy, because the host on HotpotQA's home page is often down.
     "hotpotqa": _one(
-        "hotpotqa-distractor-dev.parquet",
         f"{_HOTPOTQA}/distractor/validation-00000-of-00001.parquet",
         "c20b638ca82b21d04fe12e14ff417ad05153d4d215a65de54497fca4e972f7c6",
+        name="hotpotqa-distractor-dev.parquet",
     ),
     "alfworld": _one(
-        "json_2.1.3_tw-pddl.zip",
         "https://github.com/alfworld/alfworld/releases/download/0.4.2/json_2.1.3_tw-pddl.zip",
         "5df77ea759f2211a4106082839ddbbb790f1ba4e7d097ed732cf453f72aa36cf",
     ),

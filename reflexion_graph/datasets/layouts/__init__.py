@@ -1,10 +1,7 @@
 """The layouts of data sets. To add one, write a `Layout` and list it in `LAYOUTS`."""
 
 from reflexion_graph._util.text import shorten
-from reflexion_graph.datasets.layouts import humanevalpack, own, questions, spider
-from reflexion_graph.datasets.layouts.contests import APPS, CODEFORCES, LEETCODE_HARD, LIVECODEBENCH
-from reflexion_graph.datasets.layouts.evalplus import EVALPLUS
-from reflexion_graph.datasets.layouts.functions import BIGCODEBENCH, HUMANEVAL, MBPP, TYPED_MBPP
+from reflexion_graph.datasets.layouts import contests, functions, humanevalpack, own, questions
 from reflexion_graph.datasets.problem import Layout
 from reflexion_graph.errors import InputError
 from reflexion_graph.files.documents import is_blank, refuse_misspelt
@@ -12,17 +9,17 @@ from reflexion_graph.files.rows import DataRow
 
 LAYOUTS = (
     humanevalpack.WRITE,
-    EVALPLUS,
-    BIGCODEBENCH,
-    LEETCODE_HARD,
-    MBPP,
-    HUMANEVAL,
-    TYPED_MBPP,
-    LIVECODEBENCH,
-    CODEFORCES,
-    APPS,
-    *questions.LAYOUTS,
-    *spider.LAYOUTS,
+    functions.EVALPLUS,
+    functions.BIGCODEBENCH,
+    contests.LEETCODE_HARD,
+    functions.MBPP,
+    functions.HUMANEVAL,
+    functions.TYPED_MBPP,
+    contests.LIVECODEBENCH,
+    contests.CODEFORCES,
+    contests.APPS,
+    *questions.QUESTIONS,
+    *questions.QUERIES,
     own.OWN,
 )
 """A row is read by the first layout that fits it, so the most general one comes last."""
@@ -37,7 +34,7 @@ def layout_for_own_checks(row: DataRow, *, grader: bool) -> Layout:
     if grader and "expected" in row.values:
         return own.GRADED
     published = next((layout for layout in LAYOUTS[:-1] if layout.fits(row)), None)
-    has_tests = not all(is_blank(row.values.get(key)) for key in ("checks", "hidden_checks"))
+    has_tests = not all(is_blank(row.values.get(key)) for key in own.OWN_TESTS)
     return published or (layout_of(row) if has_tests else own.GRADED)
 
 

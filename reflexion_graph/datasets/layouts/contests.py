@@ -7,6 +7,7 @@ from typing import Any
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.checks import Call, Check, Stdio
 from reflexion_graph.datasets.contest_tests import listed_tests, stdio, unpacked
+from reflexion_graph.datasets.layouts.own import OWN_TESTS
 from reflexion_graph.datasets.problem import Layout, LeftOut, Problem
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.contest import ContestRules
@@ -34,10 +35,8 @@ _NO_TESTS = LeftOut("without tests")
 def _task(
     task_id: str, statement: str, checks: list[Check], starter: str = "", name: str | None = None
 ) -> Task:
-    if name is None:
-        form = render("task_script")
-    else:
-        form = render("task_starter", code=f"{_IMPORTS}\n\n{starter.strip()}".strip())
+    code = f"{_IMPORTS}\n\n{starter.strip()}".strip()
+    form = render("task_script") if name is None else render("task_starter", code=code)
     prompt = paragraphs(statement.strip(), form)
     metadata = ContestRules.stated_in(statement).as_metadata()
     return Task(prompt=prompt, checks=checks, entry_point=name, task_id=task_id, metadata=metadata)
@@ -182,10 +181,9 @@ def _leetcode_hard(row: DataRow) -> Problem | LeftOut:
         return _NO_TESTS
     if not (name := re.search(r"^ *def (\w+)", prompt, re.MULTILINE)):  # `entry_point` is a slug
         raise InputError("'prompt' has no function to complete.")
-    checks: list[Check] = [*row.texts("visible_tests")]
     task = Task(
         prompt=f"{_IMPORTS}\n\n\n{prompt}",
-        checks=checks,
+        checks=[*row.texts("visible_tests")],
         entry_point=name[1],
         task_id=task_id,
         metadata=ContestRules.stated_in(prompt).as_metadata(),
@@ -200,8 +198,5 @@ LIVECODEBENCH = Layout(
 CODEFORCES = Layout("Codeforces", ("id", "description", "official_tests"), _codeforces)
 APPS = Layout("APPS or TACO", ("question", "input_output"), _apps)
 LEETCODE_HARD = Layout(
-    "LeetcodeHard",
-    ("task_id", "prompt", "visible_tests"),
-    _leetcode_hard,
-    unless=("checks", "hidden_checks"),
+    "LeetcodeHard", ("task_id", "prompt", "visible_tests"), _leetcode_hard, unless=OWN_TESTS
 )

@@ -12,6 +12,7 @@ from reflexion_graph.files.rows import UNNAMED, DataRow
 from reflexion_graph.files.tasks import load_checks, load_task
 
 KEYS = ("task_id", "prompt", "checks", "hidden_checks", "entry_point", "forbid", "metadata")
+OWN_TESTS = ("checks", "hidden_checks")
 ID_KEYS = ("task_id", "_id", "id")
 
 _NOTES = re.compile(

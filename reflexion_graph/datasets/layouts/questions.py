@@ -1,14 +1,16 @@
-"""Questions with a short answer: GSM8K, HotpotQA, multiple choice, and a user's own."""
+"""Questions with a short answer or a query: GSM8K, HotpotQA, multiple choice, Spider, your own."""
 
 import math
+import os
 import re
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
 from reflexion_graph._util.text import paragraphs
-from reflexion_graph.datasets.layouts.own import ID_KEYS, refuse_other_tests, unused_keys
+from reflexion_graph.datasets.layouts.own import ID_KEYS, OWN_TESTS, refuse_other_tests, unused_keys
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.answers.matching import normalised
@@ -30,6 +32,14 @@ _SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)"
 _ASCII_DIGITS = {0x2212: "-"} | {ord(each) + 0xFEE0: each for each in "0123456789.,-"}
 """Maps the Unicode minus sign and full-width digits and marks to ASCII."""
 _FRACTION = re.compile(r"(?P<whole>.+)(?P<point>[.,])(?P<digits>\d+)")
+_DATABASES = (
+    "{0}.sqlite",
+    "{0}/{0}.sqlite",
+    "database/{0}/{0}.sqlite",
+    "test_database/{0}/{0}.sqlite",
+)
+_PARSED = ("sql", "query_toks", "query_toks_no_value", "question_toks")
+"""The columns that hold Spider's own parse of a row."""
 
 
 def _read(row: DataRow, question_key: str, answer_key: str) -> Problem:
@@ -205,18 +215,49 @@ def _documents(context: Any) -> dict[str, list[str]]:
     return documents
 
 
+def _read_query(row: DataRow, key: str) -> Problem:
+    task_id = row.identity(*ID_KEYS)
+    return Problem(
+        task_id=task_id,
+        task=Task(prompt=row.text("question"), task_id=task_id),
+        database=str(_database(row, key)),
+        query=row.text("query"),
+    )
+
+
+def _database(row: DataRow, key: str) -> Path:
+    name = row.name(key)
+    if "://" in name:
+        raise InputError(f"{key!r} must name a SQLite file. A data set may not hold a URL.")
+    places = [place.format(name) for place in _DATABASES] if key == "db_id" else [name]
+    for place in places:
+        if os.path.isfile(row.folder / place):
+            return (row.folder / place).resolve()
+    raise InputError(f"Its database is not beside the file, as {' or '.join(places[:3:2])}.")
+
+
 def _layout(question: str, answer: str) -> Layout:
     return Layout(
         "a question",
         (question, answer),
         partial(_read, question_key=question, answer_key=answer),
-        unless=("checks", "hidden_checks", *(["prompt"] if question != "prompt" else [])),
+        unless=(*OWN_TESTS, *(["prompt"] if question != "prompt" else [])),
         ignored=lambda row: unused_keys(row, _used_keys(row, question, answer)),
     )
 
 
-LAYOUTS = [
+QUESTIONS = [
     _layout(question, answer)
     for question in ("question", "problem", "prompt")
     for answer in ("answer", "answers")
+]
+QUERIES = [
+    Layout(
+        name,
+        (key, "question", "query"),
+        partial(_read_query, key=key),
+        unless=("prompt",),
+        ignored=partial(unused_keys, used=(key, "question", "query", *ID_KEYS, *_PARSED)),
+    )
+    for name, key in (("a query", "database"), ("Spider", "db_id"))
 ]
