@@ -6,13 +6,12 @@ import os
 import pickle
 import signal
 import socket
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from reflexion_graph.dual import on_main_thread
 from reflexion_graph.errors import InputError, Outage, ReflexionError, missing_extra
 
 A = TypeVar("A")
@@ -23,8 +22,7 @@ _RETRIES = 5
 _CONNECT_SECONDS = 10
 
 
-@dataclass(frozen=True)
-class RemoteFunction(Generic[A, R]):
+class RemoteFunction(NamedTuple, Generic[A, R]):
     call: Callable[[A], R]
     """Blocks as the function itself would, and may be called from many threads."""
     cores: int
@@ -95,7 +93,7 @@ def _join(address: str) -> None:
     except ValueError as error:  # such as for ray:// without `ray[client]`
         raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from None
     finally:
-        if handler is not None and threading.current_thread() is threading.main_thread():
+        if handler is not None and on_main_thread():
             signal.signal(signal.SIGTERM, handler)
 
 

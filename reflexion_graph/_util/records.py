@@ -37,7 +37,7 @@ class Record(BaseModel):
         try:
             return cls.model_validate(value)
         except ValidationError as error:
-            raise invalid(cls.__name__.lower(), error) from None
+            raise invalid(cls.model_config.get("title") or cls.__name__.lower(), error) from None
 
     def dump(self) -> dict[str, Any]:
         """The value as plain JSON data."""

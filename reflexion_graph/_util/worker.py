@@ -7,14 +7,14 @@ which ends the process even inside a C function, and even if the caller has died
 
 import marshal
 import os
-import subprocess
 import sys
 import tempfile
 import threading
 import weakref
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
-from typing import IO, Any, cast
+from subprocess import PIPE, Popen
+from typing import Any
 
 
 class WorkerEnded(Exception):
@@ -31,9 +31,9 @@ class WorkerProcess:
 
     def __init__(self, *arguments: str | os.PathLike[str], env: Mapping[str, str] | None = None):
         """`arguments` are those of `python`: its flags, the script, and the script's own."""
-        self._command, self._env = [sys.executable, *arguments], env
+        self._argv, self._env = [sys.executable, *arguments], env
         self._lock = threading.Lock()
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Any = None
         self._resources = ExitStack()
         weakref.finalize(self, _release, self._resources)
 
@@ -42,13 +42,13 @@ class WorkerProcess:
         with self._lock:
             started = False
             try:
-                running = self._process and self._process.poll() is None
-                process = self._process if self._process and running else self._start()
+                process = self._process
+                if process is None or process.poll() is not None:
+                    process = self._start()
                 started = True
-                stdin, stdout = cast(list[IO[bytes]], [process.stdin, process.stdout])
-                stdin.write(marshal.dumps(request))
-                stdin.flush()
-                return marshal.load(stdout)
+                process.stdin.write(marshal.dumps(request))
+                process.stdin.flush()
+                return marshal.load(process.stdout)
             except (EOFError, OSError, ValueError) as error:
                 stderr = self._stderr() if self._process else str(error)
                 self.close()
@@ -61,18 +61,14 @@ class WorkerProcess:
         self._process = None
         _release(self._resources)
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def _start(self) -> Any:
         self.close()
         self._log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        pipe = subprocess.PIPE
-        self._process = self._resources.enter_context(
-            subprocess.Popen(
-                self._command, stdin=pipe, stdout=pipe, stderr=self._log, env=self._env
-            )
-        )
-        self._resources.callback(self._process.kill)
-        marshal.load(cast(IO[bytes], self._process.stdout))
-        return self._process
+        process: Any = Popen(self._argv, stdin=PIPE, stdout=PIPE, stderr=self._log, env=self._env)
+        self._process = self._resources.enter_context(process)
+        self._resources.callback(process.kill)
+        marshal.load(process.stdout)
+        return process
 
     def _stderr(self) -> str:
         self._log.seek(0)

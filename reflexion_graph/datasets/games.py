@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from reflexion_graph.datasets.download import cache_folder, digest_of
 from reflexion_graph.datasets.problem import Problem
+from reflexion_graph.datasets.sources import cache_folder, digest_of
 from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
 from reflexion_graph.files.errors import fault
@@ -31,23 +31,20 @@ def holds_games(path: Path) -> bool:
 
 def load_games(source: Path) -> list[Problem]:
     """Load the games. If there are several splits, take the unseen one, as papers do."""
+    from reflexion_graph.episodes.alfworld import GOAL_PREFIX, read_game  # it brings LangChain
+
     path = _unpacked(source) if source.name.lower().endswith(_ARCHIVES) else source
-    games = sorted(path.rglob(_GAME)) if path.is_dir() else [path]
-    games = [game for game in games if _SPLIT in game.relative_to(path).parts] or games
-    problems = [problem for game in games if (problem := _problem(game.absolute()))]
+    files = sorted(path.rglob(_GAME)) if path.is_dir() else [path]
+    files = [file for file in files if _SPLIT in file.relative_to(path).parts] or files
+    problems = []
+    for file in map(Path.absolute, files):
+        task_id, (game, goal) = "/".join(file.parts[-3:-1]), read_game(file)
+        if game.get("solvable", True) and not any(word in task_id for word in _UNSUPPORTED):
+            task = Task(prompt=GOAL_PREFIX + goal, task_id=task_id)
+            problems.append(Problem(task_id=task_id, task=task, game=str(file)))
     if not problems:
         raise fault(source, None, f"It holds no ALFWorld game ({_GAME}). Give a data set's file.")
     return problems
-
-
-def _problem(path: Path) -> Problem | None:
-    from reflexion_graph.episodes.alfworld import GOAL_PREFIX, read_game  # it brings LangChain
-
-    task_id, (game, goal) = "/".join(path.parts[-3:-1]), read_game(path)
-    if not game.get("solvable", True) or any(word in task_id for word in _UNSUPPORTED):
-        return None
-    task = Task(prompt=GOAL_PREFIX + goal, task_id=task_id)
-    return Problem(task_id=task_id, task=task, game=str(path))
 
 
 def _unpacked(archive: Path) -> Path:

@@ -1,14 +1,15 @@
-"""Grading one finished attempt on all of its problem's checks, hidden ones too."""
+"""Judging a problem: in the loop by what it may see, and afterwards by its hidden checks too."""
 
 import re
 from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import TYPE_CHECKING, Literal
 from weakref import WeakKeyDictionary
 
 from reflexion_graph._util.records import Record
 from reflexion_graph._util.text import MAX_REPLY
 from reflexion_graph.checks import CommandCheck
-from reflexion_graph.components.base import Evaluator
+from reflexion_graph.components.base import Actor, Evaluator
 from reflexion_graph.datasets.problem import Problem
 from reflexion_graph.dual import run_sync
 from reflexion_graph.errors import InputError, SandboxOutage
@@ -16,6 +17,7 @@ from reflexion_graph.evaluators.answers.matching import ExactMatch
 from reflexion_graph.evaluators.answers.maths import MathAnswer
 from reflexion_graph.evaluators.answers.numeric import NumberAnswer, is_number
 from reflexion_graph.evaluators.command import CommandChecks
+from reflexion_graph.evaluators.command.replies import file_in
 from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.extraction.assembly import join_to_prompt
 from reflexion_graph.files.errors import located
@@ -23,6 +25,9 @@ from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.sandboxes.base import ScaledTimeouts
 from reflexion_graph.types import Draft, Task, Verdict
+
+if TYPE_CHECKING:
+    from langchain_core.language_models import BaseChatModel
 
 Form = Literal["solution", "completion", "reply"]
 
@@ -33,6 +38,8 @@ _NO_PACKAGE = re.compile(
     r"|no matching package named `(.+?)`|failed to download `(\S+)"
 )
 """How node, a C++ compiler and cargo say that a library is not installed."""
+_GAME_STEPS = 50
+"""The step limit that ALFWorld's paper uses."""
 _QUERY_SECONDS, _QUERY_ROWS = 60, 1_000_000
 _started: WeakKeyDictionary[Sandbox, set[tuple[str, str]]] = WeakKeyDictionary()
 """The commands that are known to start in each sandbox, each with the file that it checks."""
@@ -225,7 +232,12 @@ def missing_libraries(problem: Problem, *, sandbox: Sandbox | None = None) -> li
 async def _missing(problem: Problem, sandbox: Sandbox) -> list[str]:
     found = _found.setdefault(sandbox, set())
     if modules := [name for name in problem.libraries if name not in found]:
-        found |= await _importable(modules, sandbox)
+        task = Task(prompt="Find them.", checks=[f"assert find_spec({name!r})" for name in modules])
+        probe = Draft(output="from importlib.util import find_spec")
+        verdict = await PythonTests(sandbox).evaluate(task, probe)
+        if any(check.status not in (None, "failed") for check in verdict.checks):
+            raise SandboxOutage(f"The sandbox could not look for libraries. {verdict.feedback}")
+        found |= {name for name, check in zip(modules, verdict.checks, strict=True) if check.passed}
     for command in set(problem.probes.values()) - found:
         task = Task(prompt="Find it.", checks=[CommandCheck(command=command, write="unused")])
         if (await CommandChecks(sandbox).evaluate(task, Draft(output="nothing"))).passed:
@@ -234,10 +246,104 @@ async def _missing(problem: Problem, sandbox: Sandbox) -> list[str]:
     return missing + [name for name, command in problem.probes.items() if command not in found]
 
 
-async def _importable(modules: list[str], sandbox: Sandbox) -> set[str]:
-    task = Task(prompt="Find modules.", checks=[f"assert find_spec({name!r})" for name in modules])
-    probe = Draft(output="from importlib.util import find_spec")
-    verdict = await PythonTests(sandbox).evaluate(task, probe)
-    if any(check.status not in (None, "failed") for check in verdict.checks):
-        raise SandboxOutage(f"The sandbox could not look for libraries. {verdict.feedback}")
-    return {name for name, check in zip(modules, verdict.checks, strict=True) if check.passed}
+@dataclass(frozen=True)
+class LoopParts:
+    """The first two arguments of `create_reflexion`, for one problem."""
+
+    actor: "Actor | BaseChatModel | str"
+    evaluator: Evaluator
+    """Where the loop has nothing to check against, its verdicts have `passed=None`. It still tells
+    the actor what form an answer takes, and says which answers agree."""
+
+
+def loop_parts(
+    problem: Problem,
+    model: "str | BaseChatModel",
+    *,
+    sandbox: Sandbox | None = None,
+    oracle: bool = False,
+) -> LoopParts:
+    """The actor and the evaluator for a problem of any kind. They are cheap to build.
+
+        parts = loop_parts(problem, model)
+        state = create_reflexion(parts.actor, parts.evaluator).invoke({"task": problem.task})
+        passed = grade(problem, Result.load(state["result"]).best).passed
+
+    Args:
+        problem: One of `load_dataset`'s problems.
+        model: A chat model, or a model string.
+        sandbox: Where programs run. By default, the shared `LocalSandbox`.
+        oracle: Tell the loop whether the hidden checks or the answer key pass an attempt, though
+            never what they hold. No deployment has that signal, so label such results.
+    """
+    if problem.kind == "code":
+        tests: Evaluator = CommandChecks(sandbox) if problem.commands else PythonTests(sandbox)
+        if problem.commands and not problem.task.checks:
+            tests = _FileOnly(problem.commands[0].write)
+        if oracle and problem.held_out:
+            tests = _Oracle(tests, Grader(problem, sandbox))
+        return LoopParts(model, tests)
+    evaluator = answer_evaluator(problem, key=oracle)
+    if problem.kind != "episode":
+        return LoopParts(model, evaluator)
+    from reflexion_graph.episodes import ALFWorld, Documents, ReAct
+
+    if problem.game:
+        ALFWorld(problem.game)  # a missing extra or game is reported before any run
+        actor = ReAct(model, partial(ALFWorld, problem.game), max_steps=_GAME_STEPS)
+    else:
+        actor = ReAct(model, partial(Documents, problem.documents))
+    return LoopParts(actor, evaluator)
+
+
+class _FileOnly(Evaluator):
+    """Asks for the file and never passes it, because all of the task's commands are hidden."""
+
+    deterministic = thread_safe = True
+
+    def __init__(self, file: str) -> None:
+        self._file = file
+
+    def guidance(self, task: Task) -> str:
+        return render("command_format", file=self._file)
+
+    def extract(self, task: Task, draft: Draft) -> Draft:
+        return draft.replace(output=file_in(draft.text, self._file), reply=draft.text)
+
+    async def evaluate(self, task: Task, draft: Draft) -> Verdict:
+        if draft.text.strip():
+            return Verdict(passed=None, basis="nothing")
+        feedback = render("command_no_code", file=self._file)
+        return Verdict(passed=False, basis="checks", status="no_code", feedback=feedback)
+
+
+class _Oracle(Evaluator):
+    """The hidden checks decide the verdict, but its feedback quotes only the visible ones."""
+
+    deterministic = thread_safe = True
+
+    def __init__(self, visible: Evaluator, grader: Grader) -> None:
+        self._visible, self._grader = visible, grader
+
+    async def prepare(self, task: Task) -> Task:
+        return await self._visible.prepare(task)
+
+    def guidance(self, task: Task) -> str:
+        return self._visible.guidance(task)
+
+    def extract(self, task: Task, draft: Draft) -> Draft:
+        return self._visible.extract(task, draft)
+
+    async def evaluate(self, task: Task, draft: Draft) -> Verdict:
+        seen = await self._visible.evaluate(task, draft)
+        passed = (await self._grader.verdict(draft)).passed
+        if passed is None:
+            return seen
+        if passed:
+            return Verdict(passed=True, basis="checks", status="passed", isolation=seen.isolation)
+        if seen.passed is False:
+            return seen.replace(score=(seen.score or 0) / 2)
+        feedback = render("hidden_check_failed")
+        return seen.replace(
+            passed=False, score=0.5, basis="checks", status="failed", feedback=feedback, stated=True
+        )

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from reflexion_graph._util.decoding import refuse_surrogates
 from reflexion_graph._util.text import shorten
-from reflexion_graph.datasets.download import fetch
 from reflexion_graph.datasets.games import holds_games, load_games
 from reflexion_graph.datasets.layouts import KEYS, layout_of
+from reflexion_graph.datasets.layouts.own import unused_keys
 from reflexion_graph.datasets.problem import Layout, LeftOut, Problem
-from reflexion_graph.datasets.sources import MBPP_TEST_IDS, SOURCES, known_name
+from reflexion_graph.datasets.sources import MBPP_TEST_IDS, SOURCES, fetch, known_name
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.rows import DataRow, read_rows, require_parquet
@@ -77,9 +77,9 @@ def problems_in(rows: Iterable[DataRow], name: StrPath, choose: Choice) -> list[
             layout = choose(row)
             problem = layout.read(dataclasses.replace(row, position=position))
             if isinstance(problem, LeftOut):
-                left_out[problem.reason] += 1
+                left_out[problem] += 1
                 continue
-            ignored |= dict.fromkeys(layout.ignored(row))
+            ignored |= dict.fromkeys(unused_keys(row, {*layout.keys, *layout.used(row)}))
             sentences = (
                 text for title, texts in problem.documents.items() for text in (title, *texts)
             )

@@ -1,5 +1,9 @@
-"""A data set's problem, and the layout of a row that holds one."""
+"""A data set's problem, the layout of a row that holds one, and the tests that a row may pack."""
 
+import base64
+import json
+import pickletools
+import zlib
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -7,12 +11,16 @@ from typing import Any, Literal, Self
 from pydantic import PositiveInt, model_validator
 
 from reflexion_graph._util.records import Record
-from reflexion_graph.checks import Check, CommandCheck
-from reflexion_graph.datasets.contest_tests import listed_tests, unpacked
+from reflexion_graph.checks import Call, Check, CommandCheck, Stdio
+from reflexion_graph.errors import InputError
+from reflexion_graph.files import limits
 from reflexion_graph.files.rows import DataRow
 from reflexion_graph.types import Task
 
 Kind = Literal["code", "answer", "episode", "query", "own"]
+
+_FRAMING = {"PROTO", "FRAME", "MEMOIZE", "PUT", "BINPUT", "STOP"}
+_TEXT = {"UNICODE", "SHORT_BINUNICODE", "BINUNICODE", "BINUNICODE8"}
 
 
 class Problem(Record):
@@ -101,12 +109,8 @@ class Problem(Record):
         return self.task.replace(checks=checks)
 
 
-@dataclass(frozen=True)
-class LeftOut:
-    """A valid row of a published data set that cannot be graded, and is skipped."""
-
-    reason: str
-    """The words that follow a count, as in "3 without tests"."""
+class LeftOut(str):
+    """Why a valid row cannot be graded, in the words that follow a count: "3 without tests"."""
 
 
 @dataclass(frozen=True)
@@ -119,11 +123,49 @@ class Layout:
     read: Callable[[DataRow], Problem | LeftOut]
     unless: tuple[str, ...] = ()
     """Keys that mark another layout, whose tests this one would ignore."""
-    ignored: Callable[[DataRow], Iterable[str]] = lambda row: ()
-    """The keys of a row that `read` does not use, and that the user should be told of."""
+    used: Callable[[DataRow], Iterable[str]] = lambda row: row.values
+    """The keys that `read` uses besides `keys`. The user is told of a row's other ones."""
     only: Callable[[DataRow], bool] = lambda row: True
     """A further test of a row that has the keys."""
 
     def fits(self, row: DataRow) -> bool:
         keys = row.values.keys()
         return all(key in keys for key in self.keys) and not keys & self.unless and self.only(row)
+
+
+def stdio(stdin: str, stdout: str) -> Stdio:
+    return Stdio(stdin=stdin.replace("\r\n", "\n"), stdout=stdout.replace("\r\n", "\n"))
+
+
+def listed_tests(tests: Any, key: str) -> list[Check]:
+    """A list of `input` and `output`, or the JSON text of one. A `testtype` may mark a call."""
+    try:
+        tests = json.loads(tests) if isinstance(tests, str) else tests or []
+        return [
+            Call(
+                args=[json.loads(line) for line in test["input"].split("\n") if line],
+                expected=json.loads(test["output"]),
+            )
+            if test.get("testtype") == "functional"
+            else stdio(test["input"], test["output"])
+            for test in tests
+        ]
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise InputError(f"{key!r} must be a list of tests with 'input' and 'output'.") from None
+
+
+def unpacked(packed: str) -> str:
+    """The text in base64 of zlib of a pickle. The pickle is only read, and never loaded."""
+    try:
+        stream = zlib.decompressobj()
+        data = stream.decompress(base64.b64decode(packed), limits.PACKED_BYTES)
+        if stream.unconsumed_tail:
+            raise ValueError(f"over {limits.PACKED_BYTES // limits.MIB:,} MiB")
+        match [
+            (op.name, arg) for op, arg, _ in pickletools.genops(data) if op.name not in _FRAMING
+        ]:
+            case [(name, str(text))] if name in _TEXT:
+                return text
+        raise ValueError("the pickle holds more than one string")
+    except (ValueError, zlib.error) as error:
+        raise InputError(f"The packed tests cannot be read: {error}.") from None

@@ -98,7 +98,12 @@ class _Header(NamedTuple):
 
 def read_rows(path: StrPath, *, keys: Collection[str]) -> Iterator[DataRow]:
     """Each row of a file. A table's header is the line that names some of the `keys`."""
-    rows = _rows(path, keys)
+    if _is_parquet(path):
+        rows = _parquet_rows(path)
+    elif suffix(path) in (".xlsx", ".xlsm"):
+        rows = _workbook_rows(path, keys)
+    else:
+        rows = _text_rows(path, keys)
     if (first := next(rows, None)) is None:
         raise fault(path, None, "The file has no rows.")
     yield first
@@ -125,14 +130,9 @@ def _check_count(rows: int, path: StrPath) -> None:
         raise fault(path, None, f"There are more rows than the limit of {limits.ROWS:,}.")
 
 
-def _rows(path: StrPath, keys: Collection[str]) -> Iterator[DataRow]:
+def _text_rows(path: StrPath, keys: Collection[str]) -> Iterator[DataRow]:
     """The suffix gives the format. The first line decides for a pipe, and which JSON it is."""
-    if _is_parquet(path):
-        yield from _parquet_rows(path)
-        return
-    if (kind := suffix(path)) in (".xlsx", ".xlsm"):
-        yield from _workbook_rows(path, keys)
-        return
+    kind = suffix(path)
     with open_text(path, limits.DATA_BYTES) as file:
         lines = (line.strip() for line in file.read(65536).split("\n"))
         first = next((line for line in lines if line and not line.startswith(_COMMENTS)), "")

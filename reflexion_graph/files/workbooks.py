@@ -34,7 +34,7 @@ class Sheet:
     where: str
     name: str
     _sheet: CalamineSheet
-    _uncalculated: set[str]
+    _unsaved: set[str]
     """The addresses, on any sheet, of formulas with no saved result."""
 
     @property
@@ -55,26 +55,19 @@ class Sheet:
         for number, row in enumerate(rows[start:], start + 1):
             for column, cell in enumerate(row, 1):
                 if isinstance(cell, CellError):
-                    raise InputError(
-                        f"{self.where}, cell {_address(column, number)}: It holds the error "
-                        f"{cell.value}. Fix its formula."
-                    )
-                if self._uncalculated and cell == "":
-                    self._refuse_uncalculated(_address(column, number))
+                    cause = f"It holds the error {cell.value}. Fix its formula."
+                elif cell == "" and self._unsaved and _address(column, number) in self._unsaved:
+                    cause = "Its formula has no saved result. Save it in a spreadsheet program."
+                else:
+                    continue
+                raise InputError(f"{self.where}, cell {_address(column, number)}: {cause}")
             yield number, list(map(_text, row))
-
-    def _refuse_uncalculated(self, address: str) -> None:
-        if address in self._uncalculated:
-            raise InputError(
-                f"{self.where}, cell {address}: Its formula has no saved result. Open the workbook "
-                "in a spreadsheet program, and save it again."
-            )
 
 
 def visible_sheets(path: StrPath) -> list[Sheet]:
     with open_bytes(path, limits.WHOLE_BYTES) as file:
         try:
-            uncalculated = _uncalculated(file, path)
+            unsaved = _unsaved(file, path)
             file.seek(0)
             with CalamineWorkbook.from_filelike(file) as book:
                 sheets = [
@@ -86,10 +79,10 @@ def visible_sheets(path: StrPath) -> list[Sheet]:
         except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             cause = "It may be damaged, have a password, or be in another format"
             raise fault(path, None, f"The workbook cannot be read ({error}). {cause}.") from None
-    return [Sheet(f"{path}, sheet {each.name!r}", each.name, each, uncalculated) for each in sheets]
+    return [Sheet(f"{path}, sheet {each.name!r}", each.name, each, unsaved) for each in sheets]
 
 
-def _uncalculated(file: IO[bytes], path: StrPath) -> set[str]:
+def _unsaved(file: IO[bytes], path: StrPath) -> set[str]:
     with zipfile.ZipFile(file) as book:
         parts = [part for part in book.infolist() if part.filename.endswith(".xml")]
         if sum(part.file_size for part in parts) > limits.WHOLE_BYTES:

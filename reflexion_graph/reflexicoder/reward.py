@@ -10,12 +10,12 @@ from itertools import chain, pairwise
 from numbers import Real
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, FiniteFloat, NonNegativeInt, ValidationError
+from pydantic import ConfigDict, Field, FiniteFloat, NonNegativeInt
 
 from reflexion_graph._util.records import ONE_OR_MANY, Record
 from reflexion_graph._util.text import MAX_REPLY
 from reflexion_graph.dual import run_sync
-from reflexion_graph.errors import InputError, check_count, invalid, unknown_name
+from reflexion_graph.errors import InputError, check_count, unknown_name
 from reflexion_graph.evaluators.python.evaluator import PythonTests
 from reflexion_graph.reflexicoder.trajectory import Trajectory, parse_trajectory, unfenced
 from reflexion_graph.sandboxes import Sandbox
@@ -45,6 +45,8 @@ class Reward:
 class Formula(Record):
     """A preset and its constants. docs/reference/reflexicoder.md has their formula."""
 
+    model_config = ConfigDict(title="reward")
+
     preset: Literal["published", "ordered"] = "published"
     without: Annotated[tuple[_Part, ...], ONE_OR_MANY] = ()
 
@@ -68,13 +70,6 @@ class Formula(Record):
     partial_credit: Share = 0.25
     tolerance: Share = 1e-4
     epsilon: _Amount = 1e-6
-
-    @classmethod
-    def of(cls, preset: str, settings: dict[str, Any]) -> "Formula":
-        try:
-            return cls.model_validate({"preset": preset, **settings})
-        except ValidationError as error:
-            raise invalid("reward", error) from None
 
     def reward(self, scores: list[float], *, well_formed: bool) -> Reward:
         gated = "format" not in self.without
@@ -148,7 +143,8 @@ def trajectory_reward(
     >>> [round(trajectory_reward(s, "ordered").total, 2) for s in ([1, 1], [0, 1], [0, 0])]
     [3.75, 2.62, 1.0]
     """
-    return Formula.of(preset, settings).reward(list(map(_score, scores)), well_formed=well_formed)
+    formula = Formula.load({"preset": preset, **settings})
+    return formula.reward(list(map(_score, scores)), well_formed=well_formed)
 
 
 def _score(value: object) -> float:
@@ -186,7 +182,7 @@ class RewardFunction:
             raise unknown_name("scoring", scoring, ("all", "share"))
         check_count("concurrency", concurrency)
         self.__name__ = "trajectory"  # TRL's name for it in the logs
-        self._formula = Formula.of(preset, settings)
+        self._formula = Formula.load({"preset": preset, **settings})
         self._tests = PythonTests(sandbox)
         self._share = scoring == "share"
         self._concurrency = concurrency
@@ -223,7 +219,9 @@ class RewardFunction:
         prefills = columns.get("prefill") or [think_prefill(prompt) for prompt in prompts]
         found = list(map(_trajectory, prefills, completions))
         ungated = "format" in self._formula.without
-        factors = map(_time_factor, columns.get("time_factor") or [1] * len(given))
+        factors = [1 if n is None else n for n in columns.get("time_factor") or [1] * len(given)]
+        for factor in factors:
+            check_count("time_factor", factor)
         rows = [
             [program(task, factor, text) for text in each.answers if each.well_formed or ungated]
             for task, factor, each in zip(given, factors, found, strict=True)
@@ -274,13 +272,6 @@ def _tasks(prompts: Sequence[Text], columns: Mapping[str, Any]) -> list[str]:
     if "task" in columns:
         return [task if isinstance(task, str) else json.dumps(task) for task in columns["task"]]
     raise InputError("The data set needs a 'checks' column, or a 'task' column of JSON text.")
-
-
-def _time_factor(value: int | None) -> int:
-    if value is None:
-        return 1
-    check_count("time_factor", value)
-    return value
 
 
 def _question(prompt: Text) -> str:

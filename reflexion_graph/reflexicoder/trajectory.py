@@ -68,27 +68,6 @@ def parse_trajectory(text: str, *, strict: bool = False) -> Trajectory:
     """
     if not isinstance(text, str):
         raise InputError(f"A trajectory is text, not {type(text).__name__}.")
-    trajectory = _read(text)
-    if strict and trajectory.fault:
-        raise InputError(f"The trajectory is malformed: {trajectory.fault}.")
-    return trajectory
-
-
-def unfenced(answer: str) -> str:
-    """The code of an answer that is one plain block. Any other answer is left for extraction."""
-    block = _ONE_BLOCK.fullmatch(answer)
-    return block[1] if block and "```" not in block[1] else answer
-
-
-class _Block(NamedTuple):
-    name: str
-    text: str
-    closed: bool
-    languages: list[str]
-    """The language of each whole code block in it."""
-
-
-def _read(text: str) -> Trajectory:
     marks, faults = list(_outside_code(text)), []
     if not (marks and marks[0][0] == "<think>"):
         faults.append("it does not begin with <think>")
@@ -119,7 +98,23 @@ def _read(text: str) -> Trajectory:
     if len(answers) <= len(reflections):
         faults.append("it does not end with an <answer>")
     fault = faults[0] if faults else None
+    if strict and fault:
+        raise InputError(f"The trajectory is malformed: {fault}.")
     return Trajectory(think, tuple(answers), tuple(reflections), unfinished, fault)
+
+
+def unfenced(answer: str) -> str:
+    """The code of an answer that is one plain block. Any other answer is left for extraction."""
+    block = _ONE_BLOCK.fullmatch(answer)
+    return block[1] if block and "```" not in block[1] else answer
+
+
+class _Block(NamedTuple):
+    name: str
+    text: str
+    closed: bool
+    languages: list[str]
+    """The language of each whole code block in it."""
 
 
 def _blocks(text: str, marks: list[re.Match[str]]) -> Iterator[_Block]:

@@ -13,10 +13,15 @@ from reflexion_graph.files.errors import StrPath, located
 from reflexion_graph.files.rows import DataRow
 from reflexion_graph.prompts import using_prompts
 from reflexion_graph.sandboxes import Sandbox
-from reflexion_graph.training.exporting import TrainingRow, chat_prompt, python_guidance, rows_of
+from reflexion_graph.training.exporting import (
+    RunReader,
+    TrainingRow,
+    chat_prompt,
+    python_guidance,
+    rows_of,
+)
 from reflexion_graph.training.output import say
 from reflexion_graph.training.recipe import Recipe
-from reflexion_graph.training.runs import RunReader
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,9 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
     if not all(map(find_spec, _EXTRA)):
         raise missing_extra("train", "Training")
     if recipe.data:
-        _check_sandbox(sandbox)
+        task = {"prompt": "Write f.", "checks": ["assert f() == 1"]}
+        if not (verdict := PythonTests(sandbox)(task, "def f():\n    return 1")).passed:
+            raise SandboxOutage(f"The sandbox fails a correct program. {verdict.feedback}")
 
     from reflexion_graph.training.configs import fit_to_model, grpo_config
 
@@ -55,10 +57,3 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
         say(line)
     say(f"The model is in {output.model}.")
     return output.model
-
-
-def _check_sandbox(sandbox: Sandbox | None) -> None:
-    task = {"prompt": "Write f.", "checks": ["assert f() == 1"]}
-    verdict = PythonTests(sandbox)(task, "def f():\n    return 1")
-    if not verdict.passed:
-        raise SandboxOutage(f"The sandbox fails a correct program. {verdict.feedback}")

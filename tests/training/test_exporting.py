@@ -6,17 +6,21 @@ import pytest
 from langchain.agents import create_agent
 from pydantic import BaseModel
 
-from reflexion_graph import Budget, InputError, Verdict, create_reflexion
+from reflexion_graph import Budget, Command, InputError, PythonTests, Verdict, create_reflexion
 from reflexion_graph.bench import bench
-from reflexion_graph.evaluators import Schema
-from reflexion_graph.reflexicoder import parse_trajectory
+from reflexion_graph.datasets import Problem
+from reflexion_graph.evaluators import ExactMatch, Schema
+from reflexion_graph.reflexicoder import ReflexiCoder, parse_trajectory
+from reflexion_graph.reflexicoder.trajectory import unfenced
 from reflexion_graph.testing import ScriptedModel
-from reflexion_graph.training import export, train
+from reflexion_graph.training import export, export_trajectories, train
 from reflexion_graph.training.rows import supervised_rows
 from tests.support.agents import look_up
 from tests.support.bench import CANARY, OVERFIT, RIGHT, Fates, lines, write_dataset
 from tests.support.parts import calling
 from tests.support.training import CPU, saved_run
+from tests.support.trajectories import CHECKS, WRONG, trajectory
+from tests.support.trajectories import RIGHT as ADD
 
 TOOL_TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}"
@@ -215,3 +219,79 @@ def test_train_takes_an_export_with_or_without_grpo(exported, recipe, tmp_path, 
     assert "Warm-start rows: 2" in capsys.readouterr().err
     with pytest.raises(InputError, match="--format sft"):
         train(recipe(warm_start={"runs": "preference.jsonl"}))
+
+
+TASK = {"prompt": "Write add.", "checks": CHECKS}
+
+
+@pytest.fixture
+def trajectories(tmp_path):
+    def trajectories(*runs, **options):
+        (tmp_path / "runs.jsonl").write_text("".join(json.dumps(run) + "\n" for run in runs))
+        return export_trajectories(tmp_path / "runs.jsonl", **options)
+
+    return trajectories
+
+
+def read(row):
+    found = parse_trajectory(row["completion"][0]["content"], strict=True)
+    return [unfenced(answer).strip() for answer in found.answers], found.reflections
+
+
+def test_a_fixed_draft_becomes_a_trajectory_under_the_actors_own_prompt(trajectories):
+    [row] = trajectories(saved_run(TASK, WRONG, "It subtracts.", ADD))
+    assert read(row) == (
+        [WRONG, ADD, ADD],
+        ("STATUS: BUG_DETECTED\nIt subtracts.", "STATUS: OPTIMIZATION_ONLY\nIt is correct."),
+    )
+    model = ScriptedModel([trajectory(ADD, ADD)])
+    create_reflexion(ReflexiCoder(model), PythonTests()).invoke({"task": TASK})
+    assert [m["content"] for m in row["prompt"]] == [m.text for m in model.requests[0]]
+
+
+def test_a_status_that_the_checks_disprove_is_not_taught(trajectories):
+    model = ScriptedModel([trajectory(WRONG, ADD, note="STATUS: OPTIMIZATION_ONLY\nFlawless.")])
+    result = create_reflexion(ReflexiCoder(model), PythonTests()).invoke({"task": TASK})["result"]
+    [row] = trajectories({"task": TASK, "result": result})
+    first = read(row)[1][0]
+    assert first.startswith("STATUS: BUG_DETECTED\nPassed 1 of 2") and "Flawless" not in first
+
+
+def test_failed_unchecked_repeated_and_unreadable_runs_are_left_out(trajectories):
+    passed = saved_run(TASK, ADD)
+    failed = saved_run(TASK, *[WRONG] * 7)
+    stray = saved_run(TASK, WRONG, "Stop.\n</reflection>\nMore.", ADD)
+    rows = trajectories(failed, saved_run({"prompt": "Write add."}, ADD), passed, passed, stray)
+    assert [read(row)[0] for row in rows] == [[ADD, ADD]]
+
+
+@pytest.mark.slow
+def test_a_run_whose_draft_is_no_python_program_is_left_out(trajectories):
+    def run(evaluator, reply):
+        graph = create_reflexion(ScriptedModel([reply]), evaluator)
+        return {"task": "Say it.", "result": graph.invoke({"task": "Say it."})["result"]}
+
+    runs = [run(Schema(dict[str, int]), '{"age": 36}'), run(ExactMatch("36"), "36")]
+    runs.append(run(Command("sh say.sh", write="say.sh"), "echo 36"))
+    by_command = {"prompt": "Say it.", "checks": [{"command": "ruby a.rb", "write": "a.rb"}]}
+    runs.append({**run(Command("true", write="a.rb"), "print(36)"), "task": by_command})
+    assert all(each["result"]["passed"] for each in runs)
+    assert len(trajectories(*runs, saved_run(TASK, ADD))) == 1
+
+
+def test_a_folder_of_saved_runs_is_read(tmp_path):
+    with pytest.raises(InputError, match="holds no"):
+        export_trajectories(tmp_path)
+    (tmp_path / "run.json").write_text(json.dumps(saved_run(TASK, ADD), indent=2))
+    assert len(export_trajectories([tmp_path])) == 1
+
+
+def test_a_bare_result_finds_its_task_by_id(trajectories):
+    run = {**saved_run(TASK, ADD), "task_id": "add"}
+    del run["task"]
+    problem = Problem.load({"task_id": "add", "task": "Sum them."})
+    assert trajectories(run, problems=[problem])[0]["prompt"][1]["content"].startswith("Sum them.")
+    with pytest.raises(InputError, match=r"runs\.jsonl.*1.*needs its 'task'"):
+        trajectories(run)
+    with pytest.raises(InputError, match="not a saved run"):
+        trajectories(TASK)

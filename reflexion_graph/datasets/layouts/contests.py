@@ -6,9 +6,8 @@ from typing import Any
 
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.checks import Call, Check, Stdio
-from reflexion_graph.datasets.contest_tests import listed_tests, stdio, unpacked
 from reflexion_graph.datasets.layouts.own import OWN_TESTS
-from reflexion_graph.datasets.problem import Layout, LeftOut, Problem
+from reflexion_graph.datasets.problem import Layout, LeftOut, Problem, listed_tests, stdio, unpacked
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.contest import ContestRules
 from reflexion_graph.files.rows import DataRow

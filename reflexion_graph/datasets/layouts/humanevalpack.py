@@ -181,10 +181,8 @@ _RAND_PROBE = (
 
 
 def _rust(stub: str, tests: str) -> dict[str, str]:
-    return {
-        "tests.rs": "\n" + tests.replace("mod tests", "mod published_tests") + "\n",
-        "Cargo.toml": _CARGO,
-    }
+    renamed = tests.replace("mod tests", "mod published_tests")
+    return {"tests.rs": f"\n{renamed}\n", "Cargo.toml": _CARGO}
 
 
 LANGUAGES = {

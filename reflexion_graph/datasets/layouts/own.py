@@ -91,7 +91,7 @@ def _not_run(key: str) -> InputError:
     )
 
 
-OWN = Layout("your own", ("prompt",), _read, ignored=lambda row: unused_keys(row, KEYS + ID_KEYS))
+OWN = Layout("your own", ("prompt",), _read, used=lambda row: KEYS + ID_KEYS)
 
 
 _PROMPTS = ("prompt", "question", "input", "task")
@@ -109,9 +109,4 @@ def _read_graded(row: DataRow) -> Problem:
     return problem.replace(own=True, expected=expected)
 
 
-GRADED = Layout(
-    "your own, for a grader",
-    ("prompt", "expected"),
-    _read_graded,
-    ignored=lambda row: unused_keys(row, KEYS + ID_KEYS + GRADED_KEYS),
-)
+GRADED = Layout("for a grader", (), _read_graded, used=lambda row: KEYS + ID_KEYS + GRADED_KEYS)

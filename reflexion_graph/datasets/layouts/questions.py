@@ -5,7 +5,6 @@ import os
 import re
 from decimal import Decimal
 from functools import partial
-from pathlib import Path
 from string import ascii_uppercase
 from typing import Any
 
@@ -43,7 +42,7 @@ _PARSED = ("sql", "query_toks", "query_toks_no_value", "question_toks")
 
 
 def _read(row: DataRow, question_key: str, answer_key: str) -> Problem:
-    used = _used_keys(row, question_key, answer_key)
+    used = [question_key, answer_key, *_other_keys(row)]
     refuse_other_tests(row, used)
     if key := next(filter(_NEEDED.fullmatch, unused_keys(row, used)), None):
         raise InputError(
@@ -51,8 +50,7 @@ def _read(row: DataRow, question_key: str, answer_key: str) -> Problem:
             f"{question_key!r}, 'passage' or 'choices', and all accepted answers under "
             f"{answer_key!r}, as a list. If it is only a note, name it 'notes'."
         )
-    context = row.data("context")
-    documents = _documents(context) if _is_searched(context) else {}
+    documents = _documents(row.data("context"))
     passages = [
         text
         for key in _PASSAGES
@@ -82,8 +80,8 @@ def _read(row: DataRow, question_key: str, answer_key: str) -> Problem:
     )
 
 
-def _used_keys(row: DataRow, *keys: str) -> list[str]:
-    return [*keys, *ID_KEYS, *_PASSAGES, *_option_keys(row)]
+def _other_keys(row: DataRow) -> list[str]:
+    return [*ID_KEYS, *_PASSAGES, *_option_keys(row)]
 
 
 def _answers(row: DataRow, key: str) -> tuple[list[str], bool]:
@@ -193,20 +191,16 @@ def _chosen(row: DataRow, key: str, options: dict[str, str]) -> list[str]:
     return [label, *(each for each in (text, f"{label}. {text}") if normalised(each) not in wrong)]
 
 
-def _is_searched(context: Any) -> bool:
-    """Whether a context holds documents to search, rather than text to show."""
-    if isinstance(context, list):
-        return not all(isinstance(each, str) for each in context)
-    return isinstance(context, dict)
-
-
 def _documents(context: Any) -> dict[str, list[str]]:
-    """Pairs of a title and sentences, or the two as columns, as on the Hugging Face hub."""
+    """Pairs of a title and sentences, or the hub's columns of the two. Text to show has none."""
+    pairs = context if isinstance(context, list) else [context]
+    if not isinstance(context, list | dict) or all(isinstance(each, str) for each in pairs):
+        return {}
     match context:
-        case {"title": [*titles], "sentences": [*texts]} if len(titles) == len(texts):
-            context = list(zip(titles, texts, strict=True))
+        case {"title": [*titles], "sentences": [*texts]} if 0 < len(titles) == len(texts):
+            pairs = list(zip(titles, texts, strict=True))
     documents: dict[str, list[str]] = {}
-    for pair in context if isinstance(context, list) and context else [None]:
+    for pair in pairs:
         match pair:
             case (str(title), [*sentences]) if all(isinstance(each, str) for each in sentences):
                 documents.setdefault(title, []).extend(sentences)
@@ -217,37 +211,29 @@ def _documents(context: Any) -> dict[str, list[str]]:
 
 def _read_query(row: DataRow, key: str) -> Problem:
     task_id = row.identity(*ID_KEYS)
-    return Problem(
-        task_id=task_id,
-        task=Task(prompt=row.text("question"), task_id=task_id),
-        database=str(_database(row, key)),
-        query=row.text("query"),
-    )
+    task, database = Task(prompt=row.text("question"), task_id=task_id), _database(row, key)
+    return Problem(task_id=task_id, task=task, database=database, query=row.text("query"))
 
 
-def _database(row: DataRow, key: str) -> Path:
+def _database(row: DataRow, key: str) -> str:
     name = row.name(key)
     if "://" in name:
         raise InputError(f"{key!r} must name a SQLite file. A data set may not hold a URL.")
     places = [place.format(name) for place in _DATABASES] if key == "db_id" else [name]
     for place in places:
         if os.path.isfile(row.folder / place):
-            return (row.folder / place).resolve()
+            return os.path.realpath(row.folder / place)
     raise InputError(f"Its database is not beside the file, as {' or '.join(places[:3:2])}.")
 
 
-def _layout(question: str, answer: str) -> Layout:
-    return Layout(
+QUESTIONS = [
+    Layout(
         "a question",
         (question, answer),
         partial(_read, question_key=question, answer_key=answer),
-        unless=(*OWN_TESTS, *(["prompt"] if question != "prompt" else [])),
-        ignored=lambda row: unused_keys(row, _used_keys(row, question, answer)),
+        unless=OWN_TESTS if question == "prompt" else (*OWN_TESTS, "prompt"),
+        used=_other_keys,
     )
-
-
-QUESTIONS = [
-    _layout(question, answer)
     for question in ("question", "problem", "prompt")
     for answer in ("answer", "answers")
 ]
@@ -257,7 +243,7 @@ QUERIES = [
         (key, "question", "query"),
         partial(_read_query, key=key),
         unless=("prompt",),
-        ignored=partial(unused_keys, used=(key, "question", "query", *ID_KEYS, *_PARSED)),
+        used=lambda row: (*ID_KEYS, *_PARSED),
     )
     for name, key in (("a query", "database"), ("Spider", "db_id"))
 ]

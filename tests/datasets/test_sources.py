@@ -10,7 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from reflexion_graph.datasets import load_dataset, sources
-from reflexion_graph.datasets.download import Remote
+from reflexion_graph.datasets.sources import Remote
 from reflexion_graph.errors import InputError, Outage
 
 ROWS = [{"question": f"{n}?", "answer": "yes"} for n in range(3)]
