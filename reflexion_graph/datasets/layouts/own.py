@@ -110,3 +110,4 @@ def _read_graded(row: DataRow) -> Problem:
 
 
 GRADED = Layout("for a grader", (), _read_graded, used=lambda row: KEYS + ID_KEYS + GRADED_KEYS)
+"""`layout_for_own_checks` chooses this one, so it needs no keys to be recognised by."""
