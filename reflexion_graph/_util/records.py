@@ -3,10 +3,12 @@
 import threading
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from reflexion_graph.errors import invalid, unknown_name
 
+ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+"""Lets a field that holds a list of names be given one name alone."""
 _building = threading.RLock()
 
 
@@ -35,7 +37,7 @@ class Record(BaseModel):
         try:
             return cls.model_validate(value)
         except ValidationError as error:
-            raise invalid(cls.__name__.lower(), error) from None
+            raise invalid(cls.model_config.get("title") or cls.__name__.lower(), error) from None
 
     def dump(self) -> dict[str, Any]:
         """The value as plain JSON data."""

@@ -12,6 +12,7 @@ from reflexion_graph.files.rows import UNNAMED, DataRow
 from reflexion_graph.files.tasks import load_checks, load_task
 
 KEYS = ("task_id", "prompt", "checks", "hidden_checks", "entry_point", "forbid", "metadata")
+OWN_TESTS = ("checks", "hidden_checks")
 ID_KEYS = ("task_id", "_id", "id")
 
 _NOTES = re.compile(
@@ -90,7 +91,7 @@ def _not_run(key: str) -> InputError:
     )
 
 
-OWN = Layout("your own", ("prompt",), _read, ignored=lambda row: unused_keys(row, KEYS + ID_KEYS))
+OWN = Layout("your own", ("prompt",), _read, used=lambda row: KEYS + ID_KEYS)
 
 
 _PROMPTS = ("prompt", "question", "input", "task")
@@ -108,9 +109,5 @@ def _read_graded(row: DataRow) -> Problem:
     return problem.replace(own=True, expected=expected)
 
 
-GRADED = Layout(
-    "your own, for a grader",
-    ("prompt", "expected"),
-    _read_graded,
-    ignored=lambda row: unused_keys(row, KEYS + ID_KEYS + GRADED_KEYS),
-)
+GRADED = Layout("for a grader", (), _read_graded, used=lambda row: KEYS + ID_KEYS + GRADED_KEYS)
+"""`layout_for_own_checks` chooses this one, so it needs no keys to be recognised by."""

@@ -1,6 +1,7 @@
-"""Questions with a short answer: GSM8K, HotpotQA, multiple choice, and a user's own."""
+"""Questions with a short answer or a query: GSM8K, HotpotQA, multiple choice, Spider, your own."""
 
 import math
+import os
 import re
 from decimal import Decimal
 from functools import partial
@@ -8,7 +9,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from reflexion_graph._util.text import paragraphs
-from reflexion_graph.datasets.layouts.own import ID_KEYS, refuse_other_tests, unused_keys
+from reflexion_graph.datasets.layouts.own import ID_KEYS, OWN_TESTS, refuse_other_tests, unused_keys
 from reflexion_graph.datasets.problem import Layout, Problem
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.answers.matching import normalised
@@ -30,10 +31,18 @@ _SPREADSHEET_ERROR = re.compile(r"#(?:DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!)"
 _ASCII_DIGITS = {0x2212: "-"} | {ord(each) + 0xFEE0: each for each in "0123456789.,-"}
 """Maps the Unicode minus sign and full-width digits and marks to ASCII."""
 _FRACTION = re.compile(r"(?P<whole>.+)(?P<point>[.,])(?P<digits>\d+)")
+_DATABASES = (
+    "{0}.sqlite",
+    "{0}/{0}.sqlite",
+    "database/{0}/{0}.sqlite",
+    "test_database/{0}/{0}.sqlite",
+)
+_PARSED = ("sql", "query_toks", "query_toks_no_value", "question_toks")
+"""The columns that hold Spider's own parse of a row."""
 
 
 def _read(row: DataRow, question_key: str, answer_key: str) -> Problem:
-    used = _used_keys(row, question_key, answer_key)
+    used = [question_key, answer_key, *_other_keys(row)]
     refuse_other_tests(row, used)
     if key := next(filter(_NEEDED.fullmatch, unused_keys(row, used)), None):
         raise InputError(
@@ -41,8 +50,7 @@ def _read(row: DataRow, question_key: str, answer_key: str) -> Problem:
             f"{question_key!r}, 'passage' or 'choices', and all accepted answers under "
             f"{answer_key!r}, as a list. If it is only a note, name it 'notes'."
         )
-    context = row.data("context")
-    documents = _documents(context) if _is_searched(context) else {}
+    documents = _documents(row.data("context"))
     passages = [
         text
         for key in _PASSAGES
@@ -72,8 +80,8 @@ def _read(row: DataRow, question_key: str, answer_key: str) -> Problem:
     )
 
 
-def _used_keys(row: DataRow, *keys: str) -> list[str]:
-    return [*keys, *ID_KEYS, *_PASSAGES, *_option_keys(row)]
+def _other_keys(row: DataRow) -> list[str]:
+    return [*ID_KEYS, *_PASSAGES, *_option_keys(row)]
 
 
 def _answers(row: DataRow, key: str) -> tuple[list[str], bool]:
@@ -183,20 +191,16 @@ def _chosen(row: DataRow, key: str, options: dict[str, str]) -> list[str]:
     return [label, *(each for each in (text, f"{label}. {text}") if normalised(each) not in wrong)]
 
 
-def _is_searched(context: Any) -> bool:
-    """Whether a context holds documents to search, rather than text to show."""
-    if isinstance(context, list):
-        return not all(isinstance(each, str) for each in context)
-    return isinstance(context, dict)
-
-
 def _documents(context: Any) -> dict[str, list[str]]:
-    """Pairs of a title and sentences, or the two as columns, as on the Hugging Face hub."""
+    """Pairs of a title and sentences, or the hub's columns of the two. Text to show has none."""
+    pairs = context if isinstance(context, list) else [context]
+    if not isinstance(context, list | dict) or all(isinstance(each, str) for each in pairs):
+        return {}
     match context:
-        case {"title": [*titles], "sentences": [*texts]} if len(titles) == len(texts):
-            context = list(zip(titles, texts, strict=True))
+        case {"title": [*titles], "sentences": [*texts]} if 0 < len(titles) == len(texts):
+            pairs = list(zip(titles, texts, strict=True))
     documents: dict[str, list[str]] = {}
-    for pair in context if isinstance(context, list) and context else [None]:
+    for pair in pairs:
         match pair:
             case (str(title), [*sentences]) if all(isinstance(each, str) for each in sentences):
                 documents.setdefault(title, []).extend(sentences)
@@ -205,18 +209,41 @@ def _documents(context: Any) -> dict[str, list[str]]:
     return documents
 
 
-def _layout(question: str, answer: str) -> Layout:
-    return Layout(
+def _read_query(row: DataRow, key: str) -> Problem:
+    task_id = row.identity(*ID_KEYS)
+    task, database = Task(prompt=row.text("question"), task_id=task_id), _database(row, key)
+    return Problem(task_id=task_id, task=task, database=database, query=row.text("query"))
+
+
+def _database(row: DataRow, key: str) -> str:
+    name = row.name(key)
+    if "://" in name:
+        raise InputError(f"{key!r} must name a SQLite file. A data set may not hold a URL.")
+    places = [place.format(name) for place in _DATABASES] if key == "db_id" else [name]
+    for place in places:
+        if os.path.isfile(row.folder / place):
+            return os.path.realpath(row.folder / place)
+    raise InputError(f"Its database is not beside the file, as {' or '.join(places[:3:2])}.")
+
+
+QUESTIONS = [
+    Layout(
         "a question",
         (question, answer),
         partial(_read, question_key=question, answer_key=answer),
-        unless=("checks", "hidden_checks", *(["prompt"] if question != "prompt" else [])),
-        ignored=lambda row: unused_keys(row, _used_keys(row, question, answer)),
+        unless=OWN_TESTS if question == "prompt" else (*OWN_TESTS, "prompt"),
+        used=_other_keys,
     )
-
-
-LAYOUTS = [
-    _layout(question, answer)
     for question in ("question", "problem", "prompt")
     for answer in ("answer", "answers")
+]
+QUERIES = [
+    Layout(
+        name,
+        (key, "question", "query"),
+        partial(_read_query, key=key),
+        unless=("prompt",),
+        used=lambda row: (*ID_KEYS, *_PARSED),
+    )
+    for name, key in (("a query", "database"), ("Spider", "db_id"))
 ]
