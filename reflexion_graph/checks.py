@@ -50,15 +50,10 @@ class Call(Record):
 class Stdio(Record):
     """The input of a script, and what it must print. Only trailing white space is ignored."""
 
-    stdin: str = ""
-    stdout: str
+    stdin: Annotated[str, Field(coerce_numbers_to_str=True)] = ""
+    stdout: Annotated[str, Field(coerce_numbers_to_str=True)]
     tolerance: Tolerance = 0
     """How far each printed number may be off, as in `Call`."""
-
-    @field_validator("stdin", "stdout", mode="before")
-    @classmethod
-    def _number_as_text(cls, value: Any) -> Any:
-        return str(value) if type(value) in (int, float) else value
 
 
 class TestFile(Record):

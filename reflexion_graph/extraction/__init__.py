@@ -5,10 +5,8 @@ from dataclasses import replace
 
 from reflexion_graph._util.text import MAX_REPLY
 from reflexion_graph.errors import InputError
-from reflexion_graph.extraction.assembly import assemble
+from reflexion_graph.extraction.assembly import program_in
 from reflexion_graph.extraction.blocks import find_blocks
-from reflexion_graph.extraction.candidates import read_block, shortlist
-from reflexion_graph.extraction.choice import choose
 from reflexion_graph.extraction.starter import Starter, read_starter
 
 __all__ = ["extract_code"]
@@ -33,11 +31,4 @@ def extract_code(
     if len(reply) > MAX_REPLY:
         raise InputError(f"The reply has {len(reply):,} characters; the limit is {MAX_REPLY:,}.")
     starter = Starter(None) if script else read_starter(prompt[-MAX_REPLY:], entry_point)
-    starter = replace(starter, keep=frozenset(keep))
-    read = (read_block(block, starter, script) for block in shortlist(find_blocks(reply)))
-    candidates = [candidate for candidate in read if candidate]
-    if not candidates:
-        return ""
-    chosen = choose(candidates)
-    code = assemble(chosen, candidates, starter, script) if chosen.statements else chosen.text
-    return code + "\n"
+    return program_in(find_blocks(reply), replace(starter, keep=frozenset(keep)), script)

@@ -61,11 +61,8 @@ class PromptFile:
 
     def without_examples(self, reply: list[Statement], demos: set[Statement]) -> list[Statement]:
         """The reply without the demos at its end, unless they could be the user's own code."""
-        own = {
-            squeeze(s.text)
-            for s in self.statements
-            if not isinstance(s.node, DEFINITIONS | IMPORTS)
-        }
+        actions = (s for s in self.statements if not isinstance(s.node, DEFINITIONS | IMPORTS))
+        own = {squeeze(s.text) for s in actions}
         is_edited = not own <= {squeeze(s.text) for s in reply}
         # The parser attaches a closing comment to the example after it.
         if is_edited or not self.statements or self.text.rpartition("\n")[2].startswith("#"):
@@ -105,11 +102,6 @@ class Stub:
     preamble: list[str]
     """The docstring and imports that open its body, each without its margin."""
     tail: str
-
-    @property
-    def parameters(self) -> list[str]:
-        nodes = ast.iter_child_nodes(self.function.args)
-        return [node.arg for node in nodes if isinstance(node, ast.arg)]
 
     def around(self, body: str) -> str:
         """The function with this body, however that is indented."""
@@ -169,26 +161,22 @@ def read_starter(prompt: str, entry_point: str | None) -> Starter:
     is_file = len(blocks) == 1 and squeeze(blocks[0].text) == squeeze(prompt.lstrip("\ufeff"))
     for block in blocks:
         text = dedent(block.text)
-        every: list[Statement] = []
-        # A signature may have no body at all.
-        for source in (text, f"{text}\n{margin(text.rpartition(chr(10))[2])}    pass"):
-            if tree := parse(source):
-                every = split(source, tree)
-                found = without_demos(every, names[0] if names else None)
-                statements += [s for s in found if block.fenced or _is_given(s)]
-                stubs += _stubs(source, tree)
-                break
+        source, tree = text, parse(text)
+        if not tree:  # a signature may have no body at all
+            source = f"{text}\n{margin(text.rpartition(chr(10))[2])}    pass"
+            tree = parse(source)
+        every = split(source, tree)
+        found = without_demos(every, names[0] if names else None)
+        if not block.fenced:  # amid prose, `n = 3` is an example
+            found = [s for s in found if not isinstance(s.node, ast.Assign | ast.AnnAssign)]
+        statements += found
+        stubs += _stubs(source, tree) if tree else []
         files.append(PromptFile(text, every, is_whole_prompt=is_file and bool(every)))
     if names:
         stubs = [stub for stub in stubs if names[-1] in (stub.function.name, stub.owner)]
     stub = stubs[-1] if stubs else None
     entry = names[0] if names else (stub.owner or stub.function.name) if stub else None
     return Starter(entry, stub, statements, files, bool(_OUTPUT.search(prompt)))
-
-
-def _is_given(statement: Statement) -> bool:
-    """Whether a statement outside a fence is meant to be used. `n = 3` there is an example."""
-    return not isinstance(statement.node, ast.Assign | ast.AnnAssign)
 
 
 def _stubs(text: str, tree: ast.Module) -> list[Stub]:

@@ -9,10 +9,11 @@ import builtins
 import re
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+T = TypeVar("T")
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 MAX_PARSED = 100_000
@@ -47,34 +48,29 @@ def parse(text: str) -> ast.Module | None:
 
 def must_parse(text: str) -> ast.Module:
     """Like `ast.parse`, but it gives no warnings, and every failure is a `SyntaxError`."""
+    return _run_parser(lambda: ast.parse(text, _FILENAME))
+
+
+def must_compile(text: str) -> None:
+    """Like `must_parse`, but it also refuses code such as `return` outside a function."""
+    _run_parser(lambda: compile(text, _FILENAME, "exec", dont_inherit=True))
+
+
+def _run_parser(parser: Callable[[], T]) -> T:
     with _parsing:
-        _silence_parser()
+        # Ignore warnings about our own file name only: `catch_warnings` is not safe on threads.
+        module = warnings.filters[0][3] if warnings.filters else None
+        if getattr(module, "pattern", None) != _FILENAME:
+            warnings.filterwarnings("ignore", module=_FILENAME)
         # Before 3.13 the parser's depth counter is shared, and another thread can upset it.
         for _ in range(5):
             try:
-                return ast.parse(text, _FILENAME)
+                return parser()
             except SystemError:
                 continue
             except (ValueError, RecursionError, MemoryError) as error:
                 raise SyntaxError(str(error) or "it is nested too deeply") from None
     raise SyntaxError("the parser failed")
-
-
-def must_compile(text: str) -> None:
-    """Like `must_parse`, but it also refuses code such as `return` outside a function."""
-    with _parsing:
-        _silence_parser()
-        try:
-            compile(text, _FILENAME, "exec", dont_inherit=True)
-        except (ValueError, RecursionError, MemoryError) as error:
-            raise SyntaxError(str(error) or "it is nested too deeply") from None
-
-
-def _silence_parser() -> None:
-    """Ignore warnings about our own file name only: `catch_warnings` is not safe on threads."""
-    module = warnings.filters[0][3] if warnings.filters else None
-    if getattr(module, "pattern", None) != _FILENAME:
-        warnings.filterwarnings("ignore", module=_FILENAME)
 
 
 class Open(NamedTuple):
@@ -161,6 +157,10 @@ def is_stub(node: ast.AST) -> bool:
     return isinstance(node, Function) and all(map(_is_placeholder, node.body))
 
 
+def parameters(function: Function | ast.Lambda) -> list[str]:
+    return [node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)]
+
+
 def is_inert(node: ast.stmt) -> bool:
     """Whether it is output or prose that happens to parse, such as `[1, 2]` or `Answer: yes`."""
     if isinstance(node, ast.Expr):
@@ -184,11 +184,11 @@ class Statement:
     """It has a `return` or `yield` outside any function, so it is part of a bare body."""
 
 
-def split(text: str, tree: ast.Module) -> list[Statement]:
-    """The statements of parsed text. Their texts, joined by line breaks, give the text back."""
+def split(text: str, tree: ast.Module | None) -> list[Statement]:
+    """The statements of a text, if it parsed. Joined by line breaks, they give the text back."""
     lines = text.split("\n")
     groups: list[list[ast.stmt]] = []
-    for node in tree.body:
+    for node in tree.body if tree else ():
         if groups and groups[-1][-1].end_lineno == node.lineno:  # joined by a semicolon
             groups[-1].append(node)
         else:
@@ -242,8 +242,7 @@ def _statement(nodes: list[ast.stmt], text: str) -> Statement:
         if isinstance(node, _SCOPES):
             scopes.append(inner := _Scope(scope, isinstance(node, ast.ClassDef)))
         if isinstance(node, _CALLABLES):
-            parameters = ast.iter_child_nodes(node.args)
-            inner.binds.update(arg.arg for arg in parameters if isinstance(arg, ast.arg))
+            inner.binds.update(parameters(node))
         for name, value in ast.iter_fields(node):
             where = inner if name == "body" or isinstance(node, _COMPREHENSIONS) else scope
             children = value if isinstance(value, list) else [value]
