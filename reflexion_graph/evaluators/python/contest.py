@@ -3,13 +3,14 @@
 import math
 import re
 from decimal import Decimal
+from itertools import chain
 from typing import Any, Self
 
 from pydantic import JsonValue
 
 from reflexion_graph._util.records import Record
 from reflexion_graph.checks import Tolerance
-from reflexion_graph.evaluators.python.values import NUMBER, near
+from reflexion_graph.evaluators.python.values import NUMBER, near, same_data
 from reflexion_graph.types import Task
 
 _KEY = "contest_rules"
@@ -66,18 +67,14 @@ class ContestRules(Record):
             for text in (actual, expected)
         )
         rules = self.replace(tolerance=tolerance) if tolerance else self
-        return ours == theirs or (
-            list(map(len, ours)) == list(map(len, theirs))
-            and all(
-                a == b or rules._same_word(a, b)
-                for our_line, their_line in zip(ours, theirs, strict=True)
-                for a, b in zip(our_line, their_line, strict=True)
-            )
-        )
+        if list(map(len, ours)) != list(map(len, theirs)):
+            return False
+        pairs = zip(chain(*ours), chain(*theirs), strict=True)
+        return ours == theirs or all(a == b or rules._same_word(a, b) for a, b in pairs)
 
     def same_value(self, actual: Any, expected: Any) -> bool:
         """Compare a function's result with a value from JSON."""
-        return near(actual, expected, 0, same_number=self._same_number)
+        return same_data(actual, expected, self._same_number)
 
     def _same_word(self, actual: str, expected: str) -> bool:
         if not (NUMBER.fullmatch(actual) and NUMBER.fullmatch(expected)):

@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING
 
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.python.consensus import observe, weigh
+from reflexion_graph.evaluators.python.consensus import observe, takes_asserts, weigh, with_tests
 from reflexion_graph.evaluators.python.contest import contest_rules
-from reflexion_graph.evaluators.python.examples import find_entry_point, find_examples
 from reflexion_graph.evaluators.python.forbid import forbidden_use
-from reflexion_graph.evaluators.python.given import names_used, with_given_code
 from reflexion_graph.evaluators.python.plan import Plan, plan_checks
+from reflexion_graph.evaluators.python.prompt import (
+    find_entry_point,
+    find_examples,
+    names_used,
+    with_given_code,
+)
 from reflexion_graph.evaluators.python.trial import ProgramRun, verdict_of
 from reflexion_graph.evaluators.python.values import clip
-from reflexion_graph.evaluators.python.vetting import takes_asserts, with_tests
 from reflexion_graph.extraction import extract_code
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox
@@ -83,7 +86,8 @@ class PythonTests(Evaluator):
     def guidance(self, task: Task) -> str:
         plan = plan_checks(task.checks)
         lines = []
-        imported = [name for suite in plan.suites for name in suite.names(task.entry_point)]
+        modules = (names for suite in plan.suites for names in suite.imports.values())
+        imported = [name for names in modules if task.entry_point in names for name in names]
         if names := dict.fromkeys(filter(None, [task.entry_point, *imported])):
             lines.append(render("code_names", names=", ".join(f"`{name}`" for name in names)))
         if task.forbid:

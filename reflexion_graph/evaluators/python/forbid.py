@@ -4,9 +4,12 @@ import ast
 import builtins
 import symtable
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from reflexion_graph.evaluators.python.source import called_name
 from reflexion_graph.extraction.syntax import must_parse
+
+_IMPORTERS = ("__import__", "import_module")
 
 
 def forbidden_use(program: str, forbid: Sequence[str]) -> tuple[str, int] | None:
@@ -15,8 +18,7 @@ def forbidden_use(program: str, forbid: Sequence[str]) -> tuple[str, int] | None
     A built-in's name means that built-in. Any other name means a module, a member or a method.
     """
     try:
-        tree = must_parse(program)
-        uses = sorted(_uses(tree, _free_names(program)))
+        uses = sorted(_uses(program))
     except (SyntaxError, RecursionError):
         return None  # running the program will report the error
     for line, used in uses:
@@ -33,11 +35,11 @@ def _matches(used: str, name: str) -> bool:
     return f"{used}.".startswith(f"{name}.") or used.endswith(f".{name}")
 
 
-def _free_names(program: str) -> set[str]:
+def _free_names(program: str, tree: ast.Module) -> set[str]:
     """The names that some scope reads, and that would come from the built-ins."""
     top = symtable.symtable(program, "<program>", "exec")
     own = set()  # the names that are bound for certain, and not under an `if` or in a loop
-    for node in must_parse(program).body:
+    for node in tree.body:
         targets = getattr(node, "targets", [node])
         own |= {getattr(each, "id", None) or getattr(each, "name", None) for each in targets}
     free, tables = set(), [top]
@@ -48,9 +50,10 @@ def _free_names(program: str) -> set[str]:
     return free - own
 
 
-def _uses(tree: ast.Module, free: set[str]) -> Iterator[tuple[int, str]]:
+def _uses(program: str) -> Iterator[tuple[int, str]]:
     """Yield each line and dotted name used. `builtins.*` is a use that cannot be followed."""
-    nodes = list(ast.walk(tree))
+    tree = must_parse(program)
+    nodes, free = list(ast.walk(tree)), _free_names(program, tree)
     aliases = {"__builtins__": "builtins"}
     for node in nodes:
         if isinstance(node, ast.Import):
@@ -61,13 +64,10 @@ def _uses(tree: ast.Module, free: set[str]) -> Iterator[tuple[int, str]]:
         elif isinstance(node, ast.ImportFrom):
             for alias in node.names:
                 aliases[alias.asname or alias.name] = f"{node.module}.{alias.name}"
-                if alias.name != "*":
-                    yield node.lineno, f"{node.module}.{alias.name}"
-                else:
-                    yield from (
-                        (node.lineno, f"{node.module}{tail}")
-                        for tail in ("", *(f".{n}" for n in free))
-                    )
+                if alias.name == "*":
+                    yield node.lineno, f"{node.module}"
+                for imported in free if alias.name == "*" else [alias.name]:
+                    yield node.lineno, f"{node.module}.{imported}"
 
     def resolve(node: ast.AST) -> str:
         match node:
@@ -81,10 +81,7 @@ def _uses(tree: ast.Module, free: set[str]) -> Iterator[tuple[int, str]]:
                 ast.Name("getattr"), [base, ast.Constant(str(name)), *_]
             ):
                 return f"{resolve(base)}.{name}"
-            case ast.Call(_, [ast.Constant(str(name)), *_]) if called_name(node) in (
-                "__import__",
-                "import_module",
-            ):
+            case ast.Call(_, [ast.Constant(str(name)), *_]) if called_name(node) in _IMPORTERS:
                 return name
         return ""
 
@@ -94,7 +91,8 @@ def _uses(tree: ast.Module, free: set[str]) -> Iterator[tuple[int, str]]:
             case ast.Call(ast.Name("getattr"), [base, ast.Constant(), *_]):
                 followed.add(base)
             case ast.Call(ast.Name("exec" | "eval" | "compile"), [ast.Constant(str(code)), *_]):
-                yield from ((node.lineno, name) for name in _names_in(code))
+                with suppress(SyntaxError):
+                    yield from ((node.lineno, name) for _, name in _uses(code))
             case ast.Assign([ast.Name(name)], ast.Name(same)) if name == same:  # eval = eval
                 yield node.lineno, f"builtins.{name}"
         if isinstance(node, ast.expr) and not isinstance(getattr(node, "ctx", None), ast.Store):
@@ -102,10 +100,3 @@ def _uses(tree: ast.Module, free: set[str]) -> Iterator[tuple[int, str]]:
                 yield node.lineno, used
             if used == "builtins.__dict__" or (used == "builtins" and node not in followed):
                 yield node.lineno, "builtins.*"
-
-
-def _names_in(code: str) -> list[str]:
-    try:
-        return [name for _, name in _uses(must_parse(code), _free_names(code))]
-    except SyntaxError:
-        return []

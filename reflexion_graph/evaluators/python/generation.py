@@ -13,8 +13,8 @@ from langchain_core.runnables import Runnable
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.components.calling import adapt, name_of
 from reflexion_graph.errors import EvaluatorError
+from reflexion_graph.evaluators.python.consensus import MAX_TEST_LENGTH
 from reflexion_graph.evaluators.python.plan import plan_checks
-from reflexion_graph.evaluators.python.vetting import MAX_TEST_LENGTH
 from reflexion_graph.extraction.syntax import must_parse
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import Reply, complete

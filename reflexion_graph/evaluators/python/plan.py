@@ -53,14 +53,15 @@ class CheckCase:
     comparison: tuple[CheckSource, ast.expr, ast.expr] | None = None
     """An assert against a literal has its source, its condition and the expression to run here."""
 
-    def compared_in_process(self) -> JobStep:
-        """The step for a result that is not plain data. It holds the expected value."""
+    def test_in_process(self) -> str:
+        """The test of a result that is not plain data. It holds the expected value."""
         assert self.comparison
         source, test, subject = self.comparison
-        return {
-            **self.step,
-            "test": f"lambda _value_: ({source.replaced(test, subject, '_value_')})",
-        }
+        return f"lambda _value_: ({source.replaced(test, subject, '_value_')})"
+
+
+def run_case(code: str, *, setup: bool = False) -> CheckCase:
+    return CheckCase(code, {"kind": "run", "source": code}, setup=setup)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,10 +72,6 @@ class Suite:
     step: JobStep
     imports: dict[str, list[str]]
     """The names that the file takes from each module that may be the program."""
-
-    def names(self, entry_point: str | None) -> list[str]:
-        """The names that the program must define."""
-        return [name for names in self.imports.values() if entry_point in names for name in names]
 
 
 @dataclass
@@ -99,7 +96,8 @@ def plan_checks(checks: Sequence[Check]) -> Plan:
             )
         try:
             if isinstance(check, str):
-                is_helper = "def check(" in check and any(map(_calls_check, checks[number:]))
+                later = (c for c in checks[number:] if isinstance(c, str) and "def check(" not in c)
+                is_helper = "def check(" in check and any(map(_CALLS_CHECK.search, later))
                 part = _plan_text(check, plan.helpers, is_helper)
             else:
                 part = _plan(check)
@@ -107,9 +105,8 @@ def plan_checks(checks: Sequence[Check]) -> Plan:
             line = (error.text or "").strip()
             where = f" in line {error.lineno}: {clip(line, 120)}" if line else ""
             name = f" ({check.file})" if isinstance(check, TestFile) else ""
-            raise InputError(
-                f"Check {number}{name} is not valid Python: {error.msg}{where}"
-            ) from None
+            cause = f"is not valid Python: {error.msg}{where}"
+            raise InputError(f"Check {number}{name} {cause}") from None
         except InputError as error:
             raise InputError(f"Check {number} {error}") from None
         plan.cases += part.cases
@@ -126,17 +123,13 @@ def plan_checks(checks: Sequence[Check]) -> Plan:
     return plan
 
 
-def _calls_check(check: Check) -> bool:
-    return isinstance(check, str) and "def check(" not in check and bool(_CALLS_CHECK.search(check))
-
-
 def _uncalled(plan: Plan) -> list[CheckCase]:
     """A call of each function that asserts and takes no arguments, if no check calls it."""
     calls = []
     for name in sorted(plan.helpers):
         mentions = [case for case in plan.cases if re.search(rf"\b{name}\b", case.text)]
         if len(mentions) == 1 and re.match(rf"def {name}\(\).*\bassert", mentions[0].text, re.S):
-            calls.append(CheckCase(f"{name}()", {"kind": "run", "source": f"{name}()"}))
+            calls.append(run_case(f"{name}()"))
     return calls
 
 
@@ -244,15 +237,11 @@ def _check_function(
     text = source.text(check)
     if _needs_own_frame(check, text):
         call = f"check({'candidate' if target == 'check' else target})"
-        inside = [
-            _code(source, check, setup=True),
-            CheckCase(call, {"kind": "run", "source": call}),
-        ]
+        inside = [_code(source, check, setup=True), run_case(call)]
     else:
         inside = list(_statements(source, check.body, helpers))
         if parameter != target and (parameter, target) != ("candidate", "check"):
-            binding = f"{parameter} = ({target})"
-            inside.insert(0, CheckCase(binding, {"kind": "run", "source": binding}, setup=True))
+            inside.insert(0, run_case(f"{parameter} = ({target})", setup=True))
     if "global" not in text:
         for case in inside:
             case.step["local"] = True
@@ -273,14 +262,9 @@ def _needs_own_frame(check: ast.FunctionDef, text: str) -> bool:
 
 def _helpers(body: list[ast.stmt], known: frozenset[str], *, exits: bool = True) -> frozenset[str]:
     """The functions and classes defined here that assert, so that using one is a test."""
-    functions = [
-        node
-        for node in body
-        if isinstance(node, DEFINITIONS) and not (isinstance(node, ast.ClassDef) and _is_test(node))
-    ]
-    while new := {
-        f.name for f in functions if f.name not in known and _asserts(f, known, exits=exits)
-    }:
+    defined = [node for node in body if isinstance(node, DEFINITIONS)]
+    defined = [node for node in defined if isinstance(node, Function) or not _is_test(node)]
+    while new := {f.name for f in defined if _asserts(f, known, exits=exits)} - known:
         known |= new
     return known
 
@@ -383,12 +367,9 @@ def _doctest(text: str) -> Iterator[CheckCase]:
         elif body:
             flags = sum(flag for flag, on in example.options.items() if on)
             step: JobStep = {"kind": "doctest", "source": source.guarded() + "\n"}
-            setup = not (example.want or _calls_name(body[0]))
+            called = getattr(body[0].value, "func", None) if isinstance(body[0], ast.Expr) else None
+            setup = not (example.want or isinstance(called, ast.Name))
             yield CheckCase(example.source.strip(), step, want=(example.want, flags), setup=setup)
-
-
-def _calls_name(node: ast.stmt) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(getattr(node.value, "func", None), ast.Name)
 
 
 @functools.lru_cache(maxsize=64)
@@ -401,8 +382,10 @@ def plan_suite(text: str, file: str, module: str | None) -> Suite:
     subject = stem.removeprefix("test_").removesuffix("_test")
     taken = _imports(source.tree, subject)
     # The module under test is replaced even if it is installed, as the user's project may be.
-    sure = [module] if module else [name for name in taken if _is_subject(name, subject)]
-    maybe = {name: used for name, used in taken.items() if not sure and _may_be_program(name)}
+    own = {name: used for name, used in taken.items() if not _is_library(name)}
+    named = [name for name in own if name.rpartition(".")[2] in (subject, "solution")]
+    sure = [module] if module else named
+    maybe = {} if sure else own
     file = f"{stem}.py" if stem.startswith("test") else f"test_{stem}.py"
     step: JobStep = {
         "kind": "pytest" if "pytest" in taken or _needs_pytest(source.tree) else "unittest",
@@ -459,13 +442,9 @@ def _imports(tree: ast.Module, subject: str) -> dict[str, list[str]]:
     return taken
 
 
-def _is_subject(name: str, subject: str) -> bool:
-    return name.rpartition(".")[2] in (subject, "solution") and _may_be_program(name)
-
-
-def _may_be_program(name: str) -> bool:
-    top = name.partition(".")[0]
-    return top not in sys.stdlib_module_names and top not in _LIBRARIES
+def _is_library(module: str) -> bool:
+    top = module.partition(".")[0]
+    return top in sys.stdlib_module_names or top in _LIBRARIES
 
 
 def _needs_pytest(tree: ast.Module) -> bool:

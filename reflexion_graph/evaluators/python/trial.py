@@ -4,6 +4,7 @@ import operator
 import os
 import re
 import textwrap
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from itertools import zip_longest
 
@@ -32,7 +33,7 @@ from reflexion_graph.evaluators.python.values import (
     show,
 )
 from reflexion_graph.sandboxes.base import FinalOutage, Sandbox
-from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE, Job, Report
+from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE, Job, JobStep, Report
 from reflexion_graph.types import CheckResult, Task, Verdict
 
 _CANDIDATE = re.compile(r"\bcandidate(?=\()")
@@ -46,7 +47,6 @@ _CHANGED_TYPE = Failure(
     "failed", "The result is of another type each time that the program is run."
 )
 _STOPPED = Failure("error", "The test runner was stopped before this test ended.")
-
 _MAX_SHOWN = 3
 
 
@@ -124,9 +124,9 @@ class ProgramRun:
         self.isolation = report["isolation"]
         return *read_events(report, token), report
 
-    async def _load(self, job: Job) -> tuple[list[Event], Failure]:
-        """Run a job. Return its steps' events, or none if the program does not load."""
-        events, ending, _ = await self._submit(job)
+    async def _load(self, steps: Iterable[JobStep], stop: bool) -> tuple[list[Event], Failure]:
+        """Run the steps. Return their events, or none if the program does not load."""
+        events, ending, _ = await self._submit({"steps": list(steps), "stop_on_error": stop})
         if events and "error" not in events[0]:
             return events[1:], ending
         self.load_failure = self._raised(events[0]) if events else ending
@@ -142,18 +142,15 @@ class ProgramRun:
         setup_failure: Failure | None = None  # it fails the test that follows the set-up
         failed_setups: set[int] = set()
         while done < len(cases) and not self._stopped:
-            order = [
-                n
-                for n, case in enumerate(cases)
-                if n >= done or (case.setup and n not in failed_setups)
-            ]
+            setups = [n for n in range(done) if cases[n].setup and n not in failed_setups]
+            order = [*setups, *range(done, len(cases))]
             events, ending, objects = await self._run_steps(cases, order)
             for n, event in zip(order, [*events, None], strict=False):
                 if n < done and event is not None:
                     continue
+                failure: Failure | None
                 if event is None:
-                    failure: Failure | None = ending
-                    output = ""
+                    failure, output = ending, ""
                 elif "object" in event or ("value" if n in objects else "holds") in event:
                     failure, output = _CHANGED_TYPE, ""
                 else:
@@ -186,21 +183,14 @@ class ProgramRun:
         stop = self._fail_fast and not any(
             case.want or "exit" in case.text.lower() for case in cases
         )
-
-        def job(objects: set[int]) -> Job:
-            steps = {
-                n: cases[n].compared_in_process() if n in objects else cases[n].step for n in order
-            }
-            return {
-                "steps": [{**steps[n], "file": f"<check {n}>"} for n in order],
-                "stop_on_error": stop,
-            }
-
-        events, ending = await self._load(job(set()))
+        steps: dict[int, JobStep] = {n: {**cases[n].step, "file": f"<check {n}>"} for n in order}
+        events, ending = await self._load(steps.values(), stop)
         pairs = zip(order, events, strict=False)
         objects = {n for n, event in pairs if "object" in event and cases[n].comparison}
         if objects:
-            events, ending = await self._load(job(objects))
+            for n in objects:
+                steps[n]["test"] = cases[n].test_in_process()
+            events, ending = await self._load(steps.values(), stop)
         return events, ending, objects
 
     def _name(self, case: CheckCase) -> str:
@@ -217,11 +207,8 @@ class ProgramRun:
         if "error" in event:
             if raises == event["error"][0]:
                 return None, ""
-            sources = {
-                f"<check {number}>": each.text
-                for number, each in enumerate(cases)
-                if each.step["kind"] == "run"
-            }
+            runs = (at for at, each in enumerate(cases) if each.step["kind"] == "run")
+            sources = {f"<check {at}>": cases[at].text for at in runs}
             if case.step["kind"] == "run" and _check_exited_with_0(event, sources):
                 return None, ""
             failure = self._raised(event, sources)
@@ -241,8 +228,7 @@ class ProgramRun:
         names: list[str] | None = None
         done = 0
         while not self._stopped and (names is None or done < len(names)):
-            job: Job = {"steps": [{**suite.step, "skip": done}], "stop_on_error": self._fail_fast}
-            events, ending = await self._load(job)
+            events, ending = await self._load([{**suite.step, "skip": done}], self._fail_fast)
             if events and (library := _missing_library(events[0])):
                 doubt = " If that is the program under test, name it as the check's module."
                 raise InputError(
@@ -332,9 +318,7 @@ def _judge_value(
 ) -> tuple[Failure | None, str]:
     if case.want:
         want, printed = case.want[0], event["printed"]
-        if not expected_exception(want) and doctest_matches(
-            *case.want, printed, is_repr=event["is_repr"]
-        ):
+        if doctest_matches(*case.want, printed, is_repr=event["is_repr"]):
             return None, ""
         actual = sanitize(printed).rstrip() or "None"
         return Failure("failed", None, clip(want.rstrip() or "None"), clip(actual)), actual
@@ -406,11 +390,8 @@ def _feedback(program_run: ProgramRun) -> str:
 
 
 def _describe(name: str, failure: Failure) -> str:
-    lines = [
-        f"{label}: {text}"
-        for label, text in (("expected", failure.expected), ("actual", failure.actual))
-        if text is not None
-    ]
+    values = {"expected": failure.expected, "actual": failure.actual}
+    lines = [f"{label}: {text}" for label, text in values.items() if text is not None]
     said = (failure.detail or "").splitlines()
     lines += [line for line in said if line not in (f"check: {name}", "AssertionError")]
     return f"Failed: {name}\n{textwrap.indent(chr(10).join(lines), '  ')}".rstrip()

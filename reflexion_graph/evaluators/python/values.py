@@ -5,6 +5,7 @@ An expected value is held in an `Expectation`, and is never sent to the sandbox.
 
 import ast
 import contextlib
+import functools
 import hashlib
 import math
 import operator
@@ -20,7 +21,6 @@ from reflexion_graph.extraction.syntax import must_parse
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+| id='\d+'")
 NUMBER = re.compile(r"(?<!\S)([-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d{1,4})?)(?!\S)", re.ASCII)
-_NUMBERS = (int, float, Fraction, Decimal)
 _LARGEST_BITS = 4096
 
 
@@ -136,36 +136,26 @@ def has_literal_arguments(call: ast.Call) -> bool:
     return True
 
 
-def near(
-    actual: Any,
-    expected: Any,
-    tolerance: float,
-    same_number: Callable[[Any, int | float], bool] | None = None,
-) -> bool:
+def same_data(actual: Any, expected: Any, same_number: Callable[[Any, int | float], bool]) -> bool:
     """Compare a result with a value from JSON, which has no tuples and only text keys."""
+    same = functools.partial(same_data, same_number=same_number)
     if isinstance(expected, list):
-        return (
-            isinstance(actual, list | tuple)
-            and len(actual) == len(expected)
-            and all(
-                near(a, b, tolerance, same_number) for a, b in zip(actual, expected, strict=True)
-            )
-        )
+        fits = isinstance(actual, list | tuple) and len(actual) == len(expected)
+        return fits and all(map(same, actual, expected))
     if isinstance(expected, dict):
         if not isinstance(actual, dict) or len(actual) != len(expected):
             return False
         named = {str(k) if isinstance(k, int | float) else k: v for k, v in actual.items()}
-        return named.keys() == expected.keys() and all(
-            near(named[key], expected[key], tolerance, same_number) for key in expected
-        )
+        return named.keys() == expected.keys() and all(same(named[k], expected[k]) for k in named)
     if actual == expected:
         return True
     if isinstance(actual, Decimal):  # as a fraction, 1e999999999 would fill the host's memory
         actual = float(actual)
-    if not isinstance(actual, _NUMBERS) or type(expected) not in (int, float):
-        return False
-    if same_number:
-        return same_number(actual, expected)
+    are_numbers = isinstance(actual, int | float | Fraction) and type(expected) in (int, float)
+    return are_numbers and same_number(actual, expected)
+
+
+def near(actual: float | Fraction, expected: float, tolerance: float) -> bool:
     try:
         error = abs(Fraction(actual) - Fraction(expected))
         return error <= Fraction(tolerance) * Fraction(max(1, abs(expected)))
@@ -252,9 +242,8 @@ def split_assertion(test: ast.expr) -> tuple[ast.expr, Expectation] | None:
             ):
                 within, most = _RELATIONS[type(op)][0], literal(bound)
                 run, value = _sides(a, b)
-                return run, Expectation(
-                    lambda x, y: within(abs(x - y), most), value, f"{{}} (within {most})"
-                )
+                wording = f"{{}} (within {most})"
+                return run, Expectation(lambda x, y: within(abs(x - y), most), value, wording)
             case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [right]):
                 run, value = _sides(left, right)
                 relation, wording = _RELATIONS[type(op)]
@@ -269,9 +258,8 @@ def split_assertion(test: ast.expr) -> tuple[ast.expr, Expectation] | None:
             case ast.Call(ast.Attribute(ast.Name("math"), "isclose"), [a, b], keywords):
                 options = {str(keyword.arg): literal(keyword.value) for keyword in keywords}
                 run, value = _sides(a, b)
-                return run, Expectation(
-                    lambda x, y: math.isclose(x, y, **options), value, "about {}"
-                )
+                is_close = functools.partial(math.isclose, **options)
+                return run, Expectation(is_close, value, "about {}")
             case ast.UnaryOp(ast.Not(), call) if _is_plain_call(call):
                 return call, _FALSE
             case ast.Call() if _is_plain_call(test):
@@ -296,7 +284,8 @@ def _is_plain_call(node: ast.expr) -> bool:
 
 def call_expectation(expected: Any, tolerance: float) -> Expectation:
     wording = f"{{}} (within {tolerance:g})" if tolerance else "{}"
-    return Expectation(lambda actual, value: near(actual, value, tolerance), expected, wording)
+    same_number = functools.partial(near, tolerance=tolerance)
+    return Expectation(functools.partial(same_data, same_number=same_number), expected, wording)
 
 
 def same_output(actual: str, expected: str, tolerance: float) -> bool:
@@ -328,6 +317,8 @@ def doctest_matches(want: str, flags: int, printed: str, *, is_repr: bool) -> bo
     """As in `doctest`, but plain data may be spelt another way, such as `"a"` for `'a'`."""
     import doctest
 
+    if expected_exception(want):
+        return False
     want, printed = (_without_trailing_space(text) + "\n" for text in (want, printed))
     if doctest.OutputChecker().check_output(want, printed, flags):
         return True

@@ -1,22 +1,37 @@
-"""Reads a prompt for the name to define, and for examples that can serve as checks."""
+"""What the checks take from a prompt: the name to call, its examples, and its helpers."""
 
 import ast
-import builtins
 import contextlib
 import json
 import keyword
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from reflexion_graph.checks import Call, Check
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.python.plan import Plan, plan_checks
+from reflexion_graph.evaluators.python.plan import Plan, plan_checks, run_case
 from reflexion_graph.evaluators.python.source import names_loaded
 from reflexion_graph.evaluators.python.values import NotLiteral, has_literal_arguments, literal
-from reflexion_graph.extraction.syntax import must_parse, undefined_names
+from reflexion_graph.extraction.starter import read_starter
+from reflexion_graph.extraction.syntax import (
+    BUILTINS,
+    IMPORTS,
+    Function,
+    Statement,
+    is_docstring,
+    is_stub,
+    must_parse,
+    names_read,
+    parse,
+    split,
+    trim,
+    undefined_names,
+)
 from reflexion_graph.sandboxes.runner.values import GUARD
+from reflexion_graph.types import Task
 
 _DEFINITION = re.compile(r"^( {4}|\t)?(?:async )?(?:def|class) (\w+)\b(?=[(:\[])", re.MULTILINE)
 _CALL = re.compile(r"(?<![\w.])([A-Za-z_]\w*)\(")
@@ -28,8 +43,13 @@ _AFTER_VALUE = re.compile(r"""`?\s*(?:$|[.,;](?:\s|$)|#|"{3}|'{3}|and\b|\(|becau
 _INPUT_OUTPUT = re.compile(
     r"(?:Input:|For)\s+(\w+ ?= ?.{1,2000}?),?\s+(?:Output:|the (?:output|result) should be)\s*"
 )
+_NOT_OWN = {*BUILTINS, *keyword.kwlist, "O"}
 _WORDS = {"true": "True", "false": "False", "null": "None"}
 _MAX_LENGTH = 2000
+
+_DEFINED = re.compile(r"^(?:(?:async def|def|class) +(\w+)|(\w+) *(?::.*)?=)", re.MULTILINE)
+_EMPTY = ("None", "...", "{}", "[]", "()", "set()", "''", "0")
+_NAME = re.compile(r"[^\W\d]\w*")
 
 
 def find_entry_point(prompt: str, plan: Plan) -> str | None:
@@ -46,7 +66,7 @@ def find_entry_point(prompt: str, plan: Plan) -> str | None:
     for name in reversed(defined):
         if name in called:
             return str(name)
-    if own := [name for name in called if name in imported or not hasattr(builtins, name)]:
+    if own := [name for name in called if name in imported or name not in BUILTINS]:
         words = set(re.findall(r"\w+", prompt))
         mentioned = [name for name in own if name in words]
         return Counter(mentioned or own).most_common(1)[0][0]
@@ -58,12 +78,8 @@ def find_entry_point(prompt: str, plan: Plan) -> str | None:
         name = subject.partition("(")[0].strip()
         if case.expects and name in called and _is_call(subject):
             return name
-    named = [name for name in _CALL.findall(prompt) if _is_own(name)]
+    named = [name for name in _CALL.findall(prompt) if name not in _NOT_OWN]
     return Counter(named).most_common(1)[0][0] if named and not plan.scripts else None
-
-
-def _is_own(name: str) -> bool:
-    return not hasattr(builtins, name) and not keyword.iskeyword(name) and name != "O"
 
 
 def _names_called(plan: Plan) -> list[str]:
@@ -81,10 +97,11 @@ def _names_called(plan: Plan) -> list[str]:
 
 def find_examples(prompt: str, entry_point: str | None) -> list[Check]:
     """The prompt's doctests and lines such as `f(1) => 2`. Unclear ones are left out."""
-    checks: list[Check] = []
     session = _session(prompt)
     if not all(_stands_alone(source, want) for source, want in session):
-        text = "".join(_as_doctest(source, want) for source, want in session)
+        text = "".join(
+            ">>> " + code.replace("\n", "\n... ") + f"\n{want}" for code, want in session
+        )
         with contextlib.suppress(InputError):
             plan_checks([text])
             return [text]
@@ -92,9 +109,7 @@ def find_examples(prompt: str, entry_point: str | None) -> list[Check]:
     if entry_point and entry_point.isidentifier():
         pairs += _inline(prompt, entry_point)
         pairs += _by_parameter(prompt, entry_point)
-    for call, value in dict.fromkeys(pairs):
-        if value is not None:
-            checks.append(_check(call, value))
+    checks = [_check(call, value) for call, value in dict.fromkeys(pairs) if value is not None]
     return checks or list(_asserts(prompt, entry_point))
 
 
@@ -102,7 +117,7 @@ def _asserts(prompt: str, entry_point: str | None) -> Iterator[Check]:
     """Lines such as `assert set(f(2)) == {1, 2}`, if they need only built-ins and `math`."""
     for line in re.findall(r"^assert .*", prompt, re.MULTILINE) if entry_point else ():
         with contextlib.suppress(SyntaxError, InputError):
-            names = {name for name in names_loaded(must_parse(line)) if not hasattr(builtins, name)}
+            names = names_loaded(must_parse(line)) - BUILTINS
             if f"{entry_point}(" in line and names <= {entry_point, "math", "sys"}:
                 imports = "".join(f"import {name}\n" for name in sorted(names - {entry_point}))
                 plan_checks([imports + line])
@@ -114,18 +129,17 @@ def _session(prompt: str) -> list[tuple[str, str]]:
     examples: list[tuple[str, str]] = []
     is_open, margin = False, ""
     for raw in prompt.splitlines():
-        line = raw.strip()
+        line, indent = raw.strip(), raw.removesuffix(raw.lstrip())
         last = line.endswith(('"""', "'''", "```"))
         line = line[:-3].rstrip() if last else line
         if start := re.match(r"""(?:"{3}|'{3})?\s*>>>\s*(.+)""", line):
             examples.append((start[1], ""))
-            is_open, margin = True, raw[: len(raw) - len(raw.lstrip())]
+            is_open, margin = True, indent
         elif is_open and line:
             source, want = examples[-1]
             if line.startswith("...") and not want:
                 examples[-1] = f"{source}\n{line[4:]}", want
             else:
-                indent = raw[: len(raw) - len(raw.lstrip())]
                 extra = indent.removeprefix(margin) if indent.startswith(margin) else ""
                 examples[-1] = source, f"{want}{extra}{line}\n"
         is_open = is_open and bool(line) and not last
@@ -143,10 +157,6 @@ def _stands_alone(source: str, want: str) -> bool:
     if isinstance(body[0], ast.Expr) and not want:
         return not isinstance(body[0].value, ast.Call) or _is_call(source)
     return _is_call(source) and _value(want) is not None
-
-
-def _as_doctest(source: str, want: str) -> str:
-    return ">>> " + source.replace("\n", "\n... ") + f"\n{want}"
 
 
 def _is_call(text: str) -> bool:
@@ -170,14 +180,10 @@ def _value(text: str) -> str | None:
             continue
         with contextlib.suppress(SyntaxError, ValueError, NotLiteral):
             match must_parse(_WORDS.get(piece, piece)).body:
-                case [ast.Expr(node)] if not _is_bare_tuple(node, piece):
+                case [ast.Expr(node)] if piece.startswith("(") or not isinstance(node, ast.Tuple):
                     literal(node)
                     return ast.unparse(node)
     return None
-
-
-def _is_bare_tuple(node: ast.expr, text: str) -> bool:
-    return isinstance(node, ast.Tuple) and not text.startswith("(")
 
 
 def _inline(prompt: str, name: str) -> Iterator[tuple[str, str | None]]:
@@ -224,3 +230,92 @@ def _tolerance(values: list[Any]) -> float:
     # A tolerance is relative above 1. The last bits of a float are always allowed to differ.
     each = (max(1e-6 / size, 1e-13) if size > 1 else min(1e-6, 1e-4 * size) for size in sizes)
     return float(f"{min(each, default=1e-13):.1g}")
+
+
+def names_used(plan: Plan) -> set[str]:
+    """The names that the checks read without having defined them."""
+    used = {name for suite in plan.suites for names in suite.imports.values() for name in names}
+    bound: set[str] = set()
+    for text in [*(case.step["source"] for case in plan.cases), *(s.text for s in plan.suites)]:
+        if "=" not in text and used.issuperset(_NAME.findall(text)):
+            continue
+        if not (tree := parse(text)):  # too long to analyse
+            used.update(_NAME.findall(text))
+        for statement in split(text, tree):
+            used |= statement.reads - bound
+            bound |= statement.binds
+    return used
+
+
+def with_given_code(plan: Plan, task: Task, program: str) -> Plan:
+    """Make the checks use the prompt's own helpers, in case the program has rewritten them.
+
+    This applies only if the prompt has a function to complete. A check outside `check(candidate)`
+    that tests a helper alone, such as `assert helper(1) == 2`, still gets the program's helper.
+    """
+    entry = {"candidate", task.entry_point}
+    defined = {a or b for a, b in _DEFINED.findall(task.prompt)} - entry
+    if not defined:
+        return plan
+    cases = [case for case in plan.cases if defined.intersection(_NAME.findall(case.text))]
+    suites = [suite for suite in plan.suites if defined.intersection(_NAME.findall(suite.text))]
+    if not (cases or suites):
+        return plan
+    starter = read_starter(task.prompt, task.entry_point)
+    if not starter.stub:
+        return plan
+    tests = [case.text for case in cases if not case.setup]
+    tests += [line for suite in suites for line in suite.text.split("\n") if "assert" in line]
+    reached = {name for case in cases if "local" in case.step for name in _NAME.findall(case.text)}
+    tested = {n for text in tests if not entry & (names := set(_NAME.findall(text))) for n in names}
+    tested = (tested - reached) | {starter.entry}
+    given = [s for s in starter.statements if _is_written(s) and not s.binds & tested]
+
+    wanted = names_used(Plan(cases, suites))
+    while more := names_read(s for s in given if s.binds & wanted) - wanted:
+        wanted |= more
+    own = split(program, parse(program))
+    source = "\n".join(trim(s.text) for s in given if s.binds & wanted and not _is_kept(s, own))
+    if not source:
+        return plan
+    case = run_case(source, setup=True)
+    if all("local" in each.step for each in cases):
+        case.step["local"] = True
+    return replace(
+        plan,
+        cases=[case, *plan.cases] if cases else plan.cases,
+        suites=[replace(suite, step={**suite.step, "given": source}) for suite in plan.suites],
+    )
+
+
+def _is_written(statement: Statement) -> bool:
+    """Whether it is more than a place to fill in, such as a stub or `TABLE = {}`."""
+    node = statement.node
+    if isinstance(node, ast.Assign | ast.AnnAssign):
+        return node.value is not None and ast.unparse(node.value) not in _EMPTY
+    return not any(map(is_stub, ast.walk(node)))
+
+
+def _is_kept(given: Statement, own: list[Statement]) -> bool:
+    """Whether the checks must use the program's unchanged copy, so that both share one object.
+
+    A plain function or an import has no state, so it can always be defined again.
+    """
+    node = given.node
+    is_plain = isinstance(node, Function) and not node.decorator_list
+    has_state = any(isinstance(inner, ast.Global) for inner in ast.walk(node))
+    if isinstance(node, IMPORTS) or (is_plain and not has_state):
+        return False
+    copies = [s.node for s in own if s.binds & given.binds]
+    if len(copies) != 1:
+        return False
+    if isinstance(node, ast.ClassDef) and isinstance(copies[0], ast.ClassDef):
+        return {*map(_shape, node.body)} - {""} <= {*map(_shape, copies[0].body)}
+    return _shape(node) == _shape(copies[0])
+
+
+def _shape(node: ast.stmt) -> str:
+    """What a statement does, apart from docstrings and a function's signature."""
+    if isinstance(node, Function):
+        return node.name + "".join(map(_shape, node.body))
+    return "" if is_docstring(node) or isinstance(node, ast.Pass) else ast.dump(node)
