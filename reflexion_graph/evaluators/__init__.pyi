@@ -7,7 +7,7 @@ from .answers.numeric import NumberAnswer as NumberAnswer
 from .chain import Chain as Chain
 from .command import Command as Command
 from .command import CommandChecks as CommandChecks
-from .grounded import Grounded as Grounded
+from .grounded.evaluator import Grounded as Grounded
 from .judge.evaluator import Judge as Judge
 from .person import Person as Person
 from .python.evaluator import PythonTests as PythonTests

@@ -14,8 +14,13 @@ from reflexion_graph._util.text import shorten
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.components.calling import adapt
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.answers.notation import DECORATION, notation_differs, plain_notation
-from reflexion_graph.evaluators.answers.numerals import NUMERAL, value_of
+from reflexion_graph.evaluators.answers.notation import (
+    DECORATION,
+    NUMERAL,
+    notation_differs,
+    plain_notation,
+    value_of,
+)
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Draft, Task, Verdict, as_text
 
@@ -69,11 +74,10 @@ class AnswerEvaluator(Evaluator):
 
         Without it, `passed` is `None` and the verdict has only a fingerprint, for a vote.
         """
-        self._look_up = (
-            adapt("expected answer", expected, ("task",)) if callable(expected) else None
-        )
+        self._look_up = None
         self._fixed = [] if callable(expected) else _accepted(expected)
         if callable(expected):  # the user's function may read a file or a database
+            self._look_up = adapt("expected answer", expected, ("task",))
             self.deterministic = self.thread_safe = False
 
     async def accepted(self, task: Task) -> list[str]:
@@ -182,7 +186,9 @@ def marked_answer(text: str) -> str | None:
     found = _last_box(prose)
     found += [(m.start("value"), m["value"]) for mark in _MARKS for m in mark.finditer(prose)]
     if not found:  # a label outranks a later remark such as "the answer is plausible"
-        found = [(m.start("value"), _first_sentence(m["value"])) for m in _SENTENCE.finditer(prose)]
+        for said in _SENTENCE.finditer(prose):
+            end = _SENTENCE_END.search(said["value"])
+            found.append((said.start("value"), said["value"][: end.end() if end else None]))
     if not found:
         return None
     return max(found, key=lambda each: each[0])[1].strip().removesuffix(".").strip("*`_ ") or None
@@ -232,8 +238,3 @@ def _last_box(text: str) -> list[tuple[int, str]]:
                     return [(box.end(), content)]
                 break
     return []
-
-
-def _first_sentence(text: str) -> str:
-    end = _SENTENCE_END.search(text)
-    return text[: end.end()] if end else text

@@ -23,12 +23,13 @@ from reflexion_graph.evaluators.answers.matching import (
     normalised,
     same_words,
 )
-from reflexion_graph.evaluators.answers.notation import undecorated, units_differ
-from reflexion_graph.evaluators.answers.numerals import (
+from reflexion_graph.evaluators.answers.notation import (
     NUMERAL,
     SCALE,
     SCALES,
     changes_value,
+    undecorated,
+    units_differ,
     value_of,
 )
 from reflexion_graph.evaluators.answers.numeric import has_rival_numbers, is_number
@@ -120,9 +121,8 @@ def _as_latex(text: str) -> str:
     text = re.sub(r"\u221a ?(?:\(([^()]*)\)|\{([^{}]*)\}|([\d.]+|\w))", r"\\sqrt{\1\2\3}", text)
     text = re.sub(r"(?<![*\w)])\*\*([^*]+)\*\*(?![\w(])", r"\1", text)  # bold, and not a power
     text = re.sub(r"(?<![\d.])\d{1,3}(?: \d{3})+(?!\d)", lambda n: n[0].replace(" ", ""), text)
-    text = re.sub(
-        r"(?<![\w^_.])(\d++) (?=\d++(?! ?/))", r"\1, ", text
-    )  # or it would add the numbers
+    # Without a comma between them, math-verify would add two numbers.
+    text = re.sub(r"(?<![\w^_.])(\d++) (?=\d++(?! ?/))", r"\1, ", text)
 
     def product(match: re.Match[str]) -> str:
         value = value_of(match["digits"]) * SCALES.get(match["scale"].casefold(), 1)

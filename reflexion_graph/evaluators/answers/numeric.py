@@ -11,12 +11,13 @@ from reflexion_graph.evaluators.answers.matching import (
     Expected,
     normalised,
 )
-from reflexion_graph.evaluators.answers.notation import plain_notation, units_differ
-from reflexion_graph.evaluators.answers.numerals import (
+from reflexion_graph.evaluators.answers.notation import (
     NUMERAL,
     SCALE,
     SCALES,
     changes_value,
+    plain_notation,
+    units_differ,
     value_of,
 )
 from reflexion_graph.types import Task

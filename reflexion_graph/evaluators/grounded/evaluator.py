@@ -14,7 +14,16 @@ from reflexion_graph.components.base import Evaluator
 from reflexion_graph.components.calling import adapt
 from reflexion_graph.errors import ContextOverflow, EvaluatorError
 from reflexion_graph.evaluators.answers.matching import check_threshold
-from reflexion_graph.evaluators.grounded.claims import Claim, asks, claims_of
+from reflexion_graph.evaluators.grounded.claims import (
+    Claim,
+    asks,
+    claims_of,
+    missing_numbers,
+    new_words,
+    numbers,
+    stems_of,
+    wording,
+)
 from reflexion_graph.evaluators.grounded.sources import (
     SourceText,
     cited,
@@ -22,17 +31,8 @@ from reflexion_graph.evaluators.grounded.sources import (
     found_sources,
     given_sources,
     labelled,
-    names_of,
 )
-from reflexion_graph.evaluators.grounded.wording import (
-    missing_numbers,
-    new_words,
-    numbers,
-    stems_of,
-    wording,
-)
-from reflexion_graph.evaluators.judge.form import Form, ItemGrade
-from reflexion_graph.evaluators.judge.grader import ModelGrader, quoted, ungraded
+from reflexion_graph.evaluators.judge.grader import Form, ItemGrade, ModelGrader, quoted, ungraded
 from reflexion_graph.prompts import render
 from reflexion_graph.types import CheckResult, Draft, Json, Task, Verdict
 
@@ -71,14 +71,12 @@ class Grounded(Evaluator):
         threshold: The share of the claims that must be supported for a pass.
     """
 
-    thread_safe = True
-
     def __init__(
         self, model: str | BaseChatModel, sources: SourcesLike = None, *, threshold: float = 1.0
     ) -> None:
         self._threshold = check_threshold(threshold)
         self._fixed = None if sources is None or callable(sources) else given_sources(sources)
-        self._arguments = ("task", "draft")[: _arity(sources)] if callable(sources) else ()
+        self._arguments = _arguments_of(sources) if callable(sources) else ()
         self._look_up = adapt("sources", sources, self._arguments) if self._arguments else None
         # Sources that are not fixed can change while the draft stays the same.
         self.deterministic = self._fixed is not None
@@ -90,7 +88,7 @@ class Grounded(Evaluator):
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
         sources = await self._sources(task, draft)
-        claims = claims_of(draft.output, names_of(sources))
+        claims = claims_of(draft.output, {each.name for each in (*sources, *labelled(sources))})
         if not claims:
             return _failure("empty", render("judge_empty"))
         if len(claims) > MAX_CLAIMS:
@@ -308,10 +306,9 @@ def _failure(status: str, feedback: str) -> Verdict:
     return Verdict(passed=False, basis="sources", status=status, feedback=feedback)
 
 
-def _arity(function: Callable[..., Any]) -> int:
-    """2 for a function that needs the draft as well as the task, and otherwise 1."""
+def _arguments_of(function: Callable[..., Any]) -> tuple[str, ...]:
     try:
         inspect.signature(function).bind("task")
     except TypeError:
-        return 2
-    return 1
+        return "task", "draft"
+    return ("task",)

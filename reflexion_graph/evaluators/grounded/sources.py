@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from reflexion_graph._util.text import call_text
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.grounded.wording import stems_of, wording, words
+from reflexion_graph.evaluators.grounded.claims import stems_of, wording, words
 from reflexion_graph.types import Draft, Task
 
 _ECHO = "Returning structured response:"
@@ -82,11 +82,6 @@ def labelled(sources: Sequence[SourceText]) -> Iterator[SourceText]:
     for source in sources:
         _, *parts = _LABELLED.split(source.text)
         yield from map(SourceText, parts[::2], parts[1::2])
-
-
-def names_of(sources: Sequence[SourceText]) -> set[str]:
-    """The names of the sources, and the labels of the passages in them."""
-    return {source.name for source in (*sources, *labelled(sources))}
 
 
 def cited(citation: str, sources: Sequence[SourceText]) -> list[SourceText]:

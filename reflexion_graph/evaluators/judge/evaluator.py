@@ -15,8 +15,8 @@ from reflexion_graph.components.base import Evaluator
 from reflexion_graph.components.calling import adapt
 from reflexion_graph.errors import ContextOverflow, InputError, ModelOutage, check_count
 from reflexion_graph.evaluators.answers.matching import check_threshold
-from reflexion_graph.evaluators.judge.form import ItemGrade
 from reflexion_graph.evaluators.judge.grader import (
+    ItemGrade,
     ModelGrader,
     ToolLike,
     may_be_about,
@@ -73,7 +73,6 @@ class Judge(Evaluator):
         look_up = reference if callable(reference) else lambda task: reference
         self._reference = None if reference is None else adapt("reference", look_up, ("task",))
         self._grader = ModelGrader(model, tools or (), max_tool_calls)
-        self._has_tools = bool(tools)
         if tools:  # what the tools find can change while the draft stays the same
             self.deterministic = self.thread_safe = False
 
@@ -140,7 +139,6 @@ class Judge(Evaluator):
         self, rubric: Rubric, case: str, blocks: list[Block]
     ) -> list[list[ItemGrade] | None]:
         rules = render("judge", criteria=rubric, form=rubric.form)
-        rules = paragraphs(rules, render("judge_tools") if self._has_tools else "")
         votes = range(self._votes) if self._votes > 1 else [None]
         return await dual.gather(
             self._grader.grade(rubric.form, rules, case, blocks, vote) for vote in votes

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.judge.form import Form, ItemGrade
+from reflexion_graph.evaluators.judge.grader import Form, ItemGrade
 
 RubricLike = str | Sequence[str | tuple[str, float]] | Mapping[str, float]
 

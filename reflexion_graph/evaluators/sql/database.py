@@ -55,12 +55,6 @@ class Rows(NamedTuple):
     rows: list[tuple[Any, ...]]
 
 
-class ForeignKey(NamedTuple):
-    columns: list[str]
-    table: str
-    targets: list[str]
-
-
 @dataclass(frozen=True)
 class TableSchema:
     """A table or a view."""
@@ -69,7 +63,8 @@ class TableSchema:
     columns: dict[str, str]
     """Each column's type, by its name."""
     primary_key: list[str]
-    foreign_keys: list[ForeignKey]
+    foreign_keys: list[tuple[list[str], str, list[str]]]
+    """Each one's columns, the table that they refer to, and the columns there."""
     schema: str | None = None
     """`None` for the default schema."""
 

@@ -1,10 +1,14 @@
-"""The evaluator of queries."""
+"""The evaluator of queries, which opens a database from its path or URL."""
 
 import math
 import os
+import re
+from bisect import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import accumulate, takewhile
+from importlib.util import find_spec
+from itertools import accumulate
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from pydantic import JsonValue
 
@@ -12,11 +16,17 @@ from reflexion_graph._util.text import fenced, paragraphs, shorten
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.components.calling import adapt
 from reflexion_graph.dual import offload
-from reflexion_graph.errors import InputError, check_count, unknown_name
+from reflexion_graph.errors import InputError, check_count, missing_extra, unknown_name
 from reflexion_graph.evaluators.sql import hints
 from reflexion_graph.evaluators.sql.comparison import Grid, as_json, fingerprint, same_rows
-from reflexion_graph.evaluators.sql.connect import open_database
-from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits, Rows, TableSchema
+from reflexion_graph.evaluators.sql.database import (
+    Database,
+    QueryFailed,
+    QueryLimits,
+    Rows,
+    TableSchema,
+)
+from reflexion_graph.evaluators.sql.sqlite import SQLite
 from reflexion_graph.evaluators.sql.statements import find_query, is_ordered, one_query
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Draft, Task, Verdict
@@ -27,6 +37,9 @@ _MAX_SCHEMA = 200_000
 _MAX_SECONDS = 86_400
 _SHOWN_ROWS = 5
 _KEPT_CHARACTERS = 2_000
+
+_SQLITE_URL = re.compile(r"sqlite(?:\+\w+)?://(?:/(?:file:)?([^?]*))?(?:\?.*)?", re.IGNORECASE)
+_KEYWORDS = re.compile(r"(?:password|pwd)\s*=|:[^/\\]*@", re.IGNORECASE)
 
 
 class _Key(NamedTuple):
@@ -129,7 +142,9 @@ class SQL(Evaluator):
         if key:  # no row is shown, since a query that is nearly right returns much of the key
             feedback = paragraphs(f"{shape} {render('sql_wrong')}", advice)
             wrong = ran.replace(passed=False, score=0.0, basis="checks", status="wrong_rows")
-            sample = {**ran.data, "rows": _first_rows(rows), "row_count": len(rows)}
+            # Only the first rows are kept, since each verdict is stored in checkpoints and results.
+            kept = bisect(list(accumulate(len(str(row)) for row in rows)), _KEPT_CHARACTERS)
+            sample = {**ran.data, "rows": rows[:kept], "row_count": len(rows)}
             return wrong.replace(feedback=feedback, data=sample)
         shown = "\n".join(shorten(str(row), 300) for row in rows[:_SHOWN_ROWS])
         ran = ran.replace(feedback=paragraphs(f"{shape}\n{shown}", advice))
@@ -169,12 +184,6 @@ class SQL(Evaluator):
         return schema
 
 
-def _first_rows(rows: list[JsonValue]) -> list[JsonValue]:
-    """A sample of a rejected query's rows. Each verdict is stored in checkpoints and results."""
-    sizes = accumulate(len(str(row)) for row in rows)
-    return rows[: sum(1 for _ in takewhile(lambda size: size <= _KEPT_CHARACTERS, sizes))]
-
-
 def _definition(table: TableSchema, quoted: Callable[[str], str]) -> str:
     def listed(names: list[str]) -> str:
         return f"({', '.join(map(quoted, names))})" if names else ""
@@ -182,8 +191,8 @@ def _definition(table: TableSchema, quoted: Callable[[str], str]) -> str:
     parts = [f"{quoted(name)} {type_}".strip() for name, type_ in table.columns.items()]
     parts += [f"PRIMARY KEY {listed(table.primary_key)}"] if table.primary_key else []
     parts += [
-        f"FOREIGN KEY {listed(key.columns)} REFERENCES {quoted(key.table)}{listed(key.targets)}"
-        for key in table.foreign_keys
+        f"FOREIGN KEY {listed(columns)} REFERENCES {quoted(other)}{listed(targets)}"
+        for columns, other, targets in table.foreign_keys
     ]
     name = ".".join(quoted(part) for part in (table.schema, table.name) if part)
     return f"CREATE TABLE {name} ({', '.join(parts)});"
@@ -218,3 +227,37 @@ def _row(row: Any) -> list[Any]:
     cells = row if isinstance(row, Iterable) and not isinstance(row, str | bytes) else [row]
     # pandas writes NULL as NaN.
     return [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
+
+
+def open_database(database: Any) -> Database:
+    """No error message quotes an address that may hold a password."""
+    if hasattr(database, "render_as_string"):  # SQLAlchemy's URL
+        database = database.render_as_string(hide_password=False)
+    if not isinstance(database, str | os.PathLike):
+        kind = type(database).__name__
+        raise InputError(f"SQL opens its own connections. Give it a path or a URL, not a {kind}.")
+    address = os.fspath(database)
+    if sqlite := _SQLITE_URL.fullmatch(address.strip()):
+        path = sqlite[1] or ""
+        address = path if os.path.exists(path) else unquote(path)
+    elif "://" in address:
+        return _server(re.sub(r"^postgres(?=[+:])", "postgresql", address.strip()))
+    if address in ("", ":memory:"):
+        raise InputError("SQL needs a database's path or URL. Save one in memory to a file first.")
+    if _KEYWORDS.search(address) and not os.path.exists(address):
+        raise InputError("Write the database as a URL: DIALECT://USER:PASSWORD@HOST:PORT/NAME.")
+    return SQLite(address)
+
+
+def _server(address: str) -> Database:
+    needed = ["sqlalchemy", "psycopg"] if address.startswith("postgresql") else ["sqlalchemy"]
+    if not all(map(find_spec, needed)):
+        raise missing_extra("sql", "A database other than SQLite")
+    from reflexion_graph.evaluators.sql.server import MySQL, ServerDatabase, parse_url
+
+    url = parse_url(address)
+    if url.get_backend_name() == "postgresql":
+        from reflexion_graph.evaluators.sql.postgres import Postgres
+
+        return Postgres(url)
+    return MySQL(url) if url.get_backend_name() in ("mysql", "mariadb") else ServerDatabase(url)

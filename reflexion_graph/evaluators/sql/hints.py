@@ -98,9 +98,8 @@ def _quoted_texts(tree: exp.Expr, tables: list[TableSchema]) -> Iterator[Hint]:
     """
     known = {column.lower() for table in tables for column in table.columns} | {"rowid"}
     known |= {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
-    known |= {
-        each.name.lower() for alias in tree.find_all(exp.TableAlias) for each in alias.columns
-    }
+    for alias in tree.find_all(exp.TableAlias):
+        known |= {column.name.lower() for column in alias.columns}
     for column in list(tree.find_all(exp.Column)):
         if column.table or not column.this.args.get("quoted") or column.name.lower() in known:
             continue

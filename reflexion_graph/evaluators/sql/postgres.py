@@ -47,6 +47,7 @@ _QUOTED = re.compile(r"""("[^"]*")|'[^']*'""")
 _OUTAGES = ("08", "28", "40", "53", "55P03", "57", "58", "72", "XX001", "XX002")
 _TOO_LARGE = ("53200", "53400", "54000")
 _REFUSALS = ("25006", "42501")
+_NOT_A_SELECT = re.compile("DECLARE CURSOR|INTO is not allowed|data-modif")
 _TOO_WIDE = "this row is too wide"
 _WIDEST_ROW = 16 << 20
 
@@ -89,13 +90,10 @@ class Postgres(ServerDatabase):
             if state.startswith(_OUTAGES):
                 raise
             cause = error.diag.message_primary or str(error)
-            if state in _REFUSALS or re.search(
-                "DECLARE CURSOR|INTO is not allowed|data-modif", cause
-            ):
+            if state in _REFUSALS or _NOT_A_SELECT.search(cause):
                 raise QueryFailed("refused", cause) from None
-            raise QueryFailed(
-                "error", f"{cause}\n{error.diag.message_hint or ''}".strip()
-            ) from None
+            hint = error.diag.message_hint or ""
+            raise QueryFailed("error", f"{cause}\n{hint}".strip()) from None
 
     def _drop_rights(self, driver: "psycopg.Connection[Any]") -> None:
         driver.execute(
@@ -144,14 +142,12 @@ def _refuse_effects(query: str, volatile: dict[str, bool]) -> None:
     if unsafe := _UNSAFE.search(text):
         raise QueryFailed("refused", f"it uses {unsafe[0]}")
     for name, privileged in volatile.items():
+        if name not in text or name in _HARMLESS:
+            continue
         # `x.name` also calls a function, so any mention of a privileged one counts. Other
         # functions count only in a call, since a column may have the same name.
         after = r"(?!\w)" if privileged else r'"?\s*(?:\(|--|/\*)'
-        if (
-            name in text
-            and name not in _HARMLESS
-            and re.search(rf"(?<![a-z_]){re.escape(name)}{after}", text)
-        ):
+        if re.search(rf"(?<![a-z_]){re.escape(name)}{after}", text):
             raise QueryFailed("refused", f"the function {name} is VOLATILE, so it may have effects")
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import sqlalchemy
 from sqlalchemy import URL, Connection, exc
 from sqlalchemy.engine.reflection import Inspector, ObjectKind
+from sqlglot import Dialect
 
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.dual import spawn
@@ -18,7 +19,6 @@ from reflexion_graph.errors import InputError, Outage
 from reflexion_graph.evaluators.sql.database import (
     GRACE_SECONDS,
     Database,
-    ForeignKey,
     QueryFailed,
     QueryLimits,
     Rows,
@@ -35,21 +35,16 @@ _WRONG_ADDRESS = re.compile(
 
 
 def parse_url(address: str) -> URL:
-    try:
+    with suppress(exc.ArgumentError, ValueError):  # their messages may quote the address
         url = sqlalchemy.make_url(address)
-    except (exc.ArgumentError, ValueError):  # their messages may quote the address
-        url = None
-    # If the password has a bare "@" or "/", a part of it is read as the host or the database.
-    if (
-        url is None
-        or "@" in f"{url.host}{url.database}"
-        or (url.password or "").count("@") > (address.count("%40"))
-    ):
-        raise InputError(
-            "The database's URL is not valid. Write DIALECT://USER:PASSWORD@HOST:PORT/NAME, and "
-            "percent-encode signs such as @, / and % in the password."
-        )
-    return url
+        # If the password has a bare "@" or "/", a part of it is read as the host or the database.
+        is_encoded = (url.password or "").count("@") <= address.count("%40")
+        if is_encoded and "@" not in f"{url.host}{url.database}":
+            return url
+    raise InputError(
+        "The database's URL is not valid. Write DIALECT://USER:PASSWORD@HOST:PORT/NAME, and "
+        "percent-encode signs such as @, / and % in the password."
+    )
 
 
 class ServerDatabase(Database):
@@ -63,8 +58,6 @@ class ServerDatabase(Database):
     """The extra seconds to wait for a server that enforces the time limit itself."""
 
     def __init__(self, url: URL, **options: Any) -> None:
-        from sqlglot.dialects.dialect import Dialect
-
         self._url, self._options = url, options
         secrets = [url.password]
         for key, values in url.normalized_query.items():
@@ -85,9 +78,8 @@ class ServerDatabase(Database):
     def tables(self) -> list[TableSchema]:
         with self._connected() as connection, warnings.catch_warnings(action="ignore"):
             inspector = sqlalchemy.inspect(connection)
-            return [
-                table for schema in self._schemas(inspector) for table in _tables(inspector, schema)
-            ]
+            schemas = self._schemas(inspector)
+            return [table for schema in schemas for table in _tables(inspector, schema)]
 
     def run(self, query: str, limits: QueryLimits) -> Rows:
         """The query runs on a thread, which is abandoned if the server does not stop it."""
@@ -189,9 +181,8 @@ class MySQL(ServerDatabase):
             return limits.timed_out()
         if code in self._OUTAGES:
             return error
-        return QueryFailed(
-            "refused" if code in self._REFUSALS else "error", self._clean(error.orig)
-        )
+        cause = self._clean(error.orig)
+        return QueryFailed("refused" if code in self._REFUSALS else "error", cause)
 
 
 def _tables(inspector: Inspector, schema: str | None) -> Iterator[TableSchema]:
@@ -201,7 +192,7 @@ def _tables(inspector: Inspector, schema: str | None) -> Iterator[TableSchema]:
         types = {column["name"]: _type(column["type"], inspector) for column in columns}
         primary_key = primary[key]["constrained_columns"] if key in primary else []
         foreign_keys = [
-            ForeignKey(fk["constrained_columns"], fk["referred_table"], fk["referred_columns"])
+            (fk["constrained_columns"], fk["referred_table"], fk["referred_columns"])
             for fk in foreign.get(key, [])
         ]
         yield TableSchema(key[1], types, primary_key, foreign_keys, schema)

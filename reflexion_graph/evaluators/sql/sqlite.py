@@ -11,7 +11,6 @@ from reflexion_graph.errors import InputError, Outage
 from reflexion_graph.evaluators.sql.database import (
     MAX_RESULT,
     Database,
-    ForeignKey,
     QueryFailed,
     QueryLimits,
     Rows,
@@ -88,8 +87,7 @@ def _table(name: str, columns: list[Any], keys: list[Any]) -> TableSchema:
     for (_, table), group in groupby(keys, key=lambda key: key[:2]):
         parts = list(group)
         targets = [part[3] for part in parts if part[3]]
-        foreign_keys.append(ForeignKey([part[2] for part in parts], table, targets))
+        foreign_keys.append(([part[2] for part in parts], table, targets))
     primary_key = [column for column, _, place in sorted(columns, key=lambda c: c[2]) if place]
-    return TableSchema(
-        name, {column: type_ for column, type_, _ in columns}, primary_key, foreign_keys
-    )
+    types = {column: type_ for column, type_, _ in columns}
+    return TableSchema(name, types, primary_key, foreign_keys)

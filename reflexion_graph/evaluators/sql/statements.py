@@ -9,12 +9,10 @@ from sqlglot import Dialect, TokenType, exp
 from sqlglot.errors import SqlglotError
 
 from reflexion_graph.evaluators.sql.database import QueryFailed
-from reflexion_graph.evaluators.sql.functions import PLAIN_FUNCTIONS
 from reflexion_graph.extraction.choice import Fit, Option, choose, is_quoted
 from reflexion_graph.extraction.fences import Block, Place, after_reasoning, read_blocks
 
-MAX_QUERY = 100_000
-"""In characters."""
+_MAX_CHARACTERS = 100_000
 
 _QUERY = r"select|with|values|table"
 _OTHER = (
@@ -36,6 +34,38 @@ _EFFECTS = (
     *(exp.Hint, exp.NextValueFor, exp.ReadCSV),
 )
 
+# MySQL's built-in functions that have no effects, and that sqlglot has no class for. They are those
+# of MySQL 9.6's help tables, without the ones that read files, take locks or change the session.
+# Any other name may be a stored or loadable function, which could do anything.
+_NAMES = """
+    adddate addtime aes_decrypt aes_encrypt bin bin_to_uuid charset coercibility connection_id conv
+    crc32 distance export_set extractvalue field format_bytes format_pico_time from_days get_format
+    icu_version inet6_aton inet6_ntoa inet_aton inet_ntoa is_ipv4 is_ipv4_compat is_ipv4_mapped
+    is_ipv6 is_uuid json_array json_arrayagg json_contains json_contains_path json_depth
+    json_insert json_length json_merge json_merge_patch json_merge_preserve json_overlaps
+    json_pretty json_quote json_replace json_schema_valid json_schema_validation_report json_search
+    json_storage_free json_storage_size json_unquote json_valid make_set makedate mbrcontains
+    mbrcoveredby mbrcovers mbrdisjoint mbrequals mbrintersects mbroverlaps mbrtouches mbrwithin
+    microsecond name_const now oct octet_length ord period_add period_diff quote random_bytes row
+    sec_to_time sleep st_area st_asbinary st_asgeojson st_astext st_aswkb st_aswkt st_buffer
+    st_buffer_strategy st_centroid st_collect st_contains st_convexhull st_crosses st_difference
+    st_dimension st_disjoint st_distance_sphere st_endpoint st_envelope st_equals st_exteriorring
+    st_frechetdistance st_geohash st_geomcollfromtext st_geomcollfromwkb st_geometryfromtext
+    st_geometryfromwkb st_geometryn st_geometrytype st_geomfromgeojson st_geomfromtext
+    st_geomfromwkb st_hausdorffdistance st_interiorringn st_intersection st_intersects st_isclosed
+    st_isempty st_issimple st_isvalid st_latfromgeohash st_latitude st_length st_linefromtext
+    st_linefromwkb st_lineinterpolatepoint st_lineinterpolatepoints st_longfromgeohash st_longitude
+    st_makeenvelope st_mlinefromtext st_mlinefromwkb st_mpointfromtext st_mpointfromwkb
+    st_mpolyfromtext st_mpolyfromwkb st_numgeometries st_numinteriorring st_numinteriorrings
+    st_numpoints st_overlaps st_pointatdistance st_pointfromgeohash st_pointfromtext
+    st_pointfromwkb st_pointn st_polyfromtext st_polyfromwkb st_simplify st_srid st_startpoint
+    st_swapxy st_symdifference st_touches st_transform st_union st_validate st_within strcmp
+    string_to_vector subdate subtime sysdate system_user time_format time_to_sec timediff
+    to_seconds uncompress uncompressed_length unix_timestamp updatexml user uuid_to_bin vector_dim
+    vector_to_string weekday weight_string yearweek
+"""
+_PLAIN_FUNCTIONS = frozenset(_NAMES.split())
+
 
 def find_query(output: Any, *, cut_off: bool = False) -> str:
     """The query that a reply gives, or "". If the reply was cut off, only closed blocks count."""
@@ -48,15 +78,13 @@ def find_query(output: Any, *, cut_off: bool = False) -> str:
     text = after_reasoning(output).strip()
     if text.startswith("{") and not cut_off and (query := _from_json(text)):
         return query
-    blocks = [b for b in read_blocks(text, _KEYWORD) if not (cut_off and _may_be_cut(b))]
+    blocks = read_blocks(text, _KEYWORD)
+    if cut_off:
+        blocks = [b for b in blocks if (b.fenced or b.label) and not b.open_ended]
     options = [option for block in blocks if (option := _option(block))]
     if any(block.fenced and block.place is not Place.THOUGHT for block in blocks):
         options = [option for option in options if option.block.fenced]
     return choose(options).block.text if options else ""
-
-
-def _may_be_cut(block: Block) -> bool:
-    return block.open_ended or not (block.fenced or block.label)
 
 
 def _option(block: Block) -> Option | None:
@@ -91,8 +119,8 @@ def _first_word(text: str) -> str:
 
 def one_query(text: str, dialect: str) -> str:
     """The statement without its semicolon. This is for clear feedback, not for safety."""
-    if len(text) > MAX_QUERY:
-        raise QueryFailed("refused", f"it has more than {MAX_QUERY:,} characters")
+    if len(text) > _MAX_CHARACTERS:
+        raise QueryFailed("refused", f"it has more than {_MAX_CHARACTERS:,} characters")
     if re.search("[\0\ud800-\udfff]", text):
         raise QueryFailed("error", "it holds a character that is not text")
     try:
@@ -140,7 +168,7 @@ def require_known_reads(query: str, dialect: str) -> None:
     if len(trees) != 1 or not isinstance(tree := trees[0], exp.Query) or tree.find(*_EFFECTS):
         raise QueryFailed("refused", "it is not a plain SELECT")
     for call in tree.find_all(exp.Anonymous):
-        if call.name.lower() not in PLAIN_FUNCTIONS or isinstance(call.parent, exp.Dot):
+        if call.name.lower() not in _PLAIN_FUNCTIONS or isinstance(call.parent, exp.Dot):
             raise QueryFailed("refused", f"the function {call.name} is not known to be harmless")
     for table in tree.find_all(exp.Table):
         is_call = isinstance(table.this, exp.Func) and not isinstance(table.this, exp.JSONTable)

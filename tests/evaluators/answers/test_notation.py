@@ -4,7 +4,7 @@ from importlib.util import find_spec
 import pytest
 
 from reflexion_graph.evaluators import MathAnswer, NumberAnswer
-from reflexion_graph.evaluators.answers.numerals import readings
+from reflexion_graph.evaluators.answers.notation import readings
 
 THREE = [
     "3 cookies left over",
