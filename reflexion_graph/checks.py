@@ -142,12 +142,8 @@ def _read(path: str | os.PathLike[str]) -> str:
 def _kind(check: Any) -> str | None:
     if isinstance(check, str):
         return "code"
-    if isinstance(check, dict | Record):
-        keys = dict(check).keys()
-        for kind, own_keys in _KEYS_OF_KIND.items():
-            if not own_keys.isdisjoint(keys):
-                return kind
-    return None
+    keys = set(dict(check)) if isinstance(check, dict | Record) else set()
+    return next((kind for kind, own in _KEYS_OF_KIND.items() if own & keys), None)
 
 
 _KEYS_OF_KIND = {

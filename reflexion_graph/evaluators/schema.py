@@ -150,19 +150,15 @@ class Schema(Evaluator):
         return json_spans.parse(choose(options).block.text)
 
     def _failure(self, errors: list[ErrorDetails]) -> Verdict:
-        checks = [
-            CheckResult(
-                name=shorten(".".join(map(str, error["loc"])), _MAX_DETAIL) or "the whole",
-                passed=False,
-                status="failed",
-                actual=None if error["type"] == "missing" else reprlib.repr(error["input"]),
-                detail=shorten(error["msg"].removeprefix("Value error, "), _MAX_DETAIL),
+        checks, lines = [], []
+        for error in errors[:_MAX_SHOWN]:
+            name = shorten(".".join(map(str, error["loc"])), _MAX_DETAIL) or "the whole"
+            actual = None if error["type"] == "missing" else reprlib.repr(error["input"])
+            detail = shorten(error["msg"].removeprefix("Value error, "), _MAX_DETAIL)
+            checks.append(
+                CheckResult(name=name, passed=False, status="failed", actual=actual, detail=detail)
             )
-            for error in errors[:_MAX_SHOWN]
-        ]
-        lines = [
-            f"- {c.name}: {c.detail}" + (f" (got {c.actual})" if c.actual else "") for c in checks
-        ]
+            lines.append(f"- {name}: {detail}" + (f" (got {actual})" if actual else ""))
         if len(errors) > _MAX_SHOWN:
             lines.append(f"- and {len(errors) - _MAX_SHOWN} more")
         return Verdict(

@@ -31,7 +31,6 @@ BUILTINS = frozenset(dir(builtins))
 _COMPREHENSIONS = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 IMPORTS = ast.Import | ast.ImportFrom
 DEFINITIONS = Function | ast.ClassDef
-_CALLABLES = Function | ast.Lambda
 _SCOPES = DEFINITIONS | ast.Lambda | _COMPREHENSIONS
 _EXITS = ast.Return | ast.Yield | ast.YieldFrom
 _NAMED = DEFINITIONS | ast.ExceptHandler | ast.MatchAs
@@ -241,7 +240,7 @@ def _statement(nodes: list[ast.stmt], text: str) -> Statement:
         inner = scope
         if isinstance(node, _SCOPES):
             scopes.append(inner := _Scope(scope, isinstance(node, ast.ClassDef)))
-        if isinstance(node, _CALLABLES):
+        if isinstance(node, Function | ast.Lambda):
             inner.binds.update(parameters(node))
         for name, value in ast.iter_fields(node):
             where = inner if name == "body" or isinstance(node, _COMPREHENSIONS) else scope

@@ -107,10 +107,8 @@ def _readings(answer: str) -> list[Fraction]:
     before, after = text[: number.start()], text[number.end() :]
     if re.search(r"\d", before + after) or _EXPRESSION.search(f"{before}1{after}"):
         return []
-    if changes_value(before, after):
-        return []
     top, bottom = (Fraction(value_of(number[part] or "1")) for part in ("top", "bottom"))
-    if not bottom:
+    if changes_value(before, after) or not bottom:
         return []
     value = (int(number["whole"] or 0) + top / bottom) * Fraction(10) ** int(number["power"] or 0)
     value = -value if number["sign"] == "-" else value

@@ -51,11 +51,8 @@ _SHORT = 500
 _MAX_SHOWN = 30
 _ELLIPSIS = re.compile(r"\[?(?:\.{3}|…)\]?")
 _SUPPORTED = ("supported", "calculated")
-_VERDICTS = dict.fromkeys(_SUPPORTED, True) | {
-    "contradicted": False,
-    "unsupported": False,
-    "no claim": True,
-}
+_FAILURES = {"contradicted": False, "unsupported": False}
+_VERDICTS = dict.fromkeys(_SUPPORTED, True) | _FAILURES | {"no claim": True}
 _TURN_VERDICTS = {"no claim": True, "unsupported": False, "evasive": False}
 _QUESTION_VERDICTS = {"no claim": True, "clarifying": True} | _TURN_VERDICTS
 
@@ -197,28 +194,19 @@ class Grounded(Evaluator):
         raise overflow
 
     def _verdict(self, claims: list[Json]) -> Verdict:
-        checks = [
-            CheckResult(
-                name=claim["claim"],
-                passed=claim["status"] == "supported",
-                status=None if claim["status"] == "supported" else claim["status"],
-                detail=claim["reason"] or _joined(claim["quotes"]),
-            )
-            for claim in claims
-            if claim["status"] != "no_claim"
-        ]
+        checks, faults = [], []
+        for claim in claims:
+            if claim["status"] == "no_claim":
+                continue
+            text, detail = claim["claim"], claim["reason"] or _joined(claim["quotes"])
+            status = None if claim["status"] == "supported" else claim["status"]
+            checks.append(CheckResult(name=text, passed=not status, status=status, detail=detail))
+            if status:
+                fault = "grounded_miscited" if status == "miscited" else "grounded_unsupported"
+                faults.append(render(fault, claim=shorten(text, _SHORT), reason=detail))
         data: Json = {"claims": claims}
         if not checks:
             return _failure("no_claims", render("grounded_no_claims")).replace(data=data)
-        faults = [
-            render(
-                "grounded_miscited" if check.status == "miscited" else "grounded_unsupported",
-                claim=shorten(check.name, _SHORT),
-                reason=check.detail,
-            )
-            for check in checks
-            if not check.passed
-        ]
         score = (len(checks) - len(faults)) / len(checks)
         if len(faults) > _MAX_SHOWN:
             faults[_MAX_SHOWN:] = [render("grounded_more", count=len(faults) - _MAX_SHOWN)]

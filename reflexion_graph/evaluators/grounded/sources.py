@@ -90,9 +90,8 @@ def cited(citation: str, sources: Sequence[SourceText]) -> list[SourceText]:
     passages = [passage for passage in labelled(sources) if passage.name == citation]
     if passages or named or citation.isdecimal():
         return passages or named
-    mention = re.compile(
-        rf"(?<![\w/-]){re.escape(citation.rstrip('/'))}/?(?![\w/-])", re.IGNORECASE
-    )
+    name = re.escape(citation.rstrip("/"))
+    mention = re.compile(rf"(?<![\w/-]){name}/?(?![\w/-])", re.IGNORECASE)
     return [s for s in sources if mention.search(f"{s.name}\n{s.origin}\n{s.text}")]
 
 
@@ -154,9 +153,8 @@ def _source(item: Any) -> SourceText:
     if isinstance(item, BaseMessage):
         blocks = [] if isinstance(item.content, str) else item.content
         # Search results and JSON come as blocks of their own kinds, which `text` leaves out.
-        more = [
-            b for b in blocks if isinstance(b, dict) and b.get("type") in ("json", "search_result")
-        ]
+        kinds = ("json", "search_result")
+        more = [block for block in blocks if isinstance(block, dict) and block.get("type") in kinds]
         return SourceText("", "\n".join(map(_text, [str(item.text), *more])).strip())
     return SourceText("", _text(item))
 

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -73,6 +74,7 @@ class Judge(Evaluator):
         look_up = reference if callable(reference) else lambda task: reference
         self._reference = None if reference is None else adapt("reference", look_up, ("task",))
         self._grader = ModelGrader(model, tools or (), max_tool_calls)
+        self._has_tools = bool(tools)
         if tools:  # what the tools find can change while the draft stays the same
             self.deterministic = self.thread_safe = False
 
@@ -118,47 +120,35 @@ class Judge(Evaluator):
     async def _judge(
         self, rubric: Rubric, task: Task, draft: Draft, reference: str | None, blocks: list[Block]
     ) -> Verdict:
+        rules = render("judge", criteria=rubric, form=rubric.form)
+        rules = paragraphs(rules, render("judge_tools") if self._has_tools else "")
+        grade = partial(self._grader.grade, rubric.form, rules)
+        votes = range(self._votes) if self._votes > 1 else [None]
         case = _case(task, draft, reference, bool(blocks))
         try:
-            ballots = await self._poll(rubric, case, blocks)
+            ballots = await dual.gather(grade(case, blocks, vote) for vote in votes)
         except ContextOverflow:
             # The draft and its changes are never cut, since a defect could be anywhere in them.
             tight = _case(task, draft, reference, bool(blocks), _TIGHT_STEP)
             if tight == case:
                 raise
-            ballots = await self._poll(rubric, tight, blocks)
+            ballots = await dual.gather(grade(tight, blocks, vote) for vote in votes)
         graded = [ballot for ballot in ballots if ballot]
         if len(graded) < len(ballots):
             return ungraded()
-        grades = [_majority(votes) for votes in zip(*graded, strict=True)]
+        grades = [_majority(cast) for cast in zip(*graded, strict=True)]
         if reference is not None:  # a reason could give the reference away, even in other words
-            grades = [replace(grade, reason="") for grade in grades]
+            grades = [replace(each, reason="") for each in grades]
         return self._verdict(rubric, grades)
 
-    async def _poll(
-        self, rubric: Rubric, case: str, blocks: list[Block]
-    ) -> list[list[ItemGrade] | None]:
-        rules = render("judge", criteria=rubric, form=rubric.form)
-        votes = range(self._votes) if self._votes > 1 else [None]
-        return await dual.gather(
-            self._grader.grade(rubric.form, rules, case, blocks, vote) for vote in votes
-        )
-
     def _verdict(self, rubric: Rubric, grades: list[ItemGrade]) -> Verdict:
-        checks = [
-            CheckResult(
-                name=criterion,
-                passed=grade.passed,
-                status=None if grade.passed else "failed",
-                detail=shorten(grade.reason, _REASON_ROOM) or None,
-            )
-            for criterion, grade in zip(rubric.criteria, grades, strict=True)
-        ]
-        unmet = [
-            render("judge_unmet", criterion=check.name, reason=check.detail or "").rstrip()
-            for check in checks
-            if not check.passed
-        ]
+        checks, unmet = [], []
+        for criterion, grade in zip(rubric.criteria, grades, strict=True):
+            reason = shorten(grade.reason, _REASON_ROOM)
+            check = CheckResult(name=criterion, passed=grade.passed, detail=reason or None)
+            checks.append(check if grade.passed else check.replace(status="failed"))
+            if not grade.passed:
+                unmet.append(render("judge_unmet", criterion=criterion, reason=reason).rstrip())
         score = rubric.score(grades)
         # Allow for rounding, so that 0.7 + 0.1 reaches 0.8. A threshold of 1 needs every criterion.
         nearly = self._threshold < 1 and math.isclose(score, self._threshold)

@@ -197,7 +197,6 @@ class ModelGrader:
         vote: int | None = None,
     ) -> list[ItemGrade] | None:
         """The grades, or `None` if the run's token budget cut the reply short."""
-        rules = paragraphs(rules, render("judge_tools")) if self._tools else rules
         problem, look = "", current_looks().number
         if look:  # Some models take no seed or temperature, so the words change too.
             case = paragraphs(case, render("judge_again", number=look + 1))
@@ -215,10 +214,11 @@ class ModelGrader:
                 # The results go in as text, since tool messages without tools may be refused.
                 case = paragraphs(case, results and render("judge_results", results=results))
                 messages[1] = with_attachments(case, blocks)
-            if reply is None:
-                # A schema can itself be what derails a model, so the last try goes without.
-                schema = form.schema if self._takes_schema and retry < _TRIES - 1 else None
-                reply = await self._ask(messages, schema, settings)
+            # A schema can itself be what derails a model, so the last try goes without.
+            if reply is None and self._takes_schema and retry < _TRIES - 1:
+                reply = await self._ask(messages, form.schema, settings)
+            elif reply is None:
+                reply = await complete(self.model, messages, **settings)
             if reply.refusal:
                 raise ModelRefusal(f"The judge gave no verdict. {shorten(reply.refusal, 400)}")
             try:
@@ -233,11 +233,8 @@ class ModelGrader:
             f"{shorten(reply.text, 200)!r}: {problem}. Try a stronger model."
         )
 
-    async def _ask(
-        self, messages: Sequence[BaseMessage], schema: Json | None, settings: Json
-    ) -> Reply:
-        if schema is None:
-            return await complete(self.model, messages, **settings)
+    async def _ask(self, messages: Sequence[BaseMessage], schema: Json, settings: Json) -> Reply:
+        """Ask for structured output, and again without it if the server refuses that."""
         shape = {"name": "grades", "strict": True, "schema": schema}
         wanted = {"type": "json_schema", "json_schema": shape}
         try:
@@ -306,13 +303,12 @@ def may_be_about(subject: re.Pattern[str], outage: ModelOutage) -> bool:
 
 
 def _by_name(tools: Sequence[ToolLike]) -> dict[str, BaseTool]:
+    made = []
     try:
-        made = [
-            tool
-            if isinstance(tool, BaseTool)
-            else as_tool(tool, description=tool.__doc__ or tool.__name__)
-            for tool in tools
-        ]
+        for tool in tools:
+            if not isinstance(tool, BaseTool):
+                tool = as_tool(tool, description=tool.__doc__ or tool.__name__)
+            made.append(tool)
     except (TypeError, ValueError, AttributeError):
         raise InputError("tools must be a list of LangChain tools or functions.") from None
     by_name = {tool.name: tool for tool in made}
