@@ -39,7 +39,6 @@ _ODD_MARGIN = re.compile(r"^[ \xa0]+", re.MULTILINE)
 _RETURN = re.compile(r"^[ \t]*+return\b", re.MULTILINE)
 _INPUT = re.compile(r"\binput\s*\(|\bstdin\b|\bopen\(0|\bfileinput\b")
 _OUTPUT = re.compile(r"\bprint\b|\bstdout\b")
-
 _NAMING = ast.Assign | ast.AnnAssign | DEFINITIONS | IMPORTS
 _HAS_CODE = re.compile(r"^(?:def|class|async|import|from) ", re.MULTILINE)
 

@@ -32,7 +32,6 @@ from reflexion_graph.types import UNCONFIRMED, Attempt, CheckResult, Task, Verdi
 
 MAX_TEST_LENGTH = 2000
 _MAX_TESTS = 20
-
 _UNDEFINED = re.compile(r"^(NameError|ModuleNotFoundError|ImportError):", re.MULTILINE)
 _DEFAULT_REPR = re.compile(r"<[^<>]* object\b|<function ")
 

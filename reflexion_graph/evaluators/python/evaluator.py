@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _ENTRY_POINT = re.compile(r"[^\W\d]\w*(?:\(\))?(?:\.[^\W\d]\w*(?:\(\))?)*")
 _FORBIDDEN = re.compile(r"\.?[^\W\d]\w*(?:\.\w+)*(?:\(\))?")
+_WHOLE_ASSERT = re.compile(r"(self\.)?assert\w*[ (]\w+(\.\w+)?\(.*[^,(\[{\\]$")
 _SHOWN, _SHORT = 3, 200
 
 
@@ -139,9 +140,8 @@ class PythonTests(Evaluator):
         def has(*texts: str) -> bool:
             return any(_squeezed(text) in request for text in texts)
 
-        if not failed or not all(
-            has(_call_in(check.name, task), inputs.get(check.name, check.name)) for check in failed
-        ):
+        names = [check.name for check in failed]
+        if not names or not all(has(_call_in(n, task), inputs.get(n, n)) for n in names):
             return False
         values = (check.expected for check in failed if check.expected)
         # A prompt may spell the values of its own examples in another way.
@@ -169,12 +169,8 @@ def _samples(task: Task, plan: Plan) -> list[str]:
                 text += f" -> {case.want[0].strip() or None if case.want else case.expects}"
             samples.append((text, _call_in(text, task)))
     samples += [(f"stdin {s.stdin!r} -> stdout {s.stdout!r}", s.stdin) for s in plan.scripts]
-    samples += [
-        (line, line)
-        for suite in plan.suites
-        for line in map(str.strip, suite.text.splitlines())
-        if re.match(r"(self\.)?assert\w*[ (]\w+(\.\w+)?\(.*[^,(\[{\\]$", line)
-    ]
+    lines = (line.strip() for suite in plan.suites for line in suite.text.splitlines())
+    samples += [(line, line) for line in lines if _WHOLE_ASSERT.match(line)]
     shown = _squeezed(task.prompt)
     return [
         text

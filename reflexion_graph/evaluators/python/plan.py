@@ -6,6 +6,7 @@ import re
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
@@ -299,10 +300,9 @@ def _statements(
                     yield _assertion(source, node, test, message)
             case ast.Pass() | ast.Expr(ast.Constant()):
                 pass
-            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
-                yield _code(source, node, setup=True)
             case _:
-                yield _code(source, node, setup=not _asserts(node, helpers))
+                setup = isinstance(node, DEFINITIONS) or not _asserts(node, helpers)
+                yield _code(source, node, setup=setup)
 
 
 def _as_assert(test: str) -> Iterator[CheckCase]:
@@ -312,14 +312,11 @@ def _as_assert(test: str) -> Iterator[CheckCase]:
 
 
 def _always_true(test: ast.expr) -> bool:
-    try:
-        is_constant = isinstance(test, ast.Compare) and isinstance(test.left, ast.Constant)
-        if is_constant and not names_loaded(test):
-            parts = split_assertion(test)
-            return bool(parts and parts[1].holds(literal(parts[0])))
-        return isinstance(test, ast.Constant) and bool(test.value)
-    except NotLiteral:
-        return False
+    is_constant = isinstance(test, ast.Compare) and isinstance(test.left, ast.Constant)
+    if is_constant and not names_loaded(test) and (parts := split_assertion(test)):
+        with suppress(NotLiteral):
+            return parts[1].holds(literal(parts[0]))
+    return isinstance(test, ast.Constant) and bool(test.value)
 
 
 def _assertion(

@@ -84,9 +84,7 @@ def find_entry_point(prompt: str, plan: Plan) -> str | None:
 
 def _names_called(plan: Plan) -> list[str]:
     """The name in each call of a function that the checks do not define themselves."""
-    texts = [
-        case.text if case.step["kind"] == "run" else case.step["source"] for case in plan.cases
-    ]
+    texts = [c.text if c.step["kind"] == "run" else c.step["source"] for c in plan.cases]
     texts += [suite.text for suite in plan.suites if not any(suite.imports.values())]
     trees = [must_parse(text) for text in texts]
     body = [node for tree in trees for node in tree.body]
@@ -281,11 +279,8 @@ def with_given_code(plan: Plan, task: Task, program: str) -> Plan:
     case = run_case(source, setup=True)
     if all("local" in each.step for each in cases):
         case.step["local"] = True
-    return replace(
-        plan,
-        cases=[case, *plan.cases] if cases else plan.cases,
-        suites=[replace(suite, step={**suite.step, "given": source}) for suite in plan.suites],
-    )
+    suites = [replace(suite, step={**suite.step, "given": source}) for suite in plan.suites]
+    return replace(plan, cases=[case, *plan.cases] if cases else plan.cases, suites=suites)
 
 
 def _is_written(statement: Statement) -> bool:

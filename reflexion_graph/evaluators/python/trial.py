@@ -166,7 +166,7 @@ class ProgramRun:
                 break
         for case in cases[done:]:
             if not case.setup:
-                self._add(self._name(case), _NOT_RUN if setup_failure is None else setup_failure)
+                self._add(self._name(case), setup_failure or _NOT_RUN)
                 setup_failure = None
         if setup_failure:
             self._add(self._name(cases[max(failed_setups)]), setup_failure)
@@ -226,7 +226,7 @@ class ProgramRun:
     async def _run_suite(self, suite: Suite) -> None:
         file = suite.step["file"]
         names: list[str] | None = None
-        done = 0
+        done, rest = 0, _NOT_RUN
         while not self._stopped and (names is None or done < len(names)):
             events, ending = await self._load([{**suite.step, "skip": done}], self._fail_fast)
             if events and (library := _missing_library(events[0])):
@@ -237,10 +237,8 @@ class ProgramRun:
                 )
             if not events or "tests" not in events[0]:
                 failed = events and "error" in events[0]
-                failure = self._raised(events[0], {file: suite.text}) if failed else ending
-                for name in [file] if names is None else names[done:]:
-                    self._add(name, failure)
-                return
+                rest = self._raised(events[0], {file: suite.text}) if failed else ending
+                break
             names = names or [clip(sanitize(name)) for name in events[0]["tests"]]
             closing = events[1 + len(names) - done :]
             for name, event in zip(names[done:], [*events[1:], None], strict=False):
@@ -262,7 +260,7 @@ class ProgramRun:
             if closing and "error" in closing[0]:  # such as a failed `tearDownClass`
                 self._add(file, self._raised(closing[0], {file: suite.text}))
         for name in [file] if names is None else names[done:]:
-            self._add(name, _NOT_RUN)
+            self._add(name, rest)
 
     async def _run_script(self, script: Stdio) -> None:
         name = f"stdin {clip(repr(script.stdin))}"

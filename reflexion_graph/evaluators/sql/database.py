@@ -1,7 +1,7 @@
 """What `SQL` needs of a database, and the limits on a query."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -71,6 +71,17 @@ class TableSchema:
     @property
     def full_name(self) -> str:
         return f"{self.schema}.{self.name}" if self.schema else self.name
+
+    def definition(self, quoted: Callable[[str], str]) -> str:
+        def listed(names: list[str]) -> str:
+            return f"({', '.join(map(quoted, names))})" if names else ""
+
+        parts = [f"{quoted(name)} {type_}".strip() for name, type_ in self.columns.items()]
+        parts += [f"PRIMARY KEY {listed(self.primary_key)}"] if self.primary_key else []
+        for own, table, targets in self.foreign_keys:
+            parts.append(f"FOREIGN KEY {listed(own)} REFERENCES {quoted(table)}{listed(targets)}")
+        name = ".".join(quoted(part) for part in (self.schema, self.name) if part)
+        return f"CREATE TABLE {name} ({', '.join(parts)});"
 
 
 class Database(ABC):

@@ -19,13 +19,7 @@ from reflexion_graph.dual import offload
 from reflexion_graph.errors import InputError, check_count, missing_extra, unknown_name
 from reflexion_graph.evaluators.sql import hints
 from reflexion_graph.evaluators.sql.comparison import Grid, as_json, fingerprint, same_rows
-from reflexion_graph.evaluators.sql.database import (
-    Database,
-    QueryFailed,
-    QueryLimits,
-    Rows,
-    TableSchema,
-)
+from reflexion_graph.evaluators.sql.database import Database, QueryFailed, QueryLimits, Rows
 from reflexion_graph.evaluators.sql.sqlite import SQLite
 from reflexion_graph.evaluators.sql.statements import find_query, is_ordered, one_query
 from reflexion_graph.prompts import render
@@ -175,27 +169,13 @@ class SQL(Evaluator):
             if unknown := [name for name in self._tables if name.lower() not in by_name]:
                 raise unknown_name("table", unknown[0], by_name)
             tables = [by_name[name.lower()] for name in self._tables]
-        schema = "\n".join(_definition(table, self._database.quoted) for table in tables)
+        schema = "\n".join(table.definition(self._database.quoted) for table in tables)
         if len(schema) > _MAX_SCHEMA:
             raise InputError(
                 f"The schema has {len(schema):,} characters; the limit is {_MAX_SCHEMA:,}. "
                 "Name the tables that the actor needs: SQL(..., tables=[...])."
             )
         return schema
-
-
-def _definition(table: TableSchema, quoted: Callable[[str], str]) -> str:
-    def listed(names: list[str]) -> str:
-        return f"({', '.join(map(quoted, names))})" if names else ""
-
-    parts = [f"{quoted(name)} {type_}".strip() for name, type_ in table.columns.items()]
-    parts += [f"PRIMARY KEY {listed(table.primary_key)}"] if table.primary_key else []
-    parts += [
-        f"FOREIGN KEY {listed(columns)} REFERENCES {quoted(other)}{listed(targets)}"
-        for columns, other, targets in table.foreign_keys
-    ]
-    name = ".".join(quoted(part) for part in (table.schema, table.name) if part)
-    return f"CREATE TABLE {name} ({', '.join(parts)});"
 
 
 def _query_or_rows(expected: Any) -> str | Grid | None:
