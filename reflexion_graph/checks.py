@@ -177,13 +177,12 @@ def has_commands(checks: Iterable[Check]) -> bool:
 
 def read_files(checks: Iterable[Check], folder: str | os.PathLike[str]) -> list[Check]:
     """The checks, with each file that they name and do not yet hold read from `folder`."""
-    return [_with_files(check, folder) for check in checks]
-
-
-def _with_files(check: Check, folder: str | os.PathLike[str]) -> Check:
-    if isinstance(check, TestFile) and check.source is None:
-        return TestFile.read(Path(folder, check.file), module=check.module)
-    if isinstance(check, CommandCheck):
-        unread = [name for name, text in check.files.items() if text is None]
-        return check.replace(files=check.files | {n: _read(Path(folder, n)) for n in unread})
-    return check
+    whole = []
+    for check in checks:
+        if isinstance(check, TestFile) and check.source is None:
+            check = TestFile.read(Path(folder, check.file), module=check.module)
+        elif isinstance(check, CommandCheck):
+            unread = [name for name, text in check.files.items() if text is None]
+            check = check.replace(files=check.files | {n: _read(Path(folder, n)) for n in unread})
+        whole.append(check)
+    return whole

@@ -6,6 +6,7 @@ Each block is read as a possible solution. The chosen one then gets the helpers 
 import ast
 import re
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from reflexion_graph.extraction.blocks import DEFINITION, pieces
 from reflexion_graph.extraction.choice import ELISION, Fit, Option, choose, is_quoted
@@ -294,14 +295,12 @@ def _layout(own: list[Statement], above: list[Statement], below: list[Statement]
     """Put added imports after the program's own, and added definitions around its code."""
     if not above and not below:
         return _text(own)
-    count = 0
-    while count < len(own) and (isinstance(own[count].node, IMPORTS) or is_inert(own[count].node)):
-        count += 1
+    head = list(takewhile(lambda s: isinstance(s.node, IMPORTS) or is_inert(s.node), own))
     imports = dict.fromkeys(trim(s.text) for s in above + below if isinstance(s.node, IMPORTS))
     parts = [
-        "\n".join(filter(None, [_text(own[:count]), *imports])),
+        "\n".join(filter(None, [_text(head), *imports])),
         *(trim(s.text) for s in above if not isinstance(s.node, IMPORTS)),
-        _text(own[count:]),
+        _text(own[len(head) :]),
         *(trim(s.text) for s in below if not isinstance(s.node, IMPORTS)),
     ]
     return "\n\n\n".join(filter(None, parts))

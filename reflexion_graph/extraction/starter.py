@@ -151,9 +151,8 @@ class Starter:
 
 def read_starter(prompt: str, entry_point: str | None) -> Starter:
     """The starter code in a prompt that is code, prose, or prose with code in it."""
-    names = re.findall(r"\w+", entry_point or "")  # `f`, or `Solution().f`
-    if not re.fullmatch(r"[^\W\d]\w*(?:(?:\(\))?\.\w+)?", entry_point or ""):
-        names = []
+    named = re.fullmatch(r"([^\W\d]\w*)(?:(?:\(\))?\.(\w+))?", entry_point or "")
+    entry, member = named.groups() if named else (None, None)  # `f`, or `Solution().f`
     statements: list[Statement] = []
     stubs: list[Stub] = []
     files: list[PromptFile] = []
@@ -166,16 +165,16 @@ def read_starter(prompt: str, entry_point: str | None) -> Starter:
             source = f"{text}\n{margin(text.rpartition(chr(10))[2])}    pass"
             tree = parse(source)
         every = split(source, tree)
-        found = without_demos(every, names[0] if names else None)
+        found = without_demos(every, entry)
         if not block.fenced:  # amid prose, `n = 3` is an example
             found = [s for s in found if not isinstance(s.node, ast.Assign | ast.AnnAssign)]
         statements += found
         stubs += _stubs(source, tree) if tree else []
         files.append(PromptFile(text, every, is_whole_prompt=is_file and bool(every)))
-    if names:
-        stubs = [stub for stub in stubs if names[-1] in (stub.function.name, stub.owner)]
+    if entry:
+        stubs = [stub for stub in stubs if (member or entry) in (stub.function.name, stub.owner)]
     stub = stubs[-1] if stubs else None
-    entry = names[0] if names else (stub.owner or stub.function.name) if stub else None
+    entry = entry or ((stub.owner or stub.function.name) if stub else None)
     return Starter(entry, stub, statements, files, bool(_OUTPUT.search(prompt)))
 
 

@@ -149,7 +149,8 @@ class Judge(Evaluator):
             checks.append(check if grade.passed else check.replace(status="failed"))
             if not grade.passed:
                 unmet.append(render("judge_unmet", criterion=criterion, reason=reason).rstrip())
-        score = rubric.score(grades)
+        met = (weight for weight, grade in zip(rubric.weights, grades, strict=True) if grade.passed)
+        score = math.fsum(met) / math.fsum(rubric.weights)
         # Allow for rounding, so that 0.7 + 0.1 reaches 0.8. A threshold of 1 needs every criterion.
         nearly = self._threshold < 1 and math.isclose(score, self._threshold)
         return Verdict(

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.judge.grader import Form, ItemGrade
+from reflexion_graph.evaluators.judge.grader import Form
 
 RubricLike = str | Sequence[str | tuple[str, float]] | Mapping[str, float]
 
@@ -27,11 +27,6 @@ class Rubric:
 
     def __str__(self) -> str:
         return "\n".join(f"{n}. {text}" for n, text in enumerate(self.criteria, 1))
-
-    def score(self, grades: Sequence[ItemGrade]) -> float:
-        """The share of the weight that is met."""
-        met = (weight for weight, grade in zip(self.weights, grades, strict=True) if grade.passed)
-        return math.fsum(met) / math.fsum(self.weights)
 
 
 def _items(rubric: object) -> list[Any]:

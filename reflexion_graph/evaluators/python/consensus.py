@@ -56,7 +56,9 @@ def with_tests(task: Task, written: Iterable[str]) -> Task:
     if not entry_point or not takes_asserts(task):
         return task.replace(generated_checks=[])
     known = {"candidate", *re.findall(r"\w+", entry_point), *DEFINED_NAME.findall(task.prompt)}
-    runnable = (_self_contained(test, known) for test in tests if _calls(test, entry_point))
+    names = {"candidate", entry_point.rpartition(".")[2].removesuffix("()")}
+    calling = (test for test in tests if names & {*map(called_name, ast.walk(must_parse(test)))})
+    runnable = (_self_contained(test, known) for test in calling)
     calls = {test: test.rpartition(" == ")[0] or test for test in filter(None, runnable)}
     # Of two tests that expect different values from one call, either may be the wrong one.
     counts = Counter(calls.values())
@@ -81,11 +83,6 @@ def _normalised(text: str) -> str | None:
     return None
 
 
-def _calls(test: str, entry_point: str) -> bool:
-    name = entry_point.rpartition(".")[2].removesuffix("()")
-    return any(called_name(node) in (name, "candidate") for node in ast.walk(must_parse(test)))
-
-
 def _self_contained(test: str, known: set[str]) -> str | None:
     """The test with the imports that it forgot, unless it uses a name that nothing defines."""
     free = undefined_names(must_parse(test).body) - known - BUILTINS
@@ -108,15 +105,11 @@ async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict |
         if fault := _certain_fault(tests):
             return fault
         checked = Verdict(passed=None, basis="generated_tests", isolation=tests.isolation)
-    rows = [
-        outcome.result().replace(name=test.replace("\n", "; "), generated=True)
-        for test, outcome in zip(task.generated_checks, tests.outcomes, strict=False)
-    ]
+    rows, outputs = [], []
     places = (place for place, case in enumerate(cases) if not case.setup)
-    outputs = [
-        values.get(place, "passed" if row.passed else _NO_VALUE)
-        for place, row in zip(places, rows, strict=False)
-    ]
+    for test, outcome, place in zip(task.generated_checks, tests.outcomes, places, strict=False):
+        rows.append(outcome.result().replace(name=test.replace("\n", "; "), generated=True))
+        outputs.append(values.get(place, _NO_VALUE if outcome.failure else "passed"))
     whole = digest([checked.fingerprint, [row.passed for row in rows], outputs])
     verdict = checked.replace(
         checks=[*checked.checks, *rows],

@@ -114,9 +114,11 @@ class PythonTests(Evaluator):
         program = draft.text
         if not program.strip():
             status = "cut_off" if draft.cut_off else "no_code"
-            return _refusal(status, render(f"code_{status}"))
+            feedback = render(f"code_{status}")
+            return Verdict(passed=False, basis="checks", status=status, feedback=feedback)
         if task.forbid and (use := forbidden_use(program, task.forbid)):
-            return _refusal("forbidden", render("code_forbidden", name=use[0], line=use[1]))
+            feedback = render("code_forbidden", name=use[0], line=use[1])
+            return Verdict(passed=False, basis="checks", status="forbidden", feedback=feedback)
         if not task.checks and task.generated_checks:
             return await observe(self.sandbox, task, program, None)
         if not task.checks:
@@ -151,10 +153,6 @@ class PythonTests(Evaluator):
 
     def review(self, task: Task, attempts: Sequence[Attempt]) -> Mapping[str, Verdict]:
         return weigh(attempts) if task.generated_checks else {}
-
-
-def _refusal(status: str, feedback: str) -> Verdict:
-    return Verdict(passed=False, basis="checks", status=status, feedback=feedback)
 
 
 def _samples(task: Task, plan: Plan) -> list[str]:

@@ -22,13 +22,12 @@ from reflexion_graph.prompts import render
 from reflexion_graph.types import Task
 
 GeneratorLike = str | Runnable[Any, Any] | Callable[[Task], Any]
-Writer = Callable[[Task], Coroutine[Any, Any, list[str]]]
 
 _START = re.compile(r"(?:[-*] |\d+[.)] |>>> )?`?((?:\w.*; *)?assert\b.*?)`?")
 _MAX_LINES = 12
 
 
-def as_writer(generate: GeneratorLike) -> Writer:
+def as_writer(generate: GeneratorLike) -> Callable[[Task], Coroutine[Any, Any, list[str]]]:
     ask: Callable[[Task], Coroutine[Any, Any, Any]]
     if isinstance(generate, str | BaseChatModel):
         ask = functools.partial(_ask_model, resolve_model(generate))

@@ -5,7 +5,7 @@ import re
 import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import Any, Self, TypeGuard
 
 from reflexion_graph.evaluators.python.values import clip, sanitize
 from reflexion_graph.sandboxes.runner.protocol import PROGRAM_FILE, Report
@@ -41,6 +41,35 @@ class Failure:
     detail: str | None = None
     expected: str | None = None
     actual: str | None = None
+
+    @classmethod
+    def from_error(cls, event: Event, sources: Mapping[str, str]) -> Self:
+        """Describe an exception, with its frames in `sources`, which maps file names to texts."""
+        kinds, message = event["error"], sanitize(event.get("message", ""))
+        status = next(
+            (_STATUS_OF_ERROR[kind] for kind in kinds if kind in _STATUS_OF_ERROR), "error"
+        )
+        if kinds[0] == "OSError" and "File too large" in message:
+            status = "file_limit"
+        frames = [frame for frame in event.get("frames", ()) if frame[0] in sources]
+        if status == "recursion":  # the frame at which the stack ran out varies
+            frames, message = sorted({tuple(f) for f in frames[:-4]})[:3], "too deep"
+        places, line = [], ""
+        for file, number, function in frames[-4:]:
+            lines = re.split(r"\r\n?|\n", sources[file])
+            line = lines[number - 1].strip() if 0 < number <= len(lines) else ""
+            where = "check" if file.startswith("<") else f"{file}, line {number}"
+            within = "" if function == "<module>" else f", in {clip(sanitize(function), 80)}"
+            places.append(f"{where}{within}: {clip(sanitize(line), 160)}")
+        name = clip(sanitize(kinds[0]), 80)
+        summary = f"{name}: {clip(message, 500)}" if message else name
+        detail = "\n".join([*places, summary, *([_NOTES[status]] if status in _NOTES else [])])
+        operands = [clip(sanitize(operand)) for operand in event.get("operands", ())]
+        if operands and frames and frames[-1][0] != PROGRAM_FILE and line.startswith("assert"):
+            if " == " in line:
+                return cls(status, detail, expected=operands[1], actual=operands[0])
+            detail += f"\nThe two sides were {operands[0]} and {operands[1]}."
+        return cls(status, detail)
 
 
 TAMPERED = Failure("tampered", _ENDS["tampered"])
@@ -85,30 +114,3 @@ def _ending(report: Report) -> Failure:
         cause = next((each.name for each in signal.Signals if each == -code), f"code {code}")
         return Failure(end, f"The interpreter crashed ({cause}).")
     return Failure(end, _ENDS[end])
-
-
-def failure_from_error(event: Event, sources: Mapping[str, str]) -> Failure:
-    """Describe an exception, with its frames in `sources`, which maps file names to texts."""
-    kinds, message = event["error"], sanitize(event.get("message", ""))
-    status = next((_STATUS_OF_ERROR[kind] for kind in kinds if kind in _STATUS_OF_ERROR), "error")
-    if kinds[0] == "OSError" and "File too large" in message:
-        status = "file_limit"
-    frames = [frame for frame in event.get("frames", ()) if frame[0] in sources]
-    if status == "recursion":  # the frame at which the stack ran out varies
-        frames, message = sorted({tuple(f) for f in frames[:-4]})[:3], "too deep"
-    places, line = [], ""
-    for file, number, function in frames[-4:]:
-        lines = re.split(r"\r\n?|\n", sources[file])
-        line = lines[number - 1].strip() if 0 < number <= len(lines) else ""
-        where = "check" if file.startswith("<") else f"{file}, line {number}"
-        within = "" if function == "<module>" else f", in {clip(sanitize(function), 80)}"
-        places.append(f"{where}{within}: {clip(sanitize(line), 160)}")
-    name = clip(sanitize(kinds[0]), 80)
-    summary = f"{name}: {clip(message, 500)}" if message else name
-    detail = "\n".join([*places, summary, *([_NOTES[status]] if status in _NOTES else [])])
-    operands = [clip(sanitize(operand)) for operand in event.get("operands", ())]
-    if operands and frames and frames[-1][0] != PROGRAM_FILE and line.startswith("assert"):
-        if " == " in line:
-            return Failure(status, detail, expected=operands[1], actual=operands[0])
-        detail += f"\nThe two sides were {operands[0]} and {operands[1]}."
-    return Failure(status, detail)

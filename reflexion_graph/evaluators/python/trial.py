@@ -14,13 +14,7 @@ from reflexion_graph.dual import retry
 from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.evaluators.python.contest import ContestRules, contest_rules
 from reflexion_graph.evaluators.python.plan import MAIN_GUARD_TEST, CheckCase, Plan, Suite
-from reflexion_graph.evaluators.python.reports import (
-    TAMPERED,
-    Event,
-    Failure,
-    failure_from_error,
-    read_events,
-)
+from reflexion_graph.evaluators.python.reports import TAMPERED, Event, Failure, read_events
 from reflexion_graph.evaluators.python.values import (
     Opaque,
     clip,
@@ -135,7 +129,7 @@ class ProgramRun:
     def _raised(self, event: Event, sources: dict[str, str] | None = None) -> Failure:
         if self._entry_point and event.get("message") == "name 'candidate' is not defined":
             event = {**event, "message": f"name {self._entry_point!r} is not defined"}
-        return failure_from_error(event, {PROGRAM_FILE: self._program, **(sources or {})})
+        return Failure.from_error(event, {PROGRAM_FILE: self._program, **(sources or {})})
 
     async def _run_cases(self, cases: list[CheckCase]) -> None:
         done = 0

@@ -11,7 +11,7 @@ import math
 import operator
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -217,17 +217,17 @@ class Expectation:
 
 _TRUE = Expectation(lambda actual, _: actual, wording="a true value", needs="truth")
 _FALSE = Expectation(lambda actual, _: not actual, wording="a false value", needs="truth")
-_RELATIONS: dict[type, tuple[Callable[[Any, Any], Any], str]] = {
-    ast.Eq: (operator.eq, "{}"),
-    ast.NotEq: (operator.ne, "anything but {}"),
-    ast.Is: (operator.is_, "{}"),
-    ast.IsNot: (operator.is_not, "anything but {}"),
-    ast.Lt: (operator.lt, "less than {}"),
-    ast.LtE: (operator.le, "at most {}"),
-    ast.Gt: (operator.gt, "more than {}"),
-    ast.GtE: (operator.ge, "at least {}"),
-    ast.In: (lambda actual, values: actual in values, "one of {}"),
-    ast.NotIn: (lambda actual, values: actual not in values, "none of {}"),
+_RELATIONS: dict[type, Expectation] = {
+    ast.Eq: Expectation(operator.eq),
+    ast.NotEq: Expectation(operator.ne, wording="anything but {}"),
+    ast.Is: Expectation(operator.is_, needs="identity"),
+    ast.IsNot: Expectation(operator.is_not, wording="anything but {}", needs="identity"),
+    ast.Lt: Expectation(operator.lt, wording="less than {}"),
+    ast.LtE: Expectation(operator.le, wording="at most {}"),
+    ast.Gt: Expectation(operator.gt, wording="more than {}"),
+    ast.GtE: Expectation(operator.ge, wording="at least {}"),
+    ast.In: Expectation(lambda actual, values: actual in values, wording="one of {}"),
+    ast.NotIn: Expectation(lambda actual, values: actual not in values, wording="none of {}"),
 }
 
 
@@ -240,21 +240,17 @@ def split_assertion(test: ast.expr) -> tuple[ast.expr, Expectation] | None:
                 [ast.Lt() | ast.LtE() as op],
                 [bound],
             ):
-                within, most = _RELATIONS[type(op)][0], literal(bound)
+                within, most = _RELATIONS[type(op)].test, literal(bound)
                 run, value = _sides(a, b)
                 wording = f"{{}} (within {most})"
                 return run, Expectation(lambda x, y: within(abs(x - y), most), value, wording)
             case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [right]):
                 run, value = _sides(left, right)
-                relation, wording = _RELATIONS[type(op)]
-                return run, Expectation(relation, value, wording)
+                return run, replace(_RELATIONS[type(op)], value=value)
             case ast.Compare(left, [op], [right]):
-                value = literal(right)
-                relation, wording = _RELATIONS[type(op)]
-                if not isinstance(op, ast.Is | ast.IsNot):
-                    return left, Expectation(relation, value, wording)
-                if isinstance(value, bool | None):
-                    return left, Expectation(relation, value, wording, "identity")
+                expects = replace(_RELATIONS[type(op)], value=literal(right))
+                if expects.needs != "identity" or isinstance(expects.value, bool | None):
+                    return left, expects
             case ast.Call(ast.Attribute(ast.Name("math"), "isclose"), [a, b], keywords):
                 options = {str(keyword.arg): literal(keyword.value) for keyword in keywords}
                 run, value = _sides(a, b)

@@ -1,14 +1,11 @@
-"""The evaluator of queries, which opens a database from its path or URL."""
+"""The evaluator of queries."""
 
 import math
 import os
-import re
 from bisect import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from importlib.util import find_spec
 from itertools import accumulate
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from pydantic import JsonValue
 
@@ -16,11 +13,10 @@ from reflexion_graph._util.text import fenced, paragraphs, shorten
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.components.calling import adapt
 from reflexion_graph.dual import offload
-from reflexion_graph.errors import InputError, check_count, missing_extra, unknown_name
+from reflexion_graph.errors import InputError, check_count, unknown_name
 from reflexion_graph.evaluators.sql import hints
 from reflexion_graph.evaluators.sql.comparison import Grid, as_json, fingerprint, same_rows
-from reflexion_graph.evaluators.sql.database import Database, QueryFailed, QueryLimits, Rows
-from reflexion_graph.evaluators.sql.sqlite import SQLite
+from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits, Rows, open_database
 from reflexion_graph.evaluators.sql.statements import find_query, is_ordered, one_query
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Draft, Task, Verdict
@@ -31,9 +27,6 @@ _MAX_SCHEMA = 200_000
 _MAX_SECONDS = 86_400
 _SHOWN_ROWS = 5
 _KEPT_CHARACTERS = 2_000
-
-_SQLITE_URL = re.compile(r"sqlite(?:\+\w+)?://(?:/(?:file:)?([^?]*))?(?:\?.*)?", re.IGNORECASE)
-_KEYWORDS = re.compile(r"(?:password|pwd)\s*=|:[^/\\]*@", re.IGNORECASE)
 
 
 class _Key(NamedTuple):
@@ -156,9 +149,8 @@ class SQL(Evaluator):
         except QueryFailed as failure:
             cause = render(f"sql_{failure.status}", cause=failure.cause)
             raise InputError(f"The expected query does not run. {cause}") from None
-        if self._ordered is None:
-            return _Key(rows, is_ordered(expected, self._database.dialect))
-        return _Key(rows, self._ordered)
+        sorts = self._ordered is None and is_ordered(expected, self._database.dialect)
+        return _Key(rows, self._ordered or sorts)
 
     def _schema(self) -> str:
         tables = self._database.tables()
@@ -207,37 +199,3 @@ def _row(row: Any) -> list[Any]:
     cells = row if isinstance(row, Iterable) and not isinstance(row, str | bytes) else [row]
     # pandas writes NULL as NaN.
     return [None if isinstance(cell, float) and math.isnan(cell) else cell for cell in cells]
-
-
-def open_database(database: Any) -> Database:
-    """No error message quotes an address that may hold a password."""
-    if hasattr(database, "render_as_string"):  # SQLAlchemy's URL
-        database = database.render_as_string(hide_password=False)
-    if not isinstance(database, str | os.PathLike):
-        kind = type(database).__name__
-        raise InputError(f"SQL opens its own connections. Give it a path or a URL, not a {kind}.")
-    address = os.fspath(database)
-    if sqlite := _SQLITE_URL.fullmatch(address.strip()):
-        path = sqlite[1] or ""
-        address = path if os.path.exists(path) else unquote(path)
-    elif "://" in address:
-        return _server(re.sub(r"^postgres(?=[+:])", "postgresql", address.strip()))
-    if address in ("", ":memory:"):
-        raise InputError("SQL needs a database's path or URL. Save one in memory to a file first.")
-    if _KEYWORDS.search(address) and not os.path.exists(address):
-        raise InputError("Write the database as a URL: DIALECT://USER:PASSWORD@HOST:PORT/NAME.")
-    return SQLite(address)
-
-
-def _server(address: str) -> Database:
-    needed = ["sqlalchemy", "psycopg"] if address.startswith("postgresql") else ["sqlalchemy"]
-    if not all(map(find_spec, needed)):
-        raise missing_extra("sql", "A database other than SQLite")
-    from reflexion_graph.evaluators.sql.server import MySQL, ServerDatabase, parse_url
-
-    url = parse_url(address)
-    if url.get_backend_name() == "postgresql":
-        from reflexion_graph.evaluators.sql.postgres import Postgres
-
-        return Postgres(url)
-    return MySQL(url) if url.get_backend_name() in ("mysql", "mariadb") else ServerDatabase(url)

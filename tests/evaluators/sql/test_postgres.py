@@ -9,8 +9,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from reflexion_graph import InputError, Outage, create_reflexion
 from reflexion_graph.evaluators import SQL
-from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits
-from reflexion_graph.evaluators.sql.evaluator import open_database
+from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits, open_database
 
 pytestmark = pytest.mark.slow
 pytest.importorskip("sqlalchemy", reason="needs the 'sql' extra")

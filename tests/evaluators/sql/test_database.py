@@ -7,8 +7,7 @@ import pytest
 
 from reflexion_graph import InputError, Outage
 from reflexion_graph.evaluators import SQL
-from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits
-from reflexion_graph.evaluators.sql.sqlite import SQLite
+from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits, SQLite
 
 
 @pytest.mark.parametrize(
