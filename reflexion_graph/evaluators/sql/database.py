@@ -26,7 +26,6 @@ Status = Literal["refused", "error", "timeout", "too_many_rows", "too_large"]
 
 _SQLITE_URL = re.compile(r"sqlite(?:\+\w+)?://(?:/(?:file:)?([^?]*))?(?:\?.*)?", re.IGNORECASE)
 _KEYWORDS = re.compile(r"(?:password|pwd)\s*=|:[^/\\]*@", re.IGNORECASE)
-_WORKER = str(Path(__file__).with_name("sqlite_worker.py"))
 _QUERY_ERRORS = re.compile(r"SQLITE_(?:ERROR|MISMATCH|RANGE|CONSTRAINT)\w*")
 _RESERVED = frozenset(
     "add all alter and as between case check collate commit constraint create default delete "  # noqa: SIM905
@@ -175,7 +174,7 @@ class SQLite(Database):
         try:
             worker = idle.pop()
         except IndexError:
-            worker = WorkerProcess("-I", "-S", _WORKER)
+            worker = WorkerProcess("-I", "-S", Path(__file__).with_name("sqlite_worker.py"))
         try:
             answer: tuple[str, Any] = worker.ask((f"{self._path.as_uri()}?mode=ro", query))
         except WorkerEnded as ended:
