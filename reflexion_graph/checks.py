@@ -50,15 +50,10 @@ class Call(Record):
 class Stdio(Record):
     """The input of a script, and what it must print. Only trailing white space is ignored."""
 
-    stdin: str = ""
-    stdout: str
+    stdin: Annotated[str, Field(coerce_numbers_to_str=True)] = ""
+    stdout: Annotated[str, Field(coerce_numbers_to_str=True)]
     tolerance: Tolerance = 0
     """How far each printed number may be off, as in `Call`."""
-
-    @field_validator("stdin", "stdout", mode="before")
-    @classmethod
-    def _number_as_text(cls, value: Any) -> Any:
-        return str(value) if type(value) in (int, float) else value
 
 
 class TestFile(Record):
@@ -147,12 +142,8 @@ def _read(path: str | os.PathLike[str]) -> str:
 def _kind(check: Any) -> str | None:
     if isinstance(check, str):
         return "code"
-    if isinstance(check, dict | Record):
-        keys = dict(check).keys()
-        for kind, own_keys in _KEYS_OF_KIND.items():
-            if not own_keys.isdisjoint(keys):
-                return kind
-    return None
+    keys = set(dict(check)) if isinstance(check, dict | Record) else set()
+    return next((kind for kind, own in _KEYS_OF_KIND.items() if own & keys), None)
 
 
 _KEYS_OF_KIND = {
@@ -186,13 +177,12 @@ def has_commands(checks: Iterable[Check]) -> bool:
 
 def read_files(checks: Iterable[Check], folder: str | os.PathLike[str]) -> list[Check]:
     """The checks, with each file that they name and do not yet hold read from `folder`."""
-    return [_with_files(check, folder) for check in checks]
-
-
-def _with_files(check: Check, folder: str | os.PathLike[str]) -> Check:
-    if isinstance(check, TestFile) and check.source is None:
-        return TestFile.read(Path(folder, check.file), module=check.module)
-    if isinstance(check, CommandCheck):
-        unread = [name for name, text in check.files.items() if text is None]
-        return check.replace(files=check.files | {n: _read(Path(folder, n)) for n in unread})
-    return check
+    whole = []
+    for check in checks:
+        if isinstance(check, TestFile) and check.source is None:
+            check = TestFile.read(Path(folder, check.file), module=check.module)
+        elif isinstance(check, CommandCheck):
+            unread = [name for name, text in check.files.items() if text is None]
+            check = check.replace(files=check.files | {n: _read(Path(folder, n)) for n in unread})
+        whole.append(check)
+    return whole

@@ -16,7 +16,7 @@ from pydantic_core import to_jsonable_python
 
 from reflexion_graph._util.text import call_text
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.grounded.wording import stems_of, wording, words
+from reflexion_graph.evaluators.grounded.claims import stems_of, wording, words
 from reflexion_graph.types import Draft, Task
 
 _ECHO = "Returning structured response:"
@@ -84,20 +84,14 @@ def labelled(sources: Sequence[SourceText]) -> Iterator[SourceText]:
         yield from map(SourceText, parts[::2], parts[1::2])
 
 
-def names_of(sources: Sequence[SourceText]) -> set[str]:
-    """The names of the sources, and the labels of the passages in them."""
-    return {source.name for source in (*sources, *labelled(sources))}
-
-
 def cited(citation: str, sources: Sequence[SourceText]) -> list[SourceText]:
     """The sources that a citation points at. A search tool's own labels outrank our numbers."""
     named = [source for source in sources if source.name == citation]
     passages = [passage for passage in labelled(sources) if passage.name == citation]
     if passages or named or citation.isdecimal():
         return passages or named
-    mention = re.compile(
-        rf"(?<![\w/-]){re.escape(citation.rstrip('/'))}/?(?![\w/-])", re.IGNORECASE
-    )
+    name = re.escape(citation.rstrip("/"))
+    mention = re.compile(rf"(?<![\w/-]){name}/?(?![\w/-])", re.IGNORECASE)
     return [s for s in sources if mention.search(f"{s.name}\n{s.origin}\n{s.text}")]
 
 
@@ -159,9 +153,8 @@ def _source(item: Any) -> SourceText:
     if isinstance(item, BaseMessage):
         blocks = [] if isinstance(item.content, str) else item.content
         # Search results and JSON come as blocks of their own kinds, which `text` leaves out.
-        more = [
-            b for b in blocks if isinstance(b, dict) and b.get("type") in ("json", "search_result")
-        ]
+        kinds = ("json", "search_result")
+        more = [block for block in blocks if isinstance(block, dict) and block.get("type") in kinds]
         return SourceText("", "\n".join(map(_text, [str(item.text), *more])).strip())
     return SourceText("", _text(item))
 

@@ -6,15 +6,18 @@ from typing import TYPE_CHECKING
 
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.python.consensus import observe, weigh
+from reflexion_graph.evaluators.python.consensus import observe, takes_asserts, weigh, with_tests
 from reflexion_graph.evaluators.python.contest import contest_rules
-from reflexion_graph.evaluators.python.examples import find_entry_point, find_examples
 from reflexion_graph.evaluators.python.forbid import forbidden_use
-from reflexion_graph.evaluators.python.given import names_used, with_given_code
 from reflexion_graph.evaluators.python.plan import Plan, plan_checks
+from reflexion_graph.evaluators.python.prompt import (
+    find_entry_point,
+    find_examples,
+    names_used,
+    with_given_code,
+)
 from reflexion_graph.evaluators.python.trial import ProgramRun, verdict_of
 from reflexion_graph.evaluators.python.values import clip
-from reflexion_graph.evaluators.python.vetting import takes_asserts, with_tests
 from reflexion_graph.extraction import extract_code
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox
@@ -26,6 +29,7 @@ if TYPE_CHECKING:
 
 _ENTRY_POINT = re.compile(r"[^\W\d]\w*(?:\(\))?(?:\.[^\W\d]\w*(?:\(\))?)*")
 _FORBIDDEN = re.compile(r"\.?[^\W\d]\w*(?:\.\w+)*(?:\(\))?")
+_WHOLE_ASSERT = re.compile(r"(self\.)?assert\w*[ (]\w+(\.\w+)?\(.*[^,(\[{\\]$")
 _SHOWN, _SHORT = 3, 200
 
 
@@ -83,7 +87,8 @@ class PythonTests(Evaluator):
     def guidance(self, task: Task) -> str:
         plan = plan_checks(task.checks)
         lines = []
-        imported = [name for suite in plan.suites for name in suite.names(task.entry_point)]
+        modules = (names for suite in plan.suites for names in suite.imports.values())
+        imported = [name for names in modules if task.entry_point in names for name in names]
         if names := dict.fromkeys(filter(None, [task.entry_point, *imported])):
             lines.append(render("code_names", names=", ".join(f"`{name}`" for name in names)))
         if task.forbid:
@@ -109,9 +114,11 @@ class PythonTests(Evaluator):
         program = draft.text
         if not program.strip():
             status = "cut_off" if draft.cut_off else "no_code"
-            return _refusal(status, render(f"code_{status}"))
+            feedback = render(f"code_{status}")
+            return Verdict(passed=False, basis="checks", status=status, feedback=feedback)
         if task.forbid and (use := forbidden_use(program, task.forbid)):
-            return _refusal("forbidden", render("code_forbidden", name=use[0], line=use[1]))
+            feedback = render("code_forbidden", name=use[0], line=use[1])
+            return Verdict(passed=False, basis="checks", status="forbidden", feedback=feedback)
         if not task.checks and task.generated_checks:
             return await observe(self.sandbox, task, program, None)
         if not task.checks:
@@ -135,9 +142,8 @@ class PythonTests(Evaluator):
         def has(*texts: str) -> bool:
             return any(_squeezed(text) in request for text in texts)
 
-        if not failed or not all(
-            has(_call_in(check.name, task), inputs.get(check.name, check.name)) for check in failed
-        ):
+        names = [check.name for check in failed]
+        if not names or not all(has(_call_in(n, task), inputs.get(n, n)) for n in names):
             return False
         values = (check.expected for check in failed if check.expected)
         # A prompt may spell the values of its own examples in another way.
@@ -147,10 +153,6 @@ class PythonTests(Evaluator):
 
     def review(self, task: Task, attempts: Sequence[Attempt]) -> Mapping[str, Verdict]:
         return weigh(attempts) if task.generated_checks else {}
-
-
-def _refusal(status: str, feedback: str) -> Verdict:
-    return Verdict(passed=False, basis="checks", status=status, feedback=feedback)
 
 
 def _samples(task: Task, plan: Plan) -> list[str]:
@@ -165,12 +167,8 @@ def _samples(task: Task, plan: Plan) -> list[str]:
                 text += f" -> {case.want[0].strip() or None if case.want else case.expects}"
             samples.append((text, _call_in(text, task)))
     samples += [(f"stdin {s.stdin!r} -> stdout {s.stdout!r}", s.stdin) for s in plan.scripts]
-    samples += [
-        (line, line)
-        for suite in plan.suites
-        for line in map(str.strip, suite.text.splitlines())
-        if re.match(r"(self\.)?assert\w*[ (]\w+(\.\w+)?\(.*[^,(\[{\\]$", line)
-    ]
+    lines = (line.strip() for suite in plan.suites for line in suite.text.splitlines())
+    samples += [(line, line) for line in lines if _WHOLE_ASSERT.match(line)]
     shown = _squeezed(task.prompt)
     return [
         text

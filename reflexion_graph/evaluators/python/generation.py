@@ -13,8 +13,8 @@ from langchain_core.runnables import Runnable
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.components.calling import adapt, name_of
 from reflexion_graph.errors import EvaluatorError
+from reflexion_graph.evaluators.python.consensus import MAX_TEST_LENGTH
 from reflexion_graph.evaluators.python.plan import plan_checks
-from reflexion_graph.evaluators.python.vetting import MAX_TEST_LENGTH
 from reflexion_graph.extraction.syntax import must_parse
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import Reply, complete
@@ -22,13 +22,12 @@ from reflexion_graph.prompts import render
 from reflexion_graph.types import Task
 
 GeneratorLike = str | Runnable[Any, Any] | Callable[[Task], Any]
-Writer = Callable[[Task], Coroutine[Any, Any, list[str]]]
 
 _START = re.compile(r"(?:[-*] |\d+[.)] |>>> )?`?((?:\w.*; *)?assert\b.*?)`?")
 _MAX_LINES = 12
 
 
-def as_writer(generate: GeneratorLike) -> Writer:
+def as_writer(generate: GeneratorLike) -> Callable[[Task], Coroutine[Any, Any, list[str]]]:
     ask: Callable[[Task], Coroutine[Any, Any, Any]]
     if isinstance(generate, str | BaseChatModel):
         ask = functools.partial(_ask_model, resolve_model(generate))

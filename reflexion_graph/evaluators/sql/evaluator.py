@@ -2,8 +2,9 @@
 
 import math
 import os
+from bisect import bisect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from pydantic import JsonValue
@@ -15,8 +16,7 @@ from reflexion_graph.dual import offload
 from reflexion_graph.errors import InputError, check_count, unknown_name
 from reflexion_graph.evaluators.sql import hints
 from reflexion_graph.evaluators.sql.comparison import Grid, as_json, fingerprint, same_rows
-from reflexion_graph.evaluators.sql.connect import open_database
-from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits, Rows, TableSchema
+from reflexion_graph.evaluators.sql.database import QueryFailed, QueryLimits, Rows, open_database
 from reflexion_graph.evaluators.sql.statements import find_query, is_ordered, one_query
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Draft, Task, Verdict
@@ -129,7 +129,9 @@ class SQL(Evaluator):
         if key:  # no row is shown, since a query that is nearly right returns much of the key
             feedback = paragraphs(f"{shape} {render('sql_wrong')}", advice)
             wrong = ran.replace(passed=False, score=0.0, basis="checks", status="wrong_rows")
-            sample = {**ran.data, "rows": _first_rows(rows), "row_count": len(rows)}
+            # Only the first rows are kept, since each verdict is stored in checkpoints and results.
+            kept = bisect(list(accumulate(len(str(row)) for row in rows)), _KEPT_CHARACTERS)
+            sample = {**ran.data, "rows": rows[:kept], "row_count": len(rows)}
             return wrong.replace(feedback=feedback, data=sample)
         shown = "\n".join(shorten(str(row), 300) for row in rows[:_SHOWN_ROWS])
         ran = ran.replace(feedback=paragraphs(f"{shape}\n{shown}", advice))
@@ -147,9 +149,8 @@ class SQL(Evaluator):
         except QueryFailed as failure:
             cause = render(f"sql_{failure.status}", cause=failure.cause)
             raise InputError(f"The expected query does not run. {cause}") from None
-        if self._ordered is None:
-            return _Key(rows, is_ordered(expected, self._database.dialect))
-        return _Key(rows, self._ordered)
+        sorts = self._ordered is None and is_ordered(expected, self._database.dialect)
+        return _Key(rows, self._ordered or sorts)
 
     def _schema(self) -> str:
         tables = self._database.tables()
@@ -160,33 +161,13 @@ class SQL(Evaluator):
             if unknown := [name for name in self._tables if name.lower() not in by_name]:
                 raise unknown_name("table", unknown[0], by_name)
             tables = [by_name[name.lower()] for name in self._tables]
-        schema = "\n".join(_definition(table, self._database.quoted) for table in tables)
+        schema = "\n".join(table.definition(self._database.quoted) for table in tables)
         if len(schema) > _MAX_SCHEMA:
             raise InputError(
                 f"The schema has {len(schema):,} characters; the limit is {_MAX_SCHEMA:,}. "
                 "Name the tables that the actor needs: SQL(..., tables=[...])."
             )
         return schema
-
-
-def _first_rows(rows: list[JsonValue]) -> list[JsonValue]:
-    """A sample of a rejected query's rows. Each verdict is stored in checkpoints and results."""
-    sizes = accumulate(len(str(row)) for row in rows)
-    return rows[: sum(1 for _ in takewhile(lambda size: size <= _KEPT_CHARACTERS, sizes))]
-
-
-def _definition(table: TableSchema, quoted: Callable[[str], str]) -> str:
-    def listed(names: list[str]) -> str:
-        return f"({', '.join(map(quoted, names))})" if names else ""
-
-    parts = [f"{quoted(name)} {type_}".strip() for name, type_ in table.columns.items()]
-    parts += [f"PRIMARY KEY {listed(table.primary_key)}"] if table.primary_key else []
-    parts += [
-        f"FOREIGN KEY {listed(key.columns)} REFERENCES {quoted(key.table)}{listed(key.targets)}"
-        for key in table.foreign_keys
-    ]
-    name = ".".join(quoted(part) for part in (table.schema, table.name) if part)
-    return f"CREATE TABLE {name} ({', '.join(parts)});"
 
 
 def _query_or_rows(expected: Any) -> str | Grid | None:
