@@ -7,7 +7,6 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from pydantic_core import to_jsonable_python
 
 from reflexion_graph._util.text import call_text, shorten
-from reflexion_graph.models.call import fault_in
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Draft, Json, Step
@@ -48,13 +47,6 @@ def plain_json(value: Any) -> Any:
     return to_jsonable_python(
         value, bytes_mode="base64", fallback=lambda other: f"<{type(other).__name__}>"
     )
-
-
-def refuse_aborted(messages: Sequence[object]) -> None:
-    """Raise an outage for a reply that the server gave up on, which an agent would accept."""
-    for message in messages:
-        if isinstance(message, AIMessage) and (fault := fault_in(message)):
-            raise fault.outage()
 
 
 def draft_of(

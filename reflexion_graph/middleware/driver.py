@@ -1,11 +1,11 @@
-"""Driving the engine through one turn, with the agent's model as the actor."""
+"""Driving the engine through one turn, with the agent's model as the actor, up to the reply."""
 
 import json
 import uuid
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from typing import Any
 
-from langchain.agents.middleware import ModelRequest
+from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from typing_extensions import TypedDict
 
@@ -13,23 +13,25 @@ from reflexion_graph import dual
 from reflexion_graph._compat.memo import checkpointed
 from reflexion_graph.actors.agent.model import AgentReply, Handler, ask_agent_model
 from reflexion_graph.actors.conversation import draft_of, plain_json, request_of
-from reflexion_graph.engine.budget import BudgetTracker, run_metered, traced
+from reflexion_graph.components.calling import name_of
+from reflexion_graph.engine.budget import BudgetTracker, run_metered, traced, typed_error
 from reflexion_graph.engine.outside import OutsideState
 from reflexion_graph.engine.plan import act_jobs, after_plan, after_reflect, evaluate_jobs
 from reflexion_graph.engine.remembering import recall, remember
 from reflexion_graph.engine.state import ReflexionState, Run, load_attempts, updated
 from reflexion_graph.engine.steps import Engine
-from reflexion_graph.errors import ComponentError
+from reflexion_graph.errors import ComponentError, ReflexionError
+from reflexion_graph.middleware.calls import WITHHELD
 from reflexion_graph.middleware.messages import BriefedRequest, only_open_calls, without_text
-from reflexion_graph.middleware.results import WITHHELD
 from reflexion_graph.middleware.streams import reviewed_privately
 from reflexion_graph.middleware.turn import Answer, Phase, Turn, decode, encode
 from reflexion_graph.nodes import with_run_settings
 from reflexion_graph.prompts import render, using_prompts
-from reflexion_graph.types import Brief, Json, StopReason, Task
+from reflexion_graph.types import Attempt, Brief, Json, Result, StopReason, Task
 
 TaskFields = Mapping[str, Any] | Callable[[Any], Mapping[str, Any] | Task | str]
 AgentState = Mapping[str, Any]
+OnFail = str | Callable[[Result], Any]
 
 SAW_BRIEF = "reflexion_saw_brief"
 """An attribute of a model's own error, whose message may quote a request with a rejected draft."""
@@ -52,7 +54,7 @@ class Driver:
         self.engine = engine
         self._task = task
 
-    async def prepare(self, turn: Turn, request: ModelRequest[Any]) -> None:
+    async def start(self, turn: Turn, request: ModelRequest[Any]) -> None:
         """Start the run. The task is read here, after other middleware has edited the messages."""
         state: AgentState = request.state
         run = with_run_settings(self.engine.defaults)
@@ -65,7 +67,7 @@ class Driver:
         if state.get("rubric"):
             task = task.replace(metadata={"rubric": state["rubric"], **task.metadata})
 
-        async def start() -> _StepMemo:
+        async def prepare() -> _StepMemo:
             loop = await self.engine.prepare(task, run)
             if self.engine.memory is not None:
                 # The system prompt is part of the task, and may be what unlocks a shared lesson.
@@ -77,11 +79,12 @@ class Driver:
 
         # Work that cost something is saved, in case the model call after it fails and is resumed.
         if "reflexion_scratch" not in state:
-            memo, _ = await checkpointed(_StepMemo, start)
-        elif _worth_saving(memo := await start(), task):
+            memo, _ = await checkpointed(_StepMemo, prepare)
+        elif _worth_saving(memo := await prepare(), task):
             await checkpointed(_StepMemo, lambda: dual.offload(lambda: memo))
         turn.step(memo["update"], "plan")
         turn.set({"own_prompt": own_prompt})
+        await self.proceed(turn, state)
 
     async def judge_and_plan(self, turn: Turn, state: AgentState) -> None:
         """Give a waiting draft its verdict, and plan the next attempt or the end of the turn."""
@@ -288,3 +291,58 @@ def _worth_saving(memo: _StepMemo, given: Task) -> bool:
 
 def _agent_state(state: AgentState) -> Json:
     return {key: value for key, value in state.items() if not key.startswith("reflexion")}
+
+
+def best_draft(result: Result) -> str:
+    """An `on_fail` that sends the best draft although it failed, with its structured response."""
+    best = chosen(result, best_draft)
+    return best.text if best else render("no_answer")
+
+
+def chosen(result: Result, on_fail: OnFail | None) -> Attempt | None:
+    """The attempt whose answer is the reply. With none, the reply is the fallback."""
+    best = result.best
+    if best is None or best.verdict.status in ("pending", "invalid"):
+        return None
+    return best if best.verdict.settled or (on_fail is best_draft and best.text.strip()) else None
+
+
+async def reply_of(turn: Turn, on_fail: OnFail | None) -> ModelResponse[Any]:
+    """What the user gets at the end of a turn: the answer that passed, or else the fallback."""
+    result = Result.load(turn.loop["result"])
+    if (best := chosen(result, on_fail)) is None:
+        with using_prompts(Run.of(turn.loop).prompts):
+            return ModelResponse([labelled(await _fallback(result, on_fail), result)])
+    answer = turn.state["answers"][best.id]
+    messages, structured = decode(answer["messages"]), answer["structured"]
+    if best.verdict.edited is not None and structured is not None:
+        structured = getattr(structured, "model_validate", lambda value: value)(best.output)
+    if best.verdict.edited is not None or not isinstance(messages[0], AIMessage):
+        messages = [AIMessage(best.text)]
+    elif messages[0].tool_calls:  # Only the structured answer in the call was judged.
+        messages[0] = without_text(messages[0])
+    return ModelResponse([labelled(message, result) for message in messages], structured)
+
+
+def labelled(message: BaseMessage, result: Result) -> BaseMessage:
+    """A copy of a reply whose metadata says whether it passed."""
+    about = result.model_dump(include={"passed", "score", "stop_reason"})
+    metadata = message.response_metadata | {"reflexion": about}
+    return message.model_copy(update={"response_metadata": metadata})
+
+
+async def _fallback(result: Result, on_fail: OnFail | None) -> AIMessage:
+    if on_fail is None:
+        return AIMessage(render("no_answer"))
+    try:
+        reply = await dual.call(on_fail, result) if callable(on_fail) else on_fail
+        if not isinstance(reply, str | AIMessage):
+            raise ComponentError(f"on_fail returned {reply!r}. It must return text.")
+    except ReflexionError as error:
+        error.result = result.dump()
+        raise
+    except Exception as error:
+        crash = typed_error("on_fail function", name_of(on_fail), error)
+        crash.result = result.dump()
+        raise crash from crash.__cause__
+    return AIMessage(reply) if isinstance(reply, str) else reply.model_copy(update={"id": None})

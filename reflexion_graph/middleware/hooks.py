@@ -25,6 +25,7 @@ from langchain.agents.middleware import (
 from langchain.agents.middleware.types import OmitFromInput, OmitFromOutput, PrivateStateAttr
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, UntrackedValue
+from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
@@ -34,12 +35,19 @@ from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.engine.steps import Engine, Prices
 from reflexion_graph.errors import InputError, ReflexionError, suggests_options, unknown_name
 from reflexion_graph.memory.protocol import Memory
-from reflexion_graph.middleware.driver import Driver, TaskFields
+from reflexion_graph.middleware.calls import finished_results, released
+from reflexion_graph.middleware.driver import (
+    Driver,
+    OnFail,
+    TaskFields,
+    best_draft,
+    chosen,
+    labelled,
+    reply_of,
+)
 from reflexion_graph.middleware.messages import PLACEHOLDER
 from reflexion_graph.middleware.once import Once
-from reflexion_graph.middleware.replies import OnFail, best_draft, chosen, labelled, reply_of
-from reflexion_graph.middleware.results import finished_results, released
-from reflexion_graph.middleware.streams import Streams
+from reflexion_graph.middleware.streams import announce, hidden
 from reflexion_graph.middleware.tools import ToolRules, state_left_by
 from reflexion_graph.middleware.turn import Turn, merge_turn
 from reflexion_graph.reflection.reflector import ReflectorLike, Window
@@ -128,15 +136,15 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             conversations=True,
         )
         self._driver = Driver(engine, task or {})
-        self._streams = Streams(drafts=stream == "drafts")
-        self._rules = ToolRules(once, guards or {}, self._streams)
+        self._streams_drafts = stream == "drafts"
+        self._rules = ToolRules(once, guards or {}, streams_drafts=self._streams_drafts)
         self._on_fail = on_fail
 
     @asynccontextmanager
     async def _working(self, turn: Turn) -> AsyncIterator[None]:
         """Hide the block's model calls from streams. If it ends the run, restore the best state."""
         async with self._driver.engine.leaving_best(lambda: turn.state.get("loop", {})):
-            with self._streams.hidden():
+            with hidden(unless=self._streams_drafts):
                 yield
 
     def before_agent(self, state: _State, runtime: Any) -> Json:
@@ -182,7 +190,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         try:
             async with self._working(turn):
                 if turn.phase == "prepare":
-                    await _deferring_errors(turn, self._start(turn, request))
+                    await _deferring_errors(turn, self._driver.start(turn, request))
                 if turn.phase == "act":
                     turn.set({"model_calls": state.get(_CALL_COUNTS[0], 0) + 1})
                     reply = await self._driver.act(turn, request, handler)
@@ -197,13 +205,10 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
                 turn.scratch.unsaved = turn.changes
         if response is None:
             response = _placeholder(turn)
-        else:
-            await self._streams.announce(response.result)
+        elif not self._streams_drafts:
+            for message in (m for m in response.result if isinstance(m, AIMessage)):
+                await announce(get_config()["callbacks"], message)
         return ExtendedModelResponse(response, Command(update=turn.update() | counts))
-
-    async def _start(self, turn: Turn, request: ModelRequest[Any]) -> None:
-        await self._driver.prepare(turn, request)
-        await self._driver.proceed(turn, request.state)
 
     async def _take(
         self, turn: Turn, request: ModelRequest[Any], reply: AgentReply | None
@@ -215,8 +220,8 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         if reply.open_calls:
             if unknown := self._rules.not_among(request.tools):
                 turn.set({"unknown_tools": unknown})
-            asking, *rest = driver.calls_of(turn, reply, request.tools, self._rules.guarded)
-            shown = asking if self._streams.drafts else driver.set_text_aside(turn, asking)
+            asking, *rest = driver.calls_of(turn, reply, request.tools, self._rules.guards)
+            shown = asking if self._streams_drafts else driver.set_text_aside(turn, asking)
             return ModelResponse([shown, *rest])
         if not reply.is_notice:
             await driver.submit(turn)

@@ -6,8 +6,7 @@ entry goes straight to the thread's checkpointer, under a namespace of its own.
 
 import operator
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NotRequired, TypeVar
+from typing import Any, Literal, NotRequired
 from weakref import WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
@@ -17,8 +16,6 @@ from typing_extensions import TypedDict
 
 from reflexion_graph import dual
 from reflexion_graph._compat.graphs import running_checkpointer
-
-T = TypeVar("T")
 
 Status = Literal["asked", "running", "unknown", "failed", "done"]
 """`asked`: the model was asked whether it means the call. `failed`: it may be made again."""
@@ -45,7 +42,7 @@ class Journal:
     def __init__(self, turn_id: str) -> None:
         self._namespace = f"reflexion-once:{turn_id}"
         self._entries: dict[tuple[str, str], Entry] = {}
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
 
     async def load(self) -> None:
         """Read what earlier runs wrote. A call that was running there has an unknown outcome."""
@@ -62,18 +59,17 @@ class Journal:
 
     def adopt(self, entry: Entry) -> None:
         """Take in an entry, unless a later version of it is known."""
-        with self._lock:
+        with self.lock:
             if entry["status"] == "done" or key_of(entry) not in self._entries:
                 self.note(entry)
 
-    def decide(self, choose: Callable[[Sequence[Entry]], T]) -> T:
-        """Call `choose` with the entries. No other call can `note` one until it has returned."""
-        with self._lock:
-            return choose(list(self._entries.values()))
+    def entries(self, tool: str) -> list[Entry]:
+        with self.lock:
+            return [entry for entry in self._entries.values() if entry["tool"] == tool]
 
     def note(self, entry: Entry) -> None:
         """Record an entry in memory only."""
-        with self._lock:
+        with self.lock:
             self._entries[key_of(entry)] = entry
 
     async def save(self, entry: Entry) -> None:

@@ -60,8 +60,7 @@ class BriefedRequest:
 
     def without_brief(self, seen: Sequence[BaseMessage]) -> list[BaseMessage]:
         """The request as the model got it, less what we put in."""
-        messages = [m for m in seen if not (m.id or "").startswith(_INSERTED)]
-        return [self._without_advice(m) if self._advice else m for m in messages]
+        return [self._without_advice(m) for m in seen if not (m.id or "").startswith(_INSERTED)]
 
     def _insert(self, brief: Brief) -> None:
         asked = self.messages[-1] if self.messages else None
@@ -85,8 +84,12 @@ class BriefedRequest:
             message = message.model_copy(update={"content": json.loads(aside)})
         written_after = message.response_metadata.get(_EDITS_KEY, "")
         stale = written_after != self._edits and _has_thinking(message)
-        edited = stale or aside is not None
-        self._add(_without_thinking(message) if stale else message, edited=edited)
+        if stale:
+            content = without_thinking(message).content
+            if not (content or message.tool_calls):
+                content = "..."  # Providers refuse an empty message.
+            message = message.model_copy(update={"content": content})
+        self._add(message, edited=stale or aside is not None)
 
     def _answer_abandoned(
         self, asking: AIMessage, thread: Sequence[AnyMessage], place: int
@@ -107,30 +110,18 @@ class BriefedRequest:
         self.messages.append(message)
 
     def _without_advice(self, message: BaseMessage) -> BaseMessage:
-        if not isinstance(message, HumanMessage):
+        if not (self._advice and isinstance(message, HumanMessage)):
             return message
         content: Any = message.content
         if isinstance(content, str):
             content = content.removesuffix(f"\n\n{self._advice}")
         elif content[-1:] == [{"type": "text", "text": self._advice}]:
             content = content[:-1]
-        return (
-            message
-            if content == message.content
-            else message.model_copy(update={"content": content})
-        )
+        return message.model_copy(update={"content": content})
 
 
 def _has_thinking(message: BaseMessage) -> bool:
     return without_thinking(message).content != message.content
-
-
-def _without_thinking(message: AIMessage) -> AIMessage:
-    """Remove the thinking, and leave "..." if that empties the message. Providers refuse that."""
-    content = without_thinking(message).content
-    return message.model_copy(
-        update={"content": content if content or message.tool_calls else "..."}
-    )
 
 
 def only_open_calls(reply: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -11,17 +11,17 @@ from langgraph.errors import ParentCommand
 
 from reflexion_graph.dual import setting
 from reflexion_graph.errors import unknown_name
-from reflexion_graph.middleware.arguments import effective_arguments
-from reflexion_graph.middleware.journal import Entry, Journal, Status, journal_of, key_of
-from reflexion_graph.middleware.results import (
+from reflexion_graph.middleware.calls import (
     NOTE,
     SAME_AS,
     NotStarted,
     ToolResult,
+    effective_arguments,
     message_in,
     reply_to,
     tool_name,
 )
+from reflexion_graph.middleware.journal import Entry, Status, journal_of, key_of
 from reflexion_graph.middleware.turn import Turn
 from reflexion_graph.prompts import render
 
@@ -57,8 +57,12 @@ class OnceRules:
         for key in self.keys[name] or []:
             if request.tool and key not in request.tool.args:
                 raise unknown_name(f"argument of {name}:", key, request.tool.args)
-        journal, new = await _journal(turn, request), _entry(turn, request, "asked")
-        entries = journal.decide(lambda known: [e for e in known if e["tool"] == name])
+        # Without this reference, what is loaded here could be gone before the call is run.
+        journal = turn.scratch.journal = journal_of(_journal_id(turn))
+        await journal.load()
+        for entry in _unjournaled(turn, request):
+            journal.adopt(entry)
+        entries, new = journal.entries(name), _entry(turn, request, "asked")
         if repeat := self._repeat(entries, new, request):
             return repeat
         if self.keys[name] is not None:
@@ -96,14 +100,10 @@ class OnceRules:
         if request.tool_call["name"] not in self.keys:
             return await run()
         journal, new = journal_of(_journal_id(turn)), _entry(turn, request, "running")
-
-        def claim(entries: Sequence[Entry]) -> ToolResult | None:
-            if (repeat := self._repeat(entries, new, request)) is None:
-                journal.note(new)
-            return repeat
-
-        if repeat := journal.decide(claim):
-            return repeat
+        with journal.lock:  # A parallel call must not come between the check and the note.
+            if repeat := self._repeat(journal.entries(new["tool"]), new, request):
+                return repeat
+            journal.note(new)
         try:
             await journal.save(new)
         except BaseException:
@@ -129,7 +129,7 @@ class OnceRules:
         self, entries: Sequence[Entry], new: Entry, request: ToolCallRequest
     ) -> ToolResult | None:
         call = request.tool_call
-        acted = [e for e in entries if e["tool"] == new["tool"] and e["status"] in _MAY_HAVE_ACTED]
+        acted = [e for e in entries if e["status"] in _MAY_HAVE_ACTED]
         own = next((e for e in acted if key_of(e) == key_of(new)), None)
         earlier = own or next((e for e in acted if self._same(e, new, request.tool)), None)
         if earlier is None:
@@ -151,15 +151,6 @@ class OnceRules:
         first, second = (effective_arguments(tool, entry["args"]) for entry in (one, other))
         keys = self.keys[one["tool"]]
         return first == second if keys is None else all(first.get(k) == second.get(k) for k in keys)
-
-
-async def _journal(turn: Turn, request: ToolCallRequest) -> Journal:
-    # Without this reference, what is loaded here could be gone before the call is run.
-    journal = turn.scratch.journal = journal_of(_journal_id(turn))
-    await journal.load()
-    for entry in _unjournaled(turn, request):
-        journal.adopt(entry)
-    return journal
 
 
 def _unjournaled(turn: Turn, request: ToolCallRequest) -> Iterator[Entry]:

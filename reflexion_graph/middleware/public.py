@@ -19,9 +19,9 @@ from langgraph.types import Interrupt, Overwrite, PregelTask, StateSnapshot
 
 from reflexion_graph._compat.private import IncompatibleVersion
 from reflexion_graph.errors import ComponentError, ReflexionError
+from reflexion_graph.middleware.calls import WITHHELD
 from reflexion_graph.middleware.driver import SAW_BRIEF
 from reflexion_graph.middleware.messages import PLACEHOLDER
-from reflexion_graph.middleware.results import WITHHELD
 from reflexion_graph.middleware.streams import FOR_CLIENTS
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.types import Json

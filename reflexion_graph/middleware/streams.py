@@ -4,12 +4,11 @@ Streams are fed by callback handlers. Those are taken off while we work, so that
 what we then give it. Tracers and the developer's own handlers stay, and see everything.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackManager
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
 from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.config import get_config
@@ -39,24 +38,11 @@ _BLANKS: dict[str, dict[str, Any]] = {
 }
 
 
-class Streams:
-    """Decides what reaches the agent's streams, according to the `stream` option."""
-
-    def __init__(self, *, drafts: bool) -> None:
-        self.drafts = drafts
-
-    def hidden(self) -> AbstractContextManager[object]:
-        """Inside the block, only the progress of the loop is streamed."""
-        if self.drafts:
-            return nullcontext()
-        return dual.setting(var_child_runnable_config, without_streams(get_config(), progress_only))
-
-    async def announce(self, messages: Sequence[BaseMessage]) -> None:
-        """Give `astream_events` the messages that the model node is about to add to the thread."""
-        callbacks = get_config().get("callbacks")
-        if not self.drafts and isinstance(callbacks, BaseCallbackManager):
-            for message in (m for m in messages if isinstance(m, AIMessage)):
-                await announce(with_handlers(callbacks, feeds_a_stream), message)
+def hidden(*, unless: bool) -> AbstractContextManager[object]:
+    """Inside the block, only the progress of the loop is streamed."""
+    if unless:
+        return nullcontext()
+    return dual.setting(var_child_runnable_config, without_streams(get_config(), progress_only))
 
 
 def progress_only(event: Any) -> dict[str, Any] | None:
@@ -71,9 +57,9 @@ def progress_only(event: Any) -> dict[str, Any] | None:
 
 async def announce(callbacks: Any, message: AIMessage) -> None:
     """Report a message as a chat model's reply, which is what a chat front end listens for."""
+    callbacks = with_handlers(callbacks, feeds_a_stream)
     if not callbacks.handlers:
         return
-    callbacks = callbacks.copy()
     callbacks.add_tags([TAG_NOSTREAM])  # The `messages` stream takes it from the node's update.
     (run,) = await awaited(callbacks.on_chat_model_start({}, [[]], name="reply"))
     fields = {key: getattr(message, key) for key in ("content", "id", "name", "tool_calls")}

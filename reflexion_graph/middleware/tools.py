@@ -1,31 +1,39 @@
-"""One tool call of the agent: applying `once` and `guards`, and noting the state that it writes."""
+"""One tool call of the agent: applying `once` and `guards`, and noting the state that it writes.
 
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from contextlib import suppress
+Middleware inside ours can edit a call after its guard has passed it, and a subagent can be handed
+the agent's tools without the agent's middleware. So a callback checks each tool as it starts.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from langchain.tools.tool_node import ToolCallRequest
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command, Overwrite
 
 from reflexion_graph._compat.graphs import has_reducer, written_keys
-from reflexion_graph.components.calling import EvaluatorLike
+from reflexion_graph.components.calling import EvaluatorLike, as_evaluator
+from reflexion_graph.dual import setting
 from reflexion_graph.engine.budget import BudgetTracker, counted
 from reflexion_graph.engine.state import Run
-from reflexion_graph.errors import unknown_name
-from reflexion_graph.middleware.guards import Guards, rejected
-from reflexion_graph.middleware.once import Once, OnceRules, sharing_journal
-from reflexion_graph.middleware.results import (
+from reflexion_graph.errors import InputError, unknown_name
+from reflexion_graph.middleware.calls import (
     NOTE,
     PASSED_WITH,
     WITHHELD,
     NotStarted,
     ToolResult,
+    effective_arguments,
     reply_to,
+    tool_name,
     with_changes,
 )
-from reflexion_graph.middleware.starts import SubagentRefused, watching_starts
-from reflexion_graph.middleware.streams import Streams
+from reflexion_graph.middleware.guards import judge_call, rejected
+from reflexion_graph.middleware.once import Once, OnceRules, sharing_journal
+from reflexion_graph.middleware.streams import hidden
 from reflexion_graph.middleware.turn import Turn
 from reflexion_graph.prompts import render, using_prompts
 from reflexion_graph.types import Json, Task
@@ -34,31 +42,35 @@ ToolHandler = Callable[[ToolCallRequest], Awaitable[ToolResult]]
 
 _NOT_UNDONE = {"messages", "structured_response", "jump_to", "result"}
 
+_innermost: ContextVar["_StartWatcher"] = ContextVar("reflexion_tool_watcher")
+
 
 class ToolRules:
     """Applies `once` and `guards` to the agent's tool calls."""
 
-    def __init__(self, once: Once, guards: Mapping[str, EvaluatorLike], streams: Streams) -> None:
-        self._once, self._guards, self._streams = OnceRules(once), Guards(guards), streams
+    def __init__(
+        self, once: Once, guards: Mapping[str, EvaluatorLike], *, streams_drafts: bool
+    ) -> None:
+        if not isinstance(guards, Mapping):
+            raise InputError('guards maps each tool\'s name to its evaluator: {"refund": check}.')
+        self.guards = {tool_name(tool): as_evaluator(guard) for tool, guard in guards.items()}
+        self._once, self._streams_drafts = OnceRules(once), streams_drafts
 
-    @property
-    def guarded(self) -> Collection[str]:
-        return self._guards.by_tool
-
-    def _rules_of(self, tool: str) -> set[str]:
-        kinds = {"guard": self.guarded, "once": self._once.keys}
+    def rules_of(self, tool: str) -> set[str]:
+        """The kinds of rule that a tool has: "guard", "once", both or neither."""
+        kinds = {"guard": self.guards, "once": self._once.keys}
         return {kind for kind, tools in kinds.items() if tool in tools}
 
     def not_among(self, tools: Sequence[Any]) -> list[str]:
         """The tools that have a rule here, and are not among these."""
-        return sorted({*self._once.keys, *self.guarded} - {getattr(t, "name", None) for t in tools})
+        return sorted({*self._once.keys, *self.guards} - {getattr(t, "name", None) for t in tools})
 
     async def call_outside_attempt(
         self, request: ToolCallRequest, handler: ToolHandler
     ) -> ToolResult:
         """Run a call that the model did not make. A guarded one is refused, as there is no task."""
-        with suppress(NotStarted, SubagentRefused), watching_starts(request, self._rules_of):
-            if request.tool_call["name"] not in self.guarded:
+        with suppress(NotStarted, SubagentRefused), _StartWatcher(request, self).watching():
+            if request.tool_call["name"] not in self.guards:
                 return await handler(request)
         return reply_to(request.tool_call, render("guard_unasked"), status="error")
 
@@ -98,9 +110,9 @@ class ToolRules:
         with using_prompts(Run.of(turn.loop).prompts):
             if instead := await self._once.screen(turn, request):
                 return instead
-            if request.tool_call["name"] in self.guarded:
-                with self._streams.hidden():
-                    call = await self._guards.judge(turn, request, task())
+            if (guard := self.guards.get(request.tool_call["name"])) is not None:
+                with hidden(unless=self._streams_drafts):
+                    call = await judge_call(guard, turn, request, task())
                 if isinstance(call, ToolMessage):
                     return call
                 marks[PASSED_WITH] = call["args"]
@@ -114,12 +126,10 @@ class ToolRules:
         limits = BudgetTracker(turn.loop).limits()
         with counted("actor", limits, turn.attempt) as usage, sharing_journal(turn):
             try:
-                with watching_starts(request, self._rules_of):
+                with _StartWatcher(request, self).watching():
                     result = await handler(request)
             except SubagentRefused as refusal:
-                if (
-                    refusal.rules_of != self._rules_of
-                ):  # This agent is the subagent, so its parent answers.
+                if refusal.rules is not self:  # This agent is the subagent, so its parent answers.
                     raise
                 result = rejected(turn, request.tool_call, str(refusal))
         turn.step({"ledger": [usage]})
@@ -142,3 +152,49 @@ def state_left_by(turn: Turn, winner: str) -> Json:
         if int(attempt) > int(winner):
             values.setdefault(key, value)
     return {key: Overwrite(value) if has_reducer(key) else value for key, value in values.items()}
+
+
+class SubagentRefused(Exception):
+    """A subagent has called a tool without the rules that its parent has for that tool."""
+
+    def __init__(self, tool: str, rules: ToolRules) -> None:
+        super().__init__(render("subagent_refused", tool=tool))
+        self.rules = rules
+
+
+class _StartWatcher(BaseCallbackHandler):
+    run_inline = raise_error = True
+    ignore_llm = ignore_chat_model = ignore_chain = ignore_retriever = ignore_custom_event = True
+
+    def __init__(self, request: ToolCallRequest, rules: ToolRules) -> None:
+        callbacks = request.runtime.config["callbacks"]
+        assert isinstance(callbacks, BaseCallbackManager), "a node's config holds a manager"
+        self._call, self._tool, self._rules = request.tool_call, request.tool, rules
+        self._callbacks, self._node_run = callbacks, callbacks.parent_run_id
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Raise `NotStarted` if this call has been changed, or `SubagentRefused` from inside it."""
+        # It comes first, so that no stream or tracer hears of a tool that does not start.
+        self._callbacks.handlers.insert(0, self)
+        self._callbacks.inheritable_handlers.insert(0, self)
+        try:
+            with setting(_innermost, self):
+                yield
+        finally:
+            self._callbacks.remove_handler(self)
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **about: Any) -> None:
+        name, parent = serialized["name"], about.get("parent_run_id")
+        # A call with no id comes from the developer's own code, and not from a model.
+        if not (rules := self._rules.rules_of(name)) or about.get("tool_call_id") is None:
+            return
+        if parent != self._node_run:
+            inner = _innermost.get(self)
+            if parent != inner._node_run or not rules <= inner._rules.rules_of(name):
+                raise SubagentRefused(name, self._rules)
+        elif "guard" in rules:
+            given = about.get("inputs") or {}
+            passed = effective_arguments(self._tool, self._call["args"])
+            if name != self._call["name"] or effective_arguments(self._tool, given) != passed:
+                raise NotStarted({**self._call, "name": name, "args": given})

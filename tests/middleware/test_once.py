@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field, field_validator
 
 from reflexion_graph import ReflexionMiddleware, Verdict
 from reflexion_graph.evaluators import Person
-from reflexion_graph.middleware.arguments import effective_arguments
+from reflexion_graph.middleware.calls import effective_arguments
 from reflexion_graph.testing import ScriptedModel
 from tests.support.agents import Outbox, agent_of, calls, hint
 from tests.support.parts import THREAD, calling, scoring

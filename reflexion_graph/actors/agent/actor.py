@@ -1,7 +1,7 @@
 """Any agent or compiled graph as an actor."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import aclosing, closing, suppress
+from contextlib import aclosing, closing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -19,17 +19,11 @@ from reflexion_graph import dual
 from reflexion_graph._compat.agents import with_model_wrapper
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.actors.basic import request_messages
-from reflexion_graph.actors.conversation import (
-    draft_of,
-    plain_json,
-    refuse_aborted,
-    steps_of,
-    stored_messages,
-)
+from reflexion_graph.actors.conversation import draft_of, plain_json, steps_of, stored_messages
 from reflexion_graph.components.base import Actor
 from reflexion_graph.components.calling import name_of, text_of
 from reflexion_graph.errors import ComponentError, InputError
-from reflexion_graph.models.call import reply_in
+from reflexion_graph.models.call import fault_in, reply_in
 from reflexion_graph.models.meter import OverBudget, count_earlier, record_of, tokens_left
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Brief, Conversation, Draft, Setup
@@ -81,9 +75,11 @@ def _as_messages(brief: Brief) -> dict[str, Any]:
 
 @dataclass
 class _AttemptLog:
-    """What the model of an agent from `create_agent` has done in one attempt."""
+    """What an agent has done in one attempt. Only with `create_agent` is its model followed too."""
 
     brief: Brief
+    state: Any = None
+    """The agent's output so far."""
     last: "AgentReply | None" = None
     request: Any = None
     """The last `ModelRequest`, after all of the agent's middleware."""
@@ -91,6 +87,10 @@ class _AttemptLog:
     """Why the last call failed."""
     seen: dict[str | None, BaseMessage] = field(default_factory=dict)
     """Every message that the model was sent, by id. A summary may remove them from the state."""
+
+    @property
+    def invalid(self) -> str | None:
+        return self.last.invalid if self.last else None
 
 
 _log: ContextVar[_AttemptLog] = ContextVar("reflexion_agent_attempt")
@@ -141,36 +141,71 @@ class _AgentActor(Actor):
         config = RunnableConfig()
         if brief.temperature is not None and not self._wraps_model:
             config["configurable"] = {"temperature": brief.temperature, "seed": brief.seed}
-        token, run = _log.set(log), None
         try:
-            if isinstance(self._agent, Pregel):
-                run = _GraphRun(self._agent, given, self._context or self._run_context(), config)
-                await dual.either(run.follow, run.afollow)
-                state, finished = run.state, run.finished
-            else:
-                state = await dual.either(self._agent.invoke, self._agent.ainvoke, given, config)
-                finished = True
+            with dual.setting(_log, log):
+                finished = await self._run(given, config, log)
         except OverBudget:
-            if run is None or not steps_of(_messages(run.state)):
+            if not steps_of(_messages(log.state)):
                 raise
-            state, finished, log.error = run.state, False, None  # Its calls stay on record.
+            finished, log.error = False, None  # Its calls stay on record.
         except Exception as error:
             if (reply := reply_in(error)) is None:
                 raise
-            state, finished = {"messages": [*_messages(given), reply]}, True
-        finally:
-            _log.reset(token)
+            log.state, finished = {"messages": [*_messages(given), reply]}, True
         if log.error is not None:  # The agent's middleware has replied in the failed model's place.
             raise log.error
-        messages = _whole_conversation(log, _messages(state))
+        messages = _whole_conversation(log)
         history = {message.id for message in brief.task.messages if message.id}
         own = [message for message in messages if message.id not in history]
-        if finished or (log.last and log.last.invalid):
-            draft = self._draft(state, own, log)
+        if finished or log.invalid:
+            draft = self._draft(log.state, own, log)
         else:
             draft = Draft(output="", cut_off=True, steps=steps_of(own))
-        conversation = _conversation(brief, given, state, messages, log)
+        conversation = _conversation(log, given, messages)
         return [draft.replace(conversation=conversation, setup=_setup(log.request))]
+
+    async def _run(self, given: Any, config: RunnableConfig, log: _AttemptLog) -> bool:
+        """Run the agent, and say whether it finished.
+
+        A graph is followed step by step, so that its work is known even if it has to be stopped.
+        """
+        agent = self._agent
+        if not isinstance(agent, Pregel):
+            log.state = await dual.either(agent.invoke, agent.ainvoke, given, config)
+            return True
+        options: dict[str, Any] = {
+            "stream_mode": "values",
+            "output_keys": agent.output_channels,
+            "context": self._context or self._run_context(),
+            "config": merge_configs(ensure_config(), config) if config else None,
+        }
+
+        def goes_on(state: Any) -> bool:
+            if log.state is None:  # A run that resumes after an interrupt has made calls already.
+                earlier = _messages(state)[len(_messages(given)) :]
+                count_earlier(record_of(reply) for reply in earlier if isinstance(reply, AIMessage))
+            log.state = state
+            # After an off-schema reply the agent would ask again by itself, with no limit.
+            return not _out_of_tokens(state) and log.invalid is None
+
+        def follow(states: Any) -> bool:
+            with closing(states):
+                return all(map(goes_on, states))
+
+        async def afollow(states: Any) -> bool:
+            async with aclosing(states):
+                async for state in states:
+                    if not goes_on(state):
+                        return False
+            return True
+
+        try:
+            return await dual.either(
+                lambda: follow(agent.stream(given, **options)),
+                lambda: afollow(agent.astream(given, **options)),
+            )
+        except GraphRecursionError:
+            return False
 
     def _run_context(self) -> dict[str, Any] | None:
         """The part of the run's context that the agent declares, or `None` to pass on all of it."""
@@ -184,10 +219,13 @@ class _AgentActor(Actor):
         return {key: given[key] for key in self.context_keys & given.keys()} or None
 
     def _draft(self, state: Any, messages: list[BaseMessage], log: _AttemptLog) -> Draft:
-        refuse_aborted(messages[-1:] or [state])
-        if log.last and log.last.invalid:
-            return draft_of(messages, invalid=log.last.invalid)
-        if self._wraps_model and (not log.last or log.last.open_calls) and _is_reply(messages):
+        last = messages[-1] if messages else state
+        if isinstance(last, AIMessage) and (fault := fault_in(last)):
+            raise fault.outage()  # An agent accepts a reply that the server gave up on.
+        if log.invalid:
+            return draft_of(messages, invalid=log.invalid)
+        ends_on_reply = bool(messages) and isinstance(messages[-1], AIMessage)
+        if self._wraps_model and (not log.last or log.last.open_calls) and ends_on_reply:
             notice = render("agent_stopped", notice=messages[-1].text)
             return Draft(output="", invalid=notice, steps=steps_of(messages))
         if self._output is not None:
@@ -226,32 +264,20 @@ def _messages(state: Any) -> list[BaseMessage]:
     return convert_to_messages(state.get("messages") or []) if isinstance(state, Mapping) else []
 
 
-def _is_reply(messages: list[BaseMessage]) -> bool:
-    return bool(messages) and isinstance(messages[-1], AIMessage)
-
-
-def _off_schema() -> bool:
-    last = _log.get().last
-    return last is not None and last.invalid is not None
-
-
-def _whole_conversation(log: _AttemptLog, final: list[BaseMessage]) -> list[BaseMessage]:
+def _whole_conversation(log: _AttemptLog) -> list[BaseMessage]:
     """All that the model saw, as it saw it, and then what the agent added afterwards."""
-    if not log.seen:
-        return final
+    final = _messages(log.state)
     last_seen = max((n for n, m in enumerate(final) if m.id in log.seen), default=-1)
     return [*log.seen.values(), *final[last_seen + 1 :]]
 
 
-def _conversation(
-    brief: Brief, given: Any, state: Any, messages: list[BaseMessage], log: _AttemptLog
-) -> Conversation:
-    rest = state if isinstance(state, Mapping) else {}
+def _conversation(log: _AttemptLog, given: Any, messages: list[BaseMessage]) -> Conversation:
+    rest = log.state if isinstance(log.state, Mapping) else {}
     replies = [n for n, message in enumerate(messages) if isinstance(message, AIMessage)]
     answered = bool(replies) and not (log.last and log.last.open_calls)
     return Conversation(
         messages=stored_messages(messages[: replies[-1]] if answered else messages),
-        prompt=_prompt_as_seen(brief.task.prompt, _messages(given), messages),
+        prompt=_prompt_as_seen(log.brief.task.prompt, _messages(given), messages),
         state=plain_json({key: value for key, value in rest.items() if key != "messages"}),
     )
 
@@ -266,52 +292,8 @@ def _prompt_as_seen(prompt: str, sent: list[BaseMessage], seen: list[BaseMessage
     return str(same[0].text).removeprefix(before).removesuffix(after)
 
 
-class _GraphRun:
-    """Follows a graph step by step, so that its work is known even if it has to be stopped."""
-
-    def __init__(
-        self, graph: Pregel[Any, Any, Any, Any], given: Any, context: Any, config: RunnableConfig
-    ) -> None:
-        self._graph, self._given = graph, given
-        self._options: dict[str, Any] = {
-            "stream_mode": "values",
-            "output_keys": graph.output_channels,
-            "context": context,
-            "config": merge_configs(ensure_config(), config) if config else None,
-        }
-        self.state: Any = None
-        self.finished = False
-
-    def follow(self) -> None:
-        states: Any = self._graph.stream(self._given, **self._options)
-        with suppress(GraphRecursionError), closing(states):
-            for state in states:
-                if not self._should_continue(state):
-                    return
-            self.finished = True
-
-    async def afollow(self) -> None:
-        states: Any = self._graph.astream(self._given, **self._options)
-        with suppress(GraphRecursionError):
-            async with aclosing(states):
-                async for state in states:
-                    if not self._should_continue(state):
-                        return
-                self.finished = True
-
-    def _should_continue(self, state: Any) -> bool:
-        if self.state is None:  # A run that resumes after an interrupt has made calls already.
-            earlier = _messages(state)[len(_messages(self._given)) :]
-            count_earlier(record_of(reply) for reply in earlier if isinstance(reply, AIMessage))
-        self.state = state
-        # After an off-schema reply the agent would ask again by itself, with no limit.
-        return not self._out_of_tokens() and not _off_schema()
-
-    def _out_of_tokens(self) -> bool:
-        """Whether the tokens are used up while the agent is about to call its model again."""
-        left = tokens_left()
-        if left is None or left > 0:
-            return False
-        messages = _messages(self.state)
-        answered = not messages or self.state.get("structured_response") is not None
-        return not answered and messages[-1].type == "tool"
+def _out_of_tokens(state: Any) -> bool:
+    """Whether the tokens are used up while the agent is about to call its model again."""
+    if (left := tokens_left()) is None or left > 0 or not (messages := _messages(state)):
+        return False
+    return messages[-1].type == "tool" and state.get("structured_response") is None

@@ -1,7 +1,7 @@
 """One call of an agent's own model, as the middleware and `from_agent` both make it."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
 
@@ -25,18 +25,12 @@ Handler = Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
 @dataclass
 class AgentReply:
     response: ModelResponse[Any]
-    seen: list[BaseMessage] = field(default_factory=list)
+    seen: list[BaseMessage]
     """The request as the model got it, after other middleware's edits."""
     invalid: str | None = None
     """Why the reply does not fit the agent's schema."""
-    from_model: bool = True
-    """False for text that other middleware wrote in the model's place."""
-    model_failed: bool = False
-
-    @property
-    def is_notice(self) -> bool:
-        """The model failed, and other middleware has written a notice of that in its place."""
-        return self.model_failed and not self.from_model
+    is_notice: bool = False
+    """The model failed, and other middleware has written a notice of that in its place."""
 
     @property
     def open_calls(self) -> list[str]:
@@ -78,23 +72,13 @@ async def ask_agent_model(request: ModelRequest[Any], handler: Handler, brief: B
             raise
         return AgentReply(ModelResponse([error.ai_message]), seen, invalid=str(error))
     own = next((calls.requests[m.id] for m in response.result if m.id in calls.requests), None)
-    from_model = own is not None or (bool(calls.requests) and not calls.failed)
-    return AgentReply(
-        response,
-        own or calls.last_request or sent,
-        _schema_error(request, response) if from_model else None,
-        from_model,
-        calls.failed,
-    )
-
-
-def _schema_error(request: ModelRequest[Any], response: ModelResponse[Any]) -> str | None:
-    """When a structured reply does not parse, the agent puts the error in a tool message."""
-    if request.response_format is not None and response.structured_response is None:
-        for message in response.result:
-            if isinstance(message, ToolMessage):
-                return str(message.text)
-    return None
+    seen = own or calls.last_request or sent
+    if own is None and (calls.failed or not calls.requests):  # Other middleware wrote the reply.
+        return AgentReply(response, seen, is_notice=calls.failed)
+    # When a structured reply does not parse, the agent puts the error in a tool message.
+    unparsed = request.response_format is not None and response.structured_response is None
+    errors = (str(m.text) for m in response.result if unparsed and isinstance(m, ToolMessage))
+    return AgentReply(response, seen, invalid=next(errors, None))
 
 
 class _CallLog(BaseCallbackHandler):

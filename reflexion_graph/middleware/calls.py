@@ -1,4 +1,7 @@
-"""Tools' results, and the marks that they carry from the tools' node to our next hook."""
+"""A tool call's arguments and its result, and the marks that a result carries to our next hook.
+
+Arguments are taken as the tool reads them, which may differ from how the model wrote them.
+"""
 
 import uuid
 from collections.abc import Mapping, Sequence
@@ -6,10 +9,14 @@ from dataclasses import replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+from langchain_core.tools import BaseTool
 from langgraph.types import Command
+from pydantic import BaseModel, ValidationError
 
 from reflexion_graph.components.calling import name_of
+from reflexion_graph.errors import invalid
 from reflexion_graph.middleware.turn import Turn, TurnState
+from reflexion_graph.types import Json
 
 ToolResult = ToolMessage | Command[Any]
 
@@ -84,9 +91,8 @@ def finished_results(turn: Turn, messages: Sequence[BaseMessage]) -> list[BaseMe
             turn.step({"ledger": usage if isinstance(usage, list) else [usage]})
         if (note := metadata.pop(NOTE, None)) and "loop" in turn.state:
             turn.set({"notes": {str(message.id): note}})
-        if (passed := metadata.pop(PASSED_WITH, None)) is not None and isinstance(
-            asking, AIMessage
-        ):
+        passed = metadata.pop(PASSED_WITH, None)
+        if passed is not None and isinstance(asking, AIMessage):
             id_ = message.tool_call_id
             calls = [c | {"args": passed} if c["id"] == id_ else c for c in asking.tool_calls]
             asking = released(asking.model_copy(update={"tool_calls": calls}), id_)
@@ -106,3 +112,44 @@ def released(message: BaseMessage, call_id: str) -> BaseMessage:
     if rest := [id_ for id_ in metadata.pop(WITHHELD, []) if id_ != call_id]:
         metadata[WITHHELD] = rest
     return message.model_copy(update={"response_metadata": metadata})
+
+
+def effective_arguments(tool: BaseTool | None, arguments: Json) -> Json:
+    """A form in which two calls are equal if the tool would do the same for both."""
+    if isinstance(read := _read(tool, arguments), BaseModel):
+        return read.model_dump(by_alias=True, exclude_unset=True, exclude_defaults=True)
+    defaults = list(_declared_defaults(tool).items())
+    return {key: value for key, value in arguments.items() if (key, value) not in defaults}
+
+
+def guarded_arguments(tool: BaseTool | None, arguments: Json) -> Json:
+    """What a guard judges: the arguments with their defaults, and with "5" as 5 for a number."""
+    if not isinstance(read := _read(tool, arguments), BaseModel):
+        return _declared_defaults(tool) | arguments
+    values = read.model_dump(by_alias=True).items()
+    simple = {key: value for key, value in values if type(value) in (bool, int, float, str)}
+    return _declared_defaults(tool) | arguments | simple
+
+
+def misfit(tool: BaseTool | None, arguments: Json) -> str | None:
+    """Why the arguments do not fit the tool's schema, if they do not."""
+    read = _read(tool, arguments)
+    return str(invalid("arguments", read)) if isinstance(read, ValidationError) else None
+
+
+def _read(tool: BaseTool | None, arguments: Json) -> BaseModel | ValidationError | None:
+    """Validate the arguments. Return `None` if the tool has no pydantic schema."""
+    failure = None
+    # The first schema has the validators. The second lacks the arguments that the agent injects.
+    for schema in (tool.args_schema, tool.tool_call_schema) if tool else ():
+        if isinstance(schema, type) and issubclass(schema, BaseModel):
+            try:
+                return schema.model_validate(arguments)
+            except ValidationError as error:
+                failure = error
+    return failure
+
+
+def _declared_defaults(tool: BaseTool | None) -> dict[str, Any]:
+    properties = tool.args if tool else {}
+    return {key: about["default"] for key, about in properties.items() if "default" in about}
