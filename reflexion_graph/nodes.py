@@ -39,8 +39,7 @@ from reflexion_graph.engine.state import (
 )
 from reflexion_graph.engine.steps import Actors, Engine, Prices, as_actors
 from reflexion_graph.errors import InputError
-from reflexion_graph.memory.callers import run_user
-from reflexion_graph.memory.protocol import Memory
+from reflexion_graph.memory.protocol import Memory, run_user
 from reflexion_graph.prompts import check_prompts, default_prompts
 from reflexion_graph.reflection.reflector import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy, StrategyName

@@ -26,7 +26,7 @@ from reflexion_graph._util.redaction import redact
 from reflexion_graph.actors.basic import ModelActor
 from reflexion_graph.bench.records import digest
 from reflexion_graph.components.base import Component
-from reflexion_graph.models.clients import NO_KEEP_ALIVE
+from reflexion_graph.models.quirks import NO_KEEP_ALIVE
 from reflexion_graph.reflexicoder import ReflexiCoder
 from reflexion_graph.strategies import STRATEGIES, Reflexion, TreeSearch, Vote
 

@@ -11,8 +11,7 @@ from reflexion_graph.engine.budget import BudgetTracker, StepOutcome, emit, run_
 from reflexion_graph.engine.state import ReflexionState, Run, result_of, updated
 from reflexion_graph.engine.steps import Engine
 from reflexion_graph.events import Recalled
-from reflexion_graph.memory.callers import Caller, authenticated_user, calling
-from reflexion_graph.memory.protocol import Memory, call_memory
+from reflexion_graph.memory.protocol import Caller, Memory, authenticated_user, call_memory, calling
 from reflexion_graph.models import resolve_model
 from reflexion_graph.types import Lesson, Result, Task
 

@@ -56,9 +56,8 @@ from reflexion_graph.engine.state import (
 from reflexion_graph.errors import ComponentError, InputError, Outage, ReflexionError
 from reflexion_graph.evaluators.unchecked import Unchecked
 from reflexion_graph.events import Drafted, Drafting, Evaluated, Reflected, Reflecting, Stopped
-from reflexion_graph.memory.callers import run_user
 from reflexion_graph.memory.lessons import Lessons
-from reflexion_graph.memory.protocol import Memory, checked_memory
+from reflexion_graph.memory.protocol import Memory, checked_memory, run_user
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import model_name
 from reflexion_graph.prompts import check_prompts

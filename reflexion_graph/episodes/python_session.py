@@ -3,8 +3,15 @@
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.errors import InputError
 from reflexion_graph.prompts import render
-from reflexion_graph.sandboxes.interpreter import Interpreter, StepOutput
+from reflexion_graph.sandboxes.interpreter import Interpreter
 from reflexion_graph.sandboxes.local import LocalSandbox, default_sandbox
+
+_CAUSES = {
+    "timeout": "ran out of time",
+    "output_limit": "printed too much",
+    "file_limit": "wrote too much to files",
+    "exit": "exited with code {code}",
+}
 
 
 class PythonSession:
@@ -44,19 +51,10 @@ class PythonSession:
         if printed.end is None:
             return printed.text.rstrip()
         self.close()
-        return paragraphs(printed.text, render("python_session_lost", cause=_cause(printed)))
+        cause = _CAUSES.get(printed.end, "crashed").format(code=printed.code)
+        return paragraphs(printed.text, render("python_session_lost", cause=cause))
 
     def close(self) -> None:
         interpreter, self._interpreter = self._interpreter, None
         if interpreter:
             interpreter.close()
-
-
-def _cause(printed: StepOutput) -> str:
-    causes = {
-        "timeout": "ran out of time",
-        "output_limit": "printed too much",
-        "file_limit": "wrote too much to files",
-        "exit": f"exited with code {printed.code}",
-    }
-    return causes.get(printed.end or "", "crashed")

@@ -21,12 +21,12 @@ from reflexion_graph.episodes.environment import (
     Ending,
     EnvironmentWorld,
     SerialThread,
+    Toolbox,
     World,
     is_environment,
 )
 from reflexion_graph.episodes.outcome import EpisodeOutcome
 from reflexion_graph.episodes.parsing import parse_step
-from reflexion_graph.episodes.tools import Toolbox
 from reflexion_graph.episodes.transcript import Transcript, first_request, system_prompt
 from reflexion_graph.errors import ContextOverflow, InputError, check_count
 from reflexion_graph.models import meter, resolve_model
@@ -96,10 +96,7 @@ class ReAct(Actor):
 
     async def act(self, brief: Brief) -> list[Draft]:
         async with self._world(brief.task) as world:
-            calls = self._tool_calls
-            if calls is None:
-                calls = isinstance(world, Toolbox) and _can_call_tools(self.model)
-            return [await Episode(self.model, world, brief, self._limits, tool_calls=calls).play()]
+            return [await _Episode(self, world, brief).play()]
 
     @asynccontextmanager
     async def _world(self, task: Task) -> AsyncIterator[World]:
@@ -121,7 +118,16 @@ class ReAct(Actor):
 
         try:
             made = await thread.call(make)
-            yield self._as_world(made, thread)
+            if is_environment(made):
+                yield EnvironmentWorld(made, thread)
+            elif isinstance(made, list | tuple):
+                yield Toolbox(made)
+            else:
+                raise InputError(
+                    f"The factory {name_of(source)!r} returned {reprlib.repr(made)}. It must "
+                    "return an object with `reset` and `step`, or a list of tools. If it is a "
+                    "tool itself, put it in a list."
+                )
         except BaseException:
             if thread.busy:  # a cancelled run does not wait for a step that hangs
                 thread.submit(lambda: dual.run_sync(SerialThread().call(close)))
@@ -133,17 +139,6 @@ class ReAct(Actor):
             await thread.call(close)
         finally:
             thread.end()
-
-    def _as_world(self, made: Any, thread: SerialThread) -> World:
-        if is_environment(made):
-            return EnvironmentWorld(made, thread)
-        if isinstance(made, list | tuple):
-            return Toolbox(made)
-        raise InputError(
-            f"The factory {name_of(self._source)!r} returned {reprlib.repr(made)}. It must return "
-            "an object with `reset` and `step`, or a list of tools. If it is a tool itself, put "
-            "it in a list."
-        )
 
 
 def _can_call_tools(model: BaseChatModel) -> bool:
@@ -185,22 +180,17 @@ class EpisodeLimits:
     context_tokens: int | None
 
 
-class Episode:
+class _Episode:
     """One trial, from the first observation to its ending."""
 
-    def __init__(
-        self,
-        model: BaseChatModel,
-        world: World,
-        brief: Brief,
-        limits: EpisodeLimits,
-        *,
-        tool_calls: bool,
-    ) -> None:
+    def __init__(self, actor: ReAct, world: World, brief: Brief) -> None:
+        model, tool_calls = actor.model, actor._tool_calls
+        if tool_calls is None:
+            tool_calls = isinstance(world, Toolbox) and _can_call_tools(model)
         self._model = model
         self._world = world
         self._brief = brief
-        self._limits = limits
+        self._limits = actor._limits
         self._tools = world.schemas() if tool_calls else None
         # Small models go on to imagine the observation, so they get a stop sequence. Hosted models
         # seldom need one, and some of them refuse it.

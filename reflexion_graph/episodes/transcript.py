@@ -1,7 +1,6 @@
 """An episode's conversation: its opening messages, and keeping it within the model's context."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
@@ -46,33 +45,24 @@ def first_request(brief: Brief, opening: str) -> str:
     return paragraphs(*parts)
 
 
-@dataclass
-class _Exchange:
-    """A reply and its observations, kept together so that no tool call loses its result."""
-
-    messages: list[BaseMessage]
-    steps: list[Step]
-
-
 class Transcript:
     """An episode's messages. Only `shrink` changes earlier ones, so a prefix cache stays valid."""
 
     def __init__(self, rules: str, request: str) -> None:
         self._rules = rules
         self._request = request
-        self._exchanges: list[_Exchange] = []
+        self._exchanges: list[tuple[list[BaseMessage], list[Step]]] = []
+        """Each reply stays with its observations, so that no tool call loses its result."""
         self._summarised: list[Step] = []
         self._summary_limit = _MAX_SUMMARY
 
     def add(self, messages: Sequence[BaseMessage], steps: Sequence[Step]) -> None:
-        self._exchanges.append(_Exchange(list(messages), list(steps)))
+        self._exchanges.append((list(messages), list(steps)))
 
     def messages(self) -> list[BaseMessage]:
-        head = [
-            SystemMessage(self._rules),
-            HumanMessage(paragraphs(self._request, self._summary())),
-        ]
-        return [*head, *(message for each in self._exchanges for message in each.messages)]
+        request = HumanMessage(paragraphs(self._request, self._summary()))
+        later = (message for messages, _ in self._exchanges for message in messages)
+        return [SystemMessage(self._rules), request, *later]
 
     def shrink(self) -> bool:
         """Summarise the older half of the replies, one line per step. False if it cannot shrink."""
@@ -84,12 +74,12 @@ class Transcript:
             self._summarise(1)
         else:
             return False
-        for each in self._exchanges:
-            each.messages = [without_thinking(message) for message in each.messages]
+        for messages, _ in self._exchanges:
+            messages[:] = map(without_thinking, messages)
         return True
 
     def _summarise(self, count: int) -> None:
-        self._summarised += [step for each in self._exchanges[:count] for step in each.steps]
+        self._summarised += [step for _, steps in self._exchanges[:count] for step in steps]
         del self._exchanges[:count]
 
     def _summary(self) -> str:

@@ -41,7 +41,7 @@ R = TypeVar("R", bound=Record)
 
 
 class Lock(Record):
-    """A shared lesson that only a task with certain words can read. See `sharing`."""
+    """A shared lesson that only a task with certain words can read. See `privacy`."""
 
     of: str
     """The hash of the lesson."""
@@ -163,19 +163,16 @@ class LessonSet:
         for item in await self._search(_counts(self.namespace)):
             counts[tuple(item.namespace)].append(item)
         return [
-            _with_counts(
-                item.key, _read(LessonRecord, item), counts[_counts(item.namespace, item.key)]
-            )
-            for item in await self._search(self.namespace)
+            _with_counts(i.key, _read(LessonRecord, i), counts[_counts(i.namespace, i.key)])
+            for i in await self._search(self.namespace)
         ]
 
     async def count(self, ids: Sequence[str], run_id: str, count: Count) -> None:
         """Record a run for each of these lessons that still exists."""
         items = await execute(self._store, [GetOp(self.namespace, id_) for id_ in ids])
         places = [_counts(self.namespace, item.key) for item in items if item]
-        await execute(
-            self._store, [PutOp(p, run_id, count.dump(), False, self._ttl) for p in places]
-        )
+        writes = [PutOp(place, run_id, count.dump(), False, self._ttl) for place in places]
+        await execute(self._store, writes)
 
     async def delete(self, ids: Collection[str]) -> None:
         items = [item for item in await self._search(self.namespace) if item.key in ids]

@@ -14,8 +14,7 @@ from langgraph.store.base import BaseStore, IndexConfig
 from reflexion_graph import dual
 from reflexion_graph._util.text import shorten
 from reflexion_graph.errors import InputError, ModelOutage, check_count
-from reflexion_graph.memory import ranking, sharing, words, writing
-from reflexion_graph.memory.callers import current_caller, current_runtime, current_thread, in_run
+from reflexion_graph.memory import privacy, ranking, words, writing
 from reflexion_graph.memory.lesson_set import (
     ALL_THREADS,
     NO_THREAD,
@@ -31,11 +30,14 @@ from reflexion_graph.memory.lesson_set import (
     user_key,
 )
 from reflexion_graph.memory.privacy import Details
+from reflexion_graph.memory.protocol import current_caller, current_runtime, current_thread, in_run
 from reflexion_graph.memory.stores.operations import OwnedStore
 from reflexion_graph.memory.stores.postgres import PostgresDatabase, is_postgres
 from reflexion_graph.memory.stores.sqlite import SqliteDatabase
 from reflexion_graph.memory.writing import WriterLike
+from reflexion_graph.models.call import model_name
 from reflexion_graph.models.meter import OverBudget
+from reflexion_graph.strategies.adaptive import is_small
 from reflexion_graph.types import Lesson, Result, Task
 
 TaskLike = Task | str | Mapping[str, Any]
@@ -155,7 +157,7 @@ class Lessons:
         lesson_set = LessonSet(self.find_store(), self._owner(user_id) or NOBODY)
         given = Task.load(task)
         prompt = _storable(given.prompt, _MAX_PROMPT)
-        read = sharing.reader(given) if lesson_set.shared else lambda record: record.text
+        read = privacy.reader(given) if lesson_set.shared else lambda record: record.text
         return await ranking.best_for(
             lesson_set, prompt, read, self._per_task, self._min_similarity
         )
@@ -183,7 +185,7 @@ class Lessons:
             id_ = next((key for key in records if records[key].says(text)), digest(text))
             known = records.get(id_)
             record = _taught(known, text, _storable(given.prompt, _MAX_PROMPT))
-            records[id_] = sharing.shared(record, details, known) if details else record
+            records[id_] = privacy.shared(record, details, known) if details else record
             await lesson_set.put(id_, records[id_])
         if len(records) > self._per_user:
             lessons = await lesson_set.for_ranking(records)
@@ -209,7 +211,8 @@ class Lessons:
     ) -> builtins.list[str]:
         caller, writer = current_caller(), self._write
         if self._writer is None and caller.model is not None:
-            writer = writing.default_writer(caller.model)
+            # A small model would garble a rule that the check stated.
+            writer = writing.Writer(caller.model, keeps_rules=is_small(model_name(caller.model)))
         if writer is None:
             return writing.proven_reflections(result)
         if caller.seconds == 0:

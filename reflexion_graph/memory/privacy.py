@@ -1,22 +1,34 @@
-"""Trace the words of a lesson to where they came from, before other people are shown it."""
+"""Trace the words of a lesson to where they came from, and lock it before others are shown it.
 
-from collections.abc import Iterator
+A shared lesson with words from its task is locked: those words are the key, and only their hashes
+are stored. That keeps them out of listings and dumps. It does not stop someone who has the database
+and tries likely words.
+"""
+
+import functools
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
 from langchain_core.messages import convert_to_messages
 from pydantic_core import to_jsonable_python
 
 from reflexion_graph._util.redaction import redact
-from reflexion_graph.memory.callers import context_values
+from reflexion_graph.memory.lesson_set import LessonRecord, Lock, digest
 from reflexion_graph.memory.pieces import (
     capitalised,
     forms_of,
+    outline,
     pieces,
     quotations,
     respellings,
     subject_words,
 )
+from reflexion_graph.memory.protocol import context_values
 from reflexion_graph.types import Result, Task
+
+Reader = Callable[[LessonRecord], str | None]
+"""Gives a lesson's text, or `None` if the task may not be shown it."""
 
 
 class Details:
@@ -98,13 +110,7 @@ class Details:
         return origins
 
 
-def terms_of(task: Task) -> set[str]:
-    """The pieces and words with which a task can unlock a lesson."""
-    text = _text_of_task(task)
-    return pieces(text) | quotations(text) | set(subject_words(text))
-
-
-def unlocking_words_of_format_1(lesson: str, prompts: list[str]) -> set[str]:
+def _unlocking_words_of_format_1(lesson: str, prompts: list[str]) -> set[str]:
     """Format 1 stored no lock, so its lessons are traced to their stored prompts on each recall.
 
     A key, an address or a long number may have come from a tool, so it always counts as a detail.
@@ -135,3 +141,48 @@ def _leaves(value: object) -> Iterator[str]:
             yield from _leaves(item)
     elif value is not None:
         yield str(value)
+
+
+def shared(record: LessonRecord, details: Details, known: LessonRecord | None) -> LessonRecord:
+    """The record with outlines for its prompts, and locked if its lesson has words of its task.
+
+    If an earlier task taught the same lesson and needed fewer words, its weaker lock is kept. That
+    task has shown that the other words are not private to this one.
+    """
+    words, lock = details.unlocking_words(record.text), None
+    if known and known.format > 1 and (known.lock is None or len(known.lock.needs) < len(words)):
+        lock = known.lock
+    elif words:
+        salt = digest(record.text)
+        data = _scramble(record.text.encode(), salt, words).hex()
+        lock = Lock(of=salt, needs=sorted(map(digest, words)), data=data)
+    text = outline(record.text) if lock else record.text
+    return record.replace(text=text, tasks=[outline(task) for task in record.tasks], lock=lock)
+
+
+def reader(task: Task) -> Reader:
+    @functools.cache
+    def terms() -> dict[str, str]:
+        """The pieces and words with which the task can unlock a lesson, by their hashes."""
+        text = _text_of_task(task)
+        found = pieces(text) | quotations(text) | set(subject_words(text))
+        return {digest(term): term for term in found}
+
+    def read(record: LessonRecord) -> str | None:
+        needs = record.lock.needs if record.lock else []
+        if record.format == 1:
+            needs = list(map(digest, _unlocking_words_of_format_1(record.text, record.tasks)))
+        if not all(need in terms() for need in needs):
+            return None
+        if record.lock is None:
+            return record.text
+        key = [terms()[need] for need in needs]
+        return _scramble(bytes.fromhex(record.lock.data), record.lock.of, key).decode()
+
+    return read
+
+
+def _scramble(data: bytes, salt: str, words: Iterable[str]) -> bytes:
+    """Doing this twice gives the data back."""
+    stream = hashlib.shake_256("\n".join([salt, *sorted(words)]).encode()).digest(len(data))
+    return bytes(one ^ other for one, other in zip(data, stream, strict=True))

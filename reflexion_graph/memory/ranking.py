@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from reflexion_graph import dual
 from reflexion_graph.memory import words
 from reflexion_graph.memory.lesson_set import LessonRecord, LessonSet, StoredLesson
-from reflexion_graph.memory.sharing import Reader
+from reflexion_graph.memory.privacy import Reader
 from reflexion_graph.types import Lesson
 
 _CANDIDATES = 4

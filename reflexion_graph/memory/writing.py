@@ -16,10 +16,10 @@ from reflexion_graph.errors import ComponentError
 from reflexion_graph.memory.privacy import Details
 from reflexion_graph.memory.words import stems
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.call import complete, model_name
+from reflexion_graph.models.call import complete
 from reflexion_graph.prompts import render
 from reflexion_graph.reflection.reflector import feedback_of, render_diff
-from reflexion_graph.strategies.adaptive import ADVISERS, is_small
+from reflexion_graph.strategies.adaptive import ADVISERS
 from reflexion_graph.types import Attempt, Result, Task
 
 WriterLike = str | Runnable[Any, Any] | Callable[[Task, Attempt, Attempt], Any]
@@ -85,11 +85,6 @@ class Writer:
         if details.allow(rule) and not details.unlocking_words(rule):
             return rule
         return await ask(render("rewrite_lesson", lesson=lesson, details=", ".join(barred)))
-
-
-def default_writer(model: BaseChatModel) -> Writer:
-    """Write with the run's own model. A small model would garble a rule that the check stated."""
-    return Writer(model, keeps_rules=is_small(model_name(model)))
 
 
 def _stated_rule(failed: Attempt, passed: Attempt, details: Details) -> str:

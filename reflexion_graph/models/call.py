@@ -14,12 +14,9 @@ from reflexion_graph import dual
 from reflexion_graph._compat.providers import openai_takes_seed
 from reflexion_graph.errors import InputError, ModelRefusal, Outage
 from reflexion_graph.models import meter
-from reflexion_graph.models.clients import without_retries
 from reflexion_graph.models.errors import Fault, as_outage, fault_of
-from reflexion_graph.models.quirks import KEEP_THEIR_TEMPERATURE, OPENAI_REASONING
+from reflexion_graph.models.quirks import KEEP_THEIR_TEMPERATURE, OPENAI_REASONING, without_retries
 from reflexion_graph.models.reply import ABORTED, Reply, finish_reasons
-
-__all__ = ["Reply", "call_model", "complete", "fault_in", "is_openai", "reply_in", "retrying"]
 
 T = TypeVar("T")
 
@@ -84,8 +81,11 @@ async def call_model(
     `result` is a list of messages. `messages` and `tools` say what it will send. The cap, the seed
     and the temperature go only to a model that takes them. Pass any error to `reply_in` first.
     """
-    client = without_retries(model) or model
-    settings = _RequestSettings(client, request or {}, tools, seed=seed, temperature=temperature)
+    settings = _RequestSettings(without_retries(model) or model, request or {})
+    if seed is not None:
+        settings.offer_seed(seed, tools)
+    if temperature is not None and settings.takes_temperature():
+        settings.optional["temperature"] = temperature
 
     async def ask() -> T:
         # Each try has its own cap, since a broken reply is paid for too.
@@ -180,28 +180,21 @@ def _outage(model: BaseChatModel, fault: Fault, tries: int) -> Outage | InputErr
 class _RequestSettings:
     """The seed, temperature and cap that we add to one request, under the model's own names."""
 
-    def __init__(
-        self,
-        model: BaseChatModel,
-        request: Mapping[str, Any],
-        tools: Sequence[Any] | None,
-        *,
-        seed: int | None,
-        temperature: float | None,
-    ) -> None:
+    def __init__(self, model: BaseChatModel, request: Mapping[str, Any]) -> None:
         self._model, self._request = model, request
         self._fields = type(model).__pydantic_fields__
-        self._optional: dict[str, Any] = {}
+        self.optional: dict[str, Any] = {}
         """The settings that are left out if the server refuses them."""
-        seed_name = next((name for name in ("seed", "random_seed") if name in self._fields), None)
-        if seed is not None and seed_name and self._takes_seed(tools):
-            self._optional[seed_name] = seed
-        if temperature is not None and "temperature" in self._fields and self._takes_temperature():
-            self._optional["temperature"] = temperature
         self.cap: meter.Cap | None = None
         self._server_limit = sys.maxsize
         """The highest cap that the server takes. It is 0 if the context window is the limit."""
         self._uses_other_name = False
+
+    def offer_seed(self, seed: int, tools: Sequence[Any] | None) -> None:
+        name = next((name for name in ("seed", "random_seed") if name in self._fields), None)
+        model = self._model
+        if name and (not is_openai(model) or openai_takes_seed(model, self._request, tools)):
+            self.optional[name] = seed
 
     def asked(self, name: str) -> Any:
         """What the user has set, for this request or on the model."""
@@ -211,7 +204,7 @@ class _RequestSettings:
     def bind(self) -> tuple[BaseChatModel, dict[str, Any]]:
         """The model to call and its arguments. Our settings are fields of a copy of it."""
         model, capping = self._model, self._capping()
-        if not (ours := self._optional | capping):
+        if not (ours := self.optional | capping):
             return model, dict(self._request)
         replaced = {*ours, *((*_CAP_FIELDS, _NEW_CAP) if capping else ())}
         rest = {name: value for name, value in self._request.items() if name not in replaced}
@@ -221,8 +214,8 @@ class _RequestSettings:
 
     def adapt_to(self, fault: Fault) -> bool:
         """Change what the server objects to, and say whether the request is worth sending again."""
-        if refused := next((name for name in self._optional if name in fault.objection), None):
-            del self._optional[refused]
+        if refused := next((name for name in self.optional if name in fault.objection), None):
+            del self.optional[refused]
             return True
         no_stream = re.search(r"\b[Ss]tream", fault.objection) or _EMPTY_STREAM in str(fault.error)
         if no_stream and self.asked("streams_by_default") and self.asked("streaming"):
@@ -271,11 +264,9 @@ class _RequestSettings:
             settings["thinking"] = thinking | {"budget_tokens": max(_LEAST_THINKING, tokens // 2)}
         return settings
 
-    def _takes_seed(self, tools: Sequence[Any] | None) -> bool:
-        return not is_openai(self._model) or openai_takes_seed(self._model, self._request, tools)
-
-    def _takes_temperature(self) -> bool:
-        if (self._model.profile or {}).get("temperature") is False:
+    def takes_temperature(self) -> bool:
+        profile = self._model.profile or {}
+        if "temperature" not in self._fields or profile.get("temperature") is False:
             return False
         thinking = self.asked("thinking")
         if isinstance(thinking, dict) and thinking.get("type") in ("enabled", "adaptive"):

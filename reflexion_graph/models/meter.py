@@ -61,6 +61,17 @@ class _ModelCall:
     def counts(self) -> Tokens:
         return self.tokens or Tokens(self.sent, self.streamed)
 
+    def spend(self, role: str, prices: Mapping[str, Price]) -> Spend:
+        tokens = self.counts()
+        return Spend(
+            role=role,
+            model=self.endpoint.model or self.served_as or self.endpoint.provider,
+            input_tokens=tokens.input,
+            output_tokens=tokens.output,
+            cost=self.endpoint.cost(tokens, prices, self.served_as),
+            estimated=self.tokens is None,
+        )
+
     def dump(self) -> dict[str, Any]:
         """The call as it is stored in checkpoints, where the endpoint's key is "seller"."""
         record = asdict(self)
@@ -82,13 +93,9 @@ class Meter(BaseCallbackHandler):
     ignore_chain = ignore_agent = ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def __init__(
-        self,
-        role: str,
-        prices: Mapping[str, Price],
-        tokens: int | None,
-        cost: float | None,
-        outer: "Meter | None",
+        self, role: str, prices: Mapping[str, Price], tokens: int | None, cost: float | None
     ) -> None:
+        outer = _current.get()
         self.short_of: Limit | None = None
         """The limit that could not pay for a request."""
         self._token_limit, self._cost_limit = tokens, cost
@@ -107,18 +114,7 @@ class Meter(BaseCallbackHandler):
     @property
     def spends(self) -> list[Spend]:
         """What each call used, in the order in which the calls began."""
-        return [self._spend(call) for call in list(self._calls.values())]
-
-    def _spend(self, call: _ModelCall) -> Spend:
-        tokens = call.counts()
-        return Spend(
-            role=self._role,
-            model=call.endpoint.model or call.served_as or call.endpoint.provider,
-            input_tokens=tokens.input,
-            output_tokens=tokens.output,
-            cost=call.endpoint.cost(tokens, self._prices, call.served_as),
-            estimated=call.tokens is None,
-        )
+        return [call.spend(self._role, self._prices) for call in list(self._calls.values())]
 
     def _tokens_left(self) -> int | None:
         if self._token_limit is None:
@@ -150,9 +146,8 @@ class Meter(BaseCallbackHandler):
         return min(caps, key=lambda cap: cap.tokens, default=None)
 
     def _stop_if_abandoned(self) -> None:
-        for meter in self._meters:
-            if meter._abandoned:
-                raise Abandoned
+        if any(meter._abandoned for meter in self._meters):
+            raise Abandoned
 
     def on_chat_model_start(
         self,
@@ -200,7 +195,8 @@ class Meter(BaseCallbackHandler):
             return
         needs_finish = call.streamed > 0 and run_id not in self._may_lack_finish
         call.served_as = about.get("model_name")
-        call.tokens = _counts(usage, about) or _raw_counts(response.llm_output or {})
+        raw = (response.llm_output or {}).get("token_usage")
+        call.tokens = _counts(usage, about) or _raw_counts(raw)
         if call.tokens is None:
             call.streamed = estimate_tokens(replies)
         # Checking this here also covers the calls that a user's function or agent makes.
@@ -229,7 +225,7 @@ def metered(
     asking `reply_cap` and `tokens_left`.
     """
     _install_hook()
-    meter = Meter(role, prices, tokens, cost, _current.get())
+    meter = Meter(role, prices, tokens, cost)
     token = _current.set(meter)
     try:
         yield meter
@@ -379,8 +375,6 @@ def _counts(usage: Mapping[str, Any], about: Mapping[str, Any]) -> Tokens | None
         return None
     details = usage.get("input_token_details") or {}
     tier = _service_tier(details, about)
-    if not details:
-        return Tokens(read, written, tier=tier)
 
     def total(*endings: str) -> int:
         """On a service tier, LangChain puts the tier's name before the usual one."""
@@ -401,9 +395,8 @@ def _service_tier(details: Mapping[str, Any], about: Mapping[str, Any]) -> str |
     return None
 
 
-def _raw_counts(output: Mapping[str, Any]) -> Tokens | None:
-    """Counts in OpenAI's layout, where older integrations leave them."""
-    usage = output.get("token_usage")
+def _raw_counts(usage: object) -> Tokens | None:
+    """Counts in OpenAI's layout, as older integrations leave them."""
     if not isinstance(usage, Mapping):
         return None
     read = usage.get("prompt_tokens") or usage.get("input_tokens")
@@ -416,8 +409,8 @@ def _counts_in(error: Any) -> Tokens | None:
     usage = getattr(getattr(error, "completion", None), "usage", None)
     if usage is None and getattr(getattr(error, "response", None), "status_code", None) == 200:
         with suppress(ValueError, AttributeError, RuntimeError):  # The stream may be unread.
-            return _raw_counts({"token_usage": error.response.json().get("usage")})
-    return _raw_counts({"token_usage": getattr(usage, "__dict__", None)})
+            return _raw_counts(error.response.json().get("usage"))
+    return _raw_counts(getattr(usage, "__dict__", None))
 
 
 @functools.cache

@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError, unknown_name
-from reflexion_graph.models.clients import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
-from reflexion_graph.models.quirks import ONLY_HOSTED
+from reflexion_graph.models.quirks import NO_KEEP_ALIVE, ONLY_HOSTED, TIMEOUT, VLLM_URL
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -32,8 +31,14 @@ def resolve_model(
     model: str | BaseChatModel, *, base_url: str | None = None, timeout: float | None = None
 ) -> BaseChatModel:
     """The chat model that a string names. A model is returned as it is. No request is made."""
+    from langchain_core.language_models import BaseChatModel
+
+    if isinstance(model, BaseChatModel):
+        if base_url:
+            raise InputError("A base URL goes with a model string. Set it on the model itself.")
+        return model
     if not isinstance(model, str):
-        return _given(model, base_url)
+        raise InputError(f"Expected a chat model or a model string, not {type(model).__name__}.")
     if timeout is not None and not 0 < timeout <= 1e6:
         raise InputError(f"The time-out must be more than 0 and at most 1e6 s, not {timeout}.")
     provider, colon, name = (part.strip() for part in model.partition(":"))
@@ -54,16 +59,6 @@ def resolve_model(
     if provider == "openai":
         return _openai(name, base_url, timeout)
     return _other(provider, name, base_url, timeout)
-
-
-def _given(model: object, base_url: str | None) -> BaseChatModel:
-    from langchain_core.language_models import BaseChatModel
-
-    if not isinstance(model, BaseChatModel):
-        raise InputError(f"Expected a chat model or a model string, not {type(model).__name__}.")
-    if base_url:
-        raise InputError("A base URL goes with a model string. Set it on the model itself.")
-    return model
 
 
 def _vllm(name: str, base_url: str, timeout: float) -> BaseChatModel:
@@ -97,6 +92,7 @@ def _openai_settings(timeout: float) -> dict[str, Any]:
 
 def _other(provider: str, name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
+    from pydantic import ValidationError
 
     settings = _timeout_settings(provider, timeout)
     if base_url:
@@ -105,11 +101,14 @@ def _other(provider: str, name: str, base_url: str | None, timeout: float) -> Ba
         settings["max_retries"] = 0  # botocore's cannot be turned off for one request.
     try:
         model: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
+    except ValidationError as error:  # Its own text quotes the settings, key included.
+        problems = "; ".join(problem["msg"] for problem in error.errors())
+        raise InputError(f"Cannot use {provider}:{name}. {redact(problems)}") from None
     except Exception as error:
         if known := re.search(r"Supported model providers are: (.+)", str(error)):
             names = [*known[1].split(", "), "local", "vllm"]
             raise unknown_name("model provider", provider, names) from None
-        raise InputError(f"Cannot use {provider}:{name}. {_reason(error)}") from None
+        raise InputError(f"Cannot use {provider}:{name}. {redact(str(error))}") from None
     if base_url and not _holds(model, _checked_url(base_url)):
         raise InputError(
             f"{provider}:{name} does not take a base URL, and would send the prompt to its usual "
@@ -139,14 +138,6 @@ def _holds(model: BaseChatModel, url: str) -> bool:
     """Whether a field took the address. LangChain ignores, or passes on, a name that it lacks."""
     values = (value for name, value in vars(model).items() if name != "model_kwargs")
     return any(url in str(value) for value in values if isinstance(value, str | dict))
-
-
-def _reason(error: Exception) -> str:
-    from pydantic import ValidationError
-
-    if isinstance(error, ValidationError):  # Its own text quotes the settings, key included.
-        return redact("; ".join(problem["msg"] for problem in error.errors()))
-    return redact(str(error))
 
 
 def _key_setting(variable: str) -> dict[str, str]:

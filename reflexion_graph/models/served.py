@@ -7,7 +7,7 @@ from langchain_openai import ChatOpenAI
 from pydantic import Field, SecretStr, model_validator
 
 from reflexion_graph._compat.providers import ServedOverrides
-from reflexion_graph.models.clients import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
+from reflexion_graph.models.quirks import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
 
 __all__ = ["ServedChatModel"]
 

@@ -24,9 +24,10 @@ from reflexion_graph.errors import (
 from reflexion_graph.evaluators.judge.form import Form, ItemGrade, Unreadable
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.attachments import Block, with_attachments
-from reflexion_graph.models.call import Reply, complete, is_openai
+from reflexion_graph.models.call import complete, is_openai
 from reflexion_graph.models.errors import fault_of
 from reflexion_graph.models.meter import estimate_tokens, tokens_left
+from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Json, Verdict
 

@@ -17,7 +17,8 @@ from reflexion_graph.evaluators.python.plan import plan_checks
 from reflexion_graph.evaluators.python.vetting import MAX_TEST_LENGTH
 from reflexion_graph.extraction.syntax import must_parse
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.call import Reply, complete
+from reflexion_graph.models.call import complete
+from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task
 

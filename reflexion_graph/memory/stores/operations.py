@@ -25,7 +25,6 @@ from langgraph.store.memory import InMemoryStore
 
 from reflexion_graph import dual
 from reflexion_graph._util.redaction import redact
-from reflexion_graph.dual import retry
 from reflexion_graph.errors import InputError, Outage, ReflexionError
 from reflexion_graph.models import meter
 from reflexion_graph.models.prices import ModelEndpoint
@@ -129,7 +128,7 @@ async def execute(store: BaseStore, ops: Sequence[Any]) -> list[Any]:
                 raise
         raise fault  # outside the handler, because the driver's error may hold a password
 
-    results: list[Any] = await retry(try_once, on=Outage, pauses=_PAUSES) if ops else []
+    results: list[Any] = await dual.retry(try_once, on=Outage, pauses=_PAUSES) if ops else []
     if index := getattr(store, "index_config", None):
         for texts in filter(None, map(_embedded, ops)):
             meter.count_embedding(_embedder(index.get("embed")), texts)

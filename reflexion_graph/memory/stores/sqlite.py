@@ -13,7 +13,7 @@ from typing import Any
 
 from langgraph.store.base import IndexConfig, Op, PutOp, Result
 
-from reflexion_graph.errors import InputError
+from reflexion_graph.errors import InputError, os_errors_as_input
 from reflexion_graph.memory.stores.operations import OwnedStore, empty_results
 
 _BUSY_SECONDS = 20
@@ -67,11 +67,8 @@ class SqliteDatabase(OwnedStore):
 
     def _connect(self, writes: bool) -> sqlite3.Connection:
         if writes:
-            try:
+            with os_errors_as_input("make the folder of", self.name):
                 self._path.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                message = f"Cannot make the folder of {self.name}: {error.strerror}."
-                raise InputError(message) from None
         connection = sqlite3.connect(
             f"{self._path.as_uri()}?{'mode=rwc' if writes else _reading_mode(self._path)}",
             uri=True,

@@ -17,9 +17,9 @@ import platformdirs
 
 from reflexion_graph.errors import InputError, ModelOutage
 from reflexion_graph.models.local import convert, hub
+from reflexion_graph.models.local.convert import INDEX, shard_names
 from reflexion_graph.models.local.hub import say
 from reflexion_graph.models.local.source import DEFAULT, Repo, Source
-from reflexion_graph.models.local.weights import INDEX, shard_names
 
 # A new layout of `ready-STAMP/`, or a change to what conversion writes, needs a new name.
 _FORMAT = "models-v1"

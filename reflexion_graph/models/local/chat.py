@@ -10,8 +10,8 @@ from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from pydantic import PrivateAttr
 
 from reflexion_graph.dual import offload
-from reflexion_graph.models.clients import NO_KEEP_ALIVE
 from reflexion_graph.models.local.server import ServerProcess, ServerSettings, server_for
+from reflexion_graph.models.quirks import NO_KEEP_ALIVE
 from reflexion_graph.models.served import ServedChatModel
 
 

@@ -1,5 +1,6 @@
 """Convert safetensors to a GGUF with numpy alone, holding one quantised tensor at a time."""
 
+import json
 import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -9,19 +10,34 @@ from typing import Any
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Kind
-from gguf.utility import LocalTensor
+from gguf import TokenType
+from gguf.utility import LocalTensor, SafetensorsLocal
 from huggingface_hub.utils.tqdm import tqdm
 from numpy.typing import NDArray
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.models.local.hub import say
-from reflexion_graph.models.local.vocabulary import add_vocabulary
-from reflexion_graph.models.local.weights import blocks, read_json, read_tensors
 
 _FAMILIES = {"llama": gguf.MODEL_ARCH.LLAMA, "smollm3": gguf.MODEL_ARCH.SMOLLM3}
 _FOUR_BITS_FROM = 2_000_000_000  # A model with fewer parameters loses too much at four bits.
 _BLOCK_ROWS = 256
 _DIVISORS = "rope_freqs.weight"
+
+INDEX = "model.safetensors.index.json"
+_STORED_AS = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}
+
+_LLAMA3_SPLIT = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+# llama.cpp knows pre-tokenizers by name. Each key holds the steps, and whether a word that is in
+# the vocabulary skips the merges.
+_PRE_TOKENIZERS = {
+    (("words",), False): "gpt-2",
+    (("digits", "words"), False): "smollm",
+    ((_LLAMA3_SPLIT, "bytes"), False): "smaug-bpe",
+    ((_LLAMA3_SPLIT, "bytes"), True): "llama-bpe",
+}
 
 
 def check(name: str, folder: Path) -> None:
@@ -33,7 +49,7 @@ def check(name: str, folder: Path) -> None:
 def convert(name: str, folder: Path, target: Path) -> None:
     with _explained(name):
         writer, config = _describe(folder)
-        tensors = _renamed(dict(read_tensors(folder)), config)
+        tensors = _renamed(dict(_read_tensors(folder)), config)
         total = sum(math.prod(tensor.shape) for tensor in tensors.values())
         kinds = {key: _kind(key, tensor, total) for key, tensor in tensors.items()}
         for key, tensor in tensors.items():
@@ -69,7 +85,7 @@ def _explained(name: str) -> Iterator[None]:
 
 def _describe(folder: Path) -> tuple[gguf.GGUFWriter, dict[str, Any]]:
     """A writer that holds all but the tensors, and the model's configuration."""
-    config = read_json(folder / "config.json")
+    config = _read_json(folder / "config.json")
     if feature := _unsupported(config):
         raise InputError(f"{feature} is not supported; use a GGUF of this model")
     writer = gguf.GGUFWriter(None, config["model_type"])
@@ -86,7 +102,7 @@ def _describe(folder: Path) -> tuple[gguf.GGUFWriter, dict[str, Any]]:
     writer.add_rope_dimension_count(_head_size(config))
     writer.add_rope_freq_base(_rope(config)["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    add_vocabulary(writer, folder, config)
+    _add_vocabulary(writer, folder, config)
     return writer, config
 
 
@@ -151,8 +167,95 @@ def _kind(key: str, tensor: LocalTensor, parameters: int) -> Kind:
 
 
 def _quantised(key: str, tensor: LocalTensor, kind: Kind, head_size: int) -> NDArray[Any]:
-    rows = np.concatenate([gguf.quantize(block, kind) for block in blocks(tensor, _BLOCK_ROWS)])
+    rows = np.concatenate([gguf.quantize(block, kind) for block in _blocks(tensor)])
     if key.endswith((".attn_q.weight", ".attn_k.weight")):
         # RoPE pairs a head's two halves in transformers, but adjacent rows in llama.cpp.
         return rows.reshape(-1, 2, head_size // 2, rows.shape[-1]).swapaxes(1, 2).copy()
     return rows
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except ValueError as error:
+        raise InputError(f"{path.name} is not valid JSON: {error}") from error
+
+
+def shard_names(folder: Path) -> list[str]:
+    if (folder / INDEX).exists() and not (folder / "model.safetensors").exists():
+        return sorted(set(_read_json(folder / INDEX)["weight_map"].values()))
+    return ["model.safetensors"]
+
+
+def _read_tensors(folder: Path) -> Iterator[tuple[str, LocalTensor]]:
+    for shard in shard_names(folder):
+        try:
+            tensors = SafetensorsLocal(folder / shard).tensors
+        except ValueError as error:
+            raise InputError(f"{shard} is not a safetensors file") from error
+        for name, tensor in tensors.items():
+            if tensor.data_range.offset + tensor.data_range.size > (folder / shard).stat().st_size:
+                raise InputError(f"{shard} is cut short")
+            if tensor.dtype not in _STORED_AS:
+                raise InputError(f"{name} is stored as {tensor.dtype}, not F32, F16 or BF16")
+            yield name, tensor
+
+
+def _blocks(tensor: LocalTensor) -> Iterator[NDArray[np.float32]]:
+    """A tensor's values, a few rows at a time. Mapping the file would hold far more in memory."""
+    width, size = tensor.shape[-1], math.prod(tensor.shape)
+    with tensor.data_range.filename.open("rb") as file:
+        file.seek(tensor.data_range.offset)
+        for start in range(0, size, _BLOCK_ROWS * width):
+            count = min(_BLOCK_ROWS * width, size - start)
+            block = np.fromfile(file, _STORED_AS[tensor.dtype], count)
+            if tensor.dtype == "BF16":
+                block = (block.astype(np.uint32) << 16).view(np.float32)
+            yield block.astype(np.float32, copy=False).reshape(-1, width)
+
+
+def _add_vocabulary(writer: gguf.GGUFWriter, folder: Path, config: dict[str, Any]) -> None:
+    """Carry a byte-level BPE tokenizer and its chat template over to the GGUF."""
+    tokenizer = _read_json(folder / "tokenizer.json")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(_pre_tokenizer(tokenizer))
+
+    known = {i: (text, TokenType.NORMAL) for text, i in tokenizer["model"]["vocab"].items()}
+    for added in tokenizer.get("added_tokens", []):
+        kind = TokenType.CONTROL if added["special"] else TokenType.USER_DEFINED
+        known[added["id"]] = (added["content"], kind)
+    if max(known) >= config["vocab_size"]:
+        raise InputError("the tokenizer has more tokens than the model")
+    tokens = [known.get(i, (f"[PAD{i}]", TokenType.UNUSED)) for i in range(config["vocab_size"])]
+    writer.add_token_list([text for text, _ in tokens])
+    writer.add_token_types([kind for _, kind in tokens])
+
+    special = gguf.SpecialVocab(folder, load_merges=True, special_token_types=("bos", "eos"))
+    # As in transformers, a chat starts with a BOS token only if its template writes one, and a
+    # template in a file of its own wins over one in the settings.
+    special.add_special_token = {"bos": False}
+    if (template := folder / "chat_template.jinja").exists():
+        special.chat_template = template.read_text(encoding="utf-8")
+    special.add_to_gguf(writer, quiet=True)
+
+
+def _pre_tokenizer(tokenizer: dict[str, Any]) -> str:
+    first = tokenizer.get("pre_tokenizer") or {}
+    steps = tuple(_step(step) for step in first.get("pretokenizers", [first]))
+    name = _PRE_TOKENIZERS.get((steps, bool(tokenizer["model"].get("ignore_merges"))))
+    if name is None or tokenizer.get("normalizer") or "merges" not in tokenizer["model"]:
+        raise InputError(
+            "its tokenizer is not of the GPT-2, SmolLM or Llama 3 kind; use a GGUF of this model"
+        )
+    return name
+
+
+def _step(step: dict[str, Any]) -> str:
+    match step:
+        case {"type": "ByteLevel", "add_prefix_space": False}:
+            return "words" if step.get("use_regex", True) else "bytes"
+        case {"type": "Digits", "individual_digits": True}:
+            return "digits"
+        case {"type": "Split", "behavior": "Isolated", "pattern": {"Regex": str(pattern)}}:
+            return pattern
+    return "unknown"
