@@ -7,14 +7,13 @@ shares one parser among threads, and never unloads its copy of the planner.
 import marshal
 import os
 import sys
+from importlib import import_module
 
 
 def main() -> None:
     game = sys.argv[1]
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever the engine prints stays out of the replies
-
-    from importlib import import_module
 
     # The wrapper gives things the names that ALFWorld's papers use, such as "desk 1".
     wrapper = import_module("alfworld.agents.environment.alfred_tw_env").AlfredDemangler

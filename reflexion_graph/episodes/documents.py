@@ -106,12 +106,8 @@ class Documents:
                 scores[title] = scores.get(title, 0.0) + gain
 
         def rank_key(title: str) -> tuple[bool, bool, bool, float]:
-            return (
-                title == query,
-                self._titles[title] == words,
-                _is_title(words, title),
-                scores[title],
-            )
+            same_words = self._titles[title] == words
+            return title == query, same_words, _is_title(words, title), scores[title]
 
         return sorted(scores, key=rank_key, reverse=True)
 

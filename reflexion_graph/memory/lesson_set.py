@@ -149,7 +149,10 @@ class LessonSet:
         return {i.key: (_read(LessonRecord, i), i.score) for i in items if i.score is not None}
 
     async def put(self, id_: str, record: LessonRecord) -> None:
-        await self._put(self.namespace, id_, record)
+        paths = {task: f"tasks[{n}]" for n, task in enumerate(record.tasks)} | {record.text: "text"}
+        # `InMemoryStore` fails if one write embeds the same text twice.
+        fields = ["text", "tasks[*]"] if len(paths) > len(record.tasks) else list(paths.values())
+        await execute(self._store, [PutOp(self.namespace, id_, record.dump(), fields, self._ttl)])
 
     async def for_ranking(self, records: dict[str, LessonRecord]) -> list[StoredLesson]:
         """These lessons, each with the counts of at most `_RANKING_RUNS` runs."""
@@ -193,15 +196,10 @@ class LessonSet:
             get = GetOp(listed.namespace, listed.key, refresh_ttl=False)
             [item] = await execute(self._store, [get])
             if item:
-                await self._put(item.namespace, item.key, _read(LessonRecord, item))
+                owner = tuple(item.namespace[len(_LESSONS) :])
+                await LessonSet(self._store, owner).put(item.key, _read(LessonRecord, item))
                 written += 1
         return written
-
-    async def _put(self, namespace: tuple[str, ...], id_: str, record: LessonRecord) -> None:
-        paths = {task: f"tasks[{n}]" for n, task in enumerate(record.tasks)} | {record.text: "text"}
-        # `InMemoryStore` fails if one write embeds the same text twice.
-        fields = ["text", "tasks[*]"] if len(paths) > len(record.tasks) else list(paths.values())
-        await execute(self._store, [PutOp(namespace, id_, record.dump(), fields, self._ttl)])
 
     async def _search(self, namespace: tuple[str, ...], **terms: Any) -> list[Any]:
         search = SearchOp(namespace, **{"limit": _ALL, **terms}, refresh_ttl=False)

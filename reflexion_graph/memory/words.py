@@ -100,7 +100,7 @@ def relations(query: str, lessons: Mapping[str, Sequence[str]]) -> dict[str, Rel
     uses = Counter(word for lesson in texts for word in frozenset().union(*lesson))
 
     def mass(words: frozenset[str]) -> float:
-        return sum(_rarity(uses[word], len(texts)) for word in words)
+        return sum(0.3 + math.log((len(texts) + 1) / max(uses[word], 1)) for word in words)
 
     whole = mass(asked)
 
@@ -116,10 +116,6 @@ def relations(query: str, lessons: Mapping[str, Sequence[str]]) -> dict[str, Rel
         return Relation(max(cosines, default=0.0), same)
 
     return dict(zip(lessons, map(relation, lessons.values(), texts), strict=True))
-
-
-def _rarity(uses: int, lessons: int) -> float:
-    return 0.3 + math.log((lessons + 1) / max(uses, 1))
 
 
 def _preamble(query: str, lessons: Iterable[Sequence[str]]) -> frozenset[str]:

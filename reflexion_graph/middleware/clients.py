@@ -191,17 +191,16 @@ class _ClientRun:
         if isinstance(message, AIMessage):
             await announce(self._run.get_child(), message)
             for call in message.tool_calls:
-                self._tools[call["id"]] = await self._start_tool(
-                    call["name"], call["id"], call["args"]
-                )
+                await self._start_tool(call["name"], call["id"], call["args"])
         elif isinstance(message, ToolMessage):
-            id_ = message.tool_call_id
-            run = self._tools.pop(id_, None) or await self._start_tool(message.name, id_, {})
-            await awaited(run.on_tool_end(message))
+            if message.tool_call_id not in self._tools:
+                await self._start_tool(message.name, message.tool_call_id, {})
+            await awaited(self._tools.pop(message.tool_call_id).on_tool_end(message))
 
-    async def _start_tool(self, name: str | None, id_: str | None, arguments: Json) -> Any:
+    async def _start_tool(self, name: str | None, id_: str | None, arguments: Json) -> None:
         about = {"name": name, "inputs": arguments, "tool_call_id": id_}
-        return await awaited(self._run.get_child().on_tool_start({"name": name}, "", **about))
+        starting = self._run.get_child().on_tool_start({"name": name}, "", **about)
+        self._tools[id_] = await awaited(starting)
 
 
 def _added_messages(updates: dict[str, Any]) -> Iterator[BaseMessage]:

@@ -80,8 +80,12 @@ class Driver:
         # Work that cost something is saved, in case the model call after it fails and is resumed.
         if "reflexion_scratch" not in state:
             memo, _ = await checkpointed(_StepMemo, prepare)
-        elif _worth_saving(memo := await prepare(), task):
-            await checkpointed(_StepMemo, lambda: dual.offload(lambda: memo))
+        else:
+            memo = await prepare()
+            loop = memo["update"]
+            spent = any("spends" in entry for entry in loop["ledger"])
+            if spent or loop["lessons"] or loop["task"] != task.compact():
+                await checkpointed(_StepMemo, lambda: dual.offload(lambda: memo))
         turn.step(memo["update"], "plan")
         turn.set({"own_prompt": own_prompt})
         await self.proceed(turn, state)
@@ -281,12 +285,6 @@ class Driver:
             turn.step({"ledger": update["ledger"]})
             raise await self.engine.fail(turn.loop, fault)
         return update
-
-
-def _worth_saving(memo: _StepMemo, given: Task) -> bool:
-    loop = memo["update"]
-    spent = any("spends" in entry for entry in loop["ledger"])
-    return spent or bool(loop["lessons"]) or loop["task"] != given.compact()
 
 
 def _agent_state(state: AgentState) -> Json:

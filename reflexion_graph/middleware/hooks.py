@@ -12,6 +12,7 @@ The reply goes through the model node so that all other middleware sees it, in w
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain.agents.middleware import (
@@ -175,7 +176,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         return turn.update() | ({"messages": edits} if edits else {})
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        return dual.run_sync(self.awrap_model_call(request, _blocking(handler)))
+        return dual.run_sync(self.awrap_model_call(request, partial(dual.offload, handler)))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> Any:
         """Only the model's own error is raised here, where other middleware would retry it."""
@@ -250,7 +251,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         return self._round_again(turn, state, _release_held(state, turn))
 
     def wrap_tool_call(self, request: Any, handler: Callable[..., Any]) -> Any:
-        return dual.run_sync(self.awrap_tool_call(request, _blocking(handler)))
+        return dual.run_sync(self.awrap_tool_call(request, partial(dual.offload, handler)))
 
     async def awrap_tool_call(self, request: Any, handler: Callable[..., Awaitable[Any]]) -> Any:
         turn, driver = Turn(request.state), self._driver
@@ -401,11 +402,5 @@ def _ending(turn: Turn, state: _State) -> Json:
 def _result_key(state: Mapping[str, Any]) -> str:
     """`result`, unless the agent has a key of that name."""
     value = state.get("result", ...)
-    ours = value is None or (
-        isinstance(value, dict) and {"stop_reason", "attempts"} <= value.keys()
-    )
-    return "result" if ours else "reflexion_result"
-
-
-def _blocking(handler: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    return lambda request: dual.offload(handler, request)
+    is_result = isinstance(value, dict) and {"stop_reason", "attempts"} <= value.keys()
+    return "result" if value is None or is_result else "reflexion_result"

@@ -4,7 +4,7 @@ Middleware inside ours can edit a call after its guard has passed it, and a suba
 the agent's tools without the agent's middleware. So a callback checks each tool as it starts.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
@@ -58,7 +58,7 @@ class ToolRules:
 
     def rules_of(self, tool: str) -> set[str]:
         """The kinds of rule that a tool has: "guard", "once", both or neither."""
-        kinds = {"guard": self.guards, "once": self._once.keys}
+        kinds: dict[str, Collection[str]] = {"guard": self.guards, "once": self._once.keys}
         return {kind for kind, tools in kinds.items() if tool in tools}
 
     def not_among(self, tools: Sequence[Any]) -> list[str]:

@@ -251,9 +251,8 @@ def recorded() -> Iterator[list[dict[str, Any]]]:
 def record_of(reply: AIMessage) -> dict[str, Any]:
     """A record for `count_earlier`, made from a reply whose call was not metered."""
     about = reply.response_metadata
-    endpoint = ModelEndpoint(
-        about.get("model_provider") or "unknown", about.get("model_name") or ""
-    )
+    provider, model = about.get("model_provider"), about.get("model_name")
+    endpoint = ModelEndpoint(provider or "unknown", model or "")
     usage: Mapping[str, Any] = reply.usage_metadata or {}
     tokens = Tokens(0, 0) if _is_cached(usage) else _counts(usage, about)
     return _ModelCall(endpoint, 0, estimate_tokens([reply]), tokens).dump()

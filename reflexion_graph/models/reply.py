@@ -41,7 +41,9 @@ class Reply:
     @classmethod
     def of(cls, message: AIMessage) -> Self:
         apart = _reasoning_field(message)
-        thought, text = _split_thinking(_encodable(str(message.text)), opened=not apart)
+        # A reply may end in half of a surrogate pair, which no later request could quote.
+        whole = _SURROGATE.sub("\ufffd", str(message.text))
+        thought, text = _split_thinking(whole, opened=not apart)
         reasoning = "\n\n".join(filter(None, (apart.strip(), thought.strip())))
         reasons = finish_reasons(message)
         cut_off = not _CUT_OFF.isdisjoint(reasons)
@@ -78,11 +80,6 @@ def _is_thinking(block: Any) -> bool:
     return isinstance(block, dict) and block.get("type") in _THINKING_BLOCKS
 
 
-def _encodable(text: str) -> str:
-    """A reply may end in half of a surrogate pair, which no later request could quote."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
-
-
 def _refusal(message: AIMessage, reasons: set[str]) -> str | None:
     if "refusal_message" in message.response_metadata:
         return str(message.response_metadata["refusal_message"])
@@ -98,7 +95,7 @@ def _refusal(message: AIMessage, reasons: set[str]) -> str | None:
     return None
 
 
-def _split_thinking(text: str, *, opened: bool = True) -> tuple[str, str]:
+def _split_thinking(text: str, *, opened: bool) -> tuple[str, str]:
     """Split off a leading think block. With `opened`, the chat template may have opened it."""
     if text.lstrip().startswith(_OPEN):
         thought, _, rest = text.lstrip().removeprefix(_OPEN).partition(_CLOSE)

@@ -55,29 +55,20 @@ def resolve_model(
         raise InputError(f"{model!r} is not a provider and a model's name. {_FORMS}")
     timeout = timeout or TIMEOUT
     if provider == "vllm":
-        return _vllm(name, base_url or os.environ.get("REFLEXION_BASE_URL") or VLLM_URL, timeout)
+        url = base_url or os.environ.get("REFLEXION_BASE_URL") or VLLM_URL
+        return _served(url, _openai_settings(name, timeout, "VLLM_API_KEY"))
     if provider == "openai":
         return _openai(name, base_url, timeout)
     return _other(provider, name, base_url, timeout)
 
 
-def _vllm(name: str, base_url: str, timeout: float) -> BaseChatModel:
-    from reflexion_graph.models.served import ServedChatModel
-
-    settings = {"model": name, "base_url": _api_root(base_url), **_openai_settings(timeout)}
-    return ServedChatModel.model_validate(settings | _key_setting("VLLM_API_KEY"))
-
-
 def _openai(name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     base_url = base_url or os.environ.get("OPENAI_API_BASE") or os.environ.get("OPENAI_BASE_URL")
-    settings = {"model": name, **_openai_settings(timeout)} | _key_setting("OPENAI_API_KEY")
+    settings = _openai_settings(name, timeout, "OPENAI_API_KEY")
     if base_url:
-        from reflexion_graph.models.served import ServedChatModel
-
-        settings |= {"base_url": _api_root(base_url), "provider": "openai"}
         # OpenAI lets only verified organisations stream some of its models.
         settings["streams_by_default"] = not ONLY_HOSTED.match(name)
-        return ServedChatModel.model_validate(settings | {"use_responses_api": None})
+        return _served(base_url, settings | {"provider": "openai", "use_responses_api": None})
     if "api_key" not in settings:
         raise InputError(f"openai:{name} needs a key: set OPENAI_API_KEY. 'local' needs none.")
     from langchain_openai import ChatOpenAI
@@ -85,9 +76,23 @@ def _openai(name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     return ChatOpenAI.model_validate(settings | {"default_headers": NO_KEEP_ALIVE})
 
 
-def _openai_settings(timeout: float) -> dict[str, Any]:
-    """`ChatOpenAI` has a second time-out for async streams, of 120 s whatever the first is."""
-    return {"timeout": timeout, "stream_chunk_timeout": timeout, "max_retries": _CLIENT_RETRIES}
+def _openai_settings(name: str, timeout: float, key_variable: str) -> dict[str, Any]:
+    key = os.environ.get(key_variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{key_variable} holds a character that no key has. Copy the key again.")
+    settings = {"model": name, "timeout": timeout, "max_retries": _CLIENT_RETRIES}
+    # `ChatOpenAI` has a second time-out for async streams, of 120 s whatever the first is.
+    settings["stream_chunk_timeout"] = timeout
+    return settings | ({"api_key": key} if key else {})
+
+
+def _served(base_url: str, settings: dict[str, Any]) -> BaseChatModel:
+    from reflexion_graph.models.served import ServedChatModel
+
+    url = _checked_url(base_url)
+    if not urlsplit(url).path:
+        url += "/v1"  # Every OpenAI-compatible server answers there.
+    return ServedChatModel.model_validate(settings | {"base_url": url})
 
 
 def _other(provider: str, name: str, base_url: str | None, timeout: float) -> BaseChatModel:
@@ -140,14 +145,6 @@ def _holds(model: BaseChatModel, url: str) -> bool:
     return any(url in str(value) for value in values if isinstance(value, str | dict))
 
 
-def _key_setting(variable: str) -> dict[str, str]:
-    """The `api_key` setting from an environment variable, or no setting if it is empty."""
-    key = os.environ.get(variable, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{variable} holds a character that no key has. Copy the key again.")
-    return {"api_key": key} if key else {}
-
-
 def _checked_url(url: str) -> str:
     try:
         parts = urlsplit(url.strip())
@@ -157,9 +154,3 @@ def _checked_url(url: str) -> str:
     if not usable:
         raise InputError(f"The base URL {redact(url)!r} should look like {VLLM_URL}.")
     return url.strip().rstrip("/")
-
-
-def _api_root(url: str) -> str:
-    """Add `/v1` to a bare host, since every OpenAI-compatible server answers there."""
-    url = _checked_url(url)
-    return url if urlsplit(url).path else f"{url}/v1"

@@ -230,9 +230,9 @@ class _AgentActor(Actor):
             return Draft(output="", invalid=notice, steps=steps_of(messages))
         if self._output is not None:
             value = text_of(self._output(state))
-            return (
-                value if isinstance(value, Draft) else Draft(output=value, steps=steps_of(messages))
-            )
+            if isinstance(value, Draft):
+                return value
+            return Draft(output=value, steps=steps_of(messages))
         if isinstance(state, str | AIMessage):
             return draft_of([AIMessage(state) if isinstance(state, str) else state])
         if not messages or isinstance(messages[-1], HumanMessage):

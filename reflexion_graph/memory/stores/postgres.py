@@ -17,6 +17,7 @@ _SETUP_LOCK = 0x7265666C6578  # "reflex"
 _SETUP_SECONDS = 60
 _POOL_SECONDS = 10
 _DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "tcp_user_timeout": "30000"}
+_COLUMNS = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass('store')"
 _URL = re.compile(r"postgres(ql)?(\+\w+)?://", re.IGNORECASE)
 _KEYWORDS = re.compile(r"(^|\s)(host|hostaddr|dbname|user|password|service)\s*=")
 
@@ -55,7 +56,8 @@ class PostgresDatabase(OwnedStore):
             options |= {"row_factory": dict_row, **self._settings}
             # Connect directly first, since a pool reports even a wrong password as a timeout.
             with psycopg.connect(**options) as direct, _setup_lock(direct, shared=not set_up):
-                has_store = self._has_store(_store_columns(direct), set_up=set_up)
+                rows: Any = direct.execute(_COLUMNS)
+                has_store = self._has_store({row["attname"] for row in rows}, set_up=set_up)
                 if not set_up:
                     return PostgresStore(direct).batch(ops) if has_store else empty_results(ops)
                 _set_up(PostgresStore(direct, index=self._index))
@@ -81,11 +83,6 @@ class PostgresDatabase(OwnedStore):
 def _close_pool(pools: dict[int, Any]) -> None:
     if pool := pools.pop(os.getpid(), None):
         pool.close()
-
-
-def _store_columns(connection: Any) -> set[str]:
-    query = "SELECT attname FROM pg_attribute WHERE attrelid = to_regclass('store')"
-    return {row["attname"] for row in connection.execute(query)}
 
 
 def _scan_past_other_users(connection: Any) -> None:

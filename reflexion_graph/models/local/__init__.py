@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from reflexion_graph.errors import InputError, missing_extra
+from reflexion_graph.errors import InputError, check_count, missing_extra
 from reflexion_graph.models.local import source
 from reflexion_graph.models.local.server import ServerSettings
 
@@ -41,10 +41,9 @@ def local_model(
     """
     if not all(map(find_spec, _EXTRA)):
         raise missing_extra("local", "The local model")
-    counts = {"max_tokens": max_tokens, "context_tokens": context_tokens, "slots": slots}
-    for option, value in counts.items():
-        if not isinstance(value, int) or value < 1:
-            raise InputError(f"{option} must be a whole number above 0, not {value!r}.")
+    check_count("max_tokens", max_tokens)
+    check_count("context_tokens", context_tokens)
+    check_count("slots", slots)
     if not timeout > 0:
         raise InputError(f"timeout must be more than 0 seconds, not {timeout!r}.")
     chosen = source.Repo(source.DEFAULT) if name_or_path is None else source.parse(name_or_path)

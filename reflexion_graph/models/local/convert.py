@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -16,7 +17,6 @@ from huggingface_hub.utils.tqdm import tqdm
 from numpy.typing import NDArray
 
 from reflexion_graph.errors import InputError
-from reflexion_graph.models.local.hub import say
 
 _FAMILIES = {"llama": gguf.MODEL_ARCH.LLAMA, "smollm3": gguf.MODEL_ARCH.SMOLLM3}
 _FOUR_BITS_FROM = 2_000_000_000  # A model with fewer parameters loses too much at four bits.
@@ -38,6 +38,10 @@ _PRE_TOKENIZERS = {
     ((_LLAMA3_SPLIT, "bytes"), False): "smaug-bpe",
     ((_LLAMA3_SPLIT, "bytes"), True): "llama-bpe",
 }
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
 
 
 def check(name: str, folder: Path) -> None:

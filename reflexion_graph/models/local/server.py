@@ -2,8 +2,10 @@
 
 import atexit
 import json
+import mmap
 import os
 import secrets
+import struct
 import subprocess
 import sys
 import tempfile
@@ -15,7 +17,28 @@ from typing import IO
 
 from reflexion_graph.errors import ModelOutage
 from reflexion_graph.models.local.source import Source
-from reflexion_graph.models.local.template import template_with_tool_calls
+
+_KEY = b"tokenizer.chat_template"
+_ENTRY = struct.pack("<Q", len(_KEY)) + _KEY + struct.pack("<I", 8)  # 8: the value is a string
+_METADATA_BYTES = 64 << 20
+
+# Runs before the model's own template, and folds each message's calls into its text.
+_FOLD_CALLS = r"""
+{%- set folded = namespace(messages=[], text="") -%}
+{%- for message in messages -%}
+  {%- if message.tool_calls -%}
+    {%- set folded.text = message.content or "" -%}
+    {%- for call in message.tool_calls -%}
+      {%- set folded.text = folded.text ~ ("\n" if folded.text else "")
+          ~ '<tool_call>\n{"name": "' ~ call.function.name ~ '", "arguments": '
+          ~ (call.function.arguments | tojson) ~ '}\n</tool_call>' -%}
+    {%- endfor -%}
+    {%- set folded.messages = folded.messages + [{"role": message.role, "content": folded.text}] -%}
+  {%- else -%}
+    {%- set folded.messages = folded.messages + [message] -%}
+  {%- endif -%}
+{%- endfor -%}
+{%- set messages = folded.messages -%}"""
 
 
 @dataclass(frozen=True)
@@ -85,7 +108,7 @@ def server_for(settings: ServerSettings) -> LlamaServer:
 def _launch(settings: ServerSettings, gguf: Path) -> ServerProcess:
     key = secrets.token_urlsafe(32)
     try:
-        message = asdict(settings) | {"template": template_with_tool_calls(gguf), "path": gguf}
+        message = asdict(settings) | {"template": _template_with_tool_calls(gguf), "path": gguf}
     except (OSError, ValueError) as error:
         raise ModelOutage(f"Cannot read {gguf}: {error}.") from error
     message |= {"name": settings.name, "key": key, "threads": _threads(), "parent": os.getpid()}
@@ -146,3 +169,26 @@ def _threads() -> int:
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         count = min(count, max(1, quota // period))
     return count
+
+
+def _template_with_tool_calls(gguf: Path) -> str:
+    """The template to serve a GGUF with, or "" if its own will do.
+
+    Some, such as SmolLM3's, ask for `<tool_call>` but never show one. llama.cpp learns the syntax
+    by rendering a sample call, so it would leave calls as text, and drop them from the prompt.
+    """
+    template = _read_template(gguf)
+    if "<tool_call>" in template and "tool_calls" not in template:
+        return _FOLD_CALLS + template
+    return ""
+
+
+def _read_template(gguf: Path) -> str:
+    """Finds the entry by its bytes: gguf's reader takes many seconds over a large vocabulary."""
+    with gguf.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        place = data.find(_ENTRY, 0, _METADATA_BYTES)
+        if place < 0:
+            return ""
+        data.seek(place + len(_ENTRY))
+        length = int.from_bytes(data.read(8), "little")
+        return data.read(min(length, _METADATA_BYTES)).decode(errors="replace")
