@@ -81,8 +81,7 @@ class ModelActor(Actor):
         self.model = model
 
     async def act(self, brief: Brief) -> list[Draft]:
-        reply = await reply_to(self.model, brief, request_messages)
-        return [as_draft(reply)]
+        return [as_draft(await reply_to(self.model, brief, request_messages))]
 
 
 def as_draft(reply: Reply) -> Draft:

@@ -1,7 +1,7 @@
 """Choose which lessons to recall, and which to evict."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from reflexion_graph import dual
 from reflexion_graph.memory import words
@@ -20,8 +20,7 @@ It is not dropped, because it may say the opposite.
 """
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     id: str
     record: LessonRecord
     score: float

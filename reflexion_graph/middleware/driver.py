@@ -1,6 +1,5 @@
 """Driving the engine through one turn, with the agent's model as the actor, up to the reply."""
 
-import json
 import uuid
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from typing import Any
@@ -12,7 +11,7 @@ from typing_extensions import TypedDict
 from reflexion_graph import dual
 from reflexion_graph._compat.memo import checkpointed
 from reflexion_graph.actors.agent.model import AgentReply, Handler, ask_agent_model
-from reflexion_graph.actors.conversation import draft_of, plain_json, request_of
+from reflexion_graph.actors.conversation import draft_of, request_of
 from reflexion_graph.components.calling import name_of
 from reflexion_graph.engine.budget import BudgetTracker, run_metered, traced, typed_error
 from reflexion_graph.engine.outside import OutsideState
@@ -214,13 +213,6 @@ class Driver:
         if withheld := [call["id"] for call in calls if call["name"] in {*returning, *guarded}]:
             asking.response_metadata[WITHHELD] = withheld
         return [asking, *rest]
-
-    def set_text_aside(self, turn: Turn, asking: BaseMessage) -> BaseMessage:
-        """The message for the thread. Only the model sees the text beside its calls."""
-        if not asking.text:
-            return asking
-        turn.set({"asides": {str(asking.id): json.dumps(plain_json(asking.content))}})
-        return without_text(asking)
 
     def hold(
         self,

@@ -9,6 +9,7 @@
 The reply goes through the model node so that all other middleware sees it, in whatever order.
 """
 
+import json
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -32,6 +33,7 @@ from langgraph.types import Command
 
 from reflexion_graph import dual
 from reflexion_graph.actors.agent.model import AgentReply, Handler
+from reflexion_graph.actors.conversation import plain_json
 from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.engine.steps import Engine, Prices
 from reflexion_graph.errors import InputError, ReflexionError, suggests_options, unknown_name
@@ -46,7 +48,7 @@ from reflexion_graph.middleware.driver import (
     labelled,
     reply_of,
 )
-from reflexion_graph.middleware.messages import PLACEHOLDER
+from reflexion_graph.middleware.messages import PLACEHOLDER, without_text
 from reflexion_graph.middleware.once import Once
 from reflexion_graph.middleware.streams import announce, hidden
 from reflexion_graph.middleware.tools import ToolRules, state_left_by
@@ -222,8 +224,10 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             if unknown := self._rules.not_among(request.tools):
                 turn.set({"unknown_tools": unknown})
             asking, *rest = driver.calls_of(turn, reply, request.tools, self._rules.guards)
-            shown = asking if self._streams_drafts else driver.set_text_aside(turn, asking)
-            return ModelResponse([shown, *rest])
+            if asking.text and not self._streams_drafts:  # Only the model sees this text again.
+                turn.set({"asides": {str(asking.id): json.dumps(plain_json(asking.content))}})
+                asking = without_text(asking)
+            return ModelResponse([asking, *rest])
         if not reply.is_notice:
             await driver.submit(turn)
             return None

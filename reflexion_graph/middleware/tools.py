@@ -7,19 +7,30 @@ the agent's tools without the agent's middleware. So a callback checks each tool
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from langchain.tools.tool_node import ToolCallRequest
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import ToolCall, ToolMessage
 from langgraph.types import Command, Overwrite
 
 from reflexion_graph._compat.graphs import has_reducer, written_keys
-from reflexion_graph.components.calling import EvaluatorLike, as_evaluator
+from reflexion_graph._util.text import paragraphs
+from reflexion_graph.actors.conversation import steps_of
+from reflexion_graph.components.base import Evaluator, judged_alone
+from reflexion_graph.components.calling import (
+    EvaluatorLike,
+    Looks,
+    as_evaluator,
+    confirmed,
+    name_of,
+)
 from reflexion_graph.dual import setting
-from reflexion_graph.engine.budget import BudgetTracker, counted
+from reflexion_graph.engine.budget import BudgetTracker, counted, emit, run_metered, traced
 from reflexion_graph.engine.state import Run
-from reflexion_graph.errors import InputError, unknown_name
+from reflexion_graph.errors import EvaluatorError, InputError, unknown_name
+from reflexion_graph.events import Guarded
 from reflexion_graph.middleware.calls import (
     NOTE,
     PASSED_WITH,
@@ -27,16 +38,18 @@ from reflexion_graph.middleware.calls import (
     NotStarted,
     ToolResult,
     effective_arguments,
+    guarded_arguments,
+    misfit,
     reply_to,
     tool_name,
     with_changes,
 )
-from reflexion_graph.middleware.guards import judge_call, rejected
 from reflexion_graph.middleware.once import Once, OnceRules, sharing_journal
-from reflexion_graph.middleware.streams import hidden
+from reflexion_graph.middleware.streams import hidden, reviewed_privately
 from reflexion_graph.middleware.turn import Turn
 from reflexion_graph.prompts import render, using_prompts
-from reflexion_graph.types import Json, Task
+from reflexion_graph.reflection.reflector import feedback_of
+from reflexion_graph.types import Draft, Json, Task, Verdict
 
 ToolHandler = Callable[[ToolCallRequest], Awaitable[ToolResult]]
 
@@ -94,7 +107,7 @@ class ToolRules:
             try:
                 result = await self._checked(turn, request, handler, task, {})
             except NotStarted:
-                result = rejected(turn, request.tool_call, render("guard_overruled"))
+                result = _rejected(turn, request.tool_call, render("guard_overruled"))
         if request.tool and request.tool.return_direct:  # Its result is a draft, not yet passed.
             marks = {WITHHELD: [request.tool_call["id"]]}
         return with_changes(result, turn.changes, marks)
@@ -112,7 +125,7 @@ class ToolRules:
                 return instead
             if (guard := self.guards.get(request.tool_call["name"])) is not None:
                 with hidden(unless=self._streams_drafts):
-                    call = await judge_call(guard, turn, request, task())
+                    call = await _judge(guard, turn, request, task())
                 if isinstance(call, ToolMessage):
                     return call
                 marks[PASSED_WITH] = call["args"]
@@ -131,7 +144,7 @@ class ToolRules:
             except SubagentRefused as refusal:
                 if refusal.rules is not self:  # This agent is the subagent, so its parent answers.
                     raise
-                result = rejected(turn, request.tool_call, str(refusal))
+                result = _rejected(turn, request.tool_call, str(refusal))
         turn.step({"ledger": [usage]})
         if turn.loop["attempts"]:  # Only an earlier attempt can want the old values back.
             update = result.update if isinstance(result, Command) else None
@@ -198,3 +211,68 @@ class _StartWatcher(BaseCallbackHandler):
             passed = effective_arguments(self._tool, self._call["args"])
             if name != self._call["name"] or effective_arguments(self._tool, given) != passed:
                 raise NotStarted({**self._call, "name": name, "args": given})
+
+
+async def _judge(
+    guard: Evaluator, turn: Turn, request: ToolCallRequest, task: Task
+) -> ToolCall | ToolMessage:
+    """The call to run, or the message that says that it was rejected."""
+    call, name = request.tool_call, request.tool_call["name"]
+    question = render("guard", tool=name)
+    about = Task(
+        prompt=paragraphs(task.prompt, question),
+        metadata=task.metadata,
+        messages=task.messages,
+        state=task.state,
+    )
+    draft = Draft(
+        output=guarded_arguments(request.tool, call["args"]),
+        steps=steps_of(turn.transcript()),
+        metadata={"tool": name},
+    )
+    # Asking again after a rejection must not get a call through on a judge's noise.
+    rejections = len(turn.state.get("rejections", {}))
+    looks = Looks(needed=2, number=2 * rejections) if rejections else Looks()
+    work = traced(
+        "evaluator",
+        turn.attempt,
+        judged_alone(guard, about, draft, partial(confirmed, guard, looks=looks)),
+        lambda verdict: {"passed": verdict.passed, "score": verdict.score},
+        name=f"guard {name}",
+    )
+    limits, pinned = BudgetTracker(turn.loop).limits(), not guard.thread_safe
+    with reviewed_privately(lambda asked: _call_alone(asked, name, question)):
+        done = await run_metered(
+            "evaluator", name_of(guard), work, limits, turn.attempt, same_thread=pinned
+        )
+    turn.step({"ledger": [done.usage]})
+    if isinstance(done.fault, EvaluatorError) and (why := misfit(request.tool, call["args"])):
+        return _rejected(turn, call, why)  # The model's arguments made the guard crash.
+    if done.fault:
+        raise done.fault
+    verdict = done.value or Verdict(passed=False, feedback=render("guard_out_of_time"))
+    emit(Guarded(type="guarded", attempt=turn.attempt, tool=name, verdict=verdict.dump()))
+    if verdict.passed is None:
+        return _rejected(turn, call, paragraphs(render("guard_undecided"), verdict.feedback))
+    if not verdict.passed:
+        return _rejected(turn, call, feedback_of(verdict))
+    if verdict.edited is None:
+        return call
+    if not isinstance(verdict.edited, dict):
+        raise EvaluatorError(f"The guard of {name!r} must give a dict of arguments as `edited`.")
+    return {**call, "args": verdict.edited}
+
+
+def _rejected(turn: Turn, call: ToolCall, feedback: str) -> ToolMessage:
+    """The thread is told only that the call did not run. The model is told why."""
+    message = reply_to(call, render("guard_rejected"), status="error")
+    turn.set({"rejections": {str(message.id): feedback}})
+    return message
+
+
+def _call_alone(request: Any, tool: str, question: str) -> Any:
+    """`Person`'s question without the conversation and the steps, which may hold rejected text."""
+    if not isinstance(request, dict) or "answer_with" not in request:
+        return request
+    keys = request.keys() & {"question", "draft", "answer_with", "error"}
+    return {key: request[key] for key in sorted(keys)} | {"task": question, "tool": tool}

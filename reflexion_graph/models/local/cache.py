@@ -74,7 +74,9 @@ class Listing:
             raise NotServed(f"{self.repo} has no file {absent[0]}.")
         wanted = [name for name in names if not (folder / name).exists()]
         if wanted and not quiet:
-            say(f"Downloading {_size(sum(self.files[name] for name in wanted))} of {self.repo}")
+            count = sum(self.files[name] for name in wanted)
+            size = f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
+            say(f"Downloading {size} of {self.repo}")
         with _explained(self.repo):
             for name in names:
                 hf.hf_hub_download(self.repo, name, revision=self.commit, local_dir=folder)
@@ -228,7 +230,3 @@ def _explained(repo: str) -> Iterator[None]:
         raise ModelOutage(
             f"Cannot download {repo}: {cause}. Finished files are kept for the next try."
         ) from error
-
-
-def _size(count: int) -> str:
-    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.1f} MB"
