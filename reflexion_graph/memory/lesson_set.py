@@ -41,7 +41,7 @@ R = TypeVar("R", bound=Record)
 
 
 class Lock(Record):
-    """A shared lesson that only a task with certain words can read. See `sharing`."""
+    """A shared lesson that only a task with certain words can read. See `privacy`."""
 
     of: str
     """The hash of the lesson."""
@@ -149,7 +149,10 @@ class LessonSet:
         return {i.key: (_read(LessonRecord, i), i.score) for i in items if i.score is not None}
 
     async def put(self, id_: str, record: LessonRecord) -> None:
-        await self._put(self.namespace, id_, record)
+        paths = {task: f"tasks[{n}]" for n, task in enumerate(record.tasks)} | {record.text: "text"}
+        # `InMemoryStore` fails if one write embeds the same text twice.
+        fields = ["text", "tasks[*]"] if len(paths) > len(record.tasks) else list(paths.values())
+        await execute(self._store, [PutOp(self.namespace, id_, record.dump(), fields, self._ttl)])
 
     async def for_ranking(self, records: dict[str, LessonRecord]) -> list[StoredLesson]:
         """These lessons, each with the counts of at most `_RANKING_RUNS` runs."""
@@ -163,19 +166,16 @@ class LessonSet:
         for item in await self._search(_counts(self.namespace)):
             counts[tuple(item.namespace)].append(item)
         return [
-            _with_counts(
-                item.key, _read(LessonRecord, item), counts[_counts(item.namespace, item.key)]
-            )
-            for item in await self._search(self.namespace)
+            _with_counts(i.key, _read(LessonRecord, i), counts[_counts(i.namespace, i.key)])
+            for i in await self._search(self.namespace)
         ]
 
     async def count(self, ids: Sequence[str], run_id: str, count: Count) -> None:
         """Record a run for each of these lessons that still exists."""
         items = await execute(self._store, [GetOp(self.namespace, id_) for id_ in ids])
         places = [_counts(self.namespace, item.key) for item in items if item]
-        await execute(
-            self._store, [PutOp(p, run_id, count.dump(), False, self._ttl) for p in places]
-        )
+        writes = [PutOp(place, run_id, count.dump(), False, self._ttl) for place in places]
+        await execute(self._store, writes)
 
     async def delete(self, ids: Collection[str]) -> None:
         items = [item for item in await self._search(self.namespace) if item.key in ids]
@@ -196,15 +196,10 @@ class LessonSet:
             get = GetOp(listed.namespace, listed.key, refresh_ttl=False)
             [item] = await execute(self._store, [get])
             if item:
-                await self._put(item.namespace, item.key, _read(LessonRecord, item))
+                owner = tuple(item.namespace[len(_LESSONS) :])
+                await LessonSet(self._store, owner).put(item.key, _read(LessonRecord, item))
                 written += 1
         return written
-
-    async def _put(self, namespace: tuple[str, ...], id_: str, record: LessonRecord) -> None:
-        paths = {task: f"tasks[{n}]" for n, task in enumerate(record.tasks)} | {record.text: "text"}
-        # `InMemoryStore` fails if one write embeds the same text twice.
-        fields = ["text", "tasks[*]"] if len(paths) > len(record.tasks) else list(paths.values())
-        await execute(self._store, [PutOp(namespace, id_, record.dump(), fields, self._ttl)])
 
     async def _search(self, namespace: tuple[str, ...], **terms: Any) -> list[Any]:
         search = SearchOp(namespace, **{"limit": _ALL, **terms}, refresh_ttl=False)

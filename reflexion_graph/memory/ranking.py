@@ -1,12 +1,12 @@
 """Choose which lessons to recall, and which to evict."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from reflexion_graph import dual
 from reflexion_graph.memory import words
 from reflexion_graph.memory.lesson_set import LessonRecord, LessonSet, StoredLesson
-from reflexion_graph.memory.sharing import Reader
+from reflexion_graph.memory.privacy import Reader
 from reflexion_graph.types import Lesson
 
 _CANDIDATES = 4
@@ -20,8 +20,7 @@ It is not dropped, because it may say the opposite.
 """
 
 
-@dataclass(frozen=True)
-class Match:
+class Match(NamedTuple):
     id: str
     record: LessonRecord
     score: float

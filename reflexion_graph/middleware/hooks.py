@@ -9,9 +9,11 @@
 The reply goes through the model node so that all other middleware sees it, in whatever order.
 """
 
+import json
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated, Any, Literal, NotRequired
 
 from langchain.agents.middleware import (
@@ -25,21 +27,30 @@ from langchain.agents.middleware import (
 from langchain.agents.middleware.types import OmitFromInput, OmitFromOutput, PrivateStateAttr
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel, UntrackedValue
+from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.types import Command
 
 from reflexion_graph import dual
 from reflexion_graph.actors.agent.model import AgentReply, Handler
+from reflexion_graph.actors.conversation import plain_json
 from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.engine.steps import Engine, Prices
 from reflexion_graph.errors import InputError, ReflexionError, suggests_options, unknown_name
 from reflexion_graph.memory.protocol import Memory
-from reflexion_graph.middleware.driver import Driver, TaskFields
-from reflexion_graph.middleware.messages import PLACEHOLDER
+from reflexion_graph.middleware.calls import finished_results, released
+from reflexion_graph.middleware.driver import (
+    Driver,
+    OnFail,
+    TaskFields,
+    best_draft,
+    chosen,
+    labelled,
+    reply_of,
+)
+from reflexion_graph.middleware.messages import PLACEHOLDER, without_text
 from reflexion_graph.middleware.once import Once
-from reflexion_graph.middleware.replies import OnFail, best_draft, chosen, labelled, reply_of
-from reflexion_graph.middleware.results import finished_results, released
-from reflexion_graph.middleware.streams import Streams
+from reflexion_graph.middleware.streams import announce, hidden
 from reflexion_graph.middleware.tools import ToolRules, state_left_by
 from reflexion_graph.middleware.turn import Turn, merge_turn
 from reflexion_graph.reflection.reflector import ReflectorLike, Window
@@ -128,15 +139,15 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             conversations=True,
         )
         self._driver = Driver(engine, task or {})
-        self._streams = Streams(drafts=stream == "drafts")
-        self._rules = ToolRules(once, guards or {}, self._streams)
+        self._streams_drafts = stream == "drafts"
+        self._rules = ToolRules(once, guards or {}, streams_drafts=self._streams_drafts)
         self._on_fail = on_fail
 
     @asynccontextmanager
     async def _working(self, turn: Turn) -> AsyncIterator[None]:
         """Hide the block's model calls from streams. If it ends the run, restore the best state."""
         async with self._driver.engine.leaving_best(lambda: turn.state.get("loop", {})):
-            with self._streams.hidden():
+            with hidden(unless=self._streams_drafts):
                 yield
 
     def before_agent(self, state: _State, runtime: Any) -> Json:
@@ -167,7 +178,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         return turn.update() | ({"messages": edits} if edits else {})
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        return dual.run_sync(self.awrap_model_call(request, _blocking(handler)))
+        return dual.run_sync(self.awrap_model_call(request, partial(dual.offload, handler)))
 
     async def awrap_model_call(self, request: ModelRequest[Any], handler: Handler) -> Any:
         """Only the model's own error is raised here, where other middleware would retry it."""
@@ -182,7 +193,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         try:
             async with self._working(turn):
                 if turn.phase == "prepare":
-                    await _deferring_errors(turn, self._start(turn, request))
+                    await _deferring_errors(turn, self._driver.start(turn, request))
                 if turn.phase == "act":
                     turn.set({"model_calls": state.get(_CALL_COUNTS[0], 0) + 1})
                     reply = await self._driver.act(turn, request, handler)
@@ -197,13 +208,10 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
                 turn.scratch.unsaved = turn.changes
         if response is None:
             response = _placeholder(turn)
-        else:
-            await self._streams.announce(response.result)
+        elif not self._streams_drafts:
+            for message in (m for m in response.result if isinstance(m, AIMessage)):
+                await announce(get_config()["callbacks"], message)
         return ExtendedModelResponse(response, Command(update=turn.update() | counts))
-
-    async def _start(self, turn: Turn, request: ModelRequest[Any]) -> None:
-        await self._driver.prepare(turn, request)
-        await self._driver.proceed(turn, request.state)
 
     async def _take(
         self, turn: Turn, request: ModelRequest[Any], reply: AgentReply | None
@@ -215,9 +223,11 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         if reply.open_calls:
             if unknown := self._rules.not_among(request.tools):
                 turn.set({"unknown_tools": unknown})
-            asking, *rest = driver.calls_of(turn, reply, request.tools, self._rules.guarded)
-            shown = asking if self._streams.drafts else driver.set_text_aside(turn, asking)
-            return ModelResponse([shown, *rest])
+            asking, *rest = driver.calls_of(turn, reply, request.tools, self._rules.guards)
+            if asking.text and not self._streams_drafts:  # Only the model sees this text again.
+                turn.set({"asides": {str(asking.id): json.dumps(plain_json(asking.content))}})
+                asking = without_text(asking)
+            return ModelResponse([asking, *rest])
         if not reply.is_notice:
             await driver.submit(turn)
             return None
@@ -245,7 +255,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         return self._round_again(turn, state, _release_held(state, turn))
 
     def wrap_tool_call(self, request: Any, handler: Callable[..., Any]) -> Any:
-        return dual.run_sync(self.awrap_tool_call(request, _blocking(handler)))
+        return dual.run_sync(self.awrap_tool_call(request, partial(dual.offload, handler)))
 
     async def awrap_tool_call(self, request: Any, handler: Callable[..., Awaitable[Any]]) -> Any:
         turn, driver = Turn(request.state), self._driver
@@ -396,11 +406,5 @@ def _ending(turn: Turn, state: _State) -> Json:
 def _result_key(state: Mapping[str, Any]) -> str:
     """`result`, unless the agent has a key of that name."""
     value = state.get("result", ...)
-    ours = value is None or (
-        isinstance(value, dict) and {"stop_reason", "attempts"} <= value.keys()
-    )
-    return "result" if ours else "reflexion_result"
-
-
-def _blocking(handler: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    return lambda request: dual.offload(handler, request)
+    is_result = isinstance(value, dict) and {"stop_reason", "attempts"} <= value.keys()
+    return "result" if value is None or is_result else "reflexion_result"

@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError, unknown_name
-from reflexion_graph.models.clients import NO_KEEP_ALIVE, TIMEOUT, VLLM_URL
-from reflexion_graph.models.quirks import ONLY_HOSTED
+from reflexion_graph.models.quirks import NO_KEEP_ALIVE, ONLY_HOSTED, TIMEOUT, VLLM_URL
 
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
@@ -32,8 +31,14 @@ def resolve_model(
     model: str | BaseChatModel, *, base_url: str | None = None, timeout: float | None = None
 ) -> BaseChatModel:
     """The chat model that a string names. A model is returned as it is. No request is made."""
+    from langchain_core.language_models import BaseChatModel
+
+    if isinstance(model, BaseChatModel):
+        if base_url:
+            raise InputError("A base URL goes with a model string. Set it on the model itself.")
+        return model
     if not isinstance(model, str):
-        return _given(model, base_url)
+        raise InputError(f"Expected a chat model or a model string, not {type(model).__name__}.")
     if timeout is not None and not 0 < timeout <= 1e6:
         raise InputError(f"The time-out must be more than 0 and at most 1e6 s, not {timeout}.")
     provider, colon, name = (part.strip() for part in model.partition(":"))
@@ -50,39 +55,20 @@ def resolve_model(
         raise InputError(f"{model!r} is not a provider and a model's name. {_FORMS}")
     timeout = timeout or TIMEOUT
     if provider == "vllm":
-        return _vllm(name, base_url or os.environ.get("REFLEXION_BASE_URL") or VLLM_URL, timeout)
+        url = base_url or os.environ.get("REFLEXION_BASE_URL") or VLLM_URL
+        return _served(url, _openai_settings(name, timeout, "VLLM_API_KEY"))
     if provider == "openai":
         return _openai(name, base_url, timeout)
     return _other(provider, name, base_url, timeout)
 
 
-def _given(model: object, base_url: str | None) -> BaseChatModel:
-    from langchain_core.language_models import BaseChatModel
-
-    if not isinstance(model, BaseChatModel):
-        raise InputError(f"Expected a chat model or a model string, not {type(model).__name__}.")
-    if base_url:
-        raise InputError("A base URL goes with a model string. Set it on the model itself.")
-    return model
-
-
-def _vllm(name: str, base_url: str, timeout: float) -> BaseChatModel:
-    from reflexion_graph.models.served import ServedChatModel
-
-    settings = {"model": name, "base_url": _api_root(base_url), **_openai_settings(timeout)}
-    return ServedChatModel.model_validate(settings | _key_setting("VLLM_API_KEY"))
-
-
 def _openai(name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     base_url = base_url or os.environ.get("OPENAI_API_BASE") or os.environ.get("OPENAI_BASE_URL")
-    settings = {"model": name, **_openai_settings(timeout)} | _key_setting("OPENAI_API_KEY")
+    settings = _openai_settings(name, timeout, "OPENAI_API_KEY")
     if base_url:
-        from reflexion_graph.models.served import ServedChatModel
-
-        settings |= {"base_url": _api_root(base_url), "provider": "openai"}
         # OpenAI lets only verified organisations stream some of its models.
         settings["streams_by_default"] = not ONLY_HOSTED.match(name)
-        return ServedChatModel.model_validate(settings | {"use_responses_api": None})
+        return _served(base_url, settings | {"provider": "openai", "use_responses_api": None})
     if "api_key" not in settings:
         raise InputError(f"openai:{name} needs a key: set OPENAI_API_KEY. 'local' needs none.")
     from langchain_openai import ChatOpenAI
@@ -90,13 +76,28 @@ def _openai(name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     return ChatOpenAI.model_validate(settings | {"default_headers": NO_KEEP_ALIVE})
 
 
-def _openai_settings(timeout: float) -> dict[str, Any]:
-    """`ChatOpenAI` has a second time-out for async streams, of 120 s whatever the first is."""
-    return {"timeout": timeout, "stream_chunk_timeout": timeout, "max_retries": _CLIENT_RETRIES}
+def _openai_settings(name: str, timeout: float, key_variable: str) -> dict[str, Any]:
+    key = os.environ.get(key_variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"{key_variable} holds a character that no key has. Copy the key again.")
+    settings = {"model": name, "timeout": timeout, "max_retries": _CLIENT_RETRIES}
+    # `ChatOpenAI` has a second time-out for async streams, of 120 s whatever the first is.
+    settings["stream_chunk_timeout"] = timeout
+    return settings | ({"api_key": key} if key else {})
+
+
+def _served(base_url: str, settings: dict[str, Any]) -> BaseChatModel:
+    from reflexion_graph.models.served import ServedChatModel
+
+    url = _checked_url(base_url)
+    if not urlsplit(url).path:
+        url += "/v1"  # Every OpenAI-compatible server answers there.
+    return ServedChatModel.model_validate(settings | {"base_url": url})
 
 
 def _other(provider: str, name: str, base_url: str | None, timeout: float) -> BaseChatModel:
     from langchain.chat_models import init_chat_model
+    from pydantic import ValidationError
 
     settings = _timeout_settings(provider, timeout)
     if base_url:
@@ -105,11 +106,14 @@ def _other(provider: str, name: str, base_url: str | None, timeout: float) -> Ba
         settings["max_retries"] = 0  # botocore's cannot be turned off for one request.
     try:
         model: BaseChatModel = init_chat_model(name, model_provider=provider, **settings)
+    except ValidationError as error:  # Its own text quotes the settings, key included.
+        problems = "; ".join(problem["msg"] for problem in error.errors())
+        raise InputError(f"Cannot use {provider}:{name}. {redact(problems)}") from None
     except Exception as error:
         if known := re.search(r"Supported model providers are: (.+)", str(error)):
             names = [*known[1].split(", "), "local", "vllm"]
             raise unknown_name("model provider", provider, names) from None
-        raise InputError(f"Cannot use {provider}:{name}. {_reason(error)}") from None
+        raise InputError(f"Cannot use {provider}:{name}. {redact(str(error))}") from None
     if base_url and not _holds(model, _checked_url(base_url)):
         raise InputError(
             f"{provider}:{name} does not take a base URL, and would send the prompt to its usual "
@@ -141,22 +145,6 @@ def _holds(model: BaseChatModel, url: str) -> bool:
     return any(url in str(value) for value in values if isinstance(value, str | dict))
 
 
-def _reason(error: Exception) -> str:
-    from pydantic import ValidationError
-
-    if isinstance(error, ValidationError):  # Its own text quotes the settings, key included.
-        return redact("; ".join(problem["msg"] for problem in error.errors()))
-    return redact(str(error))
-
-
-def _key_setting(variable: str) -> dict[str, str]:
-    """The `api_key` setting from an environment variable, or no setting if it is empty."""
-    key = os.environ.get(variable, "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{variable} holds a character that no key has. Copy the key again.")
-    return {"api_key": key} if key else {}
-
-
 def _checked_url(url: str) -> str:
     try:
         parts = urlsplit(url.strip())
@@ -166,9 +154,3 @@ def _checked_url(url: str) -> str:
     if not usable:
         raise InputError(f"The base URL {redact(url)!r} should look like {VLLM_URL}.")
     return url.strip().rstrip("/")
-
-
-def _api_root(url: str) -> str:
-    """Add `/v1` to a bare host, since every OpenAI-compatible server answers there."""
-    url = _checked_url(url)
-    return url if urlsplit(url).path else f"{url}/v1"
