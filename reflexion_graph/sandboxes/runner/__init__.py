@@ -4,9 +4,9 @@
 |---|---|
 | A program's supervisor (the host, or a remote kernel) | `workers`, `forked`, `watch` |
 | The fork server, which never reads a job | `server` |
-| The program's process | `portable`, `harness`, `suites`, `values`, `repl` |
-| A command's supervisor | `command`, `jail`, `toolchains`, `git_guard`, `ports` |
-| Confinement, for both | `confine`, `namespaces`, `broker`, `processes`, `kernel` |
+| The program's process | `harness`, `suites`, `values`, `repl` |
+| A command's supervisor | `command`, `jail`, `toolchains`, `git_guard` |
+| Confinement, for both | `confine`, `namespaces`, `processes`, `kernel` |
 | The entry points on an E2B machine | `remote` |
 
 Imports within the package are relative, since it is also loaded under another name.

@@ -14,7 +14,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from typing import IO, Any
 
@@ -90,8 +89,8 @@ class Supervisor:
             try:
                 began = time.monotonic()
                 process = self._start(jail, os.path.join(scratch, "stdin"))
-                reader = _in_thread(self._read, process.stdout)
-                _in_thread(jail.serve)
+                reader = watch.in_thread(self._read, process.stdout)
+                watch.in_thread(jail.serve)
                 try:
                     end = self._watch(process, began + job["seconds"])
                 finally:
@@ -148,7 +147,7 @@ class Supervisor:
 
     def _watch(self, process: subprocess.Popen[bytes], deadline: float) -> str:
         """Wait until the command ends or breaks a limit, and say which."""
-        waiter = _in_thread(process.wait)  # `wait` with a timeout would poll, and so be late
+        waiter = watch.in_thread(process.wait)  # `wait` with a timeout would poll, and so be late
         while True:
             waiter.join(max(min(_TICK, deadline - time.monotonic()), 0))
             if self._stopped:
@@ -192,12 +191,6 @@ def _set_limits(job: dict[str, Any]) -> None:
         resource.setrlimit(kind, (limit, limit))
 
 
-def _in_thread(work: Any, *arguments: Any) -> threading.Thread:
-    thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
-    return thread
-
-
 def _collect(patterns: list[str], folder: str, temporary: str) -> dict[str, str]:
     """Read the regular files that match, in base64. No link is followed."""
     files, room = {}, _COLLECTED
@@ -220,7 +213,7 @@ def main() -> None:
     job = json.loads(host.readline())
     supervisor = Supervisor(job)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("the command was stopped"))
-    _in_thread(supervisor.await_host, host)
+    watch.in_thread(supervisor.await_host, host)
     try:
         print(json.dumps(supervisor.run()), flush=True)
     except RunnerFault as error:

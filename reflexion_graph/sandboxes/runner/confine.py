@@ -3,19 +3,25 @@
 Landlock limits the files. Seccomp refuses the calls that Landlock does not cover. Where the kernel
 gives us namespaces, fewer calls need refusing: the network and the processes are private, and the
 host's files are hidden or read-only. The code here calls that `private`.
+
+Landlock does not cover modes, owners and times. So without namespaces, the supervisor changes them.
 """
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import errno
+import fcntl
 import os
+import re
 import site
+import struct
 import sys
 import sysconfig
-from typing import Any
+from typing import Any, Callable
 
-from . import broker, folders, kernel, namespaces, toolchains
+from . import folders, kernel, namespaces, toolchains
 from .kernel import ALLOW, DENY, ERRNO, NOTIFY, answer, if_argument, on
 from .namespaces import Mount
 from .protocol import MB
@@ -47,6 +53,12 @@ _F_SETOWN, _F_SETOWN_EX, _F_SETLEASE = 8, 15, 1024
 _FAMILIES = (1, 2, 10, 16)
 _STREAM, _SEQUENCED = 1, 5
 
+_FILE_CALLS = "chmod fchmod fchmodat chown fchown lchown fchownat utimensat"
+_SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+_NAMES = {kernel.NUMBERS[name]: name for name in f"{_FILE_CALLS} {_SIGNAL_CALLS}".split()}
+_RECEIVE, _RESPOND, _CONTINUE = 0xC0502100, 0xC0182101, 1
+_AT_CWD, _AT_NO_FOLLOW, _PATH_MAX = -100, 0x100, 4096
+
 
 class Confinement:
     """The confinement of programs. A fork server builds it once, so each fork has little to do.
@@ -57,7 +69,7 @@ class Confinement:
     def __init__(self, settings: dict[str, Any], *, private: bool) -> None:
         self._version, self._private = kernel.landlock_version(), private
         folder, limits = settings["folder"], settings["limits"]
-        readable = [*toolchains.system_paths(), *_python_paths(), *settings["readable"]]
+        readable = [*toolchains.system_paths(), *_python_paths(), *settings.get("readable", ())]
         self._temporary: dict[str, set[str]] = {}
         counted = False
         if private:
@@ -128,7 +140,7 @@ class Confinement:
         """The filter that each program adds if the kernel lacks a feature. It is usually empty."""
         deny, rules = answer(DENY), []
         if self._version < 6 and not self._private:  # older Landlock does not restrict signals
-            rules.append(on(broker.SIGNAL_CALLS, if_argument(0, (os.getpid(),), ALLOW, deny)))
+            rules.append(on(_SIGNAL_CALLS, if_argument(0, (os.getpid(),), ALLOW, deny)))
         if not self._counted:  # refuse new processes, and let the memory limit bound the threads
             rules.append(on("clone", if_argument(0, (_CLONE_THREAD,), ALLOW, deny, _CLONE_THREAD)))
             rules.append(on("fork vfork", deny))
@@ -151,7 +163,7 @@ def command_filter(landlock: int, *, private: bool) -> bytes:
     if not private:
         rules += _own_process_rules()
         if landlock < 6:  # older Landlock does not restrict signals
-            rules.append(on(broker.SIGNAL_CALLS, answer(NOTIFY)))
+            rules.append(on(_SIGNAL_CALLS, answer(NOTIFY)))
     return _filter(rules, landlock, private=private, ask=True)
 
 
@@ -180,7 +192,7 @@ def _filter(first: list[bytes], landlock: int, *, private: bool, ask: bool) -> b
         on("socketpair", if_argument(1, (_STREAM, _SEQUENCED), ALLOW, deny, mask=0xF)),
         on(f"{_ONLY_PRIVATE} {_SYSTEM_V}", deny),
         on(f"{_SET_ATTRIBUTES} getxattr lgetxattr", answer(ERRNO | errno.EOPNOTSUPP)),
-        on(broker.FILE_CALLS, answer(NOTIFY if ask else DENY)),
+        on(_FILE_CALLS, answer(NOTIFY if ask else DENY)),
     ]
     if landlock < 3:  # older Landlock does not restrict truncation
         mask = os.O_TRUNC | os.O_ACCMODE
@@ -188,6 +200,75 @@ def _filter(first: list[bytes], landlock: int, *, private: bool, ask: bool) -> b
             rules.append(on(name, if_argument(index, (os.O_TRUNC, mask), DENY, allow, mask)))
         rules.append(on("truncate", deny))
     return kernel.program(rules, scoped_signals=landlock >= 6)
+
+
+def decide(
+    listener: int,
+    writable: list[str],
+    *,
+    may_spawn: Callable[[int], bool] = lambda pid: False,
+    may_signal: Callable[[int], bool] = lambda target: False,
+) -> None:
+    """Answer one call that a filter hands over: about a file, a signal or a new process."""
+    request = bytearray(80)
+    with contextlib.suppress(FileNotFoundError):  # the process that asked has died
+        fcntl.ioctl(listener, _RECEIVE, request)
+        ticket, pid, number, *arguments = struct.unpack("QI4xi12x6Q", request)
+        name, error, flags = _NAMES.get(number), 0, 0
+        if name is None:
+            error, flags = (0, _CONTINUE) if may_spawn(pid) else (errno.EAGAIN, 0)
+        elif name in _SIGNAL_CALLS.split():
+            error, flags = (0, _CONTINUE) if may_signal(_int(arguments[0])) else (errno.EPERM, 0)
+        else:
+            try:
+                _change(name, pid, arguments, writable)
+            except OSError as failure:
+                error = failure.errno or errno.EPERM
+            except OverflowError:
+                error = errno.EFAULT
+        fcntl.ioctl(listener, _RESPOND, struct.pack("QqiI", ticket, 0, -error, flags))
+
+
+def _change(name: str, pid: int, arguments: list[int], writable: list[str]) -> None:
+    """Change a mode, an owner or a time on the caller's behalf, if the file is one of its own."""
+    no_follow = {"lchown": _AT_NO_FOLLOW, "fchownat": arguments[4], "utimensat": arguments[3]}
+    if name in ("chmod", "chown", "lchown"):  # put them in the order of the `at` calls
+        arguments = [_AT_CWD, *arguments]
+    elif name in ("fchmod", "fchown"):
+        arguments = [arguments[0], 0, *arguments[1:]]
+    start, address, value = _int(arguments[0]), arguments[1], arguments[2]
+    path = f"/proc/{pid}/cwd" if start == _AT_CWD else f"/proc/{pid}/fd/{start}"
+    flags = os.O_PATH
+    if address:
+        given = os.fsdecode(_read(pid, address, _PATH_MAX).partition(b"\0")[0])
+        if not given:
+            raise FileNotFoundError(errno.ENOENT, "empty path")
+        path = os.path.join(path, re.sub("^/proc/self/", f"/proc/{pid}/", given))
+        if no_follow.get(name, 0) & _AT_NO_FOLLOW:
+            flags |= os.O_NOFOLLOW
+    handle = os.open(path, flags)  # the caller could repoint the path, but not this descriptor
+    try:
+        pinned = f"/proc/self/fd/{handle}"
+        if not any(folders.inside(os.readlink(pinned), os.path.realpath(p)) for p in writable):
+            raise PermissionError(errno.EPERM, "not its own file")
+        if name == "utimensat":
+            times = _read(pid, value, 32).ljust(32, b"\xff") if value else None
+            kernel.call("utimensat", _AT_CWD, pinned.encode(), times, 0)
+        elif "chown" in name:
+            os.chown(pinned, _int(value), _int(arguments[3]))
+        else:
+            os.chmod(pinned, value & 0o7777)
+    finally:
+        os.close(handle)
+
+
+def _read(pid: int, address: int, size: int) -> bytes:
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        return os.pread(memory.fileno(), size, address)
+
+
+def _int(register: int) -> int:
+    return ctypes.c_int(register).value
 
 
 def _python_paths() -> list[str]:

@@ -11,18 +11,9 @@ import subprocess
 import tempfile
 import time
 
-from . import broker, folders, kernel, watch
-from .confine import ISOLATION
+from . import confine, folders, kernel, watch
 from .processes import Descendants
-from .protocol import (
-    BAD_SETTINGS,
-    BadSettings,
-    CannotConfine,
-    Job,
-    Report,
-    RunnerFault,
-    WorkerSettings,
-)
+from .protocol import BadSettings, CannotConfine, Job, Report, RunnerFault, WorkerSettings
 
 _FIRST_TICK, _TICK = 0.02, 0.1
 _CLOSE_ON_EXEC = 1
@@ -54,17 +45,16 @@ class ForkWorker:
         # Python records at start-up whether each standard stream can seek, and forks inherit
         # that. So the server gets the same kinds of stream as a program will.
         control = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 5)
-        more = {"control": control, "folder": self._folder, "namespaces": self._namespaces}
         try:
-            self._server = subprocess.Popen(
-                watch.command("server", self._settings, **more),
-                env=watch.environment(self._settings, self._folder),
-                cwd=self._folder,
+            self._server = watch.start(
+                "server",
+                self._settings,
+                self._folder,
+                {"control": control, "namespaces": self._namespaces},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[control],
-                start_new_session=True,
             )
         finally:
             os.close(control)
@@ -72,7 +62,7 @@ class ForkWorker:
     def _await_ready(self) -> None:
         server = self._server
         assert server and server.stdout
-        output, printed_so_far = server.stdout.fileno(), b""
+        output, printed = server.stdout.fileno(), b""
         deadline = time.monotonic() + _SERVER_TIMEOUT
         while time.monotonic() < deadline:
             ready = self._wait(_TICK, output)
@@ -92,12 +82,10 @@ class ForkWorker:
                     raise CannotConfine(message.decode().partition(" ")[2])
             if output in ready:
                 data = os.read(output, 1 << 16)
-                printed_so_far = (printed_so_far + data)[-2000:]
+                printed = (printed + data)[-2000:]
                 if not data:
-                    kind = BadSettings if server.wait() in (1, 2, BAD_SETTINGS) else RunnerFault
-                    raise kind(
-                        printed_so_far.decode(errors="replace").strip() or "the fork server ended"
-                    )
+                    kind = BadSettings if server.wait() in watch.CANNOT_START else RunnerFault
+                    raise kind(printed.decode(errors="replace").strip() or "the fork server ended")
         raise RunnerFault("the fork server did not start in time")
 
     def run(self, job: Job, monitor: watch.Watch) -> Report:
@@ -113,7 +101,7 @@ class ForkWorker:
             for stream in streams:
                 os.close(stream)
         folders.empty(self._folder)
-        return monitor.report(code, ISOLATION)
+        return monitor.report(code, confine.ISOLATION)
 
     def _send(self, job: Job, monitor: watch.Watch, streams: dict[int, bytearray]) -> None:
         text, stdin = watch.job_texts(job)
@@ -176,7 +164,7 @@ class ForkWorker:
                 waiting.register(descriptor, select.POLLIN)
         ready = dict(waiting.poll(seconds * 1000))
         if self._listener is not None and ready.get(self._listener, 0) & select.POLLIN:
-            broker.answer(self._listener, [self._folder], may_spawn=self._may_spawn)
+            confine.decide(self._listener, [self._folder], may_spawn=self._may_spawn)
         return set(ready)
 
     def _may_spawn(self, pid: int) -> bool:
@@ -211,9 +199,8 @@ class ForkWorker:
 
 def _file_of(text: str) -> int:
     """A descriptor of a file in memory that holds the text."""
-    data = text.encode(errors="replace")
     descriptor = kernel.call("memfd_create", b"job", _CLOSE_ON_EXEC)  # some builds of `os` lack it
-    written = 0
-    while written < len(data):
-        written += os.pwrite(descriptor, data[written:], written)
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(text.encode(errors="replace"))
+        file.seek(0)
     return descriptor

@@ -18,14 +18,13 @@ from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any, NoReturn
 
-from . import suites, values
-from .protocol import BAD_SETTINGS, MB, PROGRAM_FILE, Job, JobStep
+from . import folders, suites, values
+from .protocol import MB, PROGRAM_FILE, Job, JobStep
 
 if sys.platform != "win32":
     import resource
 
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-_RUNNER = os.path.dirname(__file__)
 
 _PROCESS_POOLS = ("multiprocessing", "ProcessPool")
 _CONTEST_DEPTH = 50_000
@@ -41,14 +40,13 @@ _write, _exit = os.write, os._exit
 
 def preload(settings: dict[str, Any]) -> None:
     """Set the import path, and import the modules that every program should find loaded."""
-    sys.path += [path for path in settings["readable"] if os.path.isdir(path)]
+    sys.path += [path for path in settings.get("readable", ()) if os.path.isdir(path)]
     with contextlib.redirect_stdout(sys.stderr):  # a module's banner is not the program's output
-        for name in settings["preload"]:
+        for name in settings.get("preload", ()):
             try:
                 importlib.import_module(name)
             except Exception as error:
-                print(f"cannot preload {name!r}: {error}", flush=True)
-                raise SystemExit(BAD_SETTINGS) from None
+                sys.exit(f"cannot preload {name!r}: {error}")
     sys.stderr.flush()
     sys.path.insert(0, settings["folder"])
     sys.argv = [PROGRAM_FILE]
@@ -75,15 +73,39 @@ def resource_limits(limits: dict[str, Any]) -> list[tuple[int, int]]:
     ]
 
 
-def main(
-    job_file: int, events: int, limits: list[tuple[int, int]], settings: dict[str, Any]
-) -> NoReturn:
+def main() -> None:
+    """The process of one unconfined program. Its job, input and events lie beside its folder."""
+    import threading
+
+    settings = json.loads(sys.argv[1])
+    top, binary = os.path.dirname(settings["folder"]), getattr(os, "O_BINARY", 0)
+    threading.Thread(target=_die_with_supervisor, args=(os.dup(0), top), daemon=True).start()
+    os.dup2(os.open(os.path.join(top, "stdin"), os.O_RDONLY | binary), 0)
+    sys.stdin = sys.__stdin__ = open(0, encoding="utf-8", closefd=False)  # type: ignore[misc]  # noqa: SIM115
+    preload(settings)
+    job = os.open(os.path.join(top, "job"), os.O_RDONLY | binary)
+    events = os.open(os.path.join(top, "events"), os.O_WRONLY | os.O_APPEND | binary)
+    limits = settings["limits"]
+    largest = max(limits["file_mb"], limits["output_mb"] + 1)  # its output goes to files too
+    run_job(job, events, resource_limits({**limits, "file_mb": largest}), limits["seconds"])
+
+
+def _die_with_supervisor(pipe: int, top: str) -> None:
+    """The pipe closes when the supervisor is gone."""
+    os.read(pipe, 1)
+    folders.remove(top)
+    if hasattr(os, "killpg"):
+        os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+def run_job(job_file: int, events: int, limits: list[tuple[int, int]], seconds: float) -> NoReturn:
     job: Job = json.loads(os.read(job_file, os.fstat(job_file).st_size).decode())
     os.close(job_file)
     for kind, limit in limits:
         resource.setrlimit(kind, (limit, limit))
     random.seed(0)
-    run = Harness(job, events, settings["limits"]["seconds"])
+    run = Harness(job, events, seconds)
     _write(events, b"started\n")
     try:
         run.run_all()
@@ -157,35 +179,18 @@ class Harness:
         values.operands.clear()
         return "error" not in event
 
+    def report_test(self, event: dict[str, Any]) -> None:
+        """Report from within a test framework, which only the end of the process stops."""
+        if not self.report(event) and self.job.get("stop_on_error"):
+            _exit(0)
+
     def attempt(self, action: Any, *arguments: Any) -> dict[str, Any]:
         try:
             return action(*arguments) or {}
         except BaseException as error:
-            return self.describe(error)
+            return values.describe(error)
 
-    def describe(self, error: BaseException) -> dict[str, Any]:
-        """Describe an error as plain data. The host has the sources, and writes the traceback."""
-        frames, trace = [], error.__traceback__
-        while trace:
-            code = trace.tb_frame.f_code
-            if not code.co_filename.startswith(_RUNNER):
-                frames.append([os.path.basename(code.co_filename), trace.tb_lineno, code.co_name])
-            trace = trace.tb_next
-        message = values.text(error, str)
-        if isinstance(error, SyntaxError) and error.filename == PROGRAM_FILE:
-            frames.append([PROGRAM_FILE, error.lineno or 0, "<module>"])
-            message = error.msg
-        event = {
-            "error": [kind.__name__ for kind in type(error).__mro__],
-            "message": message.replace(os.environ.get("HOME", "."), "."),
-            "frames": frames[-40:],
-        }
-        if isinstance(error, AssertionError) and len(values.operands) == 2:
-            shown = [values.text(operand, repr) for operand in values.operands.values()]
-            event["operands"] = shown
-        return event
-
-    def load(self) -> dict[str, Any]:
+    def load(self) -> None:
         sys.modules[self.module.__name__] = self.module
         code = compile(self.job["program"], PROGRAM_FILE, "exec", dont_inherit=True)
         if any(word in self.job["program"] for word in _PROCESS_POOLS):
@@ -193,12 +198,11 @@ class Harness:
         if self.job.get("contest"):
             _set_up_contest(with_names="stdin" not in self.job)
         if "stdin" in self.job:
-            self.run_script(code)
-            return {}
-        exec(code, self.names)
-        vars(builtins)[values.GUARD] = values.guard
-        self.bind_entry_point()
-        return {}
+            _run_script(code, self.names)
+        else:
+            exec(code, self.names)
+            vars(builtins)[values.GUARD] = values.guard
+            self.bind_entry_point()
 
     def save_program(self) -> None:
         """Put the program on disk, for code that imports it by name or reads its source."""
@@ -229,19 +233,14 @@ class Harness:
             return
         local["candidate"] = vars(builtins)["candidate"] = candidate
 
-    def run_script(self, code: Any) -> None:
-        _exec_then_shut_down(code, self.module.__dict__)
-        _flush()
-        self.module.__dict__.clear()  # closes the files that it left open
-        gc.collect()
-
     def step(self, step: JobStep) -> dict[str, Any]:
         kind = step["kind"]
         values.allow_any = kind != "value" and "ANY" in step["source"]
         if kind in ("unittest", "pytest") or "getsource" in step["source"]:
             self.save_program()
         if kind in ("unittest", "pytest"):
-            suites.run(self, step)
+            self.start_clock(1)  # importing the file is a part of loading
+            suites.run(self.module, step, self.job.get("entry_point"), self.report_test)
             return {"done": True}
         # The program was imported, so its main guard did not run. The checks' guard must run.
         self.names["__name__"] = "__main__"
@@ -308,7 +307,7 @@ def _set_up_contest(*, with_names: bool) -> None:
             vars(builtins).setdefault(name, value)
 
 
-def _exec_then_shut_down(code: Any, names: dict[str, Any]) -> None:
+def _run_script(code: CodeType, names: dict[str, Any]) -> None:
     """Run a script, then join its threads and run its exit handlers, as the interpreter would.
 
     The process ends by `os._exit`, which skips both, and CPython has no public way to ask for
@@ -323,6 +322,9 @@ def _exec_then_shut_down(code: Any, names: dict[str, Any]) -> None:
     if "threading" in sys.modules:
         sys.modules["threading"]._shutdown()
     atexit._run_exitfuncs()
+    _flush()
+    names.clear()  # closes the files that it left open
+    gc.collect()
 
 
 def _flush() -> None:

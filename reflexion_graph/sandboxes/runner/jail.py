@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
+import socket
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from . import folders, git_guard
 from .protocol import MB, CannotConfine
 from .toolchains import Toolchains
+from .watch import in_thread
 
 if sys.platform == "linux":
-    import select
-
-    from . import broker, confine, kernel, namespaces, processes
+    from . import confine, kernel, namespaces, processes
     from .namespaces import Mount
+
+_LOOPBACK = {"127.0.0.1": socket.AF_INET, "::1": socket.AF_INET6}
 
 
 class Jail:
@@ -57,11 +59,7 @@ class NamespaceJail(Jail):
         self.temporary = "/tmp"
         installs = job["installs"]
         self.env = tools.set_up_home(f"{scratch}/home", job["cache"], seen_as=home, online=installs)
-        self._relay = None
-        if job["ports"] and not installs:
-            from .ports import Relay  # few commands need sockets, which are slow to import
-
-            self._relay = Relay(job["ports"])
+        self._relay = _Relay(job["ports"]) if job["ports"] and not installs else None
         # uv and Vite write to the installed packages of a whole repository, from any subfolder.
         shared = [p for p in job["readable"] if p.endswith(("/.venv", "/node_modules"))]
         self._mounts = [
@@ -144,18 +142,9 @@ class LandlockJail(Jail):
             )
         self._writable = [*_writable(job), job["cache"], home, self.temporary]
         self._readable = [*tools.readable(), *tools.stores.values(), *job["readable"]]
-
-    @contextlib.contextmanager
-    def guard(self) -> Iterator[None]:
-        import socket
-
         self._ours, self._theirs = socket.socketpair()
-        with super().guard():
-            yield
 
     def enter(self) -> None:
-        import socket
-
         version = kernel.landlock_version()
         kernel.die_with_parent()
         kernel.drop_capabilities(confine.ROOT_KEEPS)
@@ -168,13 +157,11 @@ class LandlockJail(Jail):
         socket.send_fds(self._theirs, [b"listener"], [listener])
 
     def serve(self) -> None:
-        import socket
-
         listener = socket.recv_fds(self._ours, 16, 1)[1][0]
         waiting = select.poll()
         waiting.register(listener, select.POLLIN)
         while waiting.poll()[0][1] & select.POLLIN:
-            broker.answer(listener, self._writable, may_signal=_is_ours)
+            confine.decide(listener, self._writable, may_signal=_is_ours)
 
 
 def jails(job: dict[str, Any]) -> list[type[Jail]]:
@@ -198,3 +185,48 @@ def _is_ours(target: int) -> bool:
 def _continue_in_child() -> None:
     if child := os.fork():
         os._exit(processes.wait_for(child))
+
+
+class _Relay:
+    """Relays chosen ports of a command's private loopback to the same ports of the host's."""
+
+    def __init__(self, ports: list[int]) -> None:
+        self._ports = set(ports)
+        self._ours, self._theirs = socket.socketpair()
+
+    def listen(self) -> None:
+        """In the new network namespace: make the listeners, and hand them to the supervisor."""
+        for port in self._ports:
+            for address, family in _LOOPBACK.items():
+                with contextlib.suppress(OSError):  # the kernel may have no IPv6
+                    listener = socket.create_server((address, port), family=family)
+                    socket.send_fds(self._theirs, [b"."], [listener.detach()])
+
+    def serve(self) -> None:
+        while descriptors := socket.recv_fds(self._ours, 1, 1)[1]:
+            in_thread(_accept, socket.socket(fileno=descriptors[0]))
+
+
+def _accept(listener: socket.socket) -> None:
+    while True:
+        in_thread(_relay, listener.accept()[0])
+
+
+def _relay(inner: socket.socket) -> None:
+    port = inner.getsockname()[1]
+    with inner:
+        for address in _LOOPBACK:
+            with contextlib.suppress(OSError), socket.create_connection((address, port)) as outer:
+                replies = in_thread(_copy, outer, inner)
+                _copy(inner, outer)
+                replies.join()
+                return
+
+
+def _copy(source: socket.socket, target: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(1 << 16):
+            target.sendall(data)
+    with contextlib.suppress(OSError):
+        target.shutdown(socket.SHUT_WR)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import Any, TypedDict
 
 PROGRAM_FILE = "solution.py"
-BAD_SETTINGS = 78
-"""The exit code of a runner that cannot start as it was told to."""
 MB = 1 << 20
 
 

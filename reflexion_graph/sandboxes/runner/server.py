@@ -16,8 +16,6 @@ import sys
 from typing import Any
 
 from . import confine, folders, harness, kernel, namespaces, processes
-from .kernel import SIGKILL, open_process
-from .processes import end_descendants
 
 _COMMON_MODULES = (
     "bisect cmath collections copy functools heapq itertools math operator re string typing"
@@ -53,7 +51,7 @@ def main() -> None:
     except ConnectionError:
         pass
     finally:
-        end_descendants()
+        processes.end_descendants()
         if os.getpid() != 1:
             folders.remove(settings["folder"])
 
@@ -94,17 +92,17 @@ def _answer_requests(
                 for number, descriptor in enumerate(descriptors):
                     os.dup2(descriptor, number)
                 os.closerange(_JOB + 1, 1 << 16)
-                harness.main(_JOB, _EVENTS, limits, settings)
+                harness.run_job(_JOB, _EVENTS, limits, settings["limits"]["seconds"])
             finally:
                 os._exit(1)
-        process = open_process(pid)
+        process = kernel.open_process(pid)
         waiting.register(process, select.POLLIN)
         waiting.poll()
-        os.kill(pid, SIGKILL)
+        os.kill(pid, kernel.SIGKILL)
         status = os.waitpid(pid, 0)[1]
         waiting.unregister(process)
         for descriptor in (process, *descriptors):
             os.close(descriptor)
-        end_descendants()
+        processes.end_descendants()
         control.send(b"%d" % os.waitstatus_to_exitcode(status))
         confinement.tidy()

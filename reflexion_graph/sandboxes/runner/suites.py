@@ -11,29 +11,18 @@ import os
 import sys
 from collections.abc import Coroutine, Iterator
 from types import ModuleType
-from typing import Any, Protocol
+from typing import Any, Callable
 
-from .protocol import PROGRAM_FILE, Job, JobStep
+from .protocol import PROGRAM_FILE, JobStep
+from .values import describe
 
-
-class LoadedProgram(Protocol):
-    """What a test file needs from the harness: the program, and a way to report results."""
-
-    job: Job
-    module: ModuleType
-    names: dict[str, Any]
-
-    def start_clock(self, share: float) -> None: ...
-
-    def report(self, event: dict[str, Any]) -> bool: ...
-
-    def describe(self, error: BaseException) -> dict[str, Any]: ...
+_HOOKS = ("pytest", "load_tests", "setUpModule", "setup_module", "setup_function")
+_Report = Callable[[dict[str, Any]], None]
 
 
-def run(program: LoadedProgram, step: JobStep) -> None:
-    program.start_clock(1)  # importing the file is a part of loading
-    exec(step.get("given", ""), program.names)
-    ours = {*program.names, program.job.get("entry_point")}
+def run(program: ModuleType, step: JobStep, entry_point: str | None, report: _Report) -> None:
+    exec(step.get("given", ""), vars(program))
+    ours = {*vars(program), entry_point}
     missing = [
         name
         for name, taken in step.get("maybe_modules", {}).items()
@@ -41,23 +30,23 @@ def run(program: LoadedProgram, step: JobStep) -> None:
     ]
     aliases = [*step.get("modules", ()), *missing]
     for name in aliases:
-        _alias(name, program.module)
+        _alias(name, program)
     if step["kind"] == "pytest" and not _installed("pytest"):
-        program.report({"needs": "pytest"})
+        report({"needs": "pytest"})
         return
     imports_program = any(name.rpartition(".")[2] in step["source"] for name in aliases)
     try:
         module = _load(program, step, imports_program)
     except BaseException as error:
-        frames = _skipped(program, error)["frames"]
+        frames = _skipped(error)["frames"]
         if not frames or any(frame[0] == PROGRAM_FILE for frame in frames):
             raise
-        program.report({"tests": []})  # the file skipped itself
+        report({"tests": []})  # the file skipped itself
         return
-    (_pytest if step["kind"] == "pytest" else _unittest)(program, step, module)
+    (_pytest if step["kind"] == "pytest" else _unittest)(module, step, report)
 
 
-def _load(program: LoadedProgram, step: JobStep, imports_program: bool) -> ModuleType:
+def _load(program: ModuleType, step: JobStep, imports_program: bool) -> ModuleType:
     """Run the file. If it does not import the program, it runs in the program's globals."""
     module = ModuleType(step["file"].removesuffix(".py"))
     module.__file__ = os.path.abspath(step["file"])
@@ -65,13 +54,13 @@ def _load(program: LoadedProgram, step: JobStep, imports_program: bool) -> Modul
     with open(step["file"], "w", encoding="utf-8") as file:
         file.write(step["source"])
     code = compile(step["source"], step["file"], "exec", dont_inherit=True)
-    names = program.names
+    names = vars(program)
     if imports_program:
         names.setdefault("__all__", [k for k, v in names.items() if _is_public(k, v, step)])
         exec(code, vars(module))
     else:
         before = dict(names)
-        sys.modules["__main__"] = program.module
+        sys.modules["__main__"] = program
         exec(code, names)
         vars(module).update({k: v for k, v in names.items() if v is not before.get(k)})
     return module
@@ -80,19 +69,15 @@ def _load(program: LoadedProgram, step: JobStep, imports_program: bool) -> Modul
 def _is_public(name: str, value: Any, step: JobStep) -> bool:
     """Whether `import *` gives this name. The program's own tests and fixtures do not count."""
     is_test = name.lower().startswith("test") and name not in step["source"]
-    return not (is_test or name.startswith("_") or _is_fixture(name, value))
+    case = getattr(sys.modules.get("unittest"), "TestCase", ())
+    is_case = isinstance(value, type) and issubclass(value, case)
+    return not (is_test or is_case or name.startswith(("_", *_HOOKS)))
 
 
-def _skipped(program: LoadedProgram, error: BaseException | None) -> dict[str, Any]:
+def _skipped(error: BaseException | None) -> dict[str, Any]:
     """The event for a skipped test. Its frames tell the host who asked for the skip."""
     asked = error is not None and type(error).__name__ in ("Skipped", "SkipTest", "XFailed")
-    return {"skipped": True, "frames": program.describe(error)["frames"] if error and asked else []}
-
-
-def _is_fixture(name: str, value: Any) -> bool:
-    case = getattr(sys.modules.get("unittest"), "TestCase", ())
-    hooks = ("pytest", "load_tests", "setUpModule", "setup_module", "setup_function")
-    return name.startswith(hooks) or (isinstance(value, type) and issubclass(value, case))
+    return {"skipped": True, "frames": describe(error)["frames"] if error and asked else []}
 
 
 def _installed(name: str) -> bool:
@@ -113,10 +98,6 @@ def _alias(name: str, module: ModuleType) -> None:
         setattr(sys.modules[parent], last, module)
 
 
-def _is_own(value: Any, module: ModuleType) -> bool:
-    return getattr(value, "__module__", None) == module.__name__
-
-
 def _run_to_completion(test: Any) -> Any:
     """Run an async or generator test to its end. Merely calling it would always pass."""
 
@@ -133,7 +114,7 @@ def _run_to_completion(test: Any) -> Any:
     return run
 
 
-def _unittest(program: LoadedProgram, step: JobStep, module: ModuleType) -> None:
+def _unittest(module: ModuleType, step: JobStep, report: _Report) -> None:
     import inspect
     import unittest
 
@@ -144,18 +125,17 @@ def _unittest(program: LoadedProgram, step: JobStep, module: ModuleType) -> None
     tests: dict[str, Any] = {}
     for test in flatten(unittest.TestLoader().loadTestsFromModule(module)):
         method = test.id().rpartition(".")[2]
-        if inspect.iscoroutinefunction(getattr(test, method, None)) and not isinstance(
-            test, unittest.IsolatedAsyncioTestCase
-        ):
+        is_async = inspect.iscoroutinefunction(getattr(test, method, None))
+        if is_async and not isinstance(test, unittest.IsolatedAsyncioTestCase):
             setattr(test, method, _run_to_completion(getattr(test, method)))
         name = test.id().removeprefix(f"{type(test).__module__}.")
         tests[name if name not in tests else f"{name} ({len(tests)})"] = test
     for name, value in vars(module).items():
         if name.startswith("test") and callable(value):
-            is_imported = f"def {name}" not in step["source"] and not _is_own(value, module)
-            if not (is_imported or isinstance(value, type)):
+            is_own = getattr(value, "__module__", None) == module.__name__
+            if (is_own or f"def {name}" in step["source"]) and not isinstance(value, type):
                 tests[name] = unittest.FunctionTestCase(_run_to_completion(value))
-    program.report({"tests": list(tests)})
+    report({"tests": list(tests)})
     pending = list(tests.values())[step.get("skip", 0) :]
     teardown_errors: list[BaseException] = []
 
@@ -175,14 +155,13 @@ def _unittest(program: LoadedProgram, step: JobStep, module: ModuleType) -> None
 
         def finish(self) -> None:
             pending.pop(0)
-            if not program.report(self.event) and program.job.get("stop_on_error"):
-                os._exit(0)
+            report(self.event)
 
         def addError(self, test: Any, err: Any) -> None:
             if not isinstance(test, unittest.TestCase) and test.id().startswith("tearDown"):
                 teardown_errors.append(err[1])
             else:
-                self.event = self.event or program.describe(err[1])
+                self.event = self.event or describe(err[1])
 
         addFailure = addError
 
@@ -191,24 +170,26 @@ def _unittest(program: LoadedProgram, step: JobStep, module: ModuleType) -> None
                 self.addError(test, err)
 
         def addSkip(self, test: Any, reason: str) -> None:
-            self.event = self.event or _skipped(program, sys.exc_info()[1])
+            self.event = self.event or _skipped(sys.exc_info()[1])
 
         def addUnexpectedSuccess(self, test: Any) -> None:
-            self.event = program.describe(AssertionError("it passed, but is marked to fail"))
+            self.event = describe(AssertionError("it passed, but is marked to fail"))
 
     result = Result()
     unittest.TestSuite(pending).run(result)
     while pending:
         if not result.event:
-            result.event = program.describe(RuntimeError("the test did not run"))
+            result.event = describe(RuntimeError("the test did not run"))
         result.finish()
     if teardown_errors:
         raise teardown_errors[0]
 
 
-def _pytest(program: LoadedProgram, step: JobStep, module: ModuleType) -> None:
+def _pytest(module: ModuleType, step: JobStep, report: _Report) -> None:
     """Pytest finds the loaded module in `sys.modules`."""
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    import inspect
+
     import pytest
 
     errors: list[BaseException] = []
@@ -222,34 +203,26 @@ def _pytest(program: LoadedProgram, step: JobStep, module: ModuleType) -> None:
                 errors.append(error.__cause__ or error)
 
         def pytest_itemcollected(self, item: Any) -> None:
-            import inspect
-
-            if (
-                inspect.iscoroutinefunction(getattr(item, "obj", None))
-                and type(item) is pytest.Function
-            ):
+            if type(item) is pytest.Function and inspect.iscoroutinefunction(item.obj):
                 item.obj = _run_to_completion(item.obj)
 
         def pytest_collection_finish(self, session: Any) -> None:
             if not errors:
-                program.report(
-                    {"tests": [item.nodeid.partition("::")[2] for item in session.items]}
-                )
+                report({"tests": [item.nodeid.partition("::")[2] for item in session.items]})
             del session.items[: step.get("skip", 0)]
 
         @pytest.hookimpl(hookwrapper=True, tryfirst=True)
         def pytest_runtest_makereport(self, call: Any) -> Any:
             error = call.excinfo and call.excinfo.value
-            report = (yield).get_result()
-            if report.failed and "error" not in self.event:
-                error = call.excinfo.value if call.excinfo else AssertionError(report.longreprtext)
-                self.event = program.describe(error)
-            elif report.skipped and not self.event:
-                self.event = _skipped(program, error)
+            result = (yield).get_result()
+            if result.failed and "error" not in self.event:
+                error = call.excinfo.value if call.excinfo else AssertionError(result.longreprtext)
+                self.event = describe(error)
+            elif result.skipped and not self.event:
+                self.event = _skipped(error)
 
         def pytest_runtest_logfinish(self) -> None:
-            if not program.report(self.event) and program.job.get("stop_on_error"):
-                os._exit(0)
+            report(self.event)
             self.event = {}
 
     options = "-q -s --assert=plain --tb=no -p no:cacheprovider -p no:faulthandler --rootdir=."

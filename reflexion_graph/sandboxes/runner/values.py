@@ -1,11 +1,14 @@
-"""Encodes values as plain data for the host to compare, and guards the comparisons made here."""
+"""Encodes values and errors as plain data for the host, and guards the comparisons made here."""
 
 from __future__ import annotations
 
+import os
 import sys
 from collections import deque
 from collections.abc import Iterator, Mapping, Set
 from typing import Any, Callable
+
+from .protocol import PROGRAM_FILE
 
 GUARD = "_operand_"
 """The name of `guard` in a check that runs in the program's process."""
@@ -13,7 +16,9 @@ GUARD = "_operand_"
 operands: dict[int, Any] = {}
 """The two sides of the comparison that is being asserted."""
 allow_any = False
+"""Whether the check names `mock.ANY`, which may then equal anything."""
 
+_RUNNER = os.path.dirname(__file__)
 _SCALARS = frozenset((type(None), bool, float, str))
 _ATOMS = _SCALARS | {int, bytes, complex}
 _CONTAINERS = (list, tuple, set, frozenset, deque)
@@ -35,6 +40,28 @@ def text(value: Any, convert: Callable[[Any], str]) -> str:
     except Exception:
         return f"<{type(value).__name__} object>"
     return shown if len(shown) <= 2000 else f"{shown[:1000]} ... {shown[-1000:]}"
+
+
+def describe(error: BaseException) -> dict[str, Any]:
+    """Describe an error as plain data. The host has the sources, and writes the traceback."""
+    frames, trace = [], error.__traceback__
+    while trace:
+        code = trace.tb_frame.f_code
+        if not code.co_filename.startswith(_RUNNER):
+            frames.append([os.path.basename(code.co_filename), trace.tb_lineno, code.co_name])
+        trace = trace.tb_next
+    message = text(error, str)
+    if isinstance(error, SyntaxError) and error.filename == PROGRAM_FILE:
+        frames.append([PROGRAM_FILE, error.lineno or 0, "<module>"])
+        message = error.msg
+    event = {
+        "error": [kind.__name__ for kind in type(error).__mro__],
+        "message": message.replace(os.environ.get("HOME", "."), "."),
+        "frames": frames[-40:],
+    }
+    if isinstance(error, AssertionError) and len(operands) == 2:
+        event["operands"] = [text(operand, repr) for operand in operands.values()]
+    return event
 
 
 def summary(value: Any, truth: bool) -> Any:
@@ -168,19 +195,13 @@ def guard_subject(value: Any) -> None:
         raise AssertionError(f"a {type(value).__name__} object claims to equal anything")
 
 
-def _wildcard() -> Any:
-    """`mock.ANY`, for a check that names it."""
-    return (
-        sys.modules["unittest.mock"].ANY if "unittest.mock" in sys.modules and allow_any else None
-    )
-
-
 def guard(value: Any, side: int | None = None) -> Any:
     """Return an operand of a comparison. Fail if any part of it claims to equal anything."""
     if side is not None:
         if side == 0:
             operands.clear()
         operands[side] = value
+    wildcard = getattr(sys.modules.get("unittest.mock"), "ANY", None) if allow_any else None
     pending, seen = [value], set()
     while pending:
         item = pending.pop()
@@ -189,7 +210,7 @@ def guard(value: Any, side: int | None = None) -> Any:
             continue
         seen.add(id(item))
         if kind not in _CONTAINERS and kind is not dict:
-            if not _defines_equality(item) or item is _wildcard():
+            if not _defines_equality(item) or item is wildcard:
                 continue
             if _equals_anything(item):
                 raise AssertionError(f"a {kind.__name__} object claims to equal anything")

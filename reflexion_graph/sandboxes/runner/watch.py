@@ -17,6 +17,8 @@ from .protocol import MB, Job, Report, RunnerFault, WorkerSettings
 
 _STARTED = b"started\n"
 _START_SECONDS = 120
+CANNOT_START = (1, 2)
+"""Python's exit codes for an error and for a bad command line."""
 _TESTS_IN_FILE = 40
 """A whole test file gets as much wall time as this many tests."""
 _CPU_SIGNALS = {-getattr(signal, name, 0) for name in ("SIGPROF", "SIGXCPU")} - {0}
@@ -36,37 +38,30 @@ def boot(module: str, *arguments: str) -> list[str]:
     return ["-c", _BOOT.format(module), *arguments, os.path.abspath(os.path.dirname(__file__))]
 
 
-def command(module: str, settings: WorkerSettings, **more: Any) -> list[str]:
-    """The command line of a worker's process, which gets its settings as one JSON argument."""
-    arguments = {
-        "limits": settings["limits"],
-        "preload": settings.get("preload", []),
-        "readable": settings.get("readable", []),
-        **more,
-    }
-    python = settings.get("python") or sys.executable
-    return [python, "-s", "-B", *boot(module, json.dumps(arguments))]
-
-
 def startup_variables() -> dict[str, str]:
     """The host's variables that an interpreter may need to start."""
     return {key: os.environ[key] for key in ("SYSTEMROOT", "LD_LIBRARY_PATH") if key in os.environ}
 
 
-def environment(settings: WorkerSettings, folder: str) -> dict[str, str]:
-    """A clean environment for a program."""
-    scripts = os.path.dirname(settings.get("python") or sys.executable)
-    return {
+def start(
+    module: str, settings: WorkerSettings, folder: str, more: dict[str, Any], **streams: Any
+) -> subprocess.Popen[bytes]:
+    """Start a worker's process in a clean environment. Its settings are one JSON argument."""
+    python = settings.get("python") or sys.executable
+    argument = json.dumps({**settings, "files": {}, "folder": folder, **more})
+    env = {
         **startup_variables(),
         **dict.fromkeys(("HOME", "TMPDIR", "TEMP"), folder),
         **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
         "LD_BIND_NOW": "1",  # or each fork would resolve the same symbols again
         "MALLOC_ARENA_MAX": "1",
         "MPLBACKEND": "Agg",
-        "PATH": os.pathsep.join((scripts, os.defpath)),
+        "PATH": os.pathsep.join((os.path.dirname(python), os.defpath)),
         "PYTHONHASHSEED": "0",
         "PYTHONUTF8": "1",
     }
+    command = [python, "-s", "-B", *boot(module, argument)]
+    return subprocess.Popen(command, env=env, cwd=folder, start_new_session=True, **streams)
 
 
 def kill_group(process: subprocess.Popen[bytes]) -> int:
@@ -78,6 +73,12 @@ def kill_group(process: subprocess.Popen[bytes]) -> int:
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
     process.kill()
     return process.wait()
+
+
+def in_thread(work: Any, *arguments: Any) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
 
 
 def job_texts(job: Job) -> tuple[str, str]:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import BinaryIO, Protocol
 
 from . import folders, watch
-from .protocol import BAD_SETTINGS, BadSettings, CannotConfine, Job, Report, WorkerSettings
+from .protocol import BadSettings, CannotConfine, Job, Report, WorkerSettings
 
 UNCONFINED = "unconfined"
 _TICK = 0.02
@@ -64,15 +64,8 @@ class PortableWorker:
             paths = [os.path.join(top, name) for name in ("events", "stdout", "stderr")]
             writers = [stack.enter_context(open(path, "wb")) for path in paths]
             readers = [stack.enter_context(open(path, "rb", buffering=0)) for path in paths]
-            process = self._process = subprocess.Popen(
-                watch.command("portable", self._settings, top=top, folder=folder),
-                env=watch.environment(self._settings, folder),
-                cwd=folder,
-                stdin=subprocess.PIPE,
-                stdout=writers[1],
-                stderr=writers[2],
-                start_new_session=True,
-            )
+            streams = {"stdin": subprocess.PIPE, "stdout": writers[1], "stderr": writers[2]}
+            process = self._process = watch.start("harness", self._settings, folder, {}, **streams)
             stack.callback(self.abandon)
             stack.callback(watch.kill_group, process)
             while process.returncode is None and not monitor.limit_hit:
@@ -81,13 +74,11 @@ class PortableWorker:
                 _gather(readers, monitor)
                 if process.returncode is None:
                     monitor.check(process.pid, folder)
-        if (
-            monitor.limit_hit == "output_limit"
-            and (at := monitor.events.find(b"File too large")) >= 0
-        ):
+        at = monitor.events.find(b"File too large")
+        if monitor.limit_hit == "output_limit" and at >= 0:
             # Its output filled the file between two reads. Drop the events from that step on.
             del monitor.events[monitor.events.rfind(b"\n", 0, at) + 1 :]
-        if process.returncode in (1, 2, BAD_SETTINGS) and not monitor.events:
+        if process.returncode in watch.CANNOT_START and not monitor.events:
             raise BadSettings(monitor.stderr[-2000:].decode(errors="replace").strip())
         return monitor.report(process.returncode, UNCONFINED)
 
