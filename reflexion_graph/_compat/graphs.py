@@ -6,21 +6,28 @@ Each is looked up when a feature needs it, so that one which has gone breaks onl
 import functools
 import importlib
 import operator
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Coroutine
+from contextvars import ContextVar
+from typing import Any, TypeVar, cast
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.config import get_config
+from langgraph.graph import START, StateGraph
+from langgraph.graph.state import CompiledStateGraph
 
+from reflexion_graph import dual
 from reflexion_graph._compat.private import IncompatibleVersion, private_api, warn_lost
 
 _CHECKPOINTER = "Finding the running graph's checkpointer"
 _STREAMS = "Keeping rejected drafts out of streams"
 _WIRING = "Sharing components between nodes that are wired by hand"
 _UNDOING = "Taking back what a rejected attempt wrote to the agent's state"
+
+Memo = TypeVar("Memo")
+_work: ContextVar[Callable[[], Coroutine[Any, Any, Any]]] = ContextVar("reflexion_work")
 
 
 @functools.cache
@@ -51,6 +58,45 @@ def running_checkpointer() -> BaseCheckpointSaver[Any] | None:
 
 def has_checkpointer() -> bool:
     return running_checkpointer() is not None
+
+
+async def checkpointed(
+    schema: type[Memo], work: Callable[[], Coroutine[Any, Any, Memo]]
+) -> tuple[Memo, bool]:
+    """What `work` gave the first time that the node got here, and whether this is a replay.
+
+    `schema` is the `TypedDict` of plain JSON that `work` returns.
+
+    The work runs as a subgraph, which the parent's checkpointer remembers when a node runs again
+    after a pause or an error. LangGraph's `task` would remember it too, but waits for a worker of
+    the parent's pool, and so deadlocks when that is full.
+    """
+    if not has_checkpointer():
+        return await work(), False
+    replayed = True
+
+    async def run() -> Memo:
+        nonlocal replayed
+        replayed = False
+        return await work()
+
+    graph, config = _memo_graph(cast(Any, schema)), get_config()
+    # The subgraph's custom events go out as the node's own.
+    config = config | RunnableConfig(configurable=_no_stream() | config["configurable"])
+    with dual.setting(_work, run):
+        # Under the parent's durability "exit", a subgraph that finishes would save nothing.
+        memo = await dual.either(graph.invoke, graph.ainvoke, {}, config, durability="sync")
+    # The checkpoint in this place is empty if it was written by a graph with other channels.
+    return (cast(Memo, memo), replayed) if memo else (await work(), False)
+
+
+@functools.cache
+def _memo_graph(schema: Any) -> CompiledStateGraph[Any, Any, Any, Any]:
+    async def stage(_: Any) -> Any:
+        return await _work.get()()
+
+    node = RunnableLambda(lambda memo: dual.run_sync(stage(memo)), stage, name="stage")
+    return StateGraph(schema).add_node("stage", node).add_edge(START, "stage").compile()
 
 
 def is_subgraph(config: RunnableConfig) -> bool:
@@ -102,11 +148,6 @@ def without_streams(config: RunnableConfig, edit_event: Callable[[Any], Any]) ->
     silent = outside_streams(config)
     silent["configurable"][key] = runtime.override(stream_writer=write)
     return silent
-
-
-def sharing_events(config: RunnableConfig) -> RunnableConfig:
-    """Return a node's config under which a subgraph's custom events go out as the node's own."""
-    return config | RunnableConfig(configurable=_no_stream() | config["configurable"])
 
 
 def running_nodes() -> list[Any]:

@@ -3,9 +3,11 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib import metadata
+from importlib.metadata import version
 
 from reflexion_graph.errors import InputError
+
+_REMEDY = "Upgrade reflexion-graph, or install an earlier"
 
 
 class IncompatibleVersion(InputError):
@@ -19,20 +21,12 @@ def private_api(package: str, feature: str) -> Iterator[None]:
         yield
     except (ImportError, AttributeError, LookupError, TypeError) as error:
         raise IncompatibleVersion(
-            f"{feature} does not work with {_installed(package)}, which has changed a private API "
-            f"({type(error).__name__}: {error}). {_remedy(package)}"
+            f"{feature} does not work with {package} {version(package)}, which has changed a "
+            f"private API ({type(error).__name__}: {error}). {_REMEDY} {package}."
         ) from error
 
 
 def warn_lost(package: str, loss: str) -> None:
     """Warn that the run goes on without something. `loss` is a clause that says what."""
-    message = f"{_installed(package)} has changed a private API, so {loss}. {_remedy(package)}"
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-
-def _installed(package: str) -> str:
-    return f"{package} {metadata.version(package)}"
-
-
-def _remedy(package: str) -> str:
-    return f"Upgrade reflexion-graph, or install an earlier {package}."
+    change = f"{package} {version(package)} has changed a private API"
+    warnings.warn(f"{change}, so {loss}. {_REMEDY} {package}.", RuntimeWarning, stacklevel=2)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypedDict
 
-from reflexion_graph._compat.memo import checkpointed
+from reflexion_graph._compat.graphs import checkpointed
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.components.base import Evaluator, Lead
 from reflexion_graph.components.calling import (

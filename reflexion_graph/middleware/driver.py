@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from typing_extensions import TypedDict
 
 from reflexion_graph import dual
-from reflexion_graph._compat.memo import checkpointed
+from reflexion_graph._compat.graphs import checkpointed
 from reflexion_graph.actors.agent.model import AgentReply, Handler, ask_agent_model
 from reflexion_graph.actors.conversation import draft_of, plain_json, request_of
 from reflexion_graph.engine.budget import BudgetTracker, run_metered, traced

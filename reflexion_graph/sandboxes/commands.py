@@ -12,8 +12,6 @@ from reflexion_graph._util.records import Record
 from reflexion_graph.errors import InputError
 from reflexion_graph.sandboxes.base import Amount
 
-__all__ = ["CommandJob", "CommandReport", "CommandRunner"]
-
 _LONGEST = 130_000
 
 

@@ -11,10 +11,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from reflexion_graph.dual import offload
+from reflexion_graph import dual
 from reflexion_graph.errors import InputError, check_count
 from reflexion_graph.sandboxes.base import Limits, PooledSandbox, as_list
-from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, read_report
+from reflexion_graph.sandboxes.commands import CommandJob, CommandReport
 from reflexion_graph.sandboxes.local_pool import LocalPool, explaining_errors
 from reflexion_graph.sandboxes.runner.protocol import CannotConfine, Job, Report
 from reflexion_graph.sandboxes.runner.workers import open_worker
@@ -66,7 +66,8 @@ class LocalSandbox(PooledSandbox[LocalPool]):
         self._pool = self._new_pool()
 
     def _new_pool(self) -> LocalPool:
-        pool = LocalPool(self._workers or _cores(), self._settings)
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
+        pool = LocalPool(self._workers or cores or 1, self._settings)
         weakref.finalize(self, pool.close)  # this also runs at exit
         return pool
 
@@ -87,17 +88,15 @@ class LocalSandbox(PooledSandbox[LocalPool]):
     async def arun(self, job: Job) -> Report:
         if type(self).run is not LocalSandbox.run:  # a subclass's own `run` must see every job
             return await super().arun(job)
-        return await _cancellable(lambda stop: self._pool.run_program(job, stop), wait=False)
+        return await _cancellable(self._pool.run_program, job)
 
     def run_command(self, job: CommandJob) -> CommandReport:
         """Run a shell command in a folder. The job has limits of its own."""
-        return self._run_command(job, threading.Event())
+        return self._pool.run_command(job, threading.Event())
 
     async def arun_command(self, job: CommandJob) -> CommandReport:
-        return await _cancellable(lambda stop: self._run_command(job, stop), wait=True)
-
-    def _run_command(self, job: CommandJob, stop: threading.Event) -> CommandReport:
-        return read_report(self._pool.run_command(job.request(), stop))
+        # A cancelled call waits for its command to end, so that the folder no longer changes.
+        return await dual.joined(_cancellable(self._pool.run_command, job))
 
 
 @functools.cache
@@ -106,27 +105,14 @@ def default_sandbox() -> LocalSandbox:
     return LocalSandbox()
 
 
-async def _cancellable(work: Callable[[threading.Event], T], *, wait: bool) -> T:
-    """Like `offload`, but cancelling sets the work's event and, with `wait`, waits for its end."""
-    stop, ended = threading.Event(), threading.Event()
-
-    def run() -> T:
-        try:
-            return work(stop)
-        finally:
-            ended.set()
-
+async def _cancellable(run: Callable[[Any, threading.Event], T], job: Job | CommandJob) -> T:
+    """Run the job on a thread, and set its `stop` event if this call is cancelled."""
+    stop = threading.Event()
     try:
-        return await offload(run)
+        return await dual.offload(run, job, stop)
     except asyncio.CancelledError:
         stop.set()
-        if wait:
-            await offload(ended.wait)
         raise
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _existing(path: StrPath) -> str:

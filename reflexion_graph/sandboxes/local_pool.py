@@ -13,6 +13,7 @@ from typing import Any
 from reflexion_graph import dual
 from reflexion_graph.errors import InputError, SandboxOutage
 from reflexion_graph.sandboxes.base import Pool
+from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, read_report
 from reflexion_graph.sandboxes.neighbours import neighbours
 from reflexion_graph.sandboxes.runner import folders, toolchains, watch
 from reflexion_graph.sandboxes.runner.protocol import (
@@ -73,24 +74,22 @@ class LocalPool(Pool):
                 if not reusable:
                     worker.close()
 
-    def run_command(self, request: dict[str, Any], stop: threading.Event) -> dict[str, Any]:
-        """Run a `CommandJob.request()`, and return the supervisor's report."""
-        host = toolchains.passed_on(os.environ)
-        around = neighbours(request["folder"], {**host, **request["env"]}, request["writable"])
-        request = {
-            **request,
-            "readable": [*request["readable"], *self._settings["readable"], *around],
-            "allow_unconfined": self._settings["allow_unconfined"],
-            "portable": self._settings["portable"],
-            "host_env": host,
-        }
+    def run_command(self, job: CommandJob, stop: threading.Event) -> CommandReport:
+        request, host = job.request(), toolchains.passed_on(os.environ)
+        around = neighbours(request["folder"], {**host, **job.env}, request["writable"])
+        request["readable"] += [*self._settings["readable"], *around]
+        request["allow_unconfined"] = self._settings["allow_unconfined"]
+        request["portable"] = self._settings["portable"]
+        request["host_env"] = host
         with explaining_errors(self._settings):
-            if not request["cache"]:
-                request.update(cache=self._shared_cache(), temporary_cache=True)
-            report: dict[str, Any] = json.loads(self._supervise(request, stop).splitlines()[-1])
-            if "unconfined" in report:
-                raise CannotConfine(report["unconfined"])
-        return report
+            if not job.cache:
+                with self._lock:
+                    self._cache = self._cache or tempfile.mkdtemp(prefix="reflexion_cache_")
+                    request.update(cache=self._cache, temporary_cache=True)
+            answer = json.loads(self._supervise(request, stop).splitlines()[-1])
+            if "unconfined" in answer:
+                raise CannotConfine(answer["unconfined"])
+        return read_report(answer)
 
     def _supervise(self, request: dict[str, Any], stop: threading.Event) -> bytes:
         """Start `runner/command.py` on the request, and return what it prints."""
@@ -116,11 +115,6 @@ class LocalPool(Pool):
         if supervisor.returncode:
             raise RunnerFault(printed[-2000:].decode(errors="replace") or "the supervisor was lost")
         return printed
-
-    def _shared_cache(self) -> str:
-        with self._lock:
-            self._cache = self._cache or tempfile.mkdtemp(prefix="reflexion_cache_")
-            return self._cache
 
     def close(self) -> None:
         with self._lock:

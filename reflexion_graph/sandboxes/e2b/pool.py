@@ -69,8 +69,7 @@ class MachinePool(Pool):
         self._exiting = False
         super().__init__()
         # If the application has its own SIGTERM handler, that is kept, and `atexit` does the work.
-        on_main_thread = threading.current_thread() is threading.main_thread()
-        if on_main_thread and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
+        if dual.on_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
             signal.signal(signal.SIGTERM, _terminate)
 
     def reset(self) -> None:

@@ -8,8 +8,10 @@ A command does not use the kernel: its folder is uploaded, and the runner is sta
 
 import base64
 import functools
+import io
 import json
 import os
+import tarfile
 import weakref
 import zlib
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -17,14 +19,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from reflexion_graph import dual
-from reflexion_graph.dual import retry
+from reflexion_graph._util.gitignore import may_hold_secrets
 from reflexion_graph.errors import InputError
 from reflexion_graph.sandboxes.base import FinalOutage, Limits, PooledSandbox, runner_source
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, read_report
-from reflexion_graph.sandboxes.e2b import upload
 from reflexion_graph.sandboxes.e2b.pool import MachinePool, Quota
-from reflexion_graph.sandboxes.e2b.sdk import Machine, RequestError, read_key, require_sdk
-from reflexion_graph.sandboxes.runner.protocol import Job, Report
+from reflexion_graph.sandboxes.e2b.sdk import Machine, RequestError, read_key
+from reflexion_graph.sandboxes.runner.protocol import MB, Job, Report
 from reflexion_graph.sandboxes.runner.watch import wall_seconds
 from reflexion_graph.sandboxes.runner.workers import UNCONFINED
 
@@ -33,6 +34,7 @@ _MEMORY_MB = 1024
 _PAUSES = (0.5, 2.0)
 """Seconds before each retry of a job."""
 _SLACK_SECONDS = 120
+_LARGEST_MB = 500
 _Send = Callable[[Machine, str], Awaitable[str]]
 """Sends a job to a machine and returns the output, in which a given mark encloses the answer."""
 
@@ -41,6 +43,10 @@ from reflexion_runner.remote import ProgramServer
 _reflexion_server = ProgramServer({settings!a})
 """
 _JOB_CELL = "print({mark!a}, _reflexion_server.run({job!a}), {mark!a})"
+_COMMAND_SCRIPT = """
+from reflexion_runner.remote import run_command
+print({mark!a}, run_command(__file__, {job!a}), {mark!a})
+"""
 
 
 class E2BSandbox(PooledSandbox[MachinePool]):
@@ -92,12 +98,12 @@ class E2BSandbox(PooledSandbox[MachinePool]):
                 "idle_seconds": idle_seconds,
             }
         )
-        ranks = _world_size()
+        size = os.environ.get("WORLD_SIZE", "")  # set by torchrun and accelerate
+        ranks = max(int(size), 1) if size.isdecimal() else 1
         self._quota = quota.replace(
             workers=max(quota.workers // ranks, 1),
             starts_per_second=quota.starts_per_second / ranks,
         )
-        require_sdk()
         self._pool = self._new_pool(read_key(api_key))
 
     def _new_pool(self, key: str | None = None) -> MachinePool:
@@ -140,20 +146,22 @@ class E2BSandbox(PooledSandbox[MachinePool]):
         if "memory_mb" not in job.model_fields_set:
             job = job.replace(memory_mb=self.limits.memory_mb)
         request = await dual.offload(job.request)
-        archive = await dual.offload(upload.pack, request["folder"])
+        archive = await dual.offload(_pack, request["folder"])
+        runner = await dual.offload(runner_source)
+        text = json.dumps({**request, "folder": None, "cache": None})
         seconds = _SLACK_SECONDS + min(job.seconds, self._quota.max_age_seconds)
 
         async def send(machine: Machine, mark: str) -> str:
-            script = await dual.offload(upload.script, request, f"{mark}.tar.gz", mark)
-            await machine.upload({f"{mark}.tar.gz": archive, f"{mark}.py": script.encode()})
-            return await machine.shell(f"python3 -I {mark}.py", seconds)
+            script = _COMMAND_SCRIPT.format(mark=mark, job=text)
+            files = {f"{mark}.tar.gz": archive, f"{mark}.py": (runner + script).encode()}
+            return await machine.shell(f"python3 -I {mark}.py", files, seconds)
 
         return read_report({**await self._with_retries(send), "discarded": True})
 
     async def _with_retries(self, send: _Send) -> Any:
         """A job has no side effects, so it is run again if its answer does not arrive whole."""
         try:
-            return await retry(lambda: self._run_once(send), on=RequestError, pauses=_PAUSES)
+            return await dual.retry(lambda: self._run_once(send), on=RequestError, pauses=_PAUSES)
         except RequestError as fault:
             raise fault.outage() from None
 
@@ -184,10 +192,32 @@ class E2BSandbox(PooledSandbox[MachinePool]):
         return self
 
 
-def _world_size() -> int:
-    """How many processes torchrun or accelerate started for this job."""
-    size = os.environ.get("WORLD_SIZE", "")
-    return max(int(size), 1) if size.isdecimal() else 1
+def _pack(folder: str) -> bytes:
+    """Archive the folder, leaving out `.git`, bytecode, secrets and virtual environments."""
+    size = 0
+
+    def choose(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        nonlocal size
+        if member.isdev() or os.path.basename(member.name) in (".git", "__pycache__"):
+            return None
+        if not member.isdir() and may_hold_secrets(member.name):
+            return None
+        if member.isdir() and os.path.exists(os.path.join(folder, member.name, "pyvenv.cfg")):
+            return None
+        if (size := size + member.size) > _LARGEST_MB * MB:
+            raise InputError(f"{folder} is too large to send to E2B: the most is {_LARGEST_MB} MB.")
+        member.uid = member.gid = 0
+        member.uname = member.gname = ""
+        return member
+
+    packed = io.BytesIO()
+    try:
+        with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
+            for name in os.listdir(folder):
+                archive.add(os.path.join(folder, name), name, filter=choose)
+    except OSError as error:
+        raise InputError(f"Cannot send {error.filename} to E2B: {error.strerror}.") from None
+    return packed.getvalue()
 
 
 def _read_answer(printed: str, mark: str) -> Any:

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import uuid
-from collections.abc import Callable
 from typing import Any
 
 from reflexion_graph import dual
@@ -28,10 +27,7 @@ class RequestError(Exception):
     def __init__(self, detail: str, status: int | None = None) -> None:
         super().__init__(" ".join(detail.split())[:400].rstrip("."))
         self.status = status
-
-    @property
-    def is_permanent(self) -> bool:
-        return self.status in (400, 401, 402, 403, 404)
+        self.is_permanent = status in (400, 401, 402, 403, 404)
 
     def failed_start(self) -> ReflexionError:
         """The error for the user when no machine can be started."""
@@ -57,12 +53,10 @@ class RequestError(Exception):
         return FinalOutage(f"The E2B sandbox failed: {self}.")
 
 
-def require_sdk() -> None:
+def read_key(given: str | None) -> str:
+    """The key for the SDK, once it is known that the SDK is installed."""
     if importlib.util.find_spec("e2b_code_interpreter") is None:
         raise missing_extra("e2b", "E2BSandbox")
-
-
-def read_key(given: str | None) -> str:
     key = (given or os.environ.get("E2B_API_KEY", "")).strip()
     if not key:
         raise InputError("E2B needs a key: set E2B_API_KEY, or pass api_key to E2BSandbox.")
@@ -75,7 +69,6 @@ class Machine:
     """One running machine. Under an event loop, a job's requests block a thread of their own."""
 
     def __init__(self, key: str | None, template: str | None) -> None:
-        require_sdk()
         self._key = read_key(key)
         if _first_pid() != os.getpid():
             raise InputError(
@@ -102,32 +95,25 @@ class Machine:
 
     async def execute(self, cell: str, seconds: float) -> str:
         """Run a cell and return its output, which is incomplete if the stream closed early."""
-        run_code = functools.partial(self._client.run_code, cell, timeout=seconds)
-        execution = await self._request(run_code, seconds)
+        execution = await self._request(seconds, self._client.run_code, cell, timeout=seconds)
         if execution.error:
             raise RequestError(f"{execution.error.name}: {execution.error.value}")
         printed = "".join(execution.logs.stdout)
         self.traffic += len(cell) + len(printed)
         return printed
 
-    async def upload(self, files: dict[str, bytes]) -> None:
-        """Write files to the user's home folder."""
+    async def shell(self, command: str, files: dict[str, bytes], seconds: float) -> str:
+        """Write files to the home folder, run a command, and return its output. It must succeed."""
         entries = [{"path": path, "data": data} for path, data in files.items()]
         write = self._client.files.write_files
-        await self._request(
-            lambda: write(entries, request_timeout=_UPLOAD_SECONDS), _UPLOAD_SECONDS
-        )
+        await self._request(_UPLOAD_SECONDS, write, entries, request_timeout=_UPLOAD_SECONDS)
+        done = await self._request(seconds, self._client.commands.run, command, timeout=seconds)
+        return str(done.stdout)
 
-    async def shell(self, command: str, seconds: float) -> str:
-        """Run a command in that folder and return its output. If it fails, that is an error."""
-        run = functools.partial(self._client.commands.run, command, timeout=seconds)
-        printed: str = (await self._request(run, seconds)).stdout
-        return printed
-
-    async def _request(self, call: Callable[[], Any], seconds: float) -> Any:
+    async def _request(self, seconds: float, call: Any, *arguments: Any, **options: Any) -> Any:
         try:
             # The SDK's blocking call ignores Ctrl-C, so wait for it in `within`, which does not.
-            return await dual.within(seconds, dual.offload(call))
+            return await dual.within(seconds, dual.offload(call, *arguments, **options))
         except dual.OutOfTime:
             raise RequestError(f"no answer came in {seconds:.0f} s") from None
         except Exception as error:

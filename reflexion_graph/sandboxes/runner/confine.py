@@ -52,6 +52,10 @@ _F_SETOWN, _F_SETOWN_EX, _F_SETLEASE = 8, 15, 1024
 # Unix, IPv4, IPv6 and netlink. Some others, such as vsock, reach out of a network namespace.
 _FAMILIES = (1, 2, 10, 16)
 _STREAM, _SEQUENCED = 1, 5
+_OWN_PROCESS_RULES = [
+    on(_ONLY_ON_ITSELF, if_argument(0, (0,), ALLOW, answer(DENY))),
+    on("setpriority", if_argument(0, (1, 2), DENY, if_argument(1, (0,), ALLOW, answer(DENY)))),
+]
 
 _FILE_CALLS = "chmod fchmod fchmodat chown fchown lchown fchownat utimensat"
 _SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
@@ -129,7 +133,7 @@ class Confinement:
             # These would pass the limits on memory and files, or outlast the program.
             on(f"memfd_create {_SYSTEM_V}", deny),
             on(f"fallocate {_SET_ATTRIBUTES}", answer(ERRNO | errno.EOPNOTSUPP)),
-            *_own_process_rules(),
+            *_OWN_PROCESS_RULES,
         ]
         if not self._private:
             # A program stays in the server's process group, which the supervisor can always kill.
@@ -161,18 +165,10 @@ def command_filter(landlock: int, *, private: bool) -> bytes:
     """The seccomp filter for a command. Without `private`, it needs a listener."""
     rules = [on("clone", if_argument(0, (0,), ALLOW, answer(DENY), _CLONE_NAMESPACES))]
     if not private:
-        rules += _own_process_rules()
+        rules += _OWN_PROCESS_RULES
         if landlock < 6:  # older Landlock does not restrict signals
             rules.append(on(_SIGNAL_CALLS, answer(NOTIFY)))
     return _filter(rules, landlock, private=private, ask=True)
-
-
-def _own_process_rules() -> list[bytes]:
-    deny = answer(DENY)
-    return [
-        on(_ONLY_ON_ITSELF, if_argument(0, (0,), ALLOW, deny)),
-        on("setpriority", if_argument(0, (1, 2), DENY, if_argument(1, (0,), ALLOW, deny))),
-    ]
 
 
 def _filter(first: list[bytes], landlock: int, *, private: bool, ask: bool) -> bytes:

@@ -20,17 +20,13 @@ class Descendants:
         """The thread count and resident bytes of each one, by pid, parents first."""
         pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
         self._others &= pids
-        parents, sizes = {}, {}
+        children: dict[int, list[int]] = {}
+        sizes = {}
         for pid in pids - self._others:
             with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
                 fields = file.read().rpartition(b")")[2].split()
-                parents[pid], sizes[pid] = (
-                    int(fields[1]),
-                    (int(fields[17]), int(fields[21]) * _PAGE),
-                )
-        children: dict[int, list[int]] = {}
-        for pid, parent in parents.items():
-            children.setdefault(parent, []).append(pid)
+                sizes[pid] = int(fields[17]), int(fields[21]) * _PAGE
+                children.setdefault(int(fields[1]), []).append(pid)
         ours = _below([self._root], children)
         # A process whose parent ended during the scan is in neither group, until the next scan.
         self._others.update(_below([0, *self._others], children))

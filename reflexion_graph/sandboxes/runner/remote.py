@@ -34,8 +34,10 @@ class ProgramServer:
             return _packed(refusal=str(error))
 
 
-def run_command(archive: str, text: str) -> str:
-    """Run a command in the folder that came as an archive, and answer with the `report`."""
+def run_command(script: str, text: str) -> str:
+    """Run a command in the folder that came as an archive beside the script. Both are deleted."""
+    os.unlink(script)
+    archive = script.removesuffix(".py") + ".tar.gz"
     top = os.path.join(tempfile.gettempdir(), "reflexion")
     folder = os.path.join(top, "project")  # always the same, since build caches go by path
     os.makedirs(folder)

@@ -133,9 +133,8 @@ class Toolchains:
         cached = {name.partition("/")[2]: moved[name] for name in moved if inside(name, ".cache")}
         link_all(cache, cached)
         link_all(private, moved)
-        write_texts(
-            private, {".gitconfig": _GIT_CONFIG, ".cargo/config.toml": self._cargo_sources()}
-        )
+        files = {".gitconfig": _GIT_CONFIG, ".cargo/config.toml": self._cargo_sources()}
+        write_texts(private, files)
         env = {name: value for name, value in self.env.items() if name not in _HOME_VARIABLES}
         if not online:
             write_texts(private, _OFFLINE_FILES)
@@ -178,10 +177,10 @@ class Toolchains:
             *(f"{env[name]}/bin" for name in _PREFIX_VARIABLES.split() if env.get(name)),
         ]
         found = [path for name in _LIST_VARIABLES.split() for path in env.get(name, "").split(":")]
-        found += folders
         # A link in the folder may have been made by the code under test. It must not open up
         # what it points to, unless that is part of an installation.
-        found = [path for path in (*found, *programs) if self._is_trusted(path)]
+        found = [path for path in (*found, *folders, *programs) if os.path.isabs(path)]
+        found = [path for path in found if not inside(os.path.normpath(path), self._folder)]
         bins = [*folders, *map(os.path.dirname, programs), f"{self._folder}/.venv/bin"]
         found += self._installations(bins)
         parent = self._folder
@@ -205,9 +204,6 @@ class Toolchains:
                 if wanted and os.path.isfile(path) and os.access(path, os.X_OK):
                     yield path
                 first = word in (";", "&&", "||", "|", "&", "(") or (first and "=" in word)
-
-    def _is_trusted(self, path: str) -> bool:
-        return os.path.isabs(path) and not inside(os.path.normpath(path), self._folder)
 
     def _installations(self, bins: list[str]) -> Iterator[str]:
         """The parts of each installation that these `bin` folders belong to, or link to."""

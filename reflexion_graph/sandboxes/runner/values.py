@@ -106,9 +106,8 @@ def encode(value: Any, exact: bool = False, depth: int = 0) -> Any:
     if kind is tuple or kind is set or kind is frozenset:
         return {kind.__name__: [encode(item, exact, depth) for item in value]}
     if kind is dict:
-        return {
-            "dict": [[encode(k, exact, depth), encode(v, exact, depth)] for k, v in value.items()]
-        }
+        pairs = [[encode(k, exact, depth), encode(v, exact, depth)] for k, v in value.items()]
+        return {"dict": pairs}
     if kind is bytes:
         return {"bytes": value.hex()}
     if kind is complex:
