@@ -1,13 +1,15 @@
-"""The private APIs of LangGraph and of LangChain's callbacks.
+"""The private APIs of LangGraph, and of LangChain's callbacks and agents.
 
 Each is looked up when a feature needs it, so that one which has gone breaks only that feature.
 """
 
+import copy
 import functools
 import importlib
 import operator
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
+from types import CellType, FunctionType
 from typing import Any, TypeVar, cast
 
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
@@ -17,6 +19,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.config import get_config
 from langgraph.graph import START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.pregel import Pregel
 
 from reflexion_graph import dual
 from reflexion_graph._compat.private import IncompatibleVersion, private_api, warn_lost
@@ -114,11 +117,11 @@ def with_handlers(
     callbacks: BaseCallbackManager, keep: Callable[[BaseCallbackHandler], bool], kind: Any = None
 ) -> BaseCallbackManager:
     """Copy a manager with only some of its handlers. `kind` is the copy's class."""
-    copy: BaseCallbackManager = (kind or type(callbacks))([])
-    vars(copy).update(vars(callbacks.copy()))
-    copy.handlers = list(filter(keep, callbacks.handlers))
-    copy.inheritable_handlers = list(filter(keep, callbacks.inheritable_handlers))
-    return copy
+    chosen: BaseCallbackManager = (kind or type(callbacks))([])
+    vars(chosen).update(vars(callbacks.copy()))
+    chosen.handlers = list(filter(keep, callbacks.handlers))
+    chosen.inheritable_handlers = list(filter(keep, callbacks.inheritable_handlers))
+    return chosen
 
 
 def outside_streams(config: RunnableConfig) -> RunnableConfig:
@@ -181,3 +184,38 @@ def as_class(graph: Any, subclass: type[Any], **changes: Any) -> Any:
     fields = {key: value for key, value in vars(graph).items() if key != "__orig_class__"}
     with private_api("langgraph", "Copying a compiled graph"):
         return subclass(**fields | changes)
+
+
+def with_model_wrapper(
+    agent: Pregel[Any, Any, Any, Any],
+    wrap: Callable[[Any, Callable[[Any], Any]], Any],
+    awrap: Callable[[Any, Callable[[Any], Awaitable[Any]]], Awaitable[Any]],
+) -> Pregel[Any, Any, Any, Any] | None:
+    """A copy of a built agent with one more `wrap_model_call`, inside all of its middleware.
+
+    LangChain has no public way to add middleware to a built agent, or to reach its model.
+    `None` if `create_agent` did not build the graph, or, with a warning, if it now builds another.
+    """
+    try:
+        node = agent.nodes["model"]
+        bound: Any = copy.copy(node.bound)
+        bound.func = _rebound(bound.func, "_execute_model_sync", wrap)
+        bound.afunc = _rebound(bound.afunc, "_execute_model_async", awrap)
+        return agent.copy({"nodes": {**agent.nodes, "model": node.copy({"bound": bound})}})
+    except (AttributeError, LookupError):
+        made_by = (agent.config or {}).get("metadata", {}).get("ls_integration")
+        if made_by in ("langchain_create_agent", "deepagents"):
+            warn_lost(
+                "langchain",
+                "from_agent cannot give the agent's model the move's temperature and seed, cap its "
+                "replies to the budget or retry its requests (ReflexionMiddleware still can)",
+            )
+        return None
+
+
+def _rebound(function: Any, name: str, wrap: Callable[..., Any]) -> FunctionType:
+    """A copy of a closure, in which the function that it knows as `name` goes through `wrap`."""
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    inner = cells[name].cell_contents
+    cells[name] = CellType(lambda request: wrap(request, inner))
+    return FunctionType(function.__code__, function.__globals__, closure=tuple(cells.values()))

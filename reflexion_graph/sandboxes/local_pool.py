@@ -24,7 +24,7 @@ from reflexion_graph.sandboxes.runner.protocol import (
     RunnerFault,
     WorkerSettings,
 )
-from reflexion_graph.sandboxes.runner.workers import ProgramWorker, open_worker
+from reflexion_graph.sandboxes.runner.workers import open_worker
 
 
 class LocalPool(Pool):
@@ -36,8 +36,8 @@ class LocalPool(Pool):
         super().__init__()
 
     def reset(self) -> None:
-        self._idle: list[ProgramWorker] = []
-        self._busy: dict[ProgramWorker, threading.Event] = {}
+        self._idle: list[watch.Worker] = []
+        self._busy: dict[watch.Worker, threading.Event] = {}
         self._commands: dict[subprocess.Popen[bytes], threading.Event] = {}
         self._cache: str | None = None
         self._slots = threading.Semaphore(self._size)

@@ -1,4 +1,4 @@
-"""What we rely on in LangGraph's private and unstable APIs, and what happens when one has gone."""
+"""What we rely on in the private APIs of LangGraph and LangChain, and what if one has gone."""
 
 import ast
 import asyncio
@@ -6,6 +6,7 @@ import importlib
 import operator
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, NotRequired, TypedDict
 
@@ -20,18 +21,26 @@ from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.channels import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config, get_stream_writer
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 
 import reflexion_graph
-from reflexion_graph import Budget, ReflexionError, ReflexionMiddleware, create_reflexion, dual
+from reflexion_graph import (
+    Budget,
+    ReflexionError,
+    ReflexionMiddleware,
+    create_reflexion,
+    dual,
+    from_agent,
+)
 from reflexion_graph._compat import graphs
-from reflexion_graph._compat.graphs import has_checkpointer
+from reflexion_graph._compat.graphs import has_checkpointer, with_model_wrapper
 from reflexion_graph.evaluators import Person
 from reflexion_graph.middleware import for_clients
 from reflexion_graph.testing import ScriptedModel
 from tests.support.drivers import by_hand
-from tests.support.parts import THREAD, calling, numbered, scoring
+from tests.support.parts import THREAD, calling, numbered, outputs, scoring
+from tests.support.renaming import renamed
 
 
 def one_node(state, node, checkpointer=None):
@@ -280,9 +289,63 @@ from reflexion_graph.testing import ScriptedModel
 
 graph = create_reflexion(ScriptedModel(["a", "b"]), lambda task, draft: draft.text == "b")
 assert graph.invoke({"task": "Write it."})["result"]["passed"]
-print(graphs._private.cache_info().misses, "reflexion_graph._compat.agents" in sys.modules)
+print(graphs._private.cache_info().misses)
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
-        "0",
-        "False",
-    ]
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "0"
+
+
+LOSS = r"langchain \d+\.\d+.*from_agent cannot .*temperature.*cap.*retry"
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_built_agent_can_be_given_one_more_model_wrapper(way):
+    def wrap(request, handler):
+        return handler(request.override(model=ScriptedModel(["wrapped"])))
+
+    agent = create_agent(ScriptedModel(["own"]))
+    state = getattr(with_model_wrapper(agent, wrap, wrap), way)({"messages": "Hi."})
+    assert (asyncio.run(state) if way == "ainvoke" else state)["messages"][-1].text == "wrapped"
+    assert agent.invoke({"messages": "Hi."})["messages"][-1].text == "own"
+
+
+@pytest.mark.parametrize("name", ["_execute_model_sync", "_execute_model_async"])
+def test_a_renamed_function_gives_a_warning_and_the_agent_still_runs(monkeypatch, run, name):
+    factory = renamed(monkeypatch, "langchain.agents.factory", name)
+    agent = factory.create_agent(ScriptedModel(["draft 1", "draft 2"]))
+    with pytest.warns(RuntimeWarning, match=LOSS):
+        actor = from_agent(agent)
+    assert outputs(run(create_reflexion(actor, scoring(0, 1)))) == ["draft 1", "draft 2"]
+
+
+@pytest.mark.parametrize("name", ["func", "afunc"])
+def test_a_node_of_another_shape_gives_a_warning(name):
+    agent = create_agent(ScriptedModel([]))
+    delattr(agent.nodes["model"].bound, name)
+    with pytest.warns(RuntimeWarning, match=LOSS):
+        from_agent(agent)
+
+
+def test_a_renamed_node_gives_a_warning():
+    agent = create_agent(ScriptedModel([]))
+    agent.nodes["llm"] = agent.nodes.pop("model")
+    agent = agent.copy({"auto_validate": False})
+    with pytest.warns(RuntimeWarning, match=LOSS):
+        assert with_model_wrapper(agent, print, print) is None
+
+
+@pytest.mark.parametrize("node", ["model", "write"])
+def test_a_graph_that_create_agent_did_not_build_gives_no_warning(run, node):
+    builder = StateGraph(MessagesState).add_node(node, lambda state: {"messages": [("ai", "Hi.")]})
+    with warnings.catch_warnings(action="error"):
+        actor = from_agent(builder.add_edge(START, node).compile())
+    assert run(create_reflexion(actor))["output"] == "Hi."
+
+
+@pytest.mark.slow
+def test_importing_it_needs_no_private_name():
+    code = (
+        "import langgraph.pregel, langgraph._internal._runnable as private\n"
+        "del private.RunnableCallable\n"
+        "import reflexion_graph._compat.graphs"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

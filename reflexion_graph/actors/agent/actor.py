@@ -16,7 +16,7 @@ from langgraph.pregel import Pregel
 from langgraph.runtime import get_runtime
 
 from reflexion_graph import dual
-from reflexion_graph._compat.agents import with_model_wrapper
+from reflexion_graph._compat.graphs import with_model_wrapper
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.actors.basic import request_messages
 from reflexion_graph.actors.conversation import (

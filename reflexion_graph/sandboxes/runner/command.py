@@ -23,7 +23,7 @@ from .protocol import MB, CannotConfine, RunnerFault
 from .toolchains import Toolchains
 
 if sys.platform == "linux":
-    from . import kernel, processes
+    from . import kernel
 
 _TEMPORARY = "$TMPDIR"
 _TICK = 0.1
@@ -61,7 +61,7 @@ class Supervisor:
         self._stopped = self.host_is_gone = False
         if sys.platform == "linux":
             kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
-            self._descendants = processes.Descendants()
+            self._descendants = kernel.Descendants()
 
     def run(self) -> dict[str, Any]:
         """Run the command in the strongest jail that this machine allows."""
@@ -98,7 +98,7 @@ class Supervisor:
                 seconds = time.monotonic() - began
             finally:
                 if sys.platform == "linux":
-                    processes.end_descendants()
+                    kernel.end_descendants()
         reader.join(None if sys.platform == "linux" else 1)  # elsewhere, a daemon may hold the pipe
         return {
             "code": code if code >= 0 else 128 - code,
@@ -167,7 +167,7 @@ class Supervisor:
             return "process_limit"  # two of them are the jail's own
         if sum(size for _, size in found.values()) <= memory:
             return None
-        shares = (processes.own_share(pid, size) for pid, (_, size) in found.items())
+        shares = (kernel.own_share(pid, size) for pid, (_, size) in found.items())
         return "memory_limit" if sum(shares) > memory else None
 
     def _flooded(self) -> bool:

@@ -12,7 +12,6 @@ import tempfile
 import time
 
 from . import confine, folders, kernel, watch
-from .processes import Descendants
 from .protocol import BadSettings, CannotConfine, Job, Report, RunnerFault, WorkerSettings
 
 _FIRST_TICK, _TICK = 0.02, 0.1
@@ -21,14 +20,13 @@ _SERVER_TIMEOUT = 120
 """Seconds for which a server may be silent while it starts, or ends a program."""
 
 
-class ForkWorker:
-    """Runs one job at a time. After any exception, close it."""
+class ForkWorker(watch.Worker):
+    """Has a warm server fork a confined process for each job."""
 
     def __init__(self, settings: WorkerSettings, *, namespaces: bool) -> None:
-        self._settings = settings
+        super().__init__(settings)
         self._namespaces = namespaces
         self._listener: int | None = None
-        self._server: subprocess.Popen[bytes] | None = None
         self._tasks = self._forker = 0
         self._folder = tempfile.mkdtemp(prefix="reflexion_")
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -46,9 +44,8 @@ class ForkWorker:
         # that. So the server gets the same kinds of stream as a program will.
         control = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 5)
         try:
-            self._server = watch.start(
+            self._start(
                 "server",
-                self._settings,
                 self._folder,
                 {"control": control, "namespaces": self._namespaces},
                 stdin=subprocess.DEVNULL,
@@ -60,7 +57,7 @@ class ForkWorker:
             os.close(control)
 
     def _await_ready(self) -> None:
-        server = self._server
+        server = self._process
         assert server and server.stdout
         output, printed = server.stdout.fileno(), b""
         deadline = time.monotonic() + _SERVER_TIMEOUT
@@ -75,7 +72,7 @@ class ForkWorker:
                     server.stdout.close()
                     folders.empty(self._folder)
                     # With namespaces, the process that forks is the child of the one we started.
-                    below = Descendants(server.pid).scan() if self._namespaces else ()
+                    below = kernel.Descendants(server.pid).scan() if self._namespaces else ()
                     self._forker = next(iter(below), server.pid)
                     return
                 if message.startswith(b"unconfined"):
@@ -136,7 +133,7 @@ class ForkWorker:
                     self._read(stream, monitor, streams)
             if time.monotonic() >= next_check:
                 if looking:
-                    pid = pid or next(iter(Descendants(self._forker).scan()), None)
+                    pid = pid or next(iter(kernel.Descendants(self._forker).scan()), None)
                     monitor.check(pid, self._folder)
                 looking, next_check = True, time.monotonic() + _TICK
             if monitor.limit_hit and not give_up:
@@ -170,7 +167,8 @@ class ForkWorker:
     def _may_spawn(self, pid: int) -> bool:
         limit = self._settings["limits"]["processes"]
         if self._tasks >= limit:  # the count may be too high, since some may have ended
-            self._tasks = sum(threads for threads, _ in Descendants(self._forker).scan().values())
+            found = kernel.Descendants(self._forker).scan()
+            self._tasks = sum(threads for threads, _ in found.values())
         allowed = self._tasks < limit or pid == self._forker
         self._tasks += allowed
         return allowed
@@ -179,7 +177,7 @@ class ForkWorker:
         with contextlib.suppress(OSError):  # a fork of the host may still hold the socket open
             self._control.shutdown(socket.SHUT_RDWR)
         self.abandon()
-        server, self._server = self._server, None
+        server, self._process = self._process, None
         if server:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 server.wait(5)  # it ends and reaps all that it started
@@ -188,10 +186,8 @@ class ForkWorker:
         folders.remove(self._folder)
 
     def abandon(self) -> None:
-        """Close this process's descriptors without stopping the server, as a forked child must."""
+        super().abandon()
         self._control.close()
-        if self._server and self._server.stdout:
-            self._server.stdout.close()
         listener, self._listener = self._listener, None
         if listener is not None:
             os.close(listener)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import select
 import socket
@@ -15,7 +16,7 @@ from .toolchains import Toolchains
 from .watch import in_thread
 
 if sys.platform == "linux":
-    from . import confine, kernel, namespaces, processes
+    from . import confine, kernel, namespaces
     from .namespaces import Mount
 
 _LOOPBACK = {"127.0.0.1": socket.AF_INET, "::1": socket.AF_INET6}
@@ -59,7 +60,8 @@ class NamespaceJail(Jail):
         self.temporary = "/tmp"
         installs = job["installs"]
         self.env = tools.set_up_home(f"{scratch}/home", job["cache"], seen_as=home, online=installs)
-        self._relay = _Relay(job["ports"]) if job["ports"] and not installs else None
+        self._ports = set() if installs else set(job["ports"])
+        self._ours, self._theirs = socket.socketpair()
         # uv and Vite write to the installed packages of a whole repository, from any subfolder.
         shared = [p for p in job["readable"] if p.endswith(("/.venv", "/node_modules"))]
         self._mounts = [
@@ -88,8 +90,10 @@ class NamespaceJail(Jail):
         version = kernel.landlock_version()
         kernel.die_with_parent()
         namespaces.enter(offline=not self._job["installs"])
-        if self._relay:
-            self._relay.listen()
+        for port, (address, family) in itertools.product(self._ports, _LOOPBACK.items()):
+            with contextlib.suppress(OSError):  # the kernel may have no IPv6
+                listener = socket.create_server((address, port), family=family)
+                socket.send_fds(self._theirs, [b"."], [listener.detach()])
         _continue_in_child()
         kernel.die_with_parent()
         # The supervisor reports the limit. This only holds a fork bomb until its next check.
@@ -105,8 +109,9 @@ class NamespaceJail(Jail):
         kernel.install(confine.command_filter(version, private=True))
 
     def serve(self) -> None:
-        if self._relay:
-            self._relay.serve()
+        """Relay each port that `enter` listens on to the same port of the host's loopback."""
+        while descriptors := socket.recv_fds(self._ours, 1, 1)[1]:
+            in_thread(_accept, socket.socket(fileno=descriptors[0]))
 
 
 class OverlayJail(NamespaceJail):
@@ -179,32 +184,12 @@ def _writable(job: dict[str, Any]) -> list[str]:
 
 def _is_ours(target: int) -> bool:
     """Whether a signal's target, a process or minus a group, is part of the command."""
-    return target == 0 or abs(target) in processes.Descendants().scan()
+    return target == 0 or abs(target) in kernel.Descendants().scan()
 
 
 def _continue_in_child() -> None:
     if child := os.fork():
-        os._exit(processes.wait_for(child))
-
-
-class _Relay:
-    """Relays chosen ports of a command's private loopback to the same ports of the host's."""
-
-    def __init__(self, ports: list[int]) -> None:
-        self._ports = set(ports)
-        self._ours, self._theirs = socket.socketpair()
-
-    def listen(self) -> None:
-        """In the new network namespace: make the listeners, and hand them to the supervisor."""
-        for port in self._ports:
-            for address, family in _LOOPBACK.items():
-                with contextlib.suppress(OSError):  # the kernel may have no IPv6
-                    listener = socket.create_server((address, port), family=family)
-                    socket.send_fds(self._theirs, [b"."], [listener.detach()])
-
-    def serve(self) -> None:
-        while descriptors := socket.recv_fds(self._ours, 1, 1)[1]:
-            in_thread(_accept, socket.socket(fileno=descriptors[0]))
+        os._exit(kernel.wait_for(child))
 
 
 def _accept(listener: socket.socket) -> None:

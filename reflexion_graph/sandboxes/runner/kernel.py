@@ -1,4 +1,4 @@
-"""Linux system calls, Landlock rules and seccomp programs, through ctypes alone."""
+"""What the runner asks of Linux: system calls, processes, Landlock rules and seccomp programs."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import errno
 import os
+import signal
 import struct
 import sys
 from collections.abc import Iterable
@@ -36,6 +37,7 @@ _COLUMN, _ARCHITECTURE = _MACHINES.get(os.uname().machine, (1, 0))
 NUMBERS = dict(zip(_TABLE.split()[::3], map(int, _TABLE.split()[_COLUMN::3])))
 
 SIGKILL = 9
+_PAGE = os.sysconf("SC_PAGE_SIZE")
 SET_PDEATHSIG, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 36, 38
 CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER = 1, 2, 4, 8
 
@@ -57,6 +59,9 @@ def prctl(option: int, value: int) -> None:
         raise OSError(ctypes.get_errno(), "prctl failed")
 
 
+# Processes
+
+
 def die_with_parent() -> None:
     prctl(SET_PDEATHSIG, SIGKILL)
 
@@ -73,6 +78,77 @@ def drop_capabilities(root_keeps: int) -> None:
     kept = struct.unpack("6I", held.raw)[1] & root_keeps if os.geteuid() == 0 else 0
     call("capset", header, struct.pack("6I", kept, kept, 0, 0, 0, 0))
     prctl(SET_NO_NEW_PRIVS, 1)
+
+
+class Descendants:
+    """The root, by default this process, must be a subreaper, so that orphans stay below it."""
+
+    def __init__(self, root: int | None = None) -> None:
+        self._root = root or os.getpid()
+        self._others: set[int] = set()
+
+    def scan(self) -> dict[int, tuple[int, int]]:
+        """The thread count and resident bytes of each one, by pid, parents first."""
+        pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        self._others &= pids
+        children: dict[int, list[int]] = {}
+        sizes = {}
+        for pid in pids - self._others:
+            with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
+                fields = file.read().rpartition(b")")[2].split()
+                sizes[pid] = int(fields[17]), int(fields[21]) * _PAGE
+                children.setdefault(int(fields[1]), []).append(pid)
+        ours = _below([self._root], children)
+        # A process whose parent ended during the scan is in neither group, until the next scan.
+        self._others.update(_below([0, *self._others], children))
+        return {pid: sizes[pid] for pid in ours}
+
+
+def end_descendants() -> None:
+    """Kill and reap all the descendants of this process."""
+    try:
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0]:
+                continue
+            found = Descendants().scan()
+            for pid in found:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, SIGKILL)
+            if found:
+                os.waitpid(-1, 0)
+    except ChildProcessError:
+        return
+
+
+def wait_for(child: int, keep: int = -1) -> int:
+    """Close every descriptor but `keep`, reap children until this one ends, and give its code."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if keep > 0:
+        os.closerange(0, keep)
+    os.closerange(keep + 1, os.sysconf("SC_OPEN_MAX"))
+    while True:
+        pid, status = os.wait()
+        if pid == child:
+            code = os.waitstatus_to_exitcode(status)
+            return code if code >= 0 else 128 - code
+
+
+def _below(roots: list[int], children: dict[int, list[int]]) -> list[int]:
+    found = [child for root in roots for child in children.pop(root, ())]
+    for pid in found:
+        found.extend(children.pop(pid, ()))
+    return found
+
+
+def own_share(pid: int, resident: int) -> int:
+    """A process's memory, with each shared page divided among its users. This is slow to read."""
+    try:
+        with open(f"/proc/{pid}/smaps_rollup") as file:
+            return sum(int(line.split()[1]) * 1024 for line in file if line.startswith("Pss:"))
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    except OSError:
+        return resident
 
 
 # Landlock

@@ -13,8 +13,8 @@ from typing import Any
 from . import folders, toolchains
 from .command import Supervisor
 from .protocol import BadSettings
-from .watch import Watch
-from .workers import ProgramWorker, open_worker
+from .watch import Watch, Worker
+from .workers import open_worker
 
 
 class ProgramServer:
@@ -22,7 +22,7 @@ class ProgramServer:
 
     def __init__(self, settings: str) -> None:
         self._settings = json.loads(settings)
-        self._worker: ProgramWorker | None = None
+        self._worker: Worker | None = None
 
     def run(self, text: str) -> str:
         """Answer with the `report`, or with a `refusal` if the settings cannot work."""

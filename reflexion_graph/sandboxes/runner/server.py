@@ -6,7 +6,6 @@ A request holds only descriptors. The server never reads a job, so no fork can s
 from __future__ import annotations
 
 import gc
-import importlib
 import json
 import os
 import select
@@ -15,7 +14,7 @@ import struct
 import sys
 from typing import Any
 
-from . import confine, folders, harness, kernel, namespaces, processes
+from . import confine, folders, harness, kernel, namespaces
 
 _COMMON_MODULES = (
     "bisect cmath collections copy functools heapq itertools math operator re string typing"
@@ -33,8 +32,7 @@ def main() -> None:
             kernel.landlock_version()
             if settings["namespaces"]:
                 _become_process_one(settings["folder"])
-            for name in _COMMON_MODULES.split():
-                importlib.import_module(name)
+            settings["preload"] = [*_COMMON_MODULES.split(), *settings.get("preload", ())]
             harness.preload(settings)  # first, since a module may lie where programs cannot read
             confinement = confine.Confinement(settings, private=settings["namespaces"])
         except OSError as error:
@@ -51,7 +49,7 @@ def main() -> None:
     except ConnectionError:
         pass
     finally:
-        processes.end_descendants()
+        kernel.end_descendants()
         if os.getpid() != 1:
             folders.remove(settings["folder"])
 
@@ -62,7 +60,7 @@ def _become_process_one(folder: str) -> None:
     namespaces.enter()
     if child := os.fork():
         os.chdir("/")
-        code = processes.wait_for(child, keep=outside)
+        code = kernel.wait_for(child, keep=outside)
         os.fchdir(outside)
         folders.remove(os.path.basename(folder))
         os._exit(code)
@@ -103,6 +101,6 @@ def _answer_requests(
         waiting.unregister(process)
         for descriptor in (process, *descriptors):
             os.close(descriptor)
-        processes.end_descendants()
+        kernel.end_descendants()
         control.send(b"%d" % os.waitstatus_to_exitcode(status))
         confinement.tidy()

@@ -43,27 +43,6 @@ def startup_variables() -> dict[str, str]:
     return {key: os.environ[key] for key in ("SYSTEMROOT", "LD_LIBRARY_PATH") if key in os.environ}
 
 
-def start(
-    module: str, settings: WorkerSettings, folder: str, more: dict[str, Any], **streams: Any
-) -> subprocess.Popen[bytes]:
-    """Start a worker's process in a clean environment. Its settings are one JSON argument."""
-    python = settings.get("python") or sys.executable
-    argument = json.dumps({**settings, "files": {}, "folder": folder, **more})
-    env = {
-        **startup_variables(),
-        **dict.fromkeys(("HOME", "TMPDIR", "TEMP"), folder),
-        **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-        "LD_BIND_NOW": "1",  # or each fork would resolve the same symbols again
-        "MALLOC_ARENA_MAX": "1",
-        "MPLBACKEND": "Agg",
-        "PATH": os.pathsep.join((os.path.dirname(python), os.defpath)),
-        "PYTHONHASHSEED": "0",
-        "PYTHONUTF8": "1",
-    }
-    command = [python, "-s", "-B", *boot(module, argument)]
-    return subprocess.Popen(command, env=env, cwd=folder, start_new_session=True, **streams)
-
-
 def kill_group(process: subprocess.Popen[bytes]) -> int:
     """Kill a process that leads a session, with its process group, and return its exit code."""
     if sys.platform != "win32":
@@ -157,6 +136,46 @@ class Watch:
             "end": self.limit_hit or end,
             "code": code,
         }
+
+
+class Worker:
+    """Runs one job at a time. A fault is a `RunnerFault` or an `OSError`; close it after one."""
+
+    def __init__(self, settings: WorkerSettings) -> None:
+        self._settings = settings
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def run(self, job: Job, monitor: Watch) -> Report:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        """End whatever outlives a job."""
+
+    def abandon(self) -> None:
+        """Close this process's descriptors without stopping the worker, as a forked child must."""
+        if self._process and (pipe := self._process.stdin or self._process.stdout):
+            pipe.close()
+
+    def _start(
+        self, module: str, folder: str, more: dict[str, Any], **io: Any
+    ) -> subprocess.Popen[bytes]:
+        """Start the process in a clean environment. Its settings are one JSON argument."""
+        python = self._settings.get("python") or sys.executable
+        argument = json.dumps({**self._settings, "files": {}, "folder": folder, **more})
+        env = {
+            **startup_variables(),
+            **dict.fromkeys(("HOME", "TMPDIR", "TEMP"), folder),
+            **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+            "LD_BIND_NOW": "1",  # or each fork would resolve the same symbols again
+            "MALLOC_ARENA_MAX": "1",
+            "MPLBACKEND": "Agg",
+            "PATH": os.pathsep.join((os.path.dirname(python), os.defpath)),
+            "PYTHONHASHSEED": "0",
+            "PYTHONUTF8": "1",
+        }
+        command = [python, "-s", "-B", *boot(module, argument)]
+        self._process = subprocess.Popen(command, env=env, cwd=folder, start_new_session=True, **io)
+        return self._process
 
 
 def _waited(pid: int | None) -> float:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 from . import folders, watch
 from .protocol import BadSettings, CannotConfine, Job, Report, WorkerSettings
@@ -17,18 +17,7 @@ UNCONFINED = "unconfined"
 _TICK = 0.02
 
 
-class ProgramWorker(Protocol):
-    """Runs one job at a time. A fault is a `RunnerFault` or an `OSError`; close it after one."""
-
-    def run(self, job: Job, monitor: watch.Watch) -> Report: ...
-
-    def close(self) -> None: ...
-
-    def abandon(self) -> None:
-        """In a forked child: close the inherited descriptors, and leave the worker running."""
-
-
-def open_worker(settings: WorkerSettings) -> ProgramWorker:
+def open_worker(settings: WorkerSettings) -> watch.Worker:
     """Start a confined worker, or else a portable one if the settings allow that."""
     if settings.get("portable"):
         return PortableWorker(settings)
@@ -46,12 +35,8 @@ def open_worker(settings: WorkerSettings) -> ProgramWorker:
     return PortableWorker(settings)
 
 
-class PortableWorker:
+class PortableWorker(watch.Worker):
     """A fresh, unconfined process for each job. Output goes to files: Windows cannot poll pipes."""
-
-    def __init__(self, settings: WorkerSettings) -> None:
-        self._settings = settings
-        self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, job: Job, monitor: watch.Watch) -> Report:
         with contextlib.ExitStack() as stack:
@@ -65,7 +50,7 @@ class PortableWorker:
             writers = [stack.enter_context(open(path, "wb")) for path in paths]
             readers = [stack.enter_context(open(path, "rb", buffering=0)) for path in paths]
             streams = {"stdin": subprocess.PIPE, "stdout": writers[1], "stderr": writers[2]}
-            process = self._process = watch.start("harness", self._settings, folder, {}, **streams)
+            process = self._start("harness", folder, {}, **streams)
             stack.callback(self.abandon)
             stack.callback(watch.kill_group, process)
             while process.returncode is None and not monitor.limit_hit:
@@ -81,13 +66,6 @@ class PortableWorker:
         if process.returncode in watch.CANNOT_START and not monitor.events:
             raise BadSettings(monitor.stderr[-2000:].decode(errors="replace").strip())
         return monitor.report(process.returncode, UNCONFINED)
-
-    def close(self) -> None:
-        """There is nothing to close, since nothing outlives a job."""
-
-    def abandon(self) -> None:
-        if self._process and self._process.stdin:
-            self._process.stdin.close()
 
 
 def _gather(readers: Sequence[BinaryIO], monitor: watch.Watch) -> None:
