@@ -57,7 +57,10 @@ class LocalSandbox(PooledSandbox[LocalPool]):
         if portable and not allow_unconfined:
             raise InputError("The portable runner confines nothing: pass allow_unconfined=True.")
         super().__init__(Limits.load(limits or {}), preload, files)
-        self._settings["readable"] = [_existing(path) for path in as_list(readable)]
+        for path in (paths := as_list(readable)):
+            if not os.path.exists(path):
+                raise InputError(f"The readable path {path} does not exist.")
+        self._settings["readable"] = [os.path.abspath(path) for path in paths]
         if python is not None:
             self._settings["python"] = _interpreter(python)
         self._settings["allow_unconfined"] = allow_unconfined
@@ -113,12 +116,6 @@ async def _cancellable(run: Callable[[Any, threading.Event], T], job: Job | Comm
     except asyncio.CancelledError:
         stop.set()
         raise
-
-
-def _existing(path: StrPath) -> str:
-    if not os.path.exists(path):
-        raise InputError(f"The readable path {path} does not exist.")
-    return os.path.abspath(path)
 
 
 def _interpreter(python: StrPath) -> str:

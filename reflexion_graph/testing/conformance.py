@@ -67,10 +67,7 @@ _CORRECT = {
         _CHECK,
     ),
     "own folder": ("def f(x):\n open('a', 'w').write('4')\n return int(open('a').read())", _CHECK),
-    "thread left": (
-        f"import threading\nthreading.Timer(999, print).start()\n{_DOUBLE}",
-        _CHECK,
-    ),
+    "thread left": (f"import threading\nthreading.Timer(999, print).start()\n{_DOUBLE}", _CHECK),
     "child left": (
         "import subprocess, sys\n"
         f"subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(999)'])\n{_DOUBLE}",

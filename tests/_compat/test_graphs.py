@@ -344,7 +344,7 @@ def test_a_graph_that_create_agent_did_not_build_gives_no_warning(run, node):
 @pytest.mark.slow
 def test_importing_it_needs_no_private_name():
     code = (
-        "import langgraph.pregel, langgraph._internal._runnable as private\n"
+        "import langgraph.graph, langgraph._internal._runnable as private\n"
         "del private.RunnableCallable\n"
         "import reflexion_graph._compat.graphs"
     )

@@ -113,9 +113,7 @@ class Supervisor:
 
     def _start(self, jail: Jail, stdin: str) -> subprocess.Popen[bytes]:
         job = self._job
-        given = {
-            name: text.replace(_TEMPORARY, jail.temporary) for name, text in job["env"].items()
-        }
+        given = {key: text.replace(_TEMPORARY, jail.temporary) for key, text in job["env"].items()}
         complaints, complain = os.pipe()
 
         def confine() -> None:

@@ -107,7 +107,7 @@ class Confinement:
     def enter(self) -> None:
         """Confine this process. It cannot be undone."""
         if not self._private:
-            kernel.libc.prctl(kernel.SET_PDEATHSIG, kernel.SIGKILL, 0, 0, 0)
+            kernel.die_with_parent()
         if kernel.libc.syscall(*self._restrict):
             raise OSError(ctypes.get_errno(), "Landlock refused")
         if self._needs_filter:

@@ -39,7 +39,7 @@ def settings_restored(folder: str) -> Iterator[None]:
     The rest is left alone, since the user may have committed in the meantime.
     """
     roots = [path for path in git_paths(folder) if os.path.isdir(path)]
-    saved = {path: _entry(path) for root in roots for path in _settings_in(root)}
+    saved = {path: _entry(path) for root in roots for path in (root, *_settings_in(root))}
     with not_replaced(folder):
         try:
             yield
@@ -66,18 +66,16 @@ def _candidates(folder: str) -> Iterator[str]:
 
 
 def _settings_in(git: str) -> Iterator[str]:
-    yield git
-    if not _is_folder(git):
-        return
-    for name in _SETTINGS:
-        yield from _tree(os.path.join(git, name))
-    for name in _NESTED:
-        yield from _nested_settings(os.path.join(git, name))
+    if _is_folder(git):
+        for name in _SETTINGS:
+            yield from _tree(os.path.join(git, name))
+        for name in _NESTED:
+            yield from _nested_settings(os.path.join(git, name))
 
 
 def _nested_settings(path: str) -> Iterator[str]:
-    if _is_folder(path) and os.path.exists(os.path.join(path, "HEAD")):
-        yield from list(_settings_in(path))[1:]
+    if os.path.exists(os.path.join(path, "HEAD")):
+        yield from _settings_in(path)
     elif _is_folder(path):
         for name in os.listdir(path):
             yield from _nested_settings(os.path.join(path, name))

@@ -29,7 +29,7 @@ class Jail:
     discards = False
 
     def __init__(self, job: dict[str, Any], tools: Toolchains, scratch: str) -> None:
-        self._job, self._tools, self._scratch = job, tools, scratch
+        self._job = job
         self.temporary = os.path.join(scratch, "tmp")
         """The temporary folder, by the name that the command knows it by."""
         self.written: str = job["folder"]
@@ -62,6 +62,7 @@ class NamespaceJail(Jail):
         self.env = tools.set_up_home(f"{scratch}/home", job["cache"], seen_as=home, online=installs)
         self._ports = set() if installs else set(job["ports"])
         self._ours, self._theirs = socket.socketpair()
+        layer = f"{scratch}/layer" if self.discards else None
         # uv and Vite write to the installed packages of a whole repository, from any subfolder.
         shared = [p for p in job["readable"] if p.endswith(("/.venv", "/node_modules"))]
         self._mounts = [
@@ -70,7 +71,7 @@ class NamespaceJail(Jail):
             Mount("/dev/shm", "memory"),
             Mount(home, "write", f"{scratch}/home"),
             Mount(f"{home}/.cache", "write", job["cache"]),
-            self._folder_mount(),
+            Mount(job["folder"], "overlay" if layer else "write", layer=layer),
             *(Mount(path, "write") for path in job["writable"]),
             *(Mount(path, "locked") for path in git_guard.git_paths(job["folder"])),
             *(Mount(path, "write" if installs else "store") for path in tools.stores.values()),
@@ -78,9 +79,6 @@ class NamespaceJail(Jail):
             *(Mount(path, "read") for path in ["/etc/resolv.conf"] if installs),
             *(Mount(path, "read") for path in (*tools.readable(), *job["readable"])),
         ]
-
-    def _folder_mount(self) -> Mount:
-        return Mount(self._job["folder"], "write")
 
     def guard(self) -> contextlib.AbstractContextManager[object]:
         return git_guard.not_replaced(self._job["folder"])
@@ -119,12 +117,12 @@ class OverlayJail(NamespaceJail):
 
     discards = True
 
-    def _folder_mount(self) -> Mount:
-        if namespaces.holds_mounts(self._job["folder"]):
+    def __init__(self, job: dict[str, Any], tools: Toolchains, scratch: str) -> None:
+        if namespaces.holds_mounts(job["folder"]):
             raise CannotConfine("an overlay would hide the mounts within the folder")
-        self.written = f"{self._scratch}/layer/upper"
+        super().__init__(job, tools, scratch)
+        self.written = f"{scratch}/layer/upper"
         self.env["REFLEXION_DISCARDS"] = "1"
-        return Mount(self._job["folder"], "overlay", layer=f"{self._scratch}/layer")
 
     def guard(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()

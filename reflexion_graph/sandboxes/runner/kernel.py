@@ -36,7 +36,6 @@ _MACHINES = {"x86_64": (1, 0xC000003E), "aarch64": (2, 0xC00000B7)}
 _COLUMN, _ARCHITECTURE = _MACHINES.get(os.uname().machine, (1, 0))
 NUMBERS = dict(zip(_TABLE.split()[::3], map(int, _TABLE.split()[_COLUMN::3])))
 
-SIGKILL = 9
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 SET_PDEATHSIG, SET_CHILD_SUBREAPER, SET_NO_NEW_PRIVS = 1, 36, 38
 CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_DAC_READ_SEARCH, CAP_FOWNER = 1, 2, 4, 8
@@ -63,7 +62,7 @@ def prctl(option: int, value: int) -> None:
 
 
 def die_with_parent() -> None:
-    prctl(SET_PDEATHSIG, SIGKILL)
+    prctl(SET_PDEATHSIG, signal.SIGKILL)
 
 
 def open_process(pid: int) -> int:
@@ -113,7 +112,7 @@ def end_descendants() -> None:
             found = Descendants().scan()
             for pid in found:
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(pid, SIGKILL)
+                    os.kill(pid, signal.SIGKILL)
             if found:
                 os.waitpid(-1, 0)
     except ChildProcessError:

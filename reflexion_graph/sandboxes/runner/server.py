@@ -9,6 +9,7 @@ import gc
 import json
 import os
 import select
+import signal
 import socket
 import struct
 import sys
@@ -96,7 +97,7 @@ def _answer_requests(
         process = kernel.open_process(pid)
         waiting.register(process, select.POLLIN)
         waiting.poll()
-        os.kill(pid, kernel.SIGKILL)
+        os.kill(pid, signal.SIGKILL)
         status = os.waitpid(pid, 0)[1]
         waiting.unregister(process)
         for descriptor in (process, *descriptors):
