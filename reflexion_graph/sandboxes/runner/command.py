@@ -14,7 +14,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from typing import IO, Any
 
@@ -24,7 +23,7 @@ from .protocol import MB, CannotConfine, RunnerFault
 from .toolchains import Toolchains
 
 if sys.platform == "linux":
-    from . import kernel, processes
+    from . import kernel
 
 _TEMPORARY = "$TMPDIR"
 _TICK = 0.1
@@ -62,7 +61,7 @@ class Supervisor:
         self._stopped = self.host_is_gone = False
         if sys.platform == "linux":
             kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
-            self._descendants = processes.Descendants()
+            self._descendants = kernel.Descendants()
 
     def run(self) -> dict[str, Any]:
         """Run the command in the strongest jail that this machine allows."""
@@ -90,8 +89,8 @@ class Supervisor:
             try:
                 began = time.monotonic()
                 process = self._start(jail, os.path.join(scratch, "stdin"))
-                reader = _in_thread(self._read, process.stdout)
-                _in_thread(jail.serve)
+                reader = watch.in_thread(self._read, process.stdout)
+                watch.in_thread(jail.serve)
                 try:
                     end = self._watch(process, began + job["seconds"])
                 finally:
@@ -99,7 +98,7 @@ class Supervisor:
                 seconds = time.monotonic() - began
             finally:
                 if sys.platform == "linux":
-                    processes.end_descendants()
+                    kernel.end_descendants()
         reader.join(None if sys.platform == "linux" else 1)  # elsewhere, a daemon may hold the pipe
         return {
             "code": code if code >= 0 else 128 - code,
@@ -114,9 +113,7 @@ class Supervisor:
 
     def _start(self, jail: Jail, stdin: str) -> subprocess.Popen[bytes]:
         job = self._job
-        given = {
-            name: text.replace(_TEMPORARY, jail.temporary) for name, text in job["env"].items()
-        }
+        given = {key: text.replace(_TEMPORARY, jail.temporary) for key, text in job["env"].items()}
         complaints, complain = os.pipe()
 
         def confine() -> None:
@@ -148,7 +145,7 @@ class Supervisor:
 
     def _watch(self, process: subprocess.Popen[bytes], deadline: float) -> str:
         """Wait until the command ends or breaks a limit, and say which."""
-        waiter = _in_thread(process.wait)  # `wait` with a timeout would poll, and so be late
+        waiter = watch.in_thread(process.wait)  # `wait` with a timeout would poll, and so be late
         while True:
             waiter.join(max(min(_TICK, deadline - time.monotonic()), 0))
             if self._stopped:
@@ -168,7 +165,7 @@ class Supervisor:
             return "process_limit"  # two of them are the jail's own
         if sum(size for _, size in found.values()) <= memory:
             return None
-        shares = (processes.own_share(pid, size) for pid, (_, size) in found.items())
+        shares = (kernel.own_share(pid, size) for pid, (_, size) in found.items())
         return "memory_limit" if sum(shares) > memory else None
 
     def _flooded(self) -> bool:
@@ -190,12 +187,6 @@ def _set_limits(job: dict[str, Any]) -> None:
         ceiling = resource.getrlimit(kind)[1]
         limit = int(limit if ceiling == resource.RLIM_INFINITY else min(limit, ceiling))
         resource.setrlimit(kind, (limit, limit))
-
-
-def _in_thread(work: Any, *arguments: Any) -> threading.Thread:
-    thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
-    return thread
 
 
 def _collect(patterns: list[str], folder: str, temporary: str) -> dict[str, str]:
@@ -220,7 +211,7 @@ def main() -> None:
     job = json.loads(host.readline())
     supervisor = Supervisor(job)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("the command was stopped"))
-    _in_thread(supervisor.await_host, host)
+    watch.in_thread(supervisor.await_host, host)
     try:
         print(json.dumps(supervisor.run()), flush=True)
     except RunnerFault as error:

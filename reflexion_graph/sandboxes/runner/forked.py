@@ -11,18 +11,8 @@ import subprocess
 import tempfile
 import time
 
-from . import broker, folders, kernel, watch
-from .confine import ISOLATION
-from .processes import Descendants
-from .protocol import (
-    BAD_SETTINGS,
-    BadSettings,
-    CannotConfine,
-    Job,
-    Report,
-    RunnerFault,
-    WorkerSettings,
-)
+from . import confine, folders, kernel, watch
+from .protocol import BadSettings, CannotConfine, Job, Report, RunnerFault, WorkerSettings
 
 _FIRST_TICK, _TICK = 0.02, 0.1
 _CLOSE_ON_EXEC = 1
@@ -30,14 +20,13 @@ _SERVER_TIMEOUT = 120
 """Seconds for which a server may be silent while it starts, or ends a program."""
 
 
-class ForkWorker:
-    """Runs one job at a time. After any exception, close it."""
+class ForkWorker(watch.Worker):
+    """Has a warm server fork a confined process for each job."""
 
     def __init__(self, settings: WorkerSettings, *, namespaces: bool) -> None:
-        self._settings = settings
+        super().__init__(settings)
         self._namespaces = namespaces
         self._listener: int | None = None
-        self._server: subprocess.Popen[bytes] | None = None
         self._tasks = self._forker = 0
         self._folder = tempfile.mkdtemp(prefix="reflexion_")
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
@@ -54,25 +43,23 @@ class ForkWorker:
         # Python records at start-up whether each standard stream can seek, and forks inherit
         # that. So the server gets the same kinds of stream as a program will.
         control = fcntl.fcntl(theirs, fcntl.F_DUPFD_CLOEXEC, 5)
-        more = {"control": control, "folder": self._folder, "namespaces": self._namespaces}
         try:
-            self._server = subprocess.Popen(
-                watch.command("server", self._settings, **more),
-                env=watch.environment(self._settings, self._folder),
-                cwd=self._folder,
+            self._start(
+                "server",
+                self._folder,
+                {"control": control, "namespaces": self._namespaces},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[control],
-                start_new_session=True,
             )
         finally:
             os.close(control)
 
     def _await_ready(self) -> None:
-        server = self._server
+        server = self._process
         assert server and server.stdout
-        output, printed_so_far = server.stdout.fileno(), b""
+        output, printed = server.stdout.fileno(), b""
         deadline = time.monotonic() + _SERVER_TIMEOUT
         while time.monotonic() < deadline:
             ready = self._wait(_TICK, output)
@@ -85,19 +72,17 @@ class ForkWorker:
                     server.stdout.close()
                     folders.empty(self._folder)
                     # With namespaces, the process that forks is the child of the one we started.
-                    below = Descendants(server.pid).scan() if self._namespaces else ()
+                    below = kernel.Descendants(server.pid).scan() if self._namespaces else ()
                     self._forker = next(iter(below), server.pid)
                     return
                 if message.startswith(b"unconfined"):
                     raise CannotConfine(message.decode().partition(" ")[2])
             if output in ready:
                 data = os.read(output, 1 << 16)
-                printed_so_far = (printed_so_far + data)[-2000:]
+                printed = (printed + data)[-2000:]
                 if not data:
-                    kind = BadSettings if server.wait() in (1, 2, BAD_SETTINGS) else RunnerFault
-                    raise kind(
-                        printed_so_far.decode(errors="replace").strip() or "the fork server ended"
-                    )
+                    kind = BadSettings if server.wait() in watch.CANNOT_START else RunnerFault
+                    raise kind(printed.decode(errors="replace").strip() or "the fork server ended")
         raise RunnerFault("the fork server did not start in time")
 
     def run(self, job: Job, monitor: watch.Watch) -> Report:
@@ -113,7 +98,7 @@ class ForkWorker:
             for stream in streams:
                 os.close(stream)
         folders.empty(self._folder)
-        return monitor.report(code, ISOLATION)
+        return monitor.report(code, confine.ISOLATION)
 
     def _send(self, job: Job, monitor: watch.Watch, streams: dict[int, bytearray]) -> None:
         text, stdin = watch.job_texts(job)
@@ -148,7 +133,7 @@ class ForkWorker:
                     self._read(stream, monitor, streams)
             if time.monotonic() >= next_check:
                 if looking:
-                    pid = pid or next(iter(Descendants(self._forker).scan()), None)
+                    pid = pid or next(iter(kernel.Descendants(self._forker).scan()), None)
                     monitor.check(pid, self._folder)
                 looking, next_check = True, time.monotonic() + _TICK
             if monitor.limit_hit and not give_up:
@@ -176,13 +161,14 @@ class ForkWorker:
                 waiting.register(descriptor, select.POLLIN)
         ready = dict(waiting.poll(seconds * 1000))
         if self._listener is not None and ready.get(self._listener, 0) & select.POLLIN:
-            broker.answer(self._listener, [self._folder], may_spawn=self._may_spawn)
+            confine.decide(self._listener, [self._folder], may_spawn=self._may_spawn)
         return set(ready)
 
     def _may_spawn(self, pid: int) -> bool:
         limit = self._settings["limits"]["processes"]
         if self._tasks >= limit:  # the count may be too high, since some may have ended
-            self._tasks = sum(threads for threads, _ in Descendants(self._forker).scan().values())
+            found = kernel.Descendants(self._forker).scan()
+            self._tasks = sum(threads for threads, _ in found.values())
         allowed = self._tasks < limit or pid == self._forker
         self._tasks += allowed
         return allowed
@@ -191,7 +177,7 @@ class ForkWorker:
         with contextlib.suppress(OSError):  # a fork of the host may still hold the socket open
             self._control.shutdown(socket.SHUT_RDWR)
         self.abandon()
-        server, self._server = self._server, None
+        server, self._process = self._process, None
         if server:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 server.wait(5)  # it ends and reaps all that it started
@@ -200,10 +186,8 @@ class ForkWorker:
         folders.remove(self._folder)
 
     def abandon(self) -> None:
-        """Close this process's descriptors without stopping the server, as a forked child must."""
+        super().abandon()
         self._control.close()
-        if self._server and self._server.stdout:
-            self._server.stdout.close()
         listener, self._listener = self._listener, None
         if listener is not None:
             os.close(listener)
@@ -211,9 +195,8 @@ class ForkWorker:
 
 def _file_of(text: str) -> int:
     """A descriptor of a file in memory that holds the text."""
-    data = text.encode(errors="replace")
     descriptor = kernel.call("memfd_create", b"job", _CLOSE_ON_EXEC)  # some builds of `os` lack it
-    written = 0
-    while written < len(data):
-        written += os.pwrite(descriptor, data[written:], written)
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(text.encode(errors="replace"))
+        file.seek(0)
     return descriptor

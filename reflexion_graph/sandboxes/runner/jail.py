@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
+import select
+import socket
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from . import folders, git_guard
 from .protocol import MB, CannotConfine
 from .toolchains import Toolchains
+from .watch import in_thread
 
 if sys.platform == "linux":
-    import select
-
-    from . import broker, confine, kernel, namespaces, processes
+    from . import confine, kernel, namespaces
     from .namespaces import Mount
+
+_LOOPBACK = {"127.0.0.1": socket.AF_INET, "::1": socket.AF_INET6}
 
 
 class Jail:
@@ -26,7 +29,7 @@ class Jail:
     discards = False
 
     def __init__(self, job: dict[str, Any], tools: Toolchains, scratch: str) -> None:
-        self._job, self._tools, self._scratch = job, tools, scratch
+        self._job = job
         self.temporary = os.path.join(scratch, "tmp")
         """The temporary folder, by the name that the command knows it by."""
         self.written: str = job["folder"]
@@ -57,11 +60,9 @@ class NamespaceJail(Jail):
         self.temporary = "/tmp"
         installs = job["installs"]
         self.env = tools.set_up_home(f"{scratch}/home", job["cache"], seen_as=home, online=installs)
-        self._relay = None
-        if job["ports"] and not installs:
-            from .ports import Relay  # few commands need sockets, which are slow to import
-
-            self._relay = Relay(job["ports"])
+        self._ports = set() if installs else set(job["ports"])
+        self._ours, self._theirs = socket.socketpair()
+        layer = f"{scratch}/layer" if self.discards else None
         # uv and Vite write to the installed packages of a whole repository, from any subfolder.
         shared = [p for p in job["readable"] if p.endswith(("/.venv", "/node_modules"))]
         self._mounts = [
@@ -70,7 +71,7 @@ class NamespaceJail(Jail):
             Mount("/dev/shm", "memory"),
             Mount(home, "write", f"{scratch}/home"),
             Mount(f"{home}/.cache", "write", job["cache"]),
-            self._folder_mount(),
+            Mount(job["folder"], "overlay" if layer else "write", layer=layer),
             *(Mount(path, "write") for path in job["writable"]),
             *(Mount(path, "locked") for path in git_guard.git_paths(job["folder"])),
             *(Mount(path, "write" if installs else "store") for path in tools.stores.values()),
@@ -78,9 +79,6 @@ class NamespaceJail(Jail):
             *(Mount(path, "read") for path in ["/etc/resolv.conf"] if installs),
             *(Mount(path, "read") for path in (*tools.readable(), *job["readable"])),
         ]
-
-    def _folder_mount(self) -> Mount:
-        return Mount(self._job["folder"], "write")
 
     def guard(self) -> contextlib.AbstractContextManager[object]:
         return git_guard.not_replaced(self._job["folder"])
@@ -90,8 +88,10 @@ class NamespaceJail(Jail):
         version = kernel.landlock_version()
         kernel.die_with_parent()
         namespaces.enter(offline=not self._job["installs"])
-        if self._relay:
-            self._relay.listen()
+        for port, (address, family) in itertools.product(self._ports, _LOOPBACK.items()):
+            with contextlib.suppress(OSError):  # the kernel may have no IPv6
+                listener = socket.create_server((address, port), family=family)
+                socket.send_fds(self._theirs, [b"."], [listener.detach()])
         _continue_in_child()
         kernel.die_with_parent()
         # The supervisor reports the limit. This only holds a fork bomb until its next check.
@@ -107,8 +107,9 @@ class NamespaceJail(Jail):
         kernel.install(confine.command_filter(version, private=True))
 
     def serve(self) -> None:
-        if self._relay:
-            self._relay.serve()
+        """Relay each port that `enter` listens on to the same port of the host's loopback."""
+        while descriptors := socket.recv_fds(self._ours, 1, 1)[1]:
+            in_thread(_accept, socket.socket(fileno=descriptors[0]))
 
 
 class OverlayJail(NamespaceJail):
@@ -116,12 +117,12 @@ class OverlayJail(NamespaceJail):
 
     discards = True
 
-    def _folder_mount(self) -> Mount:
-        if namespaces.holds_mounts(self._job["folder"]):
+    def __init__(self, job: dict[str, Any], tools: Toolchains, scratch: str) -> None:
+        if namespaces.holds_mounts(job["folder"]):
             raise CannotConfine("an overlay would hide the mounts within the folder")
-        self.written = f"{self._scratch}/layer/upper"
+        super().__init__(job, tools, scratch)
+        self.written = f"{scratch}/layer/upper"
         self.env["REFLEXION_DISCARDS"] = "1"
-        return Mount(self._job["folder"], "overlay", layer=f"{self._scratch}/layer")
 
     def guard(self) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
@@ -144,18 +145,9 @@ class LandlockJail(Jail):
             )
         self._writable = [*_writable(job), job["cache"], home, self.temporary]
         self._readable = [*tools.readable(), *tools.stores.values(), *job["readable"]]
-
-    @contextlib.contextmanager
-    def guard(self) -> Iterator[None]:
-        import socket
-
         self._ours, self._theirs = socket.socketpair()
-        with super().guard():
-            yield
 
     def enter(self) -> None:
-        import socket
-
         version = kernel.landlock_version()
         kernel.die_with_parent()
         kernel.drop_capabilities(confine.ROOT_KEEPS)
@@ -168,13 +160,11 @@ class LandlockJail(Jail):
         socket.send_fds(self._theirs, [b"listener"], [listener])
 
     def serve(self) -> None:
-        import socket
-
         listener = socket.recv_fds(self._ours, 16, 1)[1][0]
         waiting = select.poll()
         waiting.register(listener, select.POLLIN)
         while waiting.poll()[0][1] & select.POLLIN:
-            broker.answer(listener, self._writable, may_signal=_is_ours)
+            confine.decide(listener, self._writable, may_signal=_is_ours)
 
 
 def jails(job: dict[str, Any]) -> list[type[Jail]]:
@@ -192,9 +182,34 @@ def _writable(job: dict[str, Any]) -> list[str]:
 
 def _is_ours(target: int) -> bool:
     """Whether a signal's target, a process or minus a group, is part of the command."""
-    return target == 0 or abs(target) in processes.Descendants().scan()
+    return target == 0 or abs(target) in kernel.Descendants().scan()
 
 
 def _continue_in_child() -> None:
     if child := os.fork():
-        os._exit(processes.wait_for(child))
+        os._exit(kernel.wait_for(child))
+
+
+def _accept(listener: socket.socket) -> None:
+    while True:
+        in_thread(_relay, listener.accept()[0])
+
+
+def _relay(inner: socket.socket) -> None:
+    port = inner.getsockname()[1]
+    with inner:
+        for address in _LOOPBACK:
+            with contextlib.suppress(OSError), socket.create_connection((address, port)) as outer:
+                replies = in_thread(_copy, outer, inner)
+                _copy(inner, outer)
+                replies.join()
+                return
+
+
+def _copy(source: socket.socket, target: socket.socket) -> None:
+    with contextlib.suppress(OSError):
+        target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := source.recv(1 << 16):
+            target.sendall(data)
+    with contextlib.suppress(OSError):
+        target.shutdown(socket.SHUT_WR)

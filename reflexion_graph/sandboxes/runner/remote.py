@@ -13,8 +13,8 @@ from typing import Any
 from . import folders, toolchains
 from .command import Supervisor
 from .protocol import BadSettings
-from .watch import Watch
-from .workers import ProgramWorker, open_worker
+from .watch import Watch, Worker
+from .workers import open_worker
 
 
 class ProgramServer:
@@ -22,7 +22,7 @@ class ProgramServer:
 
     def __init__(self, settings: str) -> None:
         self._settings = json.loads(settings)
-        self._worker: ProgramWorker | None = None
+        self._worker: Worker | None = None
 
     def run(self, text: str) -> str:
         """Answer with the `report`, or with a `refusal` if the settings cannot work."""
@@ -34,8 +34,10 @@ class ProgramServer:
             return _packed(refusal=str(error))
 
 
-def run_command(archive: str, text: str) -> str:
-    """Run a command in the folder that came as an archive, and answer with the `report`."""
+def run_command(script: str, text: str) -> str:
+    """Run a command in the folder that came as an archive beside the script. Both are deleted."""
+    os.unlink(script)
+    archive = script.removesuffix(".py") + ".tar.gz"
     top = os.path.join(tempfile.gettempdir(), "reflexion")
     folder = os.path.join(top, "project")  # always the same, since build caches go by path
     os.makedirs(folder)

@@ -6,18 +6,16 @@ A request holds only descriptors. The server never reads a job, so no fork can s
 from __future__ import annotations
 
 import gc
-import importlib
 import json
 import os
 import select
+import signal
 import socket
 import struct
 import sys
 from typing import Any
 
-from . import confine, folders, harness, kernel, namespaces, processes
-from .kernel import SIGKILL, open_process
-from .processes import end_descendants
+from . import confine, folders, harness, kernel, namespaces
 
 _COMMON_MODULES = (
     "bisect cmath collections copy functools heapq itertools math operator re string typing"
@@ -35,8 +33,7 @@ def main() -> None:
             kernel.landlock_version()
             if settings["namespaces"]:
                 _become_process_one(settings["folder"])
-            for name in _COMMON_MODULES.split():
-                importlib.import_module(name)
+            settings["preload"] = [*_COMMON_MODULES.split(), *settings.get("preload", ())]
             harness.preload(settings)  # first, since a module may lie where programs cannot read
             confinement = confine.Confinement(settings, private=settings["namespaces"])
         except OSError as error:
@@ -53,7 +50,7 @@ def main() -> None:
     except ConnectionError:
         pass
     finally:
-        end_descendants()
+        kernel.end_descendants()
         if os.getpid() != 1:
             folders.remove(settings["folder"])
 
@@ -64,7 +61,7 @@ def _become_process_one(folder: str) -> None:
     namespaces.enter()
     if child := os.fork():
         os.chdir("/")
-        code = processes.wait_for(child, keep=outside)
+        code = kernel.wait_for(child, keep=outside)
         os.fchdir(outside)
         folders.remove(os.path.basename(folder))
         os._exit(code)
@@ -94,17 +91,17 @@ def _answer_requests(
                 for number, descriptor in enumerate(descriptors):
                     os.dup2(descriptor, number)
                 os.closerange(_JOB + 1, 1 << 16)
-                harness.main(_JOB, _EVENTS, limits, settings)
+                harness.run_job(_JOB, _EVENTS, limits, settings["limits"]["seconds"])
             finally:
                 os._exit(1)
-        process = open_process(pid)
+        process = kernel.open_process(pid)
         waiting.register(process, select.POLLIN)
         waiting.poll()
-        os.kill(pid, SIGKILL)
+        os.kill(pid, signal.SIGKILL)
         status = os.waitpid(pid, 0)[1]
         waiting.unregister(process)
         for descriptor in (process, *descriptors):
             os.close(descriptor)
-        end_descendants()
+        kernel.end_descendants()
         control.send(b"%d" % os.waitstatus_to_exitcode(status))
         confinement.tidy()

@@ -8,27 +8,16 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 from . import folders, watch
-from .protocol import BAD_SETTINGS, BadSettings, CannotConfine, Job, Report, WorkerSettings
+from .protocol import BadSettings, CannotConfine, Job, Report, WorkerSettings
 
 UNCONFINED = "unconfined"
 _TICK = 0.02
 
 
-class ProgramWorker(Protocol):
-    """Runs one job at a time. A fault is a `RunnerFault` or an `OSError`; close it after one."""
-
-    def run(self, job: Job, monitor: watch.Watch) -> Report: ...
-
-    def close(self) -> None: ...
-
-    def abandon(self) -> None:
-        """In a forked child: close the inherited descriptors, and leave the worker running."""
-
-
-def open_worker(settings: WorkerSettings) -> ProgramWorker:
+def open_worker(settings: WorkerSettings) -> watch.Worker:
     """Start a confined worker, or else a portable one if the settings allow that."""
     if settings.get("portable"):
         return PortableWorker(settings)
@@ -46,12 +35,8 @@ def open_worker(settings: WorkerSettings) -> ProgramWorker:
     return PortableWorker(settings)
 
 
-class PortableWorker:
+class PortableWorker(watch.Worker):
     """A fresh, unconfined process for each job. Output goes to files: Windows cannot poll pipes."""
-
-    def __init__(self, settings: WorkerSettings) -> None:
-        self._settings = settings
-        self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, job: Job, monitor: watch.Watch) -> Report:
         with contextlib.ExitStack() as stack:
@@ -64,15 +49,8 @@ class PortableWorker:
             paths = [os.path.join(top, name) for name in ("events", "stdout", "stderr")]
             writers = [stack.enter_context(open(path, "wb")) for path in paths]
             readers = [stack.enter_context(open(path, "rb", buffering=0)) for path in paths]
-            process = self._process = subprocess.Popen(
-                watch.command("portable", self._settings, top=top, folder=folder),
-                env=watch.environment(self._settings, folder),
-                cwd=folder,
-                stdin=subprocess.PIPE,
-                stdout=writers[1],
-                stderr=writers[2],
-                start_new_session=True,
-            )
+            streams = {"stdin": subprocess.PIPE, "stdout": writers[1], "stderr": writers[2]}
+            process = self._start("harness", folder, {}, **streams)
             stack.callback(self.abandon)
             stack.callback(watch.kill_group, process)
             while process.returncode is None and not monitor.limit_hit:
@@ -81,22 +59,13 @@ class PortableWorker:
                 _gather(readers, monitor)
                 if process.returncode is None:
                     monitor.check(process.pid, folder)
-        if (
-            monitor.limit_hit == "output_limit"
-            and (at := monitor.events.find(b"File too large")) >= 0
-        ):
+        at = monitor.events.find(b"File too large")
+        if monitor.limit_hit == "output_limit" and at >= 0:
             # Its output filled the file between two reads. Drop the events from that step on.
             del monitor.events[monitor.events.rfind(b"\n", 0, at) + 1 :]
-        if process.returncode in (1, 2, BAD_SETTINGS) and not monitor.events:
+        if process.returncode in watch.CANNOT_START and not monitor.events:
             raise BadSettings(monitor.stderr[-2000:].decode(errors="replace").strip())
         return monitor.report(process.returncode, UNCONFINED)
-
-    def close(self) -> None:
-        """There is nothing to close, since nothing outlives a job."""
-
-    def abandon(self) -> None:
-        if self._process and self._process.stdin:
-            self._process.stdin.close()
 
 
 def _gather(readers: Sequence[BinaryIO], monitor: watch.Watch) -> None:
