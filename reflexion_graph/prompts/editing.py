@@ -35,7 +35,7 @@ commands, but `run_check` runs the check. Then say in one sentence what you chan
     "edit_nothing": "The reply changed no file. Give a file's path, and under it a code block.",
     "edit_refused": "{path} may not be changed.",
     "edit_unseen": "{path} was not shown in full, so it cannot be replaced as a whole.",
-    "edit_not_found": "The SEARCH lines occur {count} times in {path}. They must occur once.",
+    "edit_not_found": "The SEARCH lines occur {count} times in {path}. Give whole, unique lines.",
     "edit_partial": (
         "The block for {path} is neither the whole file nor whole definitions with one clear place "
         "in it. Use SEARCH and REPLACE."

@@ -15,7 +15,7 @@ _CODE = re.compile(rf"\s*+(?!{_COMMENT}).")
 _STAND_IN = r"\b(?:rest of|unchanged|existing (?:code|logic)|the same$|as before|omitted)\b"
 _PLACEHOLDER = re.compile(
     rf"(?i)(?:^|[\s{{]){_COMMENT}.*(?:\.\.\.|…|{_STAND_IN})|^\W*(?:\.\.\.|…)\W*$"
-    rf"|^\s*(?:\.\.\.|…|[(\[]).*{_STAND_IN}|\{{ ?\.\.\. ?\}}"
+    rf"|^\s*(?:\.\.\.|…|[(\[]|'{{3}}|\"{{3}}).*{_STAND_IN}|\{{ ?\.\.\. ?\}}"
 )
 
 
@@ -130,7 +130,12 @@ def with_end_of(old: str | None, new: str) -> str:
 
 def _placeholder(runs: list[tuple[list[str], list[str]]]) -> str | None:
     """A new comment or ellipsis that stands where code was, or that comes with a deletion."""
-    losses = [new for old, new in runs if any(map(_CODE.match, old))]
+    for old, new in runs:  # However it is worded, a comment may not end where much code did.
+        last = "\n".join(new).rstrip().rpartition("\n")[2]
+        lost = len([*filter(_CODE.match, old)]) - len([*filter(_CODE.match, new)])
+        if lost > 2 and last and not _CODE.match(last) and last.strip() not in "\n".join(old):
+            return last
+    losses = [b for a, b in runs if any(_CODE.match(n) and n not in "\n".join(b) for n in a)]
     suspects = [new for _, new in runs] if [] in losses else losses
     lines, had = (line for new in suspects for line in new), {n for old, _ in runs for n in old}
     return next(

@@ -14,6 +14,7 @@ _NAME = r'"?(?:[ab]/)?(.+?)"?(?:\t.*)?$'
 
 def apply_diff(changes: Changes, diff: str, label: str) -> None:
     """`label` names the file of a diff that has no header."""
+    diff = diff if re.search(r"^(@@|diff --git |\+\+\+ )", diff, re.M) else f"@@\n{diff}"
     start = r"^(?=diff --git )" if "diff --git " in diff else r"^(?=--- .*\n\+\+\+ .*\n@@)"
     for section in filter(str.strip, re.split(start, diff, flags=re.M)):
         header, *hunks = re.split(r"^(?=@@)", section, flags=re.M)
@@ -43,13 +44,16 @@ def _path(pattern: str, header: str) -> str:
 
 
 def _patched(path: str, old: str, hunks: list[str]) -> str:
-    """Where a hunk fits in several places git would pick one, so its line number must be right."""
+    """Where a hunk fits in several places git would pick one, so its `@@` line must say which."""
     lines, patch, shift = old.split("\n"), "--- a/file\n+++ b/file\n", 0
     for hunk in hunks:
         header, *body = hunk.rstrip("\n").split("\n")
         before = [line[1:] for line in body if line[:1] in " -"]
         starts = places(lines, before) if before or old else [0]
         starts = [n for n in starts if before and re.match(rf"@@ -{n + 1}\b", header)] or starts
+        if before and starts[1:] and (scope := header.rpartition("@@")[2].strip()):
+            heads = {n: [line for line in lines[:n] if line[:1].isalpha()] for n in starts}
+            starts = [n for n in starts if "".join(heads[n][-1:]).startswith(scope)]
         if len(starts) != 1 or any(line[:1] not in " +-\\" for line in body):
             raise BadEdit("edit_bad_diff", path=path)
         patch += "\n".join([f"@@ -{starts[0] + 1} +{starts[0] + 1 + shift} @@", *body, ""])

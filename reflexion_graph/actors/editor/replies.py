@@ -23,6 +23,8 @@ _FILE = re.compile(
     r"|ini|cfg|html|css|sql|xml|csv)|(?:Make|Docker)file|LICENSE)"
 )
 _OUTPUT = ("sh", "bash", "shell", "console", "text", "output")
+_ASKS = re.compile(r"(?i)\b(?:add|append|insert|create|put|replace .*with)[ :].*\s*\Z")
+_DEFINES = re.compile(r"(?m)^(?:(?:export|async|pub) )*(?:def|class|function|func|fn) ")
 
 
 def apply_reply(reply: str, changes: Changes, known: list[str], seen: dict[str, str]) -> None:
@@ -54,6 +56,10 @@ def apply_reply(reply: str, changes: Changes, known: list[str], seen: dict[str, 
                 raise BadEdit("edit_fence", path=path)
             meant = label or old is not None or re.search(r"(?i)\b(create|add|new|save)\b", prose)
             _edit(changes, previous := path if meant else "", body, seen.get(path, ""))
+        elif info not in _OUTPUT and (_ASKS.search(prose) or _DEFINES.search(body)):
+            others = (b[3].rpartition(DIVIDER)[2] for b in blocks if b is not blocks[number])
+            if not any(" ".join(body.split()) in " ".join(other.split()) for other in others):
+                raise BadEdit("edit_no_path")  # Without this block, the change would be half made.
 
 
 def _edit(changes: Changes, path: str, body: str, seen: str | None) -> None:

@@ -168,7 +168,7 @@ def test_files_are_deleted_and_renamed_with_their_mode(root, reply):
         ("src/calc.py\n" + block(pair("return a * b", "")), "occur 0 times"),
         ("conf.yaml\n" + block(pair("on: 1", "on: 2")), "occur 2 times"),
         ("conf.yaml\n" + block("@@ -9 +9 @@\n-on: 1\n+on: 2\n", "diff"), "does not apply"),
-        ("conf.yaml\n" + block("-port: 80\n+port: 8080\n", "diff"), "does not apply"),
+        ("conf.yaml\n" + block("+user: me\n", "diff"), "does not apply"),
         ("src/calc.py\n" + block(PAIR.replace("<<<<<<<", "-------")), "malformed"),
         ("src/calc.py\n" + block(PAIR.replace("=======\n", "")), "malformed"),
         ("src/calc.py\n" + block(PAIR.replace(">>>>>>>", "=======\n>>>>>>>")), "malformed"),
