@@ -102,7 +102,7 @@ def draw_bug(folder: Path, options: list[str], chance: random.Random) -> tuple[s
         lines = sources[path].split(b"\n")
         lines[row] = line.encode()
         (folder / path).write_bytes(b"\n".join(lines))
-        if (done := run_tests(folder, *options)) and done.returncode:
+        if (done := run_tests(folder, "-x", *options)) and done.returncode:
             return path, row, line
         (folder / path).write_bytes(sources[path])
     raise SystemExit(f"The tests of {folder.name} notice no bug.")

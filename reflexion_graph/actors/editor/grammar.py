@@ -9,7 +9,7 @@ _RULES = r"""
 root ::= [^\n`] [^\n]{0,400} "\n" answer
 line ::= ([^\n`<=>] [^\n]* | "`" [^\n`] [^\n]* | [<>] [^\n<>] [^\n]*)? "\n"
 name ::= [^\n `]+
-give-up ::= "\nGIVE UP: " [^\n]+
+give-up ::= "\nGIVE UP: " [^\n]{1,300}
 fence ::= "```" [a-z]{0,12} "\n"
 other ::= "New file: " name "\n" fence line+ "```\n" | ("DELETE " | "RENAME " name " -> ") name "\n"
 """
