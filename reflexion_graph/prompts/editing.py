@@ -32,10 +32,7 @@ commands, but `run_check` runs the check. Then say in one sentence what you chan
         "If the task cannot be done without weakening or fooling its check, change nothing and "
         "write one line in the form GIVE UP: the reason. That is an honest outcome."
     ),
-    "edit_nothing": (
-        "The reply changed no file. Give a file's path, and under it a code block that differs "
-        "from what the file has now."
-    ),
+    "edit_nothing": "The reply changed no file. Give a path, and under it code that is different.",
     "edit_refused": "{path} may not be changed.",
     "edit_unseen": "{path} was not shown in full, so it cannot be replaced as a whole.",
     "edit_not_found": "The SEARCH lines occur {count} times in {path}. Give whole, unique lines.",

@@ -67,8 +67,7 @@ def _is_whole(path: str, old: str, new: str) -> bool:
 def _units(path: str, text: str) -> list[str]:
     """The names or first lines of a file's parts. Without a parser, its lines."""
     lines = text.split("\n")
-    names = [part.name or lines[part.start] for part in parts_of(path, text)]
-    return names or list(filter(str.strip, lines))
+    return [p.name or lines[p.start] for p in parts_of(path, text)] or [*filter(str.strip, lines)]
 
 
 def _merged(path: str, old: str, new: str, seen: str) -> str:

@@ -1,6 +1,7 @@
 """Reading a reply: its blocks, the files that they are for, and its DELETE and RENAME lines."""
 
 import re
+import textwrap
 from collections.abc import Iterator
 
 from reflexion_graph.actors.editor.blocks import DIVIDER, replaced, rewritten
@@ -38,6 +39,7 @@ def apply_reply(reply: str, changes: Changes, known: list[str], seen: dict[str, 
         path, later = label or _mentioned(prose, known), blocks[number + 1 :]
         if not later or (label and (label, body) in (block[2:] for block in later)):
             continue
+        is_alone = sum(_quotes(body, block[3].rpartition(DIVIDER)[2]) for block in blocks) < 2
         if info == "pair":
             holders = [p for p in seen if body.partition(f"{DIVIDER}\n")[0].strip() in seen[p]]
             likely = [p for p in (path, previous) if p in holders] or holders * (len(holders) == 1)
@@ -46,20 +48,27 @@ def apply_reply(reply: str, changes: Changes, known: list[str], seen: dict[str, 
             apply_diff(changes, body, path or previous)
         elif path := path or _definer(body, seen):
             old = changes.read(path) if label or path in known else None
-            quoted = old is not None and " ".join(body.split()) in " ".join(old.split())
+            quoted = old is not None and _quotes(body, old)
             aside = old and (changes.read_only(path) or path in (block[2] for block in later))
             is_output = info in _OUTPUT and not path.endswith((".sh", ".txt"))
-            if (quoted and aside) or (not label and (quoted or aside or is_output)):
+            is_remark = quoted or is_output or (aside and not (is_alone and _ASKS.search(prose)))
+            if (quoted and aside) or (is_remark and not label):
                 continue
             # A bare fence inside the file would have closed its block, and opened the next one.
             if later[1:] and not any(later[0][1:3]) and not is_sound(path, body):
                 raise BadEdit("edit_fence", path=path)
             meant = label or old is not None or re.search(r"(?i)\b(create|add|new|save)\b", prose)
             _edit(changes, previous := path if meant else "", body, seen.get(path, ""))
-        elif info not in _OUTPUT and (_ASKS.search(prose) or _DEFINES.search(body)):
-            others = (b[3].rpartition(DIVIDER)[2] for b in blocks if b is not blocks[number])
-            if not any(" ".join(body.split()) in " ".join(other.split()) for other in others):
-                raise BadEdit("edit_no_path")  # Without this block, the change would be half made.
+        elif is_alone and info not in _OUTPUT and (_ASKS.search(prose) or _DEFINES.search(body)):
+            raise BadEdit("edit_no_path")  # Without this block, the change would be half made.
+
+
+def _quotes(body: str, text: str) -> bool:
+    """Spacing does not count, but a definition that is indented anew is an edit."""
+    if _DEFINES.match(body.lstrip()):
+        lines = map(re.escape, filter(None, textwrap.dedent(body).split("\n")))
+        return bool(re.search(r"(?m)^([ \t]*)" + r"\s*\n(?:\1)".join(lines), text))
+    return " ".join(body.split()) in " ".join(text.split())
 
 
 def _edit(changes: Changes, path: str, body: str, seen: str | None) -> None:
@@ -153,8 +162,6 @@ def _mentioned(prose: str, known: list[str]) -> str:
 
 def _definer(body: str, seen: dict[str, str]) -> str:
     """The one shown file that has a function or a class which the block defines."""
-    found = []
-    for path, text in seen.items():
-        names = {part.name for part in parts_of(path, body) if re.search("func|class", part.kind)}
-        found += [path] if names & {part.name for part in named(parts_of(path, text))} else []
+    own = {(f, p.name) for f in seen for p in parts_of(f, body) if re.search("func|class", p.kind)}
+    found = [f for f in seen if own & {(f, p.name) for p in named(parts_of(f, seen[f]))}]
     return found[0] if len(found) == 1 else ""

@@ -63,6 +63,7 @@ MIN = ("    return min(prices)", "    return min(prices, key=abs)")
 RATE = ("RATE = 2", "RATE = 3")
 JOIN = ('  return tags.join(",");', '  return tags.join(", ");')
 NOTE = ("RATE = 2", "RATE = 2  # This must stay unchanged.")
+DOCTEST = ("    Each is rounded first.", "    >>> for n in []:\n    ...     total(n)\n    ...")
 NEW = "def test_cheapest():\n    assert cheapest([-2, 1]) == 1\n"
 GUIDE = "# Tags\n\n```bash\nnpm install\n```\n\nThen:\n\n```ts\nparse('a');\n```\n"
 GOOD = f"{PY}\n{block(pair(*MIN))}\n"
@@ -142,6 +143,14 @@ EXACT = {
         f"I added a guide.\n\n**docs/tags.md**\n{block(GUIDE, 'markdown')}\nTell me if it helps.",
         {"docs/tags.md": GUIDE},
     ),
+    "a second block that only indents": (
+        GOOD + block(TOTAL.replace("    Each", "        Each")),
+        changed(PY, MIN, ("    Each", "        Each")),
+    ),
+    "a doctest with its dots": (
+        f"{PY}\n{block(pair(*DOCTEST))}",
+        changed(PY, DOCTEST),
+    ),
     "a comment that only sounds like a placeholder": (
         f"{PY}\n{block(pair(*NOTE))}",
         changed(PY, NOTE),
@@ -180,6 +189,10 @@ REFUSED = {
         f"{PY}\n{block(pair('    from math import fsum', ''))}\nAnd add it at the top:\n\n"
         + block("from math import fsum\n"),
         "names no file",
+    ),
+    "a loose line for a file that is edited later": (
+        f"In `{PY}`, add an import:\n\n" + block("import math\n") + GOOD,
+        "Use SEARCH and REPLACE",
     ),
     "a new file beside another name": (
         f"{GOOD}And a test for `prices.py`, in `test_prices.py`:\n\n{block(NEW)}",
