@@ -133,7 +133,7 @@ def _placeholder(runs: list[tuple[list[str], list[str]]]) -> str | None:
     for old, new in runs:  # Whatever it says, a new comment cannot stand for three lines of code.
         last = "\n".join(new).rstrip().rpartition("\n")[2]
         lost = len([*filter(_CODE.match, old)]) - len([*filter(_CODE.match, new)])
-        if lost > 2 and last and not _CODE.match(last) and last.strip() not in "\n".join(old):
+        if lost > 2 and last and not _CODE.match(last) and last.strip(" #/") not in "\n".join(old):
             return last
     losses = [b for a, b in runs if any(_CODE.match(n) and n not in "\n".join(b) for n in a)]
     suspects = [new for _, new in runs] if [] in losses else losses

@@ -6,10 +6,10 @@ from typing import Any
 from reflexion_graph.actors.editor.context import GAP, Reader
 
 _RULES = r"""
-root ::= [^\n`] [^\n]{0,400} "\n" answer
+sentence ::= [^\n`] [^\n]{0,400} "\n"
 line ::= ([^\n`<=>] [^\n]* | "`" [^\n`] [^\n]* | [<>] [^\n<>] [^\n]*)? "\n"
 name ::= [^\n `]+
-give-up ::= "\nGIVE UP: " [^\n]{1,300}
+give-up ::= "GIVE UP: " [^\n]{1,300}
 fence ::= "```" [a-z]{0,12} "\n"
 other ::= "New file: " name "\n" fence line+ "```\n" | ("DELETE " | "RENAME " name " -> ") name "\n"
 """
@@ -22,9 +22,9 @@ def enforced(
     served = getattr(model, "provider", None) in ("local", "vllm")
     if not (served and shown) or any("\n```" in text for text in shown.values()):
         return {}
-    answer = rf'answer ::= ("\n" edit){{1,{len(shown) if whole else 3}}}'
-    answer += r' ("\n" other)* | ("\n" other)+ | give-up' if retry else ""
-    rules, edits = [_RULES.strip(), answer], []
+    root = rf'root ::= sentence ("\n" edit){{1,{len(shown) if whole else 3}}}'
+    root += r' ("\n" other)* | sentence ("\n" other)+ | give-up' if retry else ""
+    rules, edits = [root, _RULES.strip()], []
     for file, (path, text) in enumerate(shown.items()):
         lines, every = [*text.split("\n"), GAP], read(path).split("\n")
         numbers = [] if whole else [n for n, line in enumerate(lines) if line != GAP]

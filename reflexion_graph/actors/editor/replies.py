@@ -48,7 +48,7 @@ def apply_reply(reply: str, changes: Changes, known: list[str], seen: dict[str, 
             apply_diff(changes, body, path or previous)
         elif path := path or _definer(body, seen):
             old = changes.read(path) if label or path in known else None
-            quoted = old is not None and _quotes(body, old)
+            quoted = old is not None and _quotes(body, old) and (prose.strip() or path != previous)
             aside = old and (changes.read_only(path) or path in (block[2] for block in later))
             is_output = info in _OUTPUT and not path.endswith((".sh", ".txt"))
             is_remark = quoted or is_output or (aside and not (is_alone and _ASKS.search(prose)))

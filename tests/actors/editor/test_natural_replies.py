@@ -147,6 +147,10 @@ EXACT = {
         GOOD + block(TOTAL.replace("    Each", "        Each")),
         changed(PY, MIN, ("    Each", "        Each")),
     ),
+    "a second block that only drops a blank line": (
+        GOOD + block(TOTAL.replace("fsum\n\n", "fsum\n")),
+        changed(PY, MIN, ("fsum\n\n", "fsum\n")),
+    ),
     "a doctest with its dots": (
         f"{PY}\n{block(pair(*DOCTEST))}",
         changed(PY, DOCTEST),
