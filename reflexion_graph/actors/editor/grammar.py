@@ -6,7 +6,7 @@ from typing import Any
 from reflexion_graph.actors.editor.context import GAP, Reader
 
 _RULES = r"""
-sentence ::= [^\n`] [^\n]{0,400} "\n"
+sentence ::= [A-Z] [^\n]{40,400} "\n"
 line ::= ([^\n`<=>] [^\n]* | "`" [^\n`] [^\n]* | [<>] [^\n<>] [^\n]*)? "\n"
 name ::= [^\n `]+
 give-up ::= "GIVE UP: " [^\n]{1,300}
