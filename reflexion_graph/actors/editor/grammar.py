@@ -8,7 +8,7 @@ from reflexion_graph.actors.editor.context import GAP, Reader
 _RULES = r"""
 sentence ::= [A-Z] [^\n]{40,400} "\n"
 line ::= ([^\n`<=>] [^\n]* | "`" [^\n`] [^\n]* | [<>] [^\n<>] [^\n]*)? "\n"
-name ::= [^\n `]+
+name ::= [^\n `]{1,100} "." [a-z]{1,6}
 give-up ::= "GIVE UP: " [^\n]{1,300}
 fence ::= "```" [a-z]{0,12} "\n"
 other ::= "New file: " name "\n" fence line+ "```\n" | ("DELETE " | "RENAME " name " -> ") name "\n"
@@ -20,10 +20,14 @@ def enforced(
 ) -> dict[str, Any]:
     """Options for llama.cpp or vLLM. A SEARCH can only be shown lines, from one that is unique."""
     served = getattr(model, "provider", None) in ("local", "vllm")
-    if not (served and shown) or any("\n```" in text for text in shown.values()):
+    if (
+        not (served and shown)
+        or (whole and retry)
+        or any("\n```" in text for text in shown.values())
+    ):
         return {}
     root = rf'root ::= sentence ("\n" edit){{1,{len(shown) if whole else 3}}}'
-    root += r' ("\n" other)* | sentence ("\n" other)+ | give-up' if retry else ""
+    root += r' ("\n" other)? | sentence "\n" other | give-up' if retry else ""
     rules, edits = [root, _RULES.strip()], []
     for file, (path, text) in enumerate(shown.items()):
         lines, every = [*text.split("\n"), GAP], read(path).split("\n")

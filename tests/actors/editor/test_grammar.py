@@ -25,5 +25,10 @@ def test_giving_up_is_possible_only_on_a_retry():
     assert ["| give-up" in body["grammar"] for body in bodies] == [False, True]
 
 
+def test_a_retry_of_whole_files_is_written_freely():
+    assert enforced(SERVED, SHOWN, lambda path: TEXT, True, False)
+    assert not enforced(SERVED, SHOWN, lambda path: TEXT, True, True)
+
+
 def test_other_providers_and_files_with_fences_get_no_grammar():
     assert options(SimpleNamespace()) == options(shown={"a.md": "Run:\n```\nx\n```"}) == {}
