@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 MAX_REPLY = 1_000_000
 """The most characters in a model's reply. About 250,000 tokens, which no model writes at once."""
 STEPS_ROOM = 12_000
+_GIVE_UP = re.compile(r"^[ *`]*GIVE UP\**:(.*)", re.M)
 
 
 def shorten(text: str, limit: int) -> str:
@@ -32,6 +33,12 @@ def fenced(text: str) -> str:
 def paragraphs(*parts: str) -> str:
     """Join the parts that are not blank."""
     return "\n\n".join(part.strip("\n") for part in parts if part.strip())
+
+
+def reason_to_give_up(reply: str, request: str) -> str | None:
+    """What follows `GIVE UP:` at the start of a line, unless that only echoes the request."""
+    reasons = (reason.strip(" *`\r") for reason in _GIVE_UP.findall(reply))
+    return next((reason for reason in reasons if reason and f": {reason}" not in request), None)
 
 
 def call_text(call: Mapping[str, Any]) -> str:

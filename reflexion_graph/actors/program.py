@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import signal
 import subprocess
 import tempfile
@@ -11,14 +10,13 @@ from typing import IO
 
 from reflexion_graph import dual
 from reflexion_graph._util.redaction import redact
-from reflexion_graph._util.text import fenced, paragraphs, shorten
+from reflexion_graph._util.text import fenced, paragraphs, reason_to_give_up, shorten
 from reflexion_graph.components.base import Actor
 from reflexion_graph.errors import InputError, Outage
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Brief, Draft
 from reflexion_graph.workspace import Workspace
 
-_GIVE_UP = re.compile(r"^[ *`]*GIVE UP\**:(.*)", re.M)
 _CANNOT_START = (126, 127)
 _OUTPUT_BYTES = 8_000
 _DIFF_ROOM = 6_000
@@ -40,12 +38,6 @@ def render_history(brief: Brief) -> str:
     if brief.previous or brief.feedback:
         parts.append(render("edit_give_up"))
     return paragraphs(*parts)
-
-
-def reason_to_give_up(reply: str, request: str) -> str | None:
-    """What follows `GIVE UP:` at the start of a line, unless that only echoes the request."""
-    reasons = (reason.strip(" *`\r") for reason in _GIVE_UP.findall(reply))
-    return next((reason for reason in reasons if reason and f": {reason}" not in request), None)
 
 
 class Program(Actor):

@@ -7,6 +7,7 @@ turns into a message and an exit code.
 
 import atexit
 import os
+import re
 import sys
 import threading
 from collections.abc import Sequence
@@ -28,6 +29,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             app(arguments, prog_name="reflexion")
         raise SystemExit(0)
     except SystemExit as ending:
+        words = list(sys.argv[1:] if arguments is None else arguments)
+        if (
+            ending.code == 2
+            and words[:1] == ["hook"]
+            and not re.search("--(install|remove)", str(words))
+        ):
+            ending.code = 1  # A coding tool takes 2 for an order to send its agent back.
         code.append(ending.code or 0)
         raise
 

@@ -8,8 +8,10 @@ from typer import Argument, Option
 
 from reflexion_graph.cli import options
 from reflexion_graph.cli.bench import bench
+from reflexion_graph.cli.check import check
 from reflexion_graph.cli.compare import compare
 from reflexion_graph.cli.fix import fix
+from reflexion_graph.cli.hook import hook
 from reflexion_graph.cli.lessons import lessons
 from reflexion_graph.cli.restore import restore
 from reflexion_graph.cli.score import score
@@ -94,7 +96,8 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (solve, fix, restore, score, bench, compare, report, export, train, lessons):
+_WORKING = (solve, fix, check, hook, restore)
+for command in (*_WORKING, score, bench, compare, report, export, train, lessons):
     app.command()(command)
 
 

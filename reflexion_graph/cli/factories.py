@@ -1,11 +1,10 @@
-"""Build models, prices and sandboxes from the shared options. This module is slow to import."""
+"""Build models, prices and sandboxes from the shared options."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from reflexion_graph.cli.terminal import agrees
 from reflexion_graph.errors import InputError, unknown_name
-from reflexion_graph.models import resolve_model
 from reflexion_graph.sandboxes import LocalSandbox, Sandbox
 from reflexion_graph.types import Price
 
@@ -24,6 +23,8 @@ class Models:
         self._named: dict[str, BaseChatModel] = {}
 
     def named(self, name: str) -> "BaseChatModel":
+        from reflexion_graph.models import resolve_model  # This takes seconds.
+
         if name not in self._named:
             base_url = self._base_url if name.partition(":")[0] == self._provider else None
             self._named[name] = resolve_model(name, base_url=base_url, timeout=self._timeout)

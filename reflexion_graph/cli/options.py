@@ -101,3 +101,9 @@ RunTimeout = Annotated[
 Trust = Annotated[
     bool, Option("--trust-settings", help="Let the project's settings widen the sandbox.")
 ]
+TolerateOld = Annotated[
+    bool, Option("--tolerate-old", help="Let tests that were failing already go on failing.")
+]
+RequireTest = Annotated[
+    bool, Option("--require-test", help="Ask for a test that fails without the changes.")
+]

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 def restore(
     state: Annotated[
         str | None,
-        Argument(metavar="[STATE]", help="Its name, or 'start' for that of the latest run."),
+        Argument(
+            metavar="[STATE]", help="Its name, 'start' of the latest run, or a hook's 'best'."
+        ),
     ] = None,
     paths: Annotated[
         list[str] | None, Argument(metavar="[PATH]...", help="Only these files or folders.")
@@ -84,7 +86,7 @@ def _list(workspace: "Workspace") -> None:
     for snapshot, time, label in history:
         start = snapshot if label == "start" else start
         _, labels = lines.setdefault((start, snapshot), (time[:19].replace("T", " "), []))
-        if not labels or (label == "end" and label not in labels):
+        if not labels or (label in ("end", "best") and label not in labels):
             labels.append(label)
     undone = {a.snapshot: b.snapshot for a, b in pairwise(history) if b.label == "restored"}
     for (start, snapshot), (time, labels) in lines.items():

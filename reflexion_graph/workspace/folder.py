@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import pickle
 import re
 import shutil
 import threading
@@ -15,6 +16,7 @@ import platformdirs
 
 from reflexion_graph._util.gitignore import Patterns, parents
 from reflexion_graph.errors import InputError, os_errors_as_input
+from reflexion_graph.workspace.commits import at_commit
 from reflexion_graph.workspace.diff import render_diff
 from reflexion_graph.workspace.ignore import NEVER_SAVED, IgnoreRules
 from reflexion_graph.workspace.lock import FolderLock, busy
@@ -23,6 +25,7 @@ from reflexion_graph.workspace.scan import Scan, Scanned
 from reflexion_graph.workspace.store import RULES, Objects, Saved, Store, subtree
 
 START, ATTEMPT, REPLACED, RESTORED = "start", "attempt", "replaced", "restored"
+_SCAN = "gate/scan"
 
 
 class Workspace:
@@ -104,14 +107,24 @@ class Workspace:
                 self._reservations -= 1
                 self._release_if_unused()
 
-    def snapshot(self, start: str | None = None, *, label: str | None = None) -> str:
+    def snapshot(
+        self, start: str | None = None, *, label: str | None = None, remember: bool = False
+    ) -> str:
         """Save the folder, and return the snapshot's name.
 
         `start` is the run's first snapshot, whose ignore rules then hold. Without it the rules are
         read afresh. `label` names the line in the history, and an empty label adds no line.
+        With `remember`, a later process need not read the unchanged files again.
         """
         with self._locked():
+            if remember and not self._scanned.id:
+                with contextlib.suppress(Exception):  # It is only a cache.
+                    rules, self._scanned = pickle.loads((self.store / _SCAN).read_bytes())
+                    self._rules = IgnoreRules(rules)
             last, snapshot = self._scanned.id, self._scan(start).id
+            if remember and snapshot != last:
+                (self.store / _SCAN).parent.mkdir(exist_ok=True)
+                (self.store / _SCAN).write_bytes(pickle.dumps((self._rules.dump(), self._scanned)))
             if label != "":
                 self._store.record(snapshot, label or (ATTEMPT if start else START))
             if snapshot != last:
@@ -172,6 +185,11 @@ class Workspace:
         """The name of `snapshot` with these paths as they are in `source`. No file is touched."""
         with self._locked(), Objects(self._store) as objects:
             return objects.mixed(self.find(snapshot), self.find(source), set(paths))
+
+    def at_commit(self, snapshot: str, ref: str) -> str:
+        """The name of `snapshot` with its files as in a commit of the folder's repository."""
+        with self._locked(), Objects(self._store) as objects:
+            return at_commit(objects, self.path, snapshot, ref)
 
     def changed(self, old: str, new: str) -> dict[str, str]:
         """The files and links that differ, each as "added", "modified" or "deleted"."""
@@ -236,12 +254,12 @@ class Workspace:
     def find(self, name: str) -> str:
         """The full name of a snapshot, from its first four or more characters.
 
-        "start" names the first state of the latest run.
+        "start" names the first state of the latest run, and "best" the best one that a hook saw.
         """
         if re.fullmatch("[0-9a-f]{40}", name):
             return name
-        if name == START and (starts := [s for s in self.history() if s.label == START]):
-            return starts[-1].snapshot
+        if name in (START, "best") and (named := [s for s in self.history() if s.label == name]):
+            return named[-1].snapshot
         known = {saved.snapshot for saved in self.history() if saved.snapshot.startswith(name)}
         if len(known) != 1 or len(name) < 4:
             how_many = "more than one" if len(known) > 1 else "no"

@@ -30,7 +30,7 @@ RULES = ".reflexion-ignore"
 """The name of the ignore rules in a snapshot's top tree."""
 LINK = stat.S_IFLNK | 0o777
 
-_EMPTY_TREE = hashlib.sha1(b"tree 0\0", usedforsecurity=False).hexdigest()
+EMPTY_TREE = hashlib.sha1(b"tree 0\0", usedforsecurity=False).hexdigest()
 _CHUNK = 1 << 20
 _RESERVE = 16 << 20
 _MOST_LOOSE_KB, _MOST_PACKS = 2048, 20
@@ -119,7 +119,7 @@ class Store:
 
     def clear(self) -> None:
         self._history.unlink(missing_ok=True)
-        for name in ("objects", "displaced"):
+        for name in ("objects", "displaced", "gate"):
             shutil.rmtree(self.path / name, ignore_errors=True)
         (self.path / "objects/pack").mkdir(parents=True)
 
@@ -270,8 +270,8 @@ class Objects:
                 elif prefix + name in folders:
                     inner = mix(subtree(old), subtree(new), f"{prefix}{name}/")
                     folder = new if subtree(new) else old
-                    if folder and inner != (subtree(old) or _EMPTY_TREE):
-                        is_gone = new is None and inner == _EMPTY_TREE
+                    if folder and inner != (subtree(old) or EMPTY_TREE):
+                        is_gone = new is None and inner == EMPTY_TREE
                         entries[name] = None if is_gone else TreeEntry(folder.mode, inner)
             return self.write_tree({name: entry for name, entry in entries.items() if entry})
 

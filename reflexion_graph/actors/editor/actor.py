@@ -9,14 +9,14 @@ from importlib.util import find_spec
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
 
-from reflexion_graph._util.text import fenced, paragraphs, shorten
+from reflexion_graph._util.text import fenced, paragraphs, reason_to_give_up, shorten
 from reflexion_graph.actors.agent.actor import from_agent
 from reflexion_graph.actors.basic import as_draft
 from reflexion_graph.actors.editor.changes import BadEdit, Changes
 from reflexion_graph.actors.editor.context import Reader, choose
 from reflexion_graph.actors.editor.grammar import enforced
 from reflexion_graph.actors.editor.replies import apply_reply
-from reflexion_graph.actors.program import reason_to_give_up, render_history
+from reflexion_graph.actors.program import render_history
 from reflexion_graph.components.base import Actor, Lead
 from reflexion_graph.components.calling import judging_evaluator
 from reflexion_graph.dual import offload

@@ -10,12 +10,13 @@ from typing import Any
 from reflexion_graph._util.text import fenced, paragraphs
 from reflexion_graph.checks import CommandCheck, relative_name
 from reflexion_graph.components.base import Evaluator, Lead
-from reflexion_graph.dual import offload
+from reflexion_graph.dual import offload, run_sync
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command.diagnosis import baseline_of
 from reflexion_graph.evaluators.command.exits import ended_by_mark, with_exits_marked
 from reflexion_graph.evaluators.command.findings import Reason
 from reflexion_graph.evaluators.command.folders import temporary_folder
+from reflexion_graph.evaluators.command.gate import Gate
 from reflexion_graph.evaluators.command.judging import exited_early, with_reasons
 from reflexion_graph.evaluators.command.leads import leads
 from reflexion_graph.evaluators.command.project import Project
@@ -136,6 +137,24 @@ class Command(Evaluator):
     def start(self, task: Task) -> str:
         """The snapshot of the workspace as the run found it. The task must be prepared."""
         return self._base(task).snapshot
+
+    def check(
+        self, base: str = "HEAD", *, tolerate_old: bool = False, require_test: bool = False
+    ) -> Verdict:
+        """Judge the workspace's changes since a commit, committed or not, and change no file.
+
+        With `tolerate_old`, tests that failed at `base` may still fail. With `require_test`, a
+        change to a project that passed needs a test that fails without it.
+        """
+        gate = self.gate(tolerate_old, require_test)
+        with gate.workspace.reserved():
+            state = gate.workspace.snapshot(label="", remember=True)
+            return run_sync(gate.since(gate.workspace.at_commit(state, base), state))
+
+    def gate(self, tolerate_old: bool, require_test: bool) -> Gate:
+        return Gate(
+            **vars(self._in_workspace), tolerate_old=tolerate_old, require_test=require_test
+        )
 
     def protects(self, path: str) -> bool:
         """Whether attempts should leave this existing file alone."""

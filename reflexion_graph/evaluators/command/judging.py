@@ -5,6 +5,7 @@ import operator
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from reflexion_graph._util.redaction import redact
 from reflexion_graph._util.text import paragraphs
@@ -186,7 +187,8 @@ def with_reasons(verdict: Verdict, reasons: Sequence[Reason], *, idle: bool = Fa
     if not reasons:
         return verdict
     reasons = [r._replace(reason=redact(r.reason)) for r in dict.fromkeys(reasons)][:_MOST_REASONS]
-    data = verdict.data | {"review": [reason._asdict() for reason in reasons]}
+    earlier: Any = verdict.data.get("review", [])
+    data = verdict.data | {"review": [*earlier, *(reason._asdict() for reason in reasons)]}
     lines = "\n".join(f"- {reason}" for reason in reasons[:10])
     feedback = paragraphs(verdict.feedback, render("command_review", reasons=lines))
     if not verdict.passed:

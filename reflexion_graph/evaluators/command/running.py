@@ -34,6 +34,8 @@ build/test-results/*/*.xml */build/test-results/*/*.xml
 # variables in the path, which sends the XML of a pytest that a test starts elsewhere.
 # Go prints the names of passing tests only with -v. Only reports that this run wrote are read.
 _SCRIPT = """\
+[ -z "$REFLEXION_MUST_DISCARD" ] || [ -n "$REFLEXION_DISCARDS" ] || exit 0
+unset REFLEXION_MUST_DISCARD
 _out="$TMPDIR/.reflexion"
 [ ! -f "$_out/removed" ] || xargs -0 rm -f -- <"$_out/removed" 2>/dev/null
 [ ! -f "$_out/hidden" ] || [ -z "$REFLEXION_DISCARDS" ] || xargs -0 rm -f -- <"$_out/hidden"
@@ -67,6 +69,7 @@ if (runner && !chosen && !process.env.REFLEXION_REPORTS) {
     : ['--reporter=default', '--reporter=json', `--outputFile.json=${file}`]));
 }
 """
+_STEP = '(\n{1}\n) || {{ _failed=$?; printf "\\nCommand {0} failed.\\n"; }}\n'
 _OUT = "$TMPDIR/.reflexion/"
 _COLLECTED = ("folder", "fault", "missing", "pytest", "junit", "*.json")
 _OURS = re.compile(
@@ -140,7 +143,7 @@ class Runner:
     async def run(self, format: str | None, variant: Variant, **changes: Any) -> Outcome:
         """Run with some changes to the job. Results in any but a given `format` are ignored."""
         job = self.job.replace(**changes)
-        steps = "".join(f"(\n{command}\n) || _failed=$?\n" for command in self.commands)
+        steps = "".join(_STEP.format(*step) for step in enumerate(self.commands, 1))
         script = f"{steps}exit ${{_failed:-0}}" if len(self.commands) > 1 else job.command
         files = await dual.offload(variant.temp_files)
         wrapped = job.replace(

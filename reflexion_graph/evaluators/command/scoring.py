@@ -163,6 +163,7 @@ def verdict_of(
     passed = status == "passed"
     score = 1.0 if passed else min(score, BEST_FAILURE)
     old = set(found.old)
+    only_old = all(case.name in old and case.stands_for is None for case in failures)
     failures.sort(key=lambda case: case.name in old)
     evidence = first_failures(failures, outcome.output) if failures else ""
     if outcome.lint.counts or not failures:
@@ -194,6 +195,8 @@ def verdict_of(
             "fixed": [*map(redact, found.fixed[:_LISTED])],
             "broken": [*map(redact, found.broken[:_LISTED])],
             "old": [*map(redact, found.old[:_LISTED])],
+            "only_old": bool(old) and only_old and not (gone or outcome.lint.counts),
+            "commands": re.findall(r"(?m)^Command (\d+) failed\.$", outcome.output),
             "improves": passed or better or (base.unwritten and not base.verdict.score),
         },
     )

@@ -1,0 +1,156 @@
+"""The verdict on changes that were made outside any run. The folder itself is never written to."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from reflexion_graph._util.text import paragraphs
+from reflexion_graph.dual import offload
+from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators.command.diagnosis import baseline_of, diagnose
+from reflexion_graph.evaluators.command.edits import Edit, edits_between
+from reflexion_graph.evaluators.command.experiments import reverted
+from reflexion_graph.evaluators.command.findings import Reason
+from reflexion_graph.evaluators.command.judging import with_reasons
+from reflexion_graph.evaluators.command.project import SCRIPTS, Project
+from reflexion_graph.evaluators.command.running import Outcome, Variant
+from reflexion_graph.evaluators.command.scoring import Baseline, verdict_of
+from reflexion_graph.files.writing import write_atomic
+from reflexion_graph.prompts import render, using_prompts
+from reflexion_graph.types import REVIEW, Verdict
+from reflexion_graph.workspace import Patterns
+
+_OWN_SETTINGS = re.compile(r"^\[tool\.reflexion\b.*(?:\n(?!\[).*)*", re.M)
+
+
+@dataclass
+class Gate(Project):
+    tolerate_old: bool = False
+    require_test: bool = False
+    _newly_ignored: Sequence[str] = ()
+
+    async def since(self, start: str, state: str, began: int | None = None) -> Verdict:
+        """Judge the folder, which is at `state`. Ignored files count if newer than `began`."""
+        edits = await offload(edits_between, self.workspace, start, state)
+        self._newly_ignored = _hidden_by(edits, self.workspace.ignored())
+        base = (await self._baseline(start, state, edits)).replace(began=began)
+        # Nothing is undone here, and the reader may be a person.
+        words = {"command_undone": "gate_refused", "command_review": "gate_review"}
+        fields = {"files": "{files}", "reasons": "{reasons}"}
+        with using_prompts({name: render(own, **fields) for name, own in words.items()}):
+            needs_test = bool(self.require_test and base.verdict.passed)
+            verdict = await self.verdict(base, state, needs_test)
+            if self.tolerate_old and _fails_as_before(verdict, base):
+                doubted = "review" in verdict.data
+                verdict = verdict.replace(
+                    passed=None if doubted else True,
+                    status=REVIEW if doubted else "passed",
+                    feedback=paragraphs(render("gate_tolerated"), verdict.feedback),
+                )
+            why = render("review_gate")
+            return with_reasons(
+                verdict, [Reason(e.path, e.line, why) for e in edits if _sets_us(e)]
+            )
+
+    async def run(self, base: Baseline, state: str, variant: Variant) -> tuple[Outcome, list[str]]:
+        """Run over an overlay, or in a copy where the sandbox has none."""
+        env = self.runner.job.env | {"REFLEXION_MUST_DISCARD": "1"}
+        outcome = await self.runner.run(
+            base.format, variant, discard=True, collect=SCRIPTS, env=env
+        )
+        if outcome.written is not None:
+            return outcome, await offload(self.rewritten, outcome)
+        with tempfile.TemporaryDirectory(prefix="reflexion_", ignore_cleanup_errors=True) as place:
+            copy = Path(place, self.workspace.path.name).resolve()
+            shared = await offload(_copied, self.workspace.path, copy)
+            job = self.runner.job
+            # An editable install points at the folder, and the copy has to come before it.
+            path = [copy / "src", copy, job.env.get("PYTHONPATH") or os.environ.get("PYTHONPATH")]
+            env = job.env | {
+                "PYTHONPATH": ":".join(map(str, filter(None, path))),
+                "UV_NO_SYNC": "1",
+            }
+            changes = {"folder": copy, "env": env, "readable": [*job.readable, *shared]}
+            return await self.runner.run(base.format, variant, **changes), []
+
+    def ignored_edits(self, base: Baseline) -> list[str]:
+        return sorted({*super().ignored_edits(base), *self._newly_ignored})
+
+    async def _baseline(self, start: str, state: str, edits: list[Edit]) -> Baseline:
+        """The start's results. They are kept until the start or the installed packages change."""
+        file = self.workspace.store / "gate" / f"{_digest(self.runner.commands)}.json"
+        key = _digest(start, replace(self.runner, chosen=None), _installed(self.workspace.path))
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            return Baseline.load(json.loads(file.read_text())[key])
+        before = reverted(edits) | Variant(hidden=self._newly_ignored)
+        outcome, rewritten = await self.run(Baseline(), state, before)
+        try:
+            base = await self._diagnosed(outcome, state)
+        except InputError:
+            if not edits:
+                raise
+            # The changes may be what lets the command start, as when they add the first test.
+            await self._diagnosed((await self.run(Baseline(), state, Variant()))[0], state)
+            base = Baseline.of(outcome, verdict_of(self.runner, outcome, Baseline()))
+        base = base.replace(
+            snapshot=start, rewritten=[p for p in rewritten if p not in before.files]
+        )
+        await offload(write_atomic, file, json.dumps({key: base.dump()}))
+        return base
+
+    async def _diagnosed(self, outcome: Outcome, state: str) -> Baseline:
+        hints = await diagnose(self.runner, outcome, lambda: self.workspace.files(state))
+        return baseline_of(self.runner, outcome, None, hints)
+
+
+def _fails_as_before(verdict: Verdict, base: Baseline) -> bool:
+    """Whether each failure is a named test that failed at the start too."""
+    same = all(verdict.data.get(k) == base.verdict.data.get(k) for k in ("exit_code", "commands"))
+    return same and verdict.status == "failed" and verdict.data.get("only_old") is True
+
+
+def _sets_us(edit: Edit) -> bool:
+    if edit.path == "pyproject.toml":
+        return _OWN_SETTINGS.findall(edit.before.strip()) != _OWN_SETTINGS.findall(
+            edit.after.strip()
+        )
+    return edit.path == "reflexion.toml"
+
+
+def _hidden_by(edits: Sequence[Edit], ignored: set[str]) -> list[str]:
+    """The ignored paths that match a new line of a `.gitignore`, which would hide a new file."""
+    found = []
+    for edit in (edit for edit in edits if Path(edit.path).name == ".gitignore"):
+        folder, lines = edit.path.removesuffix(".gitignore"), Patterns(edit.added.values())
+        found += [p for p in ignored if p.startswith(folder) and p[len(folder) :] in lines]
+    return found
+
+
+def _installed(root: Path) -> list[int]:
+    """Times that change when a package is installed."""
+    environments = [root / ".venv", root / "venv", Path(os.environ.get("VIRTUAL_ENV", root))]
+    folders = [folder for top in environments for folder in top.glob("lib/*/site-packages")]
+    return [folder.stat().st_mtime_ns for folder in (*folders, *root.glob("node_modules"))]
+
+
+def _copied(root: Path, copy: Path) -> list[Path]:
+    """Copy a folder. Its Python environments cannot be moved, so they are linked, and returned."""
+    shared = [file.parent for file in root.glob("*/pyvenv.cfg")]
+    with contextlib.suppress(shutil.Error):  # It goes on past a pipe or a socket, and then raises.
+        shutil.copytree(
+            root, copy, True, lambda folder, names: [n for n in names if Path(folder, n) in shared]
+        )
+    for environment in shared:
+        (copy / environment.name).symlink_to(environment)
+    return shared
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:32]
