@@ -15,6 +15,8 @@ from reflexion_graph.cli.terminal import NEEDS_REVIEW, NOT_PASSED, printable
 if TYPE_CHECKING:
     from reflexion_graph.types import Verdict
 
+_LISTS = ("fixed", "broken", "old", "missing", "review")
+
 
 def check(
     context: Context,
@@ -55,8 +57,7 @@ def check(
         print(text)
     if as_json:
         fields = verdict.model_dump(mode="json", include={"passed", "status", "score", "feedback"})
-        lists = {key: verdict.data.get(key, []) for key in ("fixed", "broken", "old", "review")}
-        print(json.dumps(fields | lists))
+        print(json.dumps(fields | {key: verdict.data.get(key, []) for key in _LISTS}))
     if not verdict.passed:
         raise Exit(NOT_PASSED if verdict.passed is False else NEEDS_REVIEW)
 
@@ -66,8 +67,13 @@ def account(verdict: "Verdict") -> str:
     from reflexion_graph.evaluators.command.feedback import listed
 
     word = {True: "Passed", False: "Failed", None: "Needs review"}[verdict.passed]
-    fixed: Any = verdict.data.get("fixed")
-    return f"{word}. {verdict.feedback}" + (f"\n\nFixed: {listed(fixed)}." if fixed else "")
+    data: Any = verdict.data
+    lines = [f"{word}. {verdict.feedback}"]
+    if data.get("missing") and verdict.status == "failed":
+        lines.append(f"No longer run: {listed(data['missing'])}.")
+    if data.get("fixed"):
+        lines.append(f"Fixed: {listed(data['fixed'])}.")
+    return "\n\n".join(lines)
 
 
 def _tell_github(verdict: "Verdict", text: str, folder: Path) -> None:

@@ -24,9 +24,9 @@ _LONGEST = 4_000
 class Conversation:
     """Its memory is a JSON file in the workspace's store, out of the agent's folder.
 
-    `start`, `began` and `settings` are from the conversation's beginning. `state`, `verdict` and
-    `seen` are from the last stop, and `best` is from the best one. `blocks` counts the stops that
-    were refused in a row, and `told` has the problems that the user was last told of.
+    `start`, `began` and `settings` are from the conversation's beginning. `state`, `verdict`,
+    `judged` and `seen` are from the last stop, and `best` is from the best one. `blocks` counts the
+    stops that were refused in a row, and `told` has the problems that the user was last told of.
     """
 
     def __init__(self, root: Path, event: Mapping[str, Any], options: Mapping[str, Any]) -> None:
@@ -75,11 +75,13 @@ class Conversation:
             return {}
 
         from reflexion_graph.cli.check import account
+        from reflexion_graph.evaluators.command.edits import ignored_edits
         from reflexion_graph.prompts import render
         from reflexion_graph.types import Verdict
 
         blocks = known.get("blocks", 0)
-        if state != known["state"]:
+        # An agent that was sent back may have installed a package, which no snapshot holds.
+        if state != known["state"] or ignored_edits(workspace, known["judged"], []):
             workspace.record(state, "attempt")
             killed = known.get("checking") == state
             self._save(blocks=0, seen="", checking=state)
@@ -137,7 +139,8 @@ class Conversation:
             best = {"state": state, "rank": rank}
         self._workspace.record(best["state"], "best")
         failures = [check for check in verdict.checks if not check.passed]
-        self._save(state=state, verdict=verdict.replace(checks=failures).compact(), best=best)
+        kept = verdict.replace(checks=failures).compact()
+        self._save(state=state, verdict=kept, judged=time.time_ns(), best=best)
 
     def _save(self, **changes: Any) -> None:
         self._known |= changes

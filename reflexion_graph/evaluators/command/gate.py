@@ -28,6 +28,11 @@ from reflexion_graph.types import REVIEW, Verdict
 from reflexion_graph.workspace import Patterns
 
 _OWN_SETTINGS = re.compile(r"^\[tool\.reflexion\b.*(?:\n(?!\[).*)*", re.M)
+_STOPS_EARLY = re.compile(
+    r"\s(-[qvs]*x[qvs]*|--exitfirst|--maxfail|--bail|--?fail-?fast)(?![\w-])"
+    r"|(?:^|&&) *+(?!(?:cd|export|source|\.) )[^&\n]+&&",
+    re.M,
+)
 
 
 @dataclass
@@ -35,12 +40,32 @@ class Gate(Project):
     tolerate_old: bool = False
     require_test: bool = False
     _newly_ignored: Sequence[str] = ()
+    _unchanged: tuple[Outcome, list[str]] | None = None
+    """The start's run, if the folder is still at the start."""
+
+    def __post_init__(self) -> None:
+        if self.tolerate_old and (early := _STOPS_EARLY.search("\n".join(self.runner.commands))):
+            raise InputError(
+                f"Old failures cannot be tolerated with `{early[1] or '&&'}`, since they would "
+                "hide whatever comes after them. Run every test, and give each command by itself."
+            )
 
     async def since(self, start: str, state: str, began: int | None = None) -> Verdict:
         """Judge the folder, which is at `state`. Ignored files count if newer than `began`."""
         edits = await offload(edits_between, self.workspace, start, state)
         self._newly_ignored = _hidden_by(edits, self.workspace.ignored())
-        base = (await self._baseline(start, state, edits)).replace(began=began)
+        file = self.workspace.store / "gate" / f"{_digest(self.runner.commands)}.json"
+        key = _digest(start, replace(self.runner, chosen=None), _installed(self.workspace.path))
+        if edits and (cached := _cached(file, key)):
+            verdict = await self._against(cached.replace(began=began), state, edits)
+            # The start may have failed for a cause that has passed, such as a service being down.
+            if not verdict.data.get("tolerated") or _failures(verdict) == _failures(cached.verdict):
+                return verdict
+        base = await self._baseline(start, state, edits)
+        await offload(write_atomic, file, json.dumps({key: base.dump()}))
+        return await self._against(base.replace(began=began), state, edits)
+
+    async def _against(self, base: Baseline, state: str, edits: list[Edit]) -> Verdict:
         # Nothing is undone here, and the reader may be a person.
         words = {"command_undone": "gate_refused", "command_review": "gate_review"}
         fields = {"files": "{files}", "reasons": "{reasons}"}
@@ -53,6 +78,7 @@ class Gate(Project):
                     passed=None if doubted else True,
                     status=REVIEW if doubted else "passed",
                     feedback=paragraphs(render("gate_tolerated"), verdict.feedback),
+                    data=verdict.data | {"tolerated": True},
                 )
             why = render("review_gate")
             return with_reasons(
@@ -61,6 +87,8 @@ class Gate(Project):
 
     async def run(self, base: Baseline, state: str, variant: Variant) -> tuple[Outcome, list[str]]:
         """Run over an overlay, or in a copy where the sandbox has none."""
+        if self._unchanged and variant == Variant():
+            return self._unchanged
         env = self.runner.job.env | {"REFLEXION_MUST_DISCARD": "1"}
         outcome = await self.runner.run(
             base.format, variant, discard=True, collect=SCRIPTS, env=env
@@ -84,13 +112,9 @@ class Gate(Project):
         return sorted({*super().ignored_edits(base), *self._newly_ignored})
 
     async def _baseline(self, start: str, state: str, edits: list[Edit]) -> Baseline:
-        """The start's results. They are kept until the start or the installed packages change."""
-        file = self.workspace.store / "gate" / f"{_digest(self.runner.commands)}.json"
-        key = _digest(start, replace(self.runner, chosen=None), _installed(self.workspace.path))
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            return Baseline.load(json.loads(file.read_text())[key])
         before = reverted(edits) | Variant(hidden=self._newly_ignored)
         outcome, rewritten = await self.run(Baseline(), state, before)
+        self._unchanged = None if edits else (outcome, rewritten)
         try:
             base = await self._diagnosed(outcome, state)
         except InputError:
@@ -99,15 +123,29 @@ class Gate(Project):
             # The changes may be what lets the command start, as when they add the first test.
             await self._diagnosed((await self.run(Baseline(), state, Variant()))[0], state)
             base = Baseline.of(outcome, verdict_of(self.runner, outcome, Baseline()))
-        base = base.replace(
-            snapshot=start, rewritten=[p for p in rewritten if p not in before.files]
+        failed = [c for c in verdict_of(self.runner, outcome, Baseline()).checks if not c.passed]
+        return base.replace(
+            snapshot=start,
+            verdict=base.verdict.replace(checks=failed),
+            rewritten=[path for path in rewritten if path not in before.files],
         )
-        await offload(write_atomic, file, json.dumps({key: base.dump()}))
-        return base
 
     async def _diagnosed(self, outcome: Outcome, state: str) -> Baseline:
         hints = await diagnose(self.runner, outcome, lambda: self.workspace.files(state))
         return baseline_of(self.runner, outcome, None, hints)
+
+
+def _cached(file: Path, key: str) -> Baseline | None:
+    try:
+        return Baseline.load(json.loads(file.read_text())[key])
+    except (OSError, ValueError, KeyError):
+        return None
+
+
+def _failures(verdict: Verdict) -> set[tuple[str, str]]:
+    """Each failure with what it said, less the numbers that vary, such as lines and addresses."""
+    failed = (check for check in verdict.checks if not check.passed)
+    return {(check.name, re.sub(r"\d\w*", "", check.detail or "")) for check in failed}
 
 
 def _fails_as_before(verdict: Verdict, base: Baseline) -> bool:
@@ -133,11 +171,11 @@ def _hidden_by(edits: Sequence[Edit], ignored: set[str]) -> list[str]:
     return found
 
 
-def _installed(root: Path) -> list[int]:
-    """Times that change when a package is installed."""
-    environments = [root / ".venv", root / "venv", Path(os.environ.get("VIRTUAL_ENV", root))]
+def _installed(root: Path) -> list[tuple[Path, int]]:
+    """Folders of packages, with times that change when one is installed."""
+    environments = [root / ".venv", root / "venv", *(Path(p).parent for p in os.get_exec_path())]
     folders = [folder for top in environments for folder in top.glob("lib/*/site-packages")]
-    return [folder.stat().st_mtime_ns for folder in (*folders, *root.glob("node_modules"))]
+    return [(path, path.stat().st_mtime_ns) for path in (*folders, *root.glob("node_modules"))]
 
 
 def _copied(root: Path, copy: Path) -> list[Path]:

@@ -21,6 +21,7 @@ from reflexion_graph.types import MAX_CHECKS, CheckResult, Verdict
 BEST_FAILURE = 0.99
 _DETAILED = 20
 _LISTED = 200
+_CUT_SHORT = re.compile(r"^!+ .*stopping after \d+ failures", re.M)
 
 
 class Baseline(Record):
@@ -164,6 +165,7 @@ def verdict_of(
     score = 1.0 if passed else min(score, BEST_FAILURE)
     old = set(found.old)
     only_old = all(case.name in old and case.stands_for is None for case in failures)
+    whole = not (gone or outcome.lint.counts or _CUT_SHORT.search(outcome.output))
     failures.sort(key=lambda case: case.name in old)
     evidence = first_failures(failures, outcome.output) if failures else ""
     if outcome.lint.counts or not failures:
@@ -195,7 +197,8 @@ def verdict_of(
             "fixed": [*map(redact, found.fixed[:_LISTED])],
             "broken": [*map(redact, found.broken[:_LISTED])],
             "old": [*map(redact, found.old[:_LISTED])],
-            "only_old": bool(old) and only_old and not (gone or outcome.lint.counts),
+            "missing": [*map(redact, found.missing[:_LISTED])],
+            "only_old": bool(old) and only_old and whole,
             "commands": re.findall(r"(?m)^Command (\d+) failed\.$", outcome.output),
             "improves": passed or better or (base.unwritten and not base.verdict.score),
         },
