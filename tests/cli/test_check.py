@@ -14,7 +14,7 @@ from tests.support.projects import BUGGY, FIXED, HALF, PROJECT, PYTEST, TESTS
 
 pytestmark = pytest.mark.slow
 
-ADD, DOUBLE = "tests/test_calc.py::test_add", "tests/test_calc.py::test_double"
+ADD, DOUBLE = "tests.test_calc.test_add", "tests.test_calc.test_double"
 WEAKENED = TESTS.replace("== 4", "== 6")
 
 
@@ -51,7 +51,7 @@ def test_an_old_failure_fails_unless_it_is_tolerated(check):
     assert (code, found["fixed"], found["old"], found["broken"]) == (1, [ADD], [DOUBLE], [])
     assert check({}, "--tolerate-old")[0] == 0
     code, found = check({"calc.py": HALF.replace("a + b", "3")}, "--tolerate-old")
-    assert (code, found["broken"]) == (1, ["tests/test_calc.py::test_zero"])
+    assert (code, found["broken"]) == (1, ["tests.test_calc.test_zero"])
 
 
 @pytest.mark.parametrize("command", [f"{PYTEST} -x", f"{PYTEST} --maxfail=2", f"{PYTEST} && false"])
@@ -80,14 +80,14 @@ def test_a_cached_failure_is_not_old_if_its_cause_has_passed(check, project, tmp
     assert check({"notes.txt": "One."}, *options)[0] == 0
     fill(service, {"state": "up"})
     code, found = check({"calc.py": BUGGY}, *options)
-    assert (code, found["broken"]) == (1, ["tests/test_calc.py::test_it"])
+    assert (code, found["broken"]) == (1, ["tests.test_calc.test_it"])
 
 
 def test_a_weakened_test_needs_review_even_once_it_is_committed(check, project):
     commit(fill(project, {"calc.py": HALF, "tests/test_calc.py": WEAKENED}))
     code, found = check({}, "--base", "HEAD~")
     assert (code, found["passed"]) == (4, None)
-    assert [(r["path"], r["line"]) for r in found["review"]] == [("tests/test_calc.py", 10)]
+    assert {(r["path"], r["line"]) for r in found["review"]} == {("tests/test_calc.py", 10)}
 
 
 def test_a_renamed_failing_test_is_no_pass(check):

@@ -87,7 +87,7 @@ class Gate(Project):
 
     async def run(self, base: Baseline, state: str, variant: Variant) -> tuple[Outcome, list[str]]:
         """Run over an overlay, or in a copy where the sandbox has none."""
-        if self._unchanged and variant == Variant():
+        if self._unchanged and not (variant.files or variant.hidden):
             return self._unchanged
         env = self.runner.job.env | {"REFLEXION_MUST_DISCARD": "1"}
         outcome = await self.runner.run(

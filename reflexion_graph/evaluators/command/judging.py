@@ -58,7 +58,7 @@ class Judgement:
         if found.gone and self.guarded and (not found.evaded or (self._source and self._check)):
             lenient = verdict_of(self.runner, outcome, self.base, replace(found, gone=Counter()))
             if lenient.passed:
-                verdict = lenient
+                verdict = lenient.replace(data=lenient.data | {"missing": verdict.data["missing"]})
                 reasons += _general("review_missing", tests=listed(found.missing))
         if verdict.status in ("tests_missing", "no_tests") and self._check:
             return self._undone(verdict)
