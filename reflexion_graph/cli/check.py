@@ -47,7 +47,7 @@ def check(
 
     settings = Settings.of(folder, context.params, trust=trust_settings)
     workspace = Workspace(folder, settings.protect or None)
-    with open_sandbox(sandbox) as place:
+    with open_sandbox(sandbox, ask=False) as place:
         command = settings.command(workspace, sandbox=place)
         verdict = command.check(base, tolerate_old=tolerate_old, require_test=require_test)
     text = printable(account(verdict))

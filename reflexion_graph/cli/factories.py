@@ -73,8 +73,11 @@ def _price(text: str) -> tuple[str, Price]:
     )
 
 
-def open_sandbox(name: str, *, workers: int | None = None) -> Sandbox:
-    """Open the sandbox that `--sandbox` names. Running unconfined takes the user's consent."""
+def open_sandbox(name: str, *, workers: int | None = None, ask: bool = True) -> Sandbox:
+    """Open the sandbox that `--sandbox` names. Running unconfined takes the user's consent.
+
+    Without `ask` it opens sooner, and a machine that cannot confine is refused at the first run.
+    """
     if name == "e2b":
         from reflexion_graph.sandboxes.e2b import E2BSandbox
 
@@ -83,7 +86,7 @@ def open_sandbox(name: str, *, workers: int | None = None) -> Sandbox:
         return LocalSandbox(workers=workers, allow_unconfined=True, portable=True)
     if name != "local":
         raise unknown_name("sandbox", name, ("local", "process", "e2b"))
-    if LocalSandbox.can_confine():
+    if not ask or LocalSandbox.can_confine():
         return LocalSandbox(workers=workers)
     if not agrees(
         "Programs cannot be confined on this machine. Code that a model wrote could read and "

@@ -122,7 +122,7 @@ class Conversation:
             known["settings"] | ({"env": options["env"]} if options["env"] else {})
         )
         try:
-            with open_sandbox(options["sandbox"]) as place:
+            with open_sandbox(options["sandbox"], ask=False) as place:
                 command = settings.command(self._workspace, sandbox=place)
                 gate = command.gate(options["tolerate_old"], options["require_test"])
                 work = gate.since(known["start"], state, known["began"])

@@ -162,7 +162,7 @@ def explaining_errors(settings: WorkerSettings) -> Iterator[None]:
         raise InputError(
             f"Programs cannot be confined on this machine ({error}). Use E2BSandbox "
             "(--sandbox e2b), or let them run with all your rights: "
-            "LocalSandbox(allow_unconfined=True)."
+            "LocalSandbox(allow_unconfined=True) (--sandbox process)."
         ) from None
     except BadSettings as error:
         python = settings.get("python", sys.executable)
