@@ -65,7 +65,8 @@ def edit_settings(context: Context, root: Path, install: str | None, remove: str
     indent = re.search(r"^[ \t]+", old, re.M)
     new = json.dumps(settings, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
     write_atomic(file, new)
-    change = difflib.unified_diff(old.splitlines(), new.splitlines(), *[tool.file] * 2, lineterm="")
+    lines = old.splitlines(), new.splitlines()
+    change = difflib.unified_diff(*lines, tool.file, tool.file, lineterm="")
     print(printable("\n".join(change)))
     if install:
         print(
