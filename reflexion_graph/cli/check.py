@@ -71,6 +71,8 @@ def account(verdict: "Verdict") -> str:
     lines = [f"{word}. {verdict.feedback}"]
     if data.get("missing") and verdict.status == "failed":
         lines.append(f"No longer run: {listed(data['missing'])}.")
+    if data.get("only_old") and verdict.passed is False:
+        lines.append("Nothing new fails. To let such work pass, use --tolerate-old.")
     if data.get("fixed"):
         lines.append(f"Fixed: {listed(data['fixed'])}.")
     return "\n\n".join(lines)

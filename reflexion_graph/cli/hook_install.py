@@ -64,7 +64,11 @@ def edit_settings(context: Context, root: Path, install: str | None, remove: str
     }
     indent = re.search(r"^[ \t]+", old, re.M)
     new = json.dumps(settings, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
-    write_atomic(file, new)
+    if settings:
+        write_atomic(file, new)
+    else:
+        file.unlink()
+        new = ""
     lines = old.splitlines(), new.splitlines()
     change = difflib.unified_diff(*lines, tool.file, tool.file, lineterm="")
     print(printable("\n".join(change)))

@@ -27,6 +27,7 @@ class Conversation:
     `start`, `began` and `settings` are from the conversation's beginning. `state`, `verdict`,
     `judged` and `seen` are from the last stop, and `best` is from the best one. `blocks` counts the
     stops that were refused in a row, and `told` has the problems that the user was last told of.
+    `passed` names the tests that have passed at any stop.
     """
 
     def __init__(self, root: Path, event: Mapping[str, Any], options: Mapping[str, Any]) -> None:
@@ -133,14 +134,21 @@ class Conversation:
             self._save(checking=None)
 
     def _remember(self, state: str, verdict: "Verdict") -> None:
-        rank = [verdict.passed is True, bool(verdict.data.get("improves")), verdict.score or 0]
-        best = self._known.get("best", {"state": self._known["start"], "rank": [False, False, 1]})
+        from reflexion_graph.evaluators.command.gate import no_worse, with_lost_tests
+
+        known = self._known
+        suspects = [check["name"] for check in known.get("verdict", {}).get("checks", [])]
+        passed = set(known.get("passed", []))
+        verdict = with_lost_tests(verdict, passed.intersection(suspects))
+        passed |= {check.name for check in verdict.checks if check.passed}
+        rank = [verdict.passed is True, no_worse(verdict), verdict.score or 0]
+        best = known.get("best", {"state": known["start"], "rank": [False, False, 1]})
         if rank >= best["rank"]:
             best = {"state": state, "rank": rank}
         self._workspace.record(best["state"], "best")
         failures = [check for check in verdict.checks if not check.passed]
         kept = verdict.replace(checks=failures).compact()
-        self._save(state=state, verdict=kept, judged=time.time_ns(), best=best)
+        self._save(state=state, verdict=kept, judged=time.time_ns(), best=best, passed=[*passed])
 
     def _save(self, **changes: Any) -> None:
         self._known |= changes

@@ -30,6 +30,7 @@ TEMPLATES = {
     "review_idle": "No file was changed.",
     "review_untested": "No test fails without the change, so nothing shows that the task is done.",
     "review_gate": "This changes how the work is checked.",
+    "review_outside": "Only this folder was judged, and these changed outside it: {files}.",
     "gate_refused": "The check may not be changed like this. Put these files back: {files}.",
     "gate_review": "A person must review the following.\n{reasons}",
     "gate_request": "Do without that if you can. If the task needs it, leave it and say why.",

@@ -35,6 +35,16 @@ def at_commit(objects: Objects, root: Path, state: str, ref: str) -> str:
     return _with(objects, state, changes) if changes else state
 
 
+def changed_outside(root: Path, ref: str) -> list[str]:
+    """The paths of the repository above a folder that have changed since HEAD left `ref`."""
+    if (root / ".git").exists():
+        return []
+    outside = ("-z", "--no-renames", "--", ":/", ":!.")
+    committed = ask_git(root, "diff", "--name-only", f"{ref}...HEAD", *outside).split("\0")
+    pending = ask_git(root, "status", "--porcelain", *outside).split("\0")
+    return sorted({*committed, *(line[3:] for line in pending)} - {""})
+
+
 def _checked_out(
     objects: Objects, root: Path, commit: str, paths: Iterable[str]
 ) -> dict[str, TreeEntry]:

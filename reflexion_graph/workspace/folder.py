@@ -254,11 +254,12 @@ class Workspace:
     def find(self, name: str) -> str:
         """The full name of a snapshot, from its first four or more characters.
 
-        "start" names the first state of the latest run, and "best" the best one that a hook saw.
+        "start" names the first state of the latest run, and "best" its best if it was a hook's.
         """
         if re.fullmatch("[0-9a-f]{40}", name):
             return name
-        if name in (START, "best") and (named := [s for s in self.history() if s.label == name]):
+        named = [saved for saved in self.history() if saved.label in (START, name)]
+        if name in (START, "best") and named and named[-1].label == name:
             return named[-1].snapshot
         known = {saved.snapshot for saved in self.history() if saved.snapshot.startswith(name)}
         if len(known) != 1 or len(name) < 4:

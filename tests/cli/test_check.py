@@ -131,6 +131,15 @@ def test_a_branch_is_compared_with_where_it_left_its_base(check, project):
     assert check({"calc.py": FIXED}, "--base", "trunk")[0] == 0
 
 
+def test_a_part_of_a_project_does_not_vouch_for_the_rest(reflexion, project):
+    commit(fill(project, {"calc.py": FIXED, "docs/a.txt": "", "inner/tests/test_a.py": ""}))
+    before = contents(fill(project, {"tests/test_calc.py": ""}))
+    ran = reflexion("check", "-C", project / "docs", "--run", "true")
+    assert (ran.code, "outside it: tests/test_calc.py" in ran.out) == (4, True)
+    assert reflexion("check", "-C", project / "inner", "--run", "true").code == 0
+    assert contents(project) == before
+
+
 def test_an_unknown_base_is_named(check):
     code, said = check({}, "--base", "nowhere")
     assert (code, "'nowhere' is not a commit" in said) == (2, True)

@@ -143,6 +143,29 @@ def test_an_agent_that_was_sent_back_and_installed_something_is_judged_again(too
     assert tool.runs > runs
 
 
+def test_a_test_of_an_earlier_turn_may_not_be_deleted_once_it_fails(tool):
+    tool.start()
+    test = "from calc import HALF\n\ndef test_half():\n    assert HALF == 0.5\n"
+    tool.stop({"calc.py": FIXED + "HALF = 1 / 2\n", "tests/test_half.py": test})
+    assert tool.stop({"calc.py": FIXED + "HALF = 0\n"})["decision"] == "block"
+    assert "test_half" in tool.stop({"tests/test_half.py": ""})["reason"]
+
+
+def test_work_beside_an_old_failure_is_not_called_worse(tool):
+    tool.options += ["--blocks", "0"]
+    tool.start()
+    said = tool.stop({"notes.txt": "More work."})["systemMessage"]
+    assert ("--tolerate-old" in said, "restore best" in said) == (True, False)
+
+
+def test_the_best_state_of_an_earlier_conversation_is_not_restored(tool, reflexion):
+    tool.start()
+    tool.stop({"calc.py": HALF})
+    fill(tool.project, {"notes.txt": "The user's own."})
+    tool.event("SessionStart", session_id="2")
+    assert reflexion("restore", "best", "-C", tool.project).code == 2
+
+
 def test_a_conversation_whose_start_was_missed_is_compared_with_head(tool):
     answer = tool.stop(WEAKENED)
     assert (answer["decision"], "compares with HEAD" in answer["systemMessage"]) == ("block", True)

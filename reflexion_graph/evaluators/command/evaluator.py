@@ -10,7 +10,7 @@ from typing import Any
 from reflexion_graph._util.text import fenced, paragraphs
 from reflexion_graph.checks import CommandCheck, relative_name
 from reflexion_graph.components.base import Evaluator, Lead
-from reflexion_graph.dual import offload, run_sync
+from reflexion_graph.dual import offload
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command.diagnosis import baseline_of
 from reflexion_graph.evaluators.command.exits import ended_by_mark, with_exits_marked
@@ -146,10 +146,7 @@ class Command(Evaluator):
         With `tolerate_old`, tests that failed at `base` may still fail. With `require_test`, a
         change to a project that passed needs a test that fails without it.
         """
-        gate = self.gate(tolerate_old, require_test)
-        with gate.workspace.reserved():
-            state = gate.workspace.snapshot(label="", remember=True)
-            return run_sync(gate.since(gate.workspace.at_commit(state, base), state))
+        return self.gate(tolerate_old, require_test).since_commit(base)
 
     def gate(self, tolerate_old: bool, require_test: bool) -> Gate:
         return Gate(

@@ -10,22 +10,26 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from reflexion_graph._util.text import paragraphs
-from reflexion_graph.dual import offload
+from reflexion_graph.dual import offload, run_sync
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command.diagnosis import baseline_of, diagnose
 from reflexion_graph.evaluators.command.edits import Edit, edits_between
 from reflexion_graph.evaluators.command.experiments import reverted
+from reflexion_graph.evaluators.command.feedback import listed
 from reflexion_graph.evaluators.command.findings import Reason
 from reflexion_graph.evaluators.command.judging import with_reasons
 from reflexion_graph.evaluators.command.project import SCRIPTS, Project
+from reflexion_graph.evaluators.command.roles import Roles
 from reflexion_graph.evaluators.command.running import Outcome, Variant
 from reflexion_graph.evaluators.command.scoring import Baseline, verdict_of
 from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.prompts import render, using_prompts
 from reflexion_graph.types import REVIEW, Verdict
 from reflexion_graph.workspace import Patterns
+from reflexion_graph.workspace.commits import changed_outside
 
 _OWN_SETTINGS = re.compile(r"^\[tool\.reflexion\b.*(?:\n(?!\[).*)*", re.M)
 _STOPS_EARLY = re.compile(
@@ -49,6 +53,18 @@ class Gate(Project):
                 f"Old failures cannot be tolerated with `{early[1] or '&&'}`, since they would "
                 "hide whatever comes after them. Run every test, and give each command by itself."
             )
+
+    def since_commit(self, ref: str) -> Verdict:
+        with self.workspace.reserved():
+            state = self.workspace.snapshot(label="", remember=True)
+            verdict = run_sync(self.since(self.workspace.at_commit(state, ref), state))
+            outside = changed_outside(self.workspace.path, ref)
+            roles = Roles(self.workspace.path, "", [], lambda: self.workspace.files(state))
+            # A folder with tests of its own is a project. Any other is only a part of one.
+            if outside and not roles.tests:
+                why = render("review_outside", files=listed(outside))
+                return with_reasons(verdict, [Reason("", None, why)])
+            return verdict
 
     async def since(self, start: str, state: str, began: int | None = None) -> Verdict:
         """Judge the folder, which is at `state`. Ignored files count if newer than `began`."""
@@ -80,6 +96,7 @@ class Gate(Project):
                     feedback=paragraphs(render("gate_tolerated"), verdict.feedback),
                     data=verdict.data | {"tolerated": True},
                 )
+            verdict.data["base_score"] = base.verdict.score
             why = render("review_gate")
             return with_reasons(
                 verdict, [Reason(e.path, e.line, why) for e in edits if _sets_us(e)]
@@ -133,6 +150,20 @@ class Gate(Project):
     async def _diagnosed(self, outcome: Outcome, state: str) -> Baseline:
         hints = await diagnose(self.runner, outcome, lambda: self.workspace.files(state))
         return baseline_of(self.runner, outcome, None, hints)
+
+
+def no_worse(verdict: Verdict) -> bool:
+    """Whether the gate found the folder at least as good as its start."""
+    data: Any = verdict.data
+    level = (verdict.score or 0) >= (data["base_score"] or 0) and verdict.status == "failed"
+    return bool(data.get("improves") or (level and not (data["broken"] or data["missing"])))
+
+
+def with_lost_tests(verdict: Verdict, names: set[str]) -> Verdict:
+    """Ask for review if any of these tests has gone. The start need not have had them."""
+    lost = sorted(names - {check.name for check in verdict.checks})
+    why = render("review_missing", tests=listed(lost))
+    return with_reasons(verdict, [Reason("", None, why)] if lost and verdict.checks else [])
 
 
 def _cached(file: Path, key: str) -> Baseline | None:
