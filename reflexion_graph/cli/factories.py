@@ -1,11 +1,10 @@
-"""Build models, prices and sandboxes from the shared options. This module is slow to import."""
+"""Build models, prices and sandboxes from the shared options."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from reflexion_graph.cli.terminal import agrees
 from reflexion_graph.errors import InputError, unknown_name
-from reflexion_graph.models import resolve_model
 from reflexion_graph.sandboxes import LocalSandbox, Sandbox
 from reflexion_graph.types import Price
 
@@ -24,6 +23,8 @@ class Models:
         self._named: dict[str, BaseChatModel] = {}
 
     def named(self, name: str) -> "BaseChatModel":
+        from reflexion_graph.models import resolve_model  # This takes seconds.
+
         if name not in self._named:
             base_url = self._base_url if name.partition(":")[0] == self._provider else None
             self._named[name] = resolve_model(name, base_url=base_url, timeout=self._timeout)
@@ -72,8 +73,11 @@ def _price(text: str) -> tuple[str, Price]:
     )
 
 
-def open_sandbox(name: str, *, workers: int | None = None) -> Sandbox:
-    """Open the sandbox that `--sandbox` names. Running unconfined takes the user's consent."""
+def open_sandbox(name: str, *, workers: int | None = None, ask: bool = True) -> Sandbox:
+    """Open the sandbox that `--sandbox` names. Running unconfined takes the user's consent.
+
+    Without `ask` it opens sooner, and a machine that cannot confine is refused at the first run.
+    """
     if name == "e2b":
         from reflexion_graph.sandboxes.e2b import E2BSandbox
 
@@ -82,7 +86,7 @@ def open_sandbox(name: str, *, workers: int | None = None) -> Sandbox:
         return LocalSandbox(workers=workers, allow_unconfined=True, portable=True)
     if name != "local":
         raise unknown_name("sandbox", name, ("local", "process", "e2b"))
-    if LocalSandbox.can_confine():
+    if not ask or LocalSandbox.can_confine():
         return LocalSandbox(workers=workers)
     if not agrees(
         "Programs cannot be confined on this machine. Code that a model wrote could read and "
