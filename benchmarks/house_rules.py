@@ -21,7 +21,7 @@ from reflexion_graph import Budget, Lessons, Result, Verdict, create_reflexion
 from reflexion_graph.bench import bench
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.results import paired_difference, share
-from reflexion_graph.bench.tables import points
+from reflexion_graph.bench.wording import points
 from reflexion_graph.evaluators import SQL
 from reflexion_graph.memory.protocol import Frozen
 from reflexion_graph.models import resolve_model

@@ -17,8 +17,8 @@ from reflexion_graph.bench import Results
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import Settings
 from reflexion_graph.bench.results import results_of
-from reflexion_graph.bench.tables import tables
 from reflexion_graph.bench.tally import DrawTotals, Resampling, RunSummary, Tally, TaskOutcome
+from reflexion_graph.bench.wording import tables
 from reflexion_graph.strategies.adaptive import kind_of
 
 

@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from types import GenericAlias
 from typing import Annotated, Any, Literal, NoReturn, Self
@@ -115,6 +115,12 @@ class Spend:
         return self.input_tokens + self.output_tokens
 
 
+def total_cost(spends: Sequence[Spend]) -> float | None:
+    """Sum the costs, estimates included. Return `None` if any of the calls has no price."""
+    costs = [spend.cost for spend in spends if spend.cost is not None]
+    return sum(costs) if len(costs) == len(spends) else None
+
+
 class Totals(Record):
     """A sum of calls. A figure is `None` when it is unknown for any of them."""
 
@@ -126,20 +132,14 @@ class Totals(Record):
 
     @classmethod
     def of(cls, spends: Iterable[Spend]) -> Self:
-        calls = read = written = 0
-        cost: float | None = 0.0
-        counted = True
-        for call in spends:
-            calls, read, written = calls + 1, read + call.input_tokens, written + call.output_tokens
-            counted = counted and not call.estimated
-            unknown = call.estimated and call.cost
-            cost = None if cost is None or call.cost is None or unknown else cost + call.cost
+        calls = list(spends)
+        counted = not any(call.estimated for call in calls)
         return cls(
-            calls=calls,
-            input_tokens=read if counted else None,
-            output_tokens=written if counted else None,
-            total_tokens=read + written if counted else None,
-            cost=cost,
+            calls=len(calls),
+            input_tokens=sum(call.input_tokens for call in calls) if counted else None,
+            output_tokens=sum(call.output_tokens for call in calls) if counted else None,
+            total_tokens=sum(call.tokens for call in calls) if counted else None,
+            cost=None if any(call.estimated and call.cost for call in calls) else total_cost(calls),
         )
 
 

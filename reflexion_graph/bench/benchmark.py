@@ -12,10 +12,9 @@ from typing import Any
 
 from reflexion_graph._util.ray_cluster import on_ray
 from reflexion_graph.bench.folder import RESULTS, Folder
-from reflexion_graph.bench.identity import describe, digest_of
 from reflexion_graph.bench.records import ONCE, RESAMPLE, WITH_LESSONS, Settings, digest
 from reflexion_graph.bench.results import Results, results_of
-from reflexion_graph.bench.resuming import resume_or_set_aside
+from reflexion_graph.bench.resuming import describe, digest_of, resume_or_set_aside
 from reflexion_graph.bench.schedule import Progress, Schedule
 from reflexion_graph.bench.subject import BenchSubject, GraderLike, SubjectFactory
 from reflexion_graph.bench.work import TaskRunner
@@ -23,7 +22,7 @@ from reflexion_graph.components.base import Actor
 from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.datasets.layouts import layout_for_own_checks, layout_of
-from reflexion_graph.datasets.loading import Choice, problems_in, read_problems
+from reflexion_graph.datasets.loading import problems_in, read_problems
 from reflexion_graph.engine.plan import as_strategy
 from reflexion_graph.engine.steps import ActorLike
 from reflexion_graph.errors import InputError, suggests_options
@@ -177,9 +176,7 @@ def bench(
         stack.enter_context(folder.locked())
         folder.check_exports(settings)
         settings = resume_or_set_aside(folder, settings, every, prompts, resume)
-        schedule = Schedule(
-            folder, settings, do, concurrency=concurrency, max_cost=max_cost, progress=progress
-        )
+        schedule = Schedule(folder, settings, do, concurrency, max_cost, progress)
         folder.begin(settings)
         if settings.own_parts() and (max_cost or budget.tokens or budget.cost):
             _log.warning("Limits on tokens and cost hold only for calls made through LangChain.")
@@ -228,17 +225,12 @@ def _with_baselines(strategies: Strategies) -> dict[str, Strategy]:
 
 
 def _problems(dataset: Tasks, subject: BenchSubject) -> tuple[str, list[Problem]]:
-    choose: Choice = layout_of
-    if subject.evaluator or subject.grader:
-        choose = partial(layout_for_own_checks, grader=subject.grader is not None)
+    own = subject.evaluator or subject.grader
+    choose = partial(layout_for_own_checks, grader=subject.grader is not None) if own else layout_of
     if isinstance(dataset, str | os.PathLike):
-        own = choose is not layout_of
         return Path(dataset).name, read_problems(dataset, choose) if own else load_dataset(dataset)
-    if (
-        isinstance(dataset, Mapping)
-        or not isinstance(dataset, Iterable)
-        or not (rows := [*dataset])
-    ):
+    rows = [*dataset] if isinstance(dataset, Iterable) else []
+    if not rows or isinstance(dataset, Mapping):
         raise InputError("Give a data set's name, its file, or a list of tasks as dicts.")
     problems = [row for row in rows if isinstance(row, Problem)]
     if len(problems) < len(rows):

@@ -4,9 +4,10 @@ from collections import defaultdict
 from statistics import fmean
 
 from reflexion_graph._util.records import Record
-from reflexion_graph.bench.figures import Estimate, amount, paired_difference, points
 from reflexion_graph.bench.folder import Folder
+from reflexion_graph.bench.results import Estimate, paired_difference
 from reflexion_graph.bench.tally import RunSummary, mean
+from reflexion_graph.bench.wording import amount, points
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.files.errors import StrPath
 

@@ -6,7 +6,7 @@ import re
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -118,10 +118,8 @@ class Folder:
         with os_errors_as_input("read", file), located(str(file)):
             return UsedPrompts.load(_parsed(file.read_bytes())).used
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[object]:
         """Lock a new folder or a benchmark's. The lock is freed when its process ends."""
-        lock = FileLock(self.path / _LOCK, timeout=0)
         with os_errors_as_input("write", self.path):
             real = Path(os.path.realpath(self.path))  # `new/..` exists only once `new` is made
             if (real / _SETTINGS).exists():
@@ -131,13 +129,9 @@ class Folder:
             _check_replaceable(real / _LOCK, lambda file: False)  # locking would empty it
             self.path.mkdir(parents=True, exist_ok=True)
             try:
-                lock.acquire()
+                return FileLock(self.path / _LOCK, timeout=0).acquire()
             except Timeout:
                 raise InputError(f"Another benchmark is running in {self.path}.") from None
-        try:
-            yield
-        finally:
-            lock.release()
 
     def set_aside(self) -> Path:
         """Move a locked folder's results to `earlier/N`, which is itself a benchmark's folder."""
@@ -162,9 +156,8 @@ class Folder:
 
     def begin(self, settings: Settings) -> None:
         """Save the settings, and cut off each log's torn last line so that none is joined to it."""
-        torn = {
-            log: _torn_end(log) for name in _FILES.values() if (log := self.path / name).exists()
-        }
+        logs = (self.path / name for name in _FILES.values())
+        torn = {log: _torn_end(log) for log in logs if log.exists()}
         for log, end in torn.items():
             # A kill leaves the start of a record, and a power cut may leave zeros.
             if not _LINE_START.startswith(end[: len(_LINE_START)].strip(b"\0 \t\r")):

@@ -2,21 +2,14 @@
 
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.records import (
-    ExtraDraw,
-    FinishedTask,
-    LogRecord,
-    Settings,
-    SkippedTask,
-    TaskKey,
-)
-from reflexion_graph.bench.results import Stop, needs_more_draws
+from reflexion_graph.bench.records import ExtraDraw, FinishedTask, LogRecord, Settings, SkippedTask
+from reflexion_graph.bench.results import Stop, wanted_draws
 from reflexion_graph.bench.tally import Tally
 from reflexion_graph.bench.work import BenchJob
 from reflexion_graph.datasets import Problem
@@ -24,8 +17,6 @@ from reflexion_graph.dual import deferred
 
 _OUTAGES = 5
 """After this many outages in a row, the service counts as down and the run stops."""
-_DEEPEST = 16
-"""Resampling gets at most this many times the other strategies' attempts."""
 
 
 @dataclass(frozen=True)
@@ -39,29 +30,26 @@ class Progress:
     paid_cost: float | None
 
 
+@dataclass
 class Schedule:
     """Only the calling thread writes, so a job that is run twice is still saved once."""
 
-    def __init__(
-        self,
-        folder: Folder,
-        settings: Settings,
-        work: Callable[[BenchJob], tuple[LogRecord, dict[str, str]]],
-        *,
-        concurrency: int,
-        max_cost: float | None,
-        progress: Callable[[Progress], None] | None,
-    ) -> None:
-        self.tally = Tally.of(folder)
-        self._folder, self._settings, self._work = folder, settings, work
-        self._concurrency, self._max_cost, self._progress = concurrency, max_cost, progress
+    folder: Folder
+    settings: Settings
+    work: Callable[[BenchJob], tuple[LogRecord, dict[str, str]]]
+    concurrency: int
+    max_cost: float | None
+    progress: Callable[[Progress], None] | None
+
+    def __post_init__(self) -> None:
+        self.tally = Tally.of(self.folder)
         self._draws = self._outages = 0
-        self._finished = self.tally.finished(settings.strategies)
+        self._finished = self.tally.finished(self.settings.strategies)
         self._resumed_unseen = self.tally.paid_tokens is None
 
     def run(self, problems: Sequence[Problem]) -> Stop | None:
         """Teach the memory, run every unfinished task, then make the draws for resampling."""
-        settings = self._settings
+        settings = self.settings
         by_id = {problem.task_id: problem for problem in problems[settings.learn :]}
         self._report()
         lessons = (
@@ -85,7 +73,7 @@ class Schedule:
         return "outage" if self._outages else None
 
     def _unfinished(self, problems: Mapping[str, Problem]) -> Iterator[BenchJob]:
-        settings, outcomes = self._settings, self.tally.outcomes
+        settings, outcomes = self.settings, self.tally.outcomes
         keys = [
             (model, task_id, sample)
             for sample in range(settings.samples)
@@ -94,32 +82,31 @@ class Schedule:
         ]
         # Untried tasks go first, so that tasks that always hit an outage cannot block them.
         keys.sort(key=lambda key: key in self.tally.skipped)
-        saved = self._folder.task_index()
+        saved = self.folder.task_index()
         for key in keys:
             if key not in outcomes or outcomes[key].runs.keys() != settings.strategies.keys():
                 earlier = saved[key]().runs if key in outcomes else {}
                 model, task_id, sample = key
                 yield BenchJob(model, problems[task_id], sample, earlier=earlier)
 
-    def _run(self, jobs: Iterable[BenchJob]) -> Stop | None:
+    def _run(self, jobs: Iterator[BenchJob]) -> Stop | None:
         """Run jobs on daemon threads. A thread pool would delay Ctrl-C until its tasks end."""
         ended: queue.SimpleQueue[Future[tuple[LogRecord, dict[str, str]]]] = queue.SimpleQueue()
-        waiting = iter(jobs)
-        job = next(waiting, None)
+        job = next(jobs, None)
         running = in_a_row = 0
         failure: BaseException | None = None
         while True:
             stop: Stop | None = "outage" if in_a_row >= _OUTAGES else None
-            while job and running < self._concurrency and not (stop or failure):
+            while job and running < self.concurrency and not (stop or failure):
                 if stop := self._cap_hit_by(job, running):
                     break
-                outcome, do = deferred(partial(self._work, job))
+                outcome, do = deferred(partial(self.work, job))
                 outcome.add_done_callback(ended.put)
-                if self._concurrency == 1:  # stay on this thread, for objects that are tied to it
+                if self.concurrency == 1:  # stay on this thread, for objects that are tied to it
                     do()
                 else:
                     threading.Thread(target=do, daemon=True).start()
-                job, running = next(waiting, None), running + 1
+                job, running = next(jobs, None), running + 1
             if not running:
                 if failure:
                     raise failure
@@ -132,7 +119,7 @@ class Schedule:
             line, prompts = done.result()
             if not isinstance(line, SkippedTask):
                 in_a_row = 0
-                self._folder.add_used_prompts(prompts)
+                self.folder.add_used_prompts(prompts)
             elif line.kind == "outage":
                 in_a_row += 1
                 self._outages += 1
@@ -140,27 +127,27 @@ class Schedule:
 
     def _cap_hit_by(self, job: BenchJob, running: int) -> Stop | None:
         """Name the limit that forbids this job, if it and each running job cost the mean."""
-        budget = self._settings.budget
+        budget = self.settings.budget
         # This stops a folder only once, because the user cannot take the limit out of its budget.
         newly_unseen = self.tally.paid_tokens is None and not self._resumed_unseen
         if newly_unseen and (budget.tokens or budget.cost):
             return "tokens_unknown"
         paid, finished = self.tally.paid_cost, len(self.tally.outcomes) + len(self.tally.learned)
-        if self._max_cost is None:
+        if self.max_cost is None:
             return None
         if paid is None:
             return "cost_unknown"
         if not finished:  # there is no mean yet, so the first task runs alone
-            return "max_cost" if running or paid >= self._max_cost else None
+            return "max_cost" if running or paid >= self.max_cost else None
         each = paid / finished
         if job.draw is not None:
             outcome = self.tally.outcomes[job.model, job.problem.task_id, job.sample]
             stages = outcome.resampling.stages
             each = (stages[-1].cost or 0.0) / len(stages)
-        return "max_cost" if paid + (running + 1) * each > self._max_cost + 1e-12 else None
+        return "max_cost" if paid + (running + 1) * each > self.max_cost + 1e-12 else None
 
     def _save(self, line: LogRecord) -> None:
-        self._folder.append(line)
+        self.folder.append(line)
         before = self.tally.outcomes.get(line.key)
         if isinstance(line, FinishedTask) and not (before and len(before.runs) == len(line.runs)):
             self._finished += 1
@@ -169,31 +156,13 @@ class Schedule:
         self._report()
 
     def _report(self) -> None:
-        settings, tally = self._settings, self.tally
-        if self._progress:
-            self._progress(
-                Progress(
-                    finished=self._finished + len(tally.learned),
-                    planned=settings.planned + settings.learn,
-                    draws=self._draws,
-                    outages=self._outages,
-                    paid_tokens=tally.paid_tokens,
-                    paid_cost=tally.paid_cost,
-                )
+        if self.progress:
+            now = Progress(
+                finished=self._finished + len(self.tally.learned),
+                planned=self.settings.planned + self.settings.learn,
+                draws=self._draws,
+                outages=self._outages,
+                paid_tokens=self.tally.paid_tokens,
+                paid_cost=self.tally.paid_cost,
             )
-
-
-def wanted_draws(tally: Tally, settings: Settings) -> list[tuple[TaskKey, int]]:
-    """The tasks on which resampling needs another draw, each with the number of that draw."""
-    depths = {}
-    for model in settings.models:
-        outcomes = tally.of_model(model)
-        if outcomes.tasks and needs_more_draws(outcomes, settings):
-            depths[model] = outcomes.depth()
-    return [
-        (key, drawn + 1)
-        for key, (_, resampling, _) in tally.outcomes.items()
-        if not resampling.settled
-        and (drawn := len(resampling.stages)) == depths.get(key[0])
-        and drawn < _DEEPEST * settings.budget.attempts
-    ]
+            self.progress(now)

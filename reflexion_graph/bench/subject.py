@@ -7,8 +7,8 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from reflexion_graph import dual
-from reflexion_graph.bench.identity import describe
 from reflexion_graph.bench.records import AttemptGrade
+from reflexion_graph.bench.resuming import describe
 from reflexion_graph.components.base import Actor, Evaluator
 from reflexion_graph.components.calling import (
     EvaluatorLike,
@@ -59,23 +59,15 @@ class BenchSubject:
 
     @property
     def local_models(self) -> list[Any]:
-        models = (self.model, self.reflector)
-        return [
-            each for each in models if isinstance(each, BaseChatModel) and hasattr(each, "start")
-        ]
+        models = (each for each in (self.model, self.reflector) if isinstance(each, BaseChatModel))
+        return [model for model in models if hasattr(model, "start")]
 
     def description(self) -> dict[str, Any]:
-        parts: dict[str, object] = {
-            "model": self.model,
-            "actor": self.actor,
-            "reflector": self.reflector,
-        }
+        always = {"model": self.model, "actor": self.actor, "reflector": self.reflector}
         given = {"evaluator": self.evaluator, "grader": self.grader, "memory": self.memory}
-        parts |= {role: part for role, part in given.items() if part is not None}
+        parts = always | {role: part for role, part in given.items() if part is not None}
         about = {role: None if part is None else describe(part) for role, part in parts.items()}
-        if isinstance(
-            self.memory, Lessons
-        ):  # only its settings count, as its lessons keep changing
+        if isinstance(self.memory, Lessons):  # Its lessons keep changing, so only settings count.
             about["memory"] = memory = describe(self.memory.settings)
             embeds = getattr(self.memory.find_store(), "index_config", None)
             memory["own"] |= bool(embeds) or type(self.memory) is not Lessons

@@ -123,6 +123,9 @@ class ModelOutcomes:
         """The mean over the tasks, or `None` if any figure is unknown."""
         return mean([mean([value(outcome) for outcome in samples]) for samples in self.tasks])
 
+    def solved(self, strategy: str) -> list[float]:
+        return self.scores(lambda outcome: outcome.runs[strategy].passed)
+
     def tokens(self, strategy: str) -> float | None:
         return self.mean(lambda outcome: outcome.runs[strategy].tokens)
 
@@ -146,8 +149,7 @@ class Tally:
     @classmethod
     def of(cls, folder: Folder) -> Self:
         tally = cls()
-        kinds: tuple[type[LogRecord], ...] = (SkippedTask, LearnedTask, FinishedTask, ExtraDraw)
-        for kind in kinds:
+        for kind in (SkippedTask, LearnedTask, FinishedTask, ExtraDraw):
             for line in folder.read(kind):
                 tally.add(line)
         return tally

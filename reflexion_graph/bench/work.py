@@ -1,7 +1,8 @@
 """Run one job of a benchmark. A job writes nothing to the folder, so it can run on any machine."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -21,12 +22,13 @@ from reflexion_graph.bench.records import (
     SkippedTask,
     digest,
 )
-from reflexion_graph.bench.sharing import SharingEngine
 from reflexion_graph.bench.subject import BenchSubject
+from reflexion_graph.components.base import Actor, Evaluator
 from reflexion_graph.datasets import Problem, missing_libraries
 from reflexion_graph.dual import run_sync
 from reflexion_graph.engine.outside import OutsideState
-from reflexion_graph.engine.state import ReflexionState, StepUsage, total_cost
+from reflexion_graph.engine.plan import ActJob
+from reflexion_graph.engine.state import ReflexionState, StepUsage, StoredAttempt, stored_move
 from reflexion_graph.engine.steps import Engine
 from reflexion_graph.errors import ComponentError, Outage
 from reflexion_graph.graph.factory import compile_graph
@@ -36,10 +38,15 @@ from reflexion_graph.nodes import RunSettings
 from reflexion_graph.prompts import default_prompts, recording_prompts
 from reflexion_graph.sandboxes import Sandbox
 from reflexion_graph.strategies import STRATEGIES, Move, Strategy, Tree
-from reflexion_graph.types import Attempt, Budget, Result, Spend
+from reflexion_graph.types import Attempt, Budget, Result, Spend, total_cost
 
 _DRAW_SEEDS = 10_000
 """A sample's runs have its number as their seed. Each further draw adds this to the seed."""
+_GRADED = ("output", "cut_off", "refusal", "invalid", "steps", "metadata", "snapshot")
+"""The fields of an attempt that its grade may depend on."""
+
+_Drafts = dict[tuple[bool, float | None, tuple[str, ...], int], ReflexionState]
+"""A task's drafts, by whether each is the first, its temperature, its lessons and its number."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,43 @@ class TaskRunner:
         return line, {name: digest([templates[name]]) for name in list(names)}
 
 
+class _SharingEngine(Engine):
+    """Writes a draft once, when several strategies would each ask for it.
+
+    That costs less, and strategies then differ only where their moves do. A draft is independent of
+    the run that asked for it, so no expected result changes. Each run counts it, as if it had paid.
+    """
+
+    def __init__(self, drafts: _Drafts, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._drafts = drafts
+        self._asked: Counter[tuple[bool, float | None]] = Counter()
+        self._lock = threading.Lock()
+
+    async def act(self, job: ActJob) -> ReflexionState:
+        move, brief = job["move"], job["brief"]
+        first = move["id"] == "1" and not move["round"]
+        # Under these limits, a later draft depends on what its own run has left to spend.
+        limited = any(job["terms"].get(limit) for limit in ("tokens", "seconds", "cost"))
+        told = brief["previous"] or brief["feedback"] or brief["reflections"]
+        if told or "snapshot" in job or (limited and not first):
+            return await super().act(job)
+        with self._lock:
+            self._asked[kind := (first, move["temperature"])] += 1
+            key = *kind, tuple(brief["lessons"]), self._asked[kind]
+        known = self._drafts.get(key)
+        if known and len(known["attempts"]) <= (brief["max_drafts"] if first else 1):
+            draft, *revisions = known["attempts"]
+            own = StoredAttempt(id=move["id"], round=move["round"], move=stored_move(move))
+            wave = job["terms"]["wave"]
+            ledger = [entry | {"attempt": move["id"], "wave": wave} for entry in known["ledger"]]
+            return ReflexionState(attempts=[draft | own, *revisions], ledger=ledger)
+        update = await super().act(job)
+        if update["attempts"]:
+            self._drafts.setdefault(key, update.copy())
+        return update
+
+
 class _TaskRuns:
     """The runs of one job. Each is graded once it has returned, and no run sees a grade."""
 
@@ -105,7 +149,7 @@ class _TaskRuns:
         actor = self.subject.actor
         # An episode's environment is made anew for each attempt, so it has no lasting effects.
         self._pure = job.problem.kind == "episode" or not (actor and actor.side_effects)
-        self._graphs: dict[bool, Any] = {}
+        self._drafts: _Drafts = {}
         self._grades: dict[str, AttemptGrade] = {}
 
     def line(self) -> LogRecord:
@@ -116,17 +160,16 @@ class _TaskRuns:
             model.start()  # load it now, so that no strategy's time includes that
         if job.teach is not None:
             strategy = STRATEGIES["auto"] if job.teach == RESAMPLE else strategies[job.teach]
-            with self._run(strategy, job.sample, self.subject.memory) as state:
-                result = Result.load(state["result"])
+            result = self._run(strategy, job.sample, self.subject.memory, grade=False).result
             return LearnedTask(**self.key, prompt=problem.task.prompt, result=result)
         if job.draw is not None:
             seed = job.sample + job.draw * _DRAW_SEEDS
-            return ExtraDraw(**self.key, run=self._graded_run(_one_draw, seed))
+            return ExtraDraw(**self.key, run=self._run(_one_draw, seed, None))
         done = dict(job.earlier)
         for name, strategy in strategies.items():
             if name not in done:
                 memory = Frozen(self.subject.memory) if name.endswith(WITH_LESSONS) else None
-                done[name] = self._graded_run(strategy, job.sample, memory)
+                done[name] = self._run(strategy, job.sample, memory)
         return FinishedTask(
             **self.key,
             prompt=problem.task.prompt,
@@ -136,65 +179,55 @@ class _TaskRuns:
         )
 
     @cached_property
-    def _engine(self) -> Engine:
+    def _parts(self) -> tuple[list[Actor], Evaluator | None]:
+        return self.subject.parts(self._problem, self._runner.sandbox, self._runner.oracle)
+
+    def _run(self, strategy: Strategy, seed: int, memory: Any, *, grade: bool = True) -> GradedRun:
+        """Run a strategy and grade its attempts. However that ends, the files are then put back."""
         runner, subject = self._runner, self.subject
-        return (SharingEngine if runner.share_first and self._pure else Engine)(
-            *subject.parts(self._problem, runner.sandbox, runner.oracle),
+        engine = _SharingEngine(
+            self._drafts if runner.share_first and self._pure else {},
+            *self._parts,
             subject.reflector,
+            strategy=strategy,
             budget=runner.budget,
+            memory=memory,
             prompts=runner.prompts,
             prices=subject.prices,
         )
-
-    @contextmanager
-    def _run(self, strategy: Strategy, seed: int, memory: Any) -> Iterator[ReflexionState]:
-        """Yield a run's last state. However the run ends, the files are then put back."""
-        engine, remembers = self._engine, memory is not None
-        engine.strategy, engine.memory = strategy, memory
-        if isinstance(engine, SharingEngine):
-            engine.new_run()
-        if remembers not in self._graphs:
-            self._graphs[remembers] = compile_graph(engine, checkpointer=False)
-        state = ReflexionState()
+        state: Any = {}
         try:
-            for state in self._graphs[remembers].stream(  # noqa: B007
+            for state in compile_graph(engine, checkpointer=False).stream(  # noqa: B007
                 {"task": self._problem.task},
-                {"max_concurrency": self._runner.budget.attempts},
+                {"max_concurrency": runner.budget.attempts},
                 context=RunSettings(seed=seed),
                 stream_mode="values",
                 output_keys=["result", "attempts", "ledger", "run", "task"],
             ):
                 pass
-            yield state
+            result, outside = Result.load(state["result"]), OutsideState.of(engine.evaluator, state)
+            marks = {a.id: self._grade(a, outside) for a in result.attempts if grade}
         finally:
-            self.unseen |= _has_unseen_calls(state, self.subject.own_writers)
+            unseen = _has_unseen_calls(state, subject.own_writers)
+            self.unseen |= unseen
             if outside := OutsideState.of(engine.evaluator, state):
                 run_sync(outside.leave(outside.found))
-
-    def _graded_run(self, strategy: Strategy, seed: int, memory: Any = None) -> GradedRun:
-        with self._run(strategy, seed, memory) as state:
-            result = Result.load(state["result"])
-            marks = {attempt.id: self._grade(state, attempt) for attempt in result.attempts}
-        if unseen := _has_unseen_calls(state, self.subject.own_writers):
+        if unseen:
             unknown = dict.fromkeys(("input_tokens", "output_tokens", "total_tokens", "cost"))
             result = result.replace(usage=result.usage.replace(**unknown))
         spent = _spent(state["ledger"])
         return GradedRun(result=result, marks=marks, spent=spent, format=FORMAT, unseen=unseen)
 
-    def _grade(self, state: ReflexionState, attempt: Attempt) -> AttemptGrade:
+    def _grade(self, attempt: Attempt, outside: OutsideState | None) -> AttemptGrade:
         """Equal attempts are graded once, so a flaky check cannot set two strategies apart."""
-        same, grader = _identity(attempt), self.subject.grader
+        same = repr([getattr(attempt, name) for name in _GRADED])
+        grader = self.subject.grader
         by_verdict = self._problem.kind == "own" and grader is None
         if by_verdict or not self._pure or same not in self._grades:
-            outside = OutsideState.of(self._engine.evaluator, state)
             if outside and attempt.snapshot and grader:  # the grader may read the files
                 run_sync(outside.leave(attempt.snapshot))
             self._grades[same] = self.subject.grade(self._problem, attempt, self._runner.sandbox)
         return self._grades[same]
-
-
-def _identity(a: Attempt) -> str:
-    return repr((a.output, a.cut_off, a.refusal, a.invalid, a.steps, a.metadata, a.snapshot))
 
 
 def _has_unseen_calls(state: ReflexionState, roles: set[str]) -> bool:

@@ -186,7 +186,7 @@ def _listed(values: list[str]) -> list[str]:
 
 
 def _status(now: "Progress") -> str:
-    from reflexion_graph.bench.figures import amount, dollars
+    from reflexion_graph.bench.wording import amount, dollars
 
     parts = [f"{now.finished:,} of {now.planned:,} tasks", f"{amount(now.paid_tokens)} tokens"]
     parts += [dollars(now.paid_cost)] if now.paid_cost else []
@@ -200,7 +200,7 @@ def _show(results: "Results", stream: TextIO) -> None:
     from rich.table import Column, Table
     from rich.text import Text
 
-    from reflexion_graph.bench.tables import notes, tables
+    from reflexion_graph.bench.wording import notes, tables
 
     console = Console(file=stream, width=None if stream.isatty() else 200, highlight=False)
     print(printable(results.answer), end="\n\n", file=stream, flush=True)

@@ -17,8 +17,8 @@ from rich.syntax import Syntax
 from rich.text import Text
 
 from reflexion_graph._util.text import shorten
-from reflexion_graph.bench.figures import dollars
 from reflexion_graph.bench.records import has_unseen_drafts
+from reflexion_graph.bench.wording import dollars
 from reflexion_graph.cli.terminal import counted, printable
 from reflexion_graph.extraction.syntax import is_code, parse
 from reflexion_graph.reflection.reflector import feedback_of

@@ -30,6 +30,7 @@ from reflexion_graph.types import (
     Totals,
     Usage,
     check_format,
+    total_cost,
 )
 
 # `DeltaChannel` is in beta, and stored checkpoints depend on its format.
@@ -274,12 +275,6 @@ def load_attempts(state: ReflexionState) -> list[Attempt]:
             fields["move"] = {**move, "tokens": tokens, "cost": total_cost(spends)}
         attempts.append(Attempt.model_validate(fields))
     return attempts
-
-
-def total_cost(spends: Sequence[Spend]) -> float | None:
-    """Sum the costs, estimates included. Return `None` if any of the calls has no price."""
-    costs = [spend.cost for spend in spends if spend.cost is not None]
-    return sum(costs) if len(costs) == len(spends) else None
 
 
 def result_of(state: Mapping[str, Any], stop_reason: StopReason = "interrupted") -> Result:

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from reflexion_graph._util.text import shorten
-from reflexion_graph.bench.figures import amount, dollars
 from reflexion_graph.bench.records import AttemptGrade, has_unseen_drafts
+from reflexion_graph.bench.wording import amount, dollars
 from reflexion_graph.types import Attempt, CheckResult, Result, Verdict
 
 _LONGEST = 50_000

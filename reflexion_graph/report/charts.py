@@ -4,10 +4,9 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from reflexion_graph.bench.figures import Matched, Point, Row, dollars
 from reflexion_graph.bench.records import RESAMPLE
-from reflexion_graph.bench.results import Results
-from reflexion_graph.bench.tables import baseline_label, label
+from reflexion_graph.bench.results import Matched, Point, Results, Row
+from reflexion_graph.bench.wording import baseline_label, dollars, label
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 396, 12, 236
 _COLOURS = 8

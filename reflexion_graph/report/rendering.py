@@ -11,11 +11,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reflexion_graph.bench import compare, load_results, tables
-from reflexion_graph.bench.answer import answers
+from reflexion_graph.bench import compare, load_results
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import ONCE, WITH_LESSONS, FinishedTask, Settings
 from reflexion_graph.bench.tally import RunSummary
+from reflexion_graph.bench.wording import answers, notes, tables
 from reflexion_graph.errors import InputError
 from reflexion_graph.files import limits
 from reflexion_graph.files.errors import StrPath, located
@@ -96,11 +96,11 @@ def _benchmark(path: Path, against: StrPath | None) -> dict[str, Any]:
         "title": f"Benchmark: {settings.dataset}" + (" (oracle)" if settings.oracle else ""),
         "about": [*settings.models, f"up to {settings.budget.attempts} attempts a task"],
         "settings": settings,
-        "answers": list(answers(settings, results.rows)),
+        "answers": list(answers(results)),
         "strategies": {name: text for name in settings.strategies if (text := _meaning(name))},
         "comparison": None if against is None else compare(against, path),
-        "notes": list(tables.notes(results)),
-        "tables": tables.tables(results),
+        "notes": list(notes(results)),
+        "tables": tables(results),
         "charts": charts(results),
         "tasks": (_task(line, settings) for line in Folder(path).tasks()),
     }

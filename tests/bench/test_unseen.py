@@ -8,7 +8,7 @@ import pytest
 from reflexion_graph import Budget, ModelOutage, Verdict
 from reflexion_graph.actors import render_brief
 from reflexion_graph.bench import bench, compare, load_results
-from reflexion_graph.bench.tables import notes, tables
+from reflexion_graph.bench.wording import notes, tables
 from reflexion_graph.report import render_report
 from reflexion_graph.testing import ScriptedModel
 from tests.support.bench import lines
