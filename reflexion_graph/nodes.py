@@ -6,7 +6,7 @@ does. The edges expect nodes named `plan`, `reflect`, `act` and `evaluate`.
 
 import functools
 from collections.abc import Callable, Coroutine, Mapping
-from typing import Annotated, Any, Self, TypeGuard, cast
+from typing import Annotated, Any, Self, cast
 
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import END
@@ -28,7 +28,6 @@ from reflexion_graph._compat.graphs import running_nodes
 from reflexion_graph._util.records import Record
 from reflexion_graph.components.calling import EvaluatorLike, first_step
 from reflexion_graph.engine import plan
-from reflexion_graph.engine.plan import ActJob, EvaluateJob
 from reflexion_graph.engine.remembering import recall, remember
 from reflexion_graph.engine.state import (
     ReflexionState,
@@ -185,12 +184,11 @@ def nodes_of(engine: Engine) -> dict[str, Node]:
         }
 
     async def act(given: Any) -> ReflexionState:
-        job: ActJob = plan.act_jobs(given)[0] if _is_state(given) else given
-        return await engine.act(job)
+        return await engine.act(plan.act_jobs(given)[0] if "agenda" in given else given)
 
     async def evaluate(given: Any) -> ReflexionState:
-        alone = _is_state(given)
-        jobs: list[EvaluateJob] = plan.evaluate_jobs(given) if alone else [given]
+        alone = "agenda" in given
+        jobs = plan.evaluate_jobs(given) if alone else [given]
         return await engine.evaluate(jobs[0], alone=alone) if any(jobs) else {}
 
     steps: dict[str, Callable[[Any], Coroutine[Any, Any, Any]]] = {
@@ -208,10 +206,6 @@ def nodes_of(engine: Engine) -> dict[str, Node]:
 
     later = {name: Node(name, functools.partial(run, name)) for name in steps}
     return {"prepare": Node("prepare", prepare), **later}
-
-
-def _is_state(given: Json) -> TypeGuard[ReflexionState]:
-    return "agenda" in given
 
 
 class _WiredNode(Node):

@@ -106,16 +106,9 @@ def bench(
         progress: Called at the start, and whenever something is saved.
     """
     priced = {name: Price.load(price) for name, price in (prices or {}).items()}
-    build = partial(
-        BenchSubject,
-        reflector=reflector,
-        prices=priced,
-        evaluator=evaluator,
-        grader=grader,
-        memory=memory,
-    )
+    parts = reflector, priced, evaluator, grader, memory
     factories = {
-        name: each if isinstance(each, SubjectFactory) else partial(build, each)
+        name: each if isinstance(each, SubjectFactory) else partial(BenchSubject, each, *parts)
         for name, each in _labelled(models).items()
     }
     budget, prompts = Budget.load(Budget() if budget is None else budget), prompts or {}

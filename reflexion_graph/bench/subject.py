@@ -38,7 +38,6 @@ class BenchSubject:
     def __init__(
         self,
         agent: Any,
-        *,
         reflector: ReflectorLike | None,
         prices: Mapping[str, Price],
         evaluator: EvaluatorLike | None,

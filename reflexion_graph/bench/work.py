@@ -28,7 +28,13 @@ from reflexion_graph.datasets import Problem, missing_libraries
 from reflexion_graph.dual import run_sync
 from reflexion_graph.engine.outside import OutsideState
 from reflexion_graph.engine.plan import ActJob
-from reflexion_graph.engine.state import ReflexionState, StepUsage, StoredAttempt, stored_move
+from reflexion_graph.engine.state import (
+    ReflexionState,
+    StepUsage,
+    StoredAttempt,
+    spends_of,
+    stored_move,
+)
 from reflexion_graph.engine.steps import Engine
 from reflexion_graph.errors import ComponentError, Outage
 from reflexion_graph.graph.factory import compile_graph
@@ -250,8 +256,8 @@ def _spent(ledger: list[StepUsage]) -> dict[str, AttemptUsage]:
     """The usage of each attempt. A call with no count, as after a timeout, is estimated."""
     calls: dict[str, list[Spend]] = {}
     for entry in ledger:
-        for spend in entry.get("spends", []):
-            calls.setdefault(entry.get("attempt", ""), []).append(Spend(**spend))
+        if spends := spends_of(entry):
+            calls.setdefault(entry.get("attempt", ""), []).extend(spends)
     return {
         id_: AttemptUsage(tokens=sum(s.tokens for s in spends), cost=total_cost(spends))
         for id_, spends in calls.items()

@@ -2,14 +2,14 @@
 
 import json
 import os
+import pkgutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Exit, Option
 
 from reflexion_graph.cli import options
-from reflexion_graph.cli.importing import imported
 from reflexion_graph.cli.terminal import NOT_PASSED, note, printable, showing_progress
 from reflexion_graph.errors import InputError, Outage
 
@@ -97,7 +97,7 @@ def bench(
     from reflexion_graph.types import Budget
 
     budget = Budget.load({"attempts": attempts, "tokens": tokens, "seconds": seconds, "cost": cost})
-    strategies = {name: imported(name) if ":" in name else name for name in _listed(strategy or [])}
+    strategies = {name: _imported(name) if ":" in name else name for name in _listed(strategy)}
     if fail_under is not None and not 1 <= fail_under <= 100:
         raise InputError(f"--fail-under is a percentage from 1 to 100, not {fail_under:g}.")
     from_environment = model == os.environ.get("REFLEXION_MODEL", "").split()
@@ -112,11 +112,11 @@ def bench(
         """Build every part from its name, so that each worker on Ray can build its own."""
         models = Models(names[0] if names else reflector or "", base_url, timeout)
         return BenchSubject(
-            models.actor(name, reflexicoder) if name in names else imported(name),
+            models.actor(name, reflexicoder) if name in names else _imported(name),
             reflector=models.named(reflector) if reflector else None,
             prices=models.prices(price, name if name in names else reflector),
-            evaluator=imported(evaluator) if evaluator else None,
-            grader=imported(grader) if grader else None,
+            evaluator=_imported(evaluator) if evaluator else None,
+            grader=_imported(grader) if grader else None,
             memory=Lessons(memory) if memory else None,
         )
 
@@ -169,20 +169,37 @@ def bench(
         raise Exit(NOT_PASSED)
 
 
+def _imported(reference: str) -> Any:
+    """Import `module:name`, from the current folder too. `path/file.py:name` also works."""
+    module, _, name = reference.rpartition(":")
+    folder = os.getcwd()
+    if module.endswith(".py"):
+        folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
+    if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+        raise InputError(f"Name your object as MODULE:NAME, such as app:agent, not {reference!r}.")
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        return pkgutil.resolve_name(f"{module}:{name}")
+    except Exception as error:
+        from reflexion_graph._util.redaction import redact
+
+        cause = redact(f"{type(error).__name__}: {error}")
+        raise InputError(f"Cannot import {reference}. {cause}") from None
+
+
 def _shortfall(results: "Results", percent: float) -> str | None:
     if results.finished < results.planned:
         return "Not all tasks were finished, so --fail-under is not met."
     for model in results.settings.models:
         row = results.row(model=model)
-        if row.pass_at_1.value * 100 < percent - 1e-9:
-            return (
-                f"{model} with {row.strategy} solves {row.pass_at_1.value:.1%}: under {percent:g}%."
-            )
+        if (solved := row.pass_at_1.value) * 100 < percent - 1e-9:
+            return f"{model} with {row.strategy} solves {solved:.1%}: under {percent:g}%."
     return None
 
 
-def _listed(values: list[str]) -> list[str]:
-    return list(dict.fromkeys(name.strip() for value in values for name in value.split(",")))
+def _listed(values: list[str] | None) -> list[str]:
+    return list(dict.fromkeys(name.strip() for value in values or () for name in value.split(",")))
 
 
 def _status(now: "Progress") -> str:

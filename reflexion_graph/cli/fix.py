@@ -1,5 +1,6 @@
 """`reflexion fix`: edit a folder until a command passes."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -140,8 +141,6 @@ def fix(
 
 
 def _has_tools(model: "BaseChatModel") -> bool:
-    from importlib.util import find_spec
-
     if (model.profile or {}).get("tool_calling") is False:
         return False
     if not (found := find_spec("deepagents") is not None):

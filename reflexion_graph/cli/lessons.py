@@ -1,7 +1,6 @@
 """`reflexion lessons`: see and delete what has been learned."""
 
 import json
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,7 +10,7 @@ from reflexion_graph.cli.terminal import counted, note, printable
 from reflexion_graph.errors import InputError
 
 if TYPE_CHECKING:
-    from reflexion_graph.memory import Lessons, StoredLesson
+    from reflexion_graph.memory import StoredLesson
 
 
 def lessons(
@@ -46,17 +45,6 @@ def lessons(
             print(json.dumps(lesson.dump()) if as_json else printable(_described(lesson)))
         owner = "with no user (see --user)" if user is None else f"of {user}"
         note(f"{counted(len(found), 'lesson')} {owner}.")
-
-
-def open_lessons(memory: str, out: Path | None) -> "Lessons":
-    """Open the memory of `solve` now, so that a bad one is refused before a model starts."""
-    from reflexion_graph.memory import Lessons
-
-    if out is not None and os.path.realpath(out) == os.path.realpath(os.path.expanduser(memory)):
-        raise InputError(f"Saving to {out} would overwrite the lessons.")
-    kept = Lessons(memory, shared=True)
-    kept.list()
-    return kept
 
 
 def _described(lesson: "StoredLesson") -> str:

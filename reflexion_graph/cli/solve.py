@@ -1,5 +1,6 @@
 """`reflexion solve`: one task, attempt by attempt."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -77,16 +78,23 @@ def solve(
         check_run_output(out)
 
     from reflexion_graph.cli.factories import Models
-    from reflexion_graph.cli.lessons import open_lessons
-    from reflexion_graph.cli.tasks import names_left_out, open_tests, prompts_for
+    from reflexion_graph.cli.tasks import is_python_file, names_left_out, open_tests
     from reflexion_graph.cli.view import RunDisplay
     from reflexion_graph.cli.watching import watch
     from reflexion_graph.evaluators import Chain, Judge
     from reflexion_graph.graph.factory import create_reflexion
+    from reflexion_graph.memory import Lessons
+    from reflexion_graph.prompts import default_prompts
 
-    lessons = None if memory is None else open_lessons(memory, out)
+    lessons = None
+    if memory is not None:
+        if out and os.path.realpath(out) == os.path.realpath(os.path.expanduser(memory)):
+            raise InputError(f"Saving to {out} would overwrite the lessons.")
+        lessons = Lessons(memory, shared=True)
+        lessons.list()  # This refuses a bad memory before a model starts.
     models = Models(model, base_url, timeout)
     prices = models.prices(price, model)
+    corrects = is_python_file(task)
     test_writer = models.named(model) if generate_tests else None
     with open_tests(given, sandbox, test_writer, judged=bool(criteria)) as evaluator:
         if criteria:
@@ -99,13 +107,14 @@ def solve(
             strategy=strategy,
             budget=budget,
             memory=lessons,
-            prompts=prompts_for(task),
+            # A Python file is no request by itself, so a template asks for it to be corrected.
+            prompts={"task": default_prompts()["code_file"]} if corrects else None,
             prices=prices,
         )
         models.start()
         about = {"task": given.dump(), "model": model, "strategy": strategy}
         result = watch(graph, given, prices, RunDisplay(as_json=as_json), out=out, about=about)
-    if result.best and (missing := names_left_out(task, given.prompt, result.best.text)):
+    if corrects and result.best and (missing := names_left_out(given.prompt, result.best.text)):
         note(f"The model left out {', '.join(missing)}, which {task} defines.")
     if not result.passed:
         raise Exit(NOT_PASSED)

@@ -19,7 +19,6 @@ from reflexion_graph.files import limits, read_task
 from reflexion_graph.files.documents import read_document
 from reflexion_graph.files.errors import located, too_large
 from reflexion_graph.files.text import read_text
-from reflexion_graph.prompts import default_prompts
 from reflexion_graph.types import Draft, Task, Verdict
 
 if TYPE_CHECKING:
@@ -70,15 +69,12 @@ def rubric_from(arguments: Sequence[str]) -> list[tuple[str, float]]:
     return criteria
 
 
-def prompts_for(argument: str) -> dict[str, str]:
-    """A Python file is no request by itself, so a template asks for it to be corrected."""
-    return {"task": default_prompts()["code_file"]} if _is_python_file(argument) else {}
+def is_python_file(argument: str) -> bool:
+    return argument.lower().endswith(".py") and os.path.exists(argument)
 
 
-def names_left_out(argument: str, source: str, program: str) -> list[str]:
+def names_left_out(source: str, program: str) -> list[str]:
     """List the functions and classes of a Python file that its corrected version lacks."""
-    if not _is_python_file(argument):
-        return []
     before, after = (_DEFINED.findall(text) for text in (source, program))
     return [name for name in dict.fromkeys(before) if name not in after]
 
@@ -124,10 +120,6 @@ class ForbiddenNames(PythonTests):
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
         verdict = await super().evaluate(task, draft)
         return Verdict(passed=True, basis="checks") if verdict.status == "no_checks" else verdict
-
-
-def _is_python_file(argument: str) -> bool:
-    return argument.lower().endswith(".py") and os.path.exists(argument)
 
 
 def _read(argument: str) -> Task:

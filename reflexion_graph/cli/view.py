@@ -22,7 +22,7 @@ from reflexion_graph.bench.wording import dollars
 from reflexion_graph.cli.terminal import counted, printable
 from reflexion_graph.extraction.syntax import is_code, parse
 from reflexion_graph.reflection.reflector import feedback_of
-from reflexion_graph.types import REVIEW, Result, Spend, Verdict, as_text
+from reflexion_graph.types import REVIEW, Result, Spend, Verdict, as_text, total_cost
 
 _TAIL_LINES = 12
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
@@ -33,10 +33,7 @@ _REASONS = {
     "finished": "finished (the strategy has no more moves)",
     "review": "review (the command passes, but a person must check how)",
     "gave_up": "gave_up (the actor says that the task cannot be done)",
-    "attempts": "attempts (budget spent)",
-    "tokens": "tokens (budget spent)",
-    "seconds": "seconds (budget spent)",
-    "cost": "cost (budget spent)",
+    **{limit: f"{limit} (budget spent)" for limit in ("attempts", "tokens", "seconds", "cost")},
     "cost_unknown": "cost_unknown (--cost needs a --price for this model)",
 }
 _PLAIN_STATUSES = (None, "passed", "failed", "pending", "unchecked", REVIEW)
@@ -81,7 +78,7 @@ class RunDisplay:
 
     def show(self, event: Mapping[str, Any]) -> None:
         """Show one of the graph's events."""
-        kind, id_ = event.get("type", ""), event.get("attempt", "")
+        kind, id_, reflection = (event.get(key, "") for key in ("type", "attempt", "reflection"))
         self._busy.pop(id_, None)
         if kind in _ACTIVITIES:
             self._busy[id_] = _ACTIVITIES[kind]
@@ -95,17 +92,16 @@ class RunDisplay:
             self._print(_text(event["why"], "dim") + Text("\n"))
         elif kind == "recalled" and event["lessons"]:
             self._section("Lessons", _text("\n".join(f"- {text}" for text in event["lessons"])))
-        elif kind == "drafted" and self._edits_files:
-            self._edit(id_, event["parent"], as_text(event["output"]), event.get("diff", ""))
         elif kind == "drafted":
-            self._draft(id_, event["parent"], as_text(event["output"]))
+            self._latest = id_
+            if self._edits_files:
+                self._edit(id_, event["parent"], as_text(event["output"]), event.get("diff", ""))
+            else:
+                self._draft(id_, event["parent"], as_text(event["output"]))
         elif kind == "evaluated":
             self._evaluated(id_, Verdict.load(event["verdict"]), event["repeats"])
-        elif kind == "reflected" and event["reflection"].strip() not in (
-            "",
-            self._feedback.get(id_),
-        ):
-            self._section(f"Reflection on attempt {id_}", _text(event["reflection"], "cyan"))
+        elif kind == "reflected" and reflection.strip() not in ("", self._feedback.get(id_)):
+            self._section(f"Reflection on attempt {id_}", _text(reflection, "cyan"))
             self._latest = None
 
     def stream(self, step: str, piece: BaseMessage) -> None:
@@ -139,7 +135,6 @@ class RunDisplay:
         self._print(Text(printable(message)))
 
     def _edit(self, id_: str, parent: str | None, words: str, diff: str) -> None:
-        self._latest = id_
         facts = [f"from attempt {parent}"] if parent else []
         facts += [] if diff else ["no file changed"]
         title = f"Attempt {id_} ({', '.join(facts)})" if facts else f"Attempt {id_}"
@@ -149,7 +144,6 @@ class RunDisplay:
     def _draft(self, id_: str, parent: str | None, output: str) -> None:
         self._outputs[id_] = output
         before = self._outputs.get(parent or "")
-        self._latest = id_
         if before is None:
             self._section(f"Attempt {id_}", self._code(shorten(output, 20_000)))
         elif before == output:
@@ -255,19 +249,15 @@ def outcome(verdict: Verdict) -> str:
 def _totals(result: Result, spends: Sequence[Spend], *, unseen: bool) -> str:
     """`spends` supply an estimate where a call was cut short, or its server gave no counts."""
     usage = result.usage
-    if usage.total_tokens is not None:
-        tokens = counted(usage.total_tokens, "token")
-    else:
-        tokens = f"about {counted(sum(spend.tokens for spend in spends), 'token')}"
-    costs = [spend.cost for spend in spends if spend.cost is not None]
-    if usage.cost is not None:
-        cost = dollars(usage.cost)
-    elif costs and len(costs) == len(spends):
-        cost = f"about {dollars(sum(costs))}"
-    else:
-        cost = "cost unknown"
-    if unseen:
-        tokens, cost = "tokens unknown", "cost unknown"
+    tokens, cost = "tokens unknown", "cost unknown"
+    if not unseen:
+        tokens = counted(usage.total_tokens or 0, "token")
+        if usage.total_tokens is None:
+            tokens = f"about {counted(sum(spend.tokens for spend in spends), 'token')}"
+        if usage.cost is not None:
+            cost = dollars(usage.cost)
+        elif spends and (estimate := total_cost(spends)) is not None:
+            cost = f"about {dollars(estimate)}"
     reason = _REASONS.get(result.stop_reason, result.stop_reason)
     attempts = counted(len(result.attempts), "attempt")
     return f"{attempts}, {tokens}, {cost}, {usage.seconds:.1f} s. Stop reason: {reason}"

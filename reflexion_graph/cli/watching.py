@@ -19,6 +19,7 @@ from reflexion_graph.engine.state import (
     StepUsage,
     load_attempts,
     result_of,
+    spends_of,
     updated,
 )
 from reflexion_graph.errors import InputError, ReflexionError
@@ -42,13 +43,13 @@ def watch(
     files: "Fixing | None" = None,
 ) -> Result:
     """Run, save and show the result. An error or Ctrl-C is raised again afterwards."""
-    progress = _Progress()
+    progress = _Progress(display, files)
     failure: BaseException | None = None
     # Run in an event loop, since only there can a request be cancelled half-way.
     with metered("actor", prices) as meter, asyncio.Runner() as runner:
         try:
             with display.animated():
-                runner.run(progress.follow(graph, task, display, files))
+                runner.run(progress.follow(graph, task))
         except (Exception, KeyboardInterrupt) as error:
             failure = error
         result = progress.result(failure, meter.spends)
@@ -74,35 +75,30 @@ def watch(
 class _Progress:
     """The state of a run, including the finished steps of an unfinished round."""
 
-    def __init__(self) -> None:
+    def __init__(self, display: RunDisplay, files: "Fixing | None") -> None:
+        self._display, self._files = display, files
         self._state = ReflexionState(attempts=[], ledger=[])
         self._role = "actor"
         self._since = time.monotonic()
 
-    async def follow(
-        self,
-        graph: Pregel[Any, Any, Any, Any],
-        task: Task,
-        display: RunDisplay,
-        files: "Fixing | None",
-    ) -> None:
+    async def follow(self, graph: Pregel[Any, Any, Any, Any], task: Task) -> None:
         modes: list[StreamMode] = ["custom", "values", "updates"]
-        if display.live:
+        if self._display.live:
             modes.append("messages")
         data: Any
         async for mode, data in graph.astream({"task": task.compact()}, stream_mode=modes):
             if mode == "custom":
                 self._role = _ROLES.get(data.get("type"), self._role)
-                display.show(data)
+                self._display.show(data)
             elif mode == "messages":
-                display.stream(data[1]["langgraph_checkpoint_ns"], data[0])
+                self._display.stream(data[1]["langgraph_checkpoint_ns"], data[0])
             elif mode == "values":
                 self._state |= data
                 self._since = time.monotonic()
             elif update := data.get("act") or data.get("evaluate"):
                 self._state = updated(self._state, update)
-                if files is not None:
-                    files.mark_best(load_attempts(self._state))
+                if self._files is not None:
+                    self._files.mark_best(load_attempts(self._state))
 
     def result(self, failure: BaseException | None, spends: list[Spend]) -> Result:
         known = failure.result if isinstance(failure, ReflexionError) else None
@@ -110,17 +106,11 @@ class _Progress:
             return Result.load(finished)
         stopped = isinstance(failure, KeyboardInterrupt | BrokenPipeError)
         reason: StopReason = "interrupted" if stopped else "error"
-        return result_of(updated(self._state, {"ledger": [self._unfinished(spends)]}), reason)
-
-    def _unfinished(self, spends: list[Spend]) -> StepUsage:
-        """Count the calls of the steps that were cut short, which the ledger lacks."""
-        ledger = self._state["ledger"]
-        left = [replace(spend, role=self._role) for spend in spends]
-        for entry in ledger:
-            for booked in entry.get("spends", []):
-                if (spend := replace(Spend(**booked), role=self._role)) in left:
-                    left.remove(spend)
-        seconds = time.monotonic() - self._since
-        return StepUsage(
-            role=self._role, wave=len(ledger), seconds=seconds, spends=stored_spends(left)
-        )
+        # The ledger lacks the calls of the steps that were cut short.
+        ledger, left = self._state["ledger"], [replace(spend, role=self._role) for spend in spends]
+        for booked in spends_of(*ledger):
+            if (spend := replace(booked, role=self._role)) in left:
+                left.remove(spend)
+        cut = StepUsage(role=self._role, wave=len(ledger), seconds=time.monotonic() - self._since)
+        cut["spends"] = stored_spends(left)
+        return result_of(updated(self._state, {"ledger": [cut]}), reason)

@@ -26,6 +26,7 @@ from reflexion_graph.engine.state import (
     StepUsage,
     StoredSpend,
     seconds_spent,
+    spends_of,
     turn_of,
 )
 from reflexion_graph.errors import ComponentError, EvaluatorError, ReflexionError
@@ -33,7 +34,7 @@ from reflexion_graph.events import Event, Faulted
 from reflexion_graph.models.errors import as_outage
 from reflexion_graph.models.meter import OverBudget, abandon, metered
 from reflexion_graph.prompts import using_prompts
-from reflexion_graph.types import Json, Price, Spend, StopReason
+from reflexion_graph.types import Json, Price, Spend, StopReason, total_cost
 
 T = TypeVar("T")
 
@@ -48,7 +49,7 @@ class StepLimits(TypedDict, closed=True):
     prices: dict[str, Json]
     tokens: int | None
     seconds: float | None
-    cost: NotRequired[float]
+    cost: NotRequired[float | None]
 
 
 def step_limits(
@@ -59,12 +60,9 @@ def step_limits(
     cost: float | None = None,
 ) -> StepLimits:
     prices = {name: price.compact() for name, price in run.prices.items()}
-    limits = StepLimits(
-        wave=wave, prompts=run.prompts, prices=prices, tokens=tokens, seconds=seconds
+    return StepLimits(
+        wave=wave, prompts=run.prompts, prices=prices, tokens=tokens, seconds=seconds, cost=cost
     )
-    if cost is not None:
-        limits["cost"] = cost
-    return limits
 
 
 @dataclass(frozen=True)
@@ -88,17 +86,15 @@ class BudgetTracker:
         self._seconds = budget.seconds and budget.seconds - seconds_spent(self._ledger)
         self._allowances = []
         if budget.tokens is not None:
-            self._allowances.append(self._allowance("tokens", budget.tokens, _tokens))
+            self._allowances.append(self._allowance("tokens", budget.tokens))
         if budget.cost is not None:
-            self._allowances.append(self._allowance("cost", budget.cost, _cost))
+            self._allowances.append(self._allowance("cost", budget.cost))
 
     def exhausted(self) -> StopReason | None:
         """The limit, other than attempts, that leaves nothing more to spend."""
         if self._seconds is not None and self._seconds <= 0:
             return "seconds"
-        if self.run.budget.cost is not None and any(
-            spend.get("cost") is None for e in self._ledger for spend in e.get("spends", [])
-        ):
+        if self.run.budget.cost is not None and total_cost(spends_of(*self._ledger)) is None:
             return "cost_unknown"
         if self._allowances and (short := [e["short_of"] for e in self._ledger if "short_of" in e]):
             return short[0]
@@ -121,9 +117,10 @@ class BudgetTracker:
         tokens = max(1, int(shares["tokens"])) if "tokens" in shares else None
         return step_limits(self.run, len(self._ledger), tokens, self._seconds, shares.get("cost"))
 
-    def _allowance(
-        self, reason: StopReason, limit: float, price: Callable[[StepUsage], float]
-    ) -> _Allowance:
+    def _allowance(self, reason: StopReason, limit: float) -> _Allowance:
+        def price(entry: StepUsage) -> float:
+            return sum(s.tokens if reason == "tokens" else s.cost or 0.0 for s in spends_of(entry))
+
         turns: defaultdict[str, float] = defaultdict(float)
         reflections = []
         for entry in self._ledger:
@@ -135,14 +132,6 @@ class BudgetTracker:
         attempt = max((turns[turn_of(id_)] for id_ in latest), default=0.0)
         left = limit - sum(map(price, self._ledger))
         return _Allowance(reason, left, attempt, reflections[-1] if reflections else attempt)
-
-
-def _tokens(entry: StepUsage) -> float:
-    return sum(s["input_tokens"] + s["output_tokens"] for s in entry.get("spends", []))
-
-
-def _cost(entry: StepUsage) -> float:
-    return sum(spend.get("cost") or 0.0 for spend in entry.get("spends", []))
 
 
 @dataclass
@@ -170,10 +159,7 @@ async def run_metered(
 ) -> StepOutcome[T]:
     """Run a component within its limits, and count what it used even if it fails."""
     value = fault = None
-    with (
-        using_prompts(limits["prompts"]),
-        counted(role, limits, attempt) as usage,
-    ):
+    with using_prompts(limits["prompts"]), counted(role, limits, attempt) as usage:
         try:
             value = await dual.within(limits["seconds"], work, same_thread=same_thread)
         except dual.OutOfTime:
@@ -224,10 +210,8 @@ async def traced(
     metadata = {f"reflexion_{key}": value for key, value in about.items()}
     manager: Any = parent.copy()
     manager.add_metadata(metadata)
-
-    run = await awaited(
-        manager.on_chain_start(None, about, name=name or f"{_RUN_NAMES[role]} {attempt}")
-    )
+    name = name or f"{_RUN_NAMES[role]} {attempt}"
+    run = await awaited(manager.on_chain_start(None, about, name=name))
     inherited = config.get("metadata", {}) | metadata
     inner = config | RunnableConfig(callbacks=run.get_child(), metadata=inherited)
     try:

@@ -9,12 +9,9 @@ from dataclasses import dataclass
 
 from reflexion_graph._util.text import MAX_REPLY, shorten
 from reflexion_graph.components.base import Evaluator
-from reflexion_graph.components.calling import name_of
-from reflexion_graph.engine.budget import run_metered, step_limits
 from reflexion_graph.engine.state import ReflexionState, Run
-from reflexion_graph.errors import ReflexionError
 from reflexion_graph.strategies import Tree
-from reflexion_graph.types import Attempt, Draft, Result, Task
+from reflexion_graph.types import Attempt, Draft, Task
 
 
 @dataclass(frozen=True)
@@ -60,15 +57,3 @@ async def applied(evaluator: Evaluator, task: Task, draft: Draft, before: str) -
     snapshot = await evaluator.snapshot(task) or before
     diff = await evaluator.diff(task, before, snapshot)
     return draft.replace(snapshot=snapshot, diff=shorten(diff, MAX_REPLY) or None)
-
-
-async def end_on_best(
-    evaluator: Evaluator, state: ReflexionState, result: Result
-) -> tuple[Result, ReflexionError | None]:
-    """Leave the best snapshot. Return the result that names it, and any fault in restoring it."""
-    if (outside := OutsideState.of(evaluator, state)) is None:
-        return result, None
-    limits = step_limits(Run.of(state), len(state["ledger"]))
-    work = outside.leave_best(result.attempts)
-    done = await run_metered("evaluator", name_of(evaluator), work, limits)
-    return result.replace(snapshot=done.value), done.fault

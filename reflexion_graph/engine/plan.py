@@ -85,11 +85,9 @@ def reviewed(evaluator: Evaluator, state: ReflexionState) -> tuple[list[Attempt]
     with using_prompts(Run.of(state).prompts):
         verdicts = evaluator.review(Task.load(state["task"]), judged)
     changed = {a.id: verdicts[a.id] for a in judged if verdicts.get(a.id, a.verdict) != a.verdict}
-    if not changed:
-        return judged, ReflexionState()
     changes = [StoredAttempt(id=id_, verdict=new.compact()) for id_, new in changed.items()]
     judged = [a.replace(verdict=changed.get(a.id, a.verdict)) for a in judged]
-    return judged, ReflexionState(attempts=changes)
+    return judged, ReflexionState(attempts=changes) if changes else ReflexionState()
 
 
 def decide(
@@ -186,7 +184,7 @@ def evaluate_jobs(state: ReflexionState) -> list[EvaluateJob]:
         job = EvaluateJob(id=attempt["id"], task=_task(state), draft=draft, terms=limits)
         if tracker.run.snapshot is not None:
             job["restore"] = True
-        equals = [other for other in state["attempts"] if same_draft(other, attempt)]
+        equals = [other for other in state["attempts"] if _same_draft(other, attempt)]
         # The first draft is known by its id, since a parallel step's edge sees only its own drafts.
         if (attempt["id"], attempt["round"]) != ("1", 0):
             job |= {"looks": 2, "first_look": equals.index(attempt) * _LOOKS_AFTER_REJECTION}
@@ -205,7 +203,7 @@ def may_share(job: EvaluateJob) -> bool:
     return "earlier" in job and Verdict.model_validate(job["earlier"]["verdict"]).final
 
 
-def same_draft(one: StoredAttempt, other: StoredAttempt) -> bool:
+def _same_draft(one: StoredAttempt, other: StoredAttempt) -> bool:
     def identity(a: StoredAttempt) -> str:
         # `repr` tells 1 from True and from 1.0, as `==` does not.
         flaws = a.get("cut_off"), a.get("invalid"), a.get("refusal"), a.get("gave_up")

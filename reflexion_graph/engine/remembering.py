@@ -13,7 +13,6 @@ from reflexion_graph.engine.steps import Engine
 from reflexion_graph.events import Recalled
 from reflexion_graph.memory.callers import Caller, authenticated_user, calling
 from reflexion_graph.memory.protocol import Memory, call_memory
-from reflexion_graph.models import resolve_model
 from reflexion_graph.types import Lesson, Result, Task
 
 T = TypeVar("T")
@@ -70,14 +69,13 @@ async def _use_memory(
 ) -> StepOutcome[T]:
     """The budget limits the memory's model calls, and never cuts off its reads and writes."""
     writer = model if engine.reflector is None else engine.reflector
-    writer = resolve_model(writer) if isinstance(writer, str | BaseChatModel) else None
+    writer = writer if isinstance(writer, BaseChatModel) else None
     tracker = BudgetTracker(state)
     limits = tracker.limits()
     seconds = 0 if tracker.exhausted() else limits["seconds"]
     conversation = engine.conversations or bool(Task.load(state["task"]).messages)
     with calling(Caller(run.user_id, run.id, conversation, writer, seconds)):
-        name = name_of(engine.memory)
-        return await run_metered("memory", name, work, limits | {"seconds": None})
+        return await run_metered("memory", name_of(engine.memory), work, limits | {"seconds": None})
 
 
 def _resumed_by_other_user(run: Run) -> bool:

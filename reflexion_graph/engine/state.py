@@ -242,6 +242,10 @@ def turn_of(attempt_id: str) -> str:
     return attempt_id.partition(".")[0]
 
 
+def spends_of(*entries: StepUsage) -> list[Spend]:
+    return [Spend(**spend) for entry in entries for spend in entry.get("spends", [])]
+
+
 def seconds_spent(ledger: Sequence[StepUsage]) -> float:
     """Sum the working time. Parallel steps count once, and pauses between steps do not count."""
     longest: dict[tuple[int, str], float] = {}
@@ -258,7 +262,7 @@ def load_attempts(state: ReflexionState) -> list[Attempt]:
     reflections: defaultdict[str | None, list[Spend]] = defaultdict(list)
     for entry in state.get("ledger", []):
         if "attempt" in entry and "spends" in entry:
-            id_, spends = entry["attempt"], [Spend(**spend) for spend in entry["spends"]]
+            id_, spends = entry["attempt"], spends_of(entry)
             used[id_] += spends
             if entry["role"] == "reflector":
                 reflections[id_] += spends
@@ -284,14 +288,13 @@ def result_of(state: Mapping[str, Any], stop_reason: StopReason = "interrupted")
     best = Tree(attempts).best if attempts else None
     # Sorted, so that the sums do not depend on which parallel step ended first.
     entries = sorted(ledger, key=lambda entry: entry.get("attempt", "None"))
-    spends = [Spend(**spend) for entry in entries for spend in entry.get("spends", [])]
     return Result(
         output=best.output if best else None,
         passed=best.verdict.passed if best else None,
         score=best.verdict.score if best else None,
         stop_reason=stop_reason,
         best_id=best.id if best else None,
-        usage=Usage.of(spends, seconds_spent(ledger)),
+        usage=Usage.of(spends_of(*entries), seconds_spent(ledger)),
         attempts=attempts,
         lessons=[Lesson.load(lesson) for lesson in run.get("lessons", [])],
         guidance=run["run"].get("guidance", "") if "run" in run else None,

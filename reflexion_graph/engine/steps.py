@@ -32,7 +32,7 @@ from reflexion_graph.engine.budget import (
     traced,
 )
 from reflexion_graph.engine.experience import Experience
-from reflexion_graph.engine.outside import OutsideState, applied, end_on_best
+from reflexion_graph.engine.outside import OutsideState, applied
 from reflexion_graph.engine.plan import (
     DRAFT_FIELDS,
     ActJob,
@@ -114,9 +114,12 @@ class Engine:
             evaluator = next((actor.default_evaluator for actor in actors), None)
         self.evaluator = Unchecked() if evaluator is None else as_evaluator(evaluator)
         model = next((actor.model for actor in actors if actor.model is not None), None)
-        self._own_reflector = reflector is not None and not _names_model(reflector, model)
         self.reflector = model if reflector is None else reflector
-        self._write_reflection = as_reflector(self.reflector)
+        self._own_reflector = self.reflector is not model
+        if isinstance(reflector, str):  # It may only name the actor's own model once more.
+            self.reflector = named = resolve_model(reflector)
+            self._own_reflector = model is None or model_name(named) != model_name(model)
+        as_reflector(self.reflector)  # This refuses one that cannot be called.
         self.strategy = as_strategy(strategy)
         self.memory = None if memory is None else checked_memory(memory)
         self.window = window if isinstance(window, Window) else Window(window)
@@ -157,15 +160,10 @@ class Engine:
 
         # Preparing may call a model, and must leave enough for a draft.
         tokens = run.budget.tokens and max(1, run.budget.tokens // 2)
-        done = await run_metered(
-            "evaluator",
-            name_of(self.evaluator),
-            ready(),
-            step_limits(
-                run, 0, tokens, run.budget.seconds, run.budget.cost and run.budget.cost / 2
-            ),
-            same_thread=not self.evaluator.thread_safe,
-        )
+        cost = run.budget.cost and run.budget.cost / 2
+        limits = step_limits(run, 0, tokens, run.budget.seconds, cost)
+        name, pinned = name_of(self.evaluator), not self.evaluator.thread_safe
+        done = await run_metered("evaluator", name, ready(), limits, same_thread=pinned)
         if done.fault:
             raise done.fault
         task, run = done.value or (task, run)  # With no value, time is up and `plan` ends the run.
@@ -187,7 +185,8 @@ class Engine:
         judged, update = reviewed(self.evaluator, state)
         strategy = as_strategy(run.strategy or self.strategy)
         experience = self._experience(state) if strategy is auto and judged else None
-        counts = await experience.counts() if experience and not _passed(judged) else {}
+        passed = any(attempt.verdict.passed for attempt in judged)
+        counts = await experience.counts() if experience and not passed else {}
         model = next(reversed(_drafting_models(state)), "")
         tree = Tree(judged, tracker.attempts_left, run.seed, self._own_reflector, counts, model)
         # There is only one copy of the outside state, so drafts that change it are made one at a
@@ -231,9 +230,8 @@ class Engine:
         self, state: ReflexionState, model: BaseChatModel | None = None
     ) -> ReflexionState:
         """Explain the failures that the moves build on. `model` serves if there is no reflector."""
-        own = self.reflector is not None
-        write = self._write_reflection if own else as_reflector(model)
-        name = name_of(self.reflector if own else model)
+        reflector = model if self.reflector is None else self.reflector
+        write, name = as_reflector(reflector), name_of(reflector)
         task = Task.load(state["task"])
         attempts = {attempt["id"]: attempt for attempt in state["attempts"]}
         texts = {id_: text for id_, a in attempts.items() if (text := a.get("reflection"))}
@@ -289,19 +287,13 @@ class Engine:
                 raise ComponentError(f"The actor {name_of(actor)!r} returned no draft.")
             return await self._attempts_of(job, brief.task, chain, position)
 
-        work = traced(
-            "actor",
-            move["id"],
-            write(),
-            lambda new: {"output": new[-1]["output"]},
-            parent=move["parent"],
-        )
+        id_, parent, work = move["id"], move["parent"], write()
+        work = traced("actor", id_, work, lambda new: {"output": new[-1]["output"]}, parent=parent)
         # An actor that changes the outside state must have stopped before that is restored. So at
         # a deadline it is interrupted where that is possible, and is otherwise waited for.
         edits = "snapshot" in job and actor.side_effects
         pinned = edits and dual.on_main_thread()
-        name, limits = name_of(actor), job["terms"]
-        step = run_metered("actor", name, work, limits, move["id"], same_thread=pinned)
+        step = run_metered("actor", name_of(actor), work, job["terms"], id_, same_thread=pinned)
         return _drafted(await (dual.joined(step) if edits else step))
 
     async def begin(self, job: ActJob) -> Brief:
@@ -368,20 +360,14 @@ class Engine:
             verdict = done.value
             change = StoredAttempt(id=id_, verdict=verdict.compact())
             if verdict.edited is not None:
-                change |= {
-                    "validated_as": None,
-                    "output": verdict.edited,
-                    "reply": draft.reply or draft.text,
-                }
+                reply = draft.reply or draft.text
+                change |= {"validated_as": None, "output": verdict.edited, "reply": reply}
                 if job.get("restore") and draft.snapshot is not None:
-                    edited = await applied(
-                        self.evaluator, task, draft.replace(output=verdict.edited), draft.snapshot
-                    )
-                    change |= {
-                        "snapshot": edited.snapshot,
-                        "diff": paragraphs(draft.diff or "", edited.diff or ""),
-                    }
-            if earlier and before and _same_outcome(before, verdict) and self._is_whole_work(draft):
+                    edited = draft.replace(output=verdict.edited)
+                    edited = await applied(self.evaluator, task, edited, draft.snapshot)
+                    change["snapshot"] = edited.snapshot
+                    change["diff"] = paragraphs(draft.diff or "", edited.diff or "")
+            if earlier and before and self._repeats(draft, before, verdict):
                 change["repeats"] = earlier["id"]
         repeats = change.get("repeats")
         emit(Evaluated(type="evaluated", attempt=id_, verdict=verdict.dump(), repeats=repeats))
@@ -394,19 +380,25 @@ class Engine:
         models = _drafting_models(state)[:1] or map(name_of, self.actors)
         return Experience(store, models, name_of(self.evaluator))
 
-    def _is_whole_work(self, draft: Draft) -> bool:
-        """Whether a draft shows all that its actor did, so that an equal one is the same work."""
+    def _repeats(self, draft: Draft, before: Verdict, verdict: Verdict) -> bool:
+        """Whether a draft that equals an earlier one is the same work, with the same outcome."""
         pure = bool(self.actors) and not any(actor.side_effects for actor in self.actors)
-        return pure or self.evaluator.deterministic or draft.snapshot is not None
+        shows_all_work = pure or self.evaluator.deterministic or draft.snapshot is not None
+        # Two rejections by a model count as the same, since it words each one differently.
+        same = before.compact() == verdict.compact() or not (before.final or verdict.final)
+        return shows_all_work and same
 
     async def _finish(
         self, state: ReflexionState, reason: StopReason
     ) -> tuple[Result, ReflexionError | None]:
         """Restore any outside state to its best. Return the result, and any fault in doing so."""
-        result = result_of(state, reason)
-        if Run.of(state).snapshot is None:
+        result, run = result_of(state, reason), Run.of(state)
+        if run.snapshot is None:
             return result, None
-        return await end_on_best(self.evaluator, state, result)
+        outside = OutsideState(self.evaluator, Task.load(state["task"]), run.snapshot)
+        work, limits = outside.leave_best(result.attempts), step_limits(run, len(state["ledger"]))
+        done = await run_metered("evaluator", name_of(self.evaluator), work, limits)
+        return result.replace(snapshot=done.value), done.fault
 
     @asynccontextmanager
     async def leaving_best(self, latest: Callable[[], Any]) -> AsyncIterator[None]:
@@ -453,25 +445,9 @@ def _as_actor(actor: ActorLike) -> Actor:
     return FunctionActor(actor)
 
 
-def _names_model(reflector: ReflectorLike, model: BaseChatModel | None) -> bool:
-    """Whether a reflector is only the actor's own model, given once more."""
-    if isinstance(reflector, str) and model is not None:
-        return model_name(resolve_model(reflector)) == model_name(model)
-    return reflector is model
-
-
 def _drafting_models(state: ReflexionState) -> list[str]:
     steps = (entry for entry in state["ledger"] if entry["role"] == "actor")
     return [spend["model"] for step in steps for spend in step.get("spends", [])]
-
-
-def _passed(attempts: Sequence[Attempt]) -> bool:
-    return any(attempt.verdict.passed for attempt in attempts)
-
-
-def _same_outcome(one: Verdict, other: Verdict) -> bool:
-    """Two rejections by a model count as the same, since it words each one differently."""
-    return one.compact() == other.compact() or not (one.final or other.final)
 
 
 def _as_seen(task: Task, draft: Draft) -> Task:

@@ -4,6 +4,7 @@ import re
 import reprlib
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -81,9 +82,9 @@ def as_reflector(reflector: ReflectorLike | None) -> Reflector:
     """With no reflector, or where it says nothing, the feedback is passed on as it is."""
     write: Callable[[Task, Attempt], Coroutine[Any, Any, Any]] | None = None
     if isinstance(reflector, str):
-        write = _model_reflector(resolve_model(reflector))
-    elif isinstance(reflector, BaseChatModel):
-        write = _model_reflector(reflector)
+        reflector = resolve_model(reflector)
+    if isinstance(reflector, BaseChatModel):
+        write = partial(_ask_model, reflector)
     elif reflector is not None:
         write = adapt("reflector", reflector, ("task", "attempt"), _request)
 
@@ -98,24 +99,20 @@ def as_reflector(reflector: ReflectorLike | None) -> Reflector:
     return reflect
 
 
-def _model_reflector(model: BaseChatModel) -> Reflector:
-    async def reflect(task: Task, attempt: Attempt) -> str:
-        request, blocks = _request(task, attempt), task.messages and attachments(task.messages)
-        shown = bool(blocks) and may_take(model, blocks)
-        try:
-            reply = await complete(
-                model, [with_attachments(request, blocks) if shown else HumanMessage(request)]
-            )
-        except ContextOverflow:
-            reply = await complete(model, [HumanMessage(_request(task, attempt, _TIGHT_ROOM))])
-        except ModelOutage:
-            if not shown:
-                raise
-            # The model may take only text. A reflection certifies nothing, so it can do without.
-            reply = await complete(model, [HumanMessage(request)])
-        return str(Reflection.parse(reply.text) or reply.text)
-
-    return reflect
+async def _ask_model(model: BaseChatModel, task: Task, attempt: Attempt) -> str:
+    request, blocks = _request(task, attempt), task.messages and attachments(task.messages)
+    shown = bool(blocks) and may_take(model, blocks)
+    message = with_attachments(request, blocks) if shown else HumanMessage(request)
+    try:
+        reply = await complete(model, [message])
+    except ContextOverflow:
+        reply = await complete(model, [HumanMessage(_request(task, attempt, _TIGHT_ROOM))])
+    except ModelOutage:
+        if not shown:
+            raise
+        # The model may take only text. A reflection certifies nothing, so it can do without.
+        reply = await complete(model, [HumanMessage(request)])
+    return str(Reflection.parse(reply.text) or reply.text)
 
 
 def _request(task: Task, attempt: Attempt, room: int | None = None) -> str:

@@ -44,9 +44,8 @@ def run_data(result: Result, marks: Mapping[str, AttemptGrade] | None = None) ->
     by_id = {attempt.id: attempt for attempt in result.attempts}
     usage, best = result.usage, result.best
     unseen = has_unseen_drafts(result)
-    outcome = _outcome(best, marks.get(best.id)) if best else "no attempt"
     return {
-        "outcome": outcome,
+        "outcome": _outcome(best, marks.get(best.id)) if best else "no attempt",
         "facts": [
             ("Stopped because", _STOPS.get(result.stop_reason, result.stop_reason)),
             ("Attempts", str(len(result.attempts))),
@@ -69,12 +68,13 @@ def _attempt(
     # With no move on record, as in a chain, a revision follows its parent's reflection.
     reflected = by_id.get(move.reflect or "") if move else parent
     told = parent or reflected or (by_id.get(move.tell or "") if move else None)
+    fresh = "first draft" if attempt.id == "1" else "new draft"
     claims = list(_claims(verdict))
     named = {claim["claim"] for claim in claims}
     parts = {
         "id": attempt.id,
         "parent": parent and parent.id,
-        "move": _move(attempt, parent),
+        "move": f"repair of attempt {parent.id}" if parent else fresh,
         "why": move and cut(move.why),
         "told": told and told.id,
         "reflected": reflected and reflected.reflection and reflected.id,
@@ -95,12 +95,6 @@ def _attempt(
         "reasoning": cut(attempt.reasoning or ""),
     }
     return {name: value for name, value in parts.items() if value}
-
-
-def _move(attempt: Attempt, parent: Attempt | None) -> str:
-    if parent is not None:
-        return f"repair of attempt {parent.id}"
-    return "first draft" if attempt.id == "1" else "new draft"
 
 
 def _outcome(attempt: Attempt, mark: AttemptGrade | None) -> str:

@@ -1,7 +1,6 @@
 """The geometry of a benchmark's two charts. The template draws them as SVG."""
 
 import math
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from reflexion_graph.bench.records import RESAMPLE
@@ -45,13 +44,30 @@ class Series:
 
 @dataclass
 class Chart:
+    """It is given ticks and series in the figures' units, and converts them to SVG coordinates."""
+
     title: str
     caption: str
     x_title: str
     x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
     series: list[Series]
-    frame: tuple[int, int, int, int] = (_LEFT, _RIGHT, _TOP, _BOTTOM)
+    frame = (_LEFT, _RIGHT, _TOP, _BOTTOM)
+
+    def __post_init__(self) -> None:
+        shares = [y for each in self.series for _, y in each.line + each.marks + each.interval]
+        xs = [x for x, _ in self.x_ticks]
+        ys = _ticks(max(0, min(shares) - 0.02), min(1, max(shares) + 0.02))
+
+        def place(x: float, y: float) -> XY:
+            across, up = (x - xs[0]) / (xs[-1] - xs[0]), (y - ys[0]) / (ys[-1] - ys[0])
+            left, top = _LEFT + across * (_RIGHT - _LEFT), _BOTTOM - up * (_BOTTOM - _TOP)
+            return round(left, 1), round(top, 1)
+
+        for each in self.series:
+            for points in (each.line, each.marks, each.interval):
+                points[:] = [place(*point) for point in points]
+        self.x_ticks = [(place(x, ys[0])[0], text) for x, text in self.x_ticks]
+        self.y_ticks = [(place(xs[0], y)[1], f"{y * 100:g}%") for y in ys]
 
     @property
     def crowded(self) -> bool:
@@ -85,13 +101,12 @@ def _against_cost(results: Results) -> Chart:
             place = spend(other), other.pass_at_1.value
             series.append(Series(baseline_label(results, row), style, [], [place], hollow=True))
     widest = max(x for each in series for x, _ in each.line + each.marks)
-    return _scaled(
+    return Chart(
         "Accuracy against cost",
         "Bars are 95% intervals. The line is resampling, as it is allowed more drafts. "
         "A hollow marker is resampling with the tokens of the filled one.",
         "Dollars for each task" if priced else "Tokens for each task",
-        _ticks(0, widest or 1),
-        dollars if priced else "{:,g}".format,
+        [(x, dollars(x) if priced else f"{x:,g}") for x in _ticks(0, widest or 1)],
         series,
     )
 
@@ -100,43 +115,16 @@ def _against_trials(results: Results) -> Chart:
     series = []
     for style, row in enumerate(results.rows):
         points: list[XY] = list(enumerate(row.by_trial, 1))
-        series.append(Series(label(results, row), style, points, points))
+        series.append(Series(label(results, row), style, points, points.copy()))
     last = max(2, results.settings.budget.attempts)
     step = math.ceil(last / 8)
-    return _scaled(
+    return Chart(
         "Accuracy against attempts",
         "What the loop would have returned, had it stopped after so many attempts.",
         "Attempts",
-        range(1, last + step, step),
-        "{:g}".format,
+        [(x, str(x)) for x in range(1, last + step, step)],
         series,
     )
-
-
-def _scaled(
-    title: str,
-    caption: str,
-    x_title: str,
-    xs: Sequence[float],
-    show: Callable[[float], str],
-    series: list[Series],
-) -> Chart:
-    """Convert the figures to SVG coordinates."""
-    shares = [y for each in series for _, y in each.line + each.marks + each.interval]
-    ys = _ticks(max(0, min(shares) - 0.02), min(1, max(shares) + 0.02))
-
-    def place(x: float, y: float) -> XY:
-        across, up = (x - xs[0]) / (xs[-1] - xs[0]), (y - ys[0]) / (ys[-1] - ys[0])
-        left, top = _LEFT + across * (_RIGHT - _LEFT), _BOTTOM - up * (_BOTTOM - _TOP)
-        return round(left, 1), round(top, 1)
-
-    for each in series:
-        each.line = [place(*point) for point in each.line]
-        each.marks = [place(*point) for point in each.marks]
-        each.interval = [place(*point) for point in each.interval]
-    x_ticks = [(place(x, ys[0])[0], show(x)) for x in xs]
-    y_ticks = [(place(xs[0], y)[1], f"{y * 100:g}%") for y in ys]
-    return Chart(title, caption, x_title, x_ticks, y_ticks, series)
 
 
 def _ticks(low: float, high: float) -> list[float]:
