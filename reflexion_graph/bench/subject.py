@@ -135,9 +135,8 @@ _adapted = partial(adapt, "grader", names=("task", "draft", "expected"))
 
 async def _passes(grader: GraderLike, problem: Problem, attempt: Attempt) -> bool:
     """A grader may return whatever an evaluator may."""
-    call = _adapted(grader)
     try:
-        value = await call(problem.task, attempt, _expected(problem))
+        value = await _adapted(grader)(problem.task, attempt, _expected(problem))
     except Exception as error:
         raise typed_error("grader", name_of(grader), error) from error
     return verdict_from(value, "grader", name_of(grader)).passed is True

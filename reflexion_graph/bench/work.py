@@ -4,7 +4,6 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from reflexion_graph._util.redaction import redact
@@ -23,7 +22,6 @@ from reflexion_graph.bench.records import (
     digest,
 )
 from reflexion_graph.bench.subject import BenchSubject
-from reflexion_graph.components.base import Actor, Evaluator
 from reflexion_graph.datasets import Problem, missing_libraries
 from reflexion_graph.dual import run_sync
 from reflexion_graph.engine.outside import OutsideState
@@ -162,6 +160,7 @@ class _TaskRuns:
         job, problem, strategies = self._job, self._problem, self._runner.strategies
         if missing := missing_libraries(problem, sandbox=self._runner.sandbox):
             return SkippedTask(**self.key, kind="missing_library", message=", ".join(missing))
+        self._parts = self.subject.parts(problem, self._runner.sandbox, self._runner.oracle)
         for model in self.subject.local_models:
             model.start()  # load it now, so that no strategy's time includes that
         if job.teach is not None:
@@ -183,10 +182,6 @@ class _TaskRuns:
             held_out=self.subject.holds_out(problem),
             runs={name: done[name] for name in strategies},
         )
-
-    @cached_property
-    def _parts(self) -> tuple[list[Actor], Evaluator | None]:
-        return self.subject.parts(self._problem, self._runner.sandbox, self._runner.oracle)
 
     def _run(self, strategy: Strategy, seed: int, memory: Any, *, grade: bool = True) -> GradedRun:
         """Run a strategy and grade its attempts. However that ends, the files are then put back."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Exit, Option
 
+from reflexion_graph._util.redaction import redact
 from reflexion_graph.cli import options
 from reflexion_graph.cli.terminal import NOT_PASSED, note, printable, showing_progress
 from reflexion_graph.errors import InputError, Outage
@@ -182,8 +183,6 @@ def _imported(reference: str) -> Any:
     try:
         return pkgutil.resolve_name(f"{module}:{name}")
     except Exception as error:
-        from reflexion_graph._util.redaction import redact
-
         cause = redact(f"{type(error).__name__}: {error}")
         raise InputError(f"Cannot import {reference}. {cause}") from None
 

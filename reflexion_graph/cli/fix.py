@@ -129,7 +129,7 @@ def fix(
         )
         display = RunDisplay(as_json=as_json, edits_files=True, metered=agent is None)
         with RunMarker(workspace) as marker:
-            fixing = Fixing(check, workspace, given, marker, display)
+            fixing = Fixing(check, given, marker, display)
             if task is None and check.baseline(fixing.task).passed:
                 fixing.nothing_to_do()
                 return

@@ -16,23 +16,16 @@ from reflexion_graph.engine.state import result_of
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command import Command
 from reflexion_graph.types import REVIEW, Attempt, Json, Result, Task, Verdict
-from reflexion_graph.workspace import Workspace
 from reflexion_graph.workspace.diff import CACHES
 
 _MOST_NAMED = 10
 
 
 class Fixing:
-    def __init__(
-        self,
-        check: Command,
-        workspace: Workspace,
-        task: Task,
-        marker: RunMarker,
-        display: RunDisplay,
-    ) -> None:
+    def __init__(self, check: Command, task: Task, marker: RunMarker, display: RunDisplay) -> None:
         """Run the command on the folder as it is, and show how that went."""
-        self._workspace, self._marker, self._display = workspace, marker, display
+        self._marker, self._display = marker, display
+        self._workspace = workspace = marker.workspace
         self._earlier_history = len(workspace.history())
         start = workspace.snapshot()
         marker.write(start, start)

@@ -19,7 +19,7 @@ class RunMarker:
     """
 
     def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+        self.workspace = workspace
         self._file, self._death = workspace.store / "unfinished.json", workspace.store / "killed"
         self.keep = False
         """Whether the marker outlives the run, so that the next run recovers the folder."""
@@ -51,7 +51,7 @@ class RunMarker:
 
     def _recover(self) -> None:
         """Restore a killed run's best state, except for the files that have changed since."""
-        workspace, run = self._workspace, json.loads(self._file.read_text())
+        workspace, run = self.workspace, json.loads(self._file.read_text())
         died = self._death.stat().st_mtime_ns if self._death.exists() else 0
         changed = workspace.changed(run["best"], workspace.snapshot(run["best"], label="killed"))
         kept = [path for path in changed if self._change_time(path) > died]
@@ -65,5 +65,5 @@ class RunMarker:
 
     def _change_time(self, path: str) -> int:
         """Find when a path last changed. A deleted file takes the time of its folder."""
-        places = (self._workspace.path / name for name in (path, *parents(path), ""))
+        places = (self.workspace.path / name for name in (path, *parents(path), ""))
         return next(filter(os.path.lexists, places)).lstat().st_ctime_ns

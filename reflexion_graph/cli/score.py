@@ -65,13 +65,10 @@ def _summary(scores: "Scores", tasks: int) -> str:
         f"Passed {scores.passed} of {len(grades)} samples, on {tried} of {tasks} tasks.",
         f"pass@1: {scores.pass_at_1:.1%}",
     ]
-    failed = Counter(grade.status for grade in grades if grade.passed is False)
-    if failed:
-        lines.append(
-            "Not passed: " + ", ".join(f"{n} {status}" for status, n in failed.most_common())
-        )
-    unjudged = Counter(grade.feedback for grade in grades if grade.passed is None)
-    if unjudged:
+    if failed := Counter(grade.status for grade in grades if grade.passed is False):
+        counts = (f"{n} {status}" for status, n in failed.most_common())
+        lines.append(f"Not passed: {', '.join(counts)}")
+    if unjudged := Counter(grade.feedback for grade in grades if grade.passed is None):
         lines.append(f"Not judged, so pass@1 may be too low: {unjudged.total()}")
         lines += [f"  {count}: {cause}" for cause, count in unjudged.most_common(_SHOWN)]
     if isolations := sorted({grade.isolation for grade in grades if grade.isolation}):

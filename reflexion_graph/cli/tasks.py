@@ -61,10 +61,8 @@ def rubric_from(arguments: Sequence[str]) -> list[tuple[str, float]]:
             raise InputError(f"There is no rubric file {argument}.")
         elif _NOT_UTF8.search(argument):
             raise InputError("A --rubric is not UTF-8 text.")
-        try:
+        with located(f"--rubric {argument!r}"):
             rubric = Rubric(source)
-        except InputError as error:
-            raise InputError(f"--rubric {argument!r}: {error}") from None
         criteria += zip(rubric.criteria, rubric.weights, strict=True)
     return criteria
 

@@ -8,10 +8,12 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from types import FrameType
 
+from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError, ReflexionError
 
 # Control characters other than tab and newline, marks that reorder text, and lone surrogates.
@@ -107,10 +109,6 @@ def reporting() -> Iterator[None]:
             _drop_unwritten()
             raise SystemExit(BAD_INPUT) from None
         # This is a bug. Python would exit with 1, which here means that the task did not pass.
-        import traceback
-
-        from reflexion_graph._util.redaction import redact
-
         note(redact(traceback.format_exc().rstrip()))
         raise SystemExit(OUTAGE) from None
     finally:

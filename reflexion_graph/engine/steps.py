@@ -243,10 +243,8 @@ class Engine:
         async def explain(id_: str) -> StepOutcome[str]:
             emit(Reflecting(type="reflecting", attempt=id_))
             failed = Attempt.model_validate(attempts[id_])
-            work = write(_as_seen(task, failed), failed)
-            work = traced(
-                "reflector", id_, work, lambda text: {"reflection": text}, score=failed.score
-            )
+            work, score = write(_as_seen(task, failed), failed), failed.score
+            work = traced("reflector", id_, work, lambda text: {"reflection": text}, score=score)
             done = await run_metered("reflector", name, work, limits, id_)
             if done.value is not None:
                 texts[id_] = done.value

@@ -22,7 +22,6 @@ from reflexion_graph.prompts import render
 from reflexion_graph.types import Attempt, Draft, Task, Verdict
 
 ReflectorLike = str | Runnable[Any, Any] | Callable[[Task, Attempt], Any]
-Reflector = Callable[[Task, Attempt], Coroutine[Any, Any, str]]
 
 _LABEL = re.compile(r"^[\s#*\d.-]{0,8}(what failed|why|next)[* ]*:[* ]*", re.I | re.M)
 
@@ -78,7 +77,7 @@ def feedback_of(verdict: Verdict) -> str:
     return shorten(feedback, _FEEDBACK_ROOM)
 
 
-def as_reflector(reflector: ReflectorLike | None) -> Reflector:
+def as_reflector(reflector: ReflectorLike | None) -> Callable[..., Coroutine[Any, Any, str]]:
     """With no reflector, or where it says nothing, the feedback is passed on as it is."""
     write: Callable[[Task, Attempt], Coroutine[Any, Any, Any]] | None = None
     if isinstance(reflector, str):

@@ -97,22 +97,19 @@ class Tree:
 
     def in_rut(self, attempt: Attempt) -> bool:
         """Whether an attempt repeats an earlier one, or fails exactly as its parent did."""
-        parent = self.parent(attempt)
-        return attempt.repeats is not None or (
-            parent is not None
-            and (attempt.verdict.feedback != "" or _same_work(attempt, parent))
-            and attempt.verdict.feedback == parent.verdict.feedback
-            and attempt.score == parent.score
-        )
+        if attempt.repeats is not None:
+            return True
+        if (parent := self.parent(attempt)) is None or attempt.score != parent.score:
+            return False
+        if attempt.verdict.feedback or parent.verdict.feedback:
+            return attempt.verdict.feedback == parent.verdict.feedback
+        work = attempt.output, attempt.steps, attempt.snapshot
+        return work == (parent.output, parent.steps, parent.snapshot)
 
     def since_gain(self) -> int:
         """How many attempts have followed the first that reached the best score."""
         scores = [attempt.score for attempt in self]
         return len(scores) - 1 - scores.index(max(scores)) if scores else 0
-
-
-def _same_work(one: Attempt, other: Attempt) -> bool:
-    return (one.output, one.steps, one.snapshot) == (other.output, other.steps, other.snapshot)
 
 
 Strategy = Callable[[Tree], Sequence[Move] | Literal["stalled"] | None]
