@@ -1,5 +1,6 @@
 """`reflexion fix`: edit a folder until a command passes."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -128,7 +129,7 @@ def fix(
         )
         display = RunDisplay(as_json=as_json, edits_files=True, metered=agent is None)
         with RunMarker(workspace) as marker:
-            fixing = Fixing(check, workspace, given, marker, display)
+            fixing = Fixing(check, given, marker, display)
             if task is None and check.baseline(fixing.task).passed:
                 fixing.nothing_to_do()
                 return
@@ -140,8 +141,6 @@ def fix(
 
 
 def _has_tools(model: "BaseChatModel") -> bool:
-    from importlib.util import find_spec
-
     if (model.profile or {}).get("tool_calling") is False:
         return False
     if not (found := find_spec("deepagents") is not None):
