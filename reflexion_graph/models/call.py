@@ -81,7 +81,8 @@ async def call_model(
     `result` is a list of messages. `messages` and `tools` say what it will send. The cap, the seed
     and the temperature go only to a model that takes them. Pass any error to `reply_in` first.
     """
-    settings = _RequestSettings(without_retries(model) or model, request or {})
+    single = without_retries(model) if hasattr(model, "max_retries") else None
+    settings = _RequestSettings(single or model, request or {})
     if seed is not None:
         settings.offer_seed(seed, tools)
     if temperature is not None and settings.takes_temperature():

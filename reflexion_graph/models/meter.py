@@ -17,8 +17,8 @@ from langchain_core.outputs import LLMResult
 from reflexion_graph._compat.providers import callback_metadata
 from reflexion_graph._util.redaction import redact, scrub
 from reflexion_graph.models.errors import fault_of
-from reflexion_graph.models.prices import ModelEndpoint, Tokens
-from reflexion_graph.models.quirks import finishes_streams
+from reflexion_graph.models.prices import HOSTS, SELF_SERVED, Tokens, listed_cost, own_price
+from reflexion_graph.models.quirks import ONLY_HOSTED, finishes_streams
 from reflexion_graph.models.reply import finish_reasons
 from reflexion_graph.types import Price, Spend
 
@@ -45,6 +45,45 @@ class Cap:
     """The longest reply that the step can pay for."""
     limit: Limit
     """The limit that sets the cap."""
+
+
+@dataclass(frozen=True)
+class ModelEndpoint:
+    """The provider, model and address that a call went to."""
+
+    provider: str
+    model: str
+    url: str | None = None
+
+    @classmethod
+    def of(cls, metadata: Mapping[str, Any], url: str | None) -> Self:
+        """Read the names from the metadata that LangChain gives a call's callbacks."""
+        provider, model = metadata.get("ls_provider"), metadata.get("ls_model_name")
+        return cls(provider or "unknown", model or "", url)
+
+    @property
+    def local(self) -> bool:
+        return self.provider == "local" or self.model.partition(":")[0] == "local"
+
+    @property
+    def listed(self) -> bool:
+        """Whether the price table may list this model."""
+        if self.local or self.provider in SELF_SERVED:
+            return False
+        return self.provider in HOSTS or ONLY_HOSTED.match(self.model) is not None
+
+    def cost(
+        self, tokens: Tokens, prices: Mapping[str, Price], served_as: str | None = None
+    ) -> float | None:
+        """US dollars, or `None` if unknown. `served_as` is the model's name in the reply."""
+        names = [served_as, self.model] if served_as else [self.model]
+        if prices and (price := own_price(self.provider, names, prices)):
+            cached = (tokens.cache_read, price.cache_read), (tokens.cache_write, price.cache_write)
+            change = sum(count * (rate - price.input) for count, rate in cached if rate is not None)
+            return (tokens.input * price.input + tokens.output * price.output + change) / 1e6
+        if self.local:
+            return 0.0
+        return listed_cost(self.provider, self.url, names, tokens) if self.listed else None
 
 
 @dataclass

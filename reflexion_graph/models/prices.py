@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from reflexion_graph.models.quirks import ONLY_HOSTED
 from reflexion_graph.types import Price
@@ -36,46 +36,7 @@ class Tokens:
     """The service tier, such as "flex" or "priority"."""
 
 
-@dataclass(frozen=True)
-class ModelEndpoint:
-    """The provider, model and address that a call went to."""
-
-    provider: str
-    model: str
-    url: str | None = None
-
-    @classmethod
-    def of(cls, metadata: Mapping[str, Any], url: str | None) -> Self:
-        """Read the names from the metadata that LangChain gives a call's callbacks."""
-        provider, model = metadata.get("ls_provider"), metadata.get("ls_model_name")
-        return cls(provider or "unknown", model or "", url)
-
-    @property
-    def local(self) -> bool:
-        return self.provider == "local" or self.model.partition(":")[0] == "local"
-
-    @property
-    def listed(self) -> bool:
-        """Whether the price table may list this model."""
-        if self.local or self.provider in SELF_SERVED:
-            return False
-        return self.provider in HOSTS or ONLY_HOSTED.match(self.model) is not None
-
-    def cost(
-        self, tokens: Tokens, prices: Mapping[str, Price], served_as: str | None = None
-    ) -> float | None:
-        """US dollars, or `None` if unknown. `served_as` is the model's name in the reply."""
-        names = [served_as, self.model] if served_as else [self.model]
-        if price := _own_price(self.provider, names, prices):
-            cached = (tokens.cache_read, price.cache_read), (tokens.cache_write, price.cache_write)
-            change = sum(count * (rate - price.input) for count, rate in cached if rate is not None)
-            return (tokens.input * price.input + tokens.output * price.output + change) / 1e6
-        if self.local:
-            return 0.0
-        return _listed_cost(self.provider, self.url, names, tokens) if self.listed else None
-
-
-def _own_price(provider: str, names: Sequence[str], prices: Mapping[str, Price]) -> Price | None:
+def own_price(provider: str, names: Sequence[str], prices: Mapping[str, Price]) -> Price | None:
     """The price under the most exact of the model's names."""
     by_name = {name.lower(): price for name, price in prices.items()}
     exact = [name.lower() for name in names]
@@ -94,7 +55,7 @@ def _own_price(provider: str, names: Sequence[str], prices: Mapping[str, Price])
     return by_name.get("local") if provider == "local" or exact[-1].startswith("local:") else None
 
 
-def _listed_cost(
+def listed_cost(
     provider: str, url: str | None, names: Sequence[str], tokens: Tokens
 ) -> float | None:
     """The cost under the first of these names that the table has."""
