@@ -82,7 +82,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name, "project")
         make_project(folder, options.files)
-        check = Command(COMMAND, Workspace(folder, store=Path(name, "store")))
+        check = Command(COMMAND, Workspace(folder, store=Path(name, "store")), refactor=True)
         task = run_sync(check.prepare(Task(prompt="Fix it.")))
         pairs = [
             (run_sync(verdict(check, task, folder, number)), plain(folder))

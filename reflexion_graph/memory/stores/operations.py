@@ -27,7 +27,6 @@ from reflexion_graph import dual
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.errors import InputError, Outage, ReflexionError
 from reflexion_graph.models import meter
-from reflexion_graph.models.prices import ModelEndpoint
 
 CONNECTIONS = 4
 """The most connections in one process. A store holds one while it embeds, so it needs several."""
@@ -142,7 +141,7 @@ def _embedded(op: Op) -> list[str]:
     return [op.query] if isinstance(op, SearchOp) and op.query else []
 
 
-def _embedder(embed: Any) -> ModelEndpoint:
+def _embedder(embed: Any) -> meter.ModelEndpoint:
     """The embedding model, for pricing. Anything but a hosted provider's model counts as free."""
     if isinstance(embed, str):
         provider, _, name = embed.rpartition(":")
@@ -151,8 +150,8 @@ def _embedder(embed: Any) -> ModelEndpoint:
         names = (getattr(embed, field, None) for field in ("model", "model_name", "model_id"))
         name = next((name for name in names if isinstance(name, str)), "embeddings")
     provider = _EMBEDDING_HOSTS.get(provider, provider)
-    hosted = ModelEndpoint(provider, name)
-    return hosted if hosted.listed else ModelEndpoint("local", name)
+    hosted = meter.ModelEndpoint(provider, name)
+    return hosted if hosted.listed else meter.ModelEndpoint("local", name)
 
 
 async def _batch(store: BaseStore, ops: Sequence[Op]) -> Any:
