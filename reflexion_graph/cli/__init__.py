@@ -6,6 +6,7 @@ turns into a message and an exit code.
 """
 
 import atexit
+import gc
 import os
 import re
 import sys
@@ -20,8 +21,13 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     from reflexion_graph.cli.terminal import reporting
 
     code: list[object] = []
+    words = list(sys.argv[1:] if arguments is None else arguments)
     if arguments is None:  # we were started from a shell, so the process is ours to end
         atexit.register(_exit_despite_threads, code)
+    if arguments is None and words[:1] in (["check"], ["hook"]):
+        # These are brief, and most of their objects are imports, which are never garbage.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         with reporting():
             from reflexion_graph.cli.app import app
@@ -29,7 +35,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             app(arguments, prog_name="reflexion")
         raise SystemExit(0)
     except SystemExit as ending:
-        words = list(sys.argv[1:] if arguments is None else arguments)
         if (
             ending.code == 2
             and words[:1] == ["hook"]
