@@ -353,7 +353,7 @@ class TestCommand:
 
     def test_solve(self, server, command, monkeypatch):
         model = ScriptedModel([WRONG, RIGHT])
-        monkeypatch.setattr("reflexion_graph.cli.factories.resolve_model", lambda *a, **k: model)
+        monkeypatch.setattr("reflexion_graph.models.resolve_model", lambda *a, **k: model)
         code, out, _ = command("solve", TASK["prompt"], "--check", CHECKS[1])
         verdicts = [attempt["verdict"] for attempt in json.loads(out)["attempts"]]
         assert (code, [verdict["passed"] for verdict in verdicts]) == (0, [False, True])
