@@ -20,11 +20,7 @@ def enforced(
 ) -> dict[str, Any]:
     """Options for llama.cpp or vLLM. A SEARCH can only be shown lines, from one that is unique."""
     served = getattr(model, "provider", None) in ("local", "vllm")
-    if (
-        not (served and shown)
-        or (whole and retry)
-        or any("\n```" in text for text in shown.values())
-    ):
+    if not (served and shown) or (whole and retry) or any("\n```" in t for t in shown.values()):
         return {}
     root = rf'root ::= sentence ("\n" edit){{1,{len(shown) if whole else 3}}}'
     root += r' ("\n" other)? | sentence "\n" other | give-up' if retry else ""
