@@ -77,9 +77,13 @@ def test_no_rejected_text_leaves_a_random_agent(client, seed):
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("graph", ["unfiltered", *(f"agent{seed}" for seed in FRESH)])
 def test_the_protocol_of_events_v3_shows_no_more(client, graph):
-    with client.threads.stream(assistant_id=graph) as thread:
-        thread.run.start(input={"messages": "Hello."})
-        seen = json.dumps(list(thread.subscribe(CHANNELS)))
+    seen = ""
+    for _ in range(20):  # At a pause, the SDK may end a subscription before its events have come.
+        with client.threads.stream(assistant_id=graph) as thread:
+            thread.run.start(input={"messages": "Hello."})
+            seen += json.dumps(list(thread.subscribe(CHANNELS)))
+        if "Hello." in seen:
+            break
     assert ("Hello." in seen, MARKER in seen) == (True, graph == "unfiltered")
 
 
