@@ -3,6 +3,7 @@
 Every fault is an `InputError` that names the file, the line if it is known, and the cause.
 """
 
-from reflexion_graph.files.tasks import read_task
+import lazy_loader
 
-__all__ = ["read_task"]
+# The names in `__init__.pyi` are imported on first use, so that writing a file loads no reader.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -91,7 +91,8 @@ class FileEditor(Actor):
             return [draft.replace(cut_off=False)]  # Its edits count even if it ran out of steps.
         if draft.refusal is None:
             draft = await offload(_edited, draft, changes, paths, shown)
-        offered = draft.invalid and (brief.previous or brief.feedback)
+        # A reply that has code in it is a try, whatever else it says.
+        offered = draft.invalid and (brief.previous or brief.feedback) and "```" not in draft.text
         reason = reason_to_give_up(draft.text, request) if offered else None
         return [draft.replace(invalid=None, gave_up=reason) if reason else draft]
 
@@ -127,7 +128,7 @@ class FileEditor(Actor):
             [draft] = await from_agent(agent, input=lambda _: {"messages": messages}).act(brief)
             return draft, request
         retry = bool(brief.previous or brief.feedback)
-        options = enforced(self.model, editable, read, whole, retry) if traced else {}
+        options = enforced(self.model, editable, read, retry) if traced and not whole else {}
         options |= {"seed": brief.seed, "temperature": brief.temperature}
         return as_draft(await complete(self.model, messages, **options)), request
 

@@ -15,19 +15,17 @@ other ::= "New file: " name "\n" fence line+ "```\n" | ("DELETE " | "RENAME " na
 """
 
 
-def enforced(
-    model: Any, shown: dict[str, str], read: Reader, whole: bool, retry: bool
-) -> dict[str, Any]:
+def enforced(model: Any, shown: dict[str, str], read: Reader, retry: bool) -> dict[str, Any]:
     """Options for llama.cpp or vLLM. A SEARCH can only be shown lines, from one that is unique."""
     served = getattr(model, "provider", None) in ("local", "vllm")
-    if not (served and shown) or (whole and retry) or any("\n```" in t for t in shown.values()):
+    if not (served and shown) or any("\n```" in t for t in shown.values()):
         return {}
-    root = rf'root ::= sentence ("\n" edit){{1,{len(shown) if whole else 3}}}'
+    root = r'root ::= sentence ("\n" edit){1,3}'
     root += r' ("\n" other)? | sentence "\n" other | give-up' if retry else ""
     rules, edits = [root, _RULES.strip()], []
     for file, (path, text) in enumerate(shown.items()):
         lines, every = [*text.split("\n"), GAP], read(path).split("\n")
-        numbers = [] if whole else [n for n, line in enumerate(lines) if line != GAP]
+        numbers = [n for n, line in enumerate(lines) if line != GAP]
         for n in numbers:
             more = "" if lines[n + 1] == GAP else f" f{file}-{n + 1}?"
             rules.append(f"f{file}-{n} ::= {_literal(lines[n])}{more}")

@@ -20,7 +20,6 @@ from reflexion_graph.evaluators.command.gate import Gate
 from reflexion_graph.evaluators.command.judging import exited_early, with_reasons
 from reflexion_graph.evaluators.command.leads import leads
 from reflexion_graph.evaluators.command.project import Project
-from reflexion_graph.evaluators.command.replies import file_in
 from reflexion_graph.evaluators.command.roles import runs
 from reflexion_graph.evaluators.command.running import Outcome, Runner, Variant
 from reflexion_graph.evaluators.command.scoring import Baseline, Comparison, verdict_of
@@ -202,6 +201,8 @@ class Command(Evaluator):
     def extract(self, task: Task, draft: Draft) -> Draft:
         if self.write is None or draft.reply is not None:
             return draft
+        from reflexion_graph.evaluators.command.replies import file_in  # This is slow to import.
+
         return draft.replace(output=file_in(draft.text, self.write), reply=draft.text)
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:

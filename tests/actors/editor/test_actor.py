@@ -91,6 +91,12 @@ def test_giving_up_counts_only_once_it_is_offered(root):
     assert [attempt.get("gave_up") for attempt in result["attempts"]] == [None, "no way"]
 
 
+def test_a_reply_that_offers_code_has_not_given_up(root):
+    mixed = f"src/calc.py\n{block(CALC)}\nGIVE UP: the test fails"
+    result, _ = run(root, Pointing(), "No edit.", mixed, attempts=2)
+    assert [attempt.get("gave_up") for attempt in result["attempts"]] == [None, None]
+
+
 def test_a_reply_that_is_cut_off_changes_nothing(root):
     reply = AIMessage(
         "src/calc.py\n" + block(MENDED), response_metadata={"finish_reason": "length"}

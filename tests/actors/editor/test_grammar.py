@@ -9,7 +9,7 @@ TEXT, SHOWN = 'a = "x"\nb()\nhidden()\nb()\n', {"m.py": 'a = "x"\nb()\n[...]'}
 
 
 def options(model=SERVED, shown=SHOWN, retry=False):
-    return enforced(model, shown, lambda path: TEXT, False, retry)
+    return enforced(model, shown, lambda path: TEXT, retry)
 
 
 def test_a_search_starts_at_a_unique_line_and_ends_before_a_gap():
@@ -23,11 +23,6 @@ def test_a_search_starts_at_a_unique_line_and_ends_before_a_gap():
 def test_giving_up_is_possible_only_on_a_retry():
     bodies = [options()["extra_body"], options(retry=True)["extra_body"]]
     assert ["| give-up" in body["grammar"] for body in bodies] == [False, True]
-
-
-def test_a_retry_of_whole_files_is_written_freely():
-    assert enforced(SERVED, SHOWN, lambda path: TEXT, True, False)
-    assert not enforced(SERVED, SHOWN, lambda path: TEXT, True, True)
 
 
 def test_other_providers_and_files_with_fences_get_no_grammar():

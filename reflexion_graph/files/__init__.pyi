@@ -1,0 +1,1 @@
+from .tasks import read_task as read_task
