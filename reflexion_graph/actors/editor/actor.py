@@ -128,7 +128,9 @@ class FileEditor(Actor):
             [draft] = await from_agent(agent, input=lambda _: {"messages": messages}).act(brief)
             return draft, request
         retry = bool(brief.previous or brief.feedback)
-        options = enforced(self.model, editable, read, retry) if traced and not whole else {}
+        # After two tries, the task may need what the grammar forbids, such as a new file.
+        free = not traced or (brief.previous and brief.previous.round)
+        options = {} if free else enforced(self.model, editable, read, whole, retry)
         options |= {"seed": brief.seed, "temperature": brief.temperature}
         return as_draft(await complete(self.model, messages, **options)), request
 

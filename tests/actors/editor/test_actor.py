@@ -4,7 +4,9 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from reflexion_graph import Brief, Budget, ContextOverflow, FileEditor, Workspace, create_reflexion
+from reflexion_graph.actors.editor import actor
 from reflexion_graph.components.base import Evaluator, Lead
+from reflexion_graph.strategies import Move
 from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.types import Verdict
 from tests.support.editing import CALC, MENDED, TEST, block, edit, pair
@@ -89,6 +91,20 @@ def test_giving_up_counts_only_once_it_is_offered(root):
     assert ["GIVE UP" in prompt for prompt in model.prompts] == [False, True]
     assert result["stop_reason"] == "gave_up"
     assert [attempt.get("gave_up") for attempt in result["attempts"]] == [None, "no way"]
+
+
+def test_the_format_is_enforced_until_a_retry_is_repaired(root, monkeypatch):
+    asked = []
+    monkeypatch.setattr(actor, "enforced", lambda *given: asked.append(given[-1]) or {})
+    editor = FileEditor(ScriptedModel(["One.", "Two.", "Three."]), Workspace(root))
+    check, budget = Pointing(Lead("src/calc.py", 1)), Budget(attempts=3)
+
+    def repairs(tree):
+        return [Move(parent=tree.latest if tree else None)]
+
+    graph = create_reflexion(editor, check, strategy=repairs, budget=budget)
+    assert len(graph.invoke({"task": "Mend it."})["result"]["attempts"]) == 3
+    assert asked == [False, True]
 
 
 def test_a_reply_that_offers_code_has_not_given_up(root):

@@ -8,8 +8,8 @@ SERVED = SimpleNamespace(provider="vllm", extra_body={"top_k": 5})
 TEXT, SHOWN = 'a = "x"\nb()\nhidden()\nb()\n', {"m.py": 'a = "x"\nb()\n[...]'}
 
 
-def options(model=SERVED, shown=SHOWN, retry=False):
-    return enforced(model, shown, lambda path: TEXT, retry)
+def options(model=SERVED, shown=SHOWN, whole=False, retry=False):
+    return enforced(model, shown, lambda path: TEXT, whole, retry)
 
 
 def test_a_search_starts_at_a_unique_line_and_ends_before_a_gap():
@@ -23,6 +23,16 @@ def test_a_search_starts_at_a_unique_line_and_ends_before_a_gap():
 def test_giving_up_is_possible_only_on_a_retry():
     bodies = [options()["extra_body"], options(retry=True)["extra_body"]]
     assert ["| give-up" in body["grammar"] for body in bodies] == [False, True]
+
+
+def test_short_files_are_written_whole_and_only_to_the_paths_shown():
+    rules = options(shown={"m.py": TEXT}, whole=True)["extra_body"]["grammar"].split("\n")
+    assert rules[0] == r'root ::= sentence ("\n" edit){1,1}'
+    assert r'edit ::= "m.py\n" fence text+ "```\n"' in rules
+
+
+def test_a_reply_cannot_be_steered_into_deleting_a_file():
+    assert "DELETE" not in options(retry=True)["extra_body"]["grammar"]
 
 
 def test_other_providers_and_files_with_fences_get_no_grammar():
