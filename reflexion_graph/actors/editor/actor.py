@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
@@ -14,7 +15,7 @@ from reflexion_graph.actors.agent.actor import from_agent
 from reflexion_graph.actors.basic import as_draft
 from reflexion_graph.actors.editor.changes import BadEdit, Changes
 from reflexion_graph.actors.editor.context import Reader, choose
-from reflexion_graph.actors.editor.grammar import enforced
+from reflexion_graph.actors.editor.grammar import Form, enforced
 from reflexion_graph.actors.editor.replies import apply_reply
 from reflexion_graph.actors.program import render_history
 from reflexion_graph.components.base import Actor, Lead
@@ -24,6 +25,7 @@ from reflexion_graph.errors import ContextOverflow, InputError, check_count, mis
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import complete
 from reflexion_graph.prompts import render
+from reflexion_graph.strategies.adaptive import is_small
 from reflexion_graph.types import Brief, Draft
 from reflexion_graph.workspace import Workspace, may_hold_secrets
 
@@ -110,7 +112,7 @@ class FileEditor(Actor):
         fixed = [listings.pop(path) for path in shown if path not in editable]
         others = sorted((p for p in paths if p not in shown), key=lambda path: path.count("/"))
         others = [] if self._tools else others[: self._room // _ROOM_PER_NAME]
-        whole = all(text == read(p) and len(text) <= _SHORT_FILE for p, text in editable.items())
+        form, options = self._form(brief, editable, read, traced)
         request = paragraphs(
             render("task", prompt=brief.task.prompt),
             render("edit_others", paths="\n".join(others)) if others else "",
@@ -118,7 +120,7 @@ class FileEditor(Actor):
             render("edit_files", files=paragraphs(*listings.values())) if editable else "",
             brief.guidance,
             render_history(brief),
-            render("edit_tools" if self._tools else "edit_whole" if whole else "edit_blocks"),
+            render("edit_tools" if self._tools else form),
         )
         messages = [HumanMessage(request)]
         if self._tools:
@@ -127,12 +129,23 @@ class FileEditor(Actor):
             agent = file_agent(self.model, self._workspace, self._read_only, brief.task)
             [draft] = await from_agent(agent, input=lambda _: {"messages": messages}).act(brief)
             return draft, request
-        retry = bool(brief.previous or brief.feedback)
-        # After two tries, the task may need what the grammar forbids, such as a new file.
-        free = not traced or (brief.previous and brief.previous.round)
-        options = {} if free else enforced(self.model, editable, read, whole, retry)
         options |= {"seed": brief.seed, "temperature": brief.temperature}
         return as_draft(await complete(self.model, messages, **options)), request
+
+    def _form(
+        self, brief: Brief, editable: dict[str, str], read: Reader, traced: bool
+    ) -> tuple[Form, dict[str, Any]]:
+        """The form of reply to ask for, and the options that enforce it."""
+        whole = all(text == read(p) and len(text) <= _SHORT_FILE for p, text in editable.items())
+        free: Form = "edit_whole" if whole else "edit_blocks"
+        # After two tries, the task may need what the grammar forbids, such as a new file.
+        if not traced or (brief.previous and brief.previous.round):
+            return free, {}
+        # Given room for more than a line, a small model copies the file until it is cut off.
+        small = not whole and is_small(getattr(self.model, "model_name", ""))
+        form: Form = "edit_line" if small else free
+        options = enforced(self.model, editable, read, form, bool(brief.previous or brief.feedback))
+        return form if options else free, options
 
 
 def _edited(draft: Draft, changes: Changes, paths: list[str], shown: dict[str, str]) -> Draft:

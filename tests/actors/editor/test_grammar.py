@@ -8,8 +8,8 @@ SERVED = SimpleNamespace(provider="vllm", extra_body={"top_k": 5})
 TEXT, SHOWN = 'a = "x"\nb()\nhidden()\nb()\n', {"m.py": 'a = "x"\nb()\n[...]'}
 
 
-def options(model=SERVED, shown=SHOWN, whole=False, retry=False):
-    return enforced(model, shown, lambda path: TEXT, whole, retry)
+def options(model=SERVED, shown=SHOWN, form="edit_blocks", retry=False):
+    return enforced(model, shown, lambda path: TEXT, form, retry)
 
 
 def test_a_search_starts_at_a_unique_line_and_ends_before_a_gap():
@@ -26,13 +26,18 @@ def test_giving_up_is_possible_only_on_a_retry():
 
 
 def test_short_files_are_written_whole_and_only_to_the_paths_shown():
-    rules = options(shown={"m.py": TEXT}, whole=True)["extra_body"]["grammar"].split("\n")
+    rules = options(shown={"m.py": TEXT}, form="edit_whole")["extra_body"]["grammar"].split("\n")
     assert rules[0] == r'root ::= sentence ("\n" edit){1,1}'
     assert r'edit ::= "m.py\n" fence text+ "```\n"' in rules
 
 
 def test_a_reply_cannot_be_steered_into_deleting_a_file():
     assert "DELETE" not in options(retry=True)["extra_body"]["grammar"]
+
+
+def test_one_line_is_searched_for_and_at_most_three_replace_it():
+    grammar = options(form="edit_line")["extra_body"]["grammar"]
+    assert r'f0-0 ::= "a = \"x\"\n"' in grammar.split("\n") and "line{1,3}" in grammar
 
 
 def test_other_providers_and_files_with_fences_get_no_grammar():
