@@ -25,8 +25,10 @@ the lines to put in their place
 For a new file, put its whole content in the code block. A line `DELETE path` or \
 `RENAME path -> path` deletes or renames a file.""",
     "edit_line": """\
-The tests are right. Say in one sentence which line of the code is wrong, and why. Then correct \
-that one line, in this form:
+The tests are right. One line of the code is wrong. Answer in this form:
+
+What the code does wrong, in one sentence.
+The wrong line is `the line`. It should be `the corrected line`.
 
 path/of/the/file
 ```

@@ -31,8 +31,8 @@ class Pointing(Evaluator):
         return Verdict(passed=False, feedback="Not yet.")
 
 
-def run(root, evaluator, *replies, attempts=1):
-    model = ScriptedModel(replies)
+def run(root, evaluator, *replies, attempts=1, **settings):
+    model = ScriptedModel(replies, **settings)
     editor = FileEditor(model, Workspace(root))
     graph = create_reflexion(
         editor, evaluator, ScriptedModel(lambda _: "Hm."), budget=Budget(attempts=attempts)
@@ -115,10 +115,9 @@ def test_only_a_small_model_under_a_grammar_is_asked_for_one_line(
     root, monkeypatch, name, served, one_line
 ):
     fill(root, {"long.py": "".join(f"value{n} = {n}\n" for n in range(1000))})
-    monkeypatch.setattr(ScriptedModel, "model_name", name, raising=False)
     monkeypatch.setattr(actor, "enforced", lambda *_: {"extra_body": {}} if served else {})
-    _, model = run(root, Pointing(Lead("long.py", 5)), "No edit.")
-    assert ("that one line" in model.prompts[0]) == one_line
+    _, model = run(root, Pointing(Lead("long.py", 5)), "No edit.", model_name=name)
+    assert ("The wrong line is" in model.prompts[0]) == one_line
 
 
 def test_a_reply_that_offers_code_has_not_given_up(root):
