@@ -6,6 +6,7 @@ branch is open, so it would delete files that it never meant to.
 
 import json
 import re
+from collections import Counter
 from typing import Any, Literal
 
 from reflexion_graph.actors.editor.context import GAP, Reader
@@ -42,12 +43,12 @@ def _blocks(shown: dict[str, str], read: Reader, form: Form) -> list[str]:
     whole = form == "edit_whole"
     rules, edits = [rf'sentence ("\n" edit){{1,{len(shown) if whole else 3}}}'], []
     for file, (path, text) in enumerate(shown.items()):
-        lines, every = [*text.split("\n"), GAP], read(path).split("\n")
+        lines, every = [*text.split("\n"), GAP], Counter(read(path).split("\n"))
         numbers = [] if whole else [n for n, line in enumerate(lines) if line != GAP]
         for n in numbers:
             more = "" if lines[n + 1] == GAP else f" f{file}-{n + 1}?"
             rules.append(f"f{file}-{n} ::= {_literal(lines[n])}{more}")
-        starts = " | ".join(f"f{file}-{n}" for n in numbers if every.count(lines[n]) == 1)
+        starts = " | ".join(f"f{file}-{n}" for n in numbers if every[lines[n]] == 1)
         pair = rf'"<<<<<<< SEARCH\n" ({starts}) "=======\n" line* ">>>>>>> REPLACE\n"'
         edits.append(rf'{_literal(path)} fence {pair if starts else "text+"} "```\n"')
     return [*rules, f"edit ::= {' | '.join(edits)}"]
@@ -55,6 +56,7 @@ def _blocks(shown: dict[str, str], read: Reader, form: Form) -> list[str]:
 
 def _one_line(shown: dict[str, str], read: Reader) -> list[str]:
     """The model quotes a line in prose, and that settles the path and the SEARCH."""
+    every = {path: Counter(read(path).split("\n")) for path in shown}
     edits = [
         _literal(f"{line.strip()}`. It should be `", end="")
         + r" [^\n`]{1,200} "
@@ -62,7 +64,7 @@ def _one_line(shown: dict[str, str], read: Reader) -> list[str]:
         + r' line ">>>>>>> REPLACE\n```\n"'
         for path, text in shown.items()
         for line in text.split("\n")
-        if line.strip() and line != GAP and read(path).split("\n").count(line) == 1
+        if line.strip() and line != GAP and every[path][line] == 1
     ]
     rules = [f"edit ::= {' | '.join(edits)}"] if edits else []
     return ['sentence "The wrong line is `" edit', *rules]
