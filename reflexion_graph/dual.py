@@ -25,9 +25,6 @@ __all__ = ["either", "offload"]
 T = TypeVar("T")
 
 Errors = type[Exception] | tuple[type[Exception], ...]
-Pauses = Sequence[float] | Callable[[Exception, int], float | None]
-"""The seconds to wait before each retry. A function gets the error and the number of tries so
-far, and returns `None` to give up."""
 
 _blocking: ContextVar[bool] = ContextVar("reflexion_blocking", default=False)
 _threads: ContextVar[list[Future[Any]] | None] = ContextVar("reflexion_threads", default=None)
@@ -97,31 +94,26 @@ async def sleep(seconds: float) -> None:
     await either(time.sleep, asyncio.sleep, seconds)
 
 
-async def retry(step: Callable[[], Awaitable[T]], *, on: Errors, pauses: Pauses) -> T:
+async def retry(
+    step: Callable[[], Awaitable[T]],
+    *,
+    on: Errors,
+    pauses: Sequence[float],
+    unless: Callable[[Exception], bool] = lambda error: False,
+) -> T:
     """Await `step()`, and again after each error of a type in `on`. The last error is raised.
 
+    `pauses` has the seconds to wait before each retry, and `unless` says that no retry can help.
     Every pause goes through `sleep`, so that a test can replace it.
     """
-    tries = 0
-    while True:
-        tries += 1
+    for pause in pauses:
         try:
             return await step()
         except on as error:
-            if (pause := _pause(pauses, error, tries)) is None:
+            if unless(error):
                 raise
         await sleep(pause)
-
-
-def retry_sync(function: Callable[[], T], *, on: Errors, pauses: Pauses) -> T:
-    """`retry` for a function that blocks. It runs on this thread."""
-    return run_sync(retry(lambda: offload(function), on=on, pauses=pauses))
-
-
-def _pause(pauses: Pauses, error: Exception, tries: int) -> float | None:
-    if callable(pauses):
-        return pauses(error, tries)
-    return pauses[tries - 1] if tries <= len(pauses) else None
+    return await step()
 
 
 async def gather(steps: Iterable[Coroutine[Any, Any, T]]) -> list[T]:

@@ -3,26 +3,21 @@ import time
 
 import pytest
 
-from reflexion_graph.dual import retry, retry_sync, run_sync
+from reflexion_graph.dual import retry, run_sync
 
 
-@pytest.fixture(params=["blocking", "run_sync", "event loop"])
+@pytest.fixture(params=["run_sync", "event loop"])
 def retried(request):
     """Retries a step that raises each of `errors` in turn and then returns the number of tries."""
 
     def retried(errors, **options):
         script = iter(errors)
 
-        def function():
+        async def step():
             if error := next(script, None):
                 raise error
             return len(errors) + 1
 
-        async def step():
-            return function()
-
-        if request.param == "blocking":
-            return retry_sync(function, **options)
         drive = run_sync if request.param == "run_sync" else asyncio.run
         return drive(retry(step, **options))
 
@@ -50,12 +45,10 @@ def test_other_errors_are_not_retried(retried, no_backoff, before, error):
     assert len(no_backoff) == before
 
 
-def test_a_function_chooses_each_pause_or_gives_up(retried, no_backoff):
-    def pauses(error, tries):
-        return None if "lasting" in str(error) else 10 * tries
-
+def test_a_lasting_error_is_not_retried(retried, no_backoff):
+    errors = [OSError(), OSError(), OSError("lasting")]
     with pytest.raises(OSError, match="lasting"):
-        retried([OSError(), OSError(), OSError("lasting")], on=OSError, pauses=pauses)
+        retried(errors, on=OSError, pauses=(10, 20, 30), unless=lambda error: bool(error.args))
     assert no_backoff == [10, 20]
 
 

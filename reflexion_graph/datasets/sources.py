@@ -3,6 +3,7 @@
 A file is downloaded once, checked, and renamed into place.
 """
 
+import functools
 import hashlib
 import os
 import re
@@ -13,7 +14,7 @@ from pathlib import Path
 import platformdirs
 
 from reflexion_graph._util.redaction import redact
-from reflexion_graph.dual import retry_sync
+from reflexion_graph.dual import offload, retry, run_sync
 from reflexion_graph.errors import InputError, Outage
 
 _FORMAT = "datasets-v1"
@@ -239,8 +240,9 @@ def _download(remote: Remote, path: Path) -> None:
                 raise ValueError("the server gives no checksum to confirm it by")
         pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)
 
+    step = functools.partial(offload, retrieve)
     try:
-        retry_sync(retrieve, on=requests.RequestException, pauses=_pause)
+        run_sync(retry(step, on=requests.RequestException, pauses=_PAUSES, unless=_is_permanent))
     except (requests.RequestException, ValueError) as error:
         status = _status(error)
         cause = f"the server answered {status}" if status else redact(str(error)).rstrip(".")
@@ -250,10 +252,9 @@ def _download(remote: Remote, path: Path) -> None:
         ) from None
 
 
-def _pause(error: Exception, tries: int) -> float | None:
+def _is_permanent(error: Exception) -> bool:
     status = _status(error)
-    permanent = isinstance(error, ValueError) or (400 <= status < 500 and status != 429)
-    return None if permanent or tries > len(_PAUSES) else _PAUSES[tries - 1]
+    return isinstance(error, ValueError) or (400 <= status < 500 and status != 429)
 
 
 def _status(error: Exception) -> int:

@@ -113,7 +113,8 @@ class ProgramRun:
         report = await retry(
             lambda: dual.either(self._sandbox.run, self._sandbox.arun, job),
             on=SandboxOutage,
-            pauses=_pause_after,
+            pauses=_RETRY_PAUSES,
+            unless=lambda outage: isinstance(outage, FinalOutage),
         )
         self.isolation = report["isolation"]
         return *read_events(report, token), report
@@ -276,12 +277,6 @@ class ProgramRun:
             failure = Failure("failed", None, expected, clip(sanitize(repr(printed))))
         wrong = failure is not None and failure.status == "failed"
         return self._add(name, failure, printed.rstrip() if wrong else "")
-
-
-def _pause_after(outage: Exception, tries: int) -> float | None:
-    if isinstance(outage, FinalOutage) or tries > len(_RETRY_PAUSES):
-        return None
-    return _RETRY_PAUSES[tries - 1]
 
 
 def _missing_library(event: Event) -> str | None:
