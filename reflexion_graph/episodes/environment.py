@@ -8,7 +8,6 @@ import math
 import re
 import reprlib
 import threading
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -38,39 +37,6 @@ class ActionResult:
     observation: str
     reward: float | None = None
     ending: Ending | None = None
-
-
-class World(ABC):
-    """Either a set of tools or an environment. The model acts by tool calls or in plain text."""
-
-    takes_answer = True
-    """The model may end the episode by giving an answer."""
-    multiline = False
-    """An action in plain text may run over several lines without a fence."""
-
-    @abstractmethod
-    def instructions(self, *, tool_calls: bool) -> str:
-        """What the model is told about its actions."""
-
-    @abstractmethod
-    def schemas(self) -> list[dict[str, Any]]:
-        """The tools that the model may call, in OpenAI's layout."""
-
-    @abstractmethod
-    def describe(self, name: str, arguments: dict[str, Any]) -> str:
-        """A tool call as the text of an action."""
-
-    @abstractmethod
-    async def call(self, name: str, arguments: dict[str, Any]) -> ActionResult:
-        """Carry out a tool call."""
-
-    @abstractmethod
-    async def command(self, action: str) -> ActionResult:
-        """Carry out an action given in plain text."""
-
-    async def start(self) -> str:
-        """The first observation."""
-        return ""
 
 
 def _as_observation(error: Exception) -> ActionResult:
@@ -146,7 +112,9 @@ def is_environment(value: object) -> bool:
     return not isinstance(value, type) and all(map(callable, methods))
 
 
-class EnvironmentWorld(World):
+class EnvironmentWorld:
+    """A user's environment. The model acts on it in plain text, or through one tool."""
+
     def __init__(self, environment: Environment, thread: SerialThread) -> None:
         self._environment = environment
         self._thread = thread
@@ -223,8 +191,13 @@ def _text(observation: Any) -> str:
         return str(observation)
 
 
-class Toolbox(World):
-    """LangChain tools and plain functions."""
+class Toolbox:
+    """LangChain tools and plain functions. The model acts by tool calls or in plain text."""
+
+    takes_answer = True
+    """The model may end the episode by giving an answer."""
+    multiline = False
+    """An action in plain text may run over several lines without a fence."""
 
     def __init__(self, tools: Sequence[Any]) -> None:
         if not tools:
@@ -235,7 +208,12 @@ class Toolbox(World):
                 raise InputError(f"Two tools are named {tool.name!r}.")
         self._schemas = {name: convert_to_openai_tool(t) for name, t in self._tools.items()}
 
+    async def start(self) -> str:
+        """The first observation."""
+        return ""
+
     def instructions(self, *, tool_calls: bool) -> str:
+        """What the model is told about its actions."""
         if tool_calls:
             return ""
         lines = []
@@ -246,14 +224,17 @@ class Toolbox(World):
         return render("episode_tools", tools="\n".join(lines))
 
     def schemas(self) -> list[dict[str, Any]]:
+        """The tools that the model may call, in OpenAI's layout."""
         return list(self._schemas.values())
 
     def describe(self, name: str, arguments: dict[str, Any]) -> str:
+        """A tool call as the text of an action."""
         values = list(arguments.values())
         plain = len(values) == 1 and isinstance(values[0], str)
         return f"{name}[{values[0] if plain else _json(arguments) if arguments else ''}]"
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ActionResult:
+        """Carry out a tool call."""
         if (tool := self._tools.get(name)) is None:
             return ActionResult(str(unknown_name("tool", name, self._tools)))
         request = {"type": "tool_call", "id": "call", "name": name, "args": arguments}
@@ -272,6 +253,7 @@ class Toolbox(World):
         )
 
     async def command(self, action: str) -> ActionResult:
+        """Carry out an action given in plain text."""
         name, text = split_action(action)
         if name not in self._tools:
             name = next((known for known in self._tools if known.lower() == name.lower()), name)
@@ -311,6 +293,9 @@ class Toolbox(World):
         if key := self._only_text_parameter(name):
             return {key: value if isinstance(value, str) else text}
         return dict.fromkeys(parameters, value) if len(parameters) == 1 else None
+
+
+World = EnvironmentWorld | Toolbox
 
 
 def _as_tool(tool: Any) -> BaseTool:
