@@ -5,7 +5,6 @@ import math
 import reprlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -81,7 +80,8 @@ class ReAct(Actor):
             check_count("max_repeats", max_repeats, least=2)
         if context_tokens is not None:
             check_count("context_tokens", context_tokens)
-        self._limits = EpisodeLimits(max_steps, max_repeats, max_observation, context_tokens)
+        self._max_steps, self._max_repeats = max_steps, max_repeats
+        self._max_observation, self._context_tokens = max_observation, context_tokens
         if tool_calls and not _can_call_tools(self.model):
             raise InputError(
                 f"{type(self.model).__name__} cannot call tools: use tool_calls=False."
@@ -172,14 +172,6 @@ def _wants_task(factory: Any) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class EpisodeLimits:
-    max_steps: int
-    max_repeats: int | None
-    max_observation: int
-    context_tokens: int | None
-
-
 class _Episode:
     """One trial, from the first observation to its ending."""
 
@@ -187,10 +179,9 @@ class _Episode:
         model, tool_calls = actor.model, actor._tool_calls
         if tool_calls is None:
             tool_calls = isinstance(world, Toolbox) and _can_call_tools(model)
-        self._model = model
+        self._actor = actor
         self._world = world
         self._brief = brief
-        self._limits = actor._limits
         self._tools = world.schemas() if tool_calls else None
         # Small models go on to imagine the observation, so they get a stop sequence. Hosted models
         # seldom need one, and some of them refuse it.
@@ -205,7 +196,7 @@ class _Episode:
 
     async def play(self) -> Draft:
         opening = await self._world.start()
-        rules = system_prompt(self._world, self._limits.max_steps, tool_calls=bool(self._tools))
+        rules = system_prompt(self._world, self._actor._max_steps, tool_calls=bool(self._tools))
         transcript = Transcript(rules, first_request(self._brief, opening))
         refusal = None
         while self._ending is None:
@@ -231,7 +222,7 @@ class _Episode:
 
     async def _ask(self, transcript: Transcript) -> Reply | None:
         """The model's next reply, or `None` if the token budget would not cover it."""
-        room = self._limits.context_tokens
+        room = self._actor._context_tokens
         while not meter.abandoned():
             messages = transcript.messages()
             size = meter.estimate_tokens(messages, self._tools)
@@ -241,7 +232,7 @@ class _Episode:
                 break
             try:
                 reply = await complete(
-                    self._model,
+                    self._actor.model,
                     messages,
                     seed=self._brief.seed,
                     temperature=self._brief.temperature,
@@ -304,18 +295,18 @@ class _Episode:
 
     def _record(self, thought: str, action: str, result: ActionResult) -> str:
         """Record a step and whether it ends the trial. Returns what the model is to see."""
-        observation = shorten(result.observation, self._limits.max_observation)
+        observation = shorten(result.observation, self._actor._max_observation)
         self._steps.append(Step(thought=thought, action=action, observation=observation))
         self._unrewarded.append((" ".join(action.split()), result.observation))
         if result.reward is not None:
             self._rewards.append(result.reward)
             if result.reward > 0:
                 self._unrewarded.clear()
-        left = self._limits.max_steps - len(self._steps)
+        left = self._actor._max_steps - len(self._steps)
         if result.ending:
             self._ending = result.ending
             self._output = result.observation if result.ending == "done" else ""
-        elif cycle := _cycle(self._unrewarded, self._limits.max_repeats):
+        elif cycle := _cycle(self._unrewarded, self._actor._max_repeats):
             self._ending, self._cycle = "repeated", [action for action, _ in cycle]
         elif left <= 0:
             self._ending = "step_limit"
