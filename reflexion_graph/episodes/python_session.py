@@ -44,15 +44,15 @@ class PythonSession:
     def step(self, action: str) -> str:
         self._interpreter = self._interpreter or Interpreter(self._sandbox)
         try:
-            printed = self._interpreter.run(action)
+            answer = self._interpreter.run(action)
         except BaseException:
             self.close()
             raise
-        if printed.end is None:
-            return printed.text.rstrip()
+        if isinstance(answer, str):
+            return answer.rstrip()
         self.close()
-        cause = _CAUSES.get(printed.end, "crashed").format(code=printed.code)
-        return paragraphs(printed.text, render("python_session_lost", cause=cause))
+        cause = _CAUSES.get(answer["end"], "crashed").format(code=answer["code"])
+        return paragraphs(answer["stdout"], render("python_session_lost", cause=cause))
 
     def close(self) -> None:
         interpreter, self._interpreter = self._interpreter, None

@@ -5,26 +5,15 @@ import os
 import tempfile
 import threading
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
 from reflexion_graph import dual
 from reflexion_graph.sandboxes.local import LocalSandbox
 from reflexion_graph.sandboxes.local_pool import explaining_errors
-from reflexion_graph.sandboxes.runner.protocol import Job, WorkerSettings
+from reflexion_graph.sandboxes.runner.protocol import Job, Report, WorkerSettings
 from reflexion_graph.sandboxes.runner.watch import Watch
 from reflexion_graph.sandboxes.runner.workers import open_worker
-
-
-@dataclass(frozen=True)
-class StepOutput:
-    """What one step printed."""
-
-    text: str
-    end: str | None = None
-    """How the program ended, as in a `Report`, if it did not survive the step."""
-    code: int = 0
 
 
 class Interpreter:
@@ -42,16 +31,18 @@ class Interpreter:
             self._worker = open_worker(self._settings)
         self._report = dual.spawn(lambda: self._worker.run(job, self._watch))
 
-    def run(self, code: str) -> StepOutput:
-        """Run one step. After an exception, or a step with an `end`, only `close` may be called."""
+    def run(self, code: str) -> str | Report:
+        """Run one step, and return what it printed, or the report of a program that it ended.
+
+        After a report or an exception, only `close` may be called.
+        """
         printed = self._watch.submit(code)
         either: list[Future[Any]] = [printed, self._report]
         wait(either, return_when=FIRST_COMPLETED)
         if printed.done():
-            return StepOutput(printed.result())
+            return printed.result()
         with explaining_errors(self._settings):
-            report = self._report.result()
-        return StepOutput(report["stdout"], report["end"], report["code"])
+            return self._report.result()
 
     def close(self) -> None:
         self._watch.stop.set()
