@@ -16,7 +16,7 @@ import platformdirs
 
 from reflexion_graph._util.gitignore import Patterns, parents
 from reflexion_graph.errors import InputError, os_errors_as_input
-from reflexion_graph.workspace.commits import at_commit
+from reflexion_graph.workspace.commits import differences_at
 from reflexion_graph.workspace.diff import render_diff
 from reflexion_graph.workspace.ignore import NEVER_SAVED, IgnoreRules
 from reflexion_graph.workspace.lock import FolderLock, busy
@@ -188,8 +188,11 @@ class Workspace:
 
     def at_commit(self, snapshot: str, ref: str) -> str:
         """The name of `snapshot` with its files as in a commit of the folder's repository."""
-        with self._locked(), Objects(self._store) as objects:
-            return at_commit(objects, self.path, snapshot, ref)
+        with self._locked():
+            with Objects(self._store) as objects:
+                tree, paths = differences_at(objects, self.path, snapshot, ref)
+            with Objects(self._store) as objects:  # only now can the new tree be read
+                return objects.mixed(snapshot, tree, paths, modes=False) if paths else snapshot
 
     def changed(self, old: str, new: str) -> dict[str, str]:
         """The files and links that differ, each as "added", "modified" or "deleted"."""

@@ -258,8 +258,11 @@ class Objects:
                 yield Change(prefix + name, *files)
             yield from self.changed_files(subtree(before), subtree(after), f"{prefix}{name}/")
 
-    def mixed(self, base: str, source: str, paths: set[str]) -> str:
-        """Write the tree `base`, with these paths as they are in the tree `source`."""
+    def mixed(self, base: str, source: str, paths: set[str], *, modes: bool = True) -> str:
+        """Write the tree `base`, with these paths as they are in the tree `source`.
+
+        With `modes`, the folders that hold them get their modes from `source` too.
+        """
         folders = {parent for path in paths for parent in parents(path)}
 
         def mix(base: str | None, source: str | None, prefix: str) -> str:
@@ -269,7 +272,7 @@ class Objects:
                     entries[name] = new
                 elif prefix + name in folders:
                     inner = mix(subtree(old), subtree(new), f"{prefix}{name}/")
-                    folder = new if subtree(new) else old
+                    folder = new if subtree(new) and (modes or not subtree(old)) else old
                     if folder and inner != (subtree(old) or EMPTY_TREE):
                         is_gone = new is None and inner == EMPTY_TREE
                         entries[name] = None if is_gone else TreeEntry(folder.mode, inner)
