@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,7 +16,6 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command.diagnosis import baseline_of
 from reflexion_graph.evaluators.command.exits import ended_by_mark, with_exits_marked
 from reflexion_graph.evaluators.command.findings import Reason
-from reflexion_graph.evaluators.command.folders import temporary_folder
 from reflexion_graph.evaluators.command.gate import Gate
 from reflexion_graph.evaluators.command.judging import exited_early, with_reasons
 from reflexion_graph.evaluators.command.leads import leads
@@ -337,8 +337,14 @@ class Command(Evaluator):
         return exited_early(verdict, [self.write]) if ended else verdict
 
     async def _run_on(self, base: Baseline, files: dict[str, bytes]) -> Outcome:
-        with temporary_folder(self._files | files) as folder:
-            return await self._runner.run(base.format, Variant(), folder=folder)
+        with tempfile.TemporaryDirectory(prefix="reflexion_", ignore_cleanup_errors=True) as name:
+            for path, data in (self._files | files).items():
+                file = Path(name, path)
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(data)
+                if data.startswith(b"#!"):
+                    file.chmod(0o755)
+            return await self._runner.run(base.format, Variant(), folder=Path(name).resolve())
 
 
 def as_runner(sandbox: object) -> CommandRunner | None:

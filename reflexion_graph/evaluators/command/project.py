@@ -1,16 +1,17 @@
 """A command in a workspace: its run at the start, and its verdict on a later state."""
 
 import contextlib
+import glob
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from reflexion_graph.dual import offload, spawn
 from reflexion_graph.evaluators.command.diagnosis import baseline_of, diagnose
 from reflexion_graph.evaluators.command.edits import Edit, edits_between, ignored_edits
-from reflexion_graph.evaluators.command.folders import stale_bytecode
 from reflexion_graph.evaluators.command.judging import Judgement, undone
 from reflexion_graph.evaluators.command.roles import Roles
 from reflexion_graph.evaluators.command.running import Outcome, Runner, Variant
@@ -75,7 +76,7 @@ class Project:
     async def verdict(self, base: Baseline, state: str, needs_test: bool) -> Verdict:
         edits = await offload(edits_between, self.workspace, base.snapshot, state)
         forbidden = {edit.path: edit.old for edit in edits if self.forbids(edit.path)}
-        bytecode = stale_bytecode(self.workspace.path, [edit.path for edit in edits])
+        bytecode = _stale_bytecode(self.workspace.path, [edit.path for edit in edits])
         plain = Variant(dict.fromkeys(bytecode)) | Variant(forbidden)
         scan = spawn(lambda: self.ignored_edits(base))
         if base.cleans_up:  # Otherwise it runs beside the command, whose writes it cannot see.
@@ -144,3 +145,10 @@ class Project:
     def _guarded_tests(self, paths: Iterable[str], roles: Roles) -> list[str]:
         tests = (path for path in paths if self.guards(path) and roles.of(path) == "test")
         return sorted({*tests, *filter(self.forbids, paths)})
+
+
+def _stale_bytecode(folder: Path, names: Iterable[str]) -> Iterator[str]:
+    """Python trusts a `.pyc` if its source has the same size and was saved in the same second."""
+    for path in (folder / name for name in names if name.endswith(".py")):
+        for cached in (path.parent / "__pycache__").glob(f"{glob.escape(path.stem)}.*.pyc"):
+            yield cached.relative_to(folder).as_posix()
