@@ -235,25 +235,19 @@ def replacing(folder: Path) -> Iterator[Path]:
         for leftover in (draft, old):
             shutil.rmtree(leftover, ignore_errors=True)
 
+    def replaced(parent: str, names: list[str]) -> list[str]:
+        own = names if Path(parent) == folder else []
+        return [name for name in own if os.path.lexists(draft / name) or _WEIGHTS.fullmatch(name)]
+
     tidy()
     try:
         yield draft
         if folder.exists():
-            for path in folder.iterdir():
-                _carry_over(path, draft / path.name)
+            shutil.copytree(folder, draft, symlinks=True, ignore=replaced, dirs_exist_ok=True)
             folder.rename(old)
         draft.rename(folder)
     finally:
         tidy()
-
-
-def _carry_over(source: Path, target: Path) -> None:
-    if os.path.lexists(target) or _WEIGHTS.fullmatch(source.name):
-        return
-    if source.is_dir() and not source.is_symlink():
-        shutil.copytree(source, target, symlinks=True)
-    else:
-        shutil.copy2(source, target, follow_symlinks=False)
 
 
 def is_first_process() -> bool:
