@@ -1,5 +1,6 @@
 """The few numbers that are kept in memory for each task. Drafts and feedback stay on disk."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -72,8 +73,8 @@ class Resampling:
     stages: list[DrawTotals] = field(default_factory=list)
     settled: bool = False
     """Whether resampling would stop here, whatever its budget."""
-    _drafts: list[Attempt] = field(default_factory=list)
-    """The earlier draws, cut down to what ranking needs. A settled task needs none."""
+    failed: list[Attempt] = field(default_factory=list)
+    """The draws after which resampling went on, cut down to what ranking needs."""
 
     def extend(self, graded: GradedRun) -> None:
         if self.settled:
@@ -83,14 +84,15 @@ class Resampling:
         new = [_for_ranking(attempt, graded, len(self.stages)) for attempt in attempts]
         passed = before.passed
         for round_ in dict.fromkeys(attempt.round for attempt in attempts) or [0]:
-            if drawn := self._drafts + [attempt for attempt in new if attempt.round <= round_]:
+            if drawn := self.failed + [attempt for attempt in new if attempt.round == round_]:
                 best = Tree(drawn).best
-                passed, self.settled = best.output is True, best.verdict.settled
+                gave_up = any(a.gave_up is not None for a in attempts if a.round == round_)
+                passed, self.settled = best.output is True, best.verdict.settled or gave_up
+                self.failed = self.failed if self.settled else drawn
             later = {attempt.id for attempt in attempts if attempt.round > round_}
             tokens, cost = _usage(graded, without=later)
             tokens, cost = total([before.tokens, tokens]), total([before.cost, cost])
             self.stages.append(DrawTotals(passed, tokens, cost))
-        self._drafts = [] if self.settled else self._drafts + new
 
     def after(self, draws: int) -> DrawTotals:
         return self.stages[min(draws, len(self.stages)) - 1]
@@ -125,6 +127,10 @@ class ModelOutcomes:
 
     def solved(self, strategy: str) -> list[float]:
         return self.scores(lambda outcome: outcome.runs[strategy].passed)
+
+    def costs(self, strategy: str) -> list[float]:
+        """Each task's cost. The caller must have checked that all are known."""
+        return self.scores(lambda outcome: outcome.runs[strategy].cost or 0.0)
 
     def tokens(self, strategy: str) -> float | None:
         return self.mean(lambda outcome: outcome.runs[strategy].tokens)
@@ -178,10 +184,10 @@ class Tally:
     def finished(self, strategies: Collection[str]) -> int:
         return sum(outcome.runs.keys() >= {*strategies} for outcome in self.outcomes.values())
 
-    def of_model(self, model: str) -> ModelOutcomes:
+    def of_model(self, model: str, shared_with: Collection[str] = ()) -> ModelOutcomes:
         tasks: dict[str, list[TaskOutcome]] = {}
         for key in sorted(self.outcomes):
-            if key[0] == model:
+            if key[0] == model and all((other, *key[1:]) in self.outcomes for other in shared_with):
                 tasks.setdefault(key[1], []).append(self.outcomes[key])
         return ModelOutcomes(tasks.values())
 
@@ -196,6 +202,10 @@ def mean(figures: Sequence[float | None]) -> float | None:
     """The mean, or `None` if any figure is unknown."""
     known = [figure for figure in figures if figure is not None]
     return fmean(known) if len(known) == len(figures) else None
+
+
+def standard_error(figures: Sequence[float]) -> float:
+    return math.dist(figures, [fmean(figures)] * len(figures)) / len(figures)
 
 
 def _usage(graded: GradedRun, without: Collection[str] = ()) -> tuple[int | None, float | None]:
