@@ -7,11 +7,10 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack
-from functools import partial
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
@@ -24,7 +23,6 @@ from reflexion_graph.bench.records import (
     LogRecord,
     Settings,
     SkippedTask,
-    TaskKey,
     UsedPrompts,
 )
 from reflexion_graph.errors import InputError, os_errors_as_input
@@ -38,8 +36,8 @@ L = TypeVar("L", bound=LogRecord)
 RESULTS = "results.json"
 _SETTINGS, _PROMPTS, _LOCK = "settings.json", "prompts-used.json", ".lock"
 _LINE_START = b'{"model":"'
-_KEY = re.compile(rb'\{"model":"[^"\\]*","task_id":"[^"\\]*","sample":\d+')
-"""Most lines start with their key in this form, so the index need not parse them whole."""
+_KEY = re.compile(rb'^\{"model":".*?","sample":\d+|^.+')
+"""A line starts with its key, so the key can be read without parsing the line."""
 _FILES: dict[type[LogRecord], str] = {
     FinishedTask: "tasks.jsonl",
     LearnedTask: "learning.jsonl",
@@ -54,7 +52,6 @@ class Folder:
 
     def __init__(self, path: StrPath) -> None:
         self.path = Path(path)
-        self._used: dict[str, str] = {}
 
     def settings(self) -> Settings:
         file = self.path / _SETTINGS
@@ -69,39 +66,22 @@ class Folder:
 
     def read(self, kind: type[L]) -> Iterator[L]:
         """Read a log line by line."""
-        return (self._line(kind, number, text) for number, _, text in self._lines(kind))
+        return (self._line(kind, number, text) for number, text in self._lines(kind))
 
     def tasks(self) -> Iterator[FinishedTask]:
-        """The latest line of each finished task."""
-        return (load() for load in self.task_index().values())
+        """The latest line of each finished task. Lines that are added meanwhile are left out."""
+        last = {_KEY.findall(text)[0]: n for n, text in self._lines(FinishedTask)}
+        wanted = set(last.values())
+        lines = self._lines(FinishedTask)
+        return (self._line(FinishedTask, n, text) for n, text in lines if n in wanted)
 
-    def task_index(self) -> dict[TaskKey, Callable[[], FinishedTask]]:
-        """For each finished task, a function that reads its latest line."""
-
-        def load(number: int, start: int) -> FinishedTask:
-            file = self.path / _FILES[FinishedTask]
+    def _lines(self, kind: type[LogRecord]) -> Iterator[tuple[int, bytes]]:
+        """Yield each line's number and text. Skip a last line that was cut short."""
+        if (file := self.path / _FILES[kind]).exists():
             with os_errors_as_input("read", file), file.open("rb") as lines:
-                lines.seek(start)
-                return self._line(FinishedTask, number, lines.readline())
-
-        index = {}
-        for number, start, text in self._lines(FinishedTask):
-            head = _KEY.match(text)
-            fields = head and json.loads(head[0] + b"}")
-            key = tuple(fields.values()) if fields else self._line(FinishedTask, number, text).key
-            index[cast(TaskKey, key)] = cast(Any, partial(load, number, start))
-        return index
-
-    def _lines(self, kind: type[LogRecord]) -> Iterator[tuple[int, int, bytes]]:
-        """Yield each line's number, offset and text. Skip a last line that was cut short."""
-        file, start = self.path / _FILES[kind], 0
-        if not file.exists():
-            return
-        with os_errors_as_input("read", file), file.open("rb") as lines:
-            for number, text in enumerate(lines, 1):
-                if text.endswith(b"\n") and text.strip():
-                    yield number, start, text
-                start += len(text)
+                for number, text in enumerate(lines, 1):
+                    if text.endswith(b"\n") and text.strip():
+                        yield number, text
 
     def _line(self, kind: type[L], number: int, text: bytes) -> L:
         with located(f"{self.path / _FILES[kind]}, line {number}"):
@@ -162,7 +142,7 @@ class Folder:
             # A kill leaves the start of a record, and a power cut may leave zeros.
             if not _LINE_START.startswith(end[: len(_LINE_START)].strip(b"\0 \t\r")):
                 _check_replaceable(log, lambda file: False)
-        self._used = self.used_prompts()
+        self.used_prompts()  # A file of the user's with this name is refused here.
         self.write(_SETTINGS, settings)
         for log, end in torn.items():
             with os_errors_as_input("write", log):
@@ -172,9 +152,8 @@ class Folder:
         write_atomic(self.path / name, json.dumps(record.dump(), indent=2) + "\n")
 
     def add_used_prompts(self, used: Mapping[str, str]) -> None:
-        if not used.keys() <= self._used.keys():
-            self._used = dict(sorted({**used, **self._used}.items()))
-            self.write(_PROMPTS, UsedPrompts(format=FORMAT, used=self._used))
+        if not used.keys() <= (known := self.used_prompts()).keys():
+            self.write(_PROMPTS, UsedPrompts(format=FORMAT, used={**used, **known}))
 
     def append(self, line: LogRecord) -> None:
         path = self.path / _FILES[type(line)]

@@ -73,7 +73,7 @@ class Schedule:
         return "outage" if self._outages else None
 
     def _unfinished(self, problems: Mapping[str, Problem]) -> Iterator[BenchJob]:
-        settings, outcomes = self.settings, self.tally.outcomes
+        settings = self.settings
         keys = [
             (model, task_id, sample)
             for sample in range(settings.samples)
@@ -82,12 +82,12 @@ class Schedule:
         ]
         # Untried tasks go first, so that tasks that always hit an outage cannot block them.
         keys.sort(key=lambda key: key in self.tally.skipped)
-        saved = self.folder.task_index()
-        for key in keys:
-            if key not in outcomes or outcomes[key].runs.keys() != settings.strategies.keys():
-                earlier = saved[key]().runs if key in outcomes else {}
-                model, task_id, sample = key
-                yield BenchJob(model, problems[task_id], sample, earlier=earlier)
+        for line in self.folder.tasks():
+            if line.runs.keys() != settings.strategies.keys():
+                yield BenchJob(line.model, problems[line.task_id], line.sample, earlier=line.runs)
+        for model, task_id, sample in keys:
+            if (model, task_id, sample) not in self.tally.outcomes:
+                yield BenchJob(model, problems[task_id], sample)
 
     def _run(self, jobs: Iterator[BenchJob]) -> Stop | None:
         """Run jobs on daemon threads. A thread pool would delay Ctrl-C until its tasks end."""
@@ -98,7 +98,7 @@ class Schedule:
         while True:
             stop: Stop | None = "outage" if in_a_row >= _OUTAGES else None
             while job and running < self.concurrency and not (stop or failure):
-                if stop := self._cap_hit_by(job, running):
+                if stop := self._cap_hit(running):
                     break
                 outcome, do = deferred(partial(self.work, job))
                 outcome.add_done_callback(ended.put)
@@ -125,8 +125,8 @@ class Schedule:
                 self._outages += 1
             self._save(line)
 
-    def _cap_hit_by(self, job: BenchJob, running: int) -> Stop | None:
-        """Name the limit that forbids this job, if it and each running job cost the mean."""
+    def _cap_hit(self, running: int) -> Stop | None:
+        """Name the limit that forbids another job, if it and each running job cost the mean."""
         budget = self.settings.budget
         # This stops a folder only once, because the user cannot take the limit out of its budget.
         newly_unseen = self.tally.paid_tokens is None and not self._resumed_unseen
@@ -139,18 +139,13 @@ class Schedule:
             return "cost_unknown"
         if not finished:  # there is no mean yet, so the first task runs alone
             return "max_cost" if running or paid >= self.max_cost else None
-        each = paid / finished
-        if job.draw is not None:
-            outcome = self.tally.outcomes[job.model, job.problem.task_id, job.sample]
-            stages = outcome.resampling.stages
-            each = (stages[-1].cost or 0.0) / len(stages)
-        return "max_cost" if paid + (running + 1) * each > self.max_cost + 1e-12 else None
+        return (
+            "max_cost" if paid + (running + 1) * paid / finished > self.max_cost + 1e-12 else None
+        )
 
     def _save(self, line: LogRecord) -> None:
         self.folder.append(line)
-        before = self.tally.outcomes.get(line.key)
-        if isinstance(line, FinishedTask) and not (before and len(before.runs) == len(line.runs)):
-            self._finished += 1
+        self._finished += isinstance(line, FinishedTask)
         self.tally.add(line)
         self._draws += isinstance(line, ExtraDraw)
         self._report()
