@@ -1,6 +1,5 @@
 """A benchmark from start to end: check the input, lock the folder, run, and write the results."""
 
-import logging
 import math
 import os
 from collections import Counter
@@ -38,8 +37,6 @@ from reflexion_graph.types import Budget, Price
 
 Tasks = StrPath | Iterable[Problem | Mapping[str, Any] | str]
 Strategies = str | Iterable[str] | Mapping[str, str | Strategy]
-
-_log = logging.getLogger(__name__)
 
 _MOST = {"limit": 10**9, "samples": 1000, "concurrency": 1024}
 _RAY_CPUS = 0.5
@@ -171,8 +168,6 @@ def bench(
         settings = resume_or_set_aside(folder, settings, every, prompts, resume)
         schedule = Schedule(folder, settings, do, concurrency, max_cost, progress)
         folder.begin(settings)
-        if settings.own_parts() and (max_cost or budget.tokens or budget.cost):
-            _log.warning("Limits on tokens and cost hold only for calls made through LangChain.")
         stopped = schedule.run(problems)
         results = results_of(settings, schedule.tally).replace(stopped=stopped)
         folder.check_exports(settings)  # again, since a file may have appeared meanwhile

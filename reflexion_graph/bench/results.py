@@ -127,7 +127,7 @@ class Point(Record):
 def _draws_for(outcomes: ModelOutcomes, target: float | None) -> tuple[Match, float, float | None]:
     """Match resampling to `target` tokens. Return the kind of match, its draws and its tokens."""
     depth = outcomes.depth()
-    curve = (_tokens_after(outcomes, draws) for draws in range(1, depth + 1))
+    curve = (_point(outcomes, draws).tokens for draws in range(1, depth + 1))
     spent = [tokens for tokens in curve if tokens is not None]
     if target is None or len(spent) < depth:
         return "unknown", 0, None
@@ -143,14 +143,10 @@ def _draws_for(outcomes: ModelOutcomes, target: float | None) -> tuple[Match, fl
     return "settled" if settled else "short", whole, tokens
 
 
-def _tokens_after(outcomes: ModelOutcomes, draws: int) -> float | None:
-    return outcomes.mean(lambda outcome: outcome.resampling.after(draws).tokens)
-
-
 def _matched(outcomes: ModelOutcomes, strategy: str, attempts: int) -> Matched:
     match, draws, tokens = _draws_for(outcomes, outcomes.tokens(strategy))
     if match == "unknown":
-        draws, tokens = attempts, _tokens_after(outcomes, attempts)
+        draws, tokens = attempts, _point(outcomes, attempts).tokens
     whole, part = int(draws), draws % 1
 
     def chance(outcome: TaskOutcome) -> float:
@@ -361,6 +357,6 @@ def _row(model: str, outcomes: ModelOutcomes, strategy: str, settings: Settings)
 def _point(outcomes: ModelOutcomes, draws: int) -> Point:
     return Point(
         pass_at_1=fmean(outcomes.scores(lambda outcome: outcome.resampling.after(draws).passed)),
-        tokens=_tokens_after(outcomes, draws),
+        tokens=outcomes.mean(lambda outcome: outcome.resampling.after(draws).tokens),
         cost=outcomes.mean(lambda outcome: outcome.resampling.after(draws).cost),
     )

@@ -194,8 +194,6 @@ class Table(NamedTuple):
     title: str
     head: list[str]
     body: list[list[str]]
-    terms: dict[str, str]
-    """What its headings mean."""
 
 
 def label(results: Results, row: Row) -> str:
@@ -216,35 +214,13 @@ def tables(results: Results) -> list[Table]:
     trials = range(1, results.settings.budget.attempts + 1)
     unknown = any(row.resampled and row.resampled.match == "unknown" for row in results.rows)
     over = "Over resampling" + ("" if unknown else " at equal tokens")
-    baseline = (
-        "The gain over independent drafts that may spend as much. The row under the strategy shows "
-        "that baseline." + " Where tokens are unknown, it has as many attempts instead." * unknown
-    )
-    accuracy = Table(
-        "Tasks solved, with 95% intervals",
-        ["Strategy", "Solved", "Over one shot", over, "Tokens"],
-        [],
-        {
-            "Solved": "The share of tasks whose returned attempt is graded right (pass@1).",
-            over: baseline,
-            "Tokens": "The mean for a task, with its reflections and checks.",
-        },
-    )
-    changes = {
-        "Retried": "Runs that made more than one attempt.",
-        "Fixed": "Right where one shot is wrong.",
-        "Broken": "Wrong where one shot is right.",
-        "False passes": "Runs that passed the visible checks, which the loop sees, and failed the "
-        "hidden ones, which only grade it afterwards.",
-    }
+    head = ["Strategy", "Solved", "Over one shot", over, "Tokens"]
+    accuracy = Table("Tasks solved, with 95% intervals", head, [])
+    changes = ["Retried", "Fixed", "Broken", "False passes"]
     head = ["Strategy", *changes, "Tokens a solved task", "Cost", "Time"]
-    spend = Table("Changes from one shot, and the spend for each task", head, [], changes)
-    progress = Table(
-        "Solved after each attempt",
-        ["Strategy", *(f"Attempt {n}" for n in trials), *(f"pass@{k}" for k in ks)],
-        [],
-        {"pass@k": "The chance that one of k whole runs is right."} if ks else {},
-    )
+    spend = Table("Changes from one shot, and the spend for each task", head, [])
+    head = ["Strategy", *(f"Attempt {n}" for n in trials), *(f"pass@{k}" for k in ks)]
+    progress = Table("Solved after each attempt", head, [])
     for row in results.rows:
         name, other = label(results, row), row.resampled
         gain = _gain(other.difference if other else None)

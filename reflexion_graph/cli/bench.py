@@ -151,15 +151,10 @@ def bench(
     if results.stopped == "outage":
         log = out / "setbacks.jsonl"
         raise Outage(f"Outages left work undone (see {log}). Run it again with --resume.")
-    if results.stopped == "tokens_unknown":
+    if results.stopped in ("tokens_unknown", "cost_unknown") and results.paid_tokens is None:
         raise InputError(
-            "--tokens and --cost cannot be held, because your code's model calls are not seen. "
-            "Call the model through LangChain, or add --resume to go on without those limits."
-        )
-    if results.stopped == "cost_unknown" and results.paid_tokens is None:
-        raise InputError(
-            "--max-cost cannot be held, because your code's model calls are not seen. "
-            "Call the model through LangChain, or go on with --resume and no --max-cost."
+            "Limits on tokens and cost cannot be held, because your code's model calls are not "
+            "seen. Call the model through LangChain, or go on with --resume and no --max-cost."
         )
     if results.stopped == "cost_unknown":
         raise InputError("--max-cost cannot be held without a price. Give --price and a new --out.")
@@ -220,7 +215,7 @@ def _show(results: "Results", stream: TextIO) -> None:
 
     console = Console(file=stream, width=None if stream.isatty() else 200, highlight=False)
     print(printable(results.answer), end="\n\n", file=stream, flush=True)
-    for title, head, body, _ in tables(results):
+    for title, head, body in tables(results):
         figures = (Column(name, justify="right", overflow="fold") for name in head[1:])
         table = Table(Column(head[0], overflow="fold"), *figures, box=None, pad_edge=False)
         for row in body:
