@@ -9,15 +9,6 @@ from reflexion_graph.bench.wording import baseline_label, dollars, label
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 396, 12, 236
 _COLOURS = 8
-_SHAPES = (
-    "M-5 0a5 5 0 1 0 10 0a5 5 0 1 0-10 0",
-    "M-4-4h8v8h-8z",
-    "M0-6l6 6-6 6-6-6z",
-    "M0-6l6 10h-12z",
-    "M0 6l6-10h-12z",
-    "M-2-6h4v4h4v4h-4v4h-4v-4h-4v-4h4z",
-    "M6 0l-10 6v-12z",
-)
 
 XY = tuple[float, float]
 
@@ -26,7 +17,7 @@ XY = tuple[float, float]
 class Series:
     name: str
     style: int
-    """This number, from 0, picks the colour and the shape. A crowded chart also prints it."""
+    """This number, from 0, picks the colour. The chart prints it beside the series."""
     line: list[XY] = field(default_factory=list)
     marks: list[XY] = field(default_factory=list)
     interval: list[XY] = field(default_factory=list)
@@ -36,10 +27,6 @@ class Series:
     @property
     def colour(self) -> int:
         return self.style % _COLOURS
-
-    @property
-    def shape(self) -> str:
-        return _SHAPES[self.style % len(_SHAPES)]
 
 
 @dataclass
@@ -68,11 +55,6 @@ class Chart:
                 points[:] = [place(*point) for point in points]
         self.x_ticks = [(place(x, ys[0])[0], text) for x, text in self.x_ticks]
         self.y_ticks = [(place(xs[0], y)[1], f"{y * 100:g}%") for y in ys]
-
-    @property
-    def crowded(self) -> bool:
-        """Whether there are more series than colours."""
-        return any(each.style >= _COLOURS for each in self.series)
 
 
 def charts(results: Results) -> list[Chart]:

@@ -185,12 +185,9 @@ def test_many_series_can_be_told_apart_and_their_tables_fit(show, tmp_path):
     data = write_dataset(tmp_path / "data.jsonl", ["easy"])
     strategies = {f"a-long-named-strategy-{n}": Reflexion() for n in range(10)}
     bench(data, ScriptedModel(Fates()), out=tmp_path / "out", strategies=strategies)
-    marks = show(tmp_path / "out").evaluate(
-        "[...document.querySelector('.legend').children].map(item => [item.textContent.trim(), "
-        "getComputedStyle(item.firstChild).color + item.querySelector('path').getAttribute('d')])"
-    )
-    assert len({mark for _, mark in marks}) == 12
-    assert marks[-1][0] == "12. a-long-named-strategy-9"
+    chart = show(tmp_path / "out").locator("figure").first
+    assert chart.locator("g text").all_text_contents() == [str(n) for n in range(1, 13)]
+    assert chart.locator(".legend li").last.text_content().strip() == "12. a-long-named-strategy-9"
 
 
 def test_on_a_phone_every_figure_is_whole_and_has_its_heading(show, folder):
