@@ -201,7 +201,8 @@ class Ladder(Record):
 def _ladder(settings: Settings, tally: Tally) -> Ladder | NoLadder:
     models = {model: tally.of_model(model, settings.models) for model in settings.models}
     every = [outcome for outcomes in models.values() for outcome in outcomes.samples]
-    if any(each.cost is None for o in every for each in (*o.runs.values(), *o.resampling.stages)):
+    runs = [run.cost for outcome in every for run in outcome.runs.values()]
+    if None in runs + [outcome.resampling.stages[-1].cost for outcome in every]:
         return "unpriced"
     if any(outcome.runs[ONCE].retried for outcome in every):
         return "revised"
