@@ -14,6 +14,25 @@ _LONGEST = 50_000
 _DIFF_LINES = 2_000
 """Longer texts get no diff, because difflib can take minutes on them."""
 
+_BASES = {
+    "judge": "a model's judgement",
+    "sources": "quotes from the sources",
+    "generated_tests": "tests that a model wrote",
+    "person": "a person's decision",
+    "environment": "the environment's reward",
+    "custom": "your own evaluator",
+}
+_STOPS = {
+    "passed": "an attempt passed",
+    "unchecked": "there was nothing to check",
+    "finished": "the strategy had no more moves",
+    "stalled": "the attempts stopped improving",
+    "review": "a person must review how the command passes",
+    "gave_up": "the actor gave up",
+    **{limit: f"the budget's {limit} ran out" for limit in ("attempts", "tokens", "seconds")},
+    "cost": "the budget's money ran out",
+}
+
 
 def cut(text: str) -> str:
     return shorten(text, _LONGEST)
@@ -28,7 +47,7 @@ def run_data(result: Result, marks: Mapping[str, AttemptGrade] | None = None) ->
     return {
         "outcome": _outcome(best, marks.get(best.id)) if best else "no attempt",
         "facts": [
-            ("Stop reason", result.stop_reason.replace("_", " ")),
+            ("Stopped because", _STOPS.get(result.stop_reason, result.stop_reason)),
             ("Attempts", str(len(result.attempts))),
             ("Tokens", amount(None if unseen else usage.total_tokens)),
             ("Cost", dollars(None if unseen else usage.cost)),
@@ -61,7 +80,7 @@ def _attempt(
         "reflected": reflected and reflected.reflection and reflected.id,
         "outcome": _outcome(attempt, mark),
         "score": None if verdict.score is None else f"{verdict.score:.0%}",
-        "basis": verdict.basis.replace("_", " "),
+        "basis": _BASES.get(verdict.basis, verdict.basis),
         "status": verdict.status not in ("passed", "failed") and verdict.status,
         "hidden": mark and mark.status.replace("_", " "),
         "repeats": attempt.repeats,
