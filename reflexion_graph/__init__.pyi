@@ -22,6 +22,7 @@ from .types import Attempt as Attempt
 from .types import Brief as Brief
 from .types import Budget as Budget
 from .types import Draft as Draft
+from .types import FaultyPart as FaultyPart
 from .types import Price as Price
 from .types import Result as Result
 from .types import Task as Task

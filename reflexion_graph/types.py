@@ -358,12 +358,32 @@ class CheckResult(Record):
     generated: bool = False
 
 
+class FaultyPart(Record):
+    """Where a fault is: a value in a draft's JSON, a quote from its text, or a quote in a value."""
+
+    feedback: str
+    path: list[str | int] = Field(default_factory=list)
+    """Keys and positions, such as `["items", 2, "price"]` or `"items.2.price"`."""
+    quote: str = ""
+    optional: bool = False
+    """The part may be taken out, and need not be corrected."""
+
+    @field_validator("path", mode="before")
+    @classmethod
+    def _dotted(cls, path: Any) -> Any:
+        return path.split(".") if isinstance(path, str) else path
+
+    def __str__(self) -> str:
+        place = f'"{self.quote}"' if self.quote else ".".join(map(str, self.path))
+        return f"{place}: {self.feedback}" if place else self.feedback
+
+
 class Verdict(Record):
     """What an evaluator found.
 
     Give `passed`, `score` or both: each defaults from the other, and a score alone passes only at
-    1. Feedback alone is a failure. An explicit `passed=None` means that nothing certifies the
-    draft.
+    1. Feedback or faults alone are a failure. An explicit `passed=None` means that nothing
+    certifies the draft.
     """
 
     passed: bool | None = None
@@ -374,6 +394,8 @@ class Verdict(Record):
     status: str | None = None
     """A label for the outcome, such as `timeout` or `cut_off`."""
     checks: list[CheckResult] = Field(default_factory=list)
+    faults: list[FaultyPart] = Field(default_factory=list)
+    """Where the draft is wrong, so that the rest can be kept. They are the default feedback."""
     support: Share | None = None
     """Weaker evidence, such as model-written tests. It only breaks ties in `score`."""
     fingerprint: str | None = None
@@ -398,6 +420,9 @@ class Verdict(Record):
     def _complete(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
+        if isinstance(faults := value.get("faults"), list) and not value.get("feedback"):
+            lines = (str(FaultyPart.model_validate(fault)) for fault in faults)
+            value = {**value, "feedback": "\n".join(lines)}
         if value.get("score") is None and value.get("passed") is not None:
             return {**value, "score": float(value["passed"] == 1)}
         if "passed" not in value and value.get("score") is not None:
@@ -442,6 +467,8 @@ class MoveMade(Record):
     tell: str | None = None
     """For a new draft: the attempt whose feedback the actor was told."""
     explain: bool = False
+    mend: bool = False
+    """Only the parent's faulty parts were asked for."""
     temperature: float | None = None
     why: str = ""
     """The strategy's reason for the move, if it gave one."""
@@ -496,6 +523,8 @@ class Brief(Record):
     lessons: list[str] = Field(default_factory=list)
     explain: bool = False
     """The actor is to explain the fault itself, in the same reply as the fix."""
+    mend: bool = False
+    """Only the faulty parts of `previous` are wanted. It is set only for an actor that `mends`."""
     seed: int = 0
     temperature: float | None = None
     max_drafts: int = 1

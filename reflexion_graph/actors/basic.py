@@ -4,6 +4,7 @@ import json
 import reprlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from traceback import walk_tb
 from typing import Any
 
@@ -14,46 +15,64 @@ from langchain_core.prompts import BasePromptTemplate
 from pydantic import ValidationError
 
 from reflexion_graph._util.text import fenced, paragraphs, render_steps
+from reflexion_graph.actors.mending import Part, mended, parts_of, render_request, shape_of
 from reflexion_graph.components.base import Actor
 from reflexion_graph.components.calling import adapt, first_step, name_of, text_of
 from reflexion_graph.errors import ComponentError, ContextOverflow, ModelRefusal
 from reflexion_graph.models.attachments import attachments, with_attachments
-from reflexion_graph.models.call import complete
+from reflexion_graph.models.caching import marked
+from reflexion_graph.models.call import complete, complete_json
 from reflexion_graph.models.meter import stop_if_over_budget
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
-from reflexion_graph.types import Brief, Draft
+from reflexion_graph.types import Attempt, Brief, Draft
 
 _PARSERS = ("openai.", "langchain_core.output_parsers.", "langchain_core.language_models.")
 _VALIDATED = ("json_data", "obj", "data")
 """The names of the parameter that holds the input in pydantic's validation methods."""
+_REMINDER = 300
+"""Guidance of up to this many characters is said again at the end of a retry's request."""
 
 
 def render_brief(brief: Brief) -> str:
     """The whole request to a model: the task and, on a retry, what is known of the failure."""
-    task = render("task", prompt=brief.task.prompt)
-    return paragraphs(task, render_advice(brief), brief.guidance)
+    advice = render_advice(brief)
+    reminder = brief.guidance if advice and len(brief.guidance) <= _REMINDER else ""
+    return paragraphs(_render_opening(brief), advice, reminder)
 
 
-def request_messages(brief: Brief) -> list[BaseMessage]:
-    """The task's conversation, ending in the whole request."""
+def _render_opening(brief: Brief) -> str:
+    """A run's first request. Every later one starts with it, so that a server can cache it."""
+    return paragraphs(render("task", prompt=brief.task.prompt), render_standing_advice(brief))
+
+
+def render_standing_advice(brief: Brief) -> str:
+    """What follows the task in every request of a run: the lessons, and the form of a draft."""
+    lessons = "\n".join(f"- {text}" for text in brief.lessons)
+    return paragraphs(lessons and render("lessons", lessons=lessons), brief.guidance)
+
+
+def request_messages(brief: Brief, model: object = None) -> list[BaseMessage]:
+    """The task's conversation, ending in the whole request, with any cache marks for the model."""
     history, request = brief.task.messages, render_brief(brief)
-    if not history:
-        return [HumanMessage(request)]
-    *earlier, last = history
-    if last.type == "human" and last.text.strip() in ("", brief.task.prompt.strip()):
-        return [*earlier, with_attachments(request, attachments([last]))]
-    return [*history, HumanMessage(request)]
+    last = history[-1] if history else None
+    if last and last.type == "human" and last.text.strip() in ("", brief.task.prompt.strip()):
+        messages = [*history[:-1], with_attachments(request, attachments([last]))]
+    else:
+        messages = [*history, HumanMessage(request)]
+    # Writing to a cache costs more than reading plainly, so a run's only attempt gets no mark.
+    if brief.max_drafts == 1 and not (brief.previous or brief.feedback or brief.temperature):
+        return messages
+    # The reflector's request shares only the first of these prefixes.
+    return marked(model, messages, brief.task.prompt.strip("\n"), _render_opening(brief))
 
 
 def render_advice(brief: Brief, *, quote: bool = True) -> str:
-    """The part of a request that follows the task. Empty for a first draft with no lessons.
+    """What a retry adds to the first request. It is empty for an independent draft.
 
     Without `quote`, the previous attempt is left out, because the conversation has it already.
     """
     parts = []
-    if brief.lessons:
-        parts.append(render("lessons", lessons="\n".join(f"- {text}" for text in brief.lessons)))
     if brief.calls and quote:
         parts.append(render("calls", steps=render_steps(brief.calls)))
     if brief.restored and (brief.calls or not quote):
@@ -63,8 +82,7 @@ def render_advice(brief: Brief, *, quote: bool = True) -> str:
         parts.append(render("previous", output=fenced(brief.previous.text)))
     if brief.feedback:
         parts.append(render("feedback" if brief.previous else "set_aside", feedback=brief.feedback))
-    if reflections := [text for text in brief.reflections if text != brief.feedback]:
-        parts.append(render("reflections", reflections="\n\n".join(reflections)))
+    parts.append(_render_reflections(brief))
     if brief.previous:
         parts.append(render("debug" if brief.explain else "revise"))
     elif brief.feedback or brief.reflections:
@@ -72,16 +90,37 @@ def render_advice(brief: Brief, *, quote: bool = True) -> str:
     return paragraphs(*parts)
 
 
+def _render_reflections(brief: Brief) -> str:
+    reflections = "\n\n".join(text for text in brief.reflections if text != brief.feedback)
+    return reflections and render("reflections", reflections=reflections)
+
+
 class ModelActor(Actor):
     model: BaseChatModel
     side_effects = False
-    takes_messages = True
+    takes_messages = mends = True
 
     def __init__(self, model: BaseChatModel) -> None:
         self.model = model
 
     async def act(self, brief: Brief) -> list[Draft]:
-        return [as_draft(await reply_to(self.model, brief, request_messages))]
+        if brief.mend and brief.previous and (parts := parts_of(brief.previous)):
+            with suppress(ContextOverflow):  # A whole new version can do without the old one.
+                return [await self._mend(brief, brief.previous, parts)]
+        messages = partial(request_messages, model=self.model)
+        return [as_draft(await reply_to(self.model, brief, messages))]
+
+    async def _mend(self, brief: Brief, previous: Attempt, parts: dict[str, Part]) -> Draft:
+        """The draft is shown as the model's own turn, which its server may still have cached."""
+        first = brief.replace(previous=None, feedback="", reflections=[], calls=[], max_drafts=2)
+        said = previous.reply if previous.verdict.edited is None else None
+        request = paragraphs(_render_reflections(brief), render_request(parts))
+        messages = request_messages(first, self.model)
+        messages += [AIMessage(said or previous.text), HumanMessage(request)]
+        settings = {"seed": brief.seed, "temperature": brief.temperature}
+        reply, _ = await complete_json(self.model, messages, shape_of(parts), **settings)
+        stop_if_over_budget()
+        return mended(previous.output, parts, reply)
 
 
 def as_draft(reply: Reply) -> Draft:
@@ -112,8 +151,9 @@ async def reply_to(
 class FunctionActor(Actor):
     def __init__(self, function: Any) -> None:
         self.name = name_of(function)
-        self._call = adapt("actor", function, ("brief",), render_brief, request_messages)
         first = first_step(function)
+        messages = partial(request_messages, model=first)
+        self._call = adapt("actor", function, ("brief",), render_brief, messages)
         self._asks_model = isinstance(first, BaseChatModel | BasePromptTemplate)
         self.takes_messages = not isinstance(first, BasePromptTemplate)  # `{request}` is only text.
 

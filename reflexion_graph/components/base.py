@@ -52,6 +52,8 @@ class Actor(Component, ABC):
     """Each draft must know what the earlier ones did, so none are made in parallel."""
     takes_messages: bool = False
     """It reads `task.messages`. Otherwise a task that has any is refused."""
+    mends: bool = False
+    """It can write only the faulty parts of a draft, when `brief.mend` asks for that."""
     context_keys: frozenset[str] = frozenset()
     """The keys of a run's `context` that it reads, besides the loop's own."""
     default_evaluator: "Evaluator | None" = None

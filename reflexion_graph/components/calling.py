@@ -232,5 +232,6 @@ def _doubtful(passing: Verdict, dissent: Verdict) -> Verdict:
         status="doubtful",
         feedback=dissent.feedback or render("judge_doubtful"),
         checks=dissent.checks or passing.checks,
+        faults=dissent.faults,
         data=dissent.data or passing.data,
     )

@@ -47,13 +47,13 @@ class Experience:
             _log.warning("What auto has learned could not be read. %s", redact(str(error)))
             return {}
 
-    async def add(self, outcomes: Iterable[tuple[str, float, bool]]) -> None:
+    async def add(self, outcomes: Iterable[tuple[str, bool]]) -> None:
         try:
             counts = await self._read()
-            for key, weight, passed in outcomes:
+            for key, passed in outcomes:
                 tries, passes = counts.get(key, (0, 0))
-                scale = min(1, _MOST_TRIES / (tries + weight))
-                counts[key] = (tries + weight) * scale, (passes + passed) * scale
+                scale = min(1, _MOST_TRIES / (tries + 1))
+                counts[key] = (tries + 1) * scale, (passes + passed) * scale
             value = _Stored(about=self._about, counts=counts).dump()
             await execute(self._store, [PutOp(_NAMESPACE, self._key, value, index=False)])
         except Exception as error:

@@ -151,6 +151,8 @@ def act_jobs(state: ReflexionState) -> list[ActJob]:
         failure = parent or attempts.get(move["reflect"] or move.get("tell"))
         with using_prompts(run.prompts):
             feedback = _feedback(failure) if failure else ""
+            if failure and move.get("tell") and not parent:
+                feedback = paragraphs(*_earlier_feedback(failure, attempts), feedback)
         brief: Json = {
             "task": task,
             "guidance": run.guidance,
@@ -159,6 +161,7 @@ def act_jobs(state: ReflexionState) -> list[ActJob]:
             "reflections": reflections if move["reflect"] else [],
             "lessons": [lesson["text"] for lesson in state["lessons"]],
             "explain": move["explain"],
+            "mend": move.get("mend", False),
             "seed": (run.seed * 10_007 + int(move["id"])) % 2**31,
             "temperature": move["temperature"],
             "max_drafts": tracker.attempts_left // len(moves),
@@ -225,6 +228,18 @@ def _feedback(attempt: StoredAttempt) -> str:
     if earlier := attempt.get("repeats"):
         return paragraphs(feedback, render("repeated", attempt=attempt["id"], earlier=earlier))
     return feedback
+
+
+def _earlier_feedback(
+    attempt: StoredAttempt, attempts: dict[str | None, StoredAttempt]
+) -> list[str]:
+    """What else was wrong with the two attempts that led to this one. A new draft forgets that."""
+    told = []
+    for _ in range(3):
+        told.append(feedback_of(Verdict.model_validate(attempt["verdict"])))
+        source = attempt.get("parent") or attempt.get("move", {}).get("tell")
+        attempt = attempts.get(source, attempt)
+    return [*dict.fromkeys(told)][:0:-1]
 
 
 def _settled(tree: Tree) -> StopReason | None:
@@ -301,6 +316,8 @@ def _numbered(moves: list[Move], tree: Tree) -> list[PlannedMove]:
         )
         if move.tell is not None:
             step["tell"] = move.tell.id
+        if move.mend and move.parent and move.parent.id in tree.mendable:
+            step["mend"] = True
         if move.why:
             step["why"] = move.why
         planned.append(step)

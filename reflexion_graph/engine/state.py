@@ -66,6 +66,7 @@ class StoredMove(TypedDict, total=False, closed=True):
     reflect: str | None
     tell: str
     explain: bool
+    mend: bool
     temperature: float | None
     why: str
 
@@ -130,6 +131,7 @@ class PlannedMove(TypedDict, closed=True):
     explain: bool
     temperature: float | None
     tell: NotRequired[str]
+    mend: NotRequired[bool]
     why: NotRequired[str]
 
 

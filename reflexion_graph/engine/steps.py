@@ -14,6 +14,7 @@ from langgraph.runtime import get_runtime
 from reflexion_graph import dual
 from reflexion_graph._util.text import MAX_REPLY, paragraphs, shorten
 from reflexion_graph.actors.basic import FunctionActor, ModelActor, drafts_of
+from reflexion_graph.actors.mending import parts_of
 from reflexion_graph.components.base import Actor
 from reflexion_graph.components.calling import (
     EvaluatorLike,
@@ -187,7 +188,10 @@ class Engine:
         passed = any(attempt.verdict.passed for attempt in judged)
         counts = await experience.counts() if experience and not passed else {}
         model = next(reversed(_drafting_models(state)), "")
-        tree = Tree(judged, tracker.attempts_left, run.seed, self._own_reflector, counts, model)
+        mends = self.actors and all(actor.mends for actor in self.actors)
+        mendable = {attempt.id for attempt in judged if mends and parts_of(attempt)}
+        left = tracker.attempts_left
+        tree = Tree(judged, left, run.seed, self._own_reflector, counts, model, mendable)
         # There is only one copy of the outside state, so drafts that change it are made one at a
         # time. So are the drafts of a driver that writes them itself, and so has given no actors.
         side_by_side = self.actors and not any(actor.takes_turns for actor in self.actors)

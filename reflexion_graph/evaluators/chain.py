@@ -198,6 +198,7 @@ class Chain(Evaluator):
             basis=decisive.basis,
             status=decisive.status,
             stated=decisive.stated,
+            faults=decisive.faults,
             looks=decisive.looks,
             checks=[check for each in verdicts for check in each.checks],
             stages=verdicts,

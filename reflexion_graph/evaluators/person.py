@@ -9,7 +9,7 @@ from reflexion_graph._compat.graphs import has_checkpointer
 from reflexion_graph._util.records import Record
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators import json_spans
+from reflexion_graph.extraction import json_spans
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Draft, Output, Task, Verdict
 

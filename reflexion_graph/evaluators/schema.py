@@ -15,11 +15,11 @@ from reflexion_graph import dual
 from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators import json_spans
+from reflexion_graph.extraction import json_spans
 from reflexion_graph.extraction.choice import Fit, Option, choose, is_quoted
 from reflexion_graph.extraction.fences import after_reasoning
 from reflexion_graph.prompts import render
-from reflexion_graph.types import CheckResult, Draft, Task, Verdict
+from reflexion_graph.types import CheckResult, Draft, FaultyPart, Task, Verdict
 
 _MAX_SHOWN = 10
 _MAX_DETAIL = 500
@@ -81,7 +81,7 @@ class Schema(Evaluator):
             # In JSON mode even a strict model takes a date as text. Validators may block.
             value = await dual.offload(self._adapter.validate_json, json.dumps(data))
         except ValidationError as error:
-            return self._failure(error.errors(include_url=False))
+            return self._failure(data, error.errors(include_url=False))
         if self._is_echo(data) or _is_ignored(data, value):
             feedback = render("schema_no_data")
             return Verdict(passed=False, basis="checks", status="invalid", feedback=feedback)
@@ -112,9 +112,9 @@ class Schema(Evaluator):
         except (TypeError, AttributeError, KeyError):  # a validator that takes only raw input
             return Verdict(passed=None, basis="nothing", feedback=render("schema_one_way"))
         if errors:
-            return self._failure(errors)
+            return self._failure(dump, errors)
         if doubts:
-            feedback = paragraphs(render("schema_one_way"), self._failure(doubts).feedback)
+            feedback = paragraphs(render("schema_one_way"), self._failure(dump, doubts).feedback)
             return Verdict(passed=None, basis="nothing", feedback=feedback)
         return Verdict(passed=True, basis="checks")
 
@@ -149,12 +149,18 @@ class Schema(Evaluator):
             raise ValueError("there is no object or array in it")
         return json_spans.parse(choose(options).block.text)
 
-    def _failure(self, errors: list[ErrorDetails]) -> Verdict:
-        checks, lines = [], []
+    def _failure(self, data: Any, errors: list[ErrorDetails]) -> Verdict:
+        checks, lines, faults = [], [], []
         for error in errors[:_MAX_SHOWN]:
             name = shorten(".".join(map(str, error["loc"])), _MAX_DETAIL) or "the whole"
             actual = None if error["type"] == "missing" else reprlib.repr(error["input"])
             detail = shorten(error["msg"].removeprefix("Value error, "), _MAX_DETAIL)
+            detail += self._allowed(error)
+            path = _path_in(data, error)
+            found = len(path) == len(error["loc"])
+            said = detail if found else f"{name}: {detail}"
+            extra = found and error["type"] == "extra_forbidden"
+            faults.append(FaultyPart(path=path, feedback=said, optional=extra))
             checks.append(
                 CheckResult(name=name, passed=False, status="failed", actual=actual, detail=detail)
             )
@@ -168,7 +174,16 @@ class Schema(Evaluator):
             basis="checks",
             status="invalid",
             checks=checks,
+            faults=faults,
         )
+
+    def _allowed(self, error: ErrorDetails) -> str:
+        """What pydantic's message leaves out. It names the valid values and the limits itself."""
+        if error["type"] in ("string_too_long", "string_too_short"):
+            return f", and has {len(error['input'])}"
+        if error["type"] == "extra_forbidden" and len(error["loc"]) == 1:
+            return f". The fields are {shorten(', '.join(sorted(self._fields)), _MAX_DETAIL)}"
+        return ""
 
     def _share_valid(self, errors: list[ErrorDetails]) -> float:
         """The model counts as one more field, since its own validators run last."""
@@ -176,6 +191,18 @@ class Schema(Evaluator):
             return 0.0
         faulty = {error["loc"][0] for error in errors if error["loc"]}
         return len(self._fields - faulty) / (len(self._fields | faulty) + 1)
+
+
+def _path_in(data: Any, error: ErrorDetails) -> list[str | int]:
+    """As much of an error's location as is in the data. A location also names a union's members."""
+    path: list[str | int] = []
+    for step in error["loc"]:
+        keys: Any = range(len(data)) if isinstance(data, list) else data
+        if not isinstance(data, dict | list) or step not in keys:
+            last = len(path) == len(error["loc"]) - 1 and isinstance(data, dict)
+            return [*path, step] if last and error["type"] == "missing" else path
+        path, data = [*path, step], data[step]  # type: ignore[index]
+    return path
 
 
 def _is_ignored(data: Any, value: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
 from reflexion_graph._util.text import paragraphs
-from reflexion_graph.actors.basic import render_advice
+from reflexion_graph.actors.basic import render_advice, render_standing_advice
 from reflexion_graph.models.reply import without_thinking
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Brief
@@ -38,8 +38,12 @@ class BriefedRequest:
         self.messages: list[AnyMessage] = []
         self._edits = ""
         unseen = render("unseen") if brief.previous or brief.feedback or brief.reflections else ""
-        self._advice = paragraphs(render_advice(brief, quote=False), unseen, brief.guidance)
         start = next((n for n, m in enumerate(thread) if m.id in attempt_ids), len(thread))
+        # What holds for every attempt always follows the request, so that the prefix is stable.
+        request = max((n for n in range(start) if thread[n].type == "human"), default=None)
+        self._standing = render_standing_advice(brief)
+        late = self._standing if request is None else ""
+        self._advice = paragraphs(late, render_advice(brief, quote=False), unseen)
         for place, message in enumerate([*thread, None]):
             if place == start and self._advice:
                 self._insert(brief)
@@ -49,6 +53,8 @@ class BriefedRequest:
             elif isinstance(message, AIMessage):
                 self._add_reply(message, asides.get(str(message.id)))
                 self._answer_abandoned(message, thread, place)
+            elif message is not None and place == request and self._standing:
+                self._add(_followed_by(message, self._standing), edited=True)
             elif message is not None:
                 self._add(message, edited=False)
 
@@ -69,12 +75,7 @@ class BriefedRequest:
             self._add(AIMessage(answer, id=f"{_INSERTED}-draft"), edited=True)
         elif isinstance(asked, HumanMessage):
             # Some chat templates refuse two user messages in a row.
-            content = (
-                f"{asked.content}\n\n{self._advice}"
-                if isinstance(asked.content, str)
-                else [*asked.content, {"type": "text", "text": self._advice}]
-            )
-            self._add(self.messages.pop().model_copy(update={"content": content}), edited=True)
+            self._add(_followed_by(self.messages.pop(), self._advice), edited=True)
             return
         self._add(HumanMessage(self._advice, id=_INSERTED), edited=True)
 
@@ -110,14 +111,22 @@ class BriefedRequest:
         self.messages.append(message)
 
     def _without_advice(self, message: BaseMessage) -> BaseMessage:
-        if not (self._advice and isinstance(message, HumanMessage)):
+        if not isinstance(message, HumanMessage):
             return message
         content: Any = message.content
-        if isinstance(content, str):
-            content = content.removesuffix(f"\n\n{self._advice}")
-        elif content[-1:] == [{"type": "text", "text": self._advice}]:
-            content = content[:-1]
+        for added in filter(None, [self._advice, self._standing]):
+            if isinstance(content, str):
+                content = content.removesuffix(f"\n\n{added}")
+            elif content[-1:] == [{"type": "text", "text": added}]:
+                content = content[:-1]
         return message.model_copy(update={"content": content})
+
+
+def _followed_by(message: AnyMessage, text: str) -> AnyMessage:
+    if isinstance(message.content, str):
+        return message.model_copy(update={"content": f"{message.content}\n\n{text}"})
+    block = {"type": "text", "text": text}
+    return message.model_copy(update={"content": [*message.content, block]})
 
 
 def _has_thinking(message: BaseMessage) -> bool:

@@ -12,7 +12,7 @@ from pydantic import SecretStr
 
 from reflexion_graph import dual
 from reflexion_graph._compat.providers import openai_takes_seed
-from reflexion_graph.errors import InputError, ModelRefusal, Outage
+from reflexion_graph.errors import InputError, ModelOutage, ModelRefusal, Outage
 from reflexion_graph.models import meter
 from reflexion_graph.models.errors import Fault, as_outage, fault_of
 from reflexion_graph.models.quirks import KEEP_THEIR_TEMPERATURE, OPENAI_REASONING, without_retries
@@ -31,6 +31,7 @@ _CAP_TOO_LOW = re.compile(
     r"|budget_tokens|thinking[_. ]?budget|reasoning\.max",
     re.IGNORECASE,
 )
+_ABOUT_SCHEMA = re.compile(r"response_format|json_schema|grammar|structured.output", re.IGNORECASE)
 _EMPTY_STREAM = "No generations found in stream"  # The server answered with something else.
 _LEAST_LIMIT = 512  # No server limits its replies to fewer tokens.
 _LEAST_THINKING = 1024  # Anthropic refuses a lower `budget_tokens`.
@@ -63,6 +64,33 @@ async def complete(
             raise
         message = partial
     return Reply.of(message)
+
+
+async def complete_json(
+    model: BaseChatModel, messages: Sequence[BaseMessage], shape: Mapping[str, Any], **settings: Any
+) -> tuple[Reply, bool]:
+    """Ask for a reply in a JSON Schema's shape, where the server takes one. Say whether it did."""
+    if is_openai(model):
+        wanted = {"type": "json_schema", "json_schema": shape}
+        try:
+            return await complete(model, messages, **settings, response_format=wanted), True
+        except ModelOutage as outage:
+            if not may_be_about(_ABOUT_SCHEMA, outage):
+                raise
+    return await complete(model, messages, **settings), False
+
+
+def may_be_about(subject: re.Pattern[str], outage: ModelOutage) -> bool:
+    """Whether a request may have failed because the server does not support a feature.
+
+    Any refused request counts, since servers word this in many ways. So does any other error that
+    mentions the feature, since some servers answer with a 500.
+    """
+    if isinstance(outage, ModelRefusal):
+        return False
+    fault = fault_of(outage.__cause__) if outage.__cause__ else None
+    refused = fault is not None and fault.kind == "refused"
+    return refused or subject.search(str(outage)) is not None
 
 
 async def call_model(

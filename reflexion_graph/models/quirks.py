@@ -14,6 +14,9 @@ KEEP_THEIR_TEMPERATURE = re.compile(r"gemini-([3-9]|\d\d)")
 ONLY_HOSTED = re.compile(r"o\d\b|gpt-\d|claude-|gemini-")
 """Nobody serves these models for themselves, so any other address is a proxy."""
 
+_OPENAI_BREAKPOINTS = re.compile(r"(openai/)?gpt-(5\.([6-9]|\d\d)|[6-9])")
+"""These match a cached prefix only at a breakpoint. Earlier models refuse breakpoints."""
+
 _FINISH_THEIR_STREAMS = (
     *("openai", "azure", "anthropic", "google_genai", "openrouter", "deepseek", "ollama"),
     *("vllm", "local", "anthropic-bedrock"),
@@ -33,12 +36,27 @@ def finishes_streams(provider: str, model: str) -> bool:
     return provider in _FINISH_THEIR_STREAMS or (provider == "amazon_bedrock" and "claude" in model)
 
 
+def cache_mark(model: Any) -> dict[str, Any]:
+    """What ends a cached prefix in a block of text. It is empty if the model needs no mark."""
+    classes, name = _classes(model), getattr(model, "model_name", None) or ""
+    if "ChatAnthropic" in classes or ("ChatOpenRouter" in classes and "anthropic/" in name):
+        return {"cache_control": {"type": "ephemeral"}}
+    if classes & {"BaseChatOpenAI", "ChatOpenRouter"} and _OPENAI_BREAKPOINTS.match(name):
+        return {"prompt_cache_breakpoint": {"mode": "explicit"}}
+    return {}
+
+
+def _classes(model: Any) -> set[str]:
+    """The model's classes by name, so that none has to be imported."""
+    return {base.__name__ for base in type(model).__mro__}
+
+
 def without_retries(model: Any) -> Any | None:
     """A copy of a model whose client does not retry, or `None` for an unknown provider.
 
     A client's own retries would go on after the run's deadline, and would multiply with ours.
     """
-    classes = {base.__name__ for base in type(model).__mro__}  # By name, so that none is imported.
+    classes = _classes(model)
     if "ChatDeepSeek" in classes:
         return sending_reasoning_back(_openai(model))
     if "BaseChatOpenAI" in classes:

@@ -13,6 +13,16 @@ TEMPLATES = {
     "revise": "Write a corrected version in full. Fix the cause, and keep what already works.",
     "debug": "Say in a sentence or two what causes this. Then write a corrected version in full.",
     "restart": "Start again from the task.",
+    "mend": """\
+That was checked, and only these parts did not pass.
+
+{parts}
+
+Correct them. Reply with JSON alone, which holds the new content of only these parts: {form}""",
+    "mend_optional": "\nIf it cannot be corrected, give {remove} to take it out.",
+    "mend_part": "Part {name} is now: {value}\nThe check says: {feedback}",
+    "mend_absent": "missing",
+    "mend_unusable": "The reply gave no new content for the faulty parts.\n\n{parts}",
     # It opens as the request for a revision does, so that a server's prefix cache serves both.
     "reflect": """\
 {prompt}

@@ -17,6 +17,7 @@ from reflexion_graph.components.calling import adapt, name_of, text_of
 from reflexion_graph.errors import ComponentError, ContextOverflow, ModelOutage, check_count
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.attachments import attachments, may_take, with_attachments
+from reflexion_graph.models.caching import marked
 from reflexion_graph.models.call import complete
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Attempt, Draft, Task, Verdict
@@ -103,7 +104,7 @@ async def _ask_model(model: BaseChatModel, task: Task, attempt: Attempt) -> str:
     shown = bool(blocks) and may_take(model, blocks)
     message = with_attachments(request, blocks) if shown else HumanMessage(request)
     try:
-        reply = await complete(model, [message])
+        reply = await complete(model, marked(model, [message], task.prompt.strip("\n")))
     except ContextOverflow:
         reply = await complete(model, [HumanMessage(_request(task, attempt, _TIGHT_ROOM))])
     except ModelOutage:

@@ -1,148 +1,123 @@
-"""`auto`: after each failure, the move with the best chance of a pass for what it costs.
+"""`auto`: after a failure, the move that fixed most such failures for its tokens in recorded runs.
 
-A move's chance starts from a prior for the kind of failure. Earlier runs shift it, and it falls
-each time that the move brings no gain. Costs are multiples of the first draft's tokens.
+If that brings no gain, it takes turns with the second best. Located faults are mended first.
+`benchmarks/retry_figures.py` makes `measured.json` from the recordings.
 """
 
+import json
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from statistics import fmean
-from typing import Literal, NamedTuple
+from importlib.resources import files
+from typing import Literal
 
 from reflexion_graph.strategies.fixed import rising_temperature
 from reflexion_graph.strategies.tree import VARIED, Move, Tree, base, needs_second_opinion
 from reflexion_graph.types import Attempt
 
-Kind = Literal["draft", "told", "restart", "repair", "reflect"]
-Failure = Literal[
-    "stated", "small", "unstated", "error", "no_answer", "silent", "critique", "small_critique"
-]
+Kind = Literal["draft", "told", "restart", "repair", "reflect", "mend"]
+Figures = Mapping[str, Mapping[str, Sequence[float]]]
+"""By failure and move: the failures fixed, those tried, and the tokens as a multiple of a draft."""
 
-MOVES: dict[Kind, str] = {
+MEASURED: Figures = json.loads(files(__package__).joinpath("measured.json").read_bytes())
+_MOVES: dict[Kind, str] = {
     "draft": "a new draft",
     "told": "a new draft that is told the failure",
     "restart": "a reflection and a new draft",
     "repair": "a repair",
     "reflect": "a reflection and a repair",
+    "mend": "a mend of the faulty parts",
 }
-_FAILURES: dict[Failure, str] = {
-    "stated": "It failed checks that it had been shown",
-    "small": "A small model failed checks that it had been shown",
-    "unstated": "It failed a check that it had not been shown",
-    "error": "It ran into an error",
-    "no_answer": "It gave no whole answer",
-    "silent": "It failed, and no reason was given",
-    "critique": "Only the feedback says what is wrong",
-    "small_critique": "A small model has been told what is wrong",
+_RECORDED: Sequence[Kind] = ("told", "draft", "repair", "reflect")
+# The names are keys of the stored counts. Moves that have no figures are tried in this order.
+_FAILURES: dict[str, tuple[str, Sequence[Kind]]] = {
+    "stated": ("It failed checks that it had been shown", ("draft", "repair")),
+    "unstated": ("The check says what is wrong", ("repair", "told")),
+    "small": ("A small model failed checks that it had been shown", _RECORDED),
+    "small_critique": ("The check tells a small model what is wrong", _RECORDED),
+    "no_answer": ("It gave no whole answer", ("told", "draft")),
+    "silent": ("It failed, and no reason was given", ("draft", "reflect")),
+    "critique": ("The cause has to be found", ("reflect", "restart")),
 }
-
-# `benchmarks/recorded_retries.py` measures the repairs in the first three rows, and the new drafts
-# in `stated` and `error`. The row `small` follows the local model's retries of twelve MBPP tasks,
-# in which it mostly repeated the failed code that it was shown. All other numbers are estimates.
-# Those in `small_critique` rest on six replies by the local model as an agent, in which its
-# reflections made up causes.
-_CHANCES: dict[Failure, dict[Kind, float]] = {
-    "stated": {"draft": 0.22, "told": 0.16, "restart": 0.22, "repair": 0.29, "reflect": 0.33},
-    "unstated": {"draft": 0.03, "told": 0.20, "restart": 0.25, "repair": 0.47, "reflect": 0.53},
-    "error": {"draft": 0.20, "told": 0.25, "restart": 0.25, "repair": 0.43, "reflect": 0.49},
-    "small": {"draft": 0.40, "told": 0.16, "restart": 0.17, "repair": 0.07, "reflect": 0.07},
-    "no_answer": {"draft": 0.30, "told": 0.50, "restart": 0.30, "repair": 0.30, "reflect": 0.30},
-    "silent": {"draft": 0.22, "told": 0.10, "restart": 0.22, "repair": 0.15, "reflect": 0.25},
-    "critique": {"draft": 0.02, "told": 0.15, "restart": 0.35, "repair": 0.27, "reflect": 0.50},
-    "small_critique": {
-        "draft": 0.02,
-        "told": 0.15,
-        "restart": 0.15,
-        "repair": 0.45,
-        "reflect": 0.33,
-    },
-}
-_CRITIQUES = ("critique", "small_critique")
 _SMALL_BILLIONS = 4
 _FEWEST_MILLIONS = 50
 """No model that follows instructions has fewer parameters, so "-1m" is the size of a context."""
 _SIZE = re.compile(r"(?<![a-z\d.])(?:(\d+)x)?(\d+(?:\.\d+)?)([bm])(?![a-z\d])", re.IGNORECASE)
-_COSTS: dict[Kind, float] = {"draft": 1, "told": 1.3, "restart": 3.3, "repair": 2, "reflect": 4}
-_REPAIRS = ("repair", "reflect")
-_DECAY = 1.5
-"""In the recordings, a move's second try passes about 1 / (1 + 1.5) as often as its first."""
 _PRIOR_TRIES = 8
-"""How many tries of earlier runs a prior counts for."""
+"""How many tries of the user's earlier runs a recorded rate counts for."""
+_UNMEASURED = (1, 2, 0)
+"""Moves without figures start level, so that only the user's earlier runs can reorder them."""
 
-_ERRORS = ("error", "syntax_error", "timeout", "recursion", "memory_limit", "exit", "crash")
 ADVISERS = ("judge", "sources", "person", "custom")
-"""Feedback on these bases says what to change. Feedback on any other needs a reflection."""
+"""Feedback on these bases says what to change."""
+_ERRORS = ("error", "syntax_error", "timeout", "recursion", "memory_limit", "exit", "crash")
 _NO_ANSWER = ("cut_off", "no_code", "no_query", "refused")
 
 
-class _Option(NamedTuple):
-    kind: Kind
-    chance: float
-    cost: float
-
-    @property
-    def worth(self) -> float:
-        """Each move also uses up one of the run's attempts, which is priced as one draft."""
-        return self.chance / (1 + self.cost)
-
-    def __str__(self) -> str:
-        price = f", {self.cost:.1f}x the tokens" if self.cost else ""
-        return f"{MOVES[self.kind]} ({self.chance:.0%} to pass{price})"
-
-
-def auto(tree: Tree) -> list[Move]:
-    """Choose between a new draft and a repair, with or without feedback or a reflection."""
+def auto(tree: Tree, figures: Figures = MEASURED) -> list[Move]:
+    """Choose between a new draft, a repair and a mend, with or without feedback or a reflection."""
     if not tree:
         return [Move()]
     if needs_second_opinion(tree):
         why = "Only model-written tests doubt it, and an independent draft can settle that."
         return [Move(temperature=VARIED, why=why)]
-    failure = _failure(tree)
-    first, second, *_ = sorted(_options(tree, failure), key=lambda option: -option.worth)
-    why = f"{_FAILURES[failure]}. Next is {first}, rather than {second}."
-    return [replace(_move(first.kind, tree), why=why)]
+    failure, wasted = _failure(tree), Counter(map(kind_of, _retries_without_gain(tree)))
+    situation, kinds = _FAILURES[failure]
+    known = {**figures.get(failure, {}), **figures.get("parts", {})}
+    comparable = known if known.keys() >= set(kinds) else {}
+
+    def worth(kind: Kind) -> float:
+        """Each move also uses up one of the run's attempts, which is priced as one draft."""
+        fixed, tried, cost = comparable.get(kind, _UNMEASURED)
+        tries, passes = tree.experience.get(f"{failure} {kind}", (0, 0))
+        return (_PRIOR_TRIES * fixed / tried + passes) / (_PRIOR_TRIES + tries) / (1 + cost)
+
+    mend: list[Kind] = ["mend"] if base(tree).id in tree.mendable else []
+    kinds = mend + sorted(kinds, key=worth, reverse=True)[:2]
+    kind = min(kinds, key=lambda kind: wasted[kind])
+    why = f"{situation}. Next is {_MOVES[kind]}"
+    if kind in known:
+        why += f", which fixed {known[kind][0]} of {known[kind][1]} recorded failures of this kind"
+    if failed := [_MOVES[other] for other in kinds if wasted[other] > wasted[kind]]:
+        why += f". There was no gain from {', or from '.join(failed)}"
+    return [replace(_move(kind, tree), why=f"{why}.")]
 
 
-def retries(tree: Tree) -> Iterator[tuple[str, float, bool]]:
-    """Yield each retry's key in `Tree.experience`, its weight, and whether it passed.
-
-    A move that had already failed in this run has a lower weight, because its chance was lower.
-    """
+def retries(tree: Tree) -> Iterator[tuple[str, bool]]:
+    """Yield each retry's key in `Tree.experience`, and whether it passed."""
     for attempt in tree:
         before = replace(tree, attempts=[a for a in tree if a.round < attempt.round])
         if before and attempt.move and not needs_second_opinion(before):
-            failure, kind = _failure(before), kind_of(attempt)
-            yield f"{failure} {kind}", _chance_left(before, failure)[kind], attempt.verdict.settled
+            yield f"{_failure(before)} {kind_of(attempt)}", attempt.verdict.settled
 
 
 def kind_of(attempt: Attempt) -> Kind:
     """The kind of move that made an attempt."""
     move = attempt.move
     if attempt.parent is not None:
-        return "reflect" if move and move.reflect else "repair"
+        return "mend" if move and move.mend else "reflect" if move and move.reflect else "repair"
     return "restart" if move and move.reflect else "told" if move and move.tell else "draft"
 
 
-def _failure(tree: Tree) -> Failure:
-    attempt = base(tree)
+def _failure(tree: Tree) -> str:
+    attempt, small = base(tree), is_small(tree.model)
     verdict = attempt.verdict
-    advised = verdict.feedback and verdict.basis in ADVISERS and not tree.own_reflector
-    critique: Failure = "small_critique" if advised and is_small(tree.model) else "critique"
-    if attempt.steps:  # The mistake of an agent or an episode is somewhere in its steps.
-        return critique
-    if verdict.status in _NO_ANSWER:
+    if verdict.status in _NO_ANSWER and not attempt.steps:
         return "no_answer"
-    if not verdict.feedback:
-        return "critique" if tree.own_reflector else "silent"
-    if verdict.basis not in ("checks", "generated_tests", "nothing"):
-        return critique
-    if verdict.stated and is_small(tree.model):
-        return "small"
-    if verdict.status in _ERRORS:
-        return "error"
-    return "stated" if verdict.stated else "unstated"
+    if not (verdict.feedback or attempt.steps or tree.own_reflector):
+        return "silent"
+    # The user asked for reflections, or they cost nothing because there is no model to write them.
+    if tree.own_reflector or not tree.model:
+        return "critique"
+    # Somewhere in its steps is a mistake that the check does not name.
+    if (attempt.steps or verdict.basis == "environment") and not (
+        verdict.feedback and verdict.basis in ADVISERS
+    ):
+        return "critique"
+    if small:
+        return "small" if verdict.stated else "small_critique"
+    return "stated" if verdict.stated and verdict.status not in _ERRORS else "unstated"
 
 
 def is_small(model: str) -> bool:
@@ -155,40 +130,14 @@ def is_small(model: str) -> bool:
     return bool(sizes) and max(sizes) <= _SMALL_BILLIONS
 
 
-def _options(tree: Tree, failure: Failure) -> Iterator[_Option]:
-    left, costs = _chance_left(tree, failure), _costs(tree, failure)
-    stuck = tree.latest.parent is not None and tree.in_rut(tree.latest)
-    for kind, prior in _CHANCES[failure].items():
-        if not (stuck and kind in _REPAIRS):
-            tries, passes = tree.experience.get(f"{failure} {kind}", (0, 0))
-            chance = (prior * _PRIOR_TRIES + passes) / (_PRIOR_TRIES + tries)
-            yield _Option(kind, min(1, chance * left[kind]), costs[kind])
-
-
-def _chance_left(tree: Tree, failure: Failure) -> dict[Kind, float]:
-    """Return the share of each move's chance that remains after this run's failures.
-
-    When a similar move has failed, that counts as half a failure of this one.
-    """
-    if failure in _CRITIQUES:  # Each critique may bring something new.
-        return dict.fromkeys(MOVES, 1.0)
-    failed = [kind_of(attempt) for attempt in _retries_without_gain(tree)]
-
-    def failures(kind: Kind) -> float:
-        alike = [other for other in failed if (other in _REPAIRS) == (kind in _REPAIRS)]
-        return (len(alike) + alike.count(kind)) / 2
-
-    return {kind: 1 / (1 + _DECAY * failures(kind)) for kind in MOVES}
-
-
 def _retries_without_gain(tree: Tree) -> Iterator[Attempt]:
-    """Yield the retries that neither raised the score nor fixed a failure of an unseen check."""
+    """Yield the retries that neither raised the score nor got past a failure of an unseen check."""
     best = 0.0
     for attempt in tree:
         parent = tree.parent(attempt)
         moved_on = (
             parent is not None
-            and not attempt.verdict.stated
+            and not (attempt.verdict.stated or attempt.invalid or attempt.repeats)
             and attempt.score == parent.score
             and _fault(attempt) != _fault(parent)
         )
@@ -198,25 +147,10 @@ def _retries_without_gain(tree: Tree) -> Iterator[Attempt]:
 
 
 def _fault(attempt: Attempt) -> Sequence[str]:
-    failed = [check.name for check in attempt.verdict.checks if not check.passed]
-    return failed or attempt.verdict.feedback
-
-
-def _costs(tree: Tree, failure: Failure) -> dict[Kind, float]:
-    """Average each move's prior cost with what it has cost in this run."""
-    first = tree.attempts[0].move
-    if first is None or not first.tokens:  # No model is used, so only the chances count.
-        return dict.fromkeys(MOVES, 0.0)
-    priors = _COSTS.copy()
-    if tree.own_reflector:  # The user's reflector is assumed to be cheap until it is measured.
-        priors |= {"restart": _COSTS["told"], "reflect": _COSTS["repair"]}
-    if failure in _CRITIQUES:  # A cheaper move would drop the reflections so far.
-        return priors
-    seen: defaultdict[Kind, list[float]] = defaultdict(list)
-    for attempt in tree:
-        if attempt.move and attempt.round:
-            seen[kind_of(attempt)].append(attempt.move.tokens / first.tokens)
-    return {kind: fmean([prior, *seen[kind]]) for kind, prior in priors.items()}
+    """What has failed. A tool's message shows that, but an adviser's new words may not."""
+    verdict = attempt.verdict
+    failed = [check.name for check in verdict.checks if not check.passed]
+    return failed or ("" if verdict.basis in ADVISERS else verdict.feedback)
 
 
 def _move(kind: Kind, tree: Tree) -> Move:
@@ -228,6 +162,6 @@ def _move(kind: Kind, tree: Tree) -> Move:
             return Move(tell=base(tree), temperature=VARIED)
         case "restart":
             return Move(reflect=tree.latest, temperature=VARIED)
-        case "repair":
-            return Move(parent=base(tree))
-    return Move(parent=base(tree), reflect=tree.latest)
+        case "reflect":
+            return Move(parent=base(tree), reflect=tree.latest)
+    return Move(parent=base(tree), mend=kind == "mend")

@@ -1,7 +1,7 @@
 """What a strategy reads, and what it returns."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -26,9 +26,14 @@ class Move:
     actor: int | None = None
     """A position in the list of actors. By default each round takes the next one."""
     tell: Attempt | None = None
-    """For a new draft: the attempt whose feedback the actor sees, without that attempt itself."""
+    """For a new draft: the attempt whose feedback the actor sees, without that attempt itself.
+
+    It also sees the feedback that this attempt, and the one before it, had been given.
+    """
     why: str = ""
     """The reason for the move, for people. It is kept with the attempt, and no model sees it."""
+    mend: bool = False
+    """Ask only for the parent's faulty parts, if it is among the tree's `mendable`."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,8 @@ class Tree:
     """What `auto` has learned from earlier runs."""
     model: str = ""
     """The name of the model that wrote the latest draft, if one did."""
+    mendable: Collection[str] = ()
+    """The ids of the attempts whose verdicts locate their faults, if the actors can mend."""
 
     def __len__(self) -> int:
         return len(self.attempts)

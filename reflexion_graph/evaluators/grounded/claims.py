@@ -7,7 +7,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from typing import Any
 
@@ -67,6 +67,10 @@ class Claim:
     citations: list[str]
     """The name, number or URL of each source that it cites."""
     heading: bool = False
+    path: list[str | int] = field(default_factory=list)
+    """In a structured output, the keys and positions that lead to its value."""
+    quote: str = ""
+    """Its words in the output, unless it is a whole value."""
 
     @property
     def may_state_nothing(self) -> bool:
@@ -85,16 +89,18 @@ def asks(text: str) -> bool:
 
 def claims_of(output: Any, names: Collection[str]) -> list[Claim]:
     """Each sentence, list item or table row of a text, or each value of a structured output."""
-    if isinstance(output, str):
-        footnotes = dict(_FOOTNOTE.findall(output))
-        body = _FOOTNOTE.sub(
-            lambda note: "" if output.count(f"{note[1]}]") > 1 else note[0], output
-        )
-        parts = _sentences(body)
-        headings = {_MARKER.sub("", line).strip() for line in _HEADING.findall(body)}
-    else:
-        footnotes, parts, headings = {}, _fields(output, ""), set()
-    return [replace(_claim(p, names, footnotes), heading=p in headings) for p in parts]
+    if not isinstance(output, str):
+        return [
+            replace(_claim(text, names, {}), path=path, quote=quote)
+            for text, path, quote in _fields(output, [])
+        ]
+    footnotes = dict(_FOOTNOTE.findall(output))
+    body = _FOOTNOTE.sub(lambda note: "" if output.count(f"{note[1]}]") > 1 else note[0], output)
+    headings = {_MARKER.sub("", line).strip() for line in _HEADING.findall(body)}
+    return [
+        replace(_claim(text, names, footnotes), heading=text in headings, quote=text)
+        for text in _sentences(body)
+    ]
 
 
 def _sentences(text: str) -> Iterator[str]:
@@ -109,16 +115,18 @@ def _sentences(text: str) -> Iterator[str]:
             start = end
 
 
-def _fields(data: Any, path: str) -> Iterator[str]:
+def _fields(data: Any, path: list[str | int]) -> Iterator[tuple[str, list[str | int], str]]:
+    """Each claim's text, its path, and its sentence if the value has several."""
     if isinstance(data, dict | list) and data:
         for key, value in data.items() if isinstance(data, dict) else enumerate(data):
-            # A position is written in letters, since a number would be looked for in the sources.
-            name = key if isinstance(key, str) else f"({_letters(key)})"
-            yield from _fields(value, f"{path} {name}".strip())
+            yield from _fields(value, [*path, key])
         return
+    # A position is written in letters, since a number would be looked for in the sources.
+    name = " ".join(key if isinstance(key, str) else f"({_letters(key)})" for key in path).strip()
     sentences = list(_sentences(data)) if isinstance(data, str) else []
     for sentence in sentences or [json.dumps(data, ensure_ascii=False)]:
-        yield f"{path}: {sentence}" if path else sentence
+        text = f"{name}: {sentence}" if name else sentence
+        yield text, path, sentence if len(sentences) > 1 else ""
 
 
 def _letters(position: int) -> str:

@@ -34,7 +34,7 @@ from reflexion_graph.evaluators.grounded.sources import (
 )
 from reflexion_graph.evaluators.judge.grader import Form, ItemGrade, ModelGrader, quoted, ungraded
 from reflexion_graph.prompts import render
-from reflexion_graph.types import CheckResult, Draft, Json, Task, Verdict
+from reflexion_graph.types import CheckResult, Draft, FaultyPart, Json, Task, Verdict
 
 SourcesLike = str | Sequence[Any] | Mapping[str, Any] | Callable[..., Any] | None
 
@@ -98,7 +98,7 @@ class Grounded(Evaluator):
             return ungraded()
         known = numbers("\n".join([task.prompt, *(f"{s.origin}\n{s.text}" for s in sources)]))
         pairs = zip(claims, findings, strict=True)
-        verdict = self._verdict([_checked(*pair, sources, known) for pair in pairs])
+        verdict = self._verdict(claims, [_checked(*pair, sources, known) for pair in pairs])
         if all(finding.verdict == "no claim" for finding in findings):
             return await self._unless_nothing_to_check(verdict, task, sources, claims)
         return verdict
@@ -119,7 +119,7 @@ class Grounded(Evaluator):
         form = Form("claim", keys, "reason", choices)
         lines = "\n".join(f"{key}. {claim.text}" for key, claim in zip(keys, claims, strict=True))
         message = quoted(shorten(task.prompt, _ROOMS[-1]))
-        case = render("grounded_turn_case", prompt=message, claims=quoted(lines))
+        case = "", render("grounded_turn_case", prompt=message, claims=quoted(lines))
         if (grades := await self._grader.grade(form, render(rules), case)) is None:
             return ungraded()
         if not all(grade.passed for grade in grades):
@@ -178,13 +178,10 @@ class Grounded(Evaluator):
             "\n".join(hints),
             render("grounded_part", first=keys[0], last=keys[-1]) if start else "",
         )
-        texts, tried, overflow = [claim.text for claim in claims[start:end]], "", None
+        texts, tried, overflow = [claim.text for claim in claims[start:end]], None, None
         for room in rooms:
-            case = paragraphs(
-                *map(_shown, excerpts(sources, texts, room)),
-                render("grounded_task", prompt=quoted(shorten(task.prompt, room // 4))),
-                request,
-            )
+            question = render("grounded_task", prompt=quoted(shorten(task.prompt, room // 4)))
+            case = paragraphs(*map(_shown, excerpts(sources, texts, room)), question), request
             try:
                 if case != tried:
                     return await self._grader.grade(form, render("grounded"), case)
@@ -193,9 +190,9 @@ class Grounded(Evaluator):
         assert overflow
         raise overflow
 
-    def _verdict(self, claims: list[Json]) -> Verdict:
-        checks, faults = [], []
-        for claim in claims:
+    def _verdict(self, places: list[Claim], claims: list[Json]) -> Verdict:
+        checks, faults, parts = [], [], []
+        for place, claim in zip(places, claims, strict=True):
             if claim["status"] == "no_claim":
                 continue
             text, detail = claim["claim"], claim["reason"] or _joined(claim["quotes"])
@@ -204,6 +201,9 @@ class Grounded(Evaluator):
             if status:
                 fault = "grounded_miscited" if status == "miscited" else "grounded_unsupported"
                 faults.append(render(fault, claim=shorten(text, _SHORT), reason=detail))
+                where = FaultyPart(feedback=detail, path=place.path, quote=place.quote)
+                # A sentence on which the sources say nothing cannot be corrected from them.
+                parts.append(where.replace(optional=bool(place.quote) and not claim["quotes"]))
         data: Json = {"claims": claims}
         if not checks:
             return _failure("no_claims", render("grounded_no_claims")).replace(data=data)
@@ -216,6 +216,7 @@ class Grounded(Evaluator):
             feedback="\n".join(faults),
             basis="sources",
             checks=checks,
+            faults=parts,
             data=data,
         )
 
@@ -253,10 +254,11 @@ def _checked(
     holders = [passage.name for passage in labelled(sources) if has_any(passage)]
     holders = holders or [source.name for source in sources if has_any(source)]
     missing = [] if finding.verdict == "calculated" else missing_numbers(claim.statement, known)
+    names = _joined(holders or [source.name for source in sources[:_MAX_SHOWN]], "[]")
     miscited = [
-        render("grounded_other_source", citation=f"[{name}]", sources=_joined(holders, "[]"))
+        render("grounded_other_source", citation=f"[{name}]", sources=names)
         if targets
-        else render("grounded_no_such_source", citation=f"[{name}]")
+        else render("grounded_no_such_source", citation=f"[{name}]", sources=names)
         for name in claim.citations
         if not (targets := cited(name, sources)) or (real and not any(map(has_any, targets)))
     ]
@@ -270,6 +272,8 @@ def _checked(
         status, reason = "miscited" if miscited else "no_claim", ""
     else:
         status, reason = "unsupported", render("grounded_not_found")
+    if status == "unsupported" and real:
+        reason = f"{reason} {render('grounded_contradicted', quotes=_joined(real))}"
     return {
         "claim": claim.text,
         "status": status,

@@ -20,12 +20,12 @@ from reflexion_graph.evaluators.judge.grader import (
     ItemGrade,
     ModelGrader,
     ToolLike,
-    may_be_about,
     quoted,
     ungraded,
 )
 from reflexion_graph.evaluators.judge.rubric import Rubric, RubricLike
 from reflexion_graph.models.attachments import Block, attachments, may_take
+from reflexion_graph.models.call import may_be_about
 from reflexion_graph.prompts import render
 from reflexion_graph.types import CheckResult, Draft, Task, Verdict, as_text
 
@@ -164,8 +164,8 @@ class Judge(Evaluator):
 
 def _case(
     task: Task, draft: Draft, reference: str | None, attached: bool, room: int | None = None
-) -> str:
-    """All the text that the judge is shown of one draft, each part quoted."""
+) -> tuple[str, str]:
+    """All the text that the judge is shown, each part quoted: the task's, and then the draft's."""
 
     def fit(text: str) -> str:
         return shorten(text, room) if room else text
@@ -176,11 +176,13 @@ def _case(
         for number, step in enumerate(draft.steps, 1)
     )
     kinds = ", ".join(str(block.get("type")) for block in attachments(task.messages))
-    return paragraphs(
+    about_task = paragraphs(
         context and render("judge_context", messages=quoted(context)),
         render("judge_task", prompt=quoted(task.prompt)),
         kinds and render("judge_attached" if attached else "judge_not_attached", kinds=kinds),
         "" if reference is None else render("judge_reference", reference=quoted(reference)),
+    )
+    return about_task, paragraphs(
         steps and render("judge_steps", steps=quoted(steps)),
         render("diff", diff=quoted(draft.diff)) if draft.diff else "",
         render("judge_draft", output=quoted(draft.text)),

@@ -18,16 +18,15 @@ from reflexion_graph.components.calling import current_looks
 from reflexion_graph.errors import (
     EvaluatorError,
     InputError,
-    ModelOutage,
     ModelRefusal,
     check_count,
     unknown_name,
 )
-from reflexion_graph.evaluators import json_spans
+from reflexion_graph.extraction import json_spans
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.attachments import Block, with_attachments
-from reflexion_graph.models.call import complete, is_openai
-from reflexion_graph.models.errors import fault_of
+from reflexion_graph.models.caching import marked
+from reflexion_graph.models.call import complete, complete_json, is_openai
 from reflexion_graph.models.meter import estimate_tokens, tokens_left
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
@@ -48,7 +47,6 @@ _WARM = 0.7
 _SEEDS_PER_LOOK = 1_000
 _RESULT_ROOM = 12_000
 """The most characters of one tool's result."""
-_ABOUT_SCHEMA = re.compile(r"response_format|json_schema|grammar|structured.output", re.IGNORECASE)
 # A self-hosted server would read these as the end of the message and the start of another.
 _CONTROL_TOKEN = re.compile(r"<(?=[|\uff5c]\S{1,40}?[|\uff5c]>|(?:start|end)_of_turn>)")
 
@@ -193,18 +191,25 @@ class ModelGrader:
         self,
         form: Form,
         rules: str,
-        case: str,
+        parts: tuple[str, str],
         blocks: Sequence[Block] = (),
         vote: int | None = None,
     ) -> list[ItemGrade] | None:
-        """The grades, or `None` if the run's token budget cut the reply short."""
-        problem, look = "", current_looks().number
+        """The grades, or `None` if the run's token budget cut the reply short.
+
+        The first of the request's two `parts` is the same for every draft, so it can be cached.
+        """
+        case, problem, look = paragraphs(*parts), "", current_looks().number
+
+        def asking(text: str) -> list[BaseMessage]:
+            messages = [SystemMessage(rules), with_attachments(text, blocks)]
+            return marked(self.model, messages, parts[0])
+
         if look:  # Some models take no seed or temperature, so the words change too.
             case = paragraphs(case, render("judge_again", number=look + 1))
         for retry in range(_TRIES):
             correction = render("judge_retry", problem=problem, form=form) if retry else ""
-            request = with_attachments(paragraphs(case, correction), blocks)
-            messages = [SystemMessage(rules), request]
+            messages = asking(paragraphs(case, correction))
             settings: Json = {
                 "seed": look * _SEEDS_PER_LOOK + (vote or 0) * _TRIES + retry,
                 "temperature": _WARM if look or retry or vote is not None else 0.0,
@@ -214,10 +219,13 @@ class ModelGrader:
                 reply, results = await self._investigate(messages, settings)
                 # The results go in as text, since tool messages without tools may be refused.
                 case = paragraphs(case, results and render("judge_results", results=results))
-                messages[1] = with_attachments(case, blocks)
+                messages = asking(case)
             # A schema can itself be what derails a model, so the last try goes without.
             if reply is None and self._takes_schema and retry < _TRIES - 1:
-                reply = await self._ask(messages, form.schema, settings)
+                shape = {"name": "grades", "strict": True, "schema": form.schema}
+                reply, self._takes_schema = await complete_json(
+                    self.model, messages, shape, **settings
+                )
             elif reply is None:
                 reply = await complete(self.model, messages, **settings)
             if reply.refusal:
@@ -233,19 +241,6 @@ class ModelGrader:
             f"The judge gave no usable verdict in {_TRIES} tries. Its last reply was "
             f"{shorten(reply.text, 200)!r}: {problem}. Try a stronger model."
         )
-
-    async def _ask(self, messages: Sequence[BaseMessage], schema: Json, settings: Json) -> Reply:
-        """Ask for structured output, and again without it if the server refuses that."""
-        shape = {"name": "grades", "strict": True, "schema": schema}
-        wanted = {"type": "json_schema", "json_schema": shape}
-        try:
-            return await complete(self.model, messages, **settings, response_format=wanted)
-        except ModelOutage as outage:
-            if not may_be_about(_ABOUT_SCHEMA, outage):
-                raise
-        reply = await complete(self.model, messages, **settings)
-        self._takes_schema = False
-        return reply
 
     async def _investigate(
         self, start: Sequence[BaseMessage], settings: Json
@@ -288,19 +283,6 @@ def ungraded() -> Verdict:
     """The verdict when the token budget ran out first."""
     feedback = render("judge_ungraded")
     return Verdict(passed=None, score=0, basis="nothing", status="ungraded", feedback=feedback)
-
-
-def may_be_about(subject: re.Pattern[str], outage: ModelOutage) -> bool:
-    """Whether a request may have failed because the server does not support a feature.
-
-    Any refused request counts, since servers word this in many ways. So does any other error that
-    mentions the feature, since some servers answer with a 500.
-    """
-    if isinstance(outage, ModelRefusal):
-        return False
-    fault = fault_of(outage.__cause__) if outage.__cause__ else None
-    refused = fault is not None and fault.kind == "refused"
-    return refused or subject.search(str(outage)) is not None
 
 
 def _by_name(tools: Sequence[ToolLike]) -> dict[str, BaseTool]:
