@@ -1,30 +1,113 @@
-"""Tokens a second of a local model: python benchmarks/local_speed.py [NAME_OR_PATH]"""
+"""The speed of the local model's bundled server, against a llama-server built for this machine.
 
-import sys
+    python benchmarks/local_speed.py path/to/llama-server
+    python benchmarks/local_speed.py --cache    # how much of a retry's long prompt is cached
+
+Both servers get the product's own settings and the same requests, one server after the other.
+"""
+
+import argparse
+import colorsys
+import inspect
+import os
+import statistics
 import time
+from collections.abc import Callable
+from typing import Any
 
-from reflexion_graph.models.local import local_model
+from langchain_core.callbacks import BaseCallbackHandler
 
-TOKENS = 48
+from reflexion_graph import Attempt, Brief, Budget, Judge, Task, Verdict, create_reflexion
+from reflexion_graph.actors import render_brief
+from reflexion_graph.evaluators import Chain
+from reflexion_graph.models.local import local_model, server
+from reflexion_graph.strategies import Move
+
+TOKENS = 128
+REPAIR = Brief(
+    task=Task(prompt="Write rgb_to_hsv(r, g, b) for values from 0 to 1."),
+    guidance="Answer with one Python code block.",
+    previous=Attempt(
+        id="1", output=inspect.getsource(colorsys.rgb_to_hsv).replace("6.0", "sixths")
+    ),
+    feedback="NameError: name 'sixths' is not defined",
+)
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    start = time.perf_counter()
+    value = work()
+    return time.perf_counter() - start, value
+
+
+def speeds(name: str | None, program: str) -> dict[str, float]:
+    """Tokens a second. A repair's include the time that it takes to read its request."""
+    os.environ["REFLEXION_LLAMA_SERVER"] = program
+    model = local_model(name, temperature=0)
+    model.invoke("Hello.", max_tokens=1)
+
+    seconds, reply = timed(lambda: model.invoke(" ".join(map(str, range(200))), max_tokens=1))
+    usage = reply.usage_metadata
+    found = {"Reading a prompt": (usage["input_tokens"] - cached(usage)) / seconds}
+    jobs = {
+        "Writing a new program": ["Write a Python class for a matrix, with all of its operators."],
+        "Writing four texts at once": [f"Write a long story about {n} cats." for n in range(2, 6)],
+        "A repair, with its prompt": [render_brief(REPAIR)],
+    }
+    for job, prompts in jobs.items():
+        most = 400 if "repair" in job else TOKENS // min(2, len(prompts))
+        seconds, replies = timed(lambda: model.batch(prompts, max_tokens=most))  # noqa: B023
+        found[job] = sum(reply.usage_metadata["output_tokens"] for reply in replies) / seconds
+    server.server_for(model._settings).stop()
+    return found
+
+
+def cached(usage: Any) -> int:
+    return usage["input_token_details"].get("cache_read", 0)
+
+
+class Shares(BaseCallbackHandler):
+    def on_llm_end(self, response: Any, **kwargs: Any) -> None:
+        usage = response.generations[0][0].message.usage_metadata
+        print(f"{cached(usage) / usage['input_tokens']:.1%} of {usage['input_tokens']:,} tokens")
+
+
+def print_cached_shares(name: str | None) -> None:
+    """A first draft and its judging, then a told draft, a repair, and a reflection and a repair."""
+    moves = [
+        lambda tree: Move(),
+        lambda tree: Move(tell=tree.latest, temperature=0.8),
+        lambda tree: Move(parent=tree.latest),
+        lambda tree: Move(parent=tree.latest, reflect=True),
+    ]
+    model = local_model(name, max_tokens=80)
+    check = Chain(
+        Judge(model, "It names a function.", threshold=0.01),
+        lambda task, draft: Verdict(feedback="Name another function than that one."),
+    )
+    graph = create_reflexion(
+        model, check, strategy=lambda tree: [moves[len(tree)](tree)], budget=Budget(attempts=4)
+    )
+    text = inspect.getsource(statistics)[:13_000]
+    task = f"{text}\n\nName one function of this module, and say in ten words what it does."
+    graph.invoke({"task": task}, {"callbacks": [Shares()]})
 
 
 def main() -> None:
-    model = local_model(*sys.argv[1:2])
-    model.start()
-    model.invoke("Hello.", max_tokens=1)
-
-    start = time.perf_counter()
-    usage = model.invoke(" ".join(map(str, range(100))), max_tokens=1).usage_metadata
-    read = usage["input_tokens"] - usage["input_token_details"]["cache_read"]
-    print(f"prompt: {read / (time.perf_counter() - start):.1f} tokens/s")
-
-    for requests in (1, 4):
-        prompts = ["Write a long story."] * requests
-        model.batch(prompts, max_tokens=1)  # so that the prompts are cached
-        start = time.perf_counter()
-        replies = model.batch(prompts, max_tokens=TOKENS, extra_body={"ignore_eos": True})
-        written = sum(reply.usage_metadata["output_tokens"] for reply in replies)
-        print(f"output, {requests} at once: {written / (time.perf_counter() - start):.1f} tokens/s")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("native", nargs="?", help="a llama-server built for this machine")
+    parser.add_argument("--model", help="a name or a path, as after local:")
+    parser.add_argument("--cache", action="store_true")
+    options = parser.parse_args()
+    if options.cache:
+        print_cached_shares(options.model)
+        return
+    bundled = speeds(options.model, "")
+    native = speeds(options.model, options.native) if options.native else {}
+    print("| Tokens a second | Bundled | Native | Ratio |")
+    for job, speed in bundled.items():
+        peer = f" {native[job]:.1f} | {speed / native[job]:.2f} |" if native else ""
+        print(f"| {job} | {speed:.1f} |{peer}")
 
 
 if __name__ == "__main__":

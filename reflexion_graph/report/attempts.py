@@ -69,12 +69,13 @@ def _attempt(
     reflected = by_id.get(move.reflect or "") if move else parent
     told = parent or reflected or (by_id.get(move.tell or "") if move else None)
     fresh = "first draft" if attempt.id == "1" else "new draft"
+    revision = "mend" if move and move.mend else "repair"
     claims = list(_claims(verdict))
     named = {claim["claim"] for claim in claims}
     parts = {
         "id": attempt.id,
         "parent": parent and parent.id,
-        "move": f"repair of attempt {parent.id}" if parent else fresh,
+        "move": f"{revision} of attempt {parent.id}" if parent else fresh,
         "why": move and cut(move.why),
         "told": told and told.id,
         "reflected": reflected and reflected.reflection and reflected.id,
