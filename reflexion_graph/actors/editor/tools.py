@@ -9,14 +9,12 @@ from deepagents.backends import FilesystemBackend, protocol
 from deepagents.backends.utils import slice_read_response
 from deepagents.middleware.filesystem import FilesystemMiddleware
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import StructuredTool
 
 from reflexion_graph.actors.editor.changes import BadEdit, Changes, with_end_of
 from reflexion_graph.components.calling import judging_evaluator
-from reflexion_graph.dual import either, offload, run_sync
-from reflexion_graph.models.call import retrying
+from reflexion_graph.dual import offload, run_sync
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task
 from reflexion_graph.workspace import Workspace
@@ -41,18 +39,8 @@ def file_agent(
         tool_token_limit_before_evict=None,
         human_message_token_limit_before_evict=None,
     )
-    agent = create_agent(model, [check], middleware=[tools, _Retrying()])
+    agent = create_agent(model, [check], middleware=[tools])
     return agent.with_config(recursion_limit=_MOST_STEPS)
-
-
-class _Retrying(AgentMiddleware):
-    """Retries a provider's transient faults, as for any other call of a model."""
-
-    def wrap_model_call(self, request: Any, handler: Any) -> Any:
-        return run_sync(self.awrap_model_call(request, handler))
-
-    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-        return await retrying(lambda: either(handler, handler, request), request.model)
 
 
 class _HeldBackend(FilesystemBackend):
