@@ -49,7 +49,7 @@ class Settings(Record):
             key: options[key] for key in cls.model_fields if options.get(key) not in (None, ())
         }
         workspace = Workspace(folder)
-        file, table = _read(workspace.path)
+        table = _read(file := workspace.path / "reflexion.toml")
         keys = {key.replace("_", "-"): key for key in cls.model_fields}
         try:
             if unknown := sorted(table.keys() - keys.keys()):
@@ -91,16 +91,10 @@ class Settings(Record):
         write_atomic(approval, json.dumps(wider))
 
 
-def _read(folder: Path) -> tuple[Path, dict[str, Any]]:
-    """The settings in `reflexion.toml`, or else those in `pyproject.toml`."""
-    own = (folder / "reflexion.toml").is_file()
-    file = folder / ("reflexion.toml" if own else "pyproject.toml")
+def _read(file: Path) -> dict[str, Any]:
     try:
-        text = file.read_text(encoding="utf-8-sig") if file.is_file() else ""
-        # A broken pyproject.toml that has no settings of ours may be the very thing to fix.
-        data = tomllib.loads(text) if own or "tool.reflexion" in text else {}
-        return file, dict(data if own else data.get("tool", {}).get("reflexion", {}))
-    except (OSError, ValueError, TypeError) as error:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig")) if file.is_file() else {}
+    except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {file}: {error}.") from None
 
 

@@ -11,20 +11,16 @@ from tests.support.folders import fill
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, name="reflexion.toml", trust=False, **options):
-        return Settings.of(fill(tmp_path, {name: text}), options, trust=trust)
+    def read(text, trust=False, **options):
+        return Settings.of(fill(tmp_path, {"reflexion.toml": text}), options, trust=trust)
 
     return read
 
 
 def test_the_command_line_replaces_a_setting_and_leaves_the_others(read):
-    text = '[tool.reflexion]\nrun = "a"\nrun-timeout = 9\nprotect = ["x"]\nenv = {MODE = "test"}'
-    found = read(text, "pyproject.toml", run=("b", "c"), protect=(), run_timeout=None)
+    text = 'run = "a"\nrun-timeout = 9\nprotect = ["x"]\nenv = {MODE = "test"}'
+    found = read(text, run=("b", "c"), protect=(), run_timeout=None)
     assert found == Settings(run=["b", "c"], run_timeout=9, protect=["x"], env=["MODE=test"])
-
-
-def test_a_broken_pyproject_without_our_settings_can_be_fixed(read):
-    assert read("[project", "pyproject.toml", run=["a"]).run == ["a"]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,6 @@ from reflexion_graph.types import REVIEW, Verdict
 from reflexion_graph.workspace import Patterns
 from reflexion_graph.workspace.commits import changed_outside
 
-_OWN_SETTINGS = re.compile(r"^\[tool\.reflexion\b.*(?:\n(?!\[).*)*", re.M)
 _STOPS_EARLY = re.compile(
     r"\s(-[qvs]*x[qvs]*|--exitfirst|--maxfail|--bail|--?fail-?fast)(?![\w-])"
     r"|(?:^|&&) *+(?!(?:cd|export|source|\.) )[^&\n]+&&",
@@ -97,10 +96,8 @@ class Gate(Project):
                     data=verdict.data | {"tolerated": True},
                 )
             verdict.data["base_score"] = base.verdict.score
-            why = render("review_gate")
-            return with_reasons(
-                verdict, [Reason(e.path, e.line, why) for e in edits if _sets_us(e)]
-            )
+            own, why = [e for e in edits if e.path == "reflexion.toml"], render("review_gate")
+            return with_reasons(verdict, [Reason(e.path, e.line, why) for e in own])
 
     async def run(self, base: Baseline, state: str, variant: Variant) -> tuple[Outcome, list[str]]:
         """Run over an overlay, or in a copy where the sandbox has none."""
@@ -183,14 +180,6 @@ def _fails_as_before(verdict: Verdict, base: Baseline) -> bool:
     """Whether each failure is a named test that failed at the start too."""
     same = all(verdict.data.get(k) == base.verdict.data.get(k) for k in ("exit_code", "commands"))
     return same and verdict.status == "failed" and verdict.data.get("only_old") is True
-
-
-def _sets_us(edit: Edit) -> bool:
-    if edit.path == "pyproject.toml":
-        return _OWN_SETTINGS.findall(edit.before.strip()) != _OWN_SETTINGS.findall(
-            edit.after.strip()
-        )
-    return edit.path == "reflexion.toml"
 
 
 def _hidden_by(edits: Sequence[Edit], ignored: set[str]) -> list[str]:
