@@ -1,7 +1,6 @@
 """`reflexion restore`: list a folder's saved states, or bring one back."""
 
 import os
-from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -88,12 +87,7 @@ def _list(workspace: "Workspace") -> None:
         _, labels = lines.setdefault((start, snapshot), (time[:19].replace("T", " "), []))
         if not labels or (label in ("end", "best") and label not in labels):
             labels.append(label)
-    undone = {a.snapshot: b.snapshot for a, b in pairwise(history) if b.label == "restored"}
     for (start, snapshot), (time, labels) in lines.items():
-        if labels == ["replaced"] and snapshot in undone:
-            paths = workspace.changed(undone[snapshot], snapshot)
-            if paths and all(path in CACHES for path in paths):
-                continue  # this state holds only the caches that a test run left behind
         changed = some_paths([p for p in workspace.changed(start, snapshot) if p not in CACHES], 3)
         print(printable(f"{snapshot[:12]}  {time}  {', '.join(labels):<13} {changed}").rstrip())
     print(printable(f"\nThey are kept in {workspace.store}"))
