@@ -205,7 +205,7 @@ class Workspace:
     def diff(self, old: str, new: str) -> str:
         """A unified diff. It names files such as `.env` without showing what they hold."""
         with self._objects() as objects:
-            return render_diff(objects, list(objects.changed_files(self.find(old), self.find(new))))
+            return render_diff(objects, self.find(old), self.find(new))
 
     def files(self, snapshot: str) -> list[str]:
         """The files and links in a snapshot."""

@@ -32,6 +32,18 @@ def test_a_diff_shows_no_secret_no_binary_and_no_cache(root, workspace, monkeypa
     assert "b/.env" in diff and "Binary files /dev/null and b/x.png differ" in diff
 
 
+def test_a_diff_names_modes_and_odd_paths_and_none_of_the_stores_own_files(root, workspace):
+    fill(root, {"key": "1\n", "a": "2\n"})
+    start = workspace.snapshot()
+    (root / "a").unlink()
+    fill(root, {"a/b": "3\n", "a/.env": "hunter2\n", ":!*": "4\n", "c\nindex 1..2": "5\n"})
+    for name in ("key", "a/b"):
+        (root / name).chmod(0o600)
+    diff = workspace.diff(start, workspace.snapshot(start))
+    assert {"-2", "+3", "+4", "+5"} <= set(diff.split("\n")) and "to 100600" in diff
+    assert "hunter2" not in diff and ".reflexion" not in diff
+
+
 @pytest.mark.parametrize("pattern", ["tests/**", "tests", "tests/", "./tests", "**/*.py", "test_*"])
 def test_the_usual_ways_to_write_a_pattern(root, pattern):
     workspace = pickle.loads(pickle.dumps(Workspace(root, protect=pattern)))
