@@ -3,7 +3,6 @@
 A file is downloaded once, checked, and renamed into place.
 """
 
-import functools
 import hashlib
 import os
 import re
@@ -14,12 +13,10 @@ from pathlib import Path
 import platformdirs
 
 from reflexion_graph._util.redaction import redact
-from reflexion_graph.dual import offload, retry, run_sync
 from reflexion_graph.errors import InputError, Outage
 
 _FORMAT = "datasets-v1"
 _TIMEOUT = 30
-_PAUSES = (1.0, 4.0)
 
 
 @dataclass(frozen=True)
@@ -231,31 +228,18 @@ def _download(remote: Remote, path: Path) -> None:
     pooch.get_logger().setLevel("WARNING")
     print(f"Downloading {remote.name} from {origin}", file=sys.stderr, flush=True)
 
-    def retrieve() -> None:
-        downloader = pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=2**20)
+    try:
         if not (sha256 := remote.sha256):
             response = requests.head(url, timeout=_TIMEOUT)
             response.raise_for_status()
             if not (sha256 := response.headers.get("X-Linked-ETag", "").strip('W/"')):
                 raise ValueError("the server gives no checksum to confirm it by")
+        downloader = pooch.HTTPDownloader(timeout=_TIMEOUT, chunk_size=2**20)
         pooch.retrieve(url, sha256, path.name, path.parent, downloader=downloader)
-
-    step = functools.partial(offload, retrieve)
-    try:
-        run_sync(retry(step, on=requests.RequestException, pauses=_PAUSES, unless=_is_permanent))
     except (requests.RequestException, ValueError) as error:
-        status = _status(error)
+        status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"the server answered {status}" if status else redact(str(error)).rstrip(".")
         raise Outage(
             f"Cannot download {remote.name} from {origin}: {cause}. "
-            f"If you have the file, give its path, or put it at {path}."
+            f"Try again or, if you have the file, give its path, or put it at {path}."
         ) from None
-
-
-def _is_permanent(error: Exception) -> bool:
-    status = _status(error)
-    return isinstance(error, ValueError) or (400 <= status < 500 and status != 429)
-
-
-def _status(error: Exception) -> int:
-    return getattr(getattr(error, "response", None), "status_code", 0)

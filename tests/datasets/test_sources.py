@@ -40,7 +40,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture(autouse=True)
-def server(tmp_path, monkeypatch, no_backoff):
+def server(tmp_path, monkeypatch):
     """It mirrors every name, so no test here can ask an official source."""
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.asked, server.replies, server.files = [], [], {"/tiny.jsonl": BODY}
@@ -66,14 +66,7 @@ def test_it_is_downloaded_once_from_its_own_address(server, monkeypatch, capsys)
     assert capsys.readouterr() == ("", f"Downloading tiny.jsonl from {server.url}/official\n")
 
 
-@pytest.mark.parametrize("status", [429, 503])
-def test_transient_faults_are_retried(server, no_backoff, status):
-    server.replies = [status, "cut"]
-    assert len(load_dataset("tiny+")) == 3
-    assert no_backoff == [1, 4]
-
-
-@pytest.mark.parametrize("replies", [[401], ["cut"] * 3])
+@pytest.mark.parametrize("replies", [[401], ["cut"]])
 def test_a_mirrors_password_is_not_shown(server, monkeypatch, capsys, caplog, replies):
     caplog.set_level("DEBUG")
     monkeypatch.setenv("REFLEXION_DATA_MIRROR", server.url.replace("//", "//me:hunter22@"))
@@ -91,7 +84,7 @@ def test_a_file_in_the_first_layout_of_the_cache_is_not_downloaded_again(server)
 
 @pytest.mark.parametrize(
     ("replies", "cause"),
-    [([404], "answered 404"), (["cut"] * 3, "complete"), ([BODY + b" "], "does not match")],
+    [([404], "answered 404"), (["cut"], "complete"), ([BODY + b" "], "does not match")],
 )
 def test_a_failure_leaves_nothing_and_says_what_to_do(server, replies, cause):
     server.replies = list(replies)
