@@ -1,6 +1,5 @@
 """The output folder: where each file goes, and when a second run may resume from it."""
 
-import errno
 import json
 import os
 import re
@@ -26,7 +25,6 @@ _IN_CHECKPOINT = (
 )
 """Settings that a checkpoint's state overrides, or depends on."""
 _SCHEDULE = ("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps")
-_FULL_BYTES = 1 << 20
 _WEIGHTS = re.compile(r"(pytorch_|adapter_)?model(-\d+-of-\d+)?\.(safetensors|bin)(\.index\.json)?")
 """Files of weights. Old ones are never kept, even if the new shards have different names."""
 
@@ -109,20 +107,6 @@ class OutputFolder:
             self.held_out.unlink(missing_ok=True)
         saved = {"format": self._recipe.format, **self._recipe.compact()}
         write_atomic(self._saved_recipe, json.dumps(saved, indent=2) + "\n")
-
-    @contextmanager
-    def explaining_a_full_disk(self) -> Iterator[None]:
-        """Each library reports a full disk in its own way, and torch does not name the cause."""
-        try:
-            yield
-        except Exception as error:
-            full = self.folder.exists() and shutil.disk_usage(self.folder).free < _FULL_BYTES
-            if not full and os.strerror(errno.ENOSPC) not in str(error):
-                raise
-            raise InputError(
-                f"The disk filled up while training into {self.folder} ({error}). Make room, and "
-                "run the same command again to resume."
-            ) from error
 
     def _refuse_foreign_files(self) -> None:
         """Refuse to overwrite a file that the user has put in the folder since the last run."""

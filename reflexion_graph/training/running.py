@@ -46,13 +46,12 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
 
     from reflexion_graph.training import stages
 
-    with output.explaining_a_full_disk():
-        if is_first_process():
-            output.claim()
-        if data.warm_start:
-            stages.warm_start(recipe, data.warm_start)
-        if recipe.data:
-            stages.grpo(recipe, data.train, data.held_out, sandbox)
+    if is_first_process():
+        output.claim()
+    if data.warm_start:
+        stages.warm_start(recipe, data.warm_start)
+    if recipe.data:
+        stages.grpo(recipe, data.train, data.held_out, sandbox)
     for line in held_out_summary(output.held_out):
         say(line)
     say(f"The model is in {output.model}.")

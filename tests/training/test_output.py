@@ -1,4 +1,3 @@
-import errno
 import json
 import os
 import shutil
@@ -6,7 +5,6 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
@@ -167,23 +165,6 @@ def test_a_file_of_the_users_in_our_folder_is_refused(tmp_path, name):
     (tmp_path / name).write_text('{"mine": 1}\n')
     with pytest.raises(InputError, match="would overwrite"):
         output(tmp_path).check()
-
-
-@pytest.mark.parametrize(
-    ("error", "free"),
-    [
-        (OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)), 10**9),
-        (RuntimeError("unexpected pos"), 0),
-    ],
-)
-def test_a_full_disk_is_named(tmp_path, monkeypatch, error, free):
-    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=free))
-    explaining = output(tmp_path).explaining_a_full_disk
-    with pytest.raises(InputError, match=r"disk filled up.*resume"), explaining():
-        raise error
-    free = 10**9
-    with pytest.raises(KeyError), explaining():
-        raise KeyError
 
 
 def test_the_figures_of_a_start_that_saved_nothing_are_not_kept(tmp_path):
