@@ -11,13 +11,11 @@ import asyncio
 import atexit
 import copy
 import logging
-import signal
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
-from types import FrameType
 
 from pydantic import PositiveInt
 
@@ -68,12 +66,9 @@ class MachinePool(Pool):
         self._start_machine = start
         self._exiting = False
         super().__init__()
-        # If the application has its own SIGTERM handler, that is kept, and `atexit` does the work.
-        if dual.on_main_thread() and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL:
-            signal.signal(signal.SIGTERM, _terminate)
 
     def reset(self) -> None:
-        self._changed = threading.Condition()  # re-entrant, for the SIGTERM handler
+        self._changed = threading.Condition()
         self._waiting: deque[Future[PooledMachine]] = deque()
         self._members: set[PooledMachine] = set()
         """Every machine that counts against `workers`: starting, idle, lent or being killed."""
@@ -252,11 +247,3 @@ def _close_all() -> None:
     for pool in list(Pool.instances):
         if isinstance(pool, MachinePool):
             pool.close(exiting=True)
-
-
-def _terminate(number: int, frame: FrameType | None) -> None:
-    """Kill the machines, then end as the signal would have ended the process."""
-    signal.signal(number, signal.SIG_DFL)
-    _close_all()
-    signal.raise_signal(number)
-    raise SystemExit(128 + number)  # PID 1 in a container ignores the default action
