@@ -26,7 +26,7 @@ from reflexion_graph.files.documents import (
 from reflexion_graph.files.errors import StrPath, fault, located, place, too_large
 from reflexion_graph.files.tasks import keep_text
 from reflexion_graph.files.text import open_text
-from reflexion_graph.files.workbooks import visible_sheets
+from reflexion_graph.files.workbooks import rows_below, top_rows, visible_sheets
 
 UNNAMED = "unnamed_column_"
 """The key of a column with no header is this prefix and the column's number, from 1."""
@@ -213,7 +213,7 @@ def _csv_cells(file: TextIO, path: StrPath, header: _Header) -> Iterator[tuple[i
 def _workbook_rows(path: StrPath, keys: Collection[str]) -> Iterator[DataRow]:
     """The rows of the one visible sheet that has a header."""
     found = [
-        (sheet, _find_header(([(",", cells)] for cells in sheet.top(_HEADER_LINES)), keys))
+        (sheet, _find_header(([(",", cells)] for cells in top_rows(sheet, _HEADER_LINES)), keys))
         for sheet in visible_sheets(path)
     ]
     # A sheet of notes may name one key, so a header with several keys wins over that.
@@ -226,8 +226,9 @@ def _workbook_rows(path: StrPath, keys: Collection[str]) -> Iterator[DataRow]:
             path, None, f"Several sheets hold rows: {names}. Hide all but one, or join them."
         )
     [(sheet, header)] = tables
-    _check_count(sheet.height - header.line, path)
-    return _table_rows(sheet.rows(header.line), header, keys, path, f"{sheet.where}, row")
+    _check_count(sheet.total_height + 1 - header.line, path)
+    label = f"{path}, sheet {sheet.name!r}, row"
+    return _table_rows(rows_below(sheet, header.line, label), header, keys, path, label)
 
 
 def _table_rows(

@@ -4,7 +4,6 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import IO, Any
 
@@ -29,48 +28,13 @@ _NO_VALUE = re.compile(
 """A formula with no saved result, as libraries write it. calamine reads it as an empty cell."""
 
 
-@dataclass(frozen=True)
-class Sheet:
-    where: str
-    name: str
-    _sheet: CalamineSheet
-    _unsaved: set[str]
-    """The addresses, on any sheet, of formulas with no saved result."""
-
-    @property
-    def height(self) -> int:
-        return self._sheet.total_height + 1
-
-    def top(self, count: int) -> list[list[str]]:
-        return [list(map(_text, row)) for row in self._sheet.to_python(False, count)]
-
-    def rows(self, start: int) -> Iterator[tuple[int, list[str]]]:
-        """The number and the cells of each row below row `start`."""
-        rows: list[list[Any]] = self._sheet.to_python(False, preserve_errors=True)
-        for (top, column), (bottom, _) in self._sheet.merged_cell_ranges:
-            if top >= start and column < len(rows[0]):  # a merged cell counts in each of its rows
-                for row in rows[top + 1 : bottom + 1]:
-                    if any(cell != "" for cell in row):
-                        row[column] = rows[top][column]
-        for number, row in enumerate(rows[start:], start + 1):
-            for column, cell in enumerate(row, 1):
-                if isinstance(cell, CellError):
-                    cause = f"It holds the error {cell.value}. Fix its formula."
-                elif cell == "" and self._unsaved and _address(column, number) in self._unsaved:
-                    cause = "Its formula has no saved result. Save it in a spreadsheet program."
-                else:
-                    continue
-                raise InputError(f"{self.where}, cell {_address(column, number)}: {cause}")
-            yield number, list(map(_text, row))
-
-
-def visible_sheets(path: StrPath) -> list[Sheet]:
+def visible_sheets(path: StrPath) -> list[CalamineSheet]:
     with open_bytes(path, limits.WHOLE_BYTES) as file:
         try:
-            unsaved = _unsaved(file, path)
+            _check_parts(file, path)
             file.seek(0)
             with CalamineWorkbook.from_filelike(file) as book:
-                sheets = [
+                return [
                     book.get_sheet_by_name(about.name, load_merged_cells=True)
                     for about in book.sheets_metadata
                     if (about.typ, about.visible)
@@ -79,17 +43,34 @@ def visible_sheets(path: StrPath) -> list[Sheet]:
         except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             cause = "It may be damaged, have a password, or be in another format"
             raise fault(path, None, f"The workbook cannot be read ({error}). {cause}.") from None
-    return [Sheet(f"{path}, sheet {each.name!r}", each.name, each, unsaved) for each in sheets]
 
 
-def _unsaved(file: IO[bytes], path: StrPath) -> set[str]:
+def top_rows(sheet: CalamineSheet, count: int) -> list[list[str]]:
+    return [list(map(_text, row)) for row in sheet.to_python(False, count)]
+
+
+def rows_below(sheet: CalamineSheet, start: int, label: str) -> Iterator[tuple[int, list[str]]]:
+    """The number and the cells of each row below row `start`. Errors begin with `label`."""
+    rows: list[list[Any]] = sheet.to_python(False, preserve_errors=True)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges:
+        if top >= start and column < len(rows[0]):  # a merged cell counts in each of its rows
+            for row in rows[top + 1 : bottom + 1]:
+                if any(cell != "" for cell in row):
+                    row[column] = rows[top][column]
+    for number, row in enumerate(rows[start:], start + 1):
+        if errors := [cell.value for cell in row if isinstance(cell, CellError)]:
+            raise InputError(f"{label} {number}: A cell holds {errors[0]}. Fix its formula.")
+        yield number, list(map(_text, row))
+
+
+def _check_parts(file: IO[bytes], path: StrPath) -> None:
     with zipfile.ZipFile(file) as book:
         parts = [part for part in book.infolist() if part.filename.endswith(".xml")]
         if sum(part.file_size for part in parts) > limits.WHOLE_BYTES:
             raise too_large(path, limits.WHOLE_BYTES, "Unpacked, it")
-        return {
-            address.decode() for part in parts for address in _NO_VALUE.findall(book.read(part))
-        }
+        if any(_NO_VALUE.search(book.read(part)) for part in parts):
+            cause = "A formula has no saved result. Save the workbook in a spreadsheet program."
+            raise fault(path, None, cause)
 
 
 def _text(cell: object) -> str:
@@ -99,11 +80,3 @@ def _text(cell: object) -> str:
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() else f"{Decimal(f'{cell:.15g}'):f}"
     return str(cell).replace("\r\n", "\n")
-
-
-def _address(column: int, row: int) -> str:
-    letters = ""
-    while column:
-        column, last = divmod(column - 1, 26)
-        letters = chr(ord("A") + last) + letters
-    return f"{letters}{row}"

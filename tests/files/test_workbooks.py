@@ -35,7 +35,7 @@ FORMS = {
     "hidden copy": {"Old": [HEAD, ROWS[0]], "Tasks": [HEAD, *ROWS], "hidden": ["Old"]},
     "errors elsewhere": {
         "Tasks": [HEAD, *ROWS],
-        "Sums": [[Raw('t="e"><v>#REF!</v>')], [UNCALCULATED]],
+        "Sums": [[Raw('t="e"><v>#REF!</v>')]],
     },
 }
 
@@ -77,8 +77,9 @@ def test_a_cell_that_is_merged_downwards_counts_in_each_row(book):
         ({"A": [["x", "y"], [1, 2]]}, "No header names a column"),
         ({"A": [HEAD]}, "no rows"),
         ({"A": [[], HEAD, [1, "Q"]]}, "sheet 'A', row 3: 'answer' is empty"),
-        ({"A": [HEAD, [1, "Q", Raw('t="e"><v>#DIV/0!</v>')]]}, "cell C2: .* #DIV/0!"),
-        ({"A": [HEAD, [1, "Q", UNCALCULATED]]}, "cell C2: Its formula has no saved result"),
+        ({"A": [HEAD, [1, "Q", Raw('t="e"><v>#DIV/0!</v>')]]}, "sheet 'A', row 2: .* #DIV/0!"),
+        ({"A": [HEAD, [1, "Q", UNCALCULATED]]}, "A formula has no saved result"),
+        ({"A": [HEAD, *ROWS], "Sums": [[UNCALCULATED]]}, "A formula has no saved result"),
         ({"A": [HEAD, *ROWS, [None, "Total", 42]]}, "row 4: .* a spreadsheet's total"),
     ],
 )
