@@ -144,15 +144,14 @@ class RunDisplay:
     def _draft(self, id_: str, parent: str | None, output: str) -> None:
         self._outputs[id_] = output
         before = self._outputs.get(parent or "")
-        if before is None:
+        if before is None or len(before + output) > 20_000:
             self._section(f"Attempt {id_}", self._code(shorten(output, 20_000)))
         elif before == output:
             self._section(f"Attempt {id_} (no change from attempt {parent})", Text())
-        elif (changes := _diff(before, output)) is not None:
-            self._section(f"Attempt {id_} (changes from attempt {parent})", changes)
         else:
-            title = f"Attempt {id_} (a rewrite of attempt {parent})"
-            self._section(title, self._code(shorten(output, 20_000)))
+            lines = difflib.unified_diff(before.split("\n"), output.split("\n"), lineterm="")
+            changes = _patch("\n".join([*lines][3:]))
+            self._section(f"Attempt {id_} (changes from attempt {parent})", changes)
 
     def _evaluated(self, id_: str, verdict: Verdict, repeats: str | None) -> None:
         self._feedback[id_] = feedback_of(verdict).strip()
@@ -206,18 +205,6 @@ class RunDisplay:
 
 def _text(text: str, style: str = "") -> Text:
     return Text(printable(text).strip("\n"), style)
-
-
-def _diff(before: str, after: str) -> Text | None:
-    """Show the changed lines in context. Return `None` if the new text is easier to read whole."""
-    old, new = (printable(text).strip("\n").split("\n") for text in (before, after))
-    if len(old) + len(new) > 2000:
-        return None
-    lines = list(difflib.unified_diff(old, new, n=3, lineterm=""))[3:]
-    if not any(line.startswith(" ") and line.strip() for line in lines):
-        return None
-    rows = (Text("..." if x[0] == "@" else x, _DIFF_STYLES.get(x[0], "")) for x in lines)
-    return Text("\n").join(rows)
 
 
 def _patch(diff: str) -> Text:

@@ -40,7 +40,7 @@ def test_verdicts_of_parallel_attempts_say_whose_they_are():
     assert "Attempt 1: failed\n\nAttempt 2: failed\n" in text
 
 
-def test_a_repeat_and_a_rewrite_are_not_shown_as_diffs():
+def test_a_repeat_is_named_and_a_change_is_shown_as_a_diff():
     text = shown(
         drafted("1", "a"),
         drafted("2", "a", "1"),
@@ -48,7 +48,7 @@ def test_a_repeat_and_a_rewrite_are_not_shown_as_diffs():
         drafted("3", "b", "2"),
     )
     assert "Attempt 2 (no change from attempt 1)\n\nFailed, as attempt 1 did\n\n" in text
-    assert "Attempt 3 (a rewrite of attempt 2)\n  b\n" in text
+    assert "Attempt 3 (changes from attempt 2)\n  -a\n  +b\n" in text
 
 
 def test_a_fault_is_shown_only_if_the_run_outlives_it():
