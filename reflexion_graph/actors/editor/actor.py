@@ -23,8 +23,9 @@ from reflexion_graph.components.calling import judging_evaluator
 from reflexion_graph.dual import offload
 from reflexion_graph.errors import ContextOverflow, InputError, check_count, missing_extra
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.call import complete
+from reflexion_graph.models.call import complete, model_name
 from reflexion_graph.prompts import render
+from reflexion_graph.strategies.adaptive import is_small
 from reflexion_graph.types import Brief, Draft
 from reflexion_graph.workspace import Workspace, may_hold_secrets
 
@@ -136,12 +137,15 @@ class FileEditor(Actor):
     ) -> tuple[Form, dict[str, Any]]:
         """The form of reply to ask for, and the options that enforce it."""
         whole = all(text == read(p) and len(text) <= _SHORT_FILE for p, text in editable.items())
-        form: Form = "edit_whole" if whole else "edit_blocks"
+        free: Form = "edit_whole" if whole else "edit_blocks"
         # After two tries, the task may need what the grammar forbids, such as a new file.
         if self._tools or not traced or (brief.previous and brief.previous.round):
-            return form, {}
-        retry = bool(brief.previous or brief.feedback)
-        return form, enforced(self.model, editable, read, form, retry)
+            return free, {}
+        # Given room for more than a line, a small model copies the file until it is cut off.
+        small = not whole and is_small(model_name(self.model))
+        form: Form = "edit_line" if small else free
+        options = enforced(self.model, editable, read, form, bool(brief.previous or brief.feedback))
+        return form if options else free, options
 
 
 def _edited(draft: Draft, changes: Changes, paths: list[str], shown: dict[str, str]) -> Draft:

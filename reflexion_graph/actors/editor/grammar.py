@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from reflexion_graph.actors.editor.context import GAP, Reader
 
-Form = Literal["edit_whole", "edit_blocks"]
+Form = Literal["edit_whole", "edit_blocks", "edit_line"]
 """What a reply is asked for, by the name of the prompt that asks."""
 
 _RULES = r"""
@@ -30,7 +30,9 @@ def enforced(
     served = getattr(model, "provider", None) in ("local", "vllm")
     if not (served and shown) or any("\n```" in f"\n{t}" for t in shown.values()):
         return {}
-    root, *rules = _blocks(shown, read, form)
+    root, *rules = _one_line(shown, read) if form == "edit_line" else _blocks(shown, read, form)
+    if not rules:
+        return {}
     root += " | give-up" if retry else ""
     grammar = "\n".join([f"root ::= {root}", _RULES.strip(), *rules, ""])
     ours = {"structured_outputs": {"grammar": grammar}, "grammar": grammar}
@@ -52,8 +54,24 @@ def _blocks(shown: dict[str, str], read: Reader, form: Form) -> list[str]:
     return [*rules, f"edit ::= {' | '.join(edits)}"]
 
 
-def _literal(text: str) -> str:
-    """A line as JSON writes it, less the two escapes that a grammar lacks."""
-    quoted = json.dumps(text + "\n", ensure_ascii=False)
+def _one_line(shown: dict[str, str], read: Reader) -> list[str]:
+    """The model quotes a line in prose, and that settles the path and the SEARCH."""
+    every = {path: Counter(read(path).split("\n")) for path in shown}
+    edits = [
+        _literal(f"{line.strip()}`. It should be `", end="")
+        + r" [^\n`]{1,200} "
+        + _literal(f"`.\n\n{path}\n```\n<<<<<<< SEARCH\n{line}\n=======")
+        + r' line ">>>>>>> REPLACE\n```\n"'
+        for path, text in shown.items()
+        for line in text.split("\n")
+        if line.strip() and line != GAP and every[path][line] == 1
+    ]
+    rules = [f"edit ::= {' | '.join(edits)}"] if edits else []
+    return ['sentence "The wrong line is `" edit', *rules]
+
+
+def _literal(text: str, end: str = "\n") -> str:
+    """A string as JSON writes it, less the two escapes that a grammar lacks."""
+    quoted = json.dumps(text + end, ensure_ascii=False)
     others = {r"\f": r"\u000c", r"\b": r"\u0008"}
     return re.sub(r"\\.", lambda escape: others.get(escape[0], escape[0]), quoted)

@@ -107,6 +107,19 @@ def test_the_format_is_enforced_until_a_retry_is_repaired(root, monkeypatch):
     assert asked == [False, True]
 
 
+@pytest.mark.parametrize(
+    ("name", "served", "one_line"),
+    [("SmolLM3-3B", True, True), ("Qwen3-32B", True, False), ("SmolLM3-3B", False, False)],
+)
+def test_only_a_small_model_under_a_grammar_is_asked_for_one_line(
+    root, monkeypatch, name, served, one_line
+):
+    fill(root, {"long.py": "".join(f"value{n} = {n}\n" for n in range(1000))})
+    monkeypatch.setattr(actor, "enforced", lambda *_: {"extra_body": {}} if served else {})
+    _, model = run(root, Pointing(Lead("long.py", 5)), "No edit.", model_name=name)
+    assert ("The wrong line is" in model.prompts[0]) == one_line
+
+
 def test_a_reply_that_offers_code_has_not_given_up(root):
     mixed = f"src/calc.py\n{block(CALC)}\nGIVE UP: the test fails"
     result, _ = run(root, Pointing(), "No edit.", mixed, attempts=2)

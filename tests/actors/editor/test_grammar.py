@@ -35,6 +35,13 @@ def test_a_reply_cannot_be_steered_into_deleting_a_file():
     assert "DELETE" not in options(retry=True)["extra_body"]["grammar"]
 
 
+def test_a_quoted_line_settles_the_search_and_must_be_unique():
+    grammar = options(form="edit_line")["extra_body"]["grammar"]
+    assert r'edit ::= "a = \"x\"`. It should be `" ' in grammar and "b()" not in grammar
+    assert r'm.py\n```\n<<<<<<< SEARCH\na = \"x\"\n=======\n" line ">>>' in grammar
+    assert options(shown={"m.py": "b()"}, form="edit_line") == {}
+
+
 def test_a_backslash_before_an_f_is_no_form_feed():
     shown = {"m.py": 'a = "\\frac" \f'}
     body = enforced(SERVED, shown, shown.get, "edit_blocks", False)["extra_body"]
