@@ -1,19 +1,18 @@
 """Reading a step that a model wrote in plain text."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from reflexion_graph._util.text import fenced
 
-_LABEL = re.compile(
-    r"(?:[#>*-]+ ?){0,3}(thought|action input|action|observation|final answer|answer)"
-    r"(?: ?\d+)?\**:(?:\*\*)?[ \t]*",
-    re.IGNORECASE,
-)
-_INLINE_LABEL = re.compile(r"(?<=[.!?]) +(?=\**(?:Action|Answer|Final Answer)\**:)")
-_FENCE = re.compile(r"^[ \t]*(`{3,})[\w+-]*[ \t]*\n(.*?)(\n[ \t]*\1|\Z)", re.DOTALL | re.MULTILINE)
+_NAMED = r"(?:[#>*-]++ ?){0,3}(?P<name>%s|observation|(?:final )?answer)(?: ?\d+)?\**:(?:\*\*)?"
+_LABEL = re.compile(r"(?im)^ {0,3}" + _NAMED % "thought|action input|action")
+_ACTION = r"action(?!:\s*(?:none|n/a)?\.?\s+(?:final )?answer:)"
+"""A model that answers often writes "Action: None" first."""
+_STEP = re.compile(r"(?im)(?:^ {0,3}|(?<=[.!?]) +(?!observation))" + _NAMED % _ACTION)
+"""The label that ends a thought. It may stand on the thought's own line."""
+_FENCE = re.compile(r"(?ms)(?:^|(?<=[:*]))[ \t]*(`{3,})[\w+-]*[ \t]*\n(.*?)(\n[ \t]*\1|\Z)")
 _CALL = re.compile(r"([\w.-]+)\s*(?:\[(.*)\]|\((.*)\))", re.DOTALL)
-_NOTHING = re.compile(r"(?:none(?: needed| required)?|n/a)?\.?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,43 +35,25 @@ class ParsedStep:
         return "\n".join(lines)
 
 
-@dataclass
-class _Section:
-    label: str
-    lines: list[str] = field(default_factory=list)
-
-    @property
-    def body(self) -> str:
-        return "\n".join(self.lines).strip()
-
-
 def parse_step(reply: str, *, multiline: bool = False) -> ParsedStep:
     """The thought, and the action or the answer, in a reply."""
-    sections = _sections(reply)
-    thoughts: list[str] = []
-    for place, section in enumerate(sections):
-        body, later = section.body, sections[place + 1 :]
-        thought = " ".join(filter(None, thoughts))
-        if section.label == "observation":
-            break
-        if section.label == "action" and later and _NOTHING.fullmatch(body):
-            continue
-        if section.label == "action":
-            if (inner := _LABEL.match(body)) and inner[1].lower().endswith("answer"):
-                return ParsedStep(
-                    thought, answer=body[inner.end() :].strip() or None, last=not later
-                )
-            action, whole = _action(body, multiline)
-            if later and later[0].label == "action input":
-                given, whole = _action(later[0].body, multiline)
-                action, later = f"{action}[{given}]", later[1:]
-            if action.strip():
-                return ParsedStep(thought, action=action, last=not (later or whole))
-        elif section.label.endswith("answer") and body:
-            return ParsedStep(thought, answer=body, last=not later)
-        else:
-            thoughts.append(body)
-    return _unlabelled("\n".join(filter(None, thoughts)), bare=len(sections) == 1)
+    text = reply.replace("\r\n", "\n").strip()
+    # A line inside a code fence is never a label.
+    prose = _FENCE.sub(lambda block: "`" * len(block[0]), text)
+    label = _STEP.search(prose)
+    before = text[: label.start() if label else None]
+    if label is None or label["name"].lower() == "observation":
+        block = _FENCE.search(before)  # With no label, a fenced block is the action.
+        thought = _LABEL.sub("", before[: block.start() if block else None]).strip()
+        return _acting(thought, block[0] if block else "", last=True)
+    thought = _LABEL.sub("", before).strip()
+    following = _LABEL.search(prose, label.end())
+    body = text[label.end() : following.start() if following else None].strip()
+    if label["name"].lower() != "action":
+        return ParsedStep(thought, answer=body or None, last=not following)
+    if following and following["name"].lower() == "action input":
+        return ParsedStep(thought)  # The tool must not run without that input.
+    return _acting(thought, body, last=not following, multiline=multiline)
 
 
 def split_action(action: str) -> tuple[str, str]:
@@ -83,55 +64,22 @@ def split_action(action: str) -> tuple[str, str]:
     return name.rstrip(":"), "".join(rest).strip()
 
 
-def _sections(reply: str) -> list[_Section]:
-    """Split a reply at its labels. A line inside a code fence is never a label."""
-    sections = [_Section("")]
-    pending = reply.replace("\r\n", "\n").strip().split("\n")[::-1]
-    fence = ""
-    while pending:
-        line = pending.pop()
-        if not fence:
-            if label := _LABEL.match(line.lstrip(" ") if line[:4] != "    " else line):
-                sections.append(_Section(label[1].lower()))
-                line = line.lstrip(" ")[label.end() :]
-            if sections[-1].label in ("", "thought"):
-                line, *rest = _INLINE_LABEL.split(line, maxsplit=1)
-                pending += rest
-            if opening := re.fullmatch(r"\s*(`{3,})[^`]*", line):
-                fence = opening[1]
-        elif line.strip().startswith(fence):
-            fence = ""
-        sections[-1].lines.append(line)
-    return sections
+def _acting(thought: str, body: str, *, last: bool, multiline: bool = False) -> ParsedStep:
+    """The step whose action starts `body`, without the fence or the markup around it."""
+    if block := _FENCE.search(body) if multiline else _FENCE.match(body):
+        action, ended = block[2].strip("\n"), bool(block[3])
+    else:
+        action = body if multiline else _balanced(body)
+        ended = action != body
+        action = re.sub(r"(?s)\A(`+|\*\*)(.+)\1\.?\Z", r"\2", action.strip()).strip()
+    return ParsedStep(thought, action if action.strip() else None, last=last and not ended)
 
 
-def _action(body: str, multiline: bool) -> tuple[str, bool]:
-    """An action without the fence or markup around it, and whether it is known to be complete."""
-    block = _FENCE.search(body)
-    if block and (multiline or block.start() == 0):
-        return block[2].strip("\n"), bool(block[3])
-    lines = body.split("\n")
-    count = len(lines) if multiline else _balanced(lines)
-    action = "\n".join(lines[:count]).strip()
-    if wrapped := re.fullmatch(r"(`+|\*\*)(.+)\1\.?", action, re.DOTALL):
-        action = wrapped[2].strip()
-    return action, count < len(lines)
-
-
-def _balanced(lines: list[str]) -> int:
-    """How many lines it takes to close the brackets of the first; 1 if they never close."""
-    depth = 0
+def _balanced(text: str) -> str:
+    """The lines that it takes to close the brackets of the first, or that one if they never do."""
+    lines, depth = text.split("\n"), 0
     for count, line in enumerate(lines, 1):
         depth += sum(map(line.count, "[{(")) - sum(map(line.count, "]})"))
         if depth <= 0:
-            return count
-    return 1
-
-
-def _unlabelled(text: str, *, bare: bool) -> ParsedStep:
-    """With no label, a fenced block is an action, and so is a reply of one line."""
-    if (block := _FENCE.search(text)) and block[2].strip():
-        return ParsedStep(text[: block.start()].strip(), block[2].strip("\n"), last=not block[3])
-    if bare and text and "\n" not in text:
-        return ParsedStep(action=_action(text, multiline=False)[0] or None)
-    return ParsedStep(text)
+            return "\n".join(lines[:count])
+    return lines[0]

@@ -17,13 +17,13 @@ from reflexion_graph.episodes.parsing import parse_step, split_action
         ("- thought: Look.\n- action: **go north**", "Look.", "go north"),
         ("Thought: Look. Action: go north", "Look.", "go north"),
         ("Let me look.\nAction:\ngo north\n\nThat should do.", "Let me look.", "go north"),
-        ("Action: search\nAction Input: Paris", "", "search[Paris]"),
         ('Action: add[{\n"a": 1\n}]\nThen I wait.', "", 'add[{\n"a": 1\n}]'),
+        ('Action: print("Done. Answer: 4")', "", 'print("Done. Answer: 4")'),
         ("Action: say :(\nThen I wait.", "", "say :("),
         ("Action: go north\nAnswer: found", "", "go north"),
-        ("go north", "", "go north"),
         ("Action:\n```python\nanswer: int = 1\nanswer\n```\nDone.", "", "answer: int = 1\nanswer"),
         ("Action: ```py\nif x:\n    y()\n```", "", "if x:\n    y()"),
+        ("```\nanswer: int = 1\nanswer\n```", "", "answer: int = 1\nanswer"),
         ("Thought: Try.\n```\nx = 1\n```", "Try.", "x = 1"),
     ],
 )
@@ -38,7 +38,6 @@ def test_an_action_is_read(reply, thought, action):
     [
         ("Thought: So.\nAnswer: Paris", "Paris"),
         ("Final Answer: one\ntwo", "one\ntwo"),
-        ("Action: Answer: Paris", "Paris"),
         ("Action:\nAnswer: Paris", "Paris"),
         ("Action: None\nAnswer: Paris", "Paris"),
         ("Answer:\n```python\naction: str\n```", "```python\naction: str\n```"),
@@ -49,7 +48,13 @@ def test_an_answer_is_read(reply, answer):
     assert (step.action, step.answer) == (None, answer)
 
 
-@pytest.mark.parametrize("reply", ["", "Thought: Hm.", "Action:", "Observation: x\nAnswer: y"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        *("", "Thought: Hm.", "Action:", "Observation: x\nAnswer: y"),
+        *("go north", "Action: search\nAction Input: Paris"),
+    ],
+)
 def test_some_replies_have_no_step(reply):
     assert (parse_step(reply).action, parse_step(reply).answer) == (None, None)
 
