@@ -27,8 +27,8 @@ from reflexion_graph.sandboxes.e2b.sdk import LEASE_SECONDS, REQUEST_SECONDS, Ma
 
 _RENEW_SECONDS = LEASE_SECONDS / 4
 _TICK = 1.0
-_PAUSES = (0.5, 1.0, 2.0)
-"""Seconds before each retry of a failed start. The SDK has already obeyed `Retry-After`."""
+_PAUSE = 2.0
+"""Seconds before the next start after a refusal. The SDK has already retried it."""
 _ROOM_WAIT_SECONDS = 300
 """How long a pool with no machine waits for room. Another pool's idle machines expire sooner."""
 _AGE_SHARE = 0.9
@@ -74,19 +74,18 @@ class MachinePool(Pool):
         """Every machine that counts against `workers`: starting, idle, lent or being killed."""
         self._starting: set[PooledMachine] = set()
         self._idle: list[PooledMachine] = []
-        self._failed_starts = 0
-        self._next_start = self._last_failed_start = 0.0
+        self._next_start = 0.0
         self._refused_since: float | None = None
 
     async def acquire(self) -> PooledMachine:
-        """Wait for a machine. The caller must `release` or `retire` it."""
+        """Wait for a machine, to `release` or `retire`. A `RequestError` may be retried."""
         waiter: Future[PooledMachine] = Future()
         try:
             with self._changed:
                 if self._exiting:
                     raise FinalOutage("The E2B sandbox is closed, since the process is ending.")
                 if not self._waiting:
-                    self._failed_starts, self._refused_since = 0, None
+                    self._refused_since = None
                 self._waiting.append(waiter)
                 self._serve_waiters()
             return await dual.either(waiter.result, lambda: asyncio.wrap_future(waiter))
@@ -143,7 +142,7 @@ class MachinePool(Pool):
             self._starting.add(member)
             threading.Thread(target=self._keep, args=[member], daemon=True).start()
 
-    def _fail_waiters(self, error: ReflexionError) -> None:
+    def _fail_waiters(self, error: Exception) -> None:
         """Each borrower gets a copy of the error, to carry its own run's attempts."""
         while self._waiting:
             waiter = self._waiting.popleft()
@@ -191,12 +190,12 @@ class MachinePool(Pool):
             with self._changed:
                 if isinstance(error, ReflexionError):
                     self._fail_waiters(error)
-                elif self._waiting and member.started_at >= self._last_failed_start:
-                    self._back_off(error)  # starts that overlap count as one try
+                elif self._waiting:
+                    self._back_off(error)
             return False
         with self._changed:
             self._starting.remove(member)
-            self._failed_starts, self._refused_since = 0, None
+            self._refused_since = None
             if not member.retired.is_set():
                 member.used_at = time.monotonic()
                 self._idle.append(member)
@@ -209,25 +208,20 @@ class MachinePool(Pool):
         The plan may allow fewer machines than `workers`. So while any machine is running, the
         borrowers share it and the pool never gives up.
         """
-        now = self._last_failed_start = time.monotonic()
-        pause: float | None
-        if self._members != self._starting:
-            pause = _PAUSES[-1]
-        elif fault.status == 429:  # the account is at its limit, which passes as others finish
+        now = time.monotonic()
+        if self._members == self._starting:
+            if fault.status != 429:
+                self._fail_waiters(fault.failed_start() if fault.is_permanent else fault)
+                return
+            # The account is at its limit, which passes as others finish.
             if self._refused_since is None:
                 self._refused_since = now
                 message = "Waiting up to %d s for an E2B sandbox (%s)."
                 _log.warning(message, _ROOM_WAIT_SECONDS, fault)
-            pause = _PAUSES[-1] if now - self._refused_since < _ROOM_WAIT_SECONDS else None
-        elif fault.is_permanent or self._failed_starts >= len(_PAUSES):
-            pause = None
-        else:
-            pause = _PAUSES[self._failed_starts]
-            self._failed_starts += 1
-        if pause is None:
-            self._fail_waiters(fault.failed_start())
-        else:
-            self._next_start = max(self._next_start, now + pause)
+            if now - self._refused_since >= _ROOM_WAIT_SECONDS:
+                self._fail_waiters(fault.outage())
+                return
+        self._next_start = max(self._next_start, now + _PAUSE)
 
     def _renew_until_retired(self, member: PooledMachine) -> None:
         renewed_at = member.started_at

@@ -30,19 +30,17 @@ class RequestError(Exception):
         self.is_permanent = status in (400, 401, 402, 403, 404)
 
     def failed_start(self) -> ReflexionError:
-        """The error for the user when no machine can be started."""
+        """The error for the user when a start is refused for good."""
         if self.status == 401:
             return FinalOutage(f"E2B refused the key ({self}). Check E2B_API_KEY, or api_key.")
         # A 403 is for a blocked team or for another team's template. Only its text says which.
         foreign_template = self.status == 403 and "access to template" in str(self)
         if self.status in (400, 404) or foreign_template:
             return InputError(f"E2B cannot start such a sandbox ({self}). Check the template.")
-        if self.status in (402, 403):
-            return FinalOutage(
-                f"E2B does not let this team start a sandbox ({self}). Check the team's billing "
-                "and status in E2B's dashboard."
-            )
-        return self.outage()
+        return FinalOutage(
+            f"E2B does not let this team start a sandbox ({self}). Check the team's billing "
+            "and status in E2B's dashboard."
+        )
 
     def outage(self) -> FinalOutage:
         if self.status == 429:

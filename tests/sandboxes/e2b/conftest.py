@@ -19,7 +19,7 @@ def _requirements():
 @pytest.fixture
 def server(monkeypatch, no_backoff):
     """The stand-in. The SDK is pointed at it, and pauses between tries are short."""
-    monkeypatch.setattr("reflexion_graph.sandboxes.e2b.pool._PAUSES", (0.01,) * 3)
+    monkeypatch.setattr("reflexion_graph.sandboxes.e2b.pool._PAUSE", 0.01)
     with serving(monkeypatch) as server:
         yield server
 

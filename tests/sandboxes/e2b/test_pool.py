@@ -70,9 +70,8 @@ def test_borrowers_take_turns_within_the_setting_and_the_plan(server, open_pool,
     assert (order, len(server.boxes)) == ([0, 1, 3, 4], 1)
 
 
-@pytest.mark.parametrize("status", [429, 503])
-def test_refusals_that_outlast_the_sdks_retries_are_waited_out(server, open_pool, status):
-    server.faults["create"] += [status] * 9
+def test_refusals_that_outlast_the_sdks_retries_are_waited_out(server, open_pool):
+    server.faults["create"] += [429] * 9
     acquire(open_pool())
     assert (len(server.requests["create"]), len(server.boxes)) == (10, 1)
 
@@ -99,7 +98,6 @@ def test_a_pool_with_no_machine_waits_for_room_in_the_account(server, open_pool,
     with ThreadPoolExecutor(1) as threads:
         waiter = threads.submit(acquire, second)
         until(lambda: waiter.done() or len(server.requests["create"]) > 80)
-        server.faults["create"] += [503] * 5  # the refusals have not used up the tries for these
         first.close()
         assert waiter.result()
     assert caplog.text.count("Waiting up to 300 s for an E2B sandbox") == 1

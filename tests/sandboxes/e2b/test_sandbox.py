@@ -315,8 +315,13 @@ def test_what_only_e2b_can_refuse_is_bad_input(server, make, settings, cause):
     until(lambda: not server.alive())
 
 
+def test_a_start_that_fails_past_the_sdks_retries_is_tried_again(server, make):
+    server.faults["create"] += [503] * 9
+    assert make().run(HELLO)["stdout"] == "hello\n"
+    assert (len(server.requests["create"]), len(server.boxes)) == (10, 1)
+
+
 def test_no_service_is_an_outage(server, make, monkeypatch):
-    monkeypatch.setattr("reflexion_graph.sandboxes.e2b.pool._PAUSES", ())
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("E2B_API_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
