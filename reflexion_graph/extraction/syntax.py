@@ -7,10 +7,12 @@ its own text and the names that it uses.
 import ast
 import builtins
 import re
+import symtable
 import threading
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -34,7 +36,6 @@ DEFINITIONS = Function | ast.ClassDef
 _SCOPES = DEFINITIONS | ast.Lambda | _COMPREHENSIONS
 _EXITS = ast.Return | ast.Yield | ast.YieldFrom
 _NAMED = DEFINITIONS | ast.ExceptHandler | ast.MatchAs
-_LEAVES = ast.Name | ast.Constant | ast.operator | ast.expr_context
 
 
 def parse(text: str) -> ast.Module | None:
@@ -210,61 +211,41 @@ def names_read(statements: Iterable[Statement]) -> set[str]:
     return {name for statement in statements for name in statement.reads}
 
 
-def undefined_names(body: list[ast.stmt]) -> frozenset[str]:
+def undefined_names(statements: list[Statement]) -> set[str]:
     """The global names that some statements read and do not bind. Built-ins are among them."""
-    whole = _statement(body, "")
-    return whole.reads - whole.binds
+    return names_read(statements) - names_bound(statements)
 
 
-@dataclass
-class _Scope:
-    parent: "_Scope | None" = None
-    is_class: bool = False
-    binds: set[str] = field(default_factory=set)
-    reads: set[str] = field(default_factory=set)
-    inner_reads: set[str] = field(default_factory=set)
-    declared: set[str] = field(default_factory=set)
+def global_symbols(text: str) -> list[symtable.Symbol]:
+    """Each scope's symbols that stand for a global or a built-in. It may raise `SyntaxError`."""
+    tables = [_run_parser(lambda: symtable.symtable(text, _FILENAME, "exec"))]
+    for table in tables:
+        tables += table.get_children()
+    return [symbol for table in tables for symbol in table.get_symbols() if symbol.is_global()]
 
 
 def _statement(nodes: list[ast.stmt], text: str) -> Statement:
-    """Resolve names in a loop, because a tree can be deeper than Python's recursion limit."""
-    top = _Scope()
-    scopes, returns = [top], False
-    stack: list[tuple[ast.AST, _Scope]] = [(node, top) for node in nodes]
-    while stack:
-        node, scope = stack.pop()
-        _note_names(node, scope)
-        if isinstance(node, _LEAVES):
-            continue
-        returns |= scope is top and isinstance(node, _EXITS)
-        inner = scope
-        if isinstance(node, _SCOPES):
-            scopes.append(inner := _Scope(scope, isinstance(node, ast.ClassDef)))
-        if isinstance(node, Function | ast.Lambda):
-            inner.binds.update(parameters(node))
-        for name, value in ast.iter_fields(node):
-            where = inner if name == "body" or isinstance(node, _COMPREHENSIONS) else scope
-            children = value if isinstance(value, list) else [value]
-            stack.extend((child, where) for child in children if isinstance(child, ast.AST))
-    for scope in reversed(scopes):
-        if scope.parent:
-            inner_reads = scope.inner_reads if scope.is_class else scope.inner_reads - scope.binds
-            scope.parent.inner_reads |= (scope.reads - scope.binds) | inner_reads
-            top.inner_reads |= scope.declared
-    reads = top.reads | top.inner_reads
+    outer: list[ast.AST] = list(nodes)  # the nodes that are in no inner scope
+    for node in outer:
+        if not isinstance(node, _SCOPES):
+            outer += ast.iter_child_nodes(node)
+    binds = frozenset(filter(None, map(_name_bound, outer)))
+    reads = {_name_bound(node.target) for node in outer if isinstance(node, ast.AugAssign)} & binds
+    with suppress(SyntaxError):  # such as a misplaced `nonlocal`, which running the code reports
+        for symbol in global_symbols(text):
+            # From Python 3.12, a comprehension's variable is listed in the scope around it.
+            is_inner = symbol.is_local() and symbol.get_name() not in binds
+            if symbol.is_declared_global() or (symbol.is_referenced() and not is_inner):
+                reads.add(symbol.get_name())
     if isinstance(nodes[0], ast.For | ast.While | ast.With):  # it reads its own loop variables
-        reads -= top.binds
-    return Statement(nodes[0], text, frozenset(top.binds), frozenset(reads), returns)
+        reads -= binds
+    returns = any(isinstance(node, _EXITS) for node in outer)
+    return Statement(nodes[0], text, binds, frozenset(reads), returns)
 
 
-def _note_names(node: ast.AST, scope: _Scope) -> None:
-    if isinstance(node, ast.Name):
-        (scope.reads if isinstance(node.ctx, ast.Load) else scope.binds).add(node.id)
-    elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
-        scope.reads.add(node.target.id)
-    elif isinstance(node, ast.alias):
-        scope.binds.add(node.asname or node.name.partition(".")[0])
-    elif isinstance(node, ast.Global):
-        scope.declared.update(node.names)
-    elif isinstance(node, _NAMED) and node.name:
-        scope.binds.add(node.name)
+def _name_bound(node: ast.AST) -> str:
+    if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+        return node.id
+    if isinstance(node, ast.alias):
+        return node.asname or node.name.partition(".")[0]
+    return (node.name or "") if isinstance(node, _NAMED) else ""

@@ -25,7 +25,7 @@ from reflexion_graph.evaluators.python.source import called_name
 from reflexion_graph.evaluators.python.trial import ProgramRun
 from reflexion_graph.evaluators.python.values import Opaque, digest, show
 from reflexion_graph.extraction.starter import DEFINED_NAME
-from reflexion_graph.extraction.syntax import BUILTINS, must_parse, undefined_names
+from reflexion_graph.extraction.syntax import BUILTINS, must_parse, split, undefined_names
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox
 from reflexion_graph.types import UNCONFIRMED, Attempt, CheckResult, Task, Verdict
@@ -85,7 +85,7 @@ def _normalised(text: str) -> str | None:
 
 def _self_contained(test: str, known: set[str]) -> str | None:
     """The test with the imports that it forgot, unless it uses a name that nothing defines."""
-    free = undefined_names(must_parse(test).body) - known - BUILTINS
+    free = undefined_names(split(test, must_parse(test))) - known - BUILTINS
     modules = {name for name in free & sys.stdlib_module_names if f"{name}." in test}
     if free - modules:
         return None

@@ -2,12 +2,11 @@
 
 import ast
 import builtins
-import symtable
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from reflexion_graph.evaluators.python.source import called_name
-from reflexion_graph.extraction.syntax import must_parse
+from reflexion_graph.extraction.syntax import global_symbols, must_parse
 
 _IMPORTERS = ("__import__", "import_module")
 
@@ -37,17 +36,11 @@ def _matches(used: str, name: str) -> bool:
 
 def _free_names(program: str, tree: ast.Module) -> set[str]:
     """The names that some scope reads, and that would come from the built-ins."""
-    top = symtable.symtable(program, "<program>", "exec")
     own = set()  # the names that are bound for certain, and not under an `if` or in a loop
     for node in tree.body:
         targets = getattr(node, "targets", [node])
         own |= {getattr(each, "id", None) or getattr(each, "name", None) for each in targets}
-    free, tables = set(), [top]
-    while tables:
-        table = tables.pop()
-        tables += table.get_children()
-        free |= {s.get_name() for s in table.get_symbols() if s.is_referenced() and s.is_global()}
-    return free - own
+    return {s.get_name() for s in global_symbols(program) if s.is_referenced()} - own
 
 
 def _uses(program: str) -> Iterator[tuple[int, str]]:

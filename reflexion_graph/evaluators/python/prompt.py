@@ -87,8 +87,8 @@ def _names_called(plan: Plan) -> list[str]:
     texts = [c.text if c.step["kind"] == "run" else c.step["source"] for c in plan.cases]
     texts += [suite.text for suite in plan.suites if not any(suite.imports.values())]
     trees = [must_parse(text) for text in texts]
-    body = [node for tree in trees for node in tree.body]
-    undefined = undefined_names(body) - {"candidate", GUARD} if body else frozenset()
+    statements = [s for text, tree in zip(texts, trees, strict=True) for s in split(text, tree)]
+    undefined = undefined_names(statements) - {"candidate", GUARD}
     calls = (node.func for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call))
     return [func.id for func in calls if isinstance(func, ast.Name) and func.id in undefined]
 
