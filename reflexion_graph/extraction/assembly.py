@@ -146,45 +146,12 @@ def _with_fit(candidate: Candidate, starter: Starter) -> Candidate:
         return replace(candidate, fit=fit if names else Fit.SNIPPET)
     written = [s for s in candidate.statements if not (_is_unwritten(s.node) or is_test(s, entry))]
     definitions = [s for s in written if isinstance(s.node, DEFINITIONS)]
-    answers = [s for s in written if entry in s.binds and not isinstance(s.node, IMPORTS)]
+    wanted = {entry, "Solution"}  # the sandbox also finds the entry point as a method of this class
+    answers = [s for s in written if wanted & s.binds and not isinstance(s.node, IMPORTS)]
     if answers := answers[-1:] if entry else definitions:
         echo = all(squeeze(s.text) in starter.texts for s in answers)
         return replace(candidate, fit=Fit.SOLUTION, quoted=candidate.quoted or echo)
-    if not entry or not definitions:
-        return candidate
-    alias, fit = _renamed_entry(definitions, entry, starter)
-    if alias:
-        text = f"{candidate.text}\n\n\n{entry} = {alias}"
-        candidate = replace(candidate, text=text, statements=split(text, parse(text)))
-    return replace(candidate, fit=fit, likeness=(bool(alias),) if fit is Fit.RELATED else ())
-
-
-def _renamed_entry(definitions: list[Statement], entry: str, starter: Starter) -> tuple[str, Fit]:
-    """What the model wrote in place of the entry point, or "", and how well that fits the task.
-
-    It is a method of that name, a function that differs only in case or underscores, or else the
-    last new function that takes arguments and that no other function calls.
-    """
-    for statement in definitions:
-        if isinstance(node := statement.node, ast.ClassDef) and _has_method(node, entry):
-            return f"{node.name}().{entry}", Fit.SOLUTION
-    helpers = {name for s in definitions for name in s.reads - s.binds} | starter.names
-    nodes = (s.node for s in reversed(definitions) if not s.binds & helpers)
-    functions = [node for node in nodes if isinstance(node, Function)]
-    for function in functions:
-        if function.name.replace("_", "").lower() == entry.replace("_", "").lower():
-            return function.name, Fit.SOLUTION
-    if not (starter.stub or starter.keep & {entry, "candidate"}):
-        return "", Fit.RELATED  # the entry point may itself be a wrong guess
-    return next((f.name for f in functions if f.args.args), ""), Fit.RELATED
-
-
-def _has_method(owner: ast.ClassDef, method: str) -> bool:
-    """Whether the class has this method, and can be built without arguments."""
-    methods = {node.name: node for node in owner.body if isinstance(node, Function)}
-    maker = methods.get("__init__")
-    plain = maker is None or len(maker.args.args) - len(maker.args.defaults) <= 1
-    return plain and method in methods and not is_stub(methods[method])
+    return replace(candidate, fit=Fit.RELATED) if definitions else candidate
 
 
 def _is_unwritten(node: ast.stmt) -> bool:

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reflexion_graph import PythonTests
 from reflexion_graph._util.text import MAX_REPLY
 from reflexion_graph.errors import InputError
 from reflexion_graph.extraction import extract_code
@@ -201,9 +202,6 @@ PROGRAMS = {
     "on one line": "```python def add(a, b): return a + b```",
     "fence on the last line": "```python\ndef add(a, b):\n    return a + b```\nDone.",
     "escaped html": "<code>def add(a, b):\n    return a + b if a &lt; 9 else 0</code>",
-    "renamed": fence("def one(x):\n    return x\ndef total(a, b):\n    return one(a) + b"),
-    "other case": fence(GOOD.replace("add", "Add")) + fence(OTHER),
-    "method": fence("class Solution:\n    def add(self, a, b):\n        return a + b"),
     "body after the echoed prompt": fence(PROMPT) + "Its body:\n" + fence("return a + b"),
     "body after a thought": f"<think>{fence(BAD)}</think>" + fence("    return a + b"),
 }
@@ -341,9 +339,15 @@ def test_a_script_takes_its_helper_from_another_block(monkeypatch, capsys):
     assert capsys.readouterr().out == "4\n"
 
 
-def test_main_is_not_taken_for_a_renamed_function():
-    code = f"{PLUS}def main():\n    print(plus(1, 2))\n"
-    assert extract(code) == code
+def test_a_function_under_another_name_is_the_models_mistake():
+    code = GOOD.replace("add", "Add")
+    verdict = PythonTests()({"prompt": PROMPT, "checks": "assert add(2, 3) == 5"}, fence(code))
+    assert "name 'add' is not defined" in verdict.feedback
+
+
+def test_a_method_of_solution_stands_for_the_function():
+    reply = fence("class Solution:\n    def add(self, a, b):\n        return a + b") + fence(OTHER)
+    assert PythonTests()({"prompt": PROMPT, "checks": "assert add(2, 3) == 5"}, reply).passed
 
 
 @pytest.mark.parametrize(
