@@ -100,8 +100,7 @@ def _read_block(block: Block, starter: Starter, script: bool) -> Candidate | Non
         read = replace(_with_fit(read, starter), fit=Fit.BODY)
     else:
         read = _with_fit(read, starter)
-    cut_off = block.open_ended and (not read.statements or _stops_short(read.statements[-1].node))
-    partial = cut_off or bool(ELISION.search(read.text))
+    partial = block.open_ended or bool(ELISION.search(read.text))
     return replace(read, partial=partial, parses=bool(read.statements))
 
 
@@ -159,14 +158,6 @@ def _is_unwritten(node: ast.stmt) -> bool:
         methods = [member for member in node.body if isinstance(member, Function)]
         return bool(methods) and all(map(is_stub, methods))
     return is_stub(node)
-
-
-def _stops_short(node: ast.stmt) -> bool:
-    """Whether it is a definition whose last line neither returns nor raises."""
-    last = node
-    while body := getattr(last, "orelse", None) or getattr(last, "body", None):
-        last = body[-1]
-    return isinstance(node, DEFINITIONS) and not isinstance(last, ast.Return | ast.Raise)
 
 
 def _assembled(chosen: Candidate, every: list[Candidate], starter: Starter, script: bool) -> str:
