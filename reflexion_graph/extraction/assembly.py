@@ -18,7 +18,6 @@ from reflexion_graph.extraction.syntax import (
     DEFINITIONS,
     IMPORTS,
     MAX_PARSED,
-    Function,
     Statement,
     dedent,
     first_line,
@@ -143,7 +142,7 @@ def _with_fit(candidate: Candidate, starter: Starter) -> Candidate:
         names = re.findall(r"\b(?:def|class) (\w+)", candidate.text)
         fit = Fit.SOLUTION if entry is None or entry in names else Fit.RELATED
         return replace(candidate, fit=fit if names else Fit.SNIPPET)
-    written = [s for s in candidate.statements if not (_is_unwritten(s.node) or is_test(s, entry))]
+    written = [s for s in candidate.statements if not (is_stub(s.node) or is_test(s, entry))]
     definitions = [s for s in written if isinstance(s.node, DEFINITIONS)]
     wanted = {entry, "Solution"}  # the sandbox also finds the entry point as a method of this class
     answers = [s for s in written if wanted & s.binds and not isinstance(s.node, IMPORTS)]
@@ -151,13 +150,6 @@ def _with_fit(candidate: Candidate, starter: Starter) -> Candidate:
         echo = all(squeeze(s.text) in starter.texts for s in answers)
         return replace(candidate, fit=Fit.SOLUTION, quoted=candidate.quoted or echo)
     return replace(candidate, fit=Fit.RELATED) if definitions else candidate
-
-
-def _is_unwritten(node: ast.stmt) -> bool:
-    if isinstance(node, ast.ClassDef):
-        methods = [member for member in node.body if isinstance(member, Function)]
-        return bool(methods) and all(map(is_stub, methods))
-    return is_stub(node)
 
 
 def _assembled(chosen: Candidate, every: list[Candidate], starter: Starter, script: bool) -> str:
