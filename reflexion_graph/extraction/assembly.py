@@ -34,7 +34,6 @@ from reflexion_graph.extraction.syntax import (
     trim,
 )
 
-_MAX_BLOCKS = 500
 _ODD_MARGIN = re.compile(r"^[ \xa0]+", re.MULTILINE)
 _RETURN = re.compile(r"^[ \t]*+return\b", re.MULTILINE)
 _INPUT = re.compile(r"\binput\s*\(|\bstdin\b|\bopen\(0|\bfileinput\b")
@@ -54,30 +53,13 @@ class Candidate(Option):
 
 def program_in(blocks: list[Block], starter: Starter, script: bool) -> str:
     """The program that a reply's blocks give as the answer, or "" if none of them is code."""
-    read = (_read_block(block, starter, script) for block in _shortlist(blocks))
+    read = (_read_block(block, starter, script) for block in blocks)
     candidates = [candidate for candidate in read if candidate]
     if not candidates:
         return ""
     chosen = choose(candidates)
     code = _assembled(chosen, candidates, starter, script) if chosen.statements else chosen.text
     return code + "\n"
-
-
-def _shortlist(blocks: list[Block]) -> list[Block]:
-    """The blocks to read, in order. Past the limits, the likeliest answers are kept."""
-
-    def likelihood(at: int) -> tuple[int, ...]:
-        return blocks[at].place, "def " in blocks[at].text, blocks[at].fenced, at
-
-    kept, room = [], MAX_PARSED
-    for at in sorted(range(len(blocks)), key=likelihood, reverse=True)[:_MAX_BLOCKS]:
-        size = len(blocks[at].text)
-        if size > MAX_PARSED:  # it will not be parsed
-            kept.append(at)
-        elif size <= room:
-            kept.append(at)
-            room -= size
-    return [blocks[at] for at in sorted(kept)]
 
 
 def _read_block(block: Block, starter: Starter, script: bool) -> Candidate | None:

@@ -38,8 +38,6 @@ _KEYWORDS = {*keyword.kwlist, "print", "match", "case"}
 _PYTHON = re.compile(r"|i?py(?:thon|py)?[\d.]*|code|.*\.py")
 _CODE_START = re.compile(rf"{DEFINITION.pattern}|(?:import|from|return) ")
 _BRACES = re.compile(r"\) ?\{$", re.MULTILINE)
-_CROWDED = 30_000
-"""If a reply has more line ends, backticks and `<` than this, its prose is not searched."""
 
 
 class Piece(NamedTuple):
@@ -102,32 +100,30 @@ def find_blocks(reply: str) -> list[Block]:
     if is_code(parse(text)):
         return [Block(text)]
     text = _json_code(text) or text
-    crowded = sum(map(text.count, "\n`<")) > _CROWDED
-    if not (crowded or has_markers(text)):
+    if not has_markers(text):
         kinds = {piece.kind for piece in pieces(text)}
         if "prose" not in kinds and kinds != {"blank"}:
             return [Block(text)]
     blocks = []
     for outer in read_blocks(text, _CODE_START):
         for block in read_blocks(outer.text, _CODE_START) if outer.label in MARKDOWN else [outer]:
-            for found in _python_in(block, crowded):
+            for found in _python_in(block):
                 if code := trim(found.text):
                     blocks.append(replace(found, text=code, place=outer.place))
-    return blocks or ([Block(text, fenced=False)] if crowded else [])
+    return blocks
 
 
-def _python_in(block: Block, crowded: bool) -> Iterator[Block]:
+def _python_in(block: Block) -> Iterator[Block]:
     """Yield a fenced block of Python as it is. Search any other block for stretches of Python."""
     text, label = trim(block.text), block.label
     if not block.fenced:
-        if not crowded:
-            for lead, run in _runs(html.unescape(text) if label in ("code", "pre") else text):
-                yield Block(run, fenced=False, lead=lead)
-    elif _PYTHON.fullmatch(label) and (label or crowded or _starts_as_code(text)):
+        for lead, run in _runs(html.unescape(text) if label in ("code", "pre") else text):
+            yield Block(run, fenced=False, lead=lead)
+    elif _PYTHON.fullmatch(label) and (label or _starts_as_code(text)):
         yield block
     elif code := _json_code(text):
         yield Block(code, lead=block.lead)
-    elif label not in ("diff", "patch") and not crowded:
+    elif label not in ("diff", "patch"):
         foreign = label or _BRACES.search(text)
         for _, run in _runs(text):
             if not foreign or ("def " in run and parse(run)):
