@@ -3,7 +3,7 @@
 import functools
 import re
 import reprlib
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -15,7 +15,6 @@ from reflexion_graph.components.calling import adapt, name_of
 from reflexion_graph.errors import EvaluatorError
 from reflexion_graph.evaluators.python.consensus import MAX_TEST_LENGTH
 from reflexion_graph.evaluators.python.plan import plan_checks
-from reflexion_graph.extraction.syntax import must_parse
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import complete
 from reflexion_graph.models.reply import Reply
@@ -24,8 +23,7 @@ from reflexion_graph.types import Task
 
 GeneratorLike = str | Runnable[Any, Any] | Callable[[Task], Any]
 
-_START = re.compile(r"(?:[-*] |\d+[.)] |>>> )?`?((?:\w.*; *)?assert\b.*?)`?")
-_MAX_LINES = 12
+_ASSERT = re.compile(r"(?:[-*] |\d+[.)] |>>> )?`?((?:\w.*; *)?assert\b.*?)`?")
 
 
 def as_writer(generate: GeneratorLike) -> Callable[[Task], Coroutine[Any, Any, list[str]]]:
@@ -40,11 +38,11 @@ def as_writer(generate: GeneratorLike) -> Callable[[Task], Coroutine[Any, Any, l
             case None:
                 return []
             case str(text):
-                return list(_asserts_in(text.split("\n")))
+                return _asserts_in(text.split("\n"))
             case (Reply() | AIMessage()) as said:
                 reply = said if isinstance(said, Reply) else Reply.of(said)
                 # The line that was cut off may still parse, with half of its number.
-                return list(_asserts_in(reply.text.split("\n")[: -1 if reply.cut_off else None]))
+                return _asserts_in(reply.text.split("\n")[: -1 if reply.cut_off else None])
             case [*tests] if all(isinstance(test, str) for test in tests):
                 return list(tests)
             case other:
@@ -70,15 +68,7 @@ def _request(task: Task) -> str:
     return render("generate_tests", prompt=task.prompt, calling=calling)
 
 
-def _asserts_in(lines: list[str]) -> Iterator[str]:
-    """Each valid assert in a reply, even among prose or broken code."""
-    for number, line in enumerate(lines):
-        if len(line) <= MAX_TEST_LENGTH and (start := _START.fullmatch(line.strip())):
-            for end in range(number + 1, number + _MAX_LINES):
-                text = "\n".join([start[1], *lines[number + 1 : end]])
-                try:
-                    must_parse(text)
-                except SyntaxError:
-                    continue
-                yield text
-                break
+def _asserts_in(lines: list[str]) -> list[str]:
+    """Each line of a reply that holds an assert, even among prose or broken code."""
+    short = (line.strip() for line in lines if len(line) <= MAX_TEST_LENGTH)
+    return [found[1] for found in map(_ASSERT.fullmatch, short) if found]

@@ -30,7 +30,7 @@ def test_a_model_is_asked_once_before_any_draft_and_its_tokens_count(run):
     [
         "Here:\n```python\nassert double(2) == 4  # ok\nassert double(3) == 6\n```\nWe assert it.",
         "<think>\nassert double(1)==9\n</think>\n1. `assert double(2) == 4`\n- assert double(3)==6",
-        "def test_it():\r\n    assert double(2) == 4\r\n    assert double(\r\n    3) == 6\r\n",
+        "def test_it():\r\n    assert double(2) == 4\r\n    assert double(3) == 6\r\n",
         "assert double(2) == 4\nassert double([1, ==\nassert double(3) == 6",
         AIMessage(
             "assert double(2) == 4\nassert double(3) == 6\nassert double(60) == 12",
