@@ -83,18 +83,21 @@ async def _related(
     nearest = await lesson_set.nearest(prompt, 2 * most)
     records = {id_: record for id_, (record, _) in nearest.items()}
     query = words.fingerprint(prompt)
-    fingerprints = {id_: record.words for id_, record in records.items()}
-    relations = words.relations(query, fingerprints)
+
+    def compare() -> dict[str, words.Relation]:
+        """A lesson that the task cannot unlock has no say in which words are rare."""
+        readable = {id_: r.words for id_, r in records.items() if not r.lock or read(r)}
+        return words.relations(query, readable)
+
+    relations = compare()
     enough = len(nearest) >= most and not lesson_set.shared
     if not enough or any(relation.same_preamble for relation in relations.values()):
-        everything = await lesson_set.records()
-        fingerprints |= await dual.offload(_shortlist, query, everything, read, 3 * most)
-        relations = await dual.offload(words.relations, query, fingerprints)
-        records |= everything
+        records |= await lesson_set.records()
+        relations = await dual.offload(compare)
     by_meaning = {
         id_: Match(id_, record, score, True)
         for id_, (record, score) in nearest.items()
-        if score >= min_similarity and not relations[id_].same_preamble and read(record)
+        if score >= min_similarity and read(record) and not relations[id_].same_preamble
     }
 
     def words_decide(id_: str) -> bool:
@@ -107,11 +110,3 @@ async def _related(
     ]
     by_words.sort(key=lambda match: (match.score, match.record.learned), reverse=True)
     return [*by_meaning.values()][:most] + by_words[:most]
-
-
-def _shortlist(
-    query: str, records: dict[str, LessonRecord], read: Reader, most: int
-) -> dict[str, list[str]]:
-    """The fingerprints of the likeliest lessons, without those that the task cannot unlock."""
-    lessons = {id_: each.words for id_, each in records.items() if not each.lock or read(each)}
-    return {id_: lessons[id_] for id_ in words.likeliest(query, lessons, most)}

@@ -4,14 +4,12 @@ Texts are compared as fingerprints, so that a shared lesson can be found without
 """
 
 import functools
-import heapq
 import math
 import re
 import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 RELATED = 0.25
@@ -52,28 +50,6 @@ def fingerprint(text: str) -> str:
     """A line for each sentence, with the hashes of its stems. Stored lessons hold these."""
     lines = (sorted(map(_hashed, stems(sentence))) for sentence in _sentences(text))
     return "\n".join(" ".join(line) for line in lines if line)
-
-
-def likeliest(query: str, lessons: Mapping[str, Sequence[str]], most: int) -> list[str]:
-    """Quickly shortlist the lessons that have the most of the query's rare sentences and stems.
-
-    A sentence that both have counts as a whole, and its stems are not counted again. So a question
-    about one table still stands out after a preamble that names every table.
-    """
-    asked = frozenset(query.splitlines())
-
-    @functools.cache
-    def stems_outside(sentences: frozenset[str]) -> frozenset[str]:
-        return frozenset(" ".join(asked - sentences).split())
-
-    shared = {}
-    for id_, lesson in lessons.items():
-        sentences = set("\n".join(lesson).splitlines())
-        same = asked & sentences
-        shared[id_] = same | stems_outside(same).intersection(" ".join(sentences - same).split())
-    uses = Counter(chain.from_iterable(shared.values()))
-    weight = {term: len(term.split()) / math.sqrt(count) for term, count in uses.items()}
-    return heapq.nlargest(most, shared, key=lambda id_: sum(map(weight.__getitem__, shared[id_])))
 
 
 class Relation(NamedTuple):
