@@ -1,9 +1,9 @@
 """Any agent or compiled graph as an actor."""
 
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import aclosing, closing
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, convert_to_messages
@@ -179,33 +179,24 @@ class _AgentActor(Actor):
             "context": self._context or self._run_context(),
             "config": merge_configs(ensure_config(), config) if config else None,
         }
-
-        def goes_on(state: Any) -> bool:
-            if log.state is None:  # A run that resumes after an interrupt has made calls already.
-                earlier = _messages(state)[len(_messages(given)) :]
-                count_earlier(record_of(reply) for reply in earlier if isinstance(reply, AIMessage))
-            log.state = state
-            # After an off-schema reply the agent would ask again by itself, with no limit.
-            return not _out_of_tokens(state) and log.invalid is None
-
-        def follow(states: Any) -> bool:
-            with closing(states):
-                return all(map(goes_on, states))
-
-        async def afollow(states: Any) -> bool:
-            async with aclosing(states):
-                async for state in states:
-                    if not goes_on(state):
-                        return False
-            return True
-
+        # Both are generators, and only the one that fits is ever started.
+        states: Any = agent.stream(given, **options)
+        astates: Any = agent.astream(given, **options)
+        step = partial(dual.either, partial(next, states, ...), partial(anext, astates, ...))
         try:
-            return await dual.either(
-                lambda: follow(agent.stream(given, **options)),
-                lambda: afollow(agent.astream(given, **options)),
-            )
+            while (state := await step()) is not ...:
+                if log.state is None:  # A run that resumes after an interrupt has made calls.
+                    earlier = _messages(state)[len(_messages(given)) :]
+                    count_earlier(record_of(m) for m in earlier if isinstance(m, AIMessage))
+                log.state = state
+                # After an off-schema reply the agent would ask again by itself, with no limit.
+                if _out_of_tokens(state) or log.invalid is not None:
+                    return False
         except GraphRecursionError:
             return False
+        finally:
+            await dual.either(states.close, astates.aclose)
+        return True
 
     def _run_context(self) -> dict[str, Any] | None:
         """The part of the run's context that the agent declares, or `None` to pass on all of it."""
