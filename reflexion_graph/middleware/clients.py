@@ -58,31 +58,19 @@ class ClientGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def stream(self, input: Any, config: Any = None, **options: Any) -> Iterator[Any]:
         run = _ClientRun(self, config, options, CallbackManager)
         dual.run_sync(run.start(input))
-        try:
-            parts: Any = super().stream(input, run.config, **run.options)
-            with closing(parts):
-                while (part := dual.run_sync(run.next_of(parts))) is not None:
-                    yield from dual.run_sync(run.take(part))
-        except Exception as error:
-            if (public := dual.run_sync(run.fail(error))) is error:
-                raise
-            raise public from error
-        dual.run_sync(run.end())
+        parts: Any = super().stream(input, run.config, **run.options)
+        with closing(parts):
+            while (public := dual.run_sync(run.advance(parts))) is not None:
+                yield from public
 
     async def astream(self, input: Any, config: Any = None, **options: Any) -> AsyncIterator[Any]:
         run = _ClientRun(self, config, options, AsyncCallbackManager)
         await run.start(input)
-        try:
-            parts: Any = super().astream(input, run.config, **run.options)
-            async with aclosing(parts):
-                while (part := await run.next_of(parts)) is not None:
-                    for public_part in await run.take(part):
-                        yield public_part
-        except Exception as error:
-            if (public := await run.fail(error)) is error:
-                raise
-            raise public from error
-        await run.end()
+        parts: Any = super().astream(input, run.config, **run.options)
+        async with aclosing(parts):
+            while (public := await run.advance(parts)) is not None:
+                for part in public:
+                    yield part
 
     def astream_events(self, input: Any, config: Any = None, **options: Any) -> Any:
         """LangChain would replace the agent's recursion limit with 25, which retries soon reach."""
@@ -151,12 +139,23 @@ class _ClientRun:
         name, id_ = self._given.get("run_name") or self._name, self._given.get("run_id")
         self._run = await awaited(self._listeners.on_chain_start(None, given, id_, name=name))
 
-    async def next_of(self, parts: Any) -> Any:
-        """Run the agent up to its next stream part. `None` means that it has ended."""
-        with dual.setting(var_child_runnable_config, self._ambient):
-            return await dual.either(next, anext, parts, None)
+    async def advance(self, parts: Any) -> list[Any] | None:
+        """Run the agent up to its next stream part, and give what goes out. `None` at its end."""
+        try:
+            with dual.setting(var_child_runnable_config, self._ambient):
+                part = await dual.either(next, anext, parts, None)
+            if part is not None:
+                return await self._take(part)
+        except Exception as error:
+            public = public_error(error)
+            await awaited(self._run.on_chain_error(public))
+            if public is error:
+                raise
+            raise public from error
+        await awaited(self._run.on_chain_end(self._output))
+        return None
 
-    async def take(self, part: Any) -> list[Any]:
+    async def _take(self, part: Any) -> list[Any]:
         """The public form of a part, if it has one, in the shape that the caller asked for."""
         mode, data = (part["type"], part["data"]) if isinstance(part, dict) else part
         if (data := self._view.part(mode, data)) is NOTHING:
@@ -175,14 +174,6 @@ class _ClientRun:
             return [{"type": mode, "ns": part["ns"], "data": data, **interrupts}]
         labels = [()] * self._with_namespace + [mode] * isinstance(self._asked, list)
         return [(*labels, data) if labels else data]
-
-    async def end(self) -> None:
-        await awaited(self._run.on_chain_end(self._output))
-
-    async def fail(self, error: Exception) -> BaseException:
-        public = public_error(error)
-        await awaited(self._run.on_chain_error(public))
-        return public
 
     async def _announce(self, message: BaseMessage) -> None:
         if message.id in self._announced:
