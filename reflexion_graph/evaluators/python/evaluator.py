@@ -13,6 +13,7 @@ from reflexion_graph.evaluators.python.plan import Plan, plan_checks
 from reflexion_graph.evaluators.python.prompt import (
     find_entry_point,
     find_examples,
+    leaves_builtin,
     names_used,
     with_given_code,
 )
@@ -124,8 +125,12 @@ class PythonTests(Evaluator):
         if not task.checks:
             feedback = "The task has no checks, so the program was not run."
             return Verdict(passed=None, basis="nothing", status="no_checks", feedback=feedback)
+        plan = plan_checks(task.checks)
+        if leaves_builtin(plan, task.entry_point, program):
+            feedback = render("code_names", names=f"`{task.entry_point}`")
+            return Verdict(passed=False, basis="checks", status="error", feedback=feedback)
         trial = ProgramRun(self.sandbox, task, program, fail_fast=self._fail_fast)
-        await trial.run(with_given_code(plan_checks(task.checks), task, program))
+        await trial.run(with_given_code(plan, task, program))
         verdict = verdict_of(trial)
         if verdict.passed is False:
             verdict = verdict.replace(stated=self._was_shown(task, verdict))

@@ -24,6 +24,7 @@ from reflexion_graph.extraction.syntax import (
     is_docstring,
     is_stub,
     must_parse,
+    names_bound,
     names_read,
     parse,
     split,
@@ -243,6 +244,14 @@ def names_used(plan: Plan) -> set[str]:
             used |= statement.reads - bound
             bound |= statement.binds
     return used
+
+
+def leaves_builtin(plan: Plan, entry_point: str | None, program: str) -> bool:
+    """Whether the entry point is named like a built-in, which the checks would test instead."""
+    if entry_point not in BUILTINS or entry_point not in names_used(plan):
+        return False
+    tree = parse(program)
+    return bool(tree) and entry_point not in names_bound(split(program, tree))
 
 
 def with_given_code(plan: Plan, task: Task, program: str) -> Plan:

@@ -93,6 +93,13 @@ def test_a_missing_function_is_named():
     assert "name 'f' is not defined" in verdict.feedback
 
 
+@pytest.mark.parametrize("wrong", ["def power(a, b): 0", "class Solution:\n def pow(s, a, b): 0"])
+def test_a_built_in_does_not_stand_in_for_a_missing_function(wrong):
+    verdict = grade(wrong, "assert pow(2, 3) == 8")
+    assert (verdict.passed, verdict.feedback) == (False, "It must define `pow`.")
+    assert grade("def pow(a, b): return a**b", "assert pow(2, 3) == 8").passed
+
+
 def test_a_program_may_be_called_check():
     check = "def check(candidate):\n    assert candidate(1) == 2\ncheck(check)"
     assert grade("def check(x): return 2 * x", check, entry_point="check").passed
