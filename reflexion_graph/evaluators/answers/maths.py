@@ -24,15 +24,12 @@ from reflexion_graph.evaluators.answers.matching import (
     same_words,
 )
 from reflexion_graph.evaluators.answers.notation import (
-    NUMERAL,
     SCALE,
-    SCALES,
     changes_value,
     undecorated,
     units_differ,
-    value_of,
 )
-from reflexion_graph.evaluators.answers.numeric import has_rival_numbers, is_number
+from reflexion_graph.evaluators.answers.numeric import has_rival_numbers, is_number, number_values
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Task
 
@@ -67,9 +64,7 @@ _TEXT = re.compile(
 )
 _STRAY = re.compile(r"^(?:[.!?] +|[aAI] (?=\d))|(?:[.?] *[aAI]?| a)$")
 """Punctuation and one-letter words that a sentence leaves at the ends of an expression."""
-_SCALED = re.compile(
-    rf"(?<![\d.,])(?P<digits>{NUMERAL}) ?(?:\\text\{{ ?)?(?i:{SCALE})(?P<end>\}})?"
-)
+_SCALED = re.compile(rf"\d\W*+(?:text\{{ ?)?(?i:{SCALE})")
 _INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONHOME", "SYSTEMROOT")
 
 
@@ -113,7 +108,7 @@ class MathAnswer(AnswerEvaluator):
 
 
 def _as_latex(text: str) -> str:
-    """Rewrite symbols and words such as "million", which math-verify would silently drop."""
+    """Rewrite the symbols that math-verify would silently drop."""
     text = re.sub("[\u2070\u00b9\u00b2\u00b3\u2074-\u207f]+", r"^{\g<0>}", undecorated(text))
     text = re.sub("[\u00bc-\u00be\u2150-\u215e]", r" \g<0>", text)
     text = unicodedata.normalize("NFKC", text).translate(_SYMBOLS)
@@ -122,14 +117,7 @@ def _as_latex(text: str) -> str:
     text = re.sub(r"(?<![*\w)])\*\*([^*]+)\*\*(?![\w(])", r"\1", text)  # bold, and not a power
     text = re.sub(r"(?<![\d.])\d{1,3}(?: \d{3})+(?!\d)", lambda n: n[0].replace(" ", ""), text)
     # Without a comma between them, math-verify would add two numbers.
-    text = re.sub(r"(?<![\w^_.])(\d++) (?=\d++(?! ?/))", r"\1, ", text)
-
-    def product(match: re.Match[str]) -> str:
-        value = value_of(match["digits"]) * SCALES.get(match["scale"].casefold(), 1)
-        opened, closed = "{" in match[0], match["end"] or ""
-        return f"{value.normalize():f}" + ("" if opened == bool(closed) else closed or r"\text{")
-
-    return _SCALED.sub(product, text)
+    return re.sub(r"(?<![\w^_.])(\d++) (?=\d++(?! ?/))", r"\1, ", text)
 
 
 def _mathematics(text: str) -> str | None:
@@ -137,6 +125,8 @@ def _mathematics(text: str) -> str | None:
 
     math-verify reads a word as a product of letters, and picks just one number out of prose.
     """
+    if _SCALED.search(text):  # math-verify would drop a word such as "million"
+        return next(map(str, number_values(text)), None)
     text = re.sub(r"\\?\$|(?<!\\)\\[()\[\]]", "", _as_latex(text)).strip().removesuffix(".")
     text = _TEXT.sub(lambda words: f" {words[1]}" if re.search(r"\d", text) else words[0], text)
     text = re.sub(r"(?<![\\a-z])(?:pi|sin|cos|tan|log|ln)\b(?! [a-z]{3})", r"\\\g<0>", text)

@@ -55,7 +55,7 @@ class NumberAnswer(AnswerEvaluator):
     async def compare(self, answer: str, accepted: list[str]) -> tuple[str, float]:
         if has_rival_numbers(answer):
             raise Ambiguous
-        readings = _readings(answer)
+        readings = number_values(answer)
         correct = any(
             _equal(value, wanted)
             for key, wanted in zip(accepted, _values(accepted), strict=True)
@@ -68,7 +68,7 @@ class NumberAnswer(AnswerEvaluator):
 def is_number(text: str) -> bool:
     """Whether a key is one number and nothing else. A leading zero marks a code, such as 007."""
     plain = _plain(text)
-    return bool(_NUMBER.fullmatch(plain) and _readings(text) and not re.match(r"0\d", plain))
+    return bool(_NUMBER.fullmatch(plain) and number_values(text) and not re.match(r"0\d", plain))
 
 
 def has_rival_numbers(answer: str) -> bool:
@@ -78,9 +78,9 @@ def has_rival_numbers(answer: str) -> bool:
 
 def _values(keys: list[str]) -> list[Fraction]:
     for key in keys:
-        if not _readings(key):
+        if not number_values(key):
             raise InputError(f"The expected answer must be a number, not {key!r}.")
-    return [_readings(key)[0] for key in keys]
+    return [number_values(key)[0] for key in keys]
 
 
 def _plain(text: str) -> str:
@@ -89,7 +89,8 @@ def _plain(text: str) -> str:
     text = re.sub(
         r"\^\{?\\circ\}?|(?<=[a-z])\^\{?[23]\}?|\\[,!;()\[\]]|[\\{}](?![a-z])|\*\*(?!\d)", "", text
     )
-    return "".join(c for c in text if unicodedata.category(c) != "Sc").strip("*`_ \n")
+    text = "".join(c for c in text if unicodedata.category(c) != "Sc")
+    return re.sub(" +", " ", text).strip("*`_ \n")
 
 
 def _stated(answer: str) -> str:
@@ -99,7 +100,7 @@ def _stated(answer: str) -> str:
     return _CALCULATION.sub(" ", text)
 
 
-def _readings(answer: str) -> list[Fraction]:
+def number_values(answer: str) -> list[Fraction]:
     """The values that the answer's only number may have. 75% is either 0.75 or 75."""
     text = _stated(answer)
     if not (number := _NUMBER.search(text)):

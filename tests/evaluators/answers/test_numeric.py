@@ -42,6 +42,7 @@ WRONG = [
     (18, "Answer: more than 18"),
     (18, "Answer: x >= 18"),
     (18, "Answer: 18 million"),
+    (18, r"\boxed{18 \text{ million}}"),
     (18, "Answer: 18k"),
     (18, "Answer: -18"),
     (18, "Answer: 18x"),
