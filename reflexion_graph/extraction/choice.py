@@ -30,11 +30,6 @@ ELISION = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 """A line that stands for code which the model left out."""
-_STUB = re.compile(
-    r"[^)\n]*+\).*?[:{]"  # a signature, with only comments and placeholders after it
-    r'(?:\n[ \t]*+(?:#|//).*|\s|pass|\.\.\.|raise NotImplementedError.*|"""(?s:.*?)""")*+\}?'
-)
-_USAGE = re.compile(r"\b(?:usage(?: example)?|(?:use|call) it (?:like this|so))\W*$", re.IGNORECASE)
 
 
 class Fit(IntEnum):
@@ -78,7 +73,7 @@ def choose(options: Sequence[AnyOption]) -> AnyOption:
     def rank(option: Option) -> tuple[float, ...]:
         return (
             option.block.place >= place,
-            option.fit >= Fit.BODY and not _is_illustration(option.block),
+            option.fit >= Fit.BODY,
             answers(option),
             option.fit,
             not option.quoted,
@@ -90,13 +85,6 @@ def choose(options: Sequence[AnyOption]) -> AnyOption:
         )
 
     return max(reversed(options), key=rank)
-
-
-def _is_illustration(block: Block) -> bool:
-    """Whether a block is an unwritten function, or is introduced as a usage example."""
-    sentence = introduction(block)
-    is_usage = _USAGE.search(sentence) and not _NEW.search(sentence)
-    return bool(is_usage or (len(block.text) < 1_000 and _STUB.fullmatch(block.text.strip())))
 
 
 def is_quoted(block: Block) -> bool:
