@@ -27,7 +27,6 @@ from reflexion_graph.extraction.syntax import (
     is_stub,
     names_bound,
     names_read,
-    parameters,
     parse,
     split,
     squeeze,
@@ -103,18 +102,11 @@ def _completed(text: str, statements: list[Statement], starter: Starter) -> str 
     if own or re.search(rf"^class {stub.owner or 'Solution'}\b", text, re.MULTILINE):
         return None
     if statements:
-        read = names_read(s for s in statements if not isinstance(s.node, DEFINITIONS))
-        arguments = (read - names_bound(statements)).intersection(parameters(stub.function))
-        uses_arguments = text[0].isspace() and name not in read and arguments
-        if not (uses_arguments or any(s.returns for s in statements)):
-            return None
-    elif not _RETURN.search(text) and not text[0].isspace():
-        return None
-    imports = re.match(r"(?:(?:import|from) .*\n+)*(?=[ \t])", text)
-    head = imports[0] if imports else ""
-    if not statements and DEFINITION.match(first_line(text[len(head) :])) and not text[0].isspace():
-        return None
-    return head + stub.around(text[len(head) :])
+        is_body = any(statement.returns for statement in statements)
+    else:
+        returns = bool(_RETURN.search(text)) and not DEFINITION.match(first_line(text))
+        is_body = returns or text[0].isspace()
+    return stub.around(text) if is_body else None
 
 
 def _with_fit(candidate: Candidate, starter: Starter) -> Candidate:

@@ -157,10 +157,6 @@ def is_stub(node: ast.AST) -> bool:
     return isinstance(node, Function) and all(map(_is_placeholder, node.body))
 
 
-def parameters(function: Function | ast.Lambda) -> list[str]:
-    return [node.arg for node in ast.iter_child_nodes(function.args) if isinstance(node, ast.arg)]
-
-
 def is_inert(node: ast.stmt) -> bool:
     """Whether it is output or prose that happens to parse, such as `[1, 2]` or `Answer: yes`."""
     if isinstance(node, ast.Expr):

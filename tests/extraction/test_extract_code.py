@@ -77,7 +77,6 @@ WRAPPINGS = {
     "json in a fence": fence(json.dumps({"thought": "x", "code": GOOD}), "json"),
     "repl after the code": fence(f"{GOOD}\n>>> add(1, 2)\n3"),
     "notebook magic": fence(f"%%writefile add.py\n!pip install x\n{GOOD}"),
-    "here-document": fence(f"cat > add.py <<EOF\n{GOOD}EOF", "bash"),
     "usage and output": fence(GOOD) + fence("print(add(1, 2))") + "Output:\n" + fence("3", ""),
     "shell blocks": fence("pip install x", "bash") + fence(GOOD) + fence("python add.py", ""),
     "another language": fence(GOOD) + fence("function add(a, b) {\n  return a + b;\n}", "js"),
@@ -158,12 +157,6 @@ BODIES = {
 )
 def test_a_body_gets_the_signature(body, wrap, prompt):
     assert run(extract(wrap(body), prompt))["add"](2, 3) == 5
-
-
-def test_a_body_that_only_changes_its_argument():
-    items = [2, 1]
-    run(extract(fence("    xs.sort()"), "def tidy(xs):\n    pass", "tidy"))["tidy"](items)
-    assert items == [1, 2]
 
 
 def test_a_body_keeps_an_import_inside_the_stub():
