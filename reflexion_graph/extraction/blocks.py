@@ -35,9 +35,8 @@ _CLAUSE = re.compile(r"\s*+(?:(?:else|finally)\s*:|(?:elif|except)\b)")
 _WORD_PAIR = re.compile(r"\b([^\W\d]++) (?=([^\W\d]++))")
 _KEYWORDS = {*keyword.kwlist, "print", "match", "case"}
 
-_PYTHON = re.compile(r"|i?py(?:thon|py)?[\d.]*|code|.*\.py")
+_PYTHON = re.compile(r"i?py(?:thon|py)?[\d.]*|code|.*\.py")
 _CODE_START = re.compile(rf"{DEFINITION.pattern}|(?:import|from|return) ")
-_BRACES = re.compile(r"\) ?\{$", re.MULTILINE)
 
 
 class Piece(NamedTuple):
@@ -114,20 +113,15 @@ def find_blocks(reply: str) -> list[Block]:
 
 
 def _python_in(block: Block) -> Iterator[Block]:
-    """Yield a fenced block of Python as it is. Search any other block for stretches of Python."""
+    """Yield a fenced block of Python as it is. Search prose for stretches of Python."""
     text, label = trim(block.text), block.label
     if not block.fenced:
         for lead, run in _runs(html.unescape(text) if label in ("code", "pre") else text):
             yield Block(run, fenced=False, lead=lead)
-    elif _PYTHON.fullmatch(label) and (label or _starts_as_code(text)):
+    elif _PYTHON.fullmatch(label) or (label in ("", "text") and _starts_as_code(text)):
         yield block
     elif code := _json_code(text):
         yield Block(code, lead=block.lead)
-    elif label not in ("diff", "patch"):
-        foreign = label or _BRACES.search(text)
-        for _, run in _runs(text):
-            if not foreign or ("def " in run and parse(run)):
-                yield Block(run, fenced=False, lead=block.lead)
 
 
 def _json_code(text: str) -> str | None:
