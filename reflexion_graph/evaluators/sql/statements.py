@@ -1,6 +1,5 @@
 """Finding the query in a reply, and reading it with sqlglot."""
 
-import json
 import re
 from dataclasses import replace
 from typing import Any
@@ -76,8 +75,6 @@ def find_query(output: Any, *, cut_off: bool = False) -> str:
     if not isinstance(output, str):
         return ""
     text = after_reasoning(output).strip()
-    if text.startswith("{") and not cut_off and (query := _from_json(text)):
-        return query
     blocks = read_blocks(text, _KEYWORD)
     if cut_off:
         blocks = [b for b in blocks if (b.fenced or b.label) and not b.open_ended]
@@ -90,9 +87,7 @@ def find_query(output: Any, *, cut_off: bool = False) -> str:
 def _option(block: Block) -> Option | None:
     """A query outranks any other statement, such as an index that the reply also suggests."""
     text = block.text.strip()
-    if text.startswith("{"):
-        text = _from_json(text)
-    elif not (block.fenced or (block.place is Place.ANSWER and _KEYWORD.match(text))):
+    if not (block.fenced or (block.place is Place.ANSWER and _KEYWORD.match(text))):
         text = text if block.place is not Place.THOUGHT and _BARE.match(text) else ""
     word = _first_word(text)
     if re.fullmatch(_QUERY, word):
@@ -103,13 +98,6 @@ def _option(block: Block) -> Option | None:
         return None
     labelled = ("sql" in block.label,)
     return Option(replace(block, text=text), fit, is_quoted(block), likeness=labelled)
-
-
-def _from_json(text: str) -> str:
-    try:
-        return find_query(json.loads(text, strict=False))
-    except (ValueError, RecursionError):
-        return ""
 
 
 def _first_word(text: str) -> str:

@@ -1,4 +1,3 @@
-import json
 import pickle
 import sqlite3
 from contextlib import closing
@@ -174,7 +173,6 @@ def test_order_counts_only_when_it_is_asked_for(sqlite, expected, ordered, passe
         f"<answer>{FRENCH.replace('SELECT', 'Select')}</answer>",
         f"```sql\n{FRENCH}``` finds them.",
         f"{FRENCH} AND name NOT LIKE '%<answer>%'",
-        json.dumps({"why": "It is so.", "sql": FRENCH}),
         Draft(output={"query": FRENCH}),
         Draft(output=f"```sql\n{FRENCH}\n```\nThis sel", cut_off=True),
     ],
