@@ -6,7 +6,7 @@
 Each draft is made from public data, and given one fault by a seeded rule. A record is a reservation
 of tau-bench's airline, which `Schema` checks. An answer is eight sentences of HotpotQA's passages
 with one wrong number, whose sentence a function quotes. Each method gets one retry. It has fixed
-the draft if the check passes and no field or number differs from the true ones.
+the draft if the check passes, and the record is the true one or the answer has every true number.
 
 Before a method is timed, the server reads the request and the draft, so that its cache is as the
 first attempt would have left it. Use a server with one slot. `--trustcall N` also runs that
@@ -22,7 +22,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from datetime import date, datetime
-from itertools import chain, islice
+from itertools import count, islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
@@ -41,6 +41,8 @@ from reflexion_graph.strategies import Move
 
 FILE = Path(__file__).parent / "outcomes" / "mending.jsonl"
 CLAIMS = 8
+FAULTS = 3
+"""How many drafts, each with another fault, are made from one source."""
 NUMBER = re.compile(r"(?<![\d,.])\d{2,4}(?![\d,.]\d|\d)")
 
 
@@ -108,20 +110,16 @@ def records(file: Path) -> Iterator[Case]:
     with gzip.open(file) as conversations:
         messages = [message for each in json.load(conversations) for message in each["traj"]]
     results = {m["content"] for m in messages if m.get("name") == "get_reservation_details"}
-    found = {r["reservation_id"]: r for r in map(json.loads, sorted(results - _errors(results)))}
+    found = {
+        r["reservation_id"]: r for r in (json.loads(r) for r in sorted(results) if r[0] == "{")
+    }
     chosen = [r for r in found.values() if len(r["flights"]) == 2 and len(r["passengers"]) <= 2]
-    for number, whole in enumerate(chosen):  # Each has 21 or 24 values.
-        true = {key: whole[key] for key in Reservation.model_fields}
+    for number in range(FAULTS * len(chosen)):  # Each record has 21 or 24 values.
+        true = {key: chosen[number // FAULTS][key] for key in Reservation.model_fields}
         draft = copy.deepcopy(true)
         RECORD_FAULTS[number % len(RECORD_FAULTS)](draft)
-        text = json.dumps(draft, indent=2)
-        yield Case(
-            true["reservation_id"], "record", note(true), text, Schema(Reservation), true.__eq__
-        )
-
-
-def _errors(results: set[str]) -> set[str]:
-    return {result for result in results if not result.startswith("{")}
+        id_, text = f"{true['reservation_id']}/{number % FAULTS}", json.dumps(draft, indent=2)
+        yield Case(id_, "record", note(true), text, Schema(Reservation), true.__eq__)
 
 
 def note(r: dict) -> str:
@@ -146,19 +144,19 @@ def answers(file: Path) -> Iterator[Case]:
         short = [(t, s) for t, s in passages if all(20 < len(one) < 200 for one in s)]
         facts = list(islice(((title, one) for title, each in short for one in each), CLAIMS))
         true = " ".join(sentence for _, sentence in facts)
-        numbers, rng = NUMBER.findall(true), random.Random(row["_id"])
-        if len(claims_of(true, ())) < CLAIMS or not (matches := list(NUMBER.finditer(true))):
+        rng, matches = random.Random(row["_id"]), list(NUMBER.finditer(true))
+        if len(claims_of(true, ())) < CLAIMS or len(matches) < FAULTS:
             continue
-        changed = rng.choice(matches)
-        wrong = next(
-            n for n in range(int(changed[0]) + rng.randint(2, 9), 9999) if str(n) not in true
-        )
-        draft = f"{true[: changed.start()]}{wrong}{true[changed.end() :]}"
         sources = "\n".join(f"- {title}: {sentence}" for title, sentence in facts)
         prompt = f"Sources:\n{sources}\n\nWrite one paragraph that states all of these facts."
         check = numbers_within(set(NUMBER.findall(sources)))
-        if not check(Task(prompt=prompt), Draft(output=draft)).passed:
-            yield Case(row["_id"], "answer", prompt, draft, check, has_all(numbers))
+        for number, changed in enumerate(rng.sample(matches, FAULTS)):
+            wrong = next(
+                n for n in count(int(changed[0]) + rng.randint(2, 9)) if str(n) not in true
+            )
+            draft = f"{true[: changed.start()]}{wrong}{true[changed.end() :]}"
+            if not check(Task(prompt=prompt), Draft(output=draft)).passed:
+                yield Case(f"{row['_id']}/{number}", "answer", prompt, draft, check, has_all(true))
 
 
 def numbers_within(known: set[str]) -> Callable[[Task, Draft], Verdict]:
@@ -173,8 +171,8 @@ def numbers_within(known: set[str]) -> Callable[[Task, Draft], Verdict]:
     return check
 
 
-def has_all(numbers: list[str]) -> Callable[[str], bool]:
-    return lambda output: set(numbers) <= set(NUMBER.findall(output))
+def has_all(true: str) -> Callable[[str], bool]:
+    return lambda output: set(NUMBER.findall(true)) <= set(NUMBER.findall(output))
 
 
 class StartsFrom(ModelActor):
@@ -279,7 +277,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, nargs="*", help="the two files")
     parser.add_argument("--model", default="local")
     parser.add_argument("--each", type=int, default=30, help="how many drafts of each kind")
-    parser.add_argument("--skip", type=int, default=0, help="start after this many of each kind")
+    parser.add_argument("--skip", type=int, default=0, help="leave out the first so many of those")
     parser.add_argument("--trustcall", type=int, default=0, metavar="N")
     parser.add_argument("--out", type=Path, default=FILE)
     options = parser.parse_args()
@@ -287,10 +285,10 @@ def main() -> None:
     rows = [json.loads(line) for line in options.out.read_text().splitlines()]
     if options.data:
         model, done = resolve_model(options.model), {(r["case"], r["method"]) for r in rows}
-        both = zip(records(options.data[0]), answers(options.data[1]), strict=False)
-        pairs = list(islice(both, options.skip, options.skip + options.each))
-        jobs = [(case, method) for case in chain(*pairs) for method in ("mend", "rewrite")]
-        jobs += [(record, "trustcall") for record, _ in pairs[: options.trustcall]]
+        kinds = records(options.data[0]), answers(options.data[1])
+        cases = [case for kind in kinds for case in islice(kind, options.skip, options.each)]
+        jobs = [(case, method) for case in cases for method in ("mend", "rewrite")]
+        jobs += [(case, "trustcall") for case in cases[: options.trustcall]]
         for case, method in (job for job in jobs if (job[0].id, job[1]) not in done):
             rows.append(measure(case, method, model))
             with options.out.open("a") as out:

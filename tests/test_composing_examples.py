@@ -34,7 +34,7 @@ def main_of(name):
 @pytest.mark.parametrize(
     ("name", "script", "printed"),
     [
-        ("middleware", ["long " * 20, "Be brief.", "Now on Monday"], "ends on: 'Now on Monday'"),
+        ("middleware", ["long " * 20, "Now on Monday"], "ends on: 'Now on Monday'"),
         (
             "support_agent",
             [

@@ -154,8 +154,10 @@ def test_a_new_process_resumes_with_the_actors_model_as_its_reflector(run):
     saver = InMemorySaver()
     down = ScriptedModel(["poor", Outage("It is down.")])
     with pytest.raises(Outage):
-        run(by_hand(down, critique, checkpointer=saver), config=THREAD)
-    result = run(by_hand(learner(), critique, checkpointer=saver), None, THREAD)
+        run(by_hand(down, critique, checkpointer=saver, strategy="reflexion"), config=THREAD)
+    result = run(
+        by_hand(learner(), critique, checkpointer=saver, strategy="reflexion"), None, THREAD
+    )
     assert (result["passed"], result["attempts"][0]["reflection"]) == (True, "I was careless.")
 
 

@@ -20,8 +20,7 @@ from reflexion_graph.components.base import Actor
 from reflexion_graph.components.calling import adapt, first_step, name_of, text_of
 from reflexion_graph.errors import ComponentError, ContextOverflow, ModelRefusal
 from reflexion_graph.models.attachments import attachments, with_attachments
-from reflexion_graph.models.caching import marked
-from reflexion_graph.models.call import complete, complete_json
+from reflexion_graph.models.call import complete, complete_json, marked
 from reflexion_graph.models.meter import stop_if_over_budget
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render

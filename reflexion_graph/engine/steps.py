@@ -189,7 +189,7 @@ class Engine:
         counts = await experience.counts() if experience and not passed else {}
         model = next(reversed(_drafting_models(state)), "")
         mends = self.actors and all(actor.mends for actor in self.actors)
-        mendable = {attempt.id for attempt in judged if mends and parts_of(attempt)}
+        mendable = {a.id for a in judged if mends and a.verdict.faults and parts_of(a)}
         left = tracker.attempts_left
         tree = Tree(judged, left, run.seed, self._own_reflector, counts, model, mendable)
         # There is only one copy of the outside state, so drafts that change it are made one at a

@@ -15,7 +15,12 @@ from reflexion_graph._compat.providers import openai_takes_seed
 from reflexion_graph.errors import InputError, ModelOutage, ModelRefusal, Outage
 from reflexion_graph.models import meter
 from reflexion_graph.models.errors import Fault, as_outage, fault_of
-from reflexion_graph.models.quirks import KEEP_THEIR_TEMPERATURE, OPENAI_REASONING, without_retries
+from reflexion_graph.models.quirks import (
+    KEEP_THEIR_TEMPERATURE,
+    OPENAI_REASONING,
+    cache_mark,
+    without_retries,
+)
 from reflexion_graph.models.reply import ABORTED, Reply, finish_reasons
 
 T = TypeVar("T")
@@ -33,6 +38,8 @@ _CAP_TOO_LOW = re.compile(
 )
 _ABOUT_SCHEMA = re.compile(r"response_format|json_schema|grammar|structured.output", re.IGNORECASE)
 _EMPTY_STREAM = "No generations found in stream"  # The server answered with something else.
+_OWN_MARKS = ("cache_control", "prompt_cache_breakpoint", "prompt_cache_options")
+_LEAST_CACHED = 512  # No provider caches fewer tokens.
 _LEAST_LIMIT = 512  # No server limits its replies to fewer tokens.
 _LEAST_THINKING = 1024  # Anthropic refuses a lower `budget_tokens`.
 
@@ -91,6 +98,29 @@ def may_be_about(subject: re.Pattern[str], outage: ModelOutage) -> bool:
     fault = fault_of(outage.__cause__) if outage.__cause__ else None
     refused = fault is not None and fault.kind == "refused"
     return refused or subject.search(str(outage)) is not None
+
+
+def marked(model: Any, messages: Sequence[BaseMessage], *prefixes: str) -> list[BaseMessage]:
+    """Mark where these prefixes of the last message end, for a provider that caches up to a mark.
+
+    A user who sets marks of their own gets none of ours, since providers limit their number.
+    """
+    *earlier, last = messages
+    *blocks, _ = [last.content] if isinstance(last.content, str) else last.content
+    short = not blocks and meter.estimate_tokens(messages) < _LEAST_CACHED
+    if short or not (mark := cache_mark(model)):
+        return list(messages)
+    places: list[Any] = [vars(model), model.model_kwargs]
+    places += [block for m in messages if not isinstance(m.content, str) for block in m.content]
+    if any(place.get(name) for place in places if isinstance(place, dict) for name in _OWN_MARKS):
+        return list(messages)
+    text = str(last.text)
+    ends = sorted({len(prefix) for prefix in prefixes if prefix and text.startswith(prefix)})
+    for start, end in zip([0, *ends], [*ends, len(text)], strict=True):
+        if text[start:end].strip():  # Anthropic refuses a blank block.
+            block = {"type": "text", "text": text[start:end]}
+            blocks.append(block | mark if end in ends else block)
+    return [*earlier, last.model_copy(update={"content": blocks})]
 
 
 async def call_model(

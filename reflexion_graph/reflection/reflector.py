@@ -17,8 +17,7 @@ from reflexion_graph.components.calling import adapt, name_of, text_of
 from reflexion_graph.errors import ComponentError, ContextOverflow, ModelOutage, check_count
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.attachments import attachments, may_take, with_attachments
-from reflexion_graph.models.caching import marked
-from reflexion_graph.models.call import complete
+from reflexion_graph.models.call import complete, marked
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Attempt, Draft, Task, Verdict
 

@@ -105,16 +105,14 @@ def _failure(tree: Tree) -> str:
     verdict = attempt.verdict
     if verdict.status in _NO_ANSWER and not attempt.steps:
         return "no_answer"
-    if not (verdict.feedback or attempt.steps or tree.own_reflector):
-        return "silent"
     # The user asked for reflections, or they cost nothing because there is no model to write them.
     if tree.own_reflector or not tree.model:
         return "critique"
-    # Somewhere in its steps is a mistake that the check does not name.
-    if (attempt.steps or verdict.basis == "environment") and not (
-        verdict.feedback and verdict.basis in ADVISERS
-    ):
+    # Unless the feedback says what to change, the mistake has to be found among the steps.
+    if attempt.steps and not (verdict.feedback and verdict.basis in ADVISERS):
         return "critique"
+    if not verdict.feedback:
+        return "silent"
     if small:
         return "small" if verdict.stated else "small_critique"
     return "stated" if verdict.stated and verdict.status not in _ERRORS else "unstated"

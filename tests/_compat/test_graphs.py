@@ -140,7 +140,7 @@ def test_a_node_can_keep_its_models_and_subgraphs_out_of_the_streams(subgraphs):
 
 
 def drafts():
-    return ScriptedModel(["draft 1", "why", "draft 2"])
+    return ScriptedModel(["draft 1", "draft 2"])
 
 
 def graph():
@@ -154,7 +154,10 @@ def checkpointed_graph():
 
 
 def wired_by_hand():
-    result = by_hand(drafts(), scoring(0, 1)).invoke({"task": "Write it."})["result"]
+    graph = by_hand(
+        ScriptedModel(["draft 1", "why", "draft 2"]), scoring(0, 1), strategy="reflexion"
+    )
+    result = graph.invoke({"task": "Write it."})["result"]
     assert result["attempts"][0]["reflection"] == "why"
 
 
@@ -181,7 +184,7 @@ def once():
         sent.append(1)
         return "Sent."
 
-    model = ScriptedModel([calling("send"), "draft 1", "why", calling("send"), "draft 2"])
+    model = ScriptedModel([calling("send"), "draft 1", calling("send"), "draft 2"])
     middleware = ReflexionMiddleware(scoring(0, 1), once=["send"])
     agent = create_agent(model, [send], middleware=[middleware], checkpointer=InMemorySaver())
     assert agent.invoke({"messages": "Send it."}, THREAD)["result"]["passed"]
@@ -197,7 +200,7 @@ def undone_state():
         done = ToolMessage("Done.", tool_call_id=runtime.tool_call_id)
         return Command(update={"title": "new", "messages": [done]})
 
-    model = ScriptedModel(["draft 1", "why", calling("rename"), "draft 2"])
+    model = ScriptedModel(["draft 1", calling("rename"), "draft 2"])
     middleware = ReflexionMiddleware(scoring(0.5, 0.1), budget=Budget(attempts=2))
     agent = create_agent(model, [rename], middleware=[middleware], state_schema=State)
     assert agent.invoke({"messages": "Write it.", "title": "old"})["title"] == "old"

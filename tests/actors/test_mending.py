@@ -56,9 +56,9 @@ def length_is_wrong(task, draft):
     return "90" not in draft.text or Verdict(faults=[fault])
 
 
-def test_only_a_faulty_field_is_asked_for_and_the_whole_is_checked_again(run):
+def test_only_a_faulty_field_is_asked_for_and_the_whole_is_checked_again(run, build):
     model = ScriptedModel([json.dumps(ORDER | {"state": "Paid"}), '{"state": "paid"}'])
-    result = run(create_reflexion(model, Schema(Order)))
+    result = run(build(model, Schema(Order)))
     assert (result["passed"], result["output"]) == (True, ORDER)
     assert result["attempts"][1]["move"]["mend"]
     first, said, asked = model.requests[1]

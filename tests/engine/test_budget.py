@@ -33,7 +33,7 @@ def test_the_token_budget_is_used_and_not_broken(run, build, strategy, tokens):
 
 
 def test_no_reflection_is_paid_for_that_no_attempt_can_follow(run, build):
-    result = run(build(spender(), scoring(), budget=Budget(tokens=400)))
+    result = run(build(spender(), scoring(), budget=Budget(tokens=400), strategy="reflexion"))
     assert [bool(attempt["reflection"]) for attempt in result["attempts"]] == [True, False, False]
 
 

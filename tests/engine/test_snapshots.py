@@ -106,7 +106,8 @@ def test_a_failed_restore_at_the_end_carries_the_result(run, build):
 
 def test_a_chain_saves_and_restores_the_state_of_its_stages(run, build):
     board = Board(_1=0.5)
-    run(build(board.actor, Chain(lambda t, d: True, board), budget=Budget(attempts=3)))
+    check = Chain(lambda t, d: True, board)
+    run(build(board.actor, check, budget=Budget(attempts=3), strategy="reflexion"))
     assert (board.judged, board.text) == (["_1", "_12", "_13"], "_1")
 
 
@@ -119,7 +120,9 @@ def test_the_middleware_restores_too():
         return "ok"
 
     script = [line for letter in "abc" for line in (calling("append", letter=letter), "Done.")]
-    check = ReflexionMiddleware(board, lambda task, attempt: "Again.", budget=Budget(attempts=3))
+    check = ReflexionMiddleware(
+        board, lambda task, attempt: "Again.", budget=Budget(attempts=3), strategy="reflexion"
+    )
     create_agent(ScriptedModel(script), [append], middleware=[check]).invoke({"messages": "Go."})
     assert (board.judged, board.text) == (["_a", "_ab", "_ac"], "_a")
 

@@ -123,7 +123,7 @@ def test_a_run_with_one_retry_enters_few_files():
             entered.add(frame.f_code.co_filename)
 
     def solve():
-        graph = create_reflexion(ScriptedModel(["draft 1", "why", "draft 2"]), scoring(0, 1))
+        graph = create_reflexion(ScriptedModel(["draft 1", "draft 2"]), scoring(0, 1))
         assert graph.invoke({"task": "Write it."})["result"]["passed"]
 
     solve()  # so that imports are not counted

@@ -19,9 +19,11 @@ def descendants(run):
 @pytest.mark.parametrize("driver", ["graph", "middleware"])
 def test_each_attempt_evaluation_and_reflection_is_a_named_run(way, driver):
     model, evaluator = ScriptedModel(["draft 1", "why", "draft 2"]), scoring(0.25, 1)
-    graph = create_reflexion(model, evaluator)
+    graph = create_reflexion(model, evaluator, strategy="reflexion")
     if driver == "middleware":
-        graph = create_agent(model, middleware=[ReflexionMiddleware(evaluator)])
+        graph = create_agent(
+            model, middleware=[ReflexionMiddleware(evaluator, strategy="reflexion")]
+        )
     tracer = RunCollectorCallbackHandler()
     done = getattr(graph, way)({"task": "Go.", "messages": "Go."}, {"callbacks": [tracer]})
     if way == "ainvoke":

@@ -91,7 +91,7 @@ def test_a_middleware_turn_of_format_1_that_waits_for_approval_goes_on():
     """It was paused at a tool call of its second attempt."""
     model = ScriptedModel(["draft 2", "note 2", "draft 3", "draft 3"])
     middleware = [
-        ReflexionMiddleware(scoring(0.2, 0.5, 1)),
+        ReflexionMiddleware(scoring(0.2, 0.5, 1), strategy="reflexion"),
         HumanInTheLoopMiddleware({"look_up": True}),
     ]
     with stored("middleware-approval-1") as saver:
@@ -114,7 +114,7 @@ def test_a_middleware_turn_of_format_1_that_waits_for_approval_goes_on():
 
 def test_a_middleware_turn_of_format_1_that_waits_for_a_person_goes_on():
     """It was paused at the verdict on its second attempt."""
-    check = ReflexionMiddleware(Chain(scoring(0.2, 1, 1), Person()))
+    check = ReflexionMiddleware(Chain(scoring(0.2, 1, 1), Person()), strategy="reflexion")
     with stored("middleware-person-1") as saver:
         model = ScriptedModel(["note 2", "draft 3"])
         agent = create_agent(model, middleware=[check], checkpointer=saver)

@@ -40,7 +40,7 @@ def test_a_failure_is_reflected_on_and_fixed(run, build):
     def has_header(task, draft):
         return "header" in draft.output or Verdict(passed=False, feedback="missing header")
 
-    result = run(build(model, has_header), "Write a page.")
+    result = run(build(model, has_header, strategy="reflexion"), "Write a page.")
 
     assert (result["output"], result["passed"], result["score"]) == ("header body", True, 1.0)
     assert result["stop_reason"] == "passed"
@@ -119,7 +119,9 @@ def test_a_resumed_run_keeps_its_budget(run, build, context, expected):
 def test_braces_and_percent_signs_stay_text(run, build):
     odd = "{prompt} {feedback} {0} {{x}} %s %(a)s ${y} \\1 \\g<0> }{"
     model = ScriptedModel([f"draft {odd}", f"note {odd}", "done"])
-    graph = build(model, lambda t, d: Verdict(passed=d.output == "done", feedback=odd))
+    graph = build(
+        model, lambda t, d: Verdict(passed=d.output == "done", feedback=odd), strategy="reflexion"
+    )
     result = run(graph, f"task {odd}")
     assert result["attempts"][0]["output"] == f"draft {odd}"
     assert [prompt.count(odd) for prompt in model.prompts] == [1, 3, 4]
@@ -222,7 +224,7 @@ def test_actors_escalate_and_each_models_cost_is_kept_apart(run, build):
     cheap = ScriptedModel(["draft 1", "why", "why"], model_name="cheap")
     strong = ScriptedModel(["draft 2", "draft 3"], model_name="strong")
     prices = {"cheap": {"input": 0, "output": 1e6}, "strong": {"input": 0, "output": 1e7}}
-    result = run(build([cheap, strong], scoring(0, 0, 1), prices=prices))
+    result = run(build([cheap, strong], scoring(0, 0, 1), prices=prices, strategy="reflexion"))
     assert [attempt["actor"] for attempt in result["attempts"]] == [0, 1, 1]
     costs = {name: used["cost"] for name, used in result["usage"]["by_model"].items()}
     assert costs == {"cheap": pytest.approx(4), "strong": pytest.approx(40)}
@@ -258,7 +260,7 @@ def test_progress_streams_as_typed_events():
 def test_prompts_are_replaced_by_the_builder_and_then_by_the_run(run):
     model = ScriptedModel(["draft 1", "why", "draft 2"])
     prompts = {"task": 'As {"json": 1}: {prompt}', "reflect": "builder"}
-    graph = create_reflexion(model, scoring(0, 1), prompts=prompts)
+    graph = create_reflexion(model, scoring(0, 1), prompts=prompts, strategy="reflexion")
     run(graph, "go", context={"prompts": {"reflect": "Explain: {feedback}"}})
     assert model.prompts[:2] == ['As {"json": 1}: go', "Explain: fault in draft 1"]
 

@@ -88,12 +88,12 @@ def test_a_node_of_ones_own_sees_the_lessons_of_the_runs_user(lessons, run):
 
 
 def test_the_middleware_takes_the_user_and_the_store_of_its_agent():
-    store, model = InMemoryStore(), ScriptedModel(["draft 1", "why", "draft 2", ZONES, "draft 2"])
+    store, model = InMemoryStore(), ScriptedModel(["draft 1", "draft 2", ZONES, "draft 2"])
     middleware = ReflexionMiddleware(scoring(0, 1), memory=Lessons())
     agent = create_agent(model, middleware=[middleware], store=store, context_schema=Shop)
     for _ in range(2):
         agent.invoke({"messages": DATES}, context=Shop(7))
-    assert ZONES in model.prompts[4]
+    assert ZONES in model.prompts[3]
     assert [(x.text, x.helped) for x in Lessons(store).list(user_id="7")] == [(ZONES, 1)]
 
 
@@ -149,13 +149,13 @@ def test_tasks_with_no_user_and_no_thread_share_their_lessons(open_lessons, run)
 @pytest.mark.parametrize("threads", [("ada", "bob"), (None, None)])
 @pytest.mark.parametrize("shared", [False, True])
 def test_the_middleware_passes_a_lesson_on_only_if_it_is_shared(threads, shared):
-    model = ScriptedModel(["draft 1", "why", "draft 2", ZONES, "draft 2"])
+    model = ScriptedModel(["draft 1", "draft 2", ZONES, "draft 2"])
     middleware = ReflexionMiddleware(scoring(0, 1), memory=Lessons(shared=shared))
     saver = InMemorySaver() if threads[0] else None
     agent = create_agent(model, middleware=[middleware], store=InMemoryStore(), checkpointer=saver)
     agent.invoke({"messages": DATES}, thread(threads[0]))
     asyncio.run(agent.ainvoke({"messages": DATES}, thread(threads[1])))
-    assert (ZONES in model.prompts[4]) is shared
+    assert (ZONES in model.prompts[3]) is shared
 
 
 def test_sharing_reaches_neither_a_threads_lessons_nor_a_users(run):

@@ -21,9 +21,11 @@ from tests.support.parts import scoring, using
 FIXED = ["draft 1", "why", "draft 2"]
 
 
-def learn(run, model, budget=None, check=None, **options):
+def learn(run, model, budget=None, check=None, strategy="reflexion", **options):
     lessons = Lessons(InMemoryStore(), user_id="ada", **options)
-    graph = create_reflexion(model, check or scoring(0, 1), memory=lessons, budget=budget)
+    graph = create_reflexion(
+        model, check or scoring(0, 1), memory=lessons, budget=budget, strategy=strategy
+    )
     return run(graph, DATES), texts(lessons.list())
 
 
@@ -49,7 +51,9 @@ def test_a_new_draft_that_passes_is_contrasted_too(run):
     def check(task, draft):
         return Verdict(passed=draft == "draft 2", feedback="no", basis="checks", stated=True)
 
-    result, kept = learn(run, ScriptedModel(["draft 1", "draft 2", ZONES]), check=check)
+    result, kept = learn(
+        run, ScriptedModel(["draft 1", "draft 2", ZONES]), check=check, strategy="auto"
+    )
     assert (result["attempts"][1]["parent"], kept) == (None, [ZONES])
 
 
@@ -91,7 +95,7 @@ def test_a_writers_outage_costs_the_lesson_and_not_the_answer(run, caplog):
     assert "No lesson was written. It is down." in caplog.text
 
     lessons = Lessons(InMemoryStore(), user_id="ada")
-    model = ScriptedModel([*FIXED, ModelOutage("It is down.")])
+    model = ScriptedModel(["draft 1", "draft 2", ModelOutage("It is down.")])
     agent = create_agent(model, middleware=[ReflexionMiddleware(scoring(0, 1), memory=lessons)])
     assert agent.invoke({"messages": DATES})["messages"][-1].text == "draft 2"
 

@@ -54,7 +54,7 @@ def test_the_conversation_ends_on_the_best_answer_with_no_critique(chat):
 
 def test_the_agents_own_model_reflects_and_every_call_is_counted(chat):
     model = ScriptedModel([using("draft 1", 10), using("my own hint", 100), using("draft 2", 1000)])
-    result = chat(agent_of(model, scoring(0, 1), None))["result"]
+    result = chat(agent_of(model, scoring(0, 1), None, strategy="reflexion"))["result"]
     assert "my own hint" in model.prompts[2]
     by_role = {role: used["total_tokens"] for role, used in result["usage"]["by_role"].items()}
     assert by_role == {"actor": 1010, "reflector": 100}
@@ -267,7 +267,9 @@ def test_a_rebuilt_agent_still_reflects_after_a_resume(chat):
 
 def test_a_reflection_is_paid_for_once_if_the_call_after_it_fails(chat):
     model = ScriptedModel(["draft 1", "my own hint", ModelOutage("down"), "draft 2"])
-    agent = agent_of(model, scoring(0, 1), None, agent={"checkpointer": InMemorySaver()})
+    agent = agent_of(
+        model, scoring(0, 1), None, strategy="reflexion", agent={"checkpointer": InMemorySaver()}
+    )
     with pytest.raises(ModelOutage):
         chat(agent, "Write it.", THREAD)
     result = chat(agent, None, THREAD)["result"]

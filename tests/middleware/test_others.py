@@ -212,7 +212,9 @@ def test_a_notice_with_no_attempt_before_it_is_not_a_pass(chat, beside, on_fail)
 def test_a_retry_of_the_model_does_not_repeat_the_reflection(chat, beside):
     retry = built_in.ModelRetryMiddleware(initial_delay=0, jitter=False)
     model = ScriptedModel(["draft 1", "my hint", KeyError("lost"), "draft 2"])
-    result = chat(beside(retry, model, scoring(0, 1), None), "Go.", THREAD)["result"]
+    result = chat(beside(retry, model, scoring(0, 1), None, strategy="reflexion"), "Go.", THREAD)[
+        "result"
+    ]
     assert (result["output"], result["usage"]["by_role"]["reflector"]["calls"]) == ("draft 2", 1)
     assert "my hint" in model.prompts[3]
 

@@ -55,6 +55,7 @@ def secretive(**options):
     script = [calling("send", to="bob"), "SECRET draft", "SECRET reflection", "The answer."]
     guards = {"send": lambda task, draft: Verdict(passed=False, feedback="SECRET policy")}
     saver = {"checkpointer": InMemorySaver()}
+    options["strategy"] = "reflexion"
     return agent_of(
         ScriptedModel(script), judge, None, [outbox.tool], saver, guards=guards, **options
     )
