@@ -6,8 +6,10 @@ from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from typing_extensions import TypedDict
 
 from reflexion_graph import dual
+from reflexion_graph._compat.graphs import checkpointed
 from reflexion_graph.actors.agent.model import AgentReply, Handler, ask_agent_model
 from reflexion_graph.actors.conversation import draft_of, request_of
 from reflexion_graph.components.calling import name_of
@@ -40,6 +42,10 @@ _AFTER_PLAN: dict[str, Phase] = {
 }
 
 
+class _StepMemo(TypedDict):
+    update: ReflexionState
+
+
 class Driver:
     """Each method does the work of some phases of a turn, and sets the next."""
 
@@ -59,14 +65,27 @@ class Driver:
         task = Task.load(fields).replace(messages=request.messages, state=_agent_state(state))
         if state.get("rubric"):
             task = task.replace(metadata={"rubric": state["rubric"], **task.metadata})
-        loop = await self.engine.prepare(task, run)
-        if self.engine.memory is not None:
-            # The system prompt is part of the task, and may be what unlocks a shared lesson.
-            system = {"messages": list(filter(None, [request.system_message]))}
-            asking = loop | {"task": Task.load(loop["task"]).compact() | system}
-            async with self.engine.leaving_best(lambda: asking):
-                loop = updated(loop, await recall(self.engine, asking))
-        turn.step(loop, "plan")
+
+        async def prepare() -> _StepMemo:
+            loop = await self.engine.prepare(task, run)
+            if self.engine.memory is not None:
+                # The system prompt is part of the task, and may be what unlocks a shared lesson.
+                system = {"messages": list(filter(None, [request.system_message]))}
+                asking = loop | {"task": Task.load(loop["task"]).compact() | system}
+                async with self.engine.leaving_best(lambda: asking):
+                    loop = updated(loop, await recall(self.engine, asking))
+            return {"update": loop}
+
+        # Work that cost something is saved, in case the model call after it fails and is resumed.
+        if "reflexion_scratch" not in state:
+            memo, _ = await checkpointed(_StepMemo, prepare)
+        else:
+            memo = await prepare()
+            loop = memo["update"]
+            spent = any("spends" in entry for entry in loop["ledger"])
+            if spent or loop["lessons"] or loop["task"] != task.compact():
+                await checkpointed(_StepMemo, lambda: dual.offload(lambda: memo))
+        turn.step(memo["update"], "plan")
         turn.set({"own_prompt": own_prompt})
         await self.proceed(turn, state)
 

@@ -589,16 +589,19 @@ def test_drafts_are_judged_and_reflected_on_in_nodes_of_our_own(chat):
     assert nodes == [judging, ("reflect", "ReflexionMiddleware.before_model"), judging]
 
 
-def test_a_turn_whose_first_call_of_the_model_fails_can_be_resumed(chat):
+def test_a_task_is_prepared_once_if_the_first_call_of_the_model_fails(chat):
+    prepared = []
+
     class Prepares(PassesAll):
         async def prepare(self, task):
+            prepared.append(task.prompt)
             return task.replace(prepared={"tests": 3})
 
     model = ScriptedModel([ModelOutage("down"), "draft 1"])
     agent = agent_of(model, Prepares(), agent={"checkpointer": InMemorySaver()})
     with pytest.raises(ModelOutage):
         chat(agent, "Write it.", THREAD)
-    assert texts(chat(agent, None, THREAD)) == ["Write it.", "draft 1"]
+    assert (texts(chat(agent, None, THREAD))[-1], prepared) == ("draft 1", ["Write it."])
 
 
 def test_an_empty_answer_that_passed_is_not_replaced_by_an_apology(chat):
