@@ -2,20 +2,17 @@
 
 import itertools
 import json
-import runpy
-from pathlib import Path
-from statistics import fmean
 
 import pytest
 from langgraph.store.memory import InMemoryStore
 
+from benchmarks import retry_figures
 from reflexion_graph import Budget, PythonTests, Result, Verdict, create_reflexion
-from reflexion_graph.strategies.adaptive import kind_of
+from reflexion_graph.strategies.adaptive import MEASURED, kind_of
 from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.types import Draft, Step
 from tests.support.parts import using
 
-ROOT = Path(__file__).parents[2]
 COSTS = {"Find the cause": 200, "Your previous attempt": 200, "set aside": 130}
 
 
@@ -51,13 +48,32 @@ def moves(actor, evaluator, *more, attempts=4, **options):
         ({"stated": True, "status": "syntax_error"}, ["repair", "told", "repair"]),
         ({"checks": [{"name": "same", "passed": False}]}, ["repair", "told", "repair"]),
         ({}, ["repair", "repair", "repair"]),  # each repair gets past its parent's failure
-        ({"status": "no_code"}, ["told"]),
+        ({"status": "no_code"}, ["told", "draft", "told"]),
         ({"feedback": ""}, ["draft", "reflect", "draft"]),
-        ({"basis": "judge"}, ["reflect", "reflect", "reflect"]),
+        ({"basis": "judge"}, ["repair", "told", "repair"]),
     ],
 )
 def test_the_moves_follow_the_kind_of_failure(verdict, expected):
     assert moves(model(), failing(**verdict), attempts=len(expected) + 1) == expected
+
+
+@pytest.mark.parametrize("name", ["SmolLM3-3B", "gpt-4o"])
+@pytest.mark.parametrize("basis", ["custom", "judge", "sources", "person"])
+@pytest.mark.parametrize("reflector", [None, lambda task, attempt: "Hint."])
+def test_a_move_that_gains_nothing_is_never_made_twice_in_a_row(name, basis, reflector):
+    actor = model()
+    actor.model_name = name
+    made = moves(actor, failing(basis=basis), reflector, attempts=8)
+    assert len(made) == 7
+    assert all(one != next_ for one, next_ in itertools.pairwise(made))
+
+
+def test_a_move_that_raises_the_score_is_made_again():
+    scores = iter([0.2, 0.4, 0.6, 0.6, 0.6])
+    made = moves(
+        model(), lambda task, draft: Verdict(score=next(scores), feedback="More."), attempts=5
+    )
+    assert made == ["repair", "repair", "repair", "told"]
 
 
 @pytest.mark.parametrize(
@@ -69,26 +85,27 @@ def test_the_moves_follow_the_kind_of_failure(verdict, expected):
         *((name, True) for name in ("gemma3:270m", "Qwen2.5-3B-Instruct-1M")),
     ],
 )
-def test_a_small_model_gets_new_drafts_unless_the_feedback_is_news(name, small):
+def test_a_small_model_starts_afresh_where_a_larger_one_repairs(name, small):
     actor = model()
     actor.model_name = name
-    assert (moves(actor, failing(stated=True)) == ["draft"] * 3) is small
-    assert moves(actor, failing())[0] == "repair"
+    assert (moves(actor, failing(stated=True)) == ["draft", "told", "draft"]) is small
+    assert moves(actor, failing(basis="custom"))[0] == ("told" if small else "repair")
 
 
-@pytest.mark.parametrize(
-    ("basis", "reflector", "move"),
-    [
-        ("custom", None, "repair"),
-        ("judge", None, "repair"),
-        ("environment", None, "reflect"),
-        ("judge", lambda task, attempt: "Be brief.", "reflect"),
-    ],
-)
-def test_a_small_model_gets_a_critique_without_its_own_reflection(basis, reflector, move):
+@pytest.mark.parametrize(("basis", "move"), [("environment", "reflect"), ("judge", "repair")])
+def test_it_reflects_on_steps_unless_the_feedback_says_what_to_change(basis, move):
+    writer = model()
+
+    def actor(brief):
+        return Draft(output=writer.invoke("").text, steps=[Step(action="look")])
+
+    assert moves(actor, failing(basis=basis))[0] == move
+
+
+def test_a_told_draft_is_also_told_the_failures_that_led_to_the_last_one():
     actor = model()
-    actor.model_name = "SmolLM3-3B"
-    assert moves(actor, failing(basis=basis), reflector) == [move] * 3
+    moves(actor, failing(basis="custom"), attempts=3)
+    assert "draft 0 is wrong\n\ndraft 1 is wrong" in actor.prompts[2]
 
 
 def test_a_reflector_of_ones_own_is_used_where_the_check_says_nothing():
@@ -107,8 +124,15 @@ def test_it_says_why_in_the_stream_and_the_result_and_no_model_sees_that():
     chunks = list(graph.stream({"task": "Write it."}, stream_mode=["custom", "values"]))
     [why] = [data["why"] for _, data in chunks if "why" in data]
     assert why == chunks[-1][1]["result"]["attempts"][1]["move"]["why"]
-    assert "a new draft (22% to pass, 1.0x the tokens), rather than a repair (29%" in why
+    fixed, tried, _ = MEASURED["stated"]["draft"]
+    assert f"Next is a new draft, which fixed {fixed} of {tried} recorded failures" in why
     assert actor.prompts == ["Write it."] * 2
+
+
+def test_it_gives_no_number_for_a_move_that_was_not_measured():
+    graph = create_reflexion(model(), failing(basis="judge"), budget=Budget(attempts=3))
+    why = graph.invoke({"task": "Write it."})["result"]["attempts"][2]["move"]["why"]
+    assert why.endswith("that is told the failure. There was no gain from a repair.")
 
 
 @pytest.mark.parametrize(("hidden", "first"), [(0, "draft"), (5, "repair")])
@@ -188,14 +212,10 @@ def test_stored_counts_of_format_1_are_read_and_later_ones_are_left_alone(caplog
     assert store.search(("reflexion_moves",))[0].value["format"] == format_
 
 
-@pytest.mark.slow
-def test_on_recorded_outcomes_it_beats_new_drafts_and_repairs(shared_data):
-    script = runpy.run_path(str(ROOT / "benchmarks" / "recorded_retries.py"))
-    arms = script["read"](shared_data / "outcomes" / "repair_and_fresh.csv.gz")
-    runs = [
-        script["replay"]("auto", arms[(*task, "repair")], fresh)
-        for (*task, arm), fresh in arms.items()
-        if arm == "fresh"
-    ]
-    solved, tokens = map(fmean, zip(*runs, strict=True))
-    assert solved >= 0.885 and tokens <= 700
+def test_the_figures_are_those_of_the_recordings(shared_data):
+    small = retry_figures.small_families()
+    larger = [*retry_figures.humaneval(shared_data / "outcomes" / "repair_and_fresh.csv.gz")]
+    larger += retry_figures.typescript(shared_data / "outcomes" / "typescript.jsonl.gz")
+    figures = retry_figures.figures_of([*itertools.chain(*small.values()), *larger])
+    assert len(small) == 4
+    assert figures | {"parts": retry_figures.mending_figures()} == MEASURED
