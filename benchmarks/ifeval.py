@@ -1,9 +1,12 @@
 """IFEval's prompts as tasks, and its published checkers as an evaluator that a user might write.
 
     python benchmarks/ifeval.py ifeval.jsonl.gz tasks.jsonl    # the prompts kept for confirming
+    reflexion bench tasks.jsonl --evaluator benchmarks/ifeval.py:follows_rules --attempts 3 \\
+        --model vllm:SmolLM3-3B --out runs/ifeval              # on a server started with -n 400
 
 It needs `pip install lm-eval langdetect immutabledict nltk`. The prompts are those with two or
-three rules, in a fixed random order. The first `RECORDED` are for `record_retries.py`.
+three rules, in a fixed random order. The first `RECORDED` are for `record_retries.py`, and the next
+`CONFIRMING` are for one run of the command above, whose figure is `auto` against `resample`.
 """
 
 import gzip
@@ -25,7 +28,7 @@ langdetect.DetectorFactory.seed = 0
 langdetect.detector_factory.init_factory()  # Threads would race to do this.
 
 RECORDED = 60
-CONFIRMING = 50
+CONFIRMING = 30
 MAX_TOKENS = 400
 """The longest reply. Prompts that ask for more than `_MOST_WORDS` are left out."""
 _MOST_WORDS = 200
