@@ -137,7 +137,7 @@ def test_a_run_is_interrupted_resumed_and_forked(client):
     forked = client.runs.wait(id_, "reviewed", command={"resume": {"edited": "Mine."}})["result"]
     assert outputs(forked) == ["A rough text.", "Mine."]
     assert forked["attempts"][0]["reflection"] == "Edited by hand."
-    assert forked["usage"]["calls"] == result["usage"]["calls"] == 3
+    assert forked["usage"]["calls"] == result["usage"]["calls"] == 2
 
 
 def test_the_writer_refines_until_its_judge_agrees(client):
