@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from itertools import combinations
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from reflexion_graph.extraction import json_spans
@@ -49,12 +49,12 @@ def parts_of(attempt: Attempt) -> dict[str, Part]:
         if same := found.get(part[:2]):
             part = part._replace(feedback=f"{same.feedback}\n{part.feedback}")
         found[part[:2]] = part
-    parts = list(found.values())
+    parts = [found[place] for place in sorted(found, key=lambda at: (at[0], at[1] or ()))]
     named = {
         str(number) if part.span else ".".join(map(str, part.path)): part
         for number, part in enumerate(parts, 1)
     }
-    overlap = any(_overlap(*two) for two in combinations(parts, 2))
+    overlap = any(_overlap(*two) for two in pairwise(parts))
     if not parts or overlap or len(named) < len(parts):
         return {}
     size = sum(len(_shown(part.value)) for part in parts)

@@ -13,14 +13,8 @@ from pydantic import SecretStr
 from reflexion_graph import dual
 from reflexion_graph._compat.providers import openai_takes_seed
 from reflexion_graph.errors import InputError, ModelOutage, ModelRefusal, Outage
-from reflexion_graph.models import meter
+from reflexion_graph.models import meter, quirks
 from reflexion_graph.models.errors import Fault, as_outage, fault_of
-from reflexion_graph.models.quirks import (
-    KEEP_THEIR_TEMPERATURE,
-    OPENAI_REASONING,
-    cache_mark,
-    without_retries,
-)
 from reflexion_graph.models.reply import ABORTED, Reply, finish_reasons
 
 T = TypeVar("T")
@@ -106,9 +100,9 @@ def marked(model: Any, messages: Sequence[BaseMessage], *prefixes: str) -> list[
     A user who sets marks of their own gets none of ours, since providers limit their number.
     """
     *earlier, last = messages
-    *blocks, _ = [last.content] if isinstance(last.content, str) else last.content
+    blocks: list[Any] = [] if isinstance(last.content, str) else last.content[:-1]
     short = not blocks and meter.estimate_tokens(messages) < _LEAST_CACHED
-    if short or not (mark := cache_mark(model)):
+    if short or not (mark := quirks.cache_mark(model)):
         return list(messages)
     places: list[Any] = [vars(model), model.model_kwargs]
     places += [block for m in messages if not isinstance(m.content, str) for block in m.content]
@@ -139,7 +133,7 @@ async def call_model(
     `result` is a list of messages. `messages` and `tools` say what it will send. The cap, the seed
     and the temperature go only to a model that takes them. Pass any error to `reply_in` first.
     """
-    single = without_retries(model) if hasattr(model, "max_retries") else None
+    single = quirks.without_retries(model) if hasattr(model, "max_retries") else None
     settings = _RequestSettings(single or model, request or {})
     if seed is not None:
         settings.offer_seed(seed, tools)
@@ -217,7 +211,11 @@ def _retries(fault: Fault, model: BaseChatModel | None) -> int:
     if fault.retried:
         return 0
     # Gemini's default is 6, so only a number that the user chose raises ours.
-    if model is not None and "max_retries" in model.model_fields_set and without_retries(model):
+    if (
+        model is not None
+        and "max_retries" in model.model_fields_set
+        and quirks.without_retries(model)
+    ):
         return max(RETRIES, getattr(model, "max_retries", None) or 0)
     return RETRIES
 
@@ -331,7 +329,7 @@ class _RequestSettings:
         if isinstance(thinking, dict) and thinking.get("type") in ("enabled", "adaptive"):
             return False
         name = model_name(self._model)
-        if OPENAI_REASONING.match(name) and is_openai(self._model):
+        if quirks.OPENAI_REASONING.match(name) and is_openai(self._model):
             efforts = self.asked("reasoning_effort"), (self.asked("reasoning") or {}).get("effort")
             return "none" in efforts
-        return not KEEP_THEIR_TEMPERATURE.search(name)
+        return not quirks.KEEP_THEIR_TEMPERATURE.search(name)

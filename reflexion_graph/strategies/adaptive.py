@@ -36,6 +36,7 @@ _FAILURES: dict[str, tuple[str, Sequence[Kind]]] = {
     "unstated": ("The check says what is wrong", ("repair", "told")),
     "small": ("A small model failed checks that it had been shown", _RECORDED),
     "small_critique": ("The check tells a small model what is wrong", _RECORDED),
+    "changes": ("A fresh start would undo its changes", ("repair", "told")),
     "no_answer": ("It gave no whole answer", ("told", "draft")),
     "silent": ("It failed, and no reason was given", ("draft", "reflect")),
     "critique": ("The cause has to be found", ("reflect", "restart")),
@@ -78,7 +79,7 @@ def auto(tree: Tree, figures: Figures = MEASURED) -> list[Move]:
     kind = min(kinds, key=lambda kind: wasted[kind])
     why = f"{situation}. Next is {_MOVES[kind]}"
     if kind in known:
-        why += f", which fixed {known[kind][0]} of {known[kind][1]} recorded failures of this kind"
+        why += f", which fixed {known[kind][0]} of {known[kind][1]} failures in recorded runs"
     if failed := [_MOVES[other] for other in kinds if wasted[other] > wasted[kind]]:
         why += f". There was no gain from {', or from '.join(failed)}"
     return [replace(_move(kind, tree), why=f"{why}.")]
@@ -101,7 +102,7 @@ def kind_of(attempt: Attempt) -> Kind:
 
 
 def _failure(tree: Tree) -> str:
-    attempt, small = base(tree), is_small(tree.model)
+    attempt = base(tree)
     verdict = attempt.verdict
     if verdict.status in _NO_ANSWER and not attempt.steps:
         return "no_answer"
@@ -113,7 +114,9 @@ def _failure(tree: Tree) -> str:
         return "critique"
     if not verdict.feedback:
         return "silent"
-    if small:
+    if attempt.snapshot is not None:
+        return "changes"
+    if is_small(tree.model):
         return "small" if verdict.stated else "small_critique"
     return "stated" if verdict.stated and verdict.status not in _ERRORS else "unstated"
 

@@ -7,8 +7,9 @@ import pytest
 from langgraph.store.memory import InMemoryStore
 
 from benchmarks import retry_figures
-from reflexion_graph import Budget, PythonTests, Result, Verdict, create_reflexion
-from reflexion_graph.strategies.adaptive import MEASURED, kind_of
+from reflexion_graph import Attempt, Budget, PythonTests, Result, Verdict, create_reflexion
+from reflexion_graph.strategies import Tree
+from reflexion_graph.strategies.adaptive import MEASURED, auto, kind_of
 from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.types import Draft, Step
 from tests.support.parts import using
@@ -102,6 +103,13 @@ def test_it_reflects_on_steps_unless_the_feedback_says_what_to_change(basis, mov
     assert moves(actor, failing(basis=basis))[0] == move
 
 
+def test_a_small_model_builds_on_its_changes_to_files_before_it_starts_afresh():
+    first = Attempt(id="1", output="", snapshot="half", verdict=Verdict(score=0.5, feedback="One."))
+    [move] = auto(Tree([first], model="SmolLM3-3B"))
+    assert move.parent == first
+    assert not any(map(str.isdigit, move.why))
+
+
 def test_a_told_draft_is_also_told_the_failures_that_led_to_the_last_one():
     actor = model()
     moves(actor, failing(basis="custom"), attempts=3)
@@ -125,7 +133,7 @@ def test_it_says_why_in_the_stream_and_the_result_and_no_model_sees_that():
     [why] = [data["why"] for _, data in chunks if "why" in data]
     assert why == chunks[-1][1]["result"]["attempts"][1]["move"]["why"]
     fixed, tried, _ = MEASURED["stated"]["draft"]
-    assert f"Next is a new draft, which fixed {fixed} of {tried} recorded failures" in why
+    assert f"Next is a new draft, which fixed {fixed} of {tried} failures in recorded runs" in why
     assert actor.prompts == ["Write it."] * 2
 
 
