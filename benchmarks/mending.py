@@ -40,6 +40,8 @@ from reflexion_graph.models import resolve_model
 from reflexion_graph.strategies import Move
 
 FILE = Path(__file__).parent / "outcomes" / "mending.jsonl"
+MAX_TOKENS = 450
+"""The longest reply, which is well above the longest draft."""
 CLAIMS = 8
 FAULTS = 3
 """How many drafts, each with another fault, are made from one source."""
@@ -284,7 +286,8 @@ def main() -> None:
     options.out.touch()
     rows = [json.loads(line) for line in options.out.read_text().splitlines()]
     if options.data:
-        model, done = resolve_model(options.model), {(r["case"], r["method"]) for r in rows}
+        model = resolve_model(options.model).model_copy(update={"max_tokens": MAX_TOKENS})
+        done = {(row["case"], row["method"]) for row in rows}
         kinds = records(options.data[0]), answers(options.data[1])
         cases = [case for kind in kinds for case in islice(kind, options.skip, options.each)]
         jobs = [(case, method) for case in cases for method in ("mend", "rewrite")]

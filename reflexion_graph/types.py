@@ -382,8 +382,8 @@ class Verdict(Record):
     """What an evaluator found.
 
     Give `passed`, `score` or both: each defaults from the other, and a score alone passes only at
-    1. Feedback or faults alone are a failure. An explicit `passed=None` means that nothing
-    certifies the draft.
+    1. Feedback alone is a failure. An explicit `passed=None` means that nothing certifies the
+    draft.
     """
 
     passed: bool | None = None
@@ -420,9 +420,11 @@ class Verdict(Record):
     def _complete(cls, value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        if isinstance(faults := value.get("faults"), list) and not value.get("feedback"):
-            lines = (str(FaultyPart.model_validate(fault)) for fault in faults)
-            value = {**value, "feedback": "\n".join(lines)}
+        if (given := value.get("faults")) is not None and not value.get("feedback"):
+            faults = [*map(FaultyPart.load, given if isinstance(given, list | tuple) else [given])]
+            # Unless a score is given, fewer faults score higher, and no faults are a pass.
+            found = {"score": 1 / (1 + len(faults))} if "passed" not in value else {}
+            value = {**found, **value, "faults": faults, "feedback": "\n".join(map(str, faults))}
         if value.get("score") is None and value.get("passed") is not None:
             return {**value, "score": float(value["passed"] == 1)}
         if "passed" not in value and value.get("score") is not None:

@@ -30,14 +30,14 @@ _PARSERS = ("openai.", "langchain_core.output_parsers.", "langchain_core.languag
 _VALIDATED = ("json_data", "obj", "data")
 """The names of the parameter that holds the input in pydantic's validation methods."""
 _REMINDER = 300
-"""Guidance up to this length is repeated in a retry. With no reminder, models ramble."""
+"""A retry ends with the guidance's last paragraph, up to this length. Otherwise models ramble."""
 
 
 def render_brief(brief: Brief) -> str:
     """The whole request to a model: the task and, on a retry, what is known of the failure."""
-    advice = render_advice(brief)
-    reminder = brief.guidance if len(brief.guidance) <= _REMINDER else render("same_form")
-    return paragraphs(_render_opening(brief), advice, advice and reminder)
+    advice, form = render_advice(brief), brief.guidance.rpartition("\n\n")[2]
+    reminder = form if advice and len(form) <= _REMINDER else ""
+    return paragraphs(_render_opening(brief), advice, reminder)
 
 
 def _render_opening(brief: Brief) -> str:

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from copy import deepcopy
+from functools import reduce
 from itertools import pairwise
+from operator import getitem
 from typing import Any, NamedTuple
 
 from reflexion_graph.extraction import json_spans
@@ -18,6 +20,7 @@ REMOVE = "<remove>"
 """The value that takes a part out, since null and an empty text are values like any other."""
 _OBJECT = re.compile(r'\{\s*"')
 _BULLET = re.compile(r"\s*(?:[-*+]|\d+[.)])?\s*")
+_WORD_START = re.compile(r"(?<!\w)\S")
 _ANY_TYPE = ["string", "number", "boolean", "null", "array", "object"]
 _BLANK = "..."
 _ABSENT: Any = object()
@@ -71,13 +74,11 @@ def _located(output: Any, fault: FaultyPart) -> Part | None:
             path, value = (*path, str(step)), value.get(str(step), _ABSENT)
         else:
             return None
-    if not fault.quote:
+    if not (quote := fault.quote.strip()):
         return Part(path, None, value, fault.feedback, fault.optional) if path else None
-    if not isinstance(value, str) or not 0 <= value.find(fault.quote) == value.rfind(fault.quote):
+    if not isinstance(value, str) or not 0 <= (start := value.find(quote)) == value.rfind(quote):
         return None
-    start = value.find(fault.quote)
-    span = start, start + len(fault.quote)
-    return Part(path, span, fault.quote, fault.feedback, fault.optional)
+    return Part(path, (start, start + len(quote)), quote, fault.feedback, fault.optional)
 
 
 def _overlap(one: Part, other: Part) -> bool:
@@ -117,12 +118,12 @@ def mended(output: Any, parts: dict[str, Part], reply: Reply) -> Draft:
     given = next((new for new in _answers(reply.text, parts) if new), None)
     if reply.refusal is not None or given is None:
         invalid = render("mend_unusable", parts=_listed(parts))
-        return Draft(output=output, refusal=reply.refusal, invalid=invalid)
-    root = [deepcopy(output)]
+        return Draft(output=output, reply=reply.text, refusal=reply.refusal, invalid=invalid)
+    root: Any = [deepcopy(output)]
     # Later places go first, so that a change does not move those that are still to come.
     for name in sorted(given, key=lambda name: parts[name][:2], reverse=True):
         *within, key = (0, *parts[name].path)
-        holder, new = _at(root, within), given[name]
+        holder, new = reduce(getitem, within, root), given[name]
         if span := parts[name].span:
             holder[key] = _spliced(holder[key], span, new)
         elif new != REMOVE:
@@ -133,18 +134,11 @@ def mended(output: Any, parts: dict[str, Part], reply: Reply) -> Draft:
 
 
 def _answers(text: str, parts: dict[str, Part]) -> Iterator[dict[str, Any]]:
-    """The new parts in each JSON object of a reply, the last object first.
-
-    A model may send a field nested, or the whole output again. Only the parts are taken from it.
-    """
+    """The new parts in each JSON object of a reply, the last object first."""
     for _, span in reversed(list(json_spans.spans(after_reasoning(text), _OBJECT))):
         with suppress(ValueError):
-            data = json_spans.parse(span)
-            values = {
-                name: data.get(name, _ABSENT if part.span else _at(data, part.path))
-                for name, part in parts.items()
-            }
-            yield {name: new for name, new in values.items() if _is_usable(new, parts[name])}
+            given = json_spans.parse(span).items()
+            yield {key: new for key, new in given if key in parts and _is_usable(new, parts[key])}
 
 
 def _is_usable(new: Any, part: Part) -> bool:
@@ -152,23 +146,22 @@ def _is_usable(new: Any, part: Part) -> bool:
     if part.span and not isinstance(new, str):
         return False
     deletes = new == REMOVE or (part.span is not None and not new.strip())
-    return part.optional if deletes else new not in (_ABSENT, _BLANK)
+    return part.optional if deletes else new != _BLANK
 
 
-def _at(data: Any, path: Sequence[Any]) -> Any:
-    for step in path:
-        try:
-            data = data[step] if isinstance(data, dict | list) else _ABSENT
-        except (LookupError, TypeError):
-            return _ABSENT
-    return data
+def _echo(before: str, new: str) -> int:
+    """How much of the start of `new` repeats the words that precede its place."""
+    near = max(0, len(before) - len(new))
+    tails = (before[word.start() :] for word in _WORD_START.finditer(before, near))
+    return next((len(tail) for tail in tails if new.startswith(tail)), 0)
 
 
 def _spliced(text: str, span: tuple[int, int], new: str) -> str:
     """A part that is taken out takes a space with it, or its line if nothing else is on that."""
     before, after = text[: span[0]], text[span[1] :]
     if new.strip() not in ("", REMOVE):
-        return before + new + after
+        new = new.strip()[_echo(before, new.strip()) :]
+        return before + new[: len(new) - _echo(after[::-1], new[::-1])] + after
     above, last_break, start = before.rpartition("\n")
     rest, next_break, below = after.partition("\n")
     if _BULLET.fullmatch(start + rest):

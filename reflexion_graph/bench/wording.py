@@ -68,7 +68,7 @@ def answers(results: Results) -> Iterator[list[str]]:
 def _ladder(ladder: Ladder, context: str) -> list[str]:
     gap, cost = ladder.difference, ladder.cost_share
     if gap.value < -POINT or cost.value >= 1:
-        verdict = "No ladder is shown to pay: the one below falls short on other tasks."
+        verdict = "No ladder is shown to pay: the best one, below, did not hold up on other tasks."
     elif gap.low < -POINT:
         verdict = "A cheaper ladder looks within a point, but the tasks are too few to be sure."
     else:

@@ -151,6 +151,7 @@ class Schema(Evaluator):
 
     def _failure(self, data: Any, errors: list[ErrorDetails]) -> Verdict:
         checks, lines, faults = [], [], []
+        foreign = self._fields and isinstance(data, dict) and self._fields.isdisjoint(data)
         for error in errors[:_MAX_SHOWN]:
             name = shorten(".".join(map(str, error["loc"])), _MAX_DETAIL) or "the whole"
             actual = None if error["type"] == "missing" else reprlib.repr(error["input"])
@@ -174,7 +175,7 @@ class Schema(Evaluator):
             basis="checks",
             status="invalid",
             checks=checks,
-            faults=faults,
+            faults=[] if foreign else faults,
         )
 
     def _allowed(self, error: ErrorDetails) -> str:

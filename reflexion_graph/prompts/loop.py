@@ -13,7 +13,6 @@ TEMPLATES = {
     "revise": "Write a corrected version in full. Fix the cause, and keep what already works.",
     "debug": "Say in a sentence or two what causes this. Then write a corrected version in full.",
     "restart": "Start again from the task.",
-    "same_form": "Reply in the form that was asked for above, and add nothing to it.",
     "mend": """\
 That was checked, and only these parts did not pass.
 

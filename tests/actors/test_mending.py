@@ -89,9 +89,48 @@ def test_schema_locates_each_kind_of_error_and_names_what_is_allowed(change, rep
 
 
 def test_what_passed_cannot_break_even_if_the_model_sends_everything_again():
-    faulty = ORDER | {"lines": [LINES[0], {"name": "cake", "price": None}]}
-    result, _ = solve([faulty, ORDER | {"customer": "Eve", "state": "open"}], Schema(Order))
+    whole = ORDER | {"customer": "Eve", "lines": []}
+    result, _ = solve([ORDER | {"state": None}, whole], Schema(Order))
     assert result.output == ORDER
+
+
+def test_a_list_that_is_sent_whole_is_not_read_by_position():
+    draft = mend({"a": ["one", "two", "three"]}, [{"path": "a.0"}], {"a": ["two", "three"]})
+    assert (draft.output, draft.reply) == (
+        {"a": ["one", "two", "three"]},
+        '{"a": ["two", "three"]}',
+    )
+    assert draft.invalid
+
+
+@pytest.mark.parametrize(
+    "new", ["60 m", " 60 m ", "is 60 m", "60 m long.", "It is 60 m long.", TEXT.replace("90", "60")]
+)
+def test_words_around_a_quote_that_the_model_repeats_are_not_doubled(new):
+    assert mend(TEXT, [{"quote": "90 m"}], {"1": new}).output == TEXT.replace("90", "60")
+
+
+@pytest.mark.parametrize("new", ["s", "this", "along", "about 60 m", "(60 m)"])
+def test_a_new_part_that_only_shares_letters_with_its_neighbours_is_kept_whole(new):
+    assert mend(TEXT, [{"quote": "90 m"}], {"1": new}).output == TEXT.replace("90 m", new)
+
+
+def test_an_object_with_none_of_the_fields_is_written_again():
+    result, _ = solve([{"order": ORDER}, ORDER], Schema(Order))
+    assert (result.output, kind_of(result.best)) == (ORDER, "repair")
+
+
+def test_fewer_faults_are_a_gain_and_none_are_a_pass():
+    def check(task, draft):
+        wrong = [word for word in ("1932", "red") if word in draft.text]
+        return Verdict(faults=[FaultyPart(quote=word, feedback="No.") for word in wrong])
+
+    replies = [TEXT, {"1": "1933"}, {"1": "blue"}]
+    assert solve(replies[:2], check)[0].output == TEXT.replace("1932", "1933")
+    result, _ = solve(replies, check)
+    assert (result.passed, kind_of(result.best)) == (True, "mend")
+    assert Verdict.load(Verdict(passed=None).dump()).passed is None
+    assert Verdict(faults=FaultyPart(path="a", feedback="No.")).feedback == "a: No."
 
 
 def test_a_function_quotes_a_span_and_its_faults_are_its_feedback():
@@ -171,6 +210,11 @@ def test_faults_that_are_not_each_in_one_small_place_are_not_mended(output, faul
 )
 def test_a_part_that_goes_leaves_no_gap(text, left):
     assert mend(text, [{"quote": "Drop.", "optional": True}], {"1": "<remove>"}).output == left
+
+
+def test_a_quote_with_a_space_at_its_end_joins_no_words():
+    fault = {"quote": "very ", "optional": True}
+    assert mend("It is very fast indeed.", [fault], {"1": ""}).output == "It is fast indeed."
 
 
 def test_any_set_of_items_can_be_replaced_or_taken_out_together():
