@@ -33,7 +33,7 @@ from reflexion_graph.strategies.tree import VARIED, base
 from reflexion_graph.types import Attempt
 
 FOLDER = Path(__file__).parent / "outcomes" / "retries"
-DATABASES = ("car_1", "dog_kennels")
+DATABASES = ("car_1",)
 LONGEST_CLAIM = 30
 """In words, so that a copy of the sources does not count as an answer."""
 
@@ -49,8 +49,6 @@ ARMS = {
     "reflect": (always(lambda tree: Move(parent=base(tree), reflect=tree.latest)), 1),
 }
 """Each kind's strategy and its retries. The cheaper a kind, the more fit in the same tokens."""
-END_OF_CODE = "\n```\n\n"
-"""A program or a query ends here. The explanation that would follow takes most of the time."""
 
 
 class Case(NamedTuple):
@@ -85,7 +83,7 @@ def queries(data: Path) -> Iterator[Case]:
                 Task(prompt=f"{schema}\n\n{problem.task.prompt}", task_id=problem.task_id),
                 evaluator,
                 lambda attempt, problem=problem: bool(grade(problem, attempt).passed),
-                {"sql_guidance": form},
+                {"sql_guidance": f"{form} Write nothing but the block."},
             )
 
 
@@ -160,7 +158,8 @@ def main() -> None:
     parser.add_argument("--at-once", type=int, default=4)
     options = parser.parse_args()
     model = resolve_model(options.model, timeout=3600)
-    stop = [END_OF_CODE] if options.family in ("programs", "queries") else None
+    # The explanation that would follow a program's code block takes most of the time.
+    stop = ["\n```\n\n"] if options.family == "programs" else None
     model = model.model_copy(update={"max_tokens": ifeval.MAX_TOKENS, "stop": stop})
     file = FOLDER / f"{options.family}.jsonl"
     FOLDER.mkdir(exist_ok=True)

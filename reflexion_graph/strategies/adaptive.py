@@ -36,7 +36,7 @@ _FAILURES: dict[str, tuple[str, Sequence[Kind]]] = {
     "unstated": ("The check says what is wrong", ("repair", "told")),
     "small": ("A small model failed checks that it had been shown", _RECORDED),
     "small_critique": ("The check tells a small model what is wrong", _RECORDED),
-    "changes": ("A fresh start would undo its changes", ("repair", "told")),
+    "changes": ("A fresh start would do its work over", ("repair", "told")),
     "no_answer": ("It gave no whole answer", ("told", "draft")),
     "silent": ("It failed, and no reason was given", ("draft", "reflect")),
     "critique": ("The cause has to be found", ("reflect", "restart")),
@@ -53,7 +53,7 @@ _UNMEASURED = (1, 2, 0)
 ADVISERS = ("judge", "sources", "person", "custom")
 """Feedback on these bases says what to change."""
 _ERRORS = ("error", "syntax_error", "timeout", "recursion", "memory_limit", "exit", "crash")
-_NO_ANSWER = ("cut_off", "no_code", "no_query", "refused")
+_NO_ANSWER = ("cut_off", "no_code", "no_query")
 
 
 def auto(tree: Tree, figures: Figures = MEASURED) -> list[Move]:
@@ -104,7 +104,7 @@ def kind_of(attempt: Attempt) -> Kind:
 def _failure(tree: Tree) -> str:
     attempt = base(tree)
     verdict = attempt.verdict
-    if verdict.status in _NO_ANSWER and not attempt.steps:
+    if (verdict.status in _NO_ANSWER or attempt.refusal) and not attempt.steps:
         return "no_answer"
     # The user asked for reflections, or they cost nothing because there is no model to write them.
     if tree.own_reflector or not tree.model:
@@ -114,7 +114,7 @@ def _failure(tree: Tree) -> str:
         return "critique"
     if not verdict.feedback:
         return "silent"
-    if attempt.snapshot is not None:
+    if attempt.snapshot is not None or attempt.steps:
         return "changes"
     if is_small(tree.model):
         return "small" if verdict.stated else "small_critique"
