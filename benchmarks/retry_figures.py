@@ -3,8 +3,8 @@
     python benchmarks/retry_figures.py repair_and_fresh.csv.gz typescript.jsonl.gz [--write]
 
 The small model's recordings are in `outcomes/`: see `record_retries.py` and `mending.py`. Those of
-larger models are from Johin2/iterative-code-repair (HumanEval, four models) and from
-eth-sri/type-constrained-code-generation (compile errors, the two models above 4B).
+other models are from Johin2/iterative-code-repair (HumanEval, four models) and from
+eth-sri/type-constrained-code-generation (compile errors, three models, one of them small).
 
 A replay starts from a recorded failure and makes two retries. Its nth move of a kind gets the nth
 recorded one, which followed the same first draft. Each fixed strategy is given the tokens that
@@ -65,14 +65,19 @@ def humaneval(path: Path) -> Iterator[Row]:
 
 
 def typescript(path: Path) -> Iterator[Row]:
-    """It has one repair for each compile error, and no token counts."""
+    """It has one repair for each compile error, and no tokens. The next seed's is a new draft."""
     with gzip.open(path, "rt") as file:
-        rows = [row for row in map(json.loads, file) if "-2b" not in row["model"]]
-    for row in (row for row in rows if row["arm"] == "repair"):
-        first, repair = outcome(False, 0, "error"), outcome(row["tests_passed"], 0, None)
-        yield {"model": LARGE, "basis": "checks", "stated": False, "first": first} | {
-            "repair": [repair]
-        }
+        rows = {(r["model"], r["task_id"], r["seed"], r["arm"]): r for r in map(json.loads, file)}
+    for (model, task, seed, arm), repair in rows.items():
+        if arm == "repair" and (draft := rows.get((model, task, (seed + 1) % 4, "fresh"))):
+            yield {
+                "model": model,
+                "basis": "checks",
+                "stated": False,
+                "first": outcome(False, 0, "error"),
+                "draft": [outcome(draft["tests_passed"], 0, None)],
+                "repair": [outcome(repair["tests_passed"], 0, None)],
+            }
 
 
 def attempt(number: int, row: Row, step: dict, move: MoveMade, parent: str | None) -> Attempt:
