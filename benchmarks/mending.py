@@ -1,4 +1,4 @@
-"""Mending the faulty part of a long draft, against writing it again and against trustcall.
+"""Mending the faulty part of a long draft, against writing it again.
 
     python benchmarks/mending.py gpt-4o-airline.json.gz hotpot_distractor_sample100.json
     python benchmarks/mending.py    # the table, from benchmarks/outcomes/mending.jsonl
@@ -9,8 +9,7 @@ with one wrong number, whose sentence a function quotes. Each method gets one re
 the draft if the check passes, and the record is the true one or the answer has every true number.
 
 Before a method is timed, the server reads the request and the draft, so that its cache is as the
-first attempt would have left it. Use a server with one slot. `--trustcall N` also runs that
-package (`pip install trustcall`) on the first N records.
+first attempt would have left it. Use a server with one slot.
 """
 
 import argparse
@@ -188,7 +187,7 @@ class StartsFrom(ModelActor):
         return await super().act(brief) if brief.previous else [Draft(output=self.draft)]
 
 
-def ours(case: Case, model: Any, *, mend: bool) -> Any:
+def retried(case: Case, model: Any, *, mend: bool) -> Any:
     graph = create_reflexion(
         StartsFrom(model, case.draft),
         case.evaluator,
@@ -202,42 +201,13 @@ def ours(case: Case, model: Any, *, mend: bool) -> Any:
     return retry["output"] if retry["verdict"]["passed"] else None
 
 
-def trustcall(case: Case, model: Any) -> Any:
-    """Its first tool call is the faulty draft, and it gets one try at patching that."""
-    from trustcall import create_extractor
-
-    class FirstCallGiven(type(model)):
-        def _generate(self, messages: list, *args: Any, **kwargs: Any) -> Any:
-            if any(message.type == "ai" for message in messages):
-                return super()._generate(messages, *args, **kwargs)
-            from langchain_core.outputs import ChatGeneration, ChatResult
-
-            call = {"name": "Reservation", "args": json.loads(case.draft), "id": "call_1"}
-            return ChatResult(
-                generations=[ChatGeneration(message=AIMessage("", tool_calls=[call]))]
-            )
-
-    given = model.model_copy(update={"disable_streaming": True, "streaming": False})
-    given.__class__ = FirstCallGiven
-    extractor = create_extractor(given, tools=[Reservation], tool_choice="Reservation")
-    found = extractor.invoke(case.prompt, {"configurable": {"max_attempts": 2}})["responses"]
-    return found[0].model_dump(mode="json") if found else None
-
-
 def measure(case: Case, method: str, model: Any) -> dict[str, Any]:
-    if method != "trustcall":
-        task = Task(prompt=case.prompt)
-        first = request_messages(
-            Brief(task=task, guidance=as_evaluator(case.evaluator).guidance(task))
-        )
-        model.invoke([*first, AIMessage(case.draft), ("user", "")], max_tokens=1)
+    task = Task(prompt=case.prompt)
+    first = request_messages(Brief(task=task, guidance=as_evaluator(case.evaluator).guidance(task)))
+    model.invoke([*first, AIMessage(case.draft), ("user", "")], max_tokens=1)
     used = UsageMetadataCallbackHandler()
     model, start = model.model_copy(update={"callbacks": [used]}), time.perf_counter()
-    output = (
-        trustcall(case, model)
-        if method == "trustcall"
-        else ours(case, model, mend=method == "mend")
-    )
+    output = retried(case, model, mend=method == "mend")
     seconds = time.perf_counter() - start
     [usage] = used.usage_metadata.values()
     return {
@@ -254,13 +224,8 @@ def measure(case: Case, method: str, model: Any) -> dict[str, Any]:
 
 
 def print_table(rows: list[dict[str, Any]]) -> None:
-    peers = {row["case"] for row in rows if row["method"] == "trustcall"}
-    groups = {
-        "Records": [r for r in rows if r["kind"] == "record" and r["method"] != "trustcall"],
-        "Answers": [r for r in rows if r["kind"] == "answer"],
-        "All": [r for r in rows if r["method"] != "trustcall"],
-        "Records that trustcall ran on": [r for r in rows if r["case"] in peers],
-    }
+    groups = {kind: [row for row in rows if row["kind"] == kind] for kind in ("record", "answer")}
+    groups["all"] = rows
     print("| Drafts | Method | Pass the check | Fixed | Input tokens | Output tokens | Seconds |")
     for name, group in groups.items():
         for method in dict.fromkeys(row["method"] for row in group):
@@ -280,7 +245,6 @@ def main() -> None:
     parser.add_argument("--model", default="local")
     parser.add_argument("--each", type=int, default=30, help="how many drafts of each kind")
     parser.add_argument("--skip", type=int, default=0, help="leave out the first so many of those")
-    parser.add_argument("--trustcall", type=int, default=0, metavar="N")
     parser.add_argument("--out", type=Path, default=FILE)
     options = parser.parse_args()
     options.out.touch()
@@ -291,7 +255,6 @@ def main() -> None:
         kinds = records(options.data[0]), answers(options.data[1])
         cases = [case for kind in kinds for case in islice(kind, options.skip, options.each)]
         jobs = [(case, method) for case in cases for method in ("mend", "rewrite")]
-        jobs += [(case, "trustcall") for case in cases[: options.trustcall]]
         for case, method in (job for job in jobs if (job[0].id, job[1]) not in done):
             rows.append(measure(case, method, model))
             with options.out.open("a") as out:
