@@ -17,7 +17,7 @@ from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
 
-from reflexion_graph import Attempt, Brief, Budget, Judge, Task, Verdict, create_reflexion
+from reflexion_graph import Attempt, Brief, Judge, Task, Verdict, create_reflexion
 from reflexion_graph.actors import render_brief
 from reflexion_graph.evaluators import Chain
 from reflexion_graph.models.local import local_model, server
@@ -86,7 +86,7 @@ def print_cached_shares(name: str | None) -> None:
         lambda task, draft: Verdict(feedback="Name another function than that one."),
     )
     graph = create_reflexion(
-        model, check, strategy=lambda tree: [moves[len(tree)](tree)], budget=Budget(attempts=4)
+        model, check, strategy=lambda tree: [move(tree) for move in moves[len(tree) :][:1]]
     )
     text = inspect.getsource(statistics)[:13_000]
     task = f"{text}\n\nName one function of this module, and say in ten words what it does."

@@ -19,8 +19,6 @@ from typing import Any, NoReturn
 
 import xllamacpp  # type: ignore[import-untyped]
 
-_NGRAM, _DRAFT = 4, 15
-"""When the last 4 tokens have occurred before, the 15 that followed them are tried in one step."""
 _CACHE_MIB = 1024
 """The room for prompts that have left their slot."""
 _LIBRARIES = {"LLAMAFILE", "OPENMP", "REPACK", "ACCELERATE", "KLEIDIAI"}
@@ -73,9 +71,6 @@ def _serve(settings: dict[str, Any]) -> Any:
     params.cache_ram_mib = _CACHE_MIB
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
     params.warmup = False
-    speculative, kinds = params.speculative, xllamacpp.common_speculative_type
-    speculative.types = [kinds.COMMON_SPECULATIVE_TYPE_NGRAM_SIMPLE]
-    speculative.ngram_simple.size_n, speculative.ngram_simple.size_m = _NGRAM, _DRAFT
     return xllamacpp.Server(params)
 
 
@@ -97,9 +92,10 @@ def _better_program(settings: dict[str, Any]) -> list[str] | None:
         "ctx-size": settings["slots"] * settings["context_tokens"],
         "cache-ram": _CACHE_MIB,
         "threads": settings["threads"],
+        # Speculation needs fast batches. It makes the bundled server slower.
         "spec-type": "ngram-simple",
-        "spec-ngram-simple-size-n": _NGRAM,
-        "spec-ngram-simple-size-m": _DRAFT,
+        "spec-ngram-simple-size-n": 4,
+        "spec-ngram-simple-size-m": 15,
     } | ({"chat-template": settings["template"]} if settings["template"] else {})
     command = [program, "--jinja", "--no-webui", "--no-slots", "--no-warmup"]
     command += [word for name, value in options.items() for word in (f"--{name}", str(value))]
