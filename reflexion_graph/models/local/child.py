@@ -92,7 +92,7 @@ def _better_program(settings: dict[str, Any]) -> list[str] | None:
         "ctx-size": settings["slots"] * settings["context_tokens"],
         "cache-ram": _CACHE_MIB,
         "threads": settings["threads"],
-        # Speculation needs fast batches. It makes the bundled server slower.
+        # Speculation needs fast batches. The bundled server gains nothing by it.
         "spec-type": "ngram-simple",
         "spec-ngram-simple-size-n": 4,
         "spec-ngram-simple-size-m": 15,
