@@ -1,6 +1,6 @@
 """`auto`: after a failure, the move that fixed most such failures for its tokens in recorded runs.
 
-If that brings no gain, it takes turns with the second best. Located faults are mended first.
+If that brings no gain, it goes on to the next best. Located faults are mended first.
 `benchmarks/retry_figures.py` makes `measured.json` from the recordings.
 """
 
@@ -29,13 +29,12 @@ _MOVES: dict[Kind, str] = {
     "reflect": "a reflection and a repair",
     "mend": "a mend of the faulty parts",
 }
-_RECORDED: Sequence[Kind] = ("told", "draft", "repair", "reflect")
 # The names are keys of the stored counts. Moves that have no figures are tried in this order.
 _FAILURES: dict[str, tuple[str, Sequence[Kind]]] = {
     "stated": ("It failed checks that it had been shown", ("draft", "repair")),
     "unstated": ("The check says what is wrong", ("repair", "told")),
-    "small": ("A small model failed checks that it had been shown", _RECORDED),
-    "small_critique": ("The check tells a small model what is wrong", _RECORDED),
+    "small": ("A small model failed checks that it had been shown", ("told", "draft")),
+    "small_critique": ("The check tells a small model what is wrong", ("told", "draft", "repair")),
     "changes": ("A fresh start would do its work over", ("repair", "told")),
     "no_answer": ("It gave no whole answer", ("told", "draft")),
     "silent": ("It failed, and no reason was given", ("draft", "reflect")),
@@ -75,7 +74,7 @@ def auto(tree: Tree, figures: Figures = MEASURED) -> list[Move]:
         return (_PRIOR_TRIES * fixed / tried + passes) / (_PRIOR_TRIES + tries) / (1 + cost)
 
     mend: list[Kind] = ["mend"] if base(tree).id in tree.mendable else []
-    kinds = mend + sorted(kinds, key=worth, reverse=True)[:2]
+    kinds = mend + sorted(kinds, key=worth, reverse=True)
     kind = min(kinds, key=lambda kind: wasted[kind])
     why = f"{situation}. Next is {_MOVES[kind]}"
     if kind in known:
