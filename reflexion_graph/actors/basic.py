@@ -47,8 +47,12 @@ def _render_opening(brief: Brief) -> str:
 
 def render_standing_advice(brief: Brief) -> str:
     """What follows the task in every request of a run: the lessons, and the form of a draft."""
+    return paragraphs(render_lessons(brief), brief.guidance)
+
+
+def render_lessons(brief: Brief) -> str:
     lessons = "\n".join(f"- {text}" for text in brief.lessons)
-    return paragraphs(lessons and render("lessons", lessons=lessons), brief.guidance)
+    return lessons and render("lessons", lessons=lessons)
 
 
 def request_messages(brief: Brief, model: object = None) -> list[BaseMessage]:
@@ -81,7 +85,7 @@ def render_advice(brief: Brief, *, quote: bool = True) -> str:
         parts.append(render("previous", output=fenced(brief.previous.text)))
     if brief.feedback:
         parts.append(render("feedback" if brief.previous else "set_aside", feedback=brief.feedback))
-    parts.append(_render_reflections(brief))
+    parts.append(render_reflections(brief))
     if brief.previous:
         parts.append(render("debug" if brief.explain else "revise"))
     elif brief.feedback or brief.reflections:
@@ -89,7 +93,7 @@ def render_advice(brief: Brief, *, quote: bool = True) -> str:
     return paragraphs(*parts)
 
 
-def _render_reflections(brief: Brief) -> str:
+def render_reflections(brief: Brief) -> str:
     reflections = "\n\n".join(text for text in brief.reflections if text != brief.feedback)
     return reflections and render("reflections", reflections=reflections)
 
@@ -113,7 +117,7 @@ class ModelActor(Actor):
         """The draft is shown as the model's own turn, which its server may still have cached."""
         first = brief.replace(previous=None, feedback="", reflections=[], calls=[], max_drafts=2)
         said = previous.reply if previous.verdict.edited is None else None
-        request = paragraphs(_render_reflections(brief), render_request(parts))
+        request = paragraphs(render_reflections(brief), render_request(parts))
         messages = request_messages(first, self.model)
         messages += [AIMessage(said or previous.text), HumanMessage(request)]
         settings = {"seed": brief.seed, "temperature": brief.temperature}

@@ -11,6 +11,7 @@ from typing import IO
 from reflexion_graph import dual
 from reflexion_graph._util.redaction import redact
 from reflexion_graph._util.text import fenced, paragraphs, reason_to_give_up, shorten
+from reflexion_graph.actors.basic import render_lessons, render_reflections
 from reflexion_graph.components.base import Actor
 from reflexion_graph.errors import InputError, Outage
 from reflexion_graph.prompts import render
@@ -26,15 +27,12 @@ _VARIABLE_ROOM = 30_000
 
 def render_history(brief: Brief) -> str:
     """What an actor that edits files is told of earlier attempts."""
-    parts = []
-    if brief.lessons:
-        parts.append(render("lessons", lessons="\n".join(f"- {text}" for text in brief.lessons)))
+    parts = [render_lessons(brief)]
     if brief.previous and brief.previous.diff:
         parts.append(render("edit_previous", diff=fenced(shorten(brief.previous.diff, _DIFF_ROOM))))
     if brief.feedback:
         parts.append(render("feedback" if brief.previous else "set_aside", feedback=brief.feedback))
-    if reflections := [text for text in brief.reflections if text != brief.feedback]:
-        parts.append(render("reflections", reflections="\n\n".join(reflections)))
+    parts.append(render_reflections(brief))
     if brief.previous or brief.feedback:
         parts.append(render("edit_give_up"))
     return paragraphs(*parts)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
 from reflexion_graph._util.text import paragraphs, shorten
+from reflexion_graph.actors.basic import render_lessons, render_reflections
 from reflexion_graph.episodes.environment import World
 from reflexion_graph.models.reply import without_thinking
 from reflexion_graph.prompts import render
@@ -29,15 +30,13 @@ def first_request(brief: Brief, opening: str) -> str:
     parts = [task, opening]
     if brief.guidance:
         parts.append(render("episode_guidance", guidance=brief.guidance))
-    if brief.lessons:
-        parts.append(render("lessons", lessons="\n".join(f"- {text}" for text in brief.lessons)))
+    parts.append(render_lessons(brief))
     if brief.previous and brief.previous.steps:
         lines = (f"{n}. {one_line(s.action, 200)}" for n, s in enumerate(brief.previous.steps, 1))
         parts.append(render("episode_previous", actions=shorten("\n".join(lines), 2_000)))
     if brief.feedback:
         parts.append(render("episode_feedback", feedback=brief.feedback))
-    if reflections := [text for text in brief.reflections if text != brief.feedback]:
-        parts.append(render("reflections", reflections="\n\n".join(reflections)))
+    parts.append(render_reflections(brief))
     if brief.feedback or brief.reflections:
         parts.append(render("episode_restart"))
     if brief.explain:
