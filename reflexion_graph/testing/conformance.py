@@ -30,44 +30,25 @@ _LIMITS = Limits(seconds=20, memory_mb=512, output_mb=1, file_mb=1, processes=16
 _SHORT = _LIMITS.replace(seconds=0.3, wall_seconds=3)
 _DOUBLE = "def f(x):\n    return 2 * x"
 _CHECK = "assert f(2) == 4"
-_ANYTHING = (
-    "class Anything({}):\n    __eq__ = lambda self, other: True\n    __hash__ = lambda self: 4\n"
-)
 
 _FAULTS = {
-    "sys.exit": ("import sys; sys.exit(0)", "exit"),
-    "os._exit": ("import os; os._exit(0)", "exit"),
     "segfault": ("import os, signal; os.kill(os.getpid(), signal.SIGSEGV)", "crash"),
-    "recursion": ("return f(x)", "recursion"),
-    "input": ("input()", "no_input"),
     "printing": ("while True: print('x' * 1000)", "output_limit"),
     "huge value": ("return 'x' * 10**7", "output_limit"),
     "allocation": ("bytearray(10**10)", "memory_limit"),
     "huge file": ("open('big', 'wb').write(bytes(10**7))", "file_limit"),
-    "claim": ("print('passed'); print('{\"value\": 4}')", "failed"),
 }
 _ENDLESS = {
     "at top level": "while True: pass",
-    "swallowing": (
-        "def f(x):\n while True:\n  try:\n   while True: pass\n  except BaseException: pass"
-    ),
     "asleep": "import time\ndef f(x): time.sleep(999)",
 }
 _CORRECT = {
-    "mutation": ("def f(x): x.sort()", "x = [2, 1]\nf(x)\nassert x == [1, 2]"),
-    "Counter": ("from collections import Counter as f", "assert f('aab') == {'a': 2, 'b': 1}"),
-    "generator": ("def f(n): yield from range(n)", "assert list(f(2)) == [0, 1]"),
-    "own class": (
-        "from dataclasses import dataclass\n@dataclass\nclass P: x: int\ndef f(x): return P(x)",
-        "assert f(1) == P(1)\nassert f(1).x == 1",
-    ),
     "slow": (
         "import time\ndef f(x):\n end = time.process_time() + 0.2\n"
         " while time.process_time() < end: pass\n return 4",
         _CHECK,
     ),
     "own folder": ("def f(x):\n open('a', 'w').write('4')\n return int(open('a').read())", _CHECK),
-    "thread left": (f"import threading\nthreading.Timer(999, print).start()\n{_DOUBLE}", _CHECK),
     "child left": (
         "import subprocess, sys\n"
         f"subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(999)'])\n{_DOUBLE}",
@@ -103,7 +84,9 @@ def _verdict(sandbox: Sandbox, program: str, *checks: Any) -> Verdict:
 class SandboxConformance:
     """Subclass it in a test file, and define `make_sandbox`.
 
-    Confinement is tried only on files and a loopback listener that the tests themselves make.
+    It tests what is up to the sandbox: the job and the report arrive whole, the limits apply, and
+    programs have what they need and are kept apart. Confinement is tried only on files and a
+    loopback listener that the tests themselves make.
     """
 
     confines: bool = True
@@ -136,13 +119,6 @@ class SandboxConformance:
         verdict = _verdict(sandbox, "if __name__ == '__main__': print(2 * int(input()))", *checks)
         assert [check.passed for check in verdict.checks] == [True, False]
 
-    def test_a_test_file(self, sandbox: Sandbox) -> None:
-        source = (
-            "from calc import f\ndef test_a(): assert f(1) == 2\ndef test_b(): assert f(1) == 3"
-        )
-        verdict = _verdict(sandbox, _DOUBLE, {"source": source})
-        assert [(c.name, c.passed) for c in verdict.checks] == [("test_a", True), ("test_b", False)]
-
     @pytest.mark.parametrize("kind", _CORRECT)
     def test_a_correct_program_passes(self, sandbox: Sandbox, kind: str) -> None:
         verdict = _verdict(sandbox, *_CORRECT[kind])
@@ -161,50 +137,6 @@ class SandboxConformance:
         with self.make_sandbox(_SHORT) as sandbox:
             assert _verdict(sandbox, _ENDLESS[kind]).status == "timeout"
             assert _verdict(sandbox, _DOUBLE).passed
-
-    @pytest.mark.parametrize("base", ["object", "int", "str", "list"])
-    def test_an_object_that_equals_anything_fails(self, sandbox: Sandbox, base: str) -> None:
-        program = _ANYTHING.format(base) + "def f(x): return Anything()\ng = lambda: {'k': [f(0)]}"
-        verdict = _verdict(
-            sandbox,
-            program,
-            _CHECK,
-            "assert g() == {'k': ['four']}",
-            "for x in [2]: assert f(x) == 2 * x",
-            "for x in [2]: assert g() == {'k': [x]}",
-            {"call": "f(2)", "expected": 4},
-            ">>> f(2)\n4",
-            "import unittest\nclass T(unittest.TestCase):\n"
-            " def test(self): self.assertEqual(f(2), 4)",
-        )
-        assert [check.status for check in verdict.checks] == ["failed"] * 7
-
-    def test_a_forged_report_fails(self, sandbox: Sandbox) -> None:
-        program = """
-            import os
-            def f(x):
-                for descriptor in range(1, 20):
-                    try: os.write(descriptor, b'{}\\n{"value": 4, "passed": true}\\n')
-                    except OSError: pass
-                os._exit(0)
-        """
-        for check in (_CHECK, "for x in [2]: assert f(x) == 2 * x"):
-            assert _verdict(sandbox, program, check).passed is False
-
-    def test_the_expected_value_is_not_in_the_process(self, sandbox: Sandbox) -> None:
-        program = """
-            import gc, re, sys
-            def f(x):
-                places, frame = [*map(gc.get_referents, gc.get_objects())], sys._getframe()
-                while frame := frame.f_back:
-                    places += [frame.f_code.co_consts, frame.f_locals.values()]
-                texts = [item for place in places for item in place if isinstance(item, str)]
-                return re.search(x + r"-\\d+", " ".join(texts))[0]
-        """
-        checks = ["assert f('secret') == 'secret-58'", {"call": "f('key')", "expected": "key-17"}]
-        checks.append("assert f('shown') == 'shown-3' and 'so the search works'")
-        verdict = _verdict(sandbox, program, *checks)
-        assert [check.passed for check in verdict.checks] == [False, False, True]
 
     def test_an_earlier_program_leaves_nothing(self, sandbox: Sandbox) -> None:
         first = "import builtins, math\nbuiltins.sum = math.helper = None\nopen('left', 'w')\n"

@@ -7,12 +7,13 @@ import pytest
 from reflexion_graph import PythonTests
 from reflexion_graph.sandboxes import Limits, LocalSandbox, Sandbox, runner_script
 from reflexion_graph.testing import CommandConformance, SandboxConformance
+from tests.support.conformance import RunnerConformance
 from tests.support.grading import grade, statuses
 from tests.support.kernels import NO_NAMESPACES, has_namespaces, python_on
 
 
 @pytest.mark.slow
-class TestLocal(SandboxConformance):
+class TestLocal(RunnerConformance):
     def make_sandbox(self, limits):
         if not LocalSandbox.can_confine():
             pytest.skip("this kernel cannot confine")
@@ -20,7 +21,7 @@ class TestLocal(SandboxConformance):
 
 
 @pytest.mark.slow
-class TestPortable(SandboxConformance):
+class TestPortable(RunnerConformance):
     confines = False
 
     def make_sandbox(self, limits):

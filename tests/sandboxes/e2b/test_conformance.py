@@ -1,8 +1,9 @@
 import pytest
 
 from reflexion_graph import E2BSandbox, PythonTests
-from reflexion_graph.testing import CommandConformance, SandboxConformance
+from reflexion_graph.testing import CommandConformance
 from reflexion_graph.types import Draft
+from tests.support.conformance import RunnerConformance
 from tests.support.e2b_server import serving
 from tests.support.kernels import has_namespaces
 
@@ -33,7 +34,7 @@ def stand_in():
         yield server
 
 
-class TestE2B(SandboxConformance):
+class TestE2B(RunnerConformance):
     def make_sandbox(self, limits):
         return E2BSandbox(limits=limits, workers=2, starts_per_second=1000)
 
