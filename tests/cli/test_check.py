@@ -163,6 +163,16 @@ def test_it_is_one_call_in_python(project, tmp_path):
         Command(PYTEST, fill(tmp_path / "plain", PROJECT)).check()
 
 
+def test_the_command_is_run_on_an_e2b_machine_that_has_no_overlay(project, monkeypatch):
+    pytest.importorskip("e2b_code_interpreter")
+    from reflexion_graph.sandboxes.e2b import E2BSandbox
+    from tests.support.e2b_server import serving
+
+    with serving(monkeypatch, confines=False), E2BSandbox() as sandbox:
+        verdict = Command("exit 7", fill(project, {"calc.py": HALF}), sandbox=sandbox).check()
+    assert (verdict.passed, verdict.data["exit_code"]) == (False, 7)
+
+
 @pytest.mark.parametrize("sandbox", ["local", "process"])
 @pytest.mark.parametrize("kind", ["check", "hook"])
 def test_a_kill_in_the_middle_of_a_run_changes_no_byte(project, tmp_path, kind, sandbox):

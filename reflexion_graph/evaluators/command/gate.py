@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from reflexion_graph.evaluators.command.findings import Reason
 from reflexion_graph.evaluators.command.judging import with_reasons
 from reflexion_graph.evaluators.command.project import SCRIPTS, Project
 from reflexion_graph.evaluators.command.roles import Roles
-from reflexion_graph.evaluators.command.running import Outcome, Variant
+from reflexion_graph.evaluators.command.running import NOT_RUN, Outcome, Variant
 from reflexion_graph.evaluators.command.scoring import Baseline, verdict_of
 from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.prompts import render, using_prompts
@@ -103,10 +104,10 @@ class Gate(Project):
         """Run over an overlay, or in a copy where the sandbox has none."""
         if self._unchanged and not (variant.files or variant.hidden):
             return self._unchanged
-        env = self.runner.job.env | {"REFLEXION_MUST_DISCARD": "1"}
-        outcome = await self.runner.run(
-            base.format, variant, discard=True, collect=SCRIPTS, env=env
-        )
+        run = partial(self.runner.run, base.format, variant, discard=True, collect=SCRIPTS)
+        outcome = await run(env=self.runner.job.env | {"REFLEXION_MUST_DISCARD": "1"})
+        if outcome.written is not None and outcome.code == NOT_RUN:
+            outcome = await run()  # E2B discards writes even without an overlay.
         if outcome.written is not None:
             return outcome, await offload(self.rewritten, outcome)
         with tempfile.TemporaryDirectory(prefix="reflexion_", ignore_cleanup_errors=True) as place:

@@ -25,6 +25,8 @@ Entry = tuple[int, bytes]
 """A file's mode and its content, or a link's mode and its target."""
 
 OUTPUT_MB = 64
+NOT_RUN = 213
+"""The exit code if `REFLEXION_MUST_DISCARD` is set, and the command would have no overlay."""
 _SETUP_SECONDS = 1800
 _USUAL_REPORTS = """
 *.xml */*.xml target/*-reports/*.xml */target/*-reports/*.xml target/nextest/*/*.xml
@@ -34,7 +36,7 @@ build/test-results/*/*.xml */build/test-results/*/*.xml
 # variables in the path, which sends the XML of a pytest that a test starts elsewhere.
 # Go prints the names of passing tests only with -v. Only reports that this run wrote are read.
 _SCRIPT = """\
-[ -z "$REFLEXION_MUST_DISCARD" ] || [ -n "$REFLEXION_DISCARDS" ] || exit 0
+[ -z "$REFLEXION_MUST_DISCARD" ] || [ -n "$REFLEXION_DISCARDS" ] || exit {not_run}
 unset REFLEXION_MUST_DISCARD
 _out="$TMPDIR/.reflexion"
 [ ! -f "$_out/removed" ] || xargs -0 rm -f -- <"$_out/removed" 2>/dev/null
@@ -166,6 +168,7 @@ class Runner:
         wrapped = job.replace(
             command=_SCRIPT.format(
                 command=shlex.quote(script),
+                not_run=NOT_RUN,
                 programs=shlex.join(name for each in self.commands for name in _programs(each)),
                 reports=_report_paths(job.command, self.report),
             ),
