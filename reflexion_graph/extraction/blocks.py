@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
-from reflexion_graph.extraction.fences import MARKDOWN, Block, has_markers, plain_lines, read_blocks
+from reflexion_graph.extraction.fences import MARKDOWN, Block, plain_lines, read_blocks
 from reflexion_graph.extraction.syntax import (
     Open,
     dedent,
@@ -99,12 +99,13 @@ def find_blocks(reply: str) -> list[Block]:
     if is_code(parse(text)):
         return [Block(text)]
     text = _json_code(text) or text
-    if not has_markers(text):
+    parts = read_blocks(text, _CODE_START)
+    if [part.text for part in parts] == [text]:  # it has no fence and no tag
         kinds = {piece.kind for piece in pieces(text)}
         if "prose" not in kinds and kinds != {"blank"}:
             return [Block(text)]
     blocks = []
-    for outer in read_blocks(text, _CODE_START):
+    for outer in parts:
         for block in read_blocks(outer.text, _CODE_START) if outer.label in MARKDOWN else [outer]:
             for found in _python_in(block):
                 if code := trim(found.text):

@@ -20,8 +20,6 @@ _TAG = re.compile(
 )
 _CHANNEL = re.compile(r"<\|channel\|>(analysis|final)<\|message\|>")
 _REASONING = re.compile(r"\s*<(think|thinking)>.*?(?:</\1>|\Z)|.*?^</think>$", re.S | re.M)
-_LOOKAHEAD = 200
-"""The most fence lines that one block may hold as its own text."""
 _LOOKAHEAD_CHARACTERS = 200_000
 """The most characters of a reply that are read twice, to find out where its blocks end."""
 
@@ -71,14 +69,6 @@ def read_blocks(
     may hold blocks of its own, as one that is labelled Markdown always may.
     """
     return _Reader(text, code_start, nested).read()
-
-
-def has_markers(text: str) -> bool:
-    """Whether a line has a fence or a tag at either end."""
-    return any(
-        _TAG.match(line) or _tag_at_end(line) or _fence_in(line, "```") or _fence_in(line, "~~~")
-        for line in text.split("\n")
-    )
 
 
 class _Reader:
@@ -187,7 +177,7 @@ class _Reader:
             line = self.lines[at]
             if ends:
                 self.lookahead -= len(line) + 1
-                if self.lookahead < 0 or len(ends) > _LOOKAHEAD:
+                if self.lookahead < 0:
                     break
             if nested and (found := _fence_in(line, fence)) and (depth or found[1] == line):
                 depth += 1 if found[1] == line else -1
