@@ -11,7 +11,6 @@ import math
 import operator
 import re
 import sys
-import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -22,7 +21,7 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.python.plan import CheckCase, Plan, plan_checks
 from reflexion_graph.evaluators.python.prompt import find_entry_point
 from reflexion_graph.evaluators.python.source import called_name
-from reflexion_graph.evaluators.python.trial import ProgramRun
+from reflexion_graph.evaluators.python.trial import MAX_SHOWN, ProgramRun, describe
 from reflexion_graph.evaluators.python.values import Opaque, digest, show
 from reflexion_graph.extraction.starter import DEFINED_NAME
 from reflexion_graph.extraction.syntax import BUILTINS, must_parse, split, undefined_names
@@ -40,7 +39,6 @@ _NO_VALUE = "-"
 _DISTRUSTED = "distrusted"
 _DRAFTS_TO_OVERRULE = 2
 """If no draft passes a test, this many independent drafts with the same answer overrule it."""
-_MAX_SHOWN = 3
 
 
 def takes_asserts(task: Task) -> bool:
@@ -107,9 +105,9 @@ async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict |
         checked = Verdict(passed=None, basis="generated_tests", isolation=tests.isolation)
     rows, outputs = [], []
     places = (place for place, case in enumerate(cases) if not case.setup)
-    for test, outcome, place in zip(task.generated_checks, tests.outcomes, places, strict=False):
-        rows.append(outcome.result().replace(name=test.replace("\n", "; "), generated=True))
-        outputs.append(values.get(place, _NO_VALUE if outcome.failure else "passed"))
+    for test, result, place in zip(task.generated_checks, tests.results, places, strict=False):
+        rows.append(result.replace(name=test.replace("\n", "; "), generated=True))
+        outputs.append(values.get(place, "passed" if result.passed else _NO_VALUE))
     whole = digest([checked.fingerprint, [row.passed for row in rows], outputs])
     verdict = checked.replace(
         checks=[*checked.checks, *rows],
@@ -121,9 +119,8 @@ async def observe(sandbox: Sandbox, task: Task, program: str, checked: Verdict |
 
 def _certain_fault(tests: ProgramRun) -> Verdict | None:
     """A failure that stands however wrong the tests are. Its feedback quotes none of them."""
-    failures = [outcome.failure for outcome in tests.outcomes]
-    undefined = all(each and _UNDEFINED.search(each.detail or "") for each in failures)
-    if not (failure := tests.load_failure or (failures[0] if undefined else None)):
+    undefined = all(_UNDEFINED.search(result.detail or "") for result in tests.results)
+    if not (failure := tests.load_failure or (tests.first_failure if undefined else None)):
         return None
     lines = [line for line in (failure.detail or "").split("\n") if not line.startswith("check")]
     return Verdict(
@@ -219,9 +216,10 @@ def _on_tests_alone(verdict: Verdict, trusted: list[CheckResult], undecided: int
     """
     failed = [row for row in trusted if not row.passed]
     if failed:
-        shown = sorted(failed, key=lambda row: row.status == "not_run")[:_MAX_SHOWN]
+        shown = sorted(failed, key=lambda row: row.status == "not_run")[:MAX_SHOWN]
         status = shown[0].status
-        feedback = render("generated_failed", failures=paragraphs(*map(_describe, shown)))
+        failures = (describe(row.replace(expected=None)) for row in shown)
+        feedback = render("generated_failed", failures=paragraphs(*failures))
     elif undecided:
         status, feedback = UNCONFIRMED, render("generated_unconfirmed")
     else:
@@ -231,8 +229,3 @@ def _on_tests_alone(verdict: Verdict, trusted: list[CheckResult], undecided: int
     total = len(trusted) + undecided
     score = (len(trusted) - len(failed)) / total if total else None
     return verdict.replace(score=score, status=status, feedback=feedback)
-
-
-def _describe(row: CheckResult) -> str:
-    found = paragraphs(f"actual: {row.actual}" if row.actual else "", row.detail or "")
-    return f"Failed: {row.name}\n{textwrap.indent(found, '  ')}".rstrip()

@@ -5,10 +5,11 @@ import os
 import re
 import textwrap
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from itertools import zip_longest
 
 from reflexion_graph import dual
+from reflexion_graph._util.text import paragraphs
 from reflexion_graph.checks import Stdio
 from reflexion_graph.dual import retry
 from reflexion_graph.errors import InputError, SandboxOutage
@@ -41,19 +42,7 @@ _CHANGED_TYPE = Failure(
     "failed", "The result is of another type each time that the program is run."
 )
 _STOPPED = Failure("error", "The test runner was stopped before this test ended.")
-_MAX_SHOWN = 3
-
-
-@dataclass(frozen=True, slots=True)
-class CaseOutcome:
-    name: str
-    failure: Failure | None = None
-    output: str = ""
-    """The program's full result, for the fingerprint. It is empty if the pass implies it."""
-
-    def result(self) -> CheckResult:
-        failure = asdict(self.failure) if self.failure else {}
-        return CheckResult(name=self.name, passed=self.failure is None, **failure)
+MAX_SHOWN = 3
 
 
 class ProgramRun:
@@ -65,7 +54,10 @@ class ProgramRun:
     def __init__(
         self, sandbox: Sandbox, task: Task, program: str, *, fail_fast: bool = False
     ) -> None:
-        self.outcomes: list[CaseOutcome] = []
+        self.results: list[CheckResult] = []
+        self.outputs: list[str] = []
+        """The program's full result in each test. It is empty if the pass implies it."""
+        self.first_failure: Failure | None = None
         self.idle_files: list[str] = []
         """The test files in which no test ran."""
         self.isolation: str | None = None
@@ -81,9 +73,9 @@ class ProgramRun:
     async def run(self, plan: Plan) -> None:
         await self._run_cases(plan.cases)
         for suite in plan.suites:
-            count = len(self.outcomes)
+            count = len(self.results)
             await self._run_suite(suite)
-            if len(self.outcomes) == count:
+            if len(self.results) == count:
                 self.idle_files.append(suite.step["file"])
         for script in plan.scripts:
             await self._run_script(script)
@@ -101,7 +93,10 @@ class ProgramRun:
                 or self._timeouts >= _MAX_TIMEOUTS
                 or self._lost >= _MAX_LOST_PROCESSES
             )
-        self.outcomes.append(CaseOutcome(name, failure, output))
+        self.first_failure = self.first_failure or failure
+        fault = asdict(failure) if failure else {}
+        self.results.append(CheckResult(name=name, passed=failure is None, **fault))
+        self.outputs.append(output)
 
     async def _submit(self, job: Job) -> tuple[list[Event], Failure, Report]:
         token = os.urandom(8).hex()
@@ -267,7 +262,7 @@ class ProgramRun:
         failure: Failure | None = None
         if events and "error" in events[0]:
             failure = self._raised(events[0])
-            if failure.status == "syntax_error" and not self.outcomes:
+            if failure.status == "syntax_error" and not self.results:
                 self.load_failure = failure
             else:
                 failure = Failure(failure.status, failure.detail, expected)
@@ -329,56 +324,50 @@ def _judge_value(
     return failure, show(value, sort_keys=True)
 
 
-def verdict_of(program_run: ProgramRun) -> Verdict:
-    outcomes = program_run.outcomes
-    failures = [outcome.failure for outcome in outcomes if outcome.failure]
-    if not failures and (program_run.idle_files or not outcomes):
-        where = f" in {program_run.idle_files[0]}" if outcomes else ""
+def verdict_of(run: ProgramRun) -> Verdict:
+    results = run.results
+    failed = [result for result in results if not result.passed]
+    if not failed and (run.idle_files or not results):
+        where = f" in {run.idle_files[0]}" if results else ""
         return Verdict(
             passed=None,
             basis="nothing",
             status="no_tests",
             feedback=f"No test ran{where}: none was collected, or all were skipped.",
-            isolation=program_run.isolation,
+            isolation=run.isolation,
         )
-    outputs = [(each.failure and each.failure.status, each.output) for each in outcomes]
+    outputs = [(each.status, output) for each, output in zip(results, run.outputs, strict=True)]
     # Two programs that crash the same way do not agree, so they get no fingerprint.
-    answered = all(failure.status == "failed" for failure in failures)
+    answered = all(result.status == "failed" for result in failed)
     return Verdict(
-        passed=not failures,
-        score=(len(outcomes) - len(failures)) / len(outcomes),
+        passed=not failed,
+        score=(len(results) - len(failed)) / len(results),
         basis="checks",
-        status=failures[0].status if failures else "passed",
-        feedback=_feedback(program_run),
-        checks=[outcome.result() for outcome in outcomes],
+        status=failed[0].status if failed else "passed",
+        feedback=_feedback(run, failed),
+        checks=results,
         fingerprint=digest(outputs) if answered else None,
-        isolation=program_run.isolation,
+        isolation=run.isolation,
     )
 
 
-def _feedback(program_run: ProgramRun) -> str:
-    total = len(program_run.outcomes)
-    failed = [(each.name, each.failure) for each in program_run.outcomes if each.failure]
-    if not failed:
-        return f"Passed {total} of {total} checks."
-    if len(failed) == total and failed[0][1] is program_run.load_failure:
-        return f"The program failed before any check could run.\n{failed[0][1].detail}"
-    ran = [(name, failure) for name, failure in failed if failure is not _NOT_RUN]
-    distinct: dict[object, str] = {}  # an error that many checks share is shown once
-    for name, failure in ran:
-        key = name if failure.status == "failed" else failure.detail
-        distinct.setdefault(key, _describe(name, failure))
-    shown = list(distinct.values())[:_MAX_SHOWN]
-    parts = [f"Passed {total - len(failed)} of {total} checks.", *shown]
+def _feedback(run: ProgramRun, failed: list[CheckResult]) -> str:
+    total = len(run.results)
+    if len(failed) == total and run.first_failure is run.load_failure:
+        return f"The program failed before any check could run.\n{failed[0].detail}"
+    ran = [result for result in failed if result.status != "not_run"]
+    distinct: dict[object, CheckResult] = {}  # an error that many checks share is shown once
+    for result in ran:
+        distinct.setdefault(result.name if result.status == "failed" else result.detail, result)
+    shown = list(map(describe, distinct.values()))[:MAX_SHOWN]
     counts = ((len(ran) - len(shown), "more failed"), (len(failed) - len(ran), "did not run"))
-    if rest := [f"{count} {what}." for count, what in counts if count]:
-        parts.append(" ".join(rest))
-    return "\n\n".join(parts)
+    rest = " ".join(f"{count} {what}." for count, what in counts if count)
+    return paragraphs(f"Passed {total - len(failed)} of {total} checks.", *shown, rest)
 
 
-def _describe(name: str, failure: Failure) -> str:
-    values = {"expected": failure.expected, "actual": failure.actual}
+def describe(failed: CheckResult) -> str:
+    values = {"expected": failed.expected, "actual": failed.actual}
     lines = [f"{label}: {text}" for label, text in values.items() if text is not None]
-    said = (failure.detail or "").splitlines()
-    lines += [line for line in said if line not in (f"check: {name}", "AssertionError")]
-    return f"Failed: {name}\n{textwrap.indent(chr(10).join(lines), '  ')}".rstrip()
+    said = (failed.detail or "").splitlines()
+    lines += [line for line in said if line not in (f"check: {failed.name}", "AssertionError")]
+    return f"Failed: {failed.name}\n{textwrap.indent(chr(10).join(lines), '  ')}".rstrip()
