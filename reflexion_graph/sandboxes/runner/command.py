@@ -30,34 +30,12 @@ _TICK = 0.1
 _COLLECTED = 64 * MB
 
 
-class HeadAndTail:
-    """Keeps the start and the end of a stream."""
-
-    def __init__(self, keep: int) -> None:
-        self._half = keep // 2
-        self._head, self._tail = bytearray(), bytearray()
-        self.size = 0
-
-    def add(self, data: bytes) -> None:
-        self.size += len(data)
-        room = self._half - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        del self._tail[: max(len(self._tail) - self._half, 0)]
-
-    @property
-    def omitted(self) -> int:
-        return self.size - len(self._head) - len(self._tail)
-
-    def text(self) -> str:
-        gap = f"\n[{self.omitted:,} bytes left out]\n".encode() if self.omitted else b""
-        return (self._head + gap + self._tail).decode(errors="replace")
-
-
 class Supervisor:
     def __init__(self, job: dict[str, Any]) -> None:
         self._job = job
-        self._output = HeadAndTail(int(job["keep_kb"] * 1024))
+        self._printed, self._kept = 0, bytearray()
+        self._half = int(job["keep_kb"] * 1024) // 2
+        """How many bytes are kept from each end of the output."""
         self._stopped = self.host_is_gone = False
         if sys.platform == "linux":
             kernel.prctl(kernel.SET_CHILD_SUBREAPER, 1)
@@ -100,13 +78,16 @@ class Supervisor:
                 if sys.platform == "linux":
                     kernel.end_descendants()
         reader.join(None if sys.platform == "linux" else 1)  # elsewhere, a daemon may hold the pipe
+        omitted = self._printed - len(self._kept)
+        gap = f"\n[{omitted:,} bytes left out]\n".encode() if omitted else b""
+        output = self._kept[: self._half] + gap + self._kept[self._half :]
         return {
             "code": code if code >= 0 else 128 - code,
-            "output": self._output.text(),
+            "output": output.decode(errors="replace"),
             "end": "output_limit" if self._flooded() else end,
             "isolation": jail.isolation,
             "seconds": seconds,
-            "omitted": self._output.omitted,
+            "omitted": omitted,
             "files": _collect(job["collect"], jail.written, temporary),
             "discarded": jail.discards,
         }
@@ -169,11 +150,13 @@ class Supervisor:
         return "memory_limit" if sum(shares) > memory else None
 
     def _flooded(self) -> bool:
-        return bool(self._output.size > self._job["output_mb"] * MB)
+        return bool(self._printed > self._job["output_mb"] * MB)
 
     def _read(self, stream: IO[bytes]) -> None:
         while not self._flooded() and (data := os.read(stream.fileno(), 1 << 16)):
-            self._output.add(data)
+            self._printed += len(data)
+            self._kept += data
+            del self._kept[self._half : max(len(self._kept) - self._half, 0)]
 
     def await_host(self, host: IO[bytes]) -> None:
         self.host_is_gone = not host.read(1)
