@@ -51,14 +51,8 @@ class CheckCase:
     message: str | None = None
     setup: bool = False
     """Whether it only sets up later cases, and tests nothing itself."""
-    comparison: tuple[CheckSource, ast.expr, ast.expr] | None = None
-    """An assert against a literal has its source, its condition and the expression to run here."""
-
-    def test_in_process(self) -> str:
-        """The test of a result that is not plain data. It holds the expected value."""
-        assert self.comparison
-        source, test, subject = self.comparison
-        return f"lambda _value_: ({source.replaced(test, subject, '_value_')})"
+    object_test: str = ""
+    """An assert as a function of a result that is not plain data. It holds the expected value."""
 
 
 def run_case(code: str, *, setup: bool = False) -> CheckCase:
@@ -334,7 +328,7 @@ def _assertion(
         {"kind": "value", "source": f"({run})", "needs": parts[1].needs},
         parts[1],
         message=said if isinstance(said, str) else None,
-        comparison=(source, test, parts[0]),
+        object_test=f"lambda _value_: ({source.replaced(test, parts[0], '_value_')})",
     )
 
 

@@ -176,10 +176,10 @@ class ProgramRun:
         steps: dict[int, JobStep] = {n: {**cases[n].step, "file": f"<check {n}>"} for n in order}
         events, ending = await self._load(steps.values(), stop)
         pairs = zip(order, events, strict=False)
-        objects = {n for n, event in pairs if "object" in event and cases[n].comparison}
+        objects = {n for n, event in pairs if "object" in event and cases[n].object_test}
         if objects:
             for n in objects:
-                steps[n]["test"] = cases[n].test_in_process()
+                steps[n]["test"] = cases[n].object_test
             events, ending = await self._load(steps.values(), stop)
         return events, ending, objects
 
