@@ -83,7 +83,6 @@ class _Reader:
         self.prose: list[str] = []
         self.lead = ""
         self.place = Place.TEXT
-        self.open_tags = {"think"}  # a chat template may have opened this tag
         self.undecided = 0  # blocks from this index on may yet turn out to be thoughts
 
     def read(self) -> list[Block]:
@@ -106,7 +105,7 @@ class _Reader:
         at_edge = tags and not (line[: tags[0].start()].strip() and line[tags[-1].end() :].strip())
         done = 0
         for tag in tags:
-            closing, name = _tag_parts(tag)
+            closing, name = bool(tag[1] or tag[3]), (tag[2] or tag[4] or "").lower()
             quoted = _OPEN_QUOTE.search(line, max(tag.start() - 80, 0), tag.start())
             if at_edge or not (quoted or name not in _THOUGHTS + _ANSWERS):
                 self.prose.append(line[done : tag.start()])
@@ -116,7 +115,6 @@ class _Reader:
         return line[done:]
 
     def _follow_tag(self, name: str, closing: bool) -> None:
-        (self.open_tags.discard if closing else self.open_tags.add)(name)
         if name in _THOUGHTS:
             if closing and self.place is Place.TEXT:  # the chat template wrote the opening tag
                 earlier = self.blocks[self.undecided :]
@@ -179,15 +177,14 @@ class _Reader:
                 self.lookahead -= len(line) + 1
                 if self.lookahead < 0:
                     break
-            if nested and (found := _fence_in(line, fence)) and (depth or found[1] == line):
-                depth += 1 if found[1] == line else -1
+            end = _fence_in(line, fence)
+            if nested and end and (depth or end[1] == line):
+                depth += 1 if end[1] == line else -1
                 continue
-            tagged = self._closing_tag(line)
-            end = tagged or _fence_in(line, fence)
             state = state if nested else scan(end[0] if end else line, state)
             if end:
                 ends.append((at, *end))
-                inner = not tagged and (end[0] or len(margin(line)) > len(before))
+                inner = end[0] or len(margin(line)) > len(before)
                 if not (state.quote or inner):
                     break
         else:
@@ -199,23 +196,6 @@ class _Reader:
             at, code, rest = ends[0]
         self.at, self.lines[at] = at, rest
         return [*self.lines[start:at], code], True
-
-    def _closing_tag(self, line: str) -> tuple[str, str] | None:
-        """A block that was left open ends with the tag around it, or with the model's end token."""
-        if not (tag := _TAG.match(line) or _tag_at_end(line)):
-            return None
-        closing, name = _tag_parts(tag)
-        ends = (closing and name in self.open_tags) or tag[0].startswith("<|") or line == "</s>"
-        return (line[: tag.start()], line[tag.start() :]) if ends else None
-
-
-def _tag_parts(tag: re.Match[str]) -> tuple[bool, str]:
-    """Return whether it is a closing tag, and the tag's name."""
-    return bool(tag[1] or tag[3]), (tag[2] or tag[4] or "").lower()
-
-
-def _tag_at_end(line: str) -> re.Match[str] | None:
-    return _TAG.fullmatch(line.rstrip(), max(line.rfind("<"), 0))
 
 
 def _fence_in(line: str, fence: str) -> tuple[str, str] | None:
