@@ -260,7 +260,8 @@ def join_to_prompt(
     if not (tree := parse(code)):
         return code
     own = split(code, tree)
-    wanted = _suppliers_of(own, starter, [], starter.names if parse(prompt) else starter.helpers)
+    names = names_bound(starter.statements) if parse(prompt) else starter.helpers
+    wanted = _suppliers_of(own, starter, [], names)
     parts = [statement.text for statement in own]
     start = _futures(tree)
     parts[start:start] = [trim(s.text) for s in starter.statements if s in wanted]

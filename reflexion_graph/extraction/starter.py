@@ -134,10 +134,6 @@ class Starter:
     keep: frozenset[str] = frozenset()
     """The names that the checks use."""
 
-    @cached_property
-    def names(self) -> set[str]:
-        return names_bound(self.statements)
-
     @property
     def helpers(self) -> set[str]:
         """The names that starter code defines. Checks may call them if the solution does not."""
