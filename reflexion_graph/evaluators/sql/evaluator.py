@@ -183,13 +183,14 @@ def _query_or_rows(expected: Any) -> str | Grid | None:
         expected = expected.itertuples(index=False)
     elif isinstance(expected, Mapping) or not isinstance(expected, Iterable):
         expected = [expected]
-    rows = [_row(row) for row in expected]
+    rows = list(expected)
+    if all(isinstance(row, Mapping) for row in rows):
+        if any(row.keys() != rows[0].keys() for row in rows):
+            raise InputError("The expected rows do not all have the same keys.")
+        rows = [[row[key] for key in rows[0]] for row in rows]
+    rows = [_row(row) for row in rows]
     if len({len(row) for row in rows}) > 1:
         raise InputError("The expected rows do not all have the same number of values.")
-    if isinstance(expected, list) and all(isinstance(row, Mapping) for row in expected):
-        if any(row.keys() != expected[0].keys() for row in expected):
-            raise InputError("The expected rows do not all have the same keys.")
-        rows = [_row([row[key] for key in expected[0]]) for row in expected]
     return rows
 
 

@@ -217,6 +217,13 @@ def test_bad_settings_are_refused_before_the_model_is_called(sqlite, options, ca
     assert not model.requests
 
 
+@pytest.mark.parametrize("kind", [list, tuple, iter])
+def test_expected_dicts_are_read_by_their_keys(sqlite, kind):
+    sql = SQL(sqlite, kind([{"a": 1, "b": 2}, {"b": 4, "a": 3}]))
+    assert sql("Any.", "VALUES (1, 2), (3, 4)").passed
+    assert sql("Any.", "VALUES (1, 2), (4, 3)").passed is False
+
+
 def test_it_can_be_sent_to_another_process(shop):
     assert pickle.loads(pickle.dumps(SQL(shop, FRENCH)))("Any.", FRENCH).passed
 
