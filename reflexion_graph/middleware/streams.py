@@ -6,7 +6,7 @@ what we then give it. Tracers and the developer's own handlers stay, and see eve
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, LLMResult
@@ -18,24 +18,16 @@ from langgraph.errors import GraphInterrupt
 from reflexion_graph import dual
 from reflexion_graph._compat.graphs import feeds_a_stream, with_handlers, without_streams
 from reflexion_graph.engine.budget import awaited
+from reflexion_graph.events import Event
 
 FOR_CLIENTS = "x-reflexion-for-clients"
 """In an interrupt's `response_schema`: the value that a client gets in place of the interrupt's."""
 
+_EVENTS = [get_args(get_type_hints(event)["type"])[0] for event in get_args(Event)]
 # Each event keeps the fields named here. Those that hold text are replaced by these blanks.
 _KEPT = {"type", "attempt", "parent", "why", "repeats", "tool", "role", "stop_reason", "best_id"}
 _KEPT_OF_VERDICT = ("passed", "score", "basis", "status")
-_BLANKS: dict[str, dict[str, Any]] = {
-    "recalled": {"lessons": []},
-    "drafting": {},
-    "drafted": {"output": None},
-    "evaluated": {},
-    "guarded": {},
-    "reflecting": {},
-    "reflected": {"reflection": ""},
-    "faulted": {"message": ""},
-    "stopped": {},
-}
+_BLANKS: dict[str, Any] = {"lessons": [], "output": None, "reflection": "", "message": ""}
 
 
 def hidden(*, unless: bool) -> AbstractContextManager[object]:
@@ -47,9 +39,10 @@ def hidden(*, unless: bool) -> AbstractContextManager[object]:
 
 def progress_only(event: Any) -> dict[str, Any] | None:
     """One of our events without the text of any model or evaluator. No other event goes out."""
-    if not isinstance(event, dict) or (blanks := _BLANKS.get(str(event.get("type")))) is None:
+    if not isinstance(event, dict) or event.get("type") not in _EVENTS:
         return None
-    public = {key: value for key, value in event.items() if key in _KEPT} | blanks
+    public = {key: value for key, value in event.items() if key in _KEPT}
+    public |= {key: blank for key, blank in _BLANKS.items() if key in event}
     if isinstance(verdict := event.get("verdict"), dict):
         public["verdict"] = {key: verdict.get(key) for key in _KEPT_OF_VERDICT}
     return public
