@@ -1,11 +1,10 @@
 """Driving the engine through one turn, with the agent's model as the actor, up to the reply."""
 
-import uuid
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from typing_extensions import TypedDict
 
 from reflexion_graph import dual
@@ -19,17 +18,15 @@ from reflexion_graph.engine.plan import act_jobs, after_plan, after_reflect, eva
 from reflexion_graph.engine.remembering import recall, remember
 from reflexion_graph.engine.state import ReflexionState, Run, load_attempts, updated
 from reflexion_graph.engine.steps import Engine
-from reflexion_graph.errors import ComponentError, ReflexionError
-from reflexion_graph.middleware.calls import WITHHELD
-from reflexion_graph.middleware.messages import BriefedRequest, only_open_calls, without_text
+from reflexion_graph.errors import ComponentError
+from reflexion_graph.middleware.messages import BriefedRequest, without_text
 from reflexion_graph.middleware.streams import reviewed_privately
 from reflexion_graph.middleware.turn import Answer, Phase, Turn, decode, encode
 from reflexion_graph.nodes import with_run_settings
 from reflexion_graph.prompts import render, using_prompts
-from reflexion_graph.types import Attempt, Brief, Json, Result, StopReason, Task
+from reflexion_graph.types import Attempt, Brief, Result, StopReason, Task
 
 TaskFields = Mapping[str, Any] | Callable[[Any], Mapping[str, Any] | Task | str]
-AgentState = Mapping[str, Any]
 OnFail = str | Callable[[Result], Any]
 
 SAW_BRIEF = "reflexion_saw_brief"
@@ -55,14 +52,14 @@ class Driver:
 
     async def start(self, turn: Turn, request: ModelRequest[Any]) -> None:
         """Start the run. The task is read here, after other middleware has edited the messages."""
-        state: AgentState = request.state
+        state = turn.agent_state
         run = with_run_settings(self.engine.defaults)
         fields = await dual.call(self._task, state) if callable(self._task) else self._task
         own_prompt = not isinstance(fields, Mapping) or "prompt" in fields
         if isinstance(fields, Mapping):
             with using_prompts(run.prompts):
                 fields = {"prompt": request_of(request.messages), **fields}
-        task = Task.load(fields).replace(messages=request.messages, state=_agent_state(state))
+        task = Task.load(fields).replace(messages=request.messages, state=turn.own_state())
         if state.get("rubric"):
             task = task.replace(metadata={"rubric": state["rubric"], **task.metadata})
 
@@ -87,21 +84,26 @@ class Driver:
                 await checkpointed(_StepMemo, lambda: dual.offload(lambda: memo))
         turn.step(memo["update"], "plan")
         turn.set({"own_prompt": own_prompt})
-        await self.proceed(turn, state)
+        await self.proceed(turn)
 
-    async def judge_and_plan(self, turn: Turn, state: AgentState) -> None:
-        """Give a waiting draft its verdict, and plan the next attempt or the end of the turn."""
-        while turn.phase in ("submit", "judge", "plan"):
-            if turn.phase == "submit":
-                await self.submit(turn)
-            elif turn.phase == "judge":
-                await self._judge(turn, state)
-            else:
-                turn.step(await self.engine.plan(turn.loop))
-                turn.set({"phase": _AFTER_PLAN[after_plan(turn.loop)]})
+    async def proceed(self, turn: Turn, *, until: Collection[Phase] = ()) -> None:
+        """Do all that comes before the next model call or the reply, or up to a given phase."""
+        steps = {
+            "submit": self.submit,
+            "judge": self._judge,
+            "plan": self._plan,
+            "begin": self._begin,
+            "remember": self.remember,
+        }
+        while turn.phase in steps and turn.phase not in until and not self.lacks_model(turn):
+            await steps[turn.phase](turn)
 
-    async def _judge(self, turn: Turn, state: AgentState) -> None:
-        job = evaluate_jobs(turn.loop)[0] | {"task": self.task(turn, state)}
+    async def _plan(self, turn: Turn) -> None:
+        turn.step(await self.engine.plan(turn.loop))
+        turn.set({"phase": _AFTER_PLAN[after_plan(turn.loop)]})
+
+    async def _judge(self, turn: Turn) -> None:
+        job = evaluate_jobs(turn.loop)[0] | {"task": turn.task()}
         prompts = Run.of(turn.loop).prompts
         with using_prompts(prompts), reviewed_privately(lambda _: render("in_review")):
             turn.step(await self._done(turn, self.engine.evaluate(job)), "plan")
@@ -114,21 +116,10 @@ class Driver:
             return after_plan(turn.loop) == "reflect"
         return turn.phase == "remember" and self.engine.memory is not None
 
-    async def proceed(self, turn: Turn, state: AgentState) -> None:
-        """Do all that comes before the next model call, or before the reply."""
-        await self.judge_and_plan(turn, state)
-        while turn.phase == "begin" and not self.lacks_model(turn):
-            await self._begin(turn, state)
-            await self.judge_and_plan(turn, state)
-        if not self.lacks_model(turn):
-            await self.remember(turn, state)
-
-    async def remember(self, turn: Turn, state: AgentState) -> None:
-        if turn.phase != "remember":
-            return
+    async def remember(self, turn: Turn) -> None:
         if self.engine.memory is not None:
             # The memory is shown what came with the task, so that it can keep that out of a lesson.
-            task = self.task(turn, state)
+            task = turn.task()
             log = turn.state.get("log", {})
             task["messages"] = [m for m in task["messages"] if m.id not in log]
             del task["state"]["messages"]
@@ -136,9 +127,9 @@ class Driver:
             turn.step(await remember(self.engine, loop, turn.scratch.model))
         turn.set({"phase": "reply"})
 
-    async def _begin(self, turn: Turn, state: AgentState) -> None:
+    async def _begin(self, turn: Turn) -> None:
         if after_plan(turn.loop) == "reflect":
-            loop = turn.loop | {"task": self.task(turn, state)}
+            loop = turn.loop | {"task": turn.task()}
             turn.step(await self._done(turn, self.engine.reflect(loop, turn.scratch.model)))
             if after_reflect(turn.loop) == "plan":
                 turn.set({"phase": "plan"})
@@ -200,20 +191,6 @@ class Driver:
         if prompt != (task := Task.load(turn.loop["task"])).prompt:
             turn.step({"task": task.replace(prompt=prompt).compact()})
 
-    def calls_of(
-        self, turn: Turn, reply: AgentReply, tools: Sequence[Any], guarded: Collection[str]
-    ) -> list[BaseMessage]:
-        """The messages that make a reply's tool calls. Calls that have yet to pass are marked."""
-        asking, *rest = only_open_calls(reply.response.result)
-        asking.id = asking.id or str(uuid.uuid4())
-        returning = {tool.name for tool in tools if getattr(tool, "return_direct", False)}
-        direct = returning.issuperset(reply.open_calls)
-        turn.set({"asked": {asking.id: turn.attempt}, "direct": direct})
-        calls = asking.tool_calls if isinstance(asking, AIMessage) else []
-        if withheld := [call["id"] for call in calls if call["name"] in {*returning, *guarded}]:
-            asking.response_metadata[WITHHELD] = withheld
-        return [asking, *rest]
-
     def hold(
         self,
         turn: Turn,
@@ -257,19 +234,6 @@ class Driver:
     async def stop(self, turn: Turn, reason: StopReason) -> None:
         turn.step(await self.engine.stop(turn.loop, reason), "remember")
 
-    def task(self, turn: Turn, state: AgentState) -> Json:
-        """The task, with the conversation as the model saw it and the agent's state."""
-        held = turn.state.get("held", [])
-        thread = [m for m in state["messages"] if m.id not in held]
-        live = {m.id: m for m in thread if isinstance(m, ToolMessage)}
-        earlier = (m for m in turn.history(thread) if m.id not in turn.state.get("log", {}))
-        messages = [
-            m.model_copy(update={"artifact": live[m.id].artifact}) if m.id in live else m
-            for m in [*earlier, *turn.transcript()]
-        ]
-        stored = Task.load(turn.loop["task"]).compact()
-        return stored | {"messages": messages, "state": _agent_state({**state, "messages": thread})}
-
     async def _done(self, turn: Turn, step: Coroutine[Any, Any, ReflexionState]) -> ReflexionState:
         """A step's update. Its fault is raised, once what the step used has been counted."""
         update = await step
@@ -277,10 +241,6 @@ class Driver:
             turn.step({"ledger": update["ledger"]})
             raise await self.engine.fail(turn.loop, fault)
         return update
-
-
-def _agent_state(state: AgentState) -> Json:
-    return {key: value for key, value in state.items() if not key.startswith("reflexion")}
 
 
 def best_draft(result: Result) -> str:
@@ -328,9 +288,6 @@ async def _fallback(result: Result, on_fail: OnFail | None) -> AIMessage:
         reply = await dual.call(on_fail, result) if callable(on_fail) else on_fail
         if not isinstance(reply, str | AIMessage):
             raise ComponentError(f"on_fail returned {reply!r}. It must return text.")
-    except ReflexionError as error:
-        error.result = result.dump()
-        raise
     except Exception as error:
         crash = typed_error("on_fail function", name_of(on_fail), error)
         crash.result = result.dump()

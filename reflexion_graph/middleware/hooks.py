@@ -38,7 +38,7 @@ from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.engine.steps import Engine, Prices
 from reflexion_graph.errors import InputError, ReflexionError, suggests_options, unknown_name
 from reflexion_graph.memory.protocol import Memory
-from reflexion_graph.middleware.calls import finished_results, released
+from reflexion_graph.middleware.calls import WITHHELD, finished_results, released
 from reflexion_graph.middleware.driver import (
     Driver,
     OnFail,
@@ -48,17 +48,19 @@ from reflexion_graph.middleware.driver import (
     labelled,
     reply_of,
 )
-from reflexion_graph.middleware.messages import PLACEHOLDER, without_text
+from reflexion_graph.middleware.messages import PLACEHOLDER, only_open_calls, without_text
 from reflexion_graph.middleware.once import Once
 from reflexion_graph.middleware.streams import announce, hidden
 from reflexion_graph.middleware.tools import ToolRules, state_left_by
-from reflexion_graph.middleware.turn import Turn, merge_turn
+from reflexion_graph.middleware.turn import Phase, Turn, merge_turn, result_key
 from reflexion_graph.reflection.reflector import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
-from reflexion_graph.types import Budget, Json, Result, Task
+from reflexion_graph.types import Budget, Json, Result
 
 _CALL_COUNTS = ("thread_model_call_count", "run_model_call_count")
 """The state of `ModelCallLimitMiddleware`, which counts passes through the model node."""
+_NEEDS_MODEL: tuple[Phase, ...] = ("begin", "remember")
+"""The phases that may ask the agent's model for a reflection or a lesson."""
 
 
 def _latest(old: Any, new: Any) -> Any:
@@ -152,15 +154,13 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
 
     def before_agent(self, state: _State, runtime: Any) -> Json:
         """Start a turn, and clear what an earlier one left if it ended on an error."""
-        key, turn = _result_key(state), Turn({})
-        turn.start(key)
+        turn = Turn({**state, **_CLEARED})
+        turn.start()
+        key = turn.state["result_key"]
         update: Json = {key: None} if state.get(key) else {}
         if held := _removals(state, (state.get("reflexion") or {}).get("held", [])):
             update["messages"] = held
         return update | turn.update()
-
-    async def abefore_agent(self, state: _State, runtime: Any) -> Json:
-        return self.before_agent(state, runtime)
 
     def before_model(self, state: _State, runtime: Any) -> Json:
         return dual.run_sync(self.abefore_model(state, runtime))
@@ -169,12 +169,12 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         turn = _turn_of(state)
         results = finished_results(turn, state["messages"])
         if turn.phase in (None, "sent"):  # Other middleware has asked for another reply.
-            turn.start(_result_key(state))
+            turn.start()
         async with self._working(turn):
             if turn.phase == "act":
                 await self._driver.after_tools(turn)
-            await self._driver.proceed(turn, state)
-        edits = [*results, *_release_held(state, turn)]
+            await self._driver.proceed(turn)
+        edits = [*results, *_release_held(turn)]
         return turn.update() | ({"messages": edits} if edits else {})
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
@@ -185,7 +185,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         state: Mapping[str, Any] = request.state
         turn = Turn(state)
         if turn.phase in (None, "sent"):
-            turn.start(_result_key(state))
+            turn.start()
         turn.scratch.model = request.model
         turn.set({"passes": turn.state.get("passes", 0) + 1})
         turn.set({"model_calls": turn.state.get("model_calls", state.get(_CALL_COUNTS[0], 0))})
@@ -202,7 +202,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
                     response = await _deferring_errors(turn, reply_of(turn, self._on_fail))
                     if response is not None:
                         turn.set({"phase": "sent"})
-                        counts = _call_counts(turn, state)
+                        counts = _call_counts(turn)
         finally:
             if turn.phase != "sent":
                 turn.scratch.unsaved = turn.changes
@@ -221,13 +221,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         if reply is None:
             return None
         if reply.open_calls:
-            if unknown := self._rules.not_among(request.tools):
-                turn.set({"unknown_tools": unknown})
-            asking, *rest = driver.calls_of(turn, reply, request.tools, self._rules.guards)
-            if asking.text and not self._streams_drafts:  # Only the model sees this text again.
-                turn.set({"asides": {str(asking.id): json.dumps(plain_json(asking.content))}})
-                asking = without_text(asking)
-            return ModelResponse([asking, *rest])
+            return self._calls_of(turn, reply, request.tools)
         if not reply.is_notice:
             await driver.submit(turn)
             return None
@@ -237,6 +231,22 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             return None
         turn.set({"phase": "sent"})
         return ModelResponse([labelled(message, result) for message in reply.response.result])
+
+    def _calls_of(self, turn: Turn, reply: AgentReply, tools: Sequence[Any]) -> ModelResponse[Any]:
+        """The messages that make a reply's tool calls. Calls that have yet to pass are marked."""
+        if unknown := self._rules.not_among(tools):
+            turn.set({"unknown_tools": unknown})
+        asking, *rest = only_open_calls(reply.response.result)
+        asking.id = asking.id or str(uuid.uuid4())
+        direct = {tool.name for tool in tools if getattr(tool, "return_direct", False)}
+        turn.set({"asked": {asking.id: turn.attempt}, "direct": direct >= set(reply.open_calls)})
+        calls = asking.tool_calls if isinstance(asking, AIMessage) else []
+        if withheld := [c["id"] for c in calls if c["name"] in {*direct, *self._rules.guards}]:
+            asking.response_metadata[WITHHELD] = withheld
+        if asking.text and not self._streams_drafts:  # Only the model sees this text again.
+            turn.set({"asides": {asking.id: json.dumps(plain_json(asking.content))}})
+            asking = without_text(asking)
+        return ModelResponse([asking, *rest])
 
     @hook_config(can_jump_to=["model"])
     def after_model(self, state: _State, runtime: Any) -> Json:
@@ -251,8 +261,8 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         if isinstance(last := state["messages"][-1], AIMessage) and last.id not in held:
             turn.set({"held": [*held, str(last.id)]})
         async with self._working(turn):
-            await _deferring_errors(turn, self._driver.judge_and_plan(turn, state))
-        return self._round_again(turn, state, _release_held(state, turn))
+            await _deferring_errors(turn, self._driver.proceed(turn, until=_NEEDS_MODEL))
+        return self._round_again(turn, _release_held(turn))
 
     def wrap_tool_call(self, request: Any, handler: Callable[..., Any]) -> Any:
         return dual.run_sync(self.awrap_tool_call(request, partial(dual.offload, handler)))
@@ -262,13 +272,9 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         if turn.phase != "act":
             return await self._rules.call_outside_attempt(request, handler)
         turn.changes = {}  # Tools run in parallel, so the next hook stores any upgrade of the turn.
-
-        def task() -> Task:
-            return Task.load(driver.task(turn, request.state))
-
         if turn.scratch.undone or turn.scratch.model is None:  # A resumed run has seen no model.
             await driver.take_up_attempt(turn)
-        work = self._rules.call(turn, request, handler, task)
+        work = self._rules.call(turn, request, handler)
         if turn.state.get("snapshot") and getattr(request.tool, "coroutine", ...) is None:
             # A cancelled tool that blocks would go on in its thread, and edit after the restore.
             work = dual.either(dual.run_sync, dual.uninterrupted, work)
@@ -295,9 +301,9 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
     async def aafter_agent(self, state: _State, runtime: Any) -> Any:
         turn = _turn_of(state, answered=True)
         if "loop" not in turn.state:  # Other middleware ended the turn before it began.
-            return {"messages": _release_held(state, turn), **_CLEARED}
+            return {"messages": _release_held(turn), **_CLEARED}
         if turn.phase == "sent":
-            return _ending(turn, state)
+            return _ending(turn)
         return await self._ended_early(turn, state)
 
     async def _ended_early(self, turn: Turn, state: _State) -> Any:
@@ -306,7 +312,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         results = finished_results(turn, state["messages"])
         finished = {message.id: message for message in results}
         thread = [finished.get(message.id, message) for message in state["messages"]]
-        last = thread[-1]
+        turn.agent_state, last = {**state, "messages": thread}, thread[-1]
         direct = turn.state.get("direct", False) and isinstance(last, ToolMessage)
         notice = isinstance(last, AIMessage) and not last.tool_calls and last.id not in held
         async with self._working(turn):
@@ -315,23 +321,24 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
                 driver.hold(turn, [last], invalid=last.text if last.status == "error" else None)
             elif not held and turn.phase in ("begin", "act"):
                 await driver.stop(turn, "interrupted")
-            await driver.judge_and_plan(turn, {**state, "messages": thread})
-            await driver.remember(turn, state)
-        edits = [*results, *_release_held(state, turn)]
+            await driver.proceed(turn, until=_NEEDS_MODEL)
+            if turn.phase == "remember":  # The turn may end here, without another hook.
+                await driver.remember(turn)
+        edits = [*results, *_release_held(turn)]
         dropped = [RemoveMessage(id=str(last.id))]
         if turn.phase != "reply":
-            return self._round_again(turn, state, edits + dropped * notice)
+            return self._round_again(turn, edits + dropped * notice)
         result, deliveries = Result.load(turn.loop["result"]), turn.state.get("deliveries", 0)
         best = chosen(result, self._on_fail)
         if direct and best and best.id == result.attempts[-1].id and best.verdict.edited is None:
             # Streams have had the result while it was withheld, and skip an id that they know.
             answer = released(last, getattr(last, "tool_call_id", ""))
             answer.id = str(uuid.uuid4())
-            return _ending(turn, state) | {"messages": [*edits, *dropped, labelled(answer, result)]}
+            return _ending(turn) | {"messages": [*edits, *dropped, labelled(answer, result)]}
         if (notice and self._notice_stands(result)) or deliveries == 2:
-            return _ending(turn, state) | {"messages": edits + [labelled(last, result)] * notice}
+            return _ending(turn) | {"messages": edits + [labelled(last, result)] * notice}
         turn.set({"deliveries": deliveries + 1})
-        update = self._round_again(turn, state, edits + dropped * notice)
+        update = self._round_again(turn, edits + dropped * notice)
         if deliveries:  # Other middleware blocks the jump to the model node, so go there directly.
             return Command(update=update | {"jump_to": None}, goto="model")
         return update
@@ -340,9 +347,9 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         """Other middleware's notice, such as "Model call failed", serves as the fallback."""
         return not result.attempts and (self._on_fail is None or self._on_fail is best_draft)
 
-    def _round_again(self, turn: Turn, state: _State, edits: Sequence[BaseMessage]) -> Json:
+    def _round_again(self, turn: Turn, edits: Sequence[BaseMessage]) -> Json:
         drafts = turn.phase in ("prepare", "begin", "act") and not self._driver.lacks_model(turn)
-        counts = _call_counts(turn, state, calls_model=drafts)
+        counts = _call_counts(turn, calls_model=drafts)
         return turn.update() | counts | {"messages": edits, "jump_to": "model"}
 
 
@@ -369,10 +376,11 @@ async def _deferring_errors(turn: Turn, work: Awaitable[Any]) -> Any:
         return None
 
 
-def _call_counts(turn: Turn, state: Mapping[str, Any], *, calls_model: bool = False) -> Json:
+def _call_counts(turn: Turn, *, calls_model: bool = False) -> Json:
     """Correct the counts of a call limit, which takes every pass through the node for a call."""
     if "model_calls" not in turn.state:
         return {}
+    state = turn.agent_state
     change = turn.state["model_calls"] - (not calls_model) - state.get(_CALL_COUNTS[0], 0)
     return {key: state.get(key, 0) + change for key in _CALL_COUNTS}
 
@@ -384,27 +392,20 @@ def _placeholder(turn: Turn) -> ModelResponse[Any]:
     return ModelResponse([message])
 
 
-def _release_held(state: _State, turn: Turn) -> list[BaseMessage]:
+def _release_held(turn: Turn) -> list[BaseMessage]:
     held = turn.state.get("held", [])
     if held:
         turn.set({"held": []})
-    return _removals(state, held)
+    return _removals(turn.agent_state, held)
 
 
-def _removals(state: _State, ids: Sequence[str]) -> list[BaseMessage]:
+def _removals(state: Mapping[str, Any], ids: Sequence[str]) -> list[BaseMessage]:
     return [RemoveMessage(id=m.id) for m in state["messages"] if m.id and m.id in ids]
 
 
-def _ending(turn: Turn, state: _State) -> Json:
+def _ending(turn: Turn) -> Json:
     """The last update of a turn: its result, and the agent's state as the best attempt left it."""
     result = turn.loop["result"] or {}
     restored = state_left_by(turn, result["best_id"]) if result["best_id"] else {}
-    ours = turn.state["result_key"] == _result_key(state) == "result"
+    ours = turn.state["result_key"] == result_key(turn.agent_state) == "result"
     return restored | {"result" if ours else "reflexion_result": result} | _CLEARED
-
-
-def _result_key(state: Mapping[str, Any]) -> str:
-    """`result`, unless the agent has a key of that name."""
-    value = state.get("result", ...)
-    is_result = isinstance(value, dict) and {"stop_reason", "attempts"} <= value.keys()
-    return "result" if value is None or is_result else "reflexion_result"

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
 from langchain.tools.tool_node import ToolCallRequest
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.errors import ParentCommand
 
@@ -60,9 +60,9 @@ class OnceRules:
         # Without this reference, what is loaded here could be gone before the call is run.
         journal = turn.scratch.journal = journal_of(_journal_id(turn))
         await journal.load()
-        for entry in _unjournaled(turn, request):
+        for entry in _unjournaled(turn):
             journal.adopt(entry)
-        entries, new = journal.entries(name), _entry(turn, request, "asked")
+        entries, new = journal.entries(name), _entry(turn, request.tool_call, "asked")
         if repeat := self._repeat(entries, new, request):
             return repeat
         if self.keys[name] is not None:
@@ -99,7 +99,7 @@ class OnceRules:
         """Run a screened call, unless a guard's edit or a parallel call has made it a repeat."""
         if request.tool_call["name"] not in self.keys:
             return await run()
-        journal, new = journal_of(_journal_id(turn)), _entry(turn, request, "running")
+        journal, new = journal_of(_journal_id(turn)), _entry(turn, request.tool_call, "running")
         with journal.lock:  # A parallel call must not come between the check and the note.
             if repeat := self._repeat(journal.entries(new["tool"]), new, request):
                 return repeat
@@ -153,34 +153,28 @@ class OnceRules:
         return first == second if keys is None else all(first.get(k) == second.get(k) for k in keys)
 
 
-def _unjournaled(turn: Turn, request: ToolCallRequest) -> Iterator[Entry]:
+def _unjournaled(turn: Turn) -> Iterator[Entry]:
     """The successful calls of a stored turn that has no journal, read from its transcript."""
     if not (ids := turn.state.get("unjournaled")):
         return
     asking = AIMessage("")
-    for message in turn.transcript(request.state["messages"]):
+    for message in turn.transcript(turn.agent_state["messages"]):
         if isinstance(message, AIMessage):
             asking = message
         elif isinstance(message, ToolMessage) and message.status != "error" and asking.id in ids:
             for call in (c for c in asking.tool_calls if c["id"] == message.tool_call_id):
-                yield Entry(
-                    message=str(asking.id),
-                    call=message.tool_call_id,
-                    attempt=f"{turn.state['id']} {turn.state['asked'][str(asking.id)]}",
-                    tool=call["name"],
-                    args=call["args"],
-                    status="done",
-                    result=message,
-                )
+                yield _entry(turn, call, "done", asking) | {"result": message}
 
 
-def _entry(turn: Turn, request: ToolCallRequest, status: Status) -> Entry:
-    asking = next(m for m in reversed(request.state["messages"]) if isinstance(m, AIMessage))
-    call = request.tool_call
+def _entry(turn: Turn, call: ToolCall, status: Status, asking: BaseMessage | None = None) -> Entry:
+    """`asking` is the message that made the call. By default it is the model's latest."""
+    replies = (m for m in reversed(turn.agent_state["messages"]) if isinstance(m, AIMessage))
+    asking = asking or next(replies)
+    attempt = turn.state.get("asked", {}).get(str(asking.id), turn.attempt)
     return Entry(
         message=str(asking.id),
         call=str(call["id"]),
-        attempt=f"{turn.state['id']} {turn.attempt}",
+        attempt=f"{turn.state['id']} {attempt}",
         tool=call["name"],
         args=call["args"],
         status=status,

@@ -87,9 +87,7 @@ class ToolRules:
                 return await handler(request)
         return reply_to(request.tool_call, render("guard_unasked"), status="error")
 
-    async def call(
-        self, turn: Turn, request: ToolCallRequest, handler: ToolHandler, task: Callable[[], Task]
-    ) -> ToolResult:
+    async def call(self, turn: Turn, request: ToolCallRequest, handler: ToolHandler) -> ToolResult:
         """The result of a call, whether or not the tool was run for it."""
         # A misspelt name would leave its tool unguarded, so no tool runs until it is right.
         tools = {tool.name: tool for tool in request.runtime.tools}
@@ -98,14 +96,14 @@ class ToolRules:
                 raise unknown_name("tool in `once` or `guards`:", name, tools)
         marks: Json = {}
         try:
-            result = await self._checked(turn, request, handler, task, marks)
+            result = await self._checked(turn, request, handler, marks)
         except NotStarted as change:
             # Inner middleware has edited the call, as a reviewer may. That call is judged too.
             tool: Any = tools.get(change.call["name"], request.tool)
             request = request.override(tool_call=change.call, tool=tool)
             marks.clear()
             try:
-                result = await self._checked(turn, request, handler, task, {})
+                result = await self._checked(turn, request, handler, {})
             except NotStarted:
                 result = _rejected(turn, request.tool_call, render("guard_overruled"))
         if request.tool and request.tool.return_direct:  # Its result is a draft, not yet passed.
@@ -113,19 +111,14 @@ class ToolRules:
         return with_changes(result, turn.changes, marks)
 
     async def _checked(
-        self,
-        turn: Turn,
-        request: ToolCallRequest,
-        handler: ToolHandler,
-        task: Callable[[], Task],
-        marks: Json,
+        self, turn: Turn, request: ToolCallRequest, handler: ToolHandler, marks: Json
     ) -> ToolResult:
         with using_prompts(Run.of(turn.loop).prompts):
             if instead := await self._once.screen(turn, request):
                 return instead
             if (guard := self.guards.get(request.tool_call["name"])) is not None:
                 with hidden(unless=self._streams_drafts):
-                    call = await _judge(guard, turn, request, task())
+                    call = await _judge(guard, turn, request)
                 if isinstance(call, ToolMessage):
                     return call
                 marks[PASSED_WITH] = call["args"]
@@ -213,12 +206,10 @@ class _StartWatcher(BaseCallbackHandler):
                 raise NotStarted({**self._call, "name": name, "args": given})
 
 
-async def _judge(
-    guard: Evaluator, turn: Turn, request: ToolCallRequest, task: Task
-) -> ToolCall | ToolMessage:
+async def _judge(guard: Evaluator, turn: Turn, request: ToolCallRequest) -> ToolCall | ToolMessage:
     """The call to run, or the message that says that it was rejected."""
     call, name = request.tool_call, request.tool_call["name"]
-    question = render("guard", tool=name)
+    task, question = Task.load(turn.task()), render("guard", tool=name)
     about = Task(
         prompt=paragraphs(task.prompt, question),
         metadata=task.metadata,

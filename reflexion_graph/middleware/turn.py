@@ -15,6 +15,7 @@ from typing_extensions import TypedDict
 from reflexion_graph.actors.conversation import stored_messages
 from reflexion_graph.engine.state import ReflexionState, updated
 from reflexion_graph.middleware.journal import Journal, journal_of
+from reflexion_graph.types import Json, Task
 
 Phase = Literal["prepare", "begin", "act", "submit", "judge", "plan", "remember", "reply", "sent"]
 """The next thing to do. A turn goes round from `begin` to `plan` once for each attempt."""
@@ -119,6 +120,7 @@ class Turn:
     """A hook's view of the turn. It collects the hook's changes, which are all that is stored."""
 
     def __init__(self, agent_state: Mapping[str, Any], *, answered: bool = False) -> None:
+        self.agent_state = agent_state
         self.state: TurnState = agent_state.get("reflexion") or TurnState()
         self.changes = TurnState()
         if self.state and "phase" not in self.state:
@@ -129,11 +131,10 @@ class Turn:
         if self.scratch.unsaved.get("passes", 0) > self.state.get("passes", 0):
             self.set(self.scratch.unsaved)
 
-    def start(self, result_key: str) -> None:
+    def start(self) -> None:
         self.scratch = Scratch()
-        self.set(
-            {"new": True, "id": uuid.uuid4().hex, "phase": "prepare", "result_key": result_key}
-        )
+        self.set(TurnState(new=True, id=uuid.uuid4().hex, phase="prepare"))
+        self.set({"result_key": result_key(self.agent_state)})
 
     def update(self) -> dict[str, Any]:
         """The update to the agent's state that stores a hook's changes."""
@@ -186,16 +187,27 @@ class Turn:
         ]
         self.set({"history": json.dumps(items, ensure_ascii=False)})
 
-    def history(self, thread: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
-        """What the model saw before its last draft, or else the thread."""
-        if not (stored := self.state.get("history")):
-            return thread
+    def task(self) -> Json:
+        """The task, with the conversation as the model saw it and the agent's state."""
+        held, log = self.state.get("held", []), self.state.get("log", {})
+        thread = earlier = [m for m in self.agent_state["messages"] if m.id not in held]
         by_id = {m.id: m for m in thread}
-        found = (
-            by_id.get(item) if isinstance(item, str) else messages_from_dict([item])[0]
-            for item in json.loads(stored)
-        )
-        return [message for message in found if message is not None]
+        if history := self.state.get("history"):
+            earlier = [
+                by_id.get(item) if isinstance(item, str) else messages_from_dict([item])[0]
+                for item in json.loads(history)
+            ]
+        artifacts = {m.id: m.artifact for m in thread if isinstance(m, ToolMessage)}
+        messages = [
+            m.model_copy(update={"artifact": artifacts[m.id]}) if m.id in artifacts else m
+            for m in [*(m for m in earlier if m and m.id not in log), *self.transcript()]
+        ]
+        stored = Task.load(self.loop["task"]).compact()
+        return stored | {"messages": messages, "state": self.own_state() | {"messages": thread}}
+
+    def own_state(self) -> Json:
+        """The agent's state, without our keys."""
+        return {k: value for k, value in self.agent_state.items() if not k.startswith("reflexion")}
 
     def _exchanges(self, messages: Sequence[BaseMessage]) -> list[BaseMessage]:
         found, ours = [], False
@@ -205,6 +217,13 @@ class Turn:
             if ours:
                 found.append(message)
         return found
+
+
+def result_key(agent_state: Mapping[str, Any]) -> str:
+    """`result`, unless the agent has a key of that name."""
+    value = agent_state.get("result", ...)
+    is_result = isinstance(value, dict) and {"stop_reason", "attempts"} <= value.keys()
+    return "result" if value is None or is_result else "reflexion_result"
 
 
 def encode(messages: Sequence[BaseMessage]) -> str:
