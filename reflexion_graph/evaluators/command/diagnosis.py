@@ -15,7 +15,7 @@ from reflexion_graph import dual
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command.results import CaseResult
 from reflexion_graph.evaluators.command.running import Outcome, Runner
-from reflexion_graph.evaluators.command.scoring import Baseline, verdict_of
+from reflexion_graph.evaluators.command.scoring import Baseline
 from reflexion_graph.sandboxes.neighbours import linked_packages
 from reflexion_graph.sandboxes.runner.toolchains import passed_on
 
@@ -127,11 +127,11 @@ def baseline_of(
     if cause := _why_not_started(command, outcome, unwritten):
         problem = f"The command `{command}` cannot start: {cause.rstrip('.')}."
         raise InputError(" ".join([problem, *hints]))
-    verdict = verdict_of(runner, outcome, Baseline())
+    base = Baseline.of(runner, outcome).replace(unwritten=bool(unwritten))
     if hints:
         warnings.warn(" ".join(hints), stacklevel=1)
-        verdict = verdict.replace(data=verdict.data | {"hints": hints})
-    return Baseline.of(outcome, verdict).replace(unwritten=bool(unwritten))
+        base = base.replace(verdict=base.verdict.replace(data=base.verdict.data | {"hints": hints}))
+    return base
 
 
 def _why_not_started(command: str, outcome: Outcome, unwritten: str | None) -> str | None:

@@ -164,8 +164,10 @@ class Command(Evaluator):
     async def prepare(self, task: Task) -> Task:
         known = self._base(task) if self._key in task.prepared else None
         if (workspace := self.workspace) is None:
-            base = known or await self._first_run(None)
-            return task.replace(prepared={**task.prepared, self._key: base.dump()})
+            if known is None:
+                unwritten = None if self.write in self._files else self.write
+                known = baseline_of(self._runner, await self._run_on(Baseline(), {}), unwritten, [])
+            return task.replace(prepared={**task.prepared, self._key: known.dump()})
         owner = uuid.uuid4().hex
         await offload(workspace.lock, owner)
         try:
@@ -174,8 +176,7 @@ class Command(Evaluator):
                 await self._runner.set_up(self._setup)
             start = await offload(workspace.snapshot)
             if known is None or known.snapshot != start:
-                await offload(self._check_write, start)
-                known = await self._first_run(start)
+                known = await self._in_workspace.first_run(start)
         finally:  # a later stage of a chain may yet refuse the task, and nothing would unlock it
             workspace.unlock(owner)
         self._latest = known
@@ -189,9 +190,12 @@ class Command(Evaluator):
             parts[0] += " " + render("command_protected", patterns=patterns)
         if self.workspace and self.workspace.protect != () and not self.write and not base.errors:
             parts[0] += " " + render("command_guarded")
-        if self.write and 0 < len(text := self._first_text(base) or b"") <= _SHOWN_FILE:
-            shown = fenced(text.decode(errors="replace"))
-            parts.append(render("command_current", file=self.write, text=shown))
+        if name := self.write:
+            workspace = self.workspace
+            text = workspace.read(base.snapshot, name) if workspace else self._files.get(name)
+            if text and len(text) <= _SHOWN_FILE:
+                shown = fenced(text.decode(errors="replace"))
+                parts.append(render("command_current", file=name, text=shown))
         if base.verdict.passed is False and not base.unwritten:
             parts.append(render("command_failing", feedback=base.verdict.feedback))
         elif base.verdict.passed and not base.unwritten:
@@ -265,7 +269,7 @@ class Command(Evaluator):
         if self.workspace is None:
             return ""
         state = await offload(self.workspace.current)
-        outcome, _ = await self._in_workspace.run(self._base(task), state, Variant())
+        outcome = await self._in_workspace.run(self._base(task), state, Variant())
         return verdict_of(self._runner, outcome, self._base(task)).feedback
 
     def improves(self, task: Task, verdict: Verdict) -> bool:
@@ -300,37 +304,12 @@ class Command(Evaluator):
         await offload(self.workspace.lock, str(task.prepared[_OWNER]))
         return self.workspace
 
-    def _first_text(self, base: Baseline) -> bytes | None:
-        """What the draft's file held at the start."""
-        if self.write is None:
-            return None
-        if self.workspace is None:
-            return self._files.get(self.write)
-        return self.workspace.read(base.snapshot, self.write)
-
-    def _check_write(self, start: str) -> None:
-        """Refuse to write a file that no snapshot would hold, since it could not be restored."""
-        workspace, name = self._in_workspace.workspace, self.write
-        if name is None or workspace.read(start, name) is not None:
-            return
-        if (workspace.path / name).is_dir():
-            raise InputError(f"write={name!r} is a folder. Name a file.")
-        if workspace.ignores(name):
-            raise InputError(f"write={name!r} is ignored by git, so it could not be restored.")
-
-    async def _first_run(self, start: str | None) -> Baseline:
-        base = Baseline(snapshot=start or "")
-        unwritten = self.write if await offload(self._first_text, base) is None else None
-        if start is not None:
-            return await self._in_workspace.first_run(start, unwritten)
-        return baseline_of(self._runner, await self._run_on(base, {}), unwritten, [])
-
     async def _judge_file(self, base: Baseline, data: bytes) -> Verdict:
         assert self.write is not None
         outcome = await self._run_on(base, {self.write: data})
         found = Comparison.of(outcome.results, base, [self.write])
         verdict = verdict_of(self._runner, outcome, base, found)
-        marked = with_exits_marked(self._first_text(base), data) if verdict.passed else None
+        marked = with_exits_marked(self._files.get(self.write), data) if verdict.passed else None
         if not marked or runs(self.command, self.write):
             return verdict
         ended = ended_by_mark(await self._run_on(base, {self.write: marked}))

@@ -16,7 +16,6 @@ from typing import Any
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.dual import offload, run_sync
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.command.diagnosis import baseline_of, diagnose
 from reflexion_graph.evaluators.command.edits import Edit, edits_between
 from reflexion_graph.evaluators.command.experiments import reverted
 from reflexion_graph.evaluators.command.feedback import listed
@@ -44,7 +43,7 @@ class Gate(Project):
     tolerate_old: bool = False
     require_test: bool = False
     _newly_ignored: Sequence[str] = ()
-    _unchanged: tuple[Outcome, list[str]] | None = None
+    _unchanged: Outcome | None = None
     """The start's run, if the folder is still at the start."""
 
     def __post_init__(self) -> None:
@@ -77,7 +76,7 @@ class Gate(Project):
             # The start may have failed for a cause that has passed, such as a service being down.
             if not verdict.data.get("tolerated") or _failures(verdict) == _failures(cached.verdict):
                 return verdict
-        base = await self._baseline(start, state, edits)
+        base = await self._at_start(start, state, edits)
         await offload(write_atomic, file, json.dumps({key: base.dump()}))
         return await self._against(base.replace(began=began), state, edits)
 
@@ -100,16 +99,16 @@ class Gate(Project):
             own, why = [e for e in edits if e.path == "reflexion.toml"], render("review_gate")
             return with_reasons(verdict, [Reason(e.path, e.line, why) for e in own])
 
-    async def run(self, base: Baseline, state: str, variant: Variant) -> tuple[Outcome, list[str]]:
+    async def run(self, base: Baseline, state: str, variant: Variant) -> Outcome:
         """Run over an overlay, or in a copy where the sandbox has none."""
         if self._unchanged and not (variant.files or variant.hidden):
             return self._unchanged
         run = partial(self.runner.run, base.format, variant, discard=True, collect=SCRIPTS)
         outcome = await run(env=self.runner.job.env | {"REFLEXION_MUST_DISCARD": "1"})
-        if outcome.written is not None and outcome.code == NOT_RUN:
+        if outcome.discarded and outcome.code == NOT_RUN:
             outcome = await run()  # E2B discards writes even without an overlay.
-        if outcome.written is not None:
-            return outcome, await offload(self.rewritten, outcome)
+        if outcome.discarded:
+            return outcome
         with tempfile.TemporaryDirectory(prefix="reflexion_", ignore_cleanup_errors=True) as place:
             copy = Path(place, self.workspace.path.name).resolve()
             shared = await offload(_copied, self.workspace.path, copy)
@@ -121,33 +120,29 @@ class Gate(Project):
                 "UV_NO_SYNC": "1",
             }
             changes = {"folder": copy, "env": env, "readable": [*job.readable, *shared]}
-            return await self.runner.run(base.format, variant, **changes), []
+            return await self.runner.run(base.format, variant, **changes)
 
     def ignored_edits(self, base: Baseline) -> list[str]:
         return sorted({*super().ignored_edits(base), *self._newly_ignored})
 
-    async def _baseline(self, start: str, state: str, edits: list[Edit]) -> Baseline:
+    async def _at_start(self, start: str, state: str, edits: list[Edit]) -> Baseline:
         before = reverted(edits) | Variant(hidden=self._newly_ignored)
-        outcome, rewritten = await self.run(Baseline(), state, before)
-        self._unchanged = None if edits else (outcome, rewritten)
+        outcome = await self.run(Baseline(), state, before)
+        self._unchanged = None if edits else outcome
         try:
-            base = await self._diagnosed(outcome, state)
+            base = await self.baseline(outcome, state, None)
         except InputError:
             if not edits:
                 raise
             # The changes may be what lets the command start, as when they add the first test.
-            await self._diagnosed((await self.run(Baseline(), state, Variant()))[0], state)
-            base = Baseline.of(outcome, verdict_of(self.runner, outcome, Baseline()))
+            await self.baseline(await self.run(Baseline(), state, Variant()), state, None)
+            base = Baseline.of(self.runner, outcome)
         failed = [c for c in verdict_of(self.runner, outcome, Baseline()).checks if not c.passed]
         return base.replace(
             snapshot=start,
             verdict=base.verdict.replace(checks=failed),
-            rewritten=[path for path in rewritten if path not in before.files],
+            rewritten=[path for path in outcome.rewritten if path not in before.files],
         )
-
-    async def _diagnosed(self, outcome: Outcome, state: str) -> Baseline:
-        hints = await diagnose(self.runner, outcome, lambda: self.workspace.files(state))
-        return baseline_of(self.runner, outcome, None, hints)
 
 
 def no_worse(verdict: Verdict) -> bool:

@@ -5,11 +5,12 @@ import glob
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
 from reflexion_graph.dual import offload, spawn
+from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command.diagnosis import baseline_of, diagnose
 from reflexion_graph.evaluators.command.edits import Edit, edits_between, ignored_edits
 from reflexion_graph.evaluators.command.judging import Judgement, undone
@@ -55,15 +56,20 @@ class Project:
             paths = [*paths, *filter(self.forbids, self.workspace.changed(start, state))]
         return self.workspace.revert(state, start, paths) if paths else state
 
-    async def first_run(self, start: str, unwritten: str | None) -> Baseline:
+    async def first_run(self, start: str) -> Baseline:
+        unwritten = await offload(self._unwritten, start)
         _undone.pop(self.workspace, None)
         base = Baseline(snapshot=start, began=time.time_ns())
-        outcome, rewritten = await self.run(base, start, Variant())
-        if outcome.written is None:
-            rewritten += await offload(self.ignored_edits, base)
-        hints = await diagnose(self.runner, outcome, lambda: self.workspace.files(start))
-        found = baseline_of(self.runner, outcome, unwritten, hints)
-        return found.replace(snapshot=start, began=base.began, rewritten=rewritten)
+        outcome = await self.run(base, start, Variant())
+        ignored = [] if outcome.discarded else await offload(self.ignored_edits, base)
+        found = await self.baseline(outcome, start, unwritten)
+        return found.replace(
+            snapshot=start, began=base.began, rewritten=[*outcome.rewritten, *ignored]
+        )
+
+    async def baseline(self, outcome: Outcome, state: str, unwritten: str | None) -> Baseline:
+        hints = await diagnose(self.runner, outcome, lambda: self.workspace.files(state))
+        return baseline_of(self.runner, outcome, unwritten, hints)
 
     async def judge(self, base: Baseline, state: str, needs_test: bool) -> Verdict:
         """Judge the workspace, which is at `state`, and take back what the verdict refuses."""
@@ -81,15 +87,16 @@ class Project:
         scan = spawn(lambda: self.ignored_edits(base))
         if base.cleans_up:  # Otherwise it runs beside the command, whose writes it cannot see.
             await offload(scan.result)
-        outcome, rewritten = await self.run(base, state, plain)
+        outcome = await self.run(base, state, plain)
         ignored = await offload(scan.result)
         roles = await offload(self._assign_roles, base, outcome, state, edits)
 
         async def run(variant: Variant) -> Outcome:
-            return (await self.run(base, state, plain | variant))[0]
+            return await self.run(base, state, plain | variant)
 
-        refused = [*forbidden, *self._guarded_tests(set(rewritten) - set(base.rewritten), roles)]
-        if refused:
+        rewritten = set(outcome.rewritten) - set(base.rewritten)
+        tests = (path for path in rewritten if self.guards(path) and roles.of(path) == "test")
+        if refused := [*forbidden, *sorted({*tests, *filter(self.forbids, rewritten)})]:
             verdict = undone(verdict_of(self.runner, outcome, base), refused)
         else:
             guarded = [edit for edit in edits if self.guards(edit.path)]
@@ -98,32 +105,23 @@ class Project:
             verdict = await judgement.verdict(outcome, needs_test)
         return verdict.replace(data=verdict.data | ({"ignored": ignored[:50]} if ignored else {}))
 
-    async def run(self, base: Baseline, state: str, variant: Variant) -> tuple[Outcome, list[str]]:
-        """Run in the workspace, which is at `state` before and after.
-
-        The scripts that the command changed while it ran are returned too.
-        """
+    async def run(self, base: Baseline, state: str, variant: Variant) -> Outcome:
+        """Run in the workspace, which is at `state` before and after."""
         workspace, ignored = self.workspace, self.workspace.ignored()
         outcome, changed = None, {}
         try:
             collect = [] if base.cleans_up else SCRIPTS
             outcome = await self.runner.run(base.format, variant, discard=True, collect=collect)
         finally:
-            if outcome.written is None if outcome else not await self.runner.discards():
+            if not (outcome.discarded if outcome else await self.runner.discards()):
                 changed = await offload(workspace.clean_up, state, ignored)
             # What was built from a variant may be kept, and must not look newer than the files.
             for path in variant.files if self.runner.job.writable else ():
                 with contextlib.suppress(OSError):
                     os.utime(workspace.path / path, follow_symlinks=False)
-        if outcome.written is None:
-            return outcome, [path for path, kind in changed.items() if kind != "added"]
-        return outcome, await offload(self.rewritten, outcome)
-
-    def rewritten(self, outcome: Outcome) -> list[str]:
-        files = (
-            (path, self.workspace.path / path, new) for path, new in (outcome.written or {}).items()
-        )
-        return [path for path, file, new in files if file.is_file() and file.read_bytes() != new]
+        if outcome.discarded:
+            return outcome
+        return replace(outcome, rewritten=[p for p, kind in changed.items() if kind != "added"])
 
     def ignored_edits(self, base: Baseline) -> list[str]:
         own = [path.resolve() for path in self.runner.job.writable]
@@ -142,9 +140,15 @@ class Project:
                 edit.role = roles.of(edit.path, edit.removed.values())
         return roles
 
-    def _guarded_tests(self, paths: Iterable[str], roles: Roles) -> list[str]:
-        tests = (path for path in paths if self.guards(path) and roles.of(path) == "test")
-        return sorted({*tests, *filter(self.forbids, paths)})
+    def _unwritten(self, start: str) -> str | None:
+        """The draft's file, if it is yet to be made. A snapshot must be able to hold it."""
+        if (name := self.write) is None or self.workspace.read(start, name) is not None:
+            return None
+        if (self.workspace.path / name).is_dir():
+            raise InputError(f"write={name!r} is a folder. Name a file.")
+        if self.workspace.ignores(name):
+            raise InputError(f"write={name!r} is ignored by git, so it could not be restored.")
+        return name
 
 
 def _stale_bytecode(folder: Path, names: Iterable[str]) -> Iterator[str]:

@@ -138,8 +138,10 @@ class Outcome:
     results: SuiteResults
     missing: list[str]
     """Programs in the command line that are not on the PATH."""
-    written: dict[str, bytes] | None = None
-    """The files that the job asked to collect, if the folder itself was left untouched."""
+    discarded: bool = False
+    """The sandbox threw the command's writes away, so the folder itself is untouched."""
+    rewritten: Sequence[str] = ()
+    """The existing files that the command is known to have changed while it ran."""
     lint: Lint = field(default_factory=lambda: Lint({}, []))
 
     @property
@@ -220,7 +222,7 @@ def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
     files = {name: _within(folder, name) for name in {case.file for case in results.cases}}
     results = replace(results, cases=[replace(c, file=files[c.file]) for c in results.cases])
     missing = file("missing").decode(errors="replace").split()
-    written = {name: data for name, data in done.files.items() if not name.startswith(_OUT)}
+    written = (name for name in done.files if done.discarded and (folder / name).is_file())
     return Outcome(
         done.code,
         done.end,
@@ -228,7 +230,8 @@ def _outcome(done: CommandReport, folder: Path, format: str | None) -> Outcome:
         done.isolation,
         results,
         missing,
-        written if done.discarded else None,
+        done.discarded,
+        [name for name in written if (folder / name).read_bytes() != done.files[name]],
         read_lint(output if done.code else ""),
     )
 

@@ -53,10 +53,10 @@ class Baseline(Record):
     """The file for the draft does not exist yet."""
 
     @classmethod
-    def of(cls, outcome: Outcome, verdict: Verdict) -> Self:
+    def of(cls, runner: Runner, outcome: Outcome) -> Self:
         cases = outcome.results.cases
         return cls(
-            verdict=verdict.replace(checks=[]),
+            verdict=verdict_of(runner, outcome, cls()).replace(checks=[]),
             format=outcome.results.format,
             ran=_groups(cases, "passed", "failed"),
             failed=_groups(cases, "failed"),
@@ -66,7 +66,7 @@ class Baseline(Record):
             test_files=sorted({case.file for case in cases} - {""}),
             errors=outcome.lint.counts,
             faulty=outcome.lint.files,
-            cleans_up=outcome.written is None,
+            cleans_up=not outcome.discarded,
         )
 
     @property

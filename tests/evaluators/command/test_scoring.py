@@ -20,8 +20,7 @@ def judged(before, after, code, **options):
         return Outcome(code, "exit", output, "", read_results(output, [], format), [])
 
     runner = Runner(["test"], JOB, **options)
-    first = outcome(before, 1)
-    base = Baseline.of(first, verdict_of(runner, first, Baseline()))
+    base = Baseline.of(runner, outcome(before, 1))
     verdict = verdict_of(runner, outcome(after, code, base.format), base)
     return verdict.status, round(verdict.score, 2), verdict.data["improves"]
 
