@@ -21,8 +21,11 @@ from bare_loop import bare_loop
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph
 
-from reflexion_graph import Budget, ReflexionMiddleware, Verdict, create_reflexion
+from reflexion_graph import Budget, ReflexionMiddleware, Verdict, checked, create_reflexion
+from reflexion_graph.actors import render_brief
+from reflexion_graph.nodes import ReflexionInput, ReflexionOutput
 from reflexion_graph.testing import ScriptedModel
 
 ATTEMPTS, RUNS, ROUNDS = 4, 4, 45
@@ -54,6 +57,27 @@ def bare() -> Callable[[], int]:
 def ours() -> Callable[[], int]:
     graph = create_reflexion(writer(), fails, budget=Budget(attempts=ATTEMPTS))
     return lambda: len(graph.invoke({"task": TASK})["result"]["attempts"])
+
+
+def ours_as_a_node() -> Callable[[], int]:
+    loop = create_reflexion(writer(), fails, budget=Budget(attempts=ATTEMPTS))
+    graph = StateGraph(ReflexionInput, output_schema=ReflexionOutput).add_node(loop)
+    host = graph.add_edge(START, "reflexion").compile()
+    return lambda: len(host.invoke({"task": TASK})["result"]["attempts"])
+
+
+def checked_node() -> Callable[[], int]:
+    model = writer()
+
+    def write(state: Any, brief: Any) -> dict[str, str]:
+        return {"report": model.invoke(render_brief(brief)).text}
+
+    def count(result: Any) -> dict[str, int]:
+        return {"attempts": len(result.attempts)}
+
+    node = checked(write, fails, output="report", budget=Budget(attempts=ATTEMPTS), on_fail=count)
+    graph = StateGraph(dict).add_node(node).add_edge(START, "write").compile()
+    return lambda: graph.invoke({"topic": TASK})["attempts"]
 
 
 def our_middleware() -> Callable[[], int]:
@@ -103,6 +127,8 @@ def cpu_per_attempt() -> None:
     contenders = {
         "bare LangGraph loop": bare(),
         "create_reflexion": ours(),
+        "create_reflexion as a node": ours_as_a_node(),
+        "checked": checked_node(),
         "ReflexionMiddleware": our_middleware(),
     }
     peers = {"deepagents": ("RubricMiddleware", rubric_middleware), "dspy": ("Refine", refine)}

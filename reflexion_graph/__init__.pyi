@@ -1,11 +1,14 @@
 from .actors.agent.actor import from_agent as from_agent
 from .actors.editor import FileEditor as FileEditor
+from .bench.batching import batch as batch
+from .checked_node import checked as checked
 from .errors import ComponentError as ComponentError
 from .errors import ContextOverflow as ContextOverflow
 from .errors import EvaluatorError as EvaluatorError
 from .errors import InputError as InputError
 from .errors import ModelOutage as ModelOutage
 from .errors import ModelRefusal as ModelRefusal
+from .errors import NotPassed as NotPassed
 from .errors import Outage as Outage
 from .errors import ReflexionError as ReflexionError
 from .errors import SandboxOutage as SandboxOutage

@@ -50,6 +50,10 @@ class EvaluatorError(ComponentError):
     """An evaluator crashed, or gave no usable verdict. This is never a low score."""
 
 
+class NotPassed(ReflexionError, RuntimeError):
+    """No update of a checked node passed, and there is no `on_fail`."""
+
+
 class Outage(ReflexionError, RuntimeError):
     """A service failed, which says nothing about the work. The command exits with 3."""
 

@@ -8,11 +8,13 @@ from types import GenericAlias
 from typing import Annotated, Any, Literal, NoReturn, Self
 
 from pydantic import (
+    AliasChoices,
     BaseModel,
     BeforeValidator,
     Field,
     JsonValue,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveInt,
     field_validator,
     model_validator,
@@ -121,6 +123,21 @@ def total_cost(spends: Sequence[Spend]) -> float | None:
     return sum(costs) if len(costs) == len(spends) else None
 
 
+class ReportedUsage(BaseModel, frozen=True, from_attributes=True, defer_build=True):
+    """What an actor's own client used. An SDK's usage object is read by these names."""
+
+    input_tokens: NonNegativeInt = Field(
+        validation_alias=AliasChoices("input_tokens", "prompt_tokens")
+    )
+    output_tokens: NonNegativeInt = Field(
+        validation_alias=AliasChoices("output_tokens", "completion_tokens")
+    )
+    model: str = ""
+    """The name by which it is priced, such as `gpt-5` or `openai:gpt-5`."""
+    cost: NonNegativeFloat | None = None
+    """In US dollars. It takes the place of the model's price."""
+
+
 class Totals(Record):
     """A sum of calls. A figure is `None` when it is unknown for any of them."""
 
@@ -215,7 +232,8 @@ class Task(_Textual):
         if isinstance(value, dict) and (given := value.get("messages")):
             messages = _as_messages(given if isinstance(given, list | tuple) else [given])
             asked = [str(m.text) for m in messages if m.type in ("human", "system") and m.text]
-            return {**({"prompt": asked[-1]} if asked else {}), **value, "messages": messages}
+            prompt = asked[-1] if asked else "Answer the user's message, which has no text."
+            return {"prompt": prompt, **value, "messages": messages}
         return {"prompt": value} if isinstance(value, str) else value
 
     @field_validator("prompt")
@@ -309,10 +327,16 @@ class Draft(_Textual):
     """The model refused, or its provider's filter stopped the reply. It fails in the same way."""
     gave_up: str | None = None
     """Why the task cannot honestly be done. The draft is not judged, and the run ends."""
+    usage: ReportedUsage | None = Field(default=None, exclude=True)
+    """Tokens that were used outside LangChain, which the loop cannot see for itself."""
     setup: Setup | None = None
     """Kept so that the attempt can be exported for training."""
     data: dict[str, JsonValue] = Field(default_factory=dict, exclude=True)
     """In a `Chain`: the `data` of the earlier stages' verdicts on this draft."""
+    parsed: Any = Field(default=None, exclude=True)
+    """In a `Chain`, after a `Schema`: the validated object."""
+    update: Any = Field(default=None, exclude=True)
+    """Under `checked`: all that the node returned, as it returned it."""
     look: int = Field(default=0, exclude=True)
     """Above 0, the evaluator is asked about this draft again, and should vary a model's request."""
     conversation: Conversation | None = Field(default=None, exclude=True)
@@ -408,6 +432,10 @@ class Verdict(Record):
     """Every check that failed was in the request, so the feedback holds little news."""
     looks: int = 0
     """How many times the draft was judged, if the verdict rests on a model."""
+    name: str | None = None
+    """In a `Chain`: the stage's name. The chain's own verdict names the stage that failed."""
+    parsed: Any = Field(default=None, exclude=True)
+    """From a `Schema`: the validated object. It is not stored."""
     stages: list["Verdict"] = Field(default_factory=list)
     """From a `Chain`: the verdict of each stage that ran."""
     edited: Output = None
@@ -496,7 +524,7 @@ class Attempt(Draft):
     """The earlier attempt that this one equals, in its draft and in its verdict."""
     move: MoveMade | None = None
     """`None` for a chain's later drafts, which no move asked for."""
-    usage: Totals | None = None
+    usage: Totals | None = None  # type: ignore[assignment]
     """What it took to write, check and reflect on this attempt."""
 
     @property
@@ -532,7 +560,7 @@ class Brief(Record):
     max_drafts: int = 1
     """The longest chain that the budget has room for."""
     calls: list[Step] = Field(default_factory=list)
-    """The tool calls that a wrapped agent made in earlier attempts."""
+    """The `steps` of earlier attempts, such as an agent's tool calls. They really ran."""
     restored: bool = False
     """The outside state is not as the last attempt left it."""
 

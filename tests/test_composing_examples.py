@@ -103,3 +103,8 @@ def test_the_notebook_runs(capsys, monkeypatch):
 )
 def test_each_task_can_be_solved(name, solution):
     assert PythonTests()(read_task(EXAMPLES / "tasks" / f"{name}.yaml"), solution).passed
+
+
+def test_a_checked_node():
+    model = ScriptedModel(lambda prompt: "Go" if "at most five" in prompt else "long " * 9)
+    assert main_of("check_a_node")(model) == ["Go", "Go"]

@@ -136,21 +136,38 @@ def outside_streams(config: RunnableConfig) -> RunnableConfig:
     return config | RunnableConfig(callbacks=callbacks, configurable=configurable)
 
 
+def with_stream_writer(config: RunnableConfig, write: Callable[[Any], None]) -> RunnableConfig:
+    """Return a node's config under which custom events go to `write`."""
+    configurable, key = config["configurable"], _config_key("RUNTIME", _STREAMS)
+    runtime = configurable[key].override(stream_writer=write)
+    return config | RunnableConfig(configurable=configurable | {key: runtime})
+
+
 def without_streams(config: RunnableConfig, edit_event: Callable[[Any], Any]) -> RunnableConfig:
     """Return a node's config that is outside the graph's streams, apart from its custom events.
 
     Each of those goes out through `edit_event`, unless that returns `None`.
     """
-    key = _config_key("RUNTIME", _STREAMS)
-    runtime = config["configurable"][key]
+    runtime = config["configurable"][_config_key("RUNTIME", _STREAMS)]
 
     def write(event: Any) -> None:
         if (edited := edit_event(event)) is not None:
             runtime.stream_writer(edited)
 
-    silent = outside_streams(config)
-    silent["configurable"][key] = runtime.override(stream_writer=write)
-    return silent
+    return with_stream_writer(outside_streams(config), write)
+
+
+def showing_only_steps(config: RunnableConfig, edit_event: Callable[[Any], Any]) -> RunnableConfig:
+    """Like `without_streams`, but a subgraph's updates go out too, each as only its step's name."""
+    quiet, key = without_streams(config, edit_event), _config_key("STREAM", _STREAMS)
+    if (outer := config["configurable"].get(key)) and "updates" in outer.modes:
+
+        def write(chunk: Any) -> None:
+            if steps := [name for name in chunk[2] if not name.startswith("__")]:
+                outer((*chunk[:2], dict.fromkeys(steps)))
+
+        quiet["configurable"][key] = type(outer)(write, {"updates"})
+    return quiet
 
 
 def running_nodes() -> list[Any]:

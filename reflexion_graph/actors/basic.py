@@ -154,6 +154,7 @@ async def reply_to(
 class FunctionActor(Actor):
     def __init__(self, function: Any) -> None:
         self.name = name_of(function)
+        self.takes_turns = getattr(function, "takes_turns", False)
         first = first_step(function)
         messages = partial(request_messages, model=first)
         self._call = adapt("actor", function, ("brief",), render_brief, messages)

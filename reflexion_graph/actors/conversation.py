@@ -16,14 +16,15 @@ _TOOL_RESULT_ROOM = 4_000
 
 def request_of(messages: Sequence[BaseMessage]) -> str:
     """The user's last message, after the conversation that led to it if there is any."""
-    spoken = [(message.type, text) for message in messages if (text := _words(message)).strip()]
+    spoken = [(message.type, text) for message in messages if (text := words_of(message)).strip()]
     if len(spoken) < 2:
         return spoken[0][1] if spoken else render("wordless")
     history = "\n\n".join(f"{kind}: {text}" for kind, text in spoken[:-1])
     return render("conversation", history=history, request=spoken[-1][1])
 
 
-def _words(message: BaseMessage) -> str:
+def words_of(message: BaseMessage) -> str:
+    """A message's text, with any tool calls written out."""
     if isinstance(message, ToolMessage):
         return shorten(message.text, _TOOL_RESULT_ROOM)
     calls = message.tool_calls if isinstance(message, AIMessage) else []

@@ -9,7 +9,7 @@ from pydantic import JsonValue, PositiveInt, model_validator
 
 from reflexion_graph._util.records import Record
 from reflexion_graph.datasets.problem import Kind
-from reflexion_graph.types import Budget, Result
+from reflexion_graph.types import Budget, Json, Result
 
 FORMAT = 3
 """The version of the layout of the whole folder.
@@ -132,6 +132,8 @@ class FinishedTask(LogRecord):
     """One task's runs, by strategy. A later line for the task replaces this one."""
 
     prompt: str
+    messages: list[Json] = []
+    """The task's conversation, if it is one."""
     kind: Kind
     held_out: bool
     runs: dict[str, GradedRun]
@@ -141,6 +143,7 @@ class LearnedTask(LogRecord):
     """A task that taught the memory. It was never graded."""
 
     prompt: str
+    messages: list[Json] = []
     result: Result
 
 
@@ -155,6 +158,16 @@ class SkippedTask(LogRecord):
 
     kind: Literal["outage", "missing_library"]
     message: str
+
+
+class BatchRun(LogRecord):
+    """One task of a batch. A later line for the task replaces this one."""
+
+    format: Literal[1] = 1
+    sample: int = 0
+    task: Json
+    result: Result | None = None
+    error: str | None = None
 
 
 def has_unseen_drafts(result: Result) -> bool:

@@ -42,13 +42,7 @@ def solve(
     base_url: options.BaseUrl = None,
     timeout: options.Timeout = None,
     price: options.Prices = None,
-    strategy: Annotated[
-        str,
-        Option(
-            metavar="NAME",
-            help="auto, once, resample, self-debug, self-refine, reflexion, vote, tree, thompson.",
-        ),
-    ] = "auto",
+    strategy: options.Strategy = "auto",
     sandbox: options.Sandbox = "local",
     memory: Annotated[
         str | None, Option(metavar="FILE", help="Recall and keep lessons in this SQLite file.")
@@ -81,6 +75,7 @@ def solve(
     from reflexion_graph.cli.tasks import is_python_file, names_left_out, open_tests
     from reflexion_graph.cli.view import RunDisplay
     from reflexion_graph.cli.watching import watch
+    from reflexion_graph.engine.state import stored_conversation
     from reflexion_graph.evaluators import Chain, Judge
     from reflexion_graph.graph.factory import create_reflexion
     from reflexion_graph.memory import Lessons
@@ -112,7 +107,11 @@ def solve(
             prices=prices,
         )
         models.start()
-        about = {"task": given.dump(), "model": model, "strategy": strategy}
+        about = {
+            "task": given.dump() | stored_conversation(given),
+            "model": model,
+            "strategy": strategy,
+        }
         result = watch(graph, given, prices, RunDisplay(as_json=as_json), out=out, about=about)
     if corrects and result.best and (missing := names_left_out(given.prompt, result.best.text)):
         note(f"The model left out {', '.join(missing)}, which {task} defines.")

@@ -86,7 +86,7 @@ class _Progress:
         if self._display.live:
             modes.append("messages")
         data: Any
-        async for mode, data in graph.astream({"task": task.compact()}, stream_mode=modes):
+        async for mode, data in graph.astream({"task": task}, stream_mode=modes):
             if mode == "custom":
                 self._role = _ROLES.get(data.get("type"), self._role)
                 self._display.show(data)

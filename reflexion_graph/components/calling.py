@@ -1,31 +1,40 @@
 """Calling a component: a user's function or Runnable, or an evaluator whose pass may be noise."""
 
+import dis
 import inspect
 import numbers
 import reprlib
+import traceback
 from collections.abc import Callable, Coroutine
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeVar
 
+from langchain_core.callbacks import BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.prompts import BasePromptTemplate
 from langchain_core.runnables import (
     Runnable,
+    RunnableConfig,
     RunnableParallel,
     RunnableSequence,
     RunnableWithFallbacks,
 )
+from langchain_core.runnables.config import var_child_runnable_config
 
 from reflexion_graph import dual
+from reflexion_graph._util.redaction import redact
 from reflexion_graph._util.text import paragraphs
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import EvaluatorError, InputError
-from reflexion_graph.models.call import retrying
+from reflexion_graph.models.call import Pace, pace_of, retrying
 from reflexion_graph.models.meter import recorded, tokens_left
 from reflexion_graph.prompts import render
-from reflexion_graph.types import CheckResult, Draft, Task, Verdict
+from reflexion_graph.types import CheckResult, Draft, Json, Task, Verdict
 
+T = TypeVar("T")
 EvaluatorLike = Evaluator | Runnable[Any, Any] | Callable[[Task, Draft], Any]
 
 _MODEL_BASES = ("judge", "sources")
@@ -63,8 +72,9 @@ def adapt(
     model gets the text that `request` makes of them, and a prompt template gets that as well.
     With `messages`, the model gets those instead.
     """
+    first = first_step(component)
+    pace = pace_of(first) if isinstance(first, BaseChatModel) else Pace()
     if isinstance(component, Runnable):
-        first = first_step(component)
 
         def run(*args: Any) -> Coroutine[Any, Any, Any]:
             value: Any = args[0] if len(args) == 1 else dict(zip(names, args, strict=True))
@@ -72,11 +82,48 @@ def adapt(
                 value = messages(*args) if messages else [HumanMessage(request(*args))]
             elif request and isinstance(first, BasePromptTemplate):
                 value = {**dict(value), "request": request(*args)}
-            return retrying(lambda: dual.either(component.invoke, component.ainvoke, value))
+            call = partial(dual.either, component.invoke, component.ainvoke, value)
+            return retrying(call, pace=pace)
 
         return run
     _check_function(role, component, names)
-    return lambda *args: retrying(lambda: dual.call(component, *args))
+    if getattr(component, "takes_turns", False):  # Calling it again could repeat its effects.
+        return partial(dual.call, component)
+    return lambda *args: retrying(partial(dual.call, component, *args), pace=pace)
+
+
+async def traced(
+    name: str, work: Coroutine[Any, Any, T], outputs: Callable[[T], Json], **about: Any
+) -> T:
+    """Run `work` as a named run. Its model calls inherit `about` in their metadata."""
+    config = var_child_runnable_config.get() or {}
+    parent = config.get("callbacks")
+    if not isinstance(parent, BaseCallbackManager) or all(h.ignore_chain for h in parent.handlers):
+        return await work
+    metadata = {f"reflexion_{key}": value for key, value in about.items()}
+    manager: Any = parent.copy()
+    manager.add_metadata(metadata)
+    run = await awaited(manager.on_chain_start(None, about, name=name))
+    inherited = config.get("metadata", {}) | metadata
+    inner = config | RunnableConfig(callbacks=run.get_child(), metadata=inherited)
+    try:
+        with dual.setting(var_child_runnable_config, inner):
+            value = await work
+    except BaseException as error:
+        await awaited(run.on_chain_error(error))
+        raise
+    await awaited(run.on_chain_end(about | outputs(value)))
+    return value
+
+
+async def awaited(value: Any) -> Any:
+    """The result of a call to a callback manager, which may be of the sync or the async kind."""
+    return await value if inspect.isawaitable(value) else value
+
+
+def outcome_of(verdict: Verdict) -> Json:
+    """What a trace shows of a verdict."""
+    return verdict.model_dump(include={"passed", "score", "feedback"})
 
 
 def text_of(value: object) -> object:
@@ -99,9 +146,31 @@ class FunctionEvaluator(Evaluator):
         self.thread_safe = getattr(function, "thread_safe", inspect.iscoroutinefunction(function))
         self.pauses = getattr(function, "pauses", False)
         self._call = adapt("evaluator", function, ("task", "draft"))
+        self._function = function
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
-        return verdict_from(await self._call(task, draft), "evaluator", self.name)
+        try:
+            value = await self._call(task, draft)
+        except AssertionError as error:
+            line = traceback.extract_tb(error.__traceback__)[-1].line or self.name
+            feedback = redact(str(error).strip()) or render("assert_failed", line=line)
+            return Verdict(passed=False, feedback=feedback)
+        if value is None and _only_asserts(self._function):
+            return Verdict(passed=True)
+        return verdict_from(value, "evaluator", self.name)
+
+
+def _only_asserts(function: Any) -> bool:
+    """Whether a function has an assert and returns no value, so that reaching its end is a pass.
+
+    Its bytecode is read, because `python -O` takes the asserts out.
+    """
+    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+    steps = list(dis.get_instructions(code)) if code else []
+    returned = [a.argrepr for a, b in pairwise(steps) if b.opname == "RETURN_VALUE"]
+    returned += [step.argrepr for step in steps if step.opname == "RETURN_CONST"]
+    raises = (s.opname == "LOAD_ASSERTION_ERROR" or "AssertionError" in s.argrepr for s in steps)
+    return set(returned) == {"None"} and any(raises)
 
 
 def verdict_from(value: Any, role: str, name: str) -> Verdict:

@@ -1,20 +1,16 @@
 """What a run has spent, how much more it can afford, and running a step within that.
 
-Each step is timed, has its model calls counted, and is a named run in any trace.
+Each step is timed, and has its model calls counted.
 """
 
-import inspect
 import time
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic, NotRequired, TypeVar, cast
 
-from langchain_core.callbacks import BaseCallbackManager
-from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import var_child_runnable_config
-from langgraph.config import get_config, get_stream_writer
+from langgraph.config import get_stream_writer
 from langgraph.errors import GraphBubbleUp
 from typing_extensions import TypedDict
 
@@ -37,8 +33,6 @@ from reflexion_graph.prompts import using_prompts
 from reflexion_graph.types import Json, Price, Spend, StopReason, total_cost
 
 T = TypeVar("T")
-
-_RUN_NAMES = {"actor": "attempt", "evaluator": "evaluation", "reflector": "reflection"}
 
 
 class StepLimits(TypedDict, closed=True):
@@ -190,43 +184,6 @@ def counted(role: str, limits: StepLimits, attempt: str | None) -> Iterator[Step
         usage["short_of"] = meter.short_of
     if spends := meter.spends:
         usage["spends"] = stored_spends(spends)
-
-
-async def traced(
-    role: str,
-    attempt: str,
-    work: Coroutine[Any, Any, T],
-    outputs: Callable[[T], Json],
-    *,
-    name: str | None = None,
-    **metadata: Any,
-) -> T:
-    """Run `work` as a named run in LangChain's callbacks. Its model calls inherit its metadata."""
-    config = get_config()
-    parent = config.get("callbacks")
-    if not isinstance(parent, BaseCallbackManager) or all(h.ignore_chain for h in parent.handlers):
-        return await work
-    about = {"role": role, "attempt": attempt, **metadata}
-    metadata = {f"reflexion_{key}": value for key, value in about.items()}
-    manager: Any = parent.copy()
-    manager.add_metadata(metadata)
-    name = name or f"{_RUN_NAMES[role]} {attempt}"
-    run = await awaited(manager.on_chain_start(None, about, name=name))
-    inherited = config.get("metadata", {}) | metadata
-    inner = config | RunnableConfig(callbacks=run.get_child(), metadata=inherited)
-    try:
-        with dual.setting(var_child_runnable_config, inner):
-            value = await work
-    except BaseException as error:
-        await awaited(run.on_chain_error(error))
-        raise
-    await awaited(run.on_chain_end(about | outputs(value)))
-    return value
-
-
-async def awaited(value: Any) -> Any:
-    """The result of a call to a callback manager, which may be of the sync or the async kind."""
-    return await value if inspect.isawaitable(value) else value
 
 
 def stored_spends(spends: Sequence[Spend]) -> list[StoredSpend]:

@@ -34,7 +34,7 @@ _LOOKS_AFTER_REJECTION = 3
 """How often a judge must pass a draft that equals a rejected one. Other retries need two."""
 _ROUND_STEPS = 6
 """How many graph steps it takes to make one more round and then end the run."""
-DRAFT_FIELDS = set(Draft.model_fields)
+DRAFT_FIELDS = set(Draft.model_fields) - {"usage"}
 
 
 class ActJob(TypedDict, total=False, closed=True):
@@ -144,7 +144,9 @@ def act_jobs(state: ReflexionState) -> list[ActJob]:
     recent = [attempts[id_]["reflection"] for id_ in state["window"]["ids"]]
     reflections = list(dict.fromkeys(filter(None, [state["window"]["summary"], *recent])))
     task = {key: value for key, value in _task(state).items() if key != "generated_checks"}
-    calls = [step for a in attempts.values() if "conversation" in a for step in a.get("steps", [])]
+    # The steps of an actor that edits files are undone with its files. An agent's calls are not.
+    lasting = (a for a in attempts.values() if "conversation" in a or "snapshot" not in a)
+    calls = [step for attempt in lasting for step in attempt.get("steps", [])]
     jobs = []
     for move in moves:
         parent = attempts.get(move["parent"])

@@ -93,6 +93,7 @@ class StoredAttempt(TypedDict, total=False, closed=True):
     refusal: str | None
     setup: Json
     conversation: Json
+    update: Any
     validated_as: str | None
     verdict: Json
     repeats: str | None

@@ -12,7 +12,7 @@ from langgraph.pregel import Pregel
 from langgraph.runtime import get_runtime
 
 from reflexion_graph import dual
-from reflexion_graph._util.text import MAX_REPLY, paragraphs, shorten
+from reflexion_graph._util.text import MAX_REPLY, paragraphs, reason_to_give_up, shorten
 from reflexion_graph.actors.basic import FunctionActor, ModelActor, drafts_of
 from reflexion_graph.actors.mending import parts_of
 from reflexion_graph.components.base import Actor
@@ -22,6 +22,8 @@ from reflexion_graph.components.calling import (
     as_evaluator,
     judging_evaluator,
     name_of,
+    outcome_of,
+    traced,
     verdict_on,
 )
 from reflexion_graph.engine.budget import (
@@ -30,7 +32,6 @@ from reflexion_graph.engine.budget import (
     emit,
     run_metered,
     step_limits,
-    traced,
 )
 from reflexion_graph.engine.experience import Experience
 from reflexion_graph.engine.outside import OutsideState, applied
@@ -61,7 +62,8 @@ from reflexion_graph.memory.lessons import Lessons
 from reflexion_graph.memory.protocol import Memory, checked_memory, run_user
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import model_name
-from reflexion_graph.prompts import check_prompts
+from reflexion_graph.models.meter import count_reported
+from reflexion_graph.prompts import check_prompts, render
 from reflexion_graph.reflection.reflector import ReflectorLike, Window, as_reflector
 from reflexion_graph.strategies import Strategy, Tree
 from reflexion_graph.strategies.adaptive import auto, retries
@@ -73,13 +75,12 @@ from reflexion_graph.types import (
     Budget,
     Draft,
     Price,
+    ReportedUsage,
     Result,
     StopReason,
     Task,
     Verdict,
 )
-
-_TRACED = {"passed", "score", "feedback"}
 
 ActorLike = str | Actor | Runnable[Any, Any] | Callable[[Brief], Any]
 Actors = ActorLike | list[Any] | tuple[Any, ...]
@@ -106,9 +107,10 @@ class Engine:
         window: Window | int = 3,
         prompts: Mapping[str, str] | None = None,
         prices: Prices | None = None,
+        give_up: bool = False,
         conversations: bool = False,
     ) -> None:
-        self.conversations = conversations
+        self.conversations, self._give_up = conversations, give_up
         self.actors = actors
         if evaluator is None and all(actor.default_evaluator for actor in actors):
             evaluator = next((actor.default_evaluator for actor in actors), None)
@@ -156,6 +158,8 @@ class Engine:
             async with self.leaving_best(lambda: {"task": prepared}):
                 snapshot = await self.evaluator.snapshot(prepared)
                 guidance = self.evaluator.guidance(prepared)
+            if self._give_up:
+                guidance = f"{guidance}\n{render('give_up')}".lstrip()
             return prepared, run.replace(guidance=guidance, snapshot=snapshot)
 
         # Preparing may call a model, and must leave enough for a draft.
@@ -188,7 +192,8 @@ class Engine:
         passed = any(attempt.verdict.passed for attempt in judged)
         counts = await experience.counts() if experience and not passed else {}
         model = next(reversed(_drafting_models(state)), "")
-        mends = self.actors and all(actor.mends for actor in self.actors)
+        # The fixed form of a mend would leave a model no way to give up.
+        mends = self.actors and all(actor.mends for actor in self.actors) and not self._give_up
         mendable = {a.id for a in judged if mends and a.verdict.faults and parts_of(a)}
         left = tracker.attempts_left
         tree = Tree(judged, left, run.seed, self._own_reflector, counts, model, mendable)
@@ -246,8 +251,9 @@ class Engine:
         async def explain(id_: str) -> StepOutcome[str]:
             emit(Reflecting(type="reflecting", attempt=id_))
             failed = Attempt.model_validate(attempts[id_])
-            work, score = write(_as_seen(task, failed), failed), failed.score
-            work = traced("reflector", id_, work, lambda text: {"reflection": text}, score=score)
+            work = write(_as_seen(task, failed), failed)
+            about = {"role": "reflector", "attempt": id_, "score": failed.score}
+            work = traced(f"reflection {id_}", work, lambda text: {"reflection": text}, **about)
             done = await run_metered("reflector", name, work, limits, id_)
             if done.value is not None:
                 texts[id_] = done.value
@@ -286,10 +292,13 @@ class Engine:
                 chain = await drafts_of(actor, brief)
             if not chain:
                 raise ComponentError(f"The actor {name_of(actor)!r} returned no draft.")
+            for used in (draft.usage for draft in chain if isinstance(draft.usage, ReportedUsage)):
+                count_reported(used)
             return await self._attempts_of(job, brief.task, chain, position)
 
-        id_, parent, work = move["id"], move["parent"], write()
-        work = traced("actor", id_, work, lambda new: {"output": new[-1]["output"]}, parent=parent)
+        id_ = move["id"]
+        about = {"role": "actor", "attempt": id_, "parent": move["parent"]}
+        work = traced(f"attempt {id_}", write(), lambda new: {"output": new[-1]["output"]}, **about)
         # An actor that changes the outside state must have stopped before that is restored. So at
         # a deadline it is interrupted where that is possible, and is otherwise waited for.
         edits = "snapshot" in job and actor.side_effects
@@ -323,7 +332,11 @@ class Engine:
         attempts, parent, before = [], move["parent"], job.get("snapshot")
         for step, draft in enumerate(chain):
             id_ = f"{move['id']}.{step}" if step else move["id"]
-            draft = self.evaluator.extract(task, _bounded(draft))
+            draft = _bounded(draft)
+            if self._give_up and (reason := _reason_in(draft, task.prompt + render("give_up"))):
+                draft = draft.replace(gave_up=reason)
+            else:
+                draft = self.evaluator.extract(task, draft)
             if before is not None:
                 draft = await applied(self.evaluator, task, draft, before)
                 before = draft.snapshot
@@ -332,6 +345,8 @@ class Engine:
             attempt |= cast(StoredAttempt, fields)
             if draft.conversation is not None:
                 attempt["conversation"] = draft.conversation.compact()
+            if draft.update is not None:
+                attempt["update"] = draft.update
             if not step:
                 attempt["move"] = stored_move(move)
             attempts.append(attempt)
@@ -352,7 +367,7 @@ class Engine:
             known = (self.evaluator, before) if before else None
             looks = Looks(job.get("looks", 1), job.get("first_look", 0), known)
             work = verdict_on(self.evaluator, task, draft, looks, restore=job.get("restore", False))
-            work = traced("evaluator", id_, work, lambda v: v.model_dump(include=_TRACED))
+            work = traced(f"evaluation {id_}", work, outcome_of, role="evaluator", attempt=id_)
             name, pinned = name_of(self.evaluator), alone and not self.evaluator.thread_safe
             done = await run_metered("evaluator", name, work, job["terms"], id_, same_thread=pinned)
             update = done.update()
@@ -473,6 +488,12 @@ def _drafted(done: StepOutcome[list[StoredAttempt]]) -> ReflexionState:
         if reflection := new.get("reflection"):
             emit(Reflected(type="reflected", attempt=new["id"], reflection=reflection))
     return done.update() | ReflexionState(attempts=attempts)
+
+
+def _reason_in(draft: Draft, request: str) -> str | None:
+    """Why the model gives up. In a structured output, it has to say so in one of the fields."""
+    values = draft.output.values() if isinstance(draft.output, dict) else [draft.output]
+    return reason_to_give_up("\n".join(v for v in values if isinstance(v, str)), request)
 
 
 def _bounded(draft: Draft) -> Draft:

@@ -13,6 +13,8 @@ from reflexion_graph.components.calling import (
     confirmed,
     current_looks,
     name_of,
+    outcome_of,
+    traced,
 )
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.person import Person
@@ -28,16 +30,26 @@ class Chain(Evaluator):
 
     The score has a band for each stage that can stop an attempt, and a top band for those that
     clear them all. A draft passes if every stage passes it. A stage that certifies nothing does
-    not stop the chain, but leaves `passed` as `None` unless a person has passed the draft.
+    not stop the chain, but leaves `passed` as `None` unless a person has passed the draft. One that
+    only ran the draft, as `Script` does, leaves the verdict to the stages after it.
+
+    A stage is named by its keyword, or else by its function or class.
     """
 
-    def __init__(self, *stages: EvaluatorLike) -> None:
-        if not stages or any(stage is None or isinstance(stage, list) for stage in stages):
+    def __init__(self, *stages: EvaluatorLike, **named: EvaluatorLike) -> None:
+        given = [*((None, stage) for stage in stages), *named.items()]
+        if not given or any(stage is None or isinstance(stage, list) for _, stage in given):
             raise InputError("Chain takes evaluators, such as Chain(PythonTests(), Judge(...)).")
         self._stages: list[Evaluator] = []
-        for stage in map(as_evaluator, stages):
-            self._stages += stage._stages if isinstance(stage, Chain) else [stage]
-        self.name = f"Chain({', '.join(map(name_of, self._stages))})"
+        self._names: list[str] = []
+        for name, stage in ((name, as_evaluator(stage)) for name, stage in given):
+            if isinstance(stage, Chain):
+                self._stages += stage._stages
+                self._names += [f"{name}.{inner}" if name else inner for inner in stage._names]
+            else:
+                self._stages.append(stage)
+                self._names.append(name or name_of(stage))
+        self.name = f"Chain({', '.join(self._names)})"
         self.deterministic = all(stage.deterministic for stage in self._stages)
         self.thread_safe = all(stage.thread_safe for stage in self._stages)
         self.pauses = any(stage.pauses for stage in self._stages)
@@ -77,31 +89,35 @@ class Chain(Evaluator):
         owner, earlier = current_looks().earlier or (None, Verdict())
         if owner is not self or earlier.edited is not None or place >= len(earlier.stages):
             return None
-        verdict = earlier.stages[place]
-        return verdict if self._stages[place].deterministic and not verdict.looks else None
+        stage, verdict = self._stages[place], earlier.stages[place]
+        return verdict if stage.deterministic and not (verdict.looks or stage.parses) else None
 
     async def _run(
         self, place: int, reached: int, task: Task, draft: Draft, known: Verdict | None = None
     ) -> tuple[Verdict, Draft]:
         """One stage's verdict, and the draft as the next stage gets it."""
-        stage = self._stages[place]
+        stage, name = self._stages[place], self._names[place]
         own = draft.replace(snapshot=json.loads(draft.snapshot)[place]) if draft.snapshot else draft
         looks = current_looks()
         if any(isinstance(later, Person) for later in self._stages[place + 1 :]):
             looks = looks._replace(needed=1)  # the person is the second look
 
         async def judge() -> Verdict:
-            return known or await confirmed(stage, task, own, looks)
+            return known or await traced(name, confirmed(stage, task, own, looks), outcome_of)
 
         pauses_later = any(later.pauses for later in self._stages[reached + 1 :])
-        verdict = await (_evaluate_once(judge) if pauses_later and not stage.pauses else judge())
+        saved = pauses_later and not (stage.pauses or stage.parses)
+        verdict = await (_evaluate_once(judge) if saved else judge())
         if verdict.edited is not None:
             draft = await self._edited(task, draft, verdict.edited)
-        return verdict, draft.replace(data=draft.data | verdict.data) if verdict.data else draft
+        parsed = verdict.parsed if stage.parses else draft.parsed
+        draft = draft.replace(data=draft.data | verdict.data, parsed=parsed)
+        return verdict.replace(name=name), draft
 
     async def _edited(self, task: Task, draft: Draft, output: Any) -> Draft:
         """Extract an edit and apply it to the outside state, as is done with an actor's draft."""
-        edit = self.extract(task, draft.replace(output=output, reply=None, cut_off=False, data={}))
+        fresh = draft.replace(output=output, reply=None, cut_off=False, data={}, parsed=None)
+        edit = self.extract(task, fresh)
         await self.apply(task, edit)
         if not (draft.snapshot and (snapshot := await self.snapshot(task))):
             return edit
@@ -116,7 +132,9 @@ class Chain(Evaluator):
         again: list[Verdict] = []
         for place, old in enumerate(earlier):
             if self._stages[place].pauses:
-                again.append(Verdict(passed=old.passed, basis=old.basis, status="superseded"))
+                again.append(
+                    Verdict(passed=old.passed, basis=old.basis, status="superseded", name=old.name)
+                )
                 continue
             verdict, draft = await self._run(place, len(earlier), task, draft)
             again.append(verdict)
@@ -173,7 +191,7 @@ class Chain(Evaluator):
             }
             for id_, verdict in stage.review(task, list(reached.values())).items():
                 if id_ in reached and verdict != reached[id_].verdict:
-                    parts[id_][place] = verdict
+                    parts[id_][place] = verdict.replace(name=self._names[place])
                     changed.add(id_)
         return {id_: self._combined(parts[id_]) for id_ in changed}
 
@@ -195,6 +213,7 @@ class Chain(Evaluator):
             passed=decisive.passed,
             score=None if share is None else (cleared + share) / (len(self._stages) + 1),
             feedback=paragraphs(*(each.feedback for each in counted)),
+            name=None if decisive.passed else decisive.name,
             basis=decisive.basis,
             status=decisive.status,
             stated=decisive.stated,
@@ -234,7 +253,8 @@ def _stops(verdict: Verdict) -> bool:
 
 def _conclusion(verdicts: list[Verdict]) -> tuple[Verdict, float | None]:
     """The deciding verdict on a draft that no stage failed, and its score within the top band."""
-    doubts = [verdict for verdict in verdicts if verdict.passed is None]
+    last = verdicts[-1]
+    doubts = [v for v in verdicts if v.passed is None and (v.status != "ran" or v is last)]
     approvals = [verdict for verdict in verdicts if verdict.passed and verdict.basis == "person"]
     if approvals or not doubts:
         return (approvals or verdicts)[-1], min(v.score or 0.0 for v in verdicts if v.passed)

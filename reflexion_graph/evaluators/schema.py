@@ -1,4 +1,4 @@
-"""Validation of a draft against a pydantic model."""
+"""Validation of a draft against a pydantic model or a JSON Schema."""
 
 import json
 import re
@@ -15,6 +15,7 @@ from reflexion_graph import dual
 from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import InputError
+from reflexion_graph.evaluators.json_schema import json_schema_errors
 from reflexion_graph.extraction import json_spans
 from reflexion_graph.extraction.choice import Fit, Option, choose, is_quoted
 from reflexion_graph.extraction.fences import after_reasoning
@@ -28,32 +29,33 @@ _CITATION = re.compile(r"\[(?:\s*|\d{1,3}(?:, ?\d{1,3})*)\]")
 
 
 class Schema(Evaluator):
-    """Passes JSON that a pydantic model accepts, or any other type that pydantic can validate.
+    """Passes JSON that fits a pydantic model, any type that pydantic validates, or a JSON Schema.
 
     The JSON in a reply becomes the attempt's output. The score is the share of valid fields.
     """
 
-    deterministic = thread_safe = True
+    deterministic = thread_safe = parses = True
 
     def __init__(self, model: Any) -> None:
         try:
-            if model is None or isinstance(model, str | dict):
+            if model is None or isinstance(model, str):
                 raise TypeError
-            self._adapter: TypeAdapter[Any] = TypeAdapter(model)
-            self._schema = self._adapter.json_schema()
+            given = isinstance(model, dict)
+            self._adapter: TypeAdapter[Any] = TypeAdapter(Any if given else model)
+            self._schema = model if given else self._adapter.json_schema()
         except (PydanticUserError, TypeError) as error:
             raise InputError(
-                "Schema needs a pydantic model, or another type that has a JSON Schema, "
+                "Schema needs a JSON Schema as a dict, a pydantic model or another such type, "
                 f"not {reprlib.repr(model)}. {str(error).partition(chr(10))[0]}".strip()
             ) from None
+        self._errors_in = json_schema_errors(model) if given else lambda data: []
         name = self._schema.get("$ref", "").rpartition("/")[2]  # a model that refers to itself
-        self._root = self._schema["$defs"][name] if name else self._schema
+        self._root = self._schema.get("$defs", {}).get(name, self._schema)
         self._fields = set(self._root.get("properties", ()))
         if any(map(_may_look_outside, _nodes(self._adapter.core_schema))):
             self.deterministic = self.thread_safe = False
         self._name = repr(model)
-        parts = [self._schema, *self._schema.get("$defs", {}).values()]
-        self._properties = [part["properties"] for part in parts if part.get("properties")]
+        self._properties = [p["properties"] for p in _nodes(self._schema) if p.get("properties")]
 
     def guidance(self, task: Task) -> str:
         return render("schema_guidance", schema=json.dumps(self._schema, ensure_ascii=False))
@@ -82,10 +84,12 @@ class Schema(Evaluator):
             value = await dual.offload(self._adapter.validate_json, json.dumps(data))
         except ValidationError as error:
             return self._failure(data, error.errors(include_url=False))
+        if errors := self._errors_in(data):
+            return self._failure(data, errors)
         if self._is_echo(data) or _is_ignored(data, value):
             feedback = render("schema_no_data")
             return Verdict(passed=False, basis="checks", status="invalid", feedback=feedback)
-        return Verdict(passed=True, basis="checks")
+        return Verdict(passed=True, basis="checks", parsed=value)
 
     async def _revalidated(self, dump: Any) -> Verdict:
         """The verdict on an instance's dump, since the instance may have been changed.
@@ -100,8 +104,9 @@ class Schema(Evaluator):
         validate = partial(self._adapter.validate_json, extra="ignore", by_alias=True, by_name=True)
         errors: list[ErrorDetails] = []
         doubts: list[ErrorDetails] = []
+        value = None
         try:
-            await dual.offload(validate, json.dumps(dump))
+            value = await dual.offload(validate, json.dumps(dump))
         except ValidationError as invalid:
             for error in invalid.errors(include_url=False):
                 if error["type"] == "missing" and error["loc"][-1] in excluded:
@@ -116,7 +121,7 @@ class Schema(Evaluator):
         if doubts:
             feedback = paragraphs(render("schema_one_way"), self._failure(dump, doubts).feedback)
             return Verdict(passed=None, basis="nothing", feedback=feedback)
-        return Verdict(passed=True, basis="checks")
+        return Verdict(passed=True, basis="checks", parsed=value)
 
     def _is_echo(self, data: Any) -> bool:
         """Whether the data is the JSON Schema that the actor was shown, or is laid out like it."""

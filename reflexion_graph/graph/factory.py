@@ -35,6 +35,7 @@ def create_reflexion(
     window: Window | int = 3,
     prompts: Mapping[str, str] | None = None,
     prices: Prices | None = None,
+    give_up: bool = False,
     checkpointer: Checkpointer = None,
     store: BaseStore | None = None,
     name: str = "reflexion",
@@ -54,6 +55,7 @@ def create_reflexion(
         window: How many reflections the actor sees.
         prompts: Replacements for our templates, by name.
         prices: Prices by model name, for models that genai-prices does not know.
+        give_up: Tell the model that it may give up, with a reason, on a task that cannot be done.
         checkpointer: Makes a run resumable.
         store: Where `memory` keeps its lessons, unless it has its own.
         name: The graph's name in traces and in a parent graph.
@@ -68,6 +70,7 @@ def create_reflexion(
         window=window,
         prompts=prompts,
         prices=prices,
+        give_up=give_up,
     )
     return compile_graph(engine, checkpointer=checkpointer, store=store, name=name)
 
@@ -78,7 +81,9 @@ def compile_graph(
     checkpointer: Checkpointer = None,
     store: BaseStore | None = None,
     name: str = "reflexion",
+    in_turn: bool = False,
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
+    """`in_turn` says that each round has just one draft, which spares a step's routing."""
     graph = StateGraph(
         nodes.ReflexionState,
         nodes.settings_schema(engine),
@@ -98,7 +103,10 @@ def compile_graph(
         "plan", nodes.after_plan(last), ["reflect", "act", "evaluate", last]
     )
     graph.add_conditional_edges("reflect", nodes.after_reflect(), ["act", "plan"])
-    graph.add_conditional_edges("act", nodes.after_act(), ["evaluate"])
+    if in_turn:
+        graph.add_edge("act", "evaluate")
+    else:
+        graph.add_conditional_edges("act", nodes.after_act(), ["evaluate"])
     compiled = graph.compile(checkpointer=checkpointer, store=store, name=name)
     if watched:
         compiled = as_class(compiled, checkpoints.CheckpointedGraph)

@@ -11,8 +11,8 @@ from reflexion_graph import dual
 from reflexion_graph._compat.graphs import checkpointed
 from reflexion_graph.actors.agent.model import AgentReply, Handler, ask_agent_model
 from reflexion_graph.actors.conversation import draft_of, request_of
-from reflexion_graph.components.calling import name_of
-from reflexion_graph.engine.budget import BudgetTracker, run_metered, traced, typed_error
+from reflexion_graph.components.calling import name_of, traced
+from reflexion_graph.engine.budget import BudgetTracker, run_metered, typed_error
 from reflexion_graph.engine.outside import OutsideState
 from reflexion_graph.engine.plan import act_jobs, after_plan, after_reflect, evaluate_jobs
 from reflexion_graph.engine.remembering import recall, remember
@@ -158,7 +158,8 @@ class Driver:
                 request.override(messages=briefed.messages), handler, brief
             )
 
-        work = traced("actor", turn.attempt, ask(), lambda _: {}, parent=job["move"]["parent"])
+        about = {"role": "actor", "attempt": turn.attempt, "parent": job["move"]["parent"]}
+        work = traced(f"attempt {turn.attempt}", ask(), lambda _: {}, **about)
         done = await run_metered("actor", "agent", work, job["terms"], turn.attempt)
         turn.step({"ledger": [done.usage]})
         if done.fault:

@@ -119,6 +119,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         window: Window | int = 3,
         prompts: Mapping[str, str] | None = None,
         prices: Prices | None = None,
+        give_up: bool = False,
         stream: Literal["accepted", "drafts"] = "accepted",
         once: Once = (),
         guards: Mapping[str, EvaluatorLike] | None = None,
@@ -138,6 +139,7 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
             window=window,
             prompts=prompts,
             prices=prices,
+            give_up=give_up,
             conversations=True,
         )
         self._driver = Driver(engine, task or {})

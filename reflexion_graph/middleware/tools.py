@@ -25,9 +25,11 @@ from reflexion_graph.components.calling import (
     as_evaluator,
     confirmed,
     name_of,
+    outcome_of,
+    traced,
 )
 from reflexion_graph.dual import setting
-from reflexion_graph.engine.budget import BudgetTracker, counted, emit, run_metered, traced
+from reflexion_graph.engine.budget import BudgetTracker, counted, emit, run_metered
 from reflexion_graph.engine.state import Run
 from reflexion_graph.errors import EvaluatorError, InputError, unknown_name
 from reflexion_graph.events import Guarded
@@ -224,13 +226,8 @@ async def _judge(guard: Evaluator, turn: Turn, request: ToolCallRequest) -> Tool
     # Asking again after a rejection must not get a call through on a judge's noise.
     rejections = len(turn.state.get("rejections", {}))
     looks = Looks(needed=2, number=2 * rejections) if rejections else Looks()
-    work = traced(
-        "evaluator",
-        turn.attempt,
-        judged_alone(guard, about, draft, partial(confirmed, guard, looks=looks)),
-        lambda verdict: {"passed": verdict.passed, "score": verdict.score},
-        name=f"guard {name}",
-    )
+    work = judged_alone(guard, about, draft, partial(confirmed, guard, looks=looks))
+    work = traced(f"guard {name}", work, outcome_of, role="evaluator", attempt=turn.attempt)
     limits, pinned = BudgetTracker(turn.loop).limits(), not guard.thread_safe
     with reviewed_privately(lambda asked: _call_alone(asked, name, question)):
         done = await run_metered(

@@ -1,25 +1,36 @@
 """The one path to a chat model: fitting the settings and the budget to it, and retrying."""
 
+import math
 import re
 import sys
+import time
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.rate_limiters import InMemoryRateLimiter
 from pydantic import SecretStr
 
 from reflexion_graph import dual
 from reflexion_graph._compat.providers import openai_takes_seed
 from reflexion_graph.errors import InputError, ModelOutage, ModelRefusal, Outage
 from reflexion_graph.models import meter, quirks
-from reflexion_graph.models.errors import Fault, as_outage, fault_of
+from reflexion_graph.models.errors import LONGEST_PAUSE, Fault, as_outage, fault_of
 from reflexion_graph.models.reply import ABORTED, Reply, finish_reasons
 
 T = TypeVar("T")
 
 RETRIES = 3
+_CROWDED_RETRIES = 20
+"""After a 429 from a server that is taking other requests, a retry only waits its turn."""
+_MARGIN, _GROWTH = 0.9, 0.5
+"""The share of the accepted rate that is kept, and the requests a second that an answer adds."""
+_NO_LIMIT = 1000
+"""Above this many requests a second, nothing is held back."""
 
 _CAP_FIELDS = ("max_tokens", "max_output_tokens", "num_predict", "max_new_tokens")
 _NEW_CAP = "max_completion_tokens"
@@ -174,24 +185,89 @@ def reply_in(error: Any) -> AIMessage | None:
     return None
 
 
-async def retrying(step: Callable[[], Awaitable[T]], model: BaseChatModel | None = None) -> T:
+async def retrying(
+    step: Callable[[], Awaitable[T]], model: BaseChatModel | None = None, pace: "Pace | None" = None
+) -> T:
     """Run a step, retry its transient faults, and raise a fault that lasts as an `Outage`.
 
-    `model` is the model that the step calls, if that is known. Other errors pass unchanged.
+    `model` is the model that the step calls, if that is known. Other errors pass unchanged. A step
+    that calls no known model may be given a `pace` to share with others.
     """
-    tries = 0
+    pace = pace or (Pace() if model is None else pace_of(model))
+    tries = in_vain = 0
     while True:
         meter.stop_if_abandoned()
-        tries += 1
+        tries, answered_at = tries + 1, pace.answered_at
         try:
-            return await step()
+            return await pace.send(step)
         except Exception as error:
             if (fault := fault_of(error)) is None:
                 raise
-        if tries > _retries(fault, model) or (pause := fault.pause_before(tries)) is None:
+        crowded = fault.kind == "busy" and pace.accepts_others
+        in_vain += 1
+        most = _CROWDED_RETRIES if crowded else _retries(fault, model)
+        if tries > most or (pause := fault.pause_before(in_vain)) is None:
             # This is outside the handler, since the raw error may quote a key.
             raise fault.outage(tries=tries) if model is None else _outage(model, fault, tries)
         await dual.sleep(pause)
+        if crowded and pace.answered_at > answered_at:  # The pauses grow only while none is served.
+            in_vain = 0
+
+
+class Pace:
+    """Slows all the requests to one model down together, once its server has sent a 429.
+
+    The rate is then set just under what the server has been seen to accept. Each answer raises it a
+    little, so that it finds a limit that has risen, and in the end the limiter is dropped.
+    """
+
+    def __init__(self) -> None:
+        self.answered_at = -math.inf
+        self._limiter: InMemoryRateLimiter | None = None
+        self._accepted: deque[float] = deque(maxlen=_NO_LIMIT)
+        """When each of the latest requests was sent, apart from those that were refused."""
+
+    @property
+    def accepts_others(self) -> bool:
+        """Whether the server has lately taken a request, so that a refusal may only mean a wait."""
+        return time.monotonic() - max(self._accepted.copy(), default=-math.inf) < LONGEST_PAUSE
+
+    async def send(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Wait for a turn, make the request, and learn from how it ends."""
+        if limiter := self._limiter:
+            await dual.either(limiter.acquire, limiter.aacquire)
+        self._accepted.append(sent := time.monotonic())
+        try:
+            answer = await request()
+        except Exception as error:
+            with suppress(ValueError):
+                self._accepted.remove(sent)
+            if (fault := fault_of(error)) and fault.kind == "busy" and self.accepts_others:
+                self._slow_down()
+            raise
+        self.answered_at = time.monotonic()
+        if limiter := self._limiter:
+            self._set_rate(limiter.requests_per_second + _GROWTH)
+        return answer
+
+    def _slow_down(self) -> None:
+        """The best rate of any recent stretch is taken, so that idle time does not lower it."""
+        now, latest = time.monotonic(), enumerate(reversed(self._accepted.copy()), 1)
+        self._set_rate(_MARGIN * max((n / max(1.0, now - sent) for n, sent in latest), default=1))
+
+    def _set_rate(self, rate: float) -> None:
+        """Requests wait by polling, so the bucket must hold what is earned between two polls."""
+        limiter = self._limiter or InMemoryRateLimiter()
+        limiter.requests_per_second = rate
+        limiter.max_bucket_size = 1 + rate * limiter.check_every_n_seconds
+        self._limiter = limiter if rate < _NO_LIMIT else None
+
+
+_paces: defaultdict[tuple[str | None, str], Pace] = defaultdict(Pace)
+
+
+def pace_of(model: BaseChatModel) -> Pace:
+    return _paces[getattr(model, "openai_api_base", None), model_name(model)]
 
 
 def fault_in(reply: AIMessage) -> Fault | None:

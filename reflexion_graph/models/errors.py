@@ -68,7 +68,7 @@ _WORDING: dict[Kind, tuple[str, str]] = {
 _TRANSIENT = {"busy", "server", "timeout", "down", "broken"}
 _PROVIDERS = {
     *("openai", "anthropic", "google", "groq", "mistralai", "cohere", "ollama", "botocore"),
-    *("litellm", "fireworks", "together", "openrouter", "azure", "huggingface_hub"),
+    *("litellm", "fireworks", "together", "openrouter", "azure", "huggingface_hub", "pydantic_ai"),
 }
 _TRANSPORTS = {
     *("httpx", "httpx2", "httpcore", "httpcore2", "requests", "urllib3", "urllib", "aiohttp"),

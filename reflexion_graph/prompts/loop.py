@@ -13,6 +13,9 @@ TEMPLATES = {
     "revise": "Write a corrected version in full. Fix the cause, and keep what already works.",
     "debug": "Say in a sentence or two what causes this. Then write a corrected version in full.",
     "restart": "Start again from the task.",
+    "give_up": """\
+If the task cannot be done truthfully, do not change facts to pass a check. Reply instead with one \
+line in the form GIVE UP: the reason.""",
     "mend": """\
 That was checked, and only these parts did not pass.
 
@@ -64,5 +67,6 @@ failed, and any advice that still holds. Reply with the lines alone.
 {reflections}""",
     "repeated": "Attempt {attempt} is the same as attempt {earlier}, so it fails in the same way.",
     "cut_off": "The reply was cut off at the length limit. Be brief, and give the answer first.",
+    "assert_failed": "This does not hold: {line}",
     "no_feedback": "The attempt scored {score}. No reason was given.",
 }

@@ -16,8 +16,8 @@ from langchain_core.messages import convert_to_openai_messages
 
 from reflexion_graph._util.redaction import holds_secret
 from reflexion_graph.actors.basic import request_messages
-from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.records import AttemptGrade, ExtraDraw, LearnedTask, digest
+from reflexion_graph.bench.folder import BATCH_RUNS, Folder
+from reflexion_graph.bench.records import AttemptGrade, BatchRun, ExtraDraw, LearnedTask, digest
 from reflexion_graph.checks import CommandCheck
 from reflexion_graph.datasets import Problem
 from reflexion_graph.datasets.sources import public_test_set
@@ -105,6 +105,9 @@ class RunReader:
         for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
             if (folder := Folder(Path(source).expanduser())).has_settings():
                 yield from _of_benchmark(folder)
+            elif (folder.path / BATCH_RUNS).is_file():
+                runs = folder.read(BatchRun)
+                yield from (SavedRun(Task.load(r.task), r.result) for r in runs if r.result)
             else:
                 yield from (row for path in _files(source) for row in read_rows(path, keys=()))
 
@@ -125,10 +128,11 @@ class RunReader:
 def _of_benchmark(folder: Folder) -> Iterator[SavedRun]:
     dataset, tasks = folder.settings().dataset, {}
     for taught in folder.read(LearnedTask):
-        task = Task(prompt=taught.prompt, task_id=taught.task_id)
+        task = Task(prompt=taught.prompt, messages=taught.messages, task_id=taught.task_id)
         yield SavedRun(task, taught.result, dataset=dataset)
     for line in folder.tasks():
-        task = tasks[line.task_id] = Task(prompt=line.prompt, task_id=line.task_id)
+        task = Task(prompt=line.prompt, messages=line.messages, task_id=line.task_id)
+        tasks[line.task_id] = task
         yield from (SavedRun(task, run.result, run.marks, dataset) for run in line.runs.values())
     for draw in folder.read(ExtraDraw):
         if draw.task_id in tasks:

@@ -85,7 +85,7 @@ def test_an_actor_that_would_drop_the_messages_refuses_them(run, make):
     assert not model.requests
 
 
-@pytest.mark.parametrize("messages", [[3], [{"content": "Hi."}], [HumanMessage([SCAN])]])
+@pytest.mark.parametrize("messages", [[3], [{"content": "Hi."}]])
 def test_messages_that_make_no_task_are_refused(messages):
     with pytest.raises(InputError, match=r"(?i)message|prompt"):
         Task.load({"messages": messages})

@@ -10,6 +10,7 @@ import contextlib
 import json
 import re
 import threading
+import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -53,6 +54,31 @@ class Stall:
 
 class Drop:
     """The connection is closed with no answer."""
+
+
+class RateLimit:
+    """A script that allows `rate` requests a second, as a bucket of `burst` or in fixed windows."""
+
+    def __init__(self, reply, rate, *, burst=None, retry_after=None, latency=0.0):
+        self._reply, self._rate, self._burst, self._latency = reply, rate, burst, latency
+        self._headers = {} if retry_after is None else {"Retry-After": str(retry_after)}
+        self._lock, self._left, self._last = threading.Lock(), burst or rate, time.monotonic()
+        self.refused = 0
+
+    def __call__(self, prompt):
+        with self._lock:
+            now = time.monotonic()
+            if self._burst:
+                self._left = min(self._burst, self._left + (now - self._last) * self._rate)
+            elif int(now) > int(self._last):
+                self._left = self._rate
+            self._last = now
+            if self._left < 1:
+                self.refused += 1
+                return Fail(429, "Rate limit reached", self._headers)
+            self._left -= 1
+        time.sleep(self._latency)
+        return self._reply(prompt)
 
 
 class OpenAIServer:

@@ -21,8 +21,9 @@ LAYOUTS = (
     *questions.QUESTIONS,
     *questions.QUERIES,
     own.OWN,
+    own.CONVERSATION,
 )
-"""A row is read by the first layout that fits it, so the most general one comes last."""
+"""A row is read by the first layout that fits it, so the most general ones come last."""
 
 KEYS = frozenset(key for layout in LAYOUTS for key in layout.keys).union(
     own.KEYS, own.ID_KEYS, own.GRADED_KEYS
@@ -33,7 +34,7 @@ def layout_for_own_checks(row: DataRow, *, grader: bool) -> Layout:
     """The layout when the caller has an evaluator or a grader. A prompt alone is then enough."""
     if grader and "expected" in row.values:
         return own.GRADED
-    published = next((layout for layout in LAYOUTS[:-1] if layout.fits(row)), None)
+    published = next((layout for layout in LAYOUTS[:-2] if layout.fits(row)), None)
     has_tests = not all(is_blank(row.values.get(key)) for key in own.OWN_TESTS)
     return published or (layout_of(row) if has_tests else own.GRADED)
 
@@ -50,7 +51,7 @@ def layout_of(row: DataRow, *, fix: bool = False) -> Layout:
             return layout
     refuse_misspelt(row.values, own.KEYS)
     nearest = max(
-        LAYOUTS, key=lambda layout: sum(1 if key in row.values else -1 for key in layout.keys)
+        LAYOUTS[:-1], key=lambda layout: sum(1 if key in row.values else -1 for key in layout.keys)
     )
     layouts = dict.fromkeys([nearest, own.OWN])
     known = "; ".join(f"{layout.name} has {', '.join(layout.keys)}" for layout in layouts)

@@ -11,7 +11,8 @@ from reflexion_graph.files.documents import is_blank, refuse_misspelt
 from reflexion_graph.files.rows import UNNAMED, DataRow
 from reflexion_graph.files.tasks import load_checks, load_task
 
-KEYS = ("task_id", "prompt", "checks", "hidden_checks", "entry_point", "forbid", "metadata")
+_OF_TASK = ("checks", "entry_point", "forbid", "metadata", "messages", "attachments")
+KEYS = ("task_id", "prompt", "hidden_checks", *_OF_TASK)
 OWN_TESTS = ("checks", "hidden_checks")
 ID_KEYS = ("task_id", "_id", "id")
 
@@ -47,10 +48,12 @@ def _read(row: DataRow) -> Problem:
             )
     refuse_other_tests(row, KEYS)
     task_id = row.identity(*ID_KEYS)
-    given = {key: row.data(key) for key in ("checks", "entry_point", "forbid", "metadata")}
+    given = {key: row.data(key) for key in _OF_TASK}
     if isinstance(given["forbid"], str):
         given["forbid"] = given["forbid"].replace(",", " ").split()
-    task = load_task({**given, "task_id": task_id, "prompt": row.text("prompt")}, row.folder)
+    if row.optional("prompt") or not given["messages"]:
+        given["prompt"] = row.text("prompt")
+    task = load_task({**given, "task_id": task_id}, row.folder)
     hidden = load_checks(row.data("hidden_checks"), row.folder, key="hidden_checks")
     return Problem(task_id=task_id, task=task, hidden_checks=hidden)
 
@@ -92,6 +95,7 @@ def _not_run(key: str) -> InputError:
 
 
 OWN = Layout("your own", ("prompt",), _read, used=lambda row: KEYS + ID_KEYS)
+CONVERSATION = replace(OWN, name="a conversation", keys=("messages",))
 
 
 _PROMPTS = ("prompt", "question", "input", "task")
@@ -102,7 +106,8 @@ def _read_graded(row: DataRow) -> Problem:
     prompt = next((key for key in _PROMPTS if key in row.values), "prompt")
     values = {key: value for key, value in row.values.items() if key not in (prompt, "expected")}
     refuse_misspelt(values, ("prompt", "expected"))
-    problem = _read(replace(row, values={**values, "prompt": row.text(prompt)}))
+    asked = row.optional(prompt) if row.values.get("messages") else row.text(prompt)
+    problem = _read(replace(row, values={**values, "prompt": asked}))
     if problem.hidden_checks:
         raise InputError("It has 'hidden_checks' and 'expected'. The grader is given only one.")
     expected = row.data("expected") if row.delimiter else row.values.get("expected")

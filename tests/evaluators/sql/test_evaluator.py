@@ -129,7 +129,7 @@ def test_the_key_reaches_no_prompt_or_checkpoint(sqlite):
 
 def test_a_later_stage_gets_the_rows(sqlite):
     chain = Chain(SQL(sqlite), lambda task, draft: ["Bo"] not in draft.data["rows"])
-    assert chain("Any.", FRENCH).passed is None
+    assert chain("Any.", FRENCH).passed is True
     assert chain("Any.", "SELECT name FROM customers").passed is False
 
 

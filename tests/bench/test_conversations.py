@@ -1,0 +1,57 @@
+import base64
+import json
+
+import pytest
+
+from reflexion_graph import InputError, create_reflexion
+from reflexion_graph.bench import bench
+from reflexion_graph.files import read_task
+from reflexion_graph.testing import ScriptedModel
+from reflexion_graph.training import export
+
+PNG = b"\x89PNG\r\n\x1a\n"
+CHAT = [["user", "I am Ada."], ["assistant", "Hello."], ["user", "Who am I?"]]
+
+
+def names_ada(task, draft):
+    return "Ada" in draft.text
+
+
+def test_a_row_may_be_a_conversation_and_its_export_keeps_it(tmp_path):
+    (data := tmp_path / "chats.jsonl").write_text(json.dumps({"id": "a", "messages": CHAT}))
+    model = ScriptedModel(lambda prompt: "Ada" if "I am Ada" in prompt else "Nobody")
+    assert bench(data, model, evaluator=names_ada, out=tmp_path / "out").row().pass_at_1.value == 1
+    [row] = export(tmp_path / "out").rows
+    assert [[m["role"], m["content"]] for m in row["prompt"]] == CHAT
+
+
+def test_another_history_is_another_data_set(tmp_path):
+    options = {"evaluator": names_ada, "out": tmp_path, "resume": True}
+    bench([{"messages": CHAT}], lambda brief: "Ada", **options)
+    with pytest.raises(InputError, match="other contents"):
+        bench([{"messages": CHAT[2:]}], lambda brief: "Ada", **options)
+
+
+def test_a_table_names_the_scans_beside_it(tmp_path):
+    for name in ("1.png", "2.PDF"):
+        (tmp_path / name).write_bytes(PNG)
+    (data := tmp_path / "scans.csv").write_text("Prompt,Attachments\nRead it.,1.png; 2.PDF\n")
+    model = ScriptedModel(lambda prompt: "Ada")
+    bench(data, model, evaluator=names_ada, out=tmp_path / "out")
+    [message] = model.requests[0]
+    assert [block["type"] for block in message.content] == ["image", "file", "text"]
+    assert base64.b64decode(message.content[0]["base64"]) == PNG and message.text == "Read it."
+
+
+@pytest.mark.parametrize(("name", "cause"), [("a.png", "Cannot read"), ("a.docx", "not a picture")])
+def test_an_attachment_that_cannot_be_sent_is_refused(tmp_path, name, cause):
+    (file := tmp_path / "task.yaml").write_text(f"prompt: Read it.\nattachments: {name}")
+    with pytest.raises(InputError, match=cause):
+        read_task(file)
+
+
+def test_a_scan_alone_is_a_task(run):
+    scan = {"type": "image", "mime_type": "image/png", "base64": base64.b64encode(PNG).decode()}
+    model = ScriptedModel(["Ada"])
+    assert run(create_reflexion(model, names_ada), {"messages": [("user", [scan])]})["passed"]
+    assert model.requests[0][0].content[0] == scan

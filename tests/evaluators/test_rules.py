@@ -1,0 +1,143 @@
+"""Rules that assert, rules after a schema, and the names of a chain's stages."""
+
+from datetime import date
+
+import pytest
+from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
+from pydantic import BaseModel
+
+from reflexion_graph import EvaluatorError, InputError, Verdict, create_reflexion
+from reflexion_graph.evaluators import Chain, Judge, Person, Schema
+from reflexion_graph.testing import ScriptedModel
+from tests.engine.test_traces import descendants
+from tests.support.openai_server import OpenAIServer
+
+
+class Invoice(BaseModel):
+    due: date
+
+
+INVOICE = {
+    "type": "object",
+    "properties": {
+        "due": {"type": "string", "format": "date"},
+        "lines": {"type": "array", "items": {"type": "number", "minimum": 0}},
+    },
+    "required": ["due", "lines"],
+    "additionalProperties": False,
+}
+
+
+def compiled(source, optimize=0):
+    """A rule as Python itself compiles it, without pytest's rewriting of asserts."""
+    names = {}
+    exec(compile(source, "rule.py", "exec", optimize=optimize), names)
+    return Chain(names["rule"])
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_a_rule_may_assert(kind):
+    rule = compiled(f"{kind} rule(task, draft):\n assert 'Dear' in draft, 'Greet first.'")
+    assert rule("Write.", "Dear Ada").passed is True
+    assert (rule("Write.", "Oi").passed, rule("Write.", "Oi").feedback) == (False, "Greet first.")
+
+
+def test_an_assert_with_no_message_is_quoted():
+    def rule(task, draft):
+        if draft.text:
+            raise AssertionError
+
+    assert "raise AssertionError" in Chain(rule)("Write.", "Oi").feedback
+
+
+@pytest.mark.parametrize(
+    ("body", "optimize"),
+    [
+        ("'Dear' in draft", 0),
+        ("assert draft.text\n if 'Dear' in draft: return True", 0),
+        ("assert 'Dear' in draft", 1),
+    ],
+)
+def test_no_value_is_a_pass_only_from_a_rule_that_does_nothing_but_assert(body, optimize):
+    with pytest.raises(EvaluatorError, match="returned None"):
+        compiled(f"def rule(task, draft):\n {body}", optimize)("Write.", "Oi")
+
+
+def test_a_rule_after_a_schema_gets_the_object_and_still_the_data():
+    def rule(task, draft):
+        assert draft.parsed == Invoice(due=date(2027, 1, 5))
+        assert draft.output == {"due": "2027-01-05"}
+
+    assert Chain(Schema(Invoice), lambda t, d: True, rule)("Read.", '{"due": "2027-01-05"}').passed
+
+
+def test_the_object_is_there_for_a_repeated_draft_and_after_a_pause():
+    years = []
+
+    def rule(task, draft):
+        years.append(draft.parsed.due.year)
+        return len(years) > 1
+
+    chain = Chain(Schema(Invoice), Person(), rule)
+    graph = create_reflexion(lambda b: {"due": "2027-01-05"}, chain, checkpointer=InMemorySaver())
+    config = {"configurable": {"thread_id": "1"}}
+    for given in ({"task": "Read."}, Command(resume=True), Command(resume=True)):
+        end = graph.invoke(given, config)
+    assert end["result"]["passed"] and years == [2027, 2027]
+
+
+def test_a_json_schema_locates_each_fault():
+    verdict = Schema(INVOICE)("Read.", 'Here: {"lines": [1, -2], "note": "x"}')
+    assert {(tuple(f.path), f.optional) for f in verdict.faults} == {
+        (("lines", 1), False),
+        (("due",), False),
+        (("note",), True),
+    }
+    assert Schema(INVOICE)("Read.", '{"due": "soon", "lines": []}').passed is False
+    assert Schema(INVOICE)("Read.", '{"due": "2027-01-05", "lines": [1]}').passed
+
+
+@pytest.mark.parametrize(
+    ("schema", "cause"),
+    [
+        ({"type": "text"}, "Invalid JSON Schema"),
+        ({"name": "Invoice", "schema": INVOICE}, "would pass anything"),
+        ({"due": str}, "would pass anything"),
+        ({"$ref": "#/$defs/Missing"}, "Missing"),
+    ],
+)
+def test_a_faulty_json_schema_is_refused(schema, cause):
+    with pytest.raises(InputError, match=cause):
+        Schema(schema)("Read.", "{}")
+
+
+def test_a_reference_is_never_downloaded():
+    with OpenAIServer() as server, pytest.raises(InputError, match="models"):
+        Schema({"$ref": f"{server.url}/models"})("Read.", "{}")
+
+
+def test_each_stage_is_named_in_the_verdict_and_the_trace():
+    def short(task, draft):
+        return True
+
+    chain = Chain(Schema(Invoice), short, totals=Chain(short, signs=lambda task, draft: False))
+    tracer = RunCollectorCallbackHandler()
+    graph = create_reflexion(lambda brief: {"due": "2027-01-05"}, chain, strategy="once")
+    result = graph.invoke({"task": "Read."}, {"callbacks": [tracer]})["result"]
+    verdict, names = result["attempts"][0]["verdict"], ["Schema", "short"]
+    names += ["totals.short", "totals.signs"]
+    assert [stage["name"] for stage in verdict["stages"]] == names
+    assert verdict["name"] == "totals.signs"
+    [run] = [run for run in descendants(tracer.traced_runs[0]) if run.name == "evaluation 1"]
+    assert [(child.name, child.outputs["passed"]) for child in run.child_runs] == list(
+        zip(names, [True, True, True, False], strict=True)
+    )
+
+
+def test_a_judge_sees_what_an_earlier_stage_found():
+    model = ScriptedModel(['{"1": {"reason": "It does.", "verdict": "pass"}}'])
+    rows = Verdict(passed=True, data={"rows": [["Ada", 15]]})
+    assert Chain(lambda task, draft: rows, Judge(model, "It answers."))("Who?", "SELECT").passed
+    assert '[["Ada", 15]]' in model.prompts[0]
