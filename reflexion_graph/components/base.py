@@ -76,8 +76,6 @@ class Evaluator(Component, ABC):
     """Under a time budget it may run on another thread, and be left there at the deadline."""
     pauses: bool = False
     """It calls `interrupt`, so the middleware runs it in a step of its own."""
-    parses: bool = False
-    """Its verdicts hold a `parsed` object, so a stored one cannot stand in for it in a chain."""
 
     @property
     def shares_state(self) -> bool:

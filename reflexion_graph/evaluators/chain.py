@@ -18,6 +18,7 @@ from reflexion_graph.components.calling import (
 )
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.person import Person
+from reflexion_graph.evaluators.schema import Schema
 from reflexion_graph.models.meter import count_earlier, recorded
 from reflexion_graph.types import Attempt, Draft, Json, Task, Verdict
 
@@ -90,7 +91,7 @@ class Chain(Evaluator):
         if owner is not self or earlier.edited is not None or place >= len(earlier.stages):
             return None
         stage, verdict = self._stages[place], earlier.stages[place]
-        return verdict if stage.deterministic and not (verdict.looks or stage.parses) else None
+        return verdict if stage.deterministic and not verdict.looks else None
 
     async def _run(
         self, place: int, reached: int, task: Task, draft: Draft, known: Verdict | None = None
@@ -102,15 +103,19 @@ class Chain(Evaluator):
         if any(isinstance(later, Person) for later in self._stages[place + 1 :]):
             looks = looks._replace(needed=1)  # the person is the second look
 
+        parses = isinstance(stage, Schema)  # A stored verdict lacks the object, so it runs again.
+
         async def judge() -> Verdict:
-            return known or await traced(name, confirmed(stage, task, own, looks), outcome_of)
+            if known and not parses:
+                return known
+            return await traced(name, confirmed(stage, task, own, looks), outcome_of)
 
         pauses_later = any(later.pauses for later in self._stages[reached + 1 :])
-        saved = pauses_later and not (stage.pauses or stage.parses)
+        saved = pauses_later and not (stage.pauses or parses)
         verdict = await (_evaluate_once(judge) if saved else judge())
         if verdict.edited is not None:
             draft = await self._edited(task, draft, verdict.edited)
-        parsed = verdict.parsed if stage.parses else draft.parsed
+        parsed = verdict.parsed if parses else draft.parsed
         draft = draft.replace(data=draft.data | verdict.data, parsed=parsed)
         return verdict.replace(name=name), draft
 

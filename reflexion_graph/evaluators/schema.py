@@ -34,7 +34,7 @@ class Schema(Evaluator):
     The JSON in a reply becomes the attempt's output. The score is the share of valid fields.
     """
 
-    deterministic = thread_safe = parses = True
+    deterministic = thread_safe = True
 
     def __init__(self, model: Any) -> None:
         try:
