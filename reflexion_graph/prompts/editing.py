@@ -24,20 +24,6 @@ the lines to put in their place
 
 For a new file, put its whole content in the code block. A line `DELETE path` or \
 `RENAME path -> path` deletes or renames a file.""",
-    "edit_line": """\
-The tests are right. One line of the code is wrong. Answer in this form:
-
-What the code does wrong, in one sentence.
-The wrong line is `the line`. It should be `the corrected line`.
-
-path/of/the/file
-```
-<<<<<<< SEARCH
-the wrong line, copied exactly from the file
-=======
-the corrected line
->>>>>>> REPLACE
-```""",
     "edit_tools": """\
 Make the changes with the file tools, in which `/` is the project's folder. You cannot run \
 commands, but `run_check` runs the check. Then say in one sentence what you changed.""",

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from importlib.util import find_spec
-from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
@@ -15,7 +14,6 @@ from reflexion_graph.actors.agent.actor import from_agent
 from reflexion_graph.actors.basic import as_draft
 from reflexion_graph.actors.editor.changes import BadEdit, Changes
 from reflexion_graph.actors.editor.context import Reader, choose
-from reflexion_graph.actors.editor.grammar import Form, enforced
 from reflexion_graph.actors.editor.replies import apply_reply
 from reflexion_graph.actors.program import render_history
 from reflexion_graph.components.base import Actor, Lead
@@ -23,9 +21,8 @@ from reflexion_graph.components.calling import judging_evaluator
 from reflexion_graph.dual import offload
 from reflexion_graph.errors import ContextOverflow, InputError, check_count, missing_extra
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.call import complete, model_name
+from reflexion_graph.models.call import complete
 from reflexion_graph.prompts import render
-from reflexion_graph.strategies.adaptive import is_small
 from reflexion_graph.types import Brief, Draft
 from reflexion_graph.workspace import Workspace, may_hold_secrets
 
@@ -83,7 +80,7 @@ class FileEditor(Actor):
         while True:
             shown = await offload(choose, read, paths, leads, failure, brief.task.prompt, room)
             try:
-                draft, request = await self._ask(brief, paths, shown, read, bool(self._leads[key]))
+                draft, request = await self._ask(brief, paths, shown, read)
                 break
             except ContextOverflow:
                 room = min(room, sum(map(len, shown.values()))) // 2
@@ -105,14 +102,15 @@ class FileEditor(Actor):
         return file.relative_to(self._workspace.path).as_posix()
 
     async def _ask(
-        self, brief: Brief, paths: list[str], shown: dict[str, str], read: Reader, traced: bool
+        self, brief: Brief, paths: list[str], shown: dict[str, str], read: Reader
     ) -> tuple[Draft, str]:
         editable = {path: text for path, text in shown.items() if not self._read_only(path)}
         listings = {path: f"{path}\n{fenced(text)}" for path, text in shown.items()}
         fixed = [listings.pop(path) for path in shown if path not in editable]
         others = sorted((p for p in paths if p not in shown), key=lambda path: path.count("/"))
         others = [] if self._tools else others[: self._room // _ROOM_PER_NAME]
-        form, options = self._form(brief, editable, read, traced)
+        whole = all(text == read(p) and len(text) <= _SHORT_FILE for p, text in editable.items())
+        form = "edit_whole" if whole else "edit_blocks"
         request = paragraphs(
             render("task", prompt=brief.task.prompt),
             render("edit_others", paths="\n".join(others)) if others else "",
@@ -129,23 +127,8 @@ class FileEditor(Actor):
             agent = file_agent(self.model, self._workspace, self._read_only, brief.task)
             [draft] = await from_agent(agent, input=lambda _: {"messages": messages}).act(brief)
             return draft, request
-        options |= {"seed": brief.seed, "temperature": brief.temperature}
-        return as_draft(await complete(self.model, messages, **options)), request
-
-    def _form(
-        self, brief: Brief, editable: dict[str, str], read: Reader, traced: bool
-    ) -> tuple[Form, dict[str, Any]]:
-        """The form of reply to ask for, and the options that enforce it."""
-        whole = all(text == read(p) and len(text) <= _SHORT_FILE for p, text in editable.items())
-        free: Form = "edit_whole" if whole else "edit_blocks"
-        # After two tries, the task may need what the grammar forbids, such as a new file.
-        if self._tools or not traced or (brief.previous and brief.previous.round):
-            return free, {}
-        # Given room for more than a line, a small model copies the file until it is cut off.
-        small = not whole and is_small(model_name(self.model))
-        form: Form = "edit_line" if small else free
-        options = enforced(self.model, editable, read, form, bool(brief.previous or brief.feedback))
-        return form if options else free, options
+        reply = await complete(self.model, messages, seed=brief.seed, temperature=brief.temperature)
+        return as_draft(reply), request
 
 
 def _edited(draft: Draft, changes: Changes, paths: list[str], shown: dict[str, str]) -> Draft:

@@ -4,9 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from reflexion_graph import Brief, Budget, ContextOverflow, FileEditor, Workspace, create_reflexion
-from reflexion_graph.actors.editor import actor
 from reflexion_graph.components.base import Evaluator, Lead
-from reflexion_graph.strategies import Move
 from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.types import Verdict
 from tests.support.editing import CALC, MENDED, TEST, block, edit, pair
@@ -91,33 +89,6 @@ def test_giving_up_counts_only_once_it_is_offered(root):
     assert ["GIVE UP" in prompt for prompt in model.prompts] == [False, True]
     assert result["stop_reason"] == "gave_up"
     assert [attempt.get("gave_up") for attempt in result["attempts"]] == [None, "no way"]
-
-
-def test_the_format_is_enforced_until_a_retry_is_repaired(root, monkeypatch):
-    asked = []
-    monkeypatch.setattr(actor, "enforced", lambda *given: asked.append(given[-1]) or {})
-    editor = FileEditor(ScriptedModel(["One.", "Two.", "Three."]), Workspace(root))
-    check, budget = Pointing(Lead("src/calc.py", 1)), Budget(attempts=3)
-
-    def repairs(tree):
-        return [Move(parent=tree.latest if tree else None)]
-
-    graph = create_reflexion(editor, check, strategy=repairs, budget=budget)
-    assert len(graph.invoke({"task": "Mend it."})["result"]["attempts"]) == 3
-    assert asked == [False, True]
-
-
-@pytest.mark.parametrize(
-    ("name", "served", "one_line"),
-    [("SmolLM3-3B", True, True), ("Qwen3-32B", True, False), ("SmolLM3-3B", False, False)],
-)
-def test_only_a_small_model_under_a_grammar_is_asked_for_one_line(
-    root, monkeypatch, name, served, one_line
-):
-    fill(root, {"long.py": "".join(f"value{n} = {n}\n" for n in range(1000))})
-    monkeypatch.setattr(actor, "enforced", lambda *_: {"extra_body": {}} if served else {})
-    _, model = run(root, Pointing(Lead("long.py", 5)), "No edit.", model_name=name)
-    assert ("The wrong line is" in model.prompts[0]) == one_line
 
 
 def test_a_reply_that_offers_code_has_not_given_up(root):
