@@ -6,9 +6,7 @@ Resampling is matched to a strategy's tokens over the whole data set, by one lim
 tasks. A match task by task would cut resampling short just where the other strategy was lucky.
 """
 
-import json
 import math
-import re
 from collections import Counter
 from collections.abc import Sequence
 from statistics import NormalDist, fmean
@@ -16,13 +14,11 @@ from typing import Literal
 
 from reflexion_graph._util.records import Record
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.ladder import FOLDS, candidates, choose, strongest
 from reflexion_graph.bench.records import FORMAT, ONCE, WITH_LESSONS, Settings, TaskKey
-from reflexion_graph.bench.tally import ModelOutcomes, Tally, TaskOutcome, standard_error
+from reflexion_graph.bench.tally import ModelOutcomes, Tally, TaskOutcome
 from reflexion_graph.files.errors import StrPath
 
 Stop = Literal["max_cost", "cost_unknown", "tokens_unknown", "outage"]
-NoLadder = Literal["unpriced", "revised", "too_few", "none_pays"]
 Match = Literal["equal", "settled", "short", "over", "unknown"]
 
 _Z = NormalDist().inv_cdf(0.975)
@@ -55,7 +51,8 @@ def paired_difference(scores: Sequence[float], baseline: Sequence[float]) -> Est
     """
     gains = [ours - theirs for ours, theirs in zip(scores, baseline, strict=True)]
     padded = [*gains, 1.0, -1.0]
-    centre, reach = fmean(padded), _Z * standard_error(padded)
+    centre = fmean(padded)
+    reach = _Z * math.dist(padded, [centre] * len(padded)) / len(padded)
     return Estimate(
         value=fmean(gains), low=max(-1.0, centre - reach), high=min(1.0, centre + reach)
     )
@@ -182,64 +179,6 @@ def wanted_draws(tally: Tally, settings: Settings) -> list[tuple[TaskKey, int]]:
     ]
 
 
-class Ladder(Record):
-    """The cheapest list of actors that is within a point of the strongest single model."""
-
-    actors: list[str]
-    """The model of each attempt, under `resample`."""
-    line: str
-    pass_at_1: float
-    cost: float
-    strongest: str
-    strongest_strategy: str
-    difference: Estimate
-    """The gain over the strongest model. Each task is scored by a ladder chosen without it."""
-    cost_share: Estimate
-    """The share of the strongest model's cost, scored in the same way."""
-
-
-def _ladder(settings: Settings, tally: Tally) -> Ladder | NoLadder:
-    models = {model: tally.of_model(model, settings.models) for model in settings.models}
-    every = [outcome for outcomes in models.values() for outcome in outcomes.samples]
-    runs = [run.cost for outcome in every for run in outcome.runs.values()]
-    if None in runs + [outcome.resampling.stages[-1].cost for outcome in every]:
-        return "unpriced"
-    if any(outcome.runs[ONCE].retried for outcome in every):
-        return "revised"
-    if len(tasks := range(min(len(outcomes.tasks) for outcomes in models.values()))) < FOLDS:
-        return "too_few"
-    found = candidates(models, settings.budget.attempts)
-    best, chosen = strongest(found, tasks), choose(found, tasks)
-    if chosen is best:
-        return "none_pays"
-    folds = [choose(found, [n for n in tasks if n % FOLDS != fold]) for fold in range(FOLDS)]
-    costs = [folds[n % FOLDS].costs[n] for n in tasks]
-    ratio = fmean(costs) / (whole := best.cost(tasks))
-    # This is the delta method's interval for a ratio of paired means.
-    reach = _Z * standard_error([costs[n] - ratio * best.costs[n] for n in tasks]) / whole
-    names = ", ".join(_in_python(model, settings) for model in chosen.actors)
-    options = f'strategy="resample", budget=Budget(attempts={len(chosen.actors)})'
-    return Ladder(
-        actors=list(chosen.actors),
-        line=f"create_reflexion([{names}], evaluator, {options})",
-        pass_at_1=fmean(chosen.solved),
-        cost=chosen.cost(tasks),
-        strongest=best.actors[0],
-        strongest_strategy=best.strategy,
-        difference=paired_difference([folds[n % FOLDS].solved[n] for n in tasks], best.solved),
-        cost_share=Estimate(value=ratio, low=max(0.0, ratio - reach), high=ratio + reach),
-    )
-
-
-def _in_python(label: str, settings: Settings) -> str:
-    """A model string is quoted. Any other label becomes a variable, for the user's own object."""
-    parts = settings.parts()
-    prefixed = ":" in label and label not in parts.get(("model", label), {}).values()
-    if ("actor", label) not in parts and (prefixed or label.partition(":")[0] == "local"):
-        return json.dumps(label)
-    return re.sub(r"\W|^(?=\d)", "_", label)
-
-
 class Results(Record):
     format: int = FORMAT
     settings: Settings
@@ -259,17 +198,13 @@ class Results(Record):
     paid_cost: float | None
     stopped: Stop | None = None
     """Why the run that returned this ended early."""
-    ladder: Ladder | None = None
-    no_ladder: NoLadder | None = None
-    """Why a benchmark of several models has no ladder."""
 
     @property
     def answer(self) -> str:
         """Which strategy to use and what it gains and costs, or why these tasks cannot tell."""
         from reflexion_graph.bench.wording import answers  # That module imports this one.
 
-        text = "\n".join(" ".join(sentences) for sentences in answers(self))
-        return f"{text}\n{self.ladder.line}" if self.ladder else text
+        return "\n".join(" ".join(sentences) for sentences in answers(self))
 
     def row(self, strategy: str | None = None, model: str | None = None) -> Row:
         """By default, the row of the first model and its first strategy after the baselines."""
@@ -288,7 +223,6 @@ def load_results(path: StrPath) -> Results:
 
 def results_of(settings: Settings, tally: Tally) -> Results:
     by_model = {model: tally.of_model(model) for model in settings.models}
-    ladder = _ladder(settings, tally) if len(by_model) > 1 else None
 
     def causes(kind: str) -> dict[str, int]:
         counts = Counter(each.message for each in tally.skipped.values() if each.kind == kind)
@@ -314,8 +248,6 @@ def results_of(settings: Settings, tally: Tally) -> Results:
         self_graded=sum(not outcome.held_out for outcome in tally.outcomes.values()),
         paid_tokens=tally.paid_tokens,
         paid_cost=tally.paid_cost,
-        ladder=ladder if isinstance(ladder, Ladder) else None,
-        no_ladder=ladder if isinstance(ladder, str) else None,
     )
 
 

@@ -1,6 +1,5 @@
 """The few numbers that are kept in memory for each task. Drafts and feedback stay on disk."""
 
-import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -128,10 +127,6 @@ class ModelOutcomes:
     def solved(self, strategy: str) -> list[float]:
         return self.scores(lambda outcome: outcome.runs[strategy].passed)
 
-    def costs(self, strategy: str) -> list[float]:
-        """Each task's cost. The caller must have checked that all are known."""
-        return self.scores(lambda outcome: outcome.runs[strategy].cost or 0.0)
-
     def tokens(self, strategy: str) -> float | None:
         return self.mean(lambda outcome: outcome.runs[strategy].tokens)
 
@@ -184,10 +179,10 @@ class Tally:
     def finished(self, strategies: Collection[str]) -> int:
         return sum(outcome.runs.keys() >= {*strategies} for outcome in self.outcomes.values())
 
-    def of_model(self, model: str, shared_with: Collection[str] = ()) -> ModelOutcomes:
+    def of_model(self, model: str) -> ModelOutcomes:
         tasks: dict[str, list[TaskOutcome]] = {}
         for key in sorted(self.outcomes):
-            if key[0] == model and all((other, *key[1:]) in self.outcomes for other in shared_with):
+            if key[0] == model:
                 tasks.setdefault(key[1], []).append(self.outcomes[key])
         return ModelOutcomes(tasks.values())
 
@@ -202,10 +197,6 @@ def mean(figures: Sequence[float | None]) -> float | None:
     """The mean, or `None` if any figure is unknown."""
     known = [figure for figure in figures if figure is not None]
     return fmean(known) if len(known) == len(figures) else None
-
-
-def standard_error(figures: Sequence[float]) -> float:
-    return math.dist(figures, [fmean(figures)] * len(figures)) / len(figures)
 
 
 def _usage(graded: GradedRun, without: Collection[str] = ()) -> tuple[int | None, float | None]:

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from reflexion_graph.bench.ladder import FOLDS, POINT
 from reflexion_graph.bench.records import ONCE, RESAMPLE, WITH_LESSONS, Settings
-from reflexion_graph.bench.results import Estimate, Ladder, Results, Row
+from reflexion_graph.bench.results import Estimate, Results, Row
 
 _TIE = 0.005
 _LEVEL = 0.05
@@ -17,13 +16,6 @@ _UNEQUAL = {
     "settled": "no task had a failing visible check left to draw again for",
     "short": "not enough draws were made",
     "over": "that is its first draft alone",
-}
-_NO_LADDER = {
-    "unpriced": "No ladder can be priced, because a model's price or tokens are unknown. Give "
-    "--price MODEL=IN,OUT (in Python, prices=) and a new --out, and call models through LangChain.",
-    "revised": "No ladder can be worked out, because a reply holds several attempts.",
-    "too_few": f"The tasks are too few to choose a ladder: every model must finish {FOLDS}.",
-    "none_pays": "No ladder pays: none is within a point of {} for less, so use that alone.",
 }
 
 
@@ -58,26 +50,6 @@ def answers(results: Results) -> Iterator[list[str]]:
         if context:
             first = f"With {' and '.join(context)}: {first[0].lower()}{first[1:]}"
         yield [first, *rest]
-    if results.ladder:
-        yield _ladder(results.ladder, " with an oracle" * settings.oracle)
-    elif every and results.no_ladder:
-        best = max(every, key=lambda row: (row.pass_at_1.value, -(row.cost or 0)))
-        yield [_NO_LADDER[results.no_ladder].format(best.model)]
-
-
-def _ladder(ladder: Ladder, context: str) -> list[str]:
-    gap, cost = ladder.difference, ladder.cost_share
-    if gap.value < -POINT or cost.value >= 1:
-        verdict = "No ladder is shown to pay: the best one, below, did not hold up on other tasks."
-    elif gap.low < -POINT:
-        verdict = "A cheaper ladder looks within a point, but the tasks are too few to be sure."
-    else:
-        verdict = "A cheaper ladder is within a point of the strongest model."
-    return [
-        verdict,
-        f"On tasks that it was not chosen on, the ladder{context} is {points(gap)} against "
-        f"{ladder.strongest} with {ladder.strongest_strategy}, at {_share(cost)} of its cost.",
-    ]
 
 
 def _unseen(settings: Settings, model: str, rows: dict[str, Row]) -> Iterator[str]:

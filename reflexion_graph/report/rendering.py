@@ -97,7 +97,6 @@ def _benchmark(path: Path, against: StrPath | None) -> dict[str, Any]:
         "about": [*settings.models, f"up to {settings.budget.attempts} attempts a task"],
         "settings": settings,
         "answers": list(answers(results)),
-        "ladder": results.ladder,
         "strategies": {name: text for name in settings.strategies if (text := _meaning(name))},
         "comparison": None if against is None else compare(against, path),
         "notes": list(notes(results)),

@@ -1,5 +1,4 @@
 import json
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -44,20 +43,6 @@ def test_several_models_with_the_oracle_label_and_no_counts(reflexion, tmp_path)
     assert results["rows"][-1]["resampled"]["match"] == "equal"
     assert "partly estimated" in ran.err
     assert "vllm:b auto (oracle)" in ran.err
-
-
-@pytest.mark.slow
-def test_several_priced_models_get_a_line_to_paste(reflexion, tmp_path):
-    write_dataset(tmp_path / "data.jsonl", ["easy"] * 10)
-    options = ["--price", "vllm:a=9,9", "--price", "vllm:b=1,1", "--concurrency", 1]
-
-    def reply(prompt):
-        fails = server.requests[-1]["model"] == "b" and re.search("number [012]", prompt)
-        return "def f(x):\n    return 0" if fails else Fates()(prompt)
-
-    with OpenAIServer(reply) as server:
-        ran = reflexion(*benching(server, *options, "--strategy", "once", model="vllm:a,vllm:b"))
-    assert '\ncreate_reflexion(["vllm:b", "vllm:a"], evaluator, strategy="resample"' in ran.out
 
 
 @pytest.mark.slow
