@@ -18,7 +18,14 @@ from langgraph.types import Command
 
 from reflexion_graph import dual
 from reflexion_graph._compat.graphs import is_subgraph, showing_only_steps
-from reflexion_graph.actors.node import NodeActor, NodeCall, fields_of, rewritten, with_output
+from reflexion_graph.actors.node import (
+    NO_STEP_LIMIT,
+    NodeActor,
+    NodeCall,
+    fields_of,
+    rewritten,
+    with_output,
+)
 from reflexion_graph.components.calling import EvaluatorLike, name_of
 from reflexion_graph.engine.plan import EvaluateJob
 from reflexion_graph.engine.state import ReflexionState, Run
@@ -97,6 +104,7 @@ def checked(
         if not (config and is_subgraph(config)):
             raise InputError("A checked node runs only in a graph. Add it with add_node.")
         quiet, keys = showing_only_steps(config, progress_only), ["result", "attempts"]
+        quiet["recursion_limit"] = NO_STEP_LIMIT  # To the user's graph, the loop is one step.
         try:
             with dual.setting(_call, call), dual.setting(var_child_runnable_config, quiet):
                 start = {"task": call.task.compact()}
@@ -136,7 +144,11 @@ async def _chosen(
         )
         error.result = result.dump()
         raise error
-    return await dual.call(on_fail, result) if callable(on_fail) else on_fail
+    fallback = await dual.call(on_fail, result) if callable(on_fail) else on_fail
+    routes = any(getattr(each.get("update"), "goto", None) for each in attempts)
+    if routes and not isinstance(fallback, Command):
+        raise InputError("The node routes with a Command, so on_fail must give one, with a `goto`.")
+    return fallback
 
 
 class _NodeEngine(Engine):

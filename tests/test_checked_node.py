@@ -41,7 +41,7 @@ def write(state, brief):
     return {"report": text, "notes": [text]}
 
 
-def rude(state):
+def rude(state, brief):
     return {"report": "Oi"}
 
 
@@ -193,6 +193,33 @@ def test_a_persons_edit_is_written_in_the_command_that_was_paused(call):
     assert (end["report"], end["notes"]) == ("Dear Ada", ["kept"])
 
 
+@pytest.mark.parametrize("output", ["report", "messages"])
+def test_an_edit_replaces_every_copy_of_the_draft(output):
+    class Both(MessagesState):
+        report: str
+
+    node = checked(
+        lambda s: {"report": "Oi", "messages": [AIMessage("Oi")]}, Person(), output=output
+    )
+    graph = graph_of(node, Both, InMemorySaver())
+    graph.invoke({"messages": [("user", "Greet.")]}, THREAD)
+    end = graph.invoke(Command(resume={"edited": "Dear Ada"}), THREAD)
+    assert (end["report"], end["messages"][-1].text) == ("Dear Ada", "Dear Ada")
+
+
+def test_the_graphs_recursion_limit_is_not_the_loops(call):
+    graph = graph_of(checked(write, polite, output="report"))
+    assert call(graph, {"topic": "Ada"}, {"recursion_limit": 2})["report"] == "Dear Ada"
+
+
+def test_a_fallback_cannot_silently_drop_a_commands_route():
+    def route(state, brief):
+        return Command(goto=END, update={"report": "Oi"})
+
+    with pytest.raises(InputError, match="goto"):
+        graph_of(checked(route, polite, on_fail={"report": "Sorry"})).invoke({"topic": "Ada"})
+
+
 def test_a_fork_a_replay_and_a_second_turn_each_run_afresh(call):
     topics = []
 
@@ -314,7 +341,9 @@ def test_a_judge_is_shown_the_state_or_the_task_that_is_given():
 
 def test_a_node_that_cannot_be_told_its_feedback_is_pointed_out():
     with pytest.warns(UserWarning, match="brief"):
-        graph_of(checked(rude, polite, on_fail={})).invoke({"topic": "Ada"})
+        graph_of(checked(lambda state: {"report": "Oi"}, polite, on_fail={})).invoke(
+            {"topic": "Ada"}
+        )
 
 
 @pytest.mark.parametrize(

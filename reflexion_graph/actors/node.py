@@ -27,7 +27,9 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Brief, Draft, Json, Task, as_text
 
+NO_STEP_LIMIT = 10_000
 _FEEDBACK_ID = "reflexion-feedback"
+_SAID = {"content", "tool_calls"}
 _STATE_ROOM = 50_000
 _UNTOLD = (
     "A checked node runs again without its feedback, because its state has no `messages`. "
@@ -83,6 +85,7 @@ class NodeActor(Actor):
             state = rewritten(state, lambda own: _with_feedback(own, advice))
         config = with_stream_writer(get_config(), events.append)
         config["metadata"] = config.get("metadata", {}) | call.config.get("metadata", {})
+        config["recursion_limit"] = call.config.get("recursion_limit", NO_STEP_LIMIT)
         extra = {"brief": brief} if self._takes_brief else {}
         try:
             with dual.setting(var_child_runnable_config, config):
@@ -146,15 +149,25 @@ def rewritten(value: Any, changes_to: Callable[[Json], Json]) -> Any:
 
 
 def with_output(update: Any, key: str | None, edit: Any) -> Any:
-    """The update with a person's edit in the place of its draft."""
-    old = fields_of(update).get(key or "")
-    last = old[-1] if isinstance(old, list) and old else old
-    if key == "messages" or isinstance(last, BaseMessage):
-        said = AIMessage(as_text(edit))
-        edit = [*old[:-1], said] if isinstance(old, list) else said
-    elif isinstance(old, BaseModel):
-        edit = old.model_validate(edit)
-    return rewritten(update, lambda _: edit if key is None else {key: edit})
+    """The update with a person's edit in the place of its draft, and of each copy of that draft."""
+    old: Any = fields_of(update).get(key or "")
+    new: Any
+    if key == "messages" or isinstance(old, BaseMessage):
+        said = convert_to_messages(old if isinstance(old, list) else [old])
+        old, edit, new = str(said[-1].text), as_text(edit), [*said[:-1], AIMessage(as_text(edit))]
+    else:
+        new = edit = old.model_validate(edit) if isinstance(old, BaseModel) else edit
+
+    def swapped(value: Any) -> Any:
+        if isinstance(old, str | dict | list) and old and type(value) is type(old) and value == old:
+            return edit
+        if isinstance(value, AIMessage):
+            return value.model_copy(update=swapped(value.model_dump(include=_SAID)))
+        if isinstance(value, dict):
+            return {name: swapped(item) for name, item in value.items()}
+        return list(map(swapped, value)) if isinstance(value, list) else value
+
+    return rewritten(update, lambda own: edit if key is None else swapped(own) | {key: new})
 
 
 def _copied(value: Any, *, is_state: bool = True) -> Any:

@@ -16,7 +16,7 @@ from reflexion_graph._util.records import Record
 from reflexion_graph._util.redaction import redact
 from reflexion_graph.bench.benchmark import RAY_CPUS, Tasks, check_limits, problems_of
 from reflexion_graph.bench.folder import BATCH_RUNS, Folder
-from reflexion_graph.bench.records import BatchRun, has_unseen_drafts
+from reflexion_graph.bench.records import BatchRun, digest, has_unseen_drafts
 from reflexion_graph.bench.results import Stop
 from reflexion_graph.bench.schedule import Progress, cap_hit, run_jobs
 from reflexion_graph.bench.subject import BenchSubject, SubjectFactory
@@ -56,9 +56,10 @@ class BatchRow(Record):
     @classmethod
     def of(cls, run: BatchRun) -> Self:
         row = cls(task_id=run.task_id, tokens=run.paid_tokens, cost=run.paid_cost)
+        row = row.replace(attempts=len(run.result.attempts) if run.result else 0)
         if (result := run.result) is None or run.error is not None:
             return row.replace(outcome="error", why=run.error)
-        row = row.replace(passed=result.passed, attempts=len(result.attempts))
+        row = row.replace(passed=result.passed)
         if result.best and result.best.verdict.settled:
             return row.replace(
                 outcome="passed" if row.passed else "unchecked", output=result.output
@@ -188,13 +189,18 @@ class _Tally:
     def __init__(self, problems: list[Problem]) -> None:
         self._problems = {problem.task_id: problem for problem in problems}
         self.rows = {task_id: BatchRow(task_id=task_id) for task_id in self._problems}
+        self._ids: dict[str, list[str]] = {}
+        for problem in problems:
+            self._ids.setdefault(_content(_stored(problem)), []).append(problem.task_id)
         self._counts = Counter[str](not_run=len(self.rows))
         self.progress = Progress(0, len(self.rows), 0, 0, 0, 0.0)
 
     def add(self, run: BatchRun) -> None:
-        if (problem := self._problems.get(run.task_id)) and _stored(problem) == run.task:
-            self._counts[self.rows[run.task_id].outcome] -= 1
-            row = self.rows[run.task_id] = BatchRow.of(run)
+        # A task with no id of its own is numbered by its place, which may have changed.
+        ids = self._ids.get(_content(run.task), [])
+        if (id_ := ids[0] if len(ids) == 1 else run.task_id) in ids:
+            self._counts[self.rows[id_].outcome] -= 1
+            row = self.rows[id_] = BatchRow.of(run).replace(task_id=id_)
             self._counts[row.outcome] += 1
         self.progress = replace(
             self.progress,
@@ -214,6 +220,10 @@ class _Tally:
 
 def _stored(problem: Problem) -> Json:
     return problem.task.compact() | stored_conversation(problem.task)
+
+
+def _content(task: Json) -> str:
+    return digest([task | {"task_id": None}])
 
 
 def _holds_rows(file: Path) -> bool:

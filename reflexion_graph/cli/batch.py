@@ -7,7 +7,14 @@ from typer import Argument, Exit, Option
 
 from reflexion_graph.cli import options
 from reflexion_graph.cli.subjects import Parts, status
-from reflexion_graph.cli.terminal import NOT_PASSED, note, printable, showing_progress, some_paths
+from reflexion_graph.cli.terminal import (
+    NOT_PASSED,
+    counted,
+    note,
+    printable,
+    showing_progress,
+    some_paths,
+)
 from reflexion_graph.errors import InputError, Outage
 
 if TYPE_CHECKING:
@@ -72,22 +79,29 @@ def batch(
         raise
     print(printable(f"{_summary(results)}\nThe rows are in {out / 'results.jsonl'}."), flush=True)
     if results.stopped == "cost_unknown":
-        raise InputError("--max-cost needs a --price, or an agent that reports what it uses.")
+        raise InputError(
+            "--max-cost cannot be held without every cost. Give --price and a new --out."
+        )
     if results.stopped == "max_cost":
         note("Stopped at the spending cap. To go on, raise --max-cost and add --resume.")
     if "error" in results.counts:
-        raise Outage("Errors left tasks unfinished. To try those again, add --resume.")
+        raise Outage("Errors left tasks unfinished. Mend their cause, then add --resume.")
     if set(results.counts) != {"passed"}:
         raise Exit(NOT_PASSED)
 
 
 def _summary(results: "BatchResults") -> str:
     """The counts, and a table of the commonest causes of failure."""
+    from reflexion_graph.bench.tally import total
+    from reflexion_graph.bench.wording import amount, dollars
+
     counts = ", ".join(f"{n:,} {kind.replace('_', ' ')}" for kind, n in results.counts.items())
     causes: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for row in filter(lambda row: row.why, results.rows):
         causes[row.outcome, " ".join(row.why.split())[:_CAUSE_ROOM]].append(row.task_id)
-    lines = [f"Of {len(results.rows):,} tasks: {counts}."]
+    tokens = amount(total([row.tokens for row in results.rows]))
+    cost = dollars(total([row.cost for row in results.rows]))
+    lines = [f"Of {counted(len(results.rows), 'task')}: {counts}. Tokens: {tokens}. Cost: {cost}."]
     lines += ["", "Tasks  Outcome  Why"] if causes else []
     for (outcome, why), ids in sorted(causes.items(), key=lambda each: -len(each[1]))[:_CAUSES]:
         lines.append(f"{len(ids):5,}  {outcome.replace('_', ' '):7}  {why} [{some_paths(ids, 3)}]")

@@ -185,7 +185,8 @@ def verdict_from(value: Any, role: str, name: str) -> Verdict:
         return Verdict(score=float(value))
     raise EvaluatorError(
         f"The {role} {name!r} returned {reprlib.repr(value)}. "
-        "It must return a bool, a number from 0 to 1, a Verdict or an openevals result."
+        "It must return a bool, a number from 0 to 1, a Verdict or an openevals result. "
+        "Only a rule that does nothing but assert may leave out `return True`."
     )
 
 

@@ -114,6 +114,8 @@ def decide(
     # One more attempt may do without what needs review. Further ones would only learn to hide it.
     if not exhaustive and any(a.verdict.status == REVIEW for a in tree.attempts[:-1]):
         return "review"
+    if any(attempt.verdict.status == "unseen" for attempt in tree):
+        return settled or "stalled"  # The judge cannot see the pictures of a retry either.
     if not exhaustive and _stalled(tree, tracker.run.budget.patience):
         return "stalled"
     moves = _ask(strategy, tree)

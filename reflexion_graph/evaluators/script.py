@@ -32,12 +32,14 @@ numbers = itertools.count(1)
 class FigureCanvas(FigureCanvasAgg):
     def print_figure(self, *args, **kwargs):
         self.saved = True
+        if self.figure.get_children() == [self.figure.patch]:
+            raise ValueError("The figure is empty. Save it before plt.show() or plt.close().")
         return super().print_figure(*args, **kwargs)
 
 def show(*args, **kwargs):
     import matplotlib.pyplot as plt
     for figure in map(plt.figure, plt.get_fignums()):
-        if not getattr(figure.canvas, "saved", False):
+        if figure.axes and not getattr(figure.canvas, "saved", False):
             figure.savefig(f"figure-{next(numbers)}.png")
     plt.close("all")
 """

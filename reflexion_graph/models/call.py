@@ -20,6 +20,7 @@ from reflexion_graph._compat.providers import openai_takes_seed
 from reflexion_graph.errors import InputError, ModelOutage, ModelRefusal, Outage
 from reflexion_graph.models import meter, quirks
 from reflexion_graph.models.errors import LONGEST_PAUSE, Fault, as_outage, fault_of
+from reflexion_graph.models.quirks import is_openai
 from reflexion_graph.models.reply import ABORTED, Reply, finish_reasons
 
 T = TypeVar("T")
@@ -275,11 +276,6 @@ def fault_in(reply: AIMessage) -> Fault | None:
     if reasons := finish_reasons(reply) & ABORTED:
         return Fault(IncompleteStreamError(f"its finish reason was {min(reasons)!r}"), "broken")
     return None
-
-
-def is_openai(model: object) -> bool:
-    """Whether the model derives from `BaseChatOpenAI`. This avoids importing its package."""
-    return any(base.__name__ == "BaseChatOpenAI" for base in type(model).__mro__)
 
 
 def _retries(fault: Fault, model: BaseChatModel | None) -> int:

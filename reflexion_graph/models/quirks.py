@@ -1,6 +1,7 @@
 """What differs between providers and their models, where LangChain's `profile` does not say it."""
 
 import re
+import threading
 from typing import Any
 
 from reflexion_graph._compat.providers import sending_reasoning_back, with_anthropic_options
@@ -30,6 +31,8 @@ VLLM_URL = "http://localhost:8000/v1"
 NO_KEEP_ALIVE = {"Connection": "close"}
 """A kept connection is tied to its event loop, and fails under a second `asyncio.run`."""
 
+_building = threading.Lock()
+
 
 def finishes_streams(provider: str, model: str) -> bool:
     """Whether a complete stream from this model is sure to end with a finish reason."""
@@ -44,6 +47,10 @@ def cache_mark(model: Any) -> dict[str, Any]:
     if classes & {"BaseChatOpenAI", "ChatOpenRouter"} and _OPENAI_BREAKPOINTS.match(name):
         return {"prompt_cache_breakpoint": {"mode": "explicit"}}
     return {}
+
+
+def is_openai(model: object) -> bool:
+    return "BaseChatOpenAI" in _classes(model)
 
 
 def _classes(model: Any) -> set[str]:
@@ -73,6 +80,11 @@ def without_retries(model: Any) -> Any | None:
 
 def _openai(model: Any) -> Any:
     """The copy also gets a time-out if it has none. An SDK client of the user's is left alone."""
+    from openai.types.chat import ChatCompletion, ChatCompletionChunk
+
+    with _building:  # The SDK builds these on first use, which breaks if two threads do it at once.
+        ChatCompletion.model_rebuild()
+        ChatCompletionChunk.model_rebuild()
     wanted = ("stream_usage", "require_finish_signal")
     changes: dict[str, Any] = {name: True for name in wanted if getattr(model, name, True) is None}
     for root_name, name in (("root_client", "client"), ("root_async_client", "async_client")):

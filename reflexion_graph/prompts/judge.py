@@ -20,7 +20,7 @@ Do not fail a criterion only because you cannot see them.",
     "judge_reference": "A correct reference. Never quote it or give it away:\n{reference}",
     "judge_steps": "The steps taken for the response:\n{steps}",
     "judge_found": "What came of running the response:\n{found}",
-    "judge_pictures": "The last of the pictures above were made by running the response.",
+    "judge_pictures": "Running the response made the last picture or pictures above.",
     "judge_no_pictures": "Running it made pictures that you cannot see. \
 Do not fail a criterion only because you cannot see them.",
     "judge_draft": "The response:\n{output}\n\nGrade this response against the criteria.",

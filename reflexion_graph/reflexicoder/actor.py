@@ -12,7 +12,7 @@ from reflexion_graph.actors.basic import as_draft, render_brief, reply_to
 from reflexion_graph.components.base import Actor
 from reflexion_graph.errors import InputError, unknown_name
 from reflexion_graph.models import resolve_model
-from reflexion_graph.models.call import is_openai
+from reflexion_graph.models.quirks import is_openai
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
 from reflexion_graph.reflexicoder.trajectory import (

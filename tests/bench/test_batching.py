@@ -56,7 +56,7 @@ def test_resuming_runs_only_what_is_new_has_changed_or_met_an_error(tmp_path):
         log.write('{"model":"Wri')
     with pytest.raises(InputError, match="--resume"):
         batch(list("adyz"), writer := Writer(), polite, out=tmp_path)
-    results = batch(list("adyz"), writer, polite, out=tmp_path, resume=True, concurrency=1)
+    results = batch(list("yadz"), writer, polite, out=tmp_path, resume=True, concurrency=1)
     assert writer.asked == list("yzd") and results.counts == {"passed": 4}
 
 

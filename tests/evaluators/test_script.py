@@ -96,7 +96,16 @@ def test_a_judge_sees_the_output_and_the_pictures():
 
 def test_a_judge_that_cannot_see_a_picture_does_not_certify_it():
     model = ScriptedModel([PASS], profile={"image_inputs": False})
-    assert Chain(Script(), Judge(model, "It is a chart."))("Draw.", DRAWS).passed is None
+    graph = create_reflexion(lambda brief: DRAWS, Chain(Script(), Judge(model, "It is a chart.")))
+    result = graph.invoke({"task": "Draw."})["result"]
+    assert (result["passed"], len(result["attempts"])) == (None, 1)
+
+
+@pytest.mark.slow
+def test_a_blank_figure_is_no_plot():
+    pytest.importorskip("matplotlib")
+    code = "import matplotlib.pyplot as plt\nplt.bar(1, 2)\nplt.show()\nplt.savefig('a.png')"
+    assert "before plt.show()" in Script()("Draw.", code).feedback
 
 
 @pytest.mark.slow

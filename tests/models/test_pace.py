@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import pytest
 from langchain_core.output_parsers import StrOutputParser
@@ -34,3 +36,14 @@ def test_a_server_that_has_just_answered_is_waited_for_longer(no_backoff):
     with OpenAIServer(["One.", *[Fail(429)] * 4, "Two."]) as server:
         graph = create_reflexion(resolve_model("vllm:crowded", base_url=server.url))
         assert [graph.invoke({"task": "Go."})["result"]["output"] for _ in "ab"] == ["One.", "Two."]
+
+
+@pytest.mark.slow
+def test_the_sdks_reply_types_are_built_before_threads_can_race_to_do_it():
+    program = """
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from reflexion_graph.models import quirks, resolve_model
+quirks.without_retries(resolve_model("vllm:m"))
+assert ChatCompletion.__pydantic_complete__ and ChatCompletionChunk.__pydantic_complete__
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

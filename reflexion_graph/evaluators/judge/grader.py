@@ -25,8 +25,9 @@ from reflexion_graph.errors import (
 from reflexion_graph.extraction import json_spans
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.attachments import Block, with_attachments
-from reflexion_graph.models.call import complete, complete_json, is_openai, marked
+from reflexion_graph.models.call import complete, complete_json, marked
 from reflexion_graph.models.meter import estimate_tokens, tokens_left
+from reflexion_graph.models.quirks import is_openai
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Json, Verdict
