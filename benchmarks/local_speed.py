@@ -1,15 +1,14 @@
 """The speed of the local model's bundled server, against a llama-server built for this machine.
 
-    python benchmarks/local_speed.py path/to/llama-server
+    python benchmarks/local_speed.py http://localhost:8000/v1
     python benchmarks/local_speed.py --cache    # how much of a retry's long prompt is cached
 
-Both servers get the product's own settings and the same requests, one server after the other.
+Start that server with `--parallel 4`. Both get the same requests, one server after the other.
 """
 
 import argparse
 import colorsys
 import inspect
-import os
 import statistics
 import time
 from collections.abc import Callable
@@ -20,7 +19,8 @@ from langchain_core.callbacks import BaseCallbackHandler
 from reflexion_graph import Attempt, Brief, Judge, Task, Verdict, create_reflexion
 from reflexion_graph.actors import render_brief
 from reflexion_graph.evaluators import Chain
-from reflexion_graph.models.local import local_model, server
+from reflexion_graph.models import resolve_model
+from reflexion_graph.models.local import local_model
 from reflexion_graph.strategies import Move
 
 TOKENS = 128
@@ -40,10 +40,8 @@ def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, value
 
 
-def speeds(name: str | None, program: str) -> dict[str, float]:
+def speeds(model: Any) -> dict[str, float]:
     """Tokens a second. A repair's include the time that it takes to read its request."""
-    os.environ["REFLEXION_LLAMA_SERVER"] = program
-    model = local_model(name, temperature=0)
     model.invoke("Hello.", max_tokens=1)
 
     seconds, reply = timed(lambda: model.invoke(" ".join(map(str, range(200))), max_tokens=1))
@@ -58,7 +56,6 @@ def speeds(name: str | None, program: str) -> dict[str, float]:
         most = 400 if "repair" in job else TOKENS // min(2, len(prompts))
         seconds, replies = timed(lambda: model.batch(prompts, max_tokens=most))  # noqa: B023
         found[job] = sum(reply.usage_metadata["output_tokens"] for reply in replies) / seconds
-    server.server_for(model._settings).stop()
     return found
 
 
@@ -72,7 +69,7 @@ class Shares(BaseCallbackHandler):
         print(f"{cached(usage) / usage['input_tokens']:.1%} of {usage['input_tokens']:,} tokens")
 
 
-def print_cached_shares(name: str | None) -> None:
+def print_cached_shares(model: Any) -> None:
     """A first draft and its judging, then a told draft, a repair, and a reflection and a repair."""
     moves = [
         lambda tree: Move(),
@@ -80,7 +77,6 @@ def print_cached_shares(name: str | None) -> None:
         lambda tree: Move(parent=tree.latest),
         lambda tree: Move(parent=tree.latest, reflect=True),
     ]
-    model = local_model(name, max_tokens=80)
     check = Chain(
         Judge(model, "It names a function.", threshold=0.01),
         lambda task, draft: Verdict(feedback="Name another function than that one."),
@@ -95,15 +91,19 @@ def print_cached_shares(name: str | None) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("native", nargs="?", help="a llama-server built for this machine")
+    parser.add_argument(
+        "native", nargs="?", help="the address of a llama-server built for this machine"
+    )
     parser.add_argument("--model", help="a name or a path, as after local:")
     parser.add_argument("--cache", action="store_true")
     options = parser.parse_args()
+    own = local_model(options.model)
+    served = options.native and resolve_model("vllm:SmolLM3-3B", base_url=options.native)
     if options.cache:
-        print_cached_shares(options.model)
+        print_cached_shares((served or own).model_copy(update={"max_tokens": 80}))
         return
-    bundled = speeds(options.model, "")
-    native = speeds(options.model, options.native) if options.native else {}
+    bundled = speeds(own.bind(temperature=0))
+    native = speeds(served.bind(temperature=0)) if served else {}
     print("| Tokens a second | Bundled | Native | Ratio |")
     for job, speed in bundled.items():
         peer = f" {native[job]:.1f} | {speed / native[job]:.2f} |" if native else ""

@@ -112,8 +112,6 @@ def _launch(settings: ServerSettings, gguf: Path) -> ServerProcess:
     except (OSError, ValueError) as error:
         raise ModelOutage(f"Cannot read {gguf}: {error}.") from error
     message |= {"name": settings.name, "key": key, "threads": _threads(), "parent": os.getpid()}
-    # llama-server reads options from these, such as further keys and tools that run commands.
-    env = {name: value for name, value in os.environ.items() if not name.startswith("LLAMA_")}
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
             [sys.executable, "-P", str(Path(__file__).with_name("child.py"))],
@@ -121,7 +119,7 @@ def _launch(settings: ServerSettings, gguf: Path) -> ServerProcess:
             stdout=subprocess.PIPE,
             stderr=log,
             # By default OpenMP's idle threads spin, which is very slow when cores are shared.
-            env={"GOMP_SPINCOUNT": "2000", **env},
+            env={"GOMP_SPINCOUNT": "2000", **os.environ},
             start_new_session=True,  # Ctrl-C in the terminal must not reach the server.
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
@@ -140,8 +138,6 @@ def _launch(settings: ServerSettings, gguf: Path) -> ServerProcess:
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    with suppress(subprocess.TimeoutExpired, ValueError):  # It first ends any program that it runs.
-        process.communicate(b"\n", timeout=2)
     process.kill()
     with suppress(BrokenPipeError), process:  # Leaving the block closes the pipes and waits.
         pass

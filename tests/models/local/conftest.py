@@ -14,7 +14,6 @@ def cache(tmp_path, monkeypatch):
 
     monkeypatch.setenv("REFLEXION_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    monkeypatch.setenv("REFLEXION_LLAMA_SERVER", "")
     yield tmp_path / "cache"
     for (_, settings), running in server._servers.items():
         if str(settings.source) != SMALL:
