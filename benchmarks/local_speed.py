@@ -91,9 +91,7 @@ def print_cached_shares(model: Any) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "native", nargs="?", help="the address of a llama-server built for this machine"
-    )
+    parser.add_argument("native", nargs="?", help="the address of a llama-server built here")
     parser.add_argument("--model", help="a name or a path, as after local:")
     parser.add_argument("--cache", action="store_true")
     options = parser.parse_args()

@@ -210,7 +210,7 @@ class Task(_Textual):
     """The function or class that the checks call."""
     forbid: list[str] = Field(default_factory=list)
     """Names that a program may not use, such as `eval`."""
-    task_id: str | None = None
+    task_id: str | None = Field(default=None, coerce_numbers_to_str=True)
     metadata: dict[str, JsonValue] = Field(default_factory=dict)
     """The caller's own data, for their actor or evaluator."""
     generated_checks: list[str] = Field(default_factory=list)
@@ -249,11 +249,6 @@ class Task(_Textual):
         if value is None:
             return []
         return [value] if isinstance(value, str | dict | Record) else value
-
-    @field_validator("task_id", mode="before")
-    @classmethod
-    def _number_as_id(cls, value: Any) -> Any:
-        return str(value) if isinstance(value, int) else value
 
 
 class Budget(Record):

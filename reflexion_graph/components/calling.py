@@ -5,7 +5,7 @@ import inspect
 import numbers
 import reprlib
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from functools import partial
 from itertools import pairwise
@@ -124,6 +124,29 @@ async def awaited(value: Any) -> Any:
 def outcome_of(verdict: Verdict) -> Json:
     """What a trace shows of a verdict."""
     return verdict.model_dump(include={"passed", "score", "feedback"})
+
+
+def tools_by_name(given: Sequence[Any]) -> dict[str, Any]:
+    """LangChain tools as they are, and named functions as such tools."""
+    from langchain_core.tools import BaseTool, tool  # This is slow to import.
+
+    tools: dict[str, BaseTool] = {}
+    for each in given if isinstance(given, list | tuple) else [None]:
+        if inspect.isroutine(each) and name_of(each).isidentifier():
+            each = tool(each, description=inspect.getdoc(each) or name_of(each).replace("_", " "))
+        if not isinstance(each, BaseTool):
+            raise InputError(f"Give a list of LangChain tools or named functions, not {given!r}.")
+        if tools.setdefault(each.name, each) is not each:
+            raise InputError(f"Two tools are named {each.name!r}.")
+    return tools
+
+
+async def call_tool(tool: Any, arguments: Json, id_: str | None = None) -> Any:
+    """The message with a tool's result. A tool that is only async works in a sync run too."""
+    request = {"type": "tool_call", "id": id_ or "call", "name": tool.name, "args": arguments}
+    if getattr(tool, "coroutine", None) and getattr(tool, "func", None) is None:
+        return await dual.call(tool.ainvoke, request)
+    return await dual.either(tool.invoke, tool.ainvoke, request)
 
 
 def text_of(value: object) -> object:

@@ -5,7 +5,6 @@ import functools
 import inspect
 import json
 import math
-import re
 import reprlib
 import threading
 from collections.abc import Callable, Sequence
@@ -14,14 +13,13 @@ from dataclasses import dataclass
 from queue import SimpleQueue
 from typing import Any, Literal, Protocol
 
-from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 from pydantic import ValidationError
 
 from reflexion_graph import dual
 from reflexion_graph._util.redaction import redact, sent_keys
-from reflexion_graph.components.calling import name_of
+from reflexion_graph.components.calling import call_tool, tools_by_name
 from reflexion_graph.episodes.parsing import split_action
 from reflexion_graph.errors import ComponentError, InputError, ReflexionError, invalid, unknown_name
 from reflexion_graph.models.errors import fault_of
@@ -202,10 +200,7 @@ class Toolbox:
     def __init__(self, tools: Sequence[Any]) -> None:
         if not tools:
             raise InputError("The list of tools is empty.")
-        self._tools: dict[str, BaseTool] = {}
-        for tool in map(_as_tool, tools):
-            if self._tools.setdefault(tool.name, tool) is not tool:
-                raise InputError(f"Two tools are named {tool.name!r}.")
+        self._tools = tools_by_name(tools)
         self._schemas = {name: convert_to_openai_tool(t) for name, t in self._tools.items()}
 
     async def start(self) -> str:
@@ -237,12 +232,8 @@ class Toolbox:
         """Carry out a tool call."""
         if (tool := self._tools.get(name)) is None:
             return ActionResult(str(unknown_name("tool", name, self._tools)))
-        request = {"type": "tool_call", "id": "call", "name": name, "args": arguments}
         try:
-            if getattr(tool, "coroutine", None) and getattr(tool, "func", None) is None:
-                message = await dual.call(tool.ainvoke, request)
-            else:
-                message = await dual.either(tool.invoke, tool.ainvoke, request)
+            message = await call_tool(tool, arguments)
         except ValidationError as error:
             return ActionResult(str(invalid(f"arguments for {name}", error)))
         except Exception as error:
@@ -296,17 +287,6 @@ class Toolbox:
 
 
 World = EnvironmentWorld | Toolbox
-
-
-def _as_tool(tool: Any) -> BaseTool:
-    if isinstance(tool, BaseTool):
-        return tool
-    if not inspect.isroutine(tool) or not re.fullmatch(r"\w+", name_of(tool)):
-        raise InputError(f"A tool must be a LangChain tool or a named function, not {tool!r}.")
-    description = inspect.getdoc(tool) or name_of(tool).replace("_", " ")
-    if inspect.iscoroutinefunction(tool):
-        return StructuredTool.from_function(coroutine=tool, description=description)
-    return StructuredTool.from_function(tool, description=description)
 
 
 def _json(value: Any) -> str:

@@ -9,15 +9,12 @@ from typing import Any, Literal
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, SystemMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
-from langchain_core.tools import tool as as_tool
 from pydantic import ValidationError
 
-from reflexion_graph import dual
 from reflexion_graph._util.text import call_text, fenced, paragraphs, shorten
-from reflexion_graph.components.calling import current_looks
+from reflexion_graph.components.calling import call_tool, current_looks, tools_by_name
 from reflexion_graph.errors import (
     EvaluatorError,
-    InputError,
     ModelRefusal,
     check_count,
     unknown_name,
@@ -181,7 +178,7 @@ class ModelGrader:
         self, model: str | BaseChatModel, tools: Sequence[ToolLike] = (), max_tool_calls: int = 1
     ) -> None:
         check_count("max_tool_calls", max_tool_calls)
-        self._tools = _by_name(tools)
+        self._tools = tools_by_name(tools)
         self._max_tool_calls = max_tool_calls
         self.model = resolve_model(model)
         # Structured output is requested until the server refuses it. This outlasts a run.
@@ -263,12 +260,8 @@ class ModelGrader:
         """Run a tool. A bad call is reported to the model, and any other error is raised."""
         if (tool := self._tools.get(call["name"])) is None:
             return str(unknown_name("tool", call["name"], self._tools))
-        request = {**call, "type": "tool_call", "id": call["id"] or "call"}
         try:
-            if getattr(tool, "coroutine", None) and getattr(tool, "func", None) is None:
-                message = await dual.call(tool.ainvoke, request)
-            else:
-                message = await dual.either(tool.invoke, tool.ainvoke, request)
+            message = await call_tool(tool, call["args"], call["id"])
         except (ValidationError, ToolException) as error:
             return f"Error: {error}"
         return str(getattr(message, "text", message))
@@ -283,21 +276,6 @@ def ungraded() -> Verdict:
     """The verdict when the token budget ran out first."""
     feedback = render("judge_ungraded")
     return Verdict(passed=None, score=0, basis="nothing", status="ungraded", feedback=feedback)
-
-
-def _by_name(tools: Sequence[ToolLike]) -> dict[str, BaseTool]:
-    made = []
-    try:
-        for tool in tools:
-            if not isinstance(tool, BaseTool):
-                tool = as_tool(tool, description=tool.__doc__ or tool.__name__)
-            made.append(tool)
-    except (TypeError, ValueError, AttributeError):
-        raise InputError("tools must be a list of LangChain tools or functions.") from None
-    by_name = {tool.name: tool for tool in made}
-    if len(by_name) < len(made):
-        raise InputError("Two of the judge's tools have the same name.")
-    return by_name
 
 
 def _affordable(messages: Sequence[BaseMessage]) -> bool:
