@@ -1,7 +1,7 @@
 """What the loop itself costs: CPU per attempt beside its peers, and the size of its checkpoints.
 
-Every model answers at once and every attempt fails, so only the framework is measured. Each
-contender makes one call for a draft and one for a critique. The peers run if they are installed:
+Every model answers at once and every attempt fails, so only the framework is measured. The peers
+make a second call for a critique, which `auto` does without. They run if they are installed:
 
     pip install deepagents dspy && python benchmarks/loop_overhead.py
 """
