@@ -113,7 +113,8 @@ class Folder:
             try:
                 return FileLock(self.path / _LOCK, timeout=0).acquire()
             except Timeout:
-                raise InputError(f"Another benchmark or batch is running in {self.path}.") from None
+                kind = "benchmark" if mark == _SETTINGS else "batch"
+                raise InputError(f"Another {kind} is running in {self.path}.") from None
 
     def set_aside(self) -> Path:
         """Move a locked folder's results to `earlier/N`, which is itself a benchmark's folder."""
