@@ -1,6 +1,5 @@
 from .actors.agent.actor import from_agent as from_agent
 from .actors.editor import FileEditor as FileEditor
-from .bench.batching import batch as batch
 from .checked_node import checked as checked
 from .errors import ComponentError as ComponentError
 from .errors import ContextOverflow as ContextOverflow

@@ -15,8 +15,9 @@ from reflexion_graph.bench.records import ONCE, RESAMPLE, WITH_LESSONS, Settings
 from reflexion_graph.bench.results import Results, results_of
 from reflexion_graph.bench.resuming import describe, digest_of, resume_or_set_aside
 from reflexion_graph.bench.schedule import Progress, Schedule
-from reflexion_graph.bench.subject import BenchSubject, GraderLike, SubjectFactory, label_of
+from reflexion_graph.bench.subject import BenchSubject, GraderLike, SubjectFactory
 from reflexion_graph.bench.work import TaskRunner
+from reflexion_graph.components.base import Actor
 from reflexion_graph.components.calling import EvaluatorLike
 from reflexion_graph.datasets import Problem, load_dataset
 from reflexion_graph.datasets.layouts import layout_for_own_checks, layout_of
@@ -39,7 +40,7 @@ Tasks = StrPath | Iterable[Problem | Mapping[str, Any] | str]
 Strategies = str | Iterable[str] | Mapping[str, str | Strategy]
 
 _MOST = {"limit": 10**9, "samples": 1000, "concurrency": 1024}
-RAY_CPUS = 0.5
+_RAY_CPUS = 0.5
 """The Ray CPUs that a task reserves. It mostly waits for its model."""
 
 
@@ -110,7 +111,11 @@ def bench(
     }
     budget, prompts = Budget.load(Budget() if budget is None else budget), prompts or {}
     # Bad input is refused before any model is called.
-    check_limits(max_cost, limit=limit, samples=samples, concurrency=concurrency)
+    for name, count in (("limit", limit), ("samples", samples), ("concurrency", concurrency)):
+        if count is not None and not (isinstance(count, int) and 1 <= count <= _MOST[name]):
+            raise InputError(f"{name} must be from 1 to {_MOST[name]:,}, not {count!r}.")
+    if max_cost is not None and not 0 < max_cost < math.inf:
+        raise InputError(f"The spending cap must be more than 0 dollars, not {max_cost!r}.")
     if version is not None and not (isinstance(version, str) and version.strip()):
         raise InputError(f"The version must be some text, such as a commit's id, not {version!r}.")
     if not factories:
@@ -125,9 +130,14 @@ def bench(
         factories, chosen, budget, share_first, oracle, check_prompts(prompts), sandbox
     )
     subjects = {model: work.subject(model) for model in factories}
-    concurrency = min(subject.concurrency(concurrency, ray) for subject in subjects.values())
+    if ray is not None and any(subject.local_models for subject in subjects.values()):
+        raise InputError("On Ray, each worker would load the local model. Serve it: vllm:NAME.")
     first = next(iter(subjects.values()))  # all have the same evaluator, grader and memory
-    name, every = problems_of(dataset, first, own=bool(first.evaluator or first.grader))
+    shares_state = first.evaluator is not None and first.evaluator.shares_state
+    concurrency = 1 if shares_state else concurrency
+    if ray is not None and (first.memory is not None or shares_state):
+        raise InputError("A memory or a workspace is on this machine, so it cannot be used on Ray.")
+    name, every = _problems(dataset, first)
     problems = every[:limit]
     for problem in problems:
         # All subjects refuse the same problems, except that an agent also refuses episodes.
@@ -153,7 +163,7 @@ def bench(
         version=version,
     )
     with ExitStack() as stack:
-        do = work if ray is None else stack.enter_context(on_ray(ray, work, cpus=RAY_CPUS)).call
+        do = work if ray is None else stack.enter_context(on_ray(ray, work, cpus=_RAY_CPUS)).call
         stack.enter_context(folder.locked())
         folder.check_exports(settings)
         settings = resume_or_set_aside(folder, settings, every, prompts, resume)
@@ -167,22 +177,23 @@ def bench(
     return results
 
 
-def check_limits(max_cost: float | None, **counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and not (isinstance(count, int) and 1 <= count <= _MOST[name]):
-            raise InputError(f"{name} must be from 1 to {_MOST[name]:,}, not {count!r}.")
-    if max_cost is not None and not 0 < max_cost < math.inf:
-        raise InputError(f"The spending cap must be more than 0 dollars, not {max_cost!r}.")
-
-
 def _labelled(models: Any) -> Mapping[str, Any]:
     if isinstance(models, Mapping):
         return models
     listed = models if isinstance(models, list | tuple) else [models]
-    labelled = {label_of(model): model for model in listed}
+    labelled = {_label(model): model for model in listed}
     if len(labelled) < len(listed):
         raise InputError('Two models have the same name. Label them: {"a": one, "b": other}.')
     return labelled
+
+
+def _label(model: object) -> str:
+    if isinstance(model, Actor) and model.model is not None:
+        return f"{type(model).__name__}({_label(model.model)})"
+    names = (model, *(getattr(model, key, None) for key in ("model_name", "model", "name")))
+    own = getattr(model, "__name__", type(model).__name__)
+    name = next((name for name in names if isinstance(name, str)), own)
+    return "agent" if name in ("<lambda>", "LangGraph") else name
 
 
 def _with_baselines(strategies: Strategies) -> dict[str, Strategy]:
@@ -202,8 +213,8 @@ def _with_baselines(strategies: Strategies) -> dict[str, Strategy]:
     return chosen
 
 
-def problems_of(dataset: Tasks, subject: BenchSubject, *, own: bool) -> tuple[str, list[Problem]]:
-    """A data set's name and its problems. With `own`, a task needs no checks."""
+def _problems(dataset: Tasks, subject: BenchSubject) -> tuple[str, list[Problem]]:
+    own = subject.evaluator or subject.grader
     choose = partial(layout_for_own_checks, grader=subject.grader is not None) if own else layout_of
     if isinstance(dataset, str | os.PathLike):
         return Path(dataset).name, read_problems(dataset, choose) if own else load_dataset(dataset)

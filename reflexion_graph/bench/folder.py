@@ -1,4 +1,4 @@
-"""The folder of a benchmark or a batch: its settings, its logs, and the exported sample files."""
+"""A benchmark's folder: its settings, its append-only logs, and the exported sample files."""
 
 import json
 import os
@@ -17,7 +17,6 @@ from filelock import FileLock, Timeout
 from reflexion_graph._util.records import Record
 from reflexion_graph.bench.records import (
     FORMAT,
-    BatchRun,
     ExtraDraw,
     FinishedTask,
     LearnedTask,
@@ -34,7 +33,7 @@ from reflexion_graph.types import Attempt, check_format
 
 L = TypeVar("L", bound=LogRecord)
 
-RESULTS, BATCH_RUNS = "results.json", "batch.jsonl"
+RESULTS = "results.json"
 _SETTINGS, _PROMPTS, _LOCK = "settings.json", "prompts-used.json", ".lock"
 _LINE_START = b'{"model":"'
 _KEY = re.compile(rb'^\{"model":".*?","sample":\d+|^.+')
@@ -44,7 +43,6 @@ _FILES: dict[type[LogRecord], str] = {
     LearnedTask: "learning.jsonl",
     ExtraDraw: "draws.jsonl",
     SkippedTask: "setbacks.jsonl",
-    BatchRun: BATCH_RUNS,
 }
 _FUTURE = re.compile(r"^from __future__ import .*\n", re.MULTILINE)
 
@@ -100,21 +98,20 @@ class Folder:
         with os_errors_as_input("read", file), located(str(file)):
             return UsedPrompts.load(_parsed(file.read_bytes())).used
 
-    def locked(self, mark: str = _SETTINGS) -> AbstractContextManager[object]:
-        """Lock a new folder, or one that has the file `mark`. The lock ends with its process."""
+    def locked(self) -> AbstractContextManager[object]:
+        """Lock a new folder or a benchmark's. The lock is freed when its process ends."""
         with os_errors_as_input("write", self.path):
             real = Path(os.path.realpath(self.path))  # `new/..` exists only once `new` is made
             if (real / _SETTINGS).exists():
                 Folder(self.path if self.path.exists() else real).settings()
-            if not (real / mark).exists() and any(real.glob("[!.]*")):
+            elif real.exists() and any(not name.startswith(".") for name in os.listdir(real)):
                 raise InputError(f"{self.path} holds other files. Name a new or empty folder.")
             _check_replaceable(real / _LOCK, lambda file: False)  # locking would empty it
             self.path.mkdir(parents=True, exist_ok=True)
             try:
                 return FileLock(self.path / _LOCK, timeout=0).acquire()
             except Timeout:
-                kind = "benchmark" if mark == _SETTINGS else "batch"
-                raise InputError(f"Another {kind} is running in {self.path}.") from None
+                raise InputError(f"Another benchmark is running in {self.path}.") from None
 
     def set_aside(self) -> Path:
         """Move a locked folder's results to `earlier/N`, which is itself a benchmark's folder."""
@@ -138,19 +135,18 @@ class Folder:
         return kept
 
     def begin(self, settings: Settings) -> None:
+        """Save the settings, and cut off each log's torn last line so that none is joined to it."""
+        logs = (self.path / name for name in _FILES.values())
+        torn = {log: _torn_end(log) for log in logs if log.exists()}
+        for log, end in torn.items():
+            # A kill leaves the start of a record, and a power cut may leave zeros.
+            if not _LINE_START.startswith(end[: len(_LINE_START)].strip(b"\0 \t\r")):
+                _check_replaceable(log, lambda file: False)
         self.used_prompts()  # A file of the user's with this name is refused here.
-        self.repair(*(kind for kind, name in _FILES.items() if (self.path / name).exists()))
         self.write(_SETTINGS, settings)
-
-    def repair(self, *kinds: type[LogRecord]) -> None:
-        """Make sure of these logs, and cut off any torn last line so that none is joined to it."""
-        for log in (self.path / _FILES[kind] for kind in kinds):
-            with os_errors_as_input("write", log), log.open("ab") as file:
-                # A kill leaves the start of a record, and a power cut may leave zeros.
-                end = _torn_end(log)
-                if not _LINE_START.startswith(end[: len(_LINE_START)].strip(b"\0 \t\r")):
-                    _check_replaceable(log, lambda file: False)
-                file.truncate(file.tell() - len(end))
+        for log, end in torn.items():
+            with os_errors_as_input("write", log):
+                os.truncate(log, log.stat().st_size - len(end))
 
     def write(self, name: str, record: Record) -> None:
         write_atomic(self.path / name, json.dumps(record.dump(), indent=2) + "\n")

@@ -160,16 +160,6 @@ class SkippedTask(LogRecord):
     message: str
 
 
-class BatchRun(LogRecord):
-    """One task of a batch. A later line for the task replaces this one."""
-
-    format: Literal[1] = 1
-    sample: int = 0
-    task: Json
-    result: Result | None = None
-    error: str | None = None
-
-
 def has_unseen_drafts(result: Result) -> bool:
     """Whether the drafts came from something other than a LangChain model, at an unknown cost."""
     return bool(result.attempts) and "actor" not in result.usage.by_role

@@ -1,4 +1,4 @@
-"""Run jobs within a spending cap, and save each one as it ends."""
+"""Run a benchmark's jobs within its spending cap, and save each one as it ends."""
 
 import queue
 import threading
@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
 
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import ExtraDraw, FinishedTask, LogRecord, Settings, SkippedTask
@@ -15,9 +14,6 @@ from reflexion_graph.bench.tally import Tally
 from reflexion_graph.bench.work import BenchJob
 from reflexion_graph.datasets import Problem
 from reflexion_graph.dual import deferred
-
-J = TypeVar("J")
-R = TypeVar("R")
 
 _OUTAGES = 5
 """After this many outages in a row, the service counts as down and the run stops."""
@@ -34,60 +30,9 @@ class Progress:
     paid_cost: float | None
 
 
-def run_jobs(
-    jobs: Iterator[J],
-    work: Callable[[J], R],
-    save: Callable[[R], bool],
-    concurrency: int,
-    limit_hit: Callable[[int], Stop | None],
-) -> Stop | None:
-    """Run jobs on daemon threads. A thread pool would delay Ctrl-C until its tasks end.
-
-    Only the calling thread saves, so a job that is run twice is still saved once. `save` says
-    whether the job met an outage, and `limit_hit` is given the number of running jobs.
-    """
-    ended: queue.SimpleQueue[Future[R]] = queue.SimpleQueue()
-    job = next(jobs, None)
-    running = in_a_row = 0
-    failure: BaseException | None = None
-    while True:
-        stop: Stop | None = "outage" if in_a_row >= _OUTAGES else None
-        while job and running < concurrency and not (stop or failure):
-            if stop := limit_hit(running):
-                break
-            outcome, do = deferred(partial(work, job))
-            outcome.add_done_callback(ended.put)
-            if concurrency == 1:  # stay on this thread, for objects that are tied to it
-                do()
-            else:
-                threading.Thread(target=do, daemon=True).start()
-            job, running = next(jobs, None), running + 1
-        if not running:
-            if failure:
-                raise failure
-            return stop
-        done = ended.get()
-        running -= 1
-        if error := done.exception():
-            failure = failure or error  # wait for the running jobs, which are paid for
-        else:
-            in_a_row = in_a_row + 1 if save(done.result()) else 0
-
-
-def cap_hit(cap: float | None, paid: float | None, finished: int, running: int) -> Stop | None:
-    """Name the limit that forbids another job, if it and each running job cost the mean."""
-    if cap is None:
-        return None
-    if paid is None:
-        return "cost_unknown"
-    if not finished:  # there is no mean yet, so the first task runs alone
-        return "max_cost" if running or paid >= cap else None
-    return "max_cost" if paid + (running + 1) * paid / finished > cap + 1e-12 else None
-
-
 @dataclass
 class Schedule:
-    """The order of a benchmark's jobs."""
+    """Only the calling thread writes, so a job that is run twice is still saved once."""
 
     folder: Folder
     settings: Settings
@@ -145,25 +90,58 @@ class Schedule:
                 yield BenchJob(model, problems[task_id], sample)
 
     def _run(self, jobs: Iterator[BenchJob]) -> Stop | None:
-        def save(outcome: tuple[LogRecord, dict[str, str]]) -> bool:
-            line, prompts = outcome
+        """Run jobs on daemon threads. A thread pool would delay Ctrl-C until its tasks end."""
+        ended: queue.SimpleQueue[Future[tuple[LogRecord, dict[str, str]]]] = queue.SimpleQueue()
+        job = next(jobs, None)
+        running = in_a_row = 0
+        failure: BaseException | None = None
+        while True:
+            stop: Stop | None = "outage" if in_a_row >= _OUTAGES else None
+            while job and running < self.concurrency and not (stop or failure):
+                if stop := self._cap_hit(running):
+                    break
+                outcome, do = deferred(partial(self.work, job))
+                outcome.add_done_callback(ended.put)
+                if self.concurrency == 1:  # stay on this thread, for objects that are tied to it
+                    do()
+                else:
+                    threading.Thread(target=do, daemon=True).start()
+                job, running = next(jobs, None), running + 1
+            if not running:
+                if failure:
+                    raise failure
+                return stop
+            done = ended.get()
+            running -= 1
+            if error := done.exception():
+                failure = failure or error  # wait for the running jobs, which are paid for
+                continue
+            line, prompts = done.result()
             if not isinstance(line, SkippedTask):
+                in_a_row = 0
                 self.folder.add_used_prompts(prompts)
-            down = isinstance(line, SkippedTask) and line.kind == "outage"
-            self._outages += down
+            elif line.kind == "outage":
+                in_a_row += 1
+                self._outages += 1
             self._save(line)
-            return down
-
-        return run_jobs(jobs, self.work, save, self.concurrency, self._cap_hit)
 
     def _cap_hit(self, running: int) -> Stop | None:
+        """Name the limit that forbids another job, if it and each running job cost the mean."""
         budget = self.settings.budget
         # This stops a folder only once, because the user cannot take the limit out of its budget.
         newly_unseen = self.tally.paid_tokens is None and not self._resumed_unseen
         if newly_unseen and (budget.tokens or budget.cost):
             return "tokens_unknown"
-        finished = len(self.tally.outcomes) + len(self.tally.learned)
-        return cap_hit(self.max_cost, self.tally.paid_cost, finished, running)
+        paid, finished = self.tally.paid_cost, len(self.tally.outcomes) + len(self.tally.learned)
+        if self.max_cost is None:
+            return None
+        if paid is None:
+            return "cost_unknown"
+        if not finished:  # there is no mean yet, so the first task runs alone
+            return "max_cost" if running or paid >= self.max_cost else None
+        return (
+            "max_cost" if paid + (running + 1) * paid / finished > self.max_cost + 1e-12 else None
+        )
 
     def _save(self, line: LogRecord) -> None:
         self.folder.append(line)

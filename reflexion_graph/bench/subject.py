@@ -46,7 +46,6 @@ class BenchSubject:
     ) -> None:
         # A plain model has no actor here, because the data set chooses one for each problem.
         self.actor = None if isinstance(agent, str | BaseChatModel) else as_actors([agent])[0]
-        self.name = label_of(agent)
         self.model = self.actor.model if self.actor else resolve_model(agent)
         self.reflector = resolve_model(reflector) if isinstance(reflector, str) else reflector
         self.evaluator = None if evaluator is None else as_evaluator(evaluator)
@@ -61,17 +60,6 @@ class BenchSubject:
     def local_models(self) -> list[Any]:
         models = (each for each in (self.model, self.reflector) if isinstance(each, BaseChatModel))
         return [model for model in models if hasattr(model, "start")]
-
-    def concurrency(self, wanted: int, ray: str | None) -> int:
-        """How many tasks may run at once. Parts that are tied to this machine refuse Ray."""
-        shares_state = self.evaluator is not None and self.evaluator.shares_state
-        if ray is not None and self.local_models:
-            raise InputError("On Ray, each worker would load the local model. Serve it: vllm:NAME.")
-        if ray is not None and (self.memory is not None or shares_state):
-            raise InputError(
-                "A memory or a workspace is on this machine, so it cannot be used on Ray."
-            )
-        return 1 if shares_state else wanted
 
     def description(self) -> dict[str, Any]:
         always = {"model": self.model, "actor": self.actor, "reflector": self.reflector}
@@ -136,15 +124,6 @@ class BenchSubject:
         else:
             passed = dual.run_sync(_passes(self.grader, problem, attempt))
         return AttemptGrade(passed=passed, status="passed" if passed else "failed")
-
-
-def label_of(model: object) -> str:
-    if isinstance(model, Actor) and model.model is not None:
-        return f"{type(model).__name__}({label_of(model.model)})"
-    names = (model, *(getattr(model, key, None) for key in ("model_name", "model", "name")))
-    own = getattr(model, "__name__", type(model).__name__)
-    name = next((name for name in names if isinstance(name, str)), own)
-    return "agent" if name in ("<lambda>", "LangGraph") else name
 
 
 class SubjectFactory(partial[BenchSubject]):

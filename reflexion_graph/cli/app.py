@@ -7,7 +7,6 @@ import typer
 from typer import Argument, Option
 
 from reflexion_graph.cli import options
-from reflexion_graph.cli.batch import batch
 from reflexion_graph.cli.bench import bench
 from reflexion_graph.cli.check import check
 from reflexion_graph.cli.compare import compare
@@ -97,7 +96,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-_WORKING = (solve, batch, fix, check, hook, restore)
+_WORKING = (solve, fix, check, hook, restore)
 for command in (*_WORKING, score, bench, compare, report, export, train, lessons):
     app.command()(command)
 

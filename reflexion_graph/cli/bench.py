@@ -2,23 +2,28 @@
 
 import json
 import os
+import pkgutil
 import sys
-from typing import TYPE_CHECKING, Annotated, TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 from typer import Exit, Option
 
+from reflexion_graph._util.redaction import redact
 from reflexion_graph.cli import options
-from reflexion_graph.cli.subjects import Parts, imported, status
 from reflexion_graph.cli.terminal import NOT_PASSED, note, printable, showing_progress
 from reflexion_graph.errors import InputError, Outage
 
 if TYPE_CHECKING:
     from reflexion_graph.bench import Results
+    from reflexion_graph.bench.schedule import Progress
 
 
 def bench(
     dataset: options.Dataset,
-    out: options.OutFolder,
+    out: Annotated[
+        Path, Option("--out", "-o", metavar="DIR", help="Where to save, and to resume from.")
+    ],
     resume: Annotated[
         bool | None,
         Option(help="Reuse the folder's results. Default: only those that ran no code of yours."),
@@ -47,7 +52,9 @@ def bench(
         list[str] | None,
         Option(metavar="MODULE:NAME", help="An agent, graph or function. Repeatable."),
     ] = None,
-    evaluator: options.Evaluator = None,
+    evaluator: Annotated[
+        str | None, Option(metavar="MODULE:NAME", help="What the loop checks with.")
+    ] = None,
     grader: Annotated[
         str | None, Option(metavar="MODULE:NAME", help="A function of (task, draft, expected).")
     ] = None,
@@ -66,8 +73,10 @@ def bench(
     oracle: Annotated[
         bool, Option("--oracle", help="Tell the loop whether the hidden checks pass.")
     ] = False,
-    concurrency: options.Concurrency = 4,
-    max_cost: options.MaxCost = None,
+    concurrency: Annotated[int, Option(metavar="N", help="Tasks at once.")] = 4,
+    max_cost: Annotated[
+        float | None, Option(metavar="DOLLARS", help="The most to spend on the whole benchmark.")
+    ] = None,
     reflector: options.Reflector = None,
     reflexicoder: options.ReflexiCoder = None,
     base_url: options.BaseUrl = None,
@@ -89,23 +98,34 @@ def bench(
     from reflexion_graph.types import Budget
 
     budget = Budget.load({"attempts": attempts, "tokens": tokens, "seconds": seconds, "cost": cost})
-    strategies = {name: imported(name) if ":" in name else name for name in _listed(strategy)}
+    strategies = {name: _imported(name) if ":" in name else name for name in _listed(strategy)}
     if fail_under is not None and not 1 <= fail_under <= 100:
         raise InputError(f"--fail-under is a percentage from 1 to 100, not {fail_under:g}.")
     from_environment = model == os.environ.get("REFLEXION_MODEL", "").split()
     names = [] if agent and (not model or from_environment) else _listed(model or ["local"])
 
     from reflexion_graph.bench import benchmark
-    from reflexion_graph.cli.factories import open_sandbox
+    from reflexion_graph.bench.subject import BenchSubject, SubjectFactory
+    from reflexion_graph.cli.factories import Models, open_sandbox
+    from reflexion_graph.memory import Lessons
 
-    parts = Parts(
-        names, reflector, reflexicoder, base_url, timeout, price, evaluator, grader, memory
-    )
+    def subject(name: str) -> BenchSubject:
+        """Build every part from its name, so that each worker on Ray can build its own."""
+        models = Models(names[0] if names else reflector or "", base_url, timeout)
+        return BenchSubject(
+            models.actor(name, reflexicoder) if name in names else _imported(name),
+            reflector=models.named(reflector) if reflector else None,
+            prices=models.prices(price, name if name in names else reflector),
+            evaluator=_imported(evaluator) if evaluator else None,
+            grader=_imported(grader) if grader else None,
+            memory=Lessons(memory) if memory else None,
+        )
+
     try:
         with open_sandbox(sandbox) as place, showing_progress() as show:
             results = benchmark.bench(
                 dataset,
-                {name: parts.factory(name) for name in names + (agent or [])},
+                {name: SubjectFactory(subject, name) for name in names + (agent or [])},
                 out=out,
                 resume=resume,
                 version=version,
@@ -119,7 +139,7 @@ def bench(
                 concurrency=concurrency,
                 max_cost=max_cost,
                 ray=ray,
-                progress=lambda now: show(now.finished, now.planned, status(now)),
+                progress=lambda now: show(now.finished, now.planned, _status(now)),
                 learn=learn,
             )
     except KeyboardInterrupt:
@@ -145,6 +165,23 @@ def bench(
         raise Exit(NOT_PASSED)
 
 
+def _imported(reference: str) -> Any:
+    """Import `module:name`, from the current folder too. `path/file.py:name` also works."""
+    module, _, name = reference.rpartition(":")
+    folder = os.getcwd()
+    if module.endswith(".py"):
+        folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
+    if not all(part.isidentifier() for part in f"{module}.{name}".split(".")):
+        raise InputError(f"Name your object as MODULE:NAME, such as app:agent, not {reference!r}.")
+    if folder not in sys.path:
+        sys.path.insert(0, folder)
+    try:
+        return pkgutil.resolve_name(f"{module}:{name}")
+    except Exception as error:
+        cause = redact(f"{type(error).__name__}: {error}")
+        raise InputError(f"Cannot import {reference}. {cause}") from None
+
+
 def _shortfall(results: "Results", percent: float) -> str | None:
     if results.finished < results.planned:
         return "Not all tasks were finished, so --fail-under is not met."
@@ -157,6 +194,16 @@ def _shortfall(results: "Results", percent: float) -> str | None:
 
 def _listed(values: list[str] | None) -> list[str]:
     return list(dict.fromkeys(name.strip() for value in values or () for name in value.split(",")))
+
+
+def _status(now: "Progress") -> str:
+    from reflexion_graph.bench.wording import amount, dollars
+
+    parts = [f"{now.finished:,} of {now.planned:,} tasks", f"{amount(now.paid_tokens)} tokens"]
+    parts += [dollars(now.paid_cost)] if now.paid_cost else []
+    parts += [f"{now.draws:,} further draws"] if now.draws else []
+    parts += [f"{now.outages:,} outages"] if now.outages else []
+    return ", ".join(parts)
 
 
 def _show(results: "Results", stream: TextIO) -> None:

@@ -66,19 +66,6 @@ Ray = Annotated[
     str | None,
     Option("--ray", metavar="ADDRESS", help="Run on this Ray cluster: HOST:PORT, or auto."),
 ]
-Strategy = Annotated[
-    str,
-    Option(
-        metavar="NAME",
-        help="auto, once, resample, self-debug, self-refine, reflexion, vote, tree, thompson.",
-    ),
-]
-Evaluator = Annotated[str | None, Option(metavar="MODULE:NAME", help="What the loop checks with.")]
-OutFolder = Annotated[
-    Path, Option("--out", "-o", metavar="DIR", help="Where to save, and to resume from.")
-]
-Concurrency = Annotated[int, Option(metavar="N", help="Tasks at once.")]
-MaxCost = Annotated[float | None, Option(metavar="DOLLARS", help="The most to spend on all tasks.")]
 Attempts = Annotated[int, Option("--attempts", metavar="N", help="The most attempts at a task.")]
 Tokens = Annotated[int | None, Option("--tokens", metavar="N", help="The most tokens for a task.")]
 Seconds = Annotated[

@@ -42,7 +42,13 @@ def solve(
     base_url: options.BaseUrl = None,
     timeout: options.Timeout = None,
     price: options.Prices = None,
-    strategy: options.Strategy = "auto",
+    strategy: Annotated[
+        str,
+        Option(
+            metavar="NAME",
+            help="auto, once, resample, self-debug, self-refine, reflexion, vote, tree, thompson.",
+        ),
+    ] = "auto",
     sandbox: options.Sandbox = "local",
     memory: Annotated[
         str | None, Option(metavar="FILE", help="Recall and keep lessons in this SQLite file.")

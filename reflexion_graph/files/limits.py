@@ -10,7 +10,6 @@ PACKED_BYTES = 1024 * MIB
 """The private tests of one of LiveCodeBench's problems, unpacked."""
 DOCUMENT_BYTES = 16 * MIB
 """A task or a config."""
-ATTACHMENT_BYTES = 50 * MIB
 YAML_BYTES = 2 * MIB
 ENCODING_BYTES = 16 * MIB
 """A data set's encoding is detected from this much of its start."""

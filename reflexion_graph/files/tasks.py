@@ -1,9 +1,7 @@
 """Tasks as people write them, in a file of their own or in a row of a data set."""
 
 import ast
-import base64
 import json
-import mimetypes
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +12,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from reflexion_graph._util.decoding import refuse_surrogates
 from reflexion_graph.checks import Call, Check, read_files
-from reflexion_graph.errors import InputError, invalid, os_errors_as_input
+from reflexion_graph.errors import InputError, invalid
 from reflexion_graph.files import limits
 from reflexion_graph.files.documents import (
     TAG,
@@ -25,7 +23,7 @@ from reflexion_graph.files.documents import (
     read_document,
     refuse_cut_text,
 )
-from reflexion_graph.files.errors import StrPath, fault, located, too_large
+from reflexion_graph.files.errors import StrPath, fault, located
 from reflexion_graph.types import Task
 
 _TEXT_KEYS = {"prompt", "question", "task_id", "id", "entry_point", "call", "stdin", "stdout"}
@@ -33,7 +31,6 @@ _TEXT_KEYS |= {"command", "write", "expect"}
 """Under these keys, what YAML would read as a number or a boolean stays text."""
 _FREE_TEXT_KEYS = {"prompt", "question", "answer", "stdin", "stdout", "expected", "expect"}
 """Under these keys, a " #" may be part of the text even if only one word comes before it."""
-_BLOCKS = {"image": "image", "audio": "audio", "application/pdf": "file"}
 _CHECK: TypeAdapter[Check] = TypeAdapter(Check, config=ConfigDict(defer_build=True))
 _PYTHON_VALUE = re.compile(r"""None|-?inf|nan|[\w.]*\([^)]*\)*|\(.*\)|[\w.]+\(.*\)|b['"].*""")
 
@@ -53,27 +50,9 @@ def load_task(data: Mapping[str, Any], folder: StrPath) -> Task:
     for key in ("task_id", "entry_point"):
         if isinstance(given.get(key), str):
             given[key] = given[key].strip()
-    names = given.pop("attachments", [])
     task = Task.load({**given, "checks": load_checks(given.get("checks"), folder)})
-    if names:
-        names = names if isinstance(names, list) else str(names).split(";")
-        blocks = [_attachment(Path(folder, str(name).strip())) for name in names]
-        task = Task.load(vars(task) | {"messages": [*task.messages, ("user", blocks)]})
     refuse_surrogates(json.dumps(task.model_dump(), ensure_ascii=False))
     return task
-
-
-def _attachment(path: Path) -> dict[str, Any]:
-    """A picture, a sound or a PDF, as a block of a message."""
-    kind = mimetypes.guess_type(path)[0] or ""
-    if (block := _BLOCKS.get(kind) or _BLOCKS.get(kind.partition("/")[0])) is None:
-        raise InputError(f"{path} is not a picture, a sound or a PDF. Put text in the prompt.")
-    with os_errors_as_input("read", path):
-        if path.stat().st_size > limits.ATTACHMENT_BYTES:
-            raise too_large(path, limits.ATTACHMENT_BYTES)
-        data = base64.b64encode(path.read_bytes()).decode()
-    named = {"filename": path.name} if block == "file" else {}
-    return {"type": block, "mime_type": kind, "base64": data, **named}
 
 
 def load_checks(data: Any, folder: StrPath, *, key: str = "checks") -> list[Check]:

@@ -16,8 +16,8 @@ from langchain_core.messages import convert_to_openai_messages
 
 from reflexion_graph._util.redaction import holds_secret
 from reflexion_graph.actors.basic import request_messages
-from reflexion_graph.bench.folder import BATCH_RUNS, Folder
-from reflexion_graph.bench.records import AttemptGrade, BatchRun, ExtraDraw, LearnedTask, digest
+from reflexion_graph.bench.folder import Folder
+from reflexion_graph.bench.records import AttemptGrade, ExtraDraw, LearnedTask, digest
 from reflexion_graph.checks import CommandCheck
 from reflexion_graph.datasets import Problem
 from reflexion_graph.datasets.sources import public_test_set
@@ -105,9 +105,6 @@ class RunReader:
         for source in [sources] if isinstance(sources, str | os.PathLike) else sources:
             if (folder := Folder(Path(source).expanduser())).has_settings():
                 yield from _of_benchmark(folder)
-            elif (folder.path / BATCH_RUNS).is_file():
-                runs = folder.read(BatchRun)
-                yield from (SavedRun(Task.load(r.task), r.result) for r in runs if r.result)
             else:
                 yield from (row for path in _files(source) for row in read_rows(path, keys=()))
 

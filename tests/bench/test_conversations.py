@@ -5,7 +5,6 @@ import pytest
 
 from reflexion_graph import InputError, create_reflexion
 from reflexion_graph.bench import bench
-from reflexion_graph.files import read_task
 from reflexion_graph.testing import ScriptedModel
 from reflexion_graph.training import export
 
@@ -30,24 +29,6 @@ def test_another_history_is_another_data_set(tmp_path):
     bench([{"messages": CHAT}], lambda brief: "Ada", **options)
     with pytest.raises(InputError, match="other contents"):
         bench([{"messages": CHAT[2:]}], lambda brief: "Ada", **options)
-
-
-def test_a_table_names_the_scans_beside_it(tmp_path):
-    for name in ("1.png", "2.PDF"):
-        (tmp_path / name).write_bytes(PNG)
-    (data := tmp_path / "scans.csv").write_text("Prompt,Attachments\nRead it.,1.png; 2.PDF\n")
-    model = ScriptedModel(lambda prompt: "Ada")
-    bench(data, model, evaluator=names_ada, out=tmp_path / "out")
-    [message] = model.requests[0]
-    assert [block["type"] for block in message.content] == ["image", "file", "text"]
-    assert base64.b64decode(message.content[0]["base64"]) == PNG and message.text == "Read it."
-
-
-@pytest.mark.parametrize(("name", "cause"), [("a.png", "Cannot read"), ("a.docx", "not a picture")])
-def test_an_attachment_that_cannot_be_sent_is_refused(tmp_path, name, cause):
-    (file := tmp_path / "task.yaml").write_text(f"prompt: Read it.\nattachments: {name}")
-    with pytest.raises(InputError, match=cause):
-        read_task(file)
 
 
 def test_a_scan_alone_is_a_task(run):

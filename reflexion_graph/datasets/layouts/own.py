@@ -11,7 +11,7 @@ from reflexion_graph.files.documents import is_blank, refuse_misspelt
 from reflexion_graph.files.rows import UNNAMED, DataRow
 from reflexion_graph.files.tasks import load_checks, load_task
 
-_OF_TASK = ("checks", "entry_point", "forbid", "metadata", "messages", "attachments")
+_OF_TASK = ("checks", "entry_point", "forbid", "metadata", "messages")
 KEYS = ("task_id", "prompt", "hidden_checks", *_OF_TASK)
 OWN_TESTS = ("checks", "hidden_checks")
 ID_KEYS = ("task_id", "_id", "id")
