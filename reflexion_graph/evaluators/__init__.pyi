@@ -12,7 +12,6 @@ from .judge.evaluator import Judge as Judge
 from .person import Person as Person
 from .python.evaluator import PythonTests as PythonTests
 from .schema import Schema as Schema
-from .script import Script as Script
 from .sql import SQL as SQL
 
 # lazy-loader follows no import from outside this package.

@@ -32,7 +32,7 @@ class Chain(Evaluator):
     The score has a band for each stage that can stop an attempt, and a top band for those that
     clear them all. A draft passes if every stage passes it. A stage that certifies nothing does
     not stop the chain, but leaves `passed` as `None` unless a person has passed the draft. One that
-    only ran the draft, as `Script` does, leaves the verdict to the stages after it.
+    only ran the draft, as `SQL` does, leaves the verdict to the stages after it.
 
     A stage is named by its keyword, or else by its function or class.
     """

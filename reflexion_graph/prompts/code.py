@@ -5,15 +5,6 @@ TEMPLATES = {
         "Answer with one Python code block that holds the whole solution and its imports. Write "
         "plain, step-by-step code, only one version, and add no docstring, tests or example calls."
     ),
-    "script_files": "These files are in the current folder. Each is shown by its start.\n\n{files}",
-    "script_form": (
-        "Answer with one Python code block: a whole script. Print the results, and save each plot "
-        "as a PNG file in the current folder."
-    ),
-    "script_failed": "The script did not finish ({cause}).\n{errors}",
-    "script_too_much": "The script may make at most {files} files, of {megabytes} MB in all.",
-    "script_silent": "The script printed nothing and made no file.",
-    "script_ran": "The script printed:\n{stdout}\nThe files that it made: {files}.",
     "code_script": (
         "Answer with one Python code block that holds a whole program, which reads standard input "
         "and prints the answer and nothing else."

@@ -20,9 +20,6 @@ Do not fail a criterion only because you cannot see them.",
     "judge_reference": "A correct reference. Never quote it or give it away:\n{reference}",
     "judge_steps": "The steps taken for the response:\n{steps}",
     "judge_found": "What came of running the response:\n{found}",
-    "judge_pictures": "Running the response made the last picture or pictures above.",
-    "judge_no_pictures": "Running it made pictures that you cannot see. \
-Do not fail a criterion only because you cannot see them.",
     "judge_draft": "The response:\n{output}\n\nGrade this response against the criteria.",
     # This does not ask for scepticism, which makes a small model reject right drafts too.
     "judge_again": "This is reading {number}. Grade it afresh, and check each detail.",

@@ -7,7 +7,6 @@ from typing import Any
 from reflexion_graph._util.text import shorten
 from reflexion_graph.bench.records import AttemptGrade, has_unseen_drafts
 from reflexion_graph.bench.wording import amount, dollars
-from reflexion_graph.evaluators.findings import PICTURES, files_in
 from reflexion_graph.types import Attempt, CheckResult, Result, Verdict
 
 _LONGEST = 50_000
@@ -73,7 +72,6 @@ def _attempt(
     revision = "mend" if move and move.mend else "repair"
     claims = list(_claims(verdict))
     named = {claim["claim"] for claim in claims}
-    found = {key: item for each in verdict.stages or [verdict] for key, item in each.data.items()}
     parts = {
         "id": attempt.id,
         "parent": parent and parent.id,
@@ -94,8 +92,6 @@ def _attempt(
         "claims": claims,
         "stage": verdict.name,
         "gave_up": cut(attempt.gave_up or ""),
-        "printed": cut(str(found.get("stdout", ""))),
-        "made": [_file(name, file) for name, file in files_in(found).items()],
         "feedback": cut(verdict.feedback),
         "reflection": cut(attempt.reflection or ""),
         "steps": [[cut(s.thought), cut(s.action), cut(s.observation)] for s in attempt.steps],
@@ -119,13 +115,6 @@ def _check(check: CheckResult) -> list[tuple[str, str]]:
     name = "Model-written check" if check.generated else "Check"
     facts = {name: check.name, "Expected": check.expected, "Got": check.actual}
     return [(key, cut(text)) for key, text in (facts | {"Detail": check.detail}).items() if text]
-
-
-def _file(name: str, file: Mapping[str, Any]) -> dict[str, str]:
-    """A file that a script made. Only a picture is embedded, and any other text stays text."""
-    if file["mime_type"] in PICTURES:
-        return {"name": name, "picture": f"data:{file['mime_type']};base64,{file.get('base64')}"}
-    return {"name": name, "text": cut(str(file.get("text", file["mime_type"])))}
 
 
 def _claims(verdict: Verdict) -> Iterator[dict[str, Any]]:

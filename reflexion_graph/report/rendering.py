@@ -51,7 +51,7 @@ def render_report(path: StrPath, *, against: StrPath | None = None) -> str:
     script = "\n".join((files / file).read_text("utf-8") for file in ("attempts.js", f"{name}.js"))
     policy = (
         f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
-        "img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
+        "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
     )
     page = environment.get_template(f"{name}.html")
     return page.render(style=style, script=script, policy=policy, **values)

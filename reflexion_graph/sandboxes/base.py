@@ -193,17 +193,10 @@ def as_list(items: Any) -> list[Any]:
     return [items] if isinstance(items, str | os.PathLike) else list(items)
 
 
-def file_content(name: str, content: str | bytes | Path) -> bytes:
-    """The bytes of a file that a program is to find in its folder."""
+def _encoded(name: str, content: str | bytes | Path) -> str:
     path = PurePath(name)
     if path.anchor or ".." in path.parts or not path.parts:
         raise InputError(f"The file name {name!r} must lie within the program's folder.")
     with os_errors_as_input("read", content):
         data = content.read_bytes() if isinstance(content, Path) else content
-    if not isinstance(data, str | bytes):
-        raise InputError(f"The file {name!r} must be text, bytes or a Path, not {type(data)}.")
-    return data.encode() if isinstance(data, str) else data
-
-
-def _encoded(name: str, content: str | bytes | Path) -> str:
-    return base64.b64encode(file_content(name, content)).decode()
+    return base64.b64encode(data.encode() if isinstance(data, str) else data).decode()

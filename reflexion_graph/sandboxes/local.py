@@ -68,11 +68,6 @@ class LocalSandbox(PooledSandbox[LocalPool]):
         self._workers = workers
         self._pool = self._new_pool()
 
-    @property
-    def python(self) -> str:
-        """The interpreter that runs programs."""
-        return self._settings.get("python") or sys.executable
-
     def _new_pool(self) -> LocalPool:
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         pool = LocalPool(self._workers or cores or 1, self._settings)

@@ -16,7 +16,6 @@ from pydantic_core import to_jsonable_python
 
 from reflexion_graph._util.text import call_text
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.findings import readable
 from reflexion_graph.evaluators.grounded.claims import stems_of, wording, words
 from reflexion_graph.types import Draft, Task
 
@@ -69,8 +68,8 @@ def found_sources(task: Task, draft: Draft) -> list[SourceText]:
     # A stage may pass on a part of the draft, such as its query or claims. That cannot support it.
     data = {
         key: value
-        for key, value in readable(draft.data).items()
-        if not (isinstance(value, str) and value in (draft.reply or draft.text))
+        for key, value in draft.data.items()
+        if key != "claims" and not (isinstance(value, str) and value in (draft.reply or draft.text))
     }
     if data:
         found.append(SourceText("", _text(data)))

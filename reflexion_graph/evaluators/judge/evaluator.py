@@ -17,7 +17,6 @@ from reflexion_graph.components.base import Evaluator
 from reflexion_graph.components.calling import adapt
 from reflexion_graph.errors import ContextOverflow, InputError, ModelOutage, check_count
 from reflexion_graph.evaluators.answers.matching import check_threshold
-from reflexion_graph.evaluators.findings import pictures, readable
 from reflexion_graph.evaluators.judge.grader import (
     ItemGrade,
     ModelGrader,
@@ -98,7 +97,7 @@ class Judge(Evaluator):
             return Verdict(passed=False, basis="judge", status="empty", feedback=feedback)
         found = await self._reference(task) if self._reference else None
         reference = None if found is None else as_text(found)
-        blocks = [*attachments(task.messages), *pictures(draft.data)]
+        blocks = attachments(task.messages)
         if may_take(self._grader.model, blocks):
             try:
                 return await self._judge(rubric, task, draft, reference, blocks)
@@ -185,13 +184,11 @@ def _case(
         kinds and render("judge_attached" if attached else "judge_not_attached", kinds=kinds),
         "" if reference is None else render("judge_reference", reference=quoted(reference)),
     )
-    found = shorten(json.dumps(readable(draft.data), ensure_ascii=False), room or _FINDINGS_ROOM)
-    about_pictures = "judge_pictures" if attached else "judge_no_pictures"
+    found = shorten(json.dumps(draft.data, ensure_ascii=False), room or _FINDINGS_ROOM)
     return about_task, paragraphs(
         steps and render("judge_steps", steps=quoted(steps)),
         render("diff", diff=quoted(draft.diff)) if draft.diff else "",
-        render("judge_found", found=quoted(found)) if readable(draft.data) else "",
-        render(about_pictures) if pictures(draft.data) else "",
+        render("judge_found", found=quoted(found)) if draft.data else "",
         render("judge_draft", output=quoted(draft.text)),
     )
 

@@ -52,12 +52,6 @@ function claim({ claim: words, status, quotes, sources, reason }) {
     facts([["From", sources.join(", ")], ["Reason", reason]]));
 }
 
-function madeFile({ name, picture, text: content }) {
-  if (!picture) return folded(name, text(content || "(empty)"));
-  const image = Object.assign(make("img"), { src: picture, alt: name });
-  return make("figure", "", image, make("figcaption", "quiet", name));
-}
-
 /** What the actor was told, beside what it then did. */
 function causeAndEffect(attempt, attempts) {
   const told = attempts.get(attempt.told);
@@ -94,8 +88,6 @@ function details(attempt, attempts) {
     MEANINGS[attempt.outcome] && make("p", "note", MEANINGS[attempt.outcome]),
     titled("Why the actor gave up", text(attempt.gave_up)),
     causeAndEffect(attempt, attempts),
-    titled("What it printed", text(attempt.printed)),
-    titled("The files that it made", listed(attempt.made, madeFile)),
     titled("Claims, with the quotes that they rest on", listed(attempt.claims, claim)),
     titled("Failing checks", checks),
     (checks || attempt.claims ? folded : titled)("Feedback", text(attempt.feedback)),
