@@ -159,6 +159,23 @@ async def within(
         raise
 
 
+async def watched(step: Coroutine[Any, Any, T], check: Callable[[], object], every: float) -> T:
+    """Call `check` at intervals while a step runs. If it raises, give the step up."""
+    if _blocking.get():
+        with setting(_threads, None):  # `joined` need not wait for a request.
+            future = spawn(functools.partial(run_sync, step))
+        while wait([future], every).not_done:
+            check()
+        return future.result()
+    task = asyncio.ensure_future(step)
+    try:
+        while (await asyncio.wait([task], timeout=every))[1]:
+            await offload(check)
+        return task.result()
+    finally:
+        task.cancel()
+
+
 async def joined(step: Coroutine[Any, Any, T]) -> T:
     """Run a step. However it ends, wait for the threads that it has abandoned."""
     threads: list[Future[Any]] = []

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 from langchain_core.exceptions import IncompleteStreamError
@@ -26,6 +27,7 @@ from reflexion_graph.models.reply import ABORTED, Reply, finish_reasons
 T = TypeVar("T")
 
 RETRIES = 3
+_WATCH_SECONDS = 15.0
 _CROWDED_RETRIES = 20
 """After a 429 from a server that is taking other requests, a retry only waits its turn."""
 _MARGIN, _GROWTH = 0.9, 0.5
@@ -66,16 +68,19 @@ async def complete(
 
     def send(client: BaseChatModel, arguments: dict[str, Any]) -> Awaitable[AIMessage]:
         runnable = client.bind_tools(tools) if tools else client
-        return dual.either(runnable.invoke, runnable.ainvoke, list(messages), **arguments)
+        asking = dual.either(runnable.invoke, runnable.ainvoke, list(messages), **arguments)
+        if getattr(client, "provider", None) == "vllm":
+            return dual.watched(asking, partial(quirks.still_listens, client), _WATCH_SECONDS)
+        return asking
 
     try:
         message = await call_model(
             model, messages, send, seed=seed, temperature=temperature, tools=tools, request=request
         )
     except Exception as error:
-        if (partial := reply_in(error)) is None:
+        if (unfinished := reply_in(error)) is None:
             raise
-        message = partial
+        message = unfinished
     return Reply.of(message)
 
 

@@ -2,6 +2,7 @@
 
 import re
 import threading
+from contextlib import suppress
 from typing import Any
 
 from reflexion_graph._compat.providers import sending_reasoning_back, with_anthropic_options
@@ -32,6 +33,14 @@ NO_KEEP_ALIVE = {"Connection": "close"}
 """A kept connection is tied to its event loop, and fails under a second `asyncio.run`."""
 
 _building = threading.Lock()
+
+
+def still_listens(model: Any) -> None:
+    """Raise if nothing takes a new connection. A stopped vLLM may leave its old ones open."""
+    from openai import APIStatusError, APITimeoutError
+
+    with suppress(APIStatusError, APITimeoutError):
+        model.root_client.with_options(max_retries=0, timeout=5).models.with_raw_response.list()
 
 
 def finishes_streams(provider: str, model: str) -> bool:

@@ -12,6 +12,7 @@ from reflexion_graph._util.records import Record
 from reflexion_graph.errors import InputError
 from reflexion_graph.sandboxes.base import Amount
 
+MEMORY_MB = 8192
 _LONGEST = 130_000
 
 
@@ -29,7 +30,7 @@ class CommandJob(Record):
     stdin: str = ""
     seconds: Amount = 600
     """Wall-clock time."""
-    memory_mb: Amount = 8192
+    memory_mb: Amount = MEMORY_MB
     """Resident memory of all its processes together."""
     processes: PositiveInt = 4096
     """Processes and threads at one time."""

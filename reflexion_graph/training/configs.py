@@ -73,10 +73,10 @@ def lora_config(recipe: Recipe) -> Any:
     lora = _build("lora", LoraConfig, recipe.lora, defaults)
     if lora.layer_replication:
         raise InputError("Invalid lora: layer_replication cannot be merged into a model.")
-    if "niter" in str(lora.init_lora_weights):
+    if "niter" in str(lora.init_lora_weights) or lora.init_lora_weights == "loftq":
         raise InputError(
-            f"Invalid lora: {lora.init_lora_weights} changes the base at random, so the adapter "
-            "could not be merged or resumed. Set init_lora_weights to pissa."
+            f"Invalid lora: {lora.init_lora_weights} changes the base in a way that merging and "
+            "resuming cannot undo. Set init_lora_weights to pissa."
         )
     return lora
 

@@ -48,6 +48,8 @@ class Workspace:
         *,
         store: str | os.PathLike[str] | None = None,
     ) -> None:
+        if not hasattr(os, "O_DIRECTORY"):
+            raise InputError("A workspace needs Linux or macOS. On Windows, run it under WSL.")
         self.path = Path(path).expanduser().resolve()
         if not self.path.is_dir():
             raise InputError(f"The workspace {os.fspath(path)!r} is not a folder.")

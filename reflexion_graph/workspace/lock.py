@@ -1,11 +1,14 @@
 """One run at a time in a folder."""
 
-import fcntl
 import os
 import weakref
+from contextlib import suppress
 from pathlib import Path
 
 from reflexion_graph.errors import InputError
+
+with suppress(ImportError):  # Windows lacks it, and there `Workspace` refuses to start.
+    import fcntl
 
 
 class FolderLock:

@@ -81,14 +81,19 @@ class Box:
         with open(os.path.join(self.folder, name), "wb") as file:
             file.write(data)
 
-    def start(self, command):
-        """Start a shell command. It is no login shell, which would read this machine's profile."""
+    def start(self, command, cwd):
+        """Start a shell command. It is no login shell, which would read this machine's profile.
+
+        As in `envd`, an empty `cwd` means the template's own folder, and others start at home.
+        """
+        folder = os.path.join(self.folder, cwd.removeprefix("~").lstrip("/") if cwd else "app")
+        os.makedirs(folder, exist_ok=True)
         path = os.pathsep.join([os.path.dirname(sys.executable), os.defpath])
         with self._life:
             self._shell = subprocess.Popen(
                 ["bash", "-c", f"exec {command}"],
                 env={"TMPDIR": self.folder, "HOME": self.folder, "PATH": path},
-                cwd=self.folder,
+                cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -224,7 +229,7 @@ class _Handler(BaseHTTPRequestHandler):
             elif kind == "upload":
                 self._upload(box, body)
             else:
-                self._command(box, body["process"]["args"][-1], fault)
+                self._command(box, body["process"], fault)
         elif key != KEY:
             self._refuse(401, f"Invalid API key: {key}")
         elif kind == "create":
@@ -260,12 +265,12 @@ class _Handler(BaseHTTPRequestHandler):
             box.write(name, data)
         self._reply(200, [{"name": name, "path": name, "type": "file"} for name in files])
 
-    def _command(self, box, command, fault):
+    def _command(self, box, process, fault):
         self.send_response(200)
         self.send_header("Content-Type", "application/connect+json")
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        shell = box.start(command)
+        shell = box.start(process["args"][-1], process.get("cwd", ""))
         box.running += 1
         self._envelope({"event": {"start": {"pid": shell.pid}}})
         printed, errors = shell.communicate()

@@ -82,8 +82,9 @@ class RateLimit:
 
 
 class OpenAIServer:
-    def __init__(self, script=(), *, models=None, keep_alive=False):
-        """With `models`, any other name gets vLLM's 404."""
+    def __init__(self, script=(), *, models=None, context=None, keep_alive=False):
+        """With `models`, any other name gets vLLM's 404. Past `context` tokens, it sends a 400."""
+        self.context = context
         self.script = script
         self.models = models
         self.keep_alive = keep_alive
@@ -108,6 +109,10 @@ class OpenAIServer:
 
     def __exit__(self, *error):
         self._stopping.set()
+        self.stop_listening()
+
+    def stop_listening(self):
+        """Refuse new connections, and leave the open ones as they are."""
         self._http.shutdown()
         self._http.server_close()
 
@@ -117,7 +122,12 @@ class OpenAIServer:
             self.requests.append(request)
             self.headers.append({name.lower(): value for name, value in headers.items()})
         if self.models is not None and request["model"] not in self.models:
-            return Fail(404, f"The model `{request['model']}` does not exist.")
+            aliases = f"Valid aliases: {', '.join(self.models)}."
+            return Fail(404, f"The model `{request['model']}` does not exist. {aliases}")
+        if (request.get("n") or 1) > 1 and request.get("temperature") == 0:
+            return Fail(400, f"n must be 1 when using greedy sampling, got {request['n']}.")
+        if self.context and (objection := _too_long(request, self.context)):
+            return Fail(400, objection)
         if callable(self.script):
             return self.script(_text(request))
         if position >= len(self.script):
@@ -190,8 +200,10 @@ class _Handler(BaseHTTPRequestHandler):
         cap = request.get("max_completion_tokens") or request.get("max_tokens")
         if cap and len(words) > cap:
             words, finish = words[:cap], "length"
-        read = len(_text(request).split())
-        written = len("".join(words).split()) + len((line.reasoning or "").split())
+        if line.tool_calls and finish == "stop":
+            finish = "tool_calls"
+        read, samples = len(_text(request).split()), request.get("n") or 1
+        written = samples * (len("".join(words).split()) + len((line.reasoning or "").split()))
         usage = {
             "prompt_tokens": read,
             "completion_tokens": written,
@@ -215,8 +227,9 @@ class _Handler(BaseHTTPRequestHandler):
             return
         content = None if line.text is None else "".join(words)
         message = {"role": "assistant", "content": content, line.reasoning_key: line.reasoning}
-        choice = {"index": 0, "message": message | extra, "finish_reason": finish}
-        body = {**head, "object": "chat.completion", "choices": [choice]}
+        choice = {"message": message | extra, "finish_reason": finish, "stop_reason": None}
+        choices = [{"index": index, **choice} for index in range(samples)]
+        body = {**head, "object": "chat.completion", "choices": choices}
         self._send(200, body | ({"usage": usage} if line.usage else {}))
 
     def _stream(self, head, line, words, extra, finish, usage):
@@ -232,6 +245,11 @@ class _Handler(BaseHTTPRequestHandler):
             delta({line.reasoning_key: word})
         for word in words:
             delta({"content": word})
+        for call in extra.get("tool_calls", []):  # The name comes first, and then each piece.
+            function = call["function"]
+            delta({"tool_calls": [call | {"function": {"name": function["name"]}}]})
+            for piece in re.findall(r"\s*\S+", function["arguments"]):
+                delta({"tool_calls": [{"index": call["index"], "function": {"arguments": piece}}]})
         if line.then == "stall":
             self.server.owner._stall()
         if line.then in ("drop", "stall"):
@@ -240,7 +258,7 @@ class _Handler(BaseHTTPRequestHandler):
         if line.then == "error":
             self._event(_error(Fail(500, "EngineCore encountered an issue")))
         if line.then is None:
-            delta(extra, finish)
+            delta({}, finish)
             if usage:
                 self._event({**head, "choices": [], "usage": usage})
             self._event("[DONE]")
@@ -249,6 +267,15 @@ class _Handler(BaseHTTPRequestHandler):
     def _event(self, data):
         payload = f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n".encode()
         self.wfile.write(b"%x\r\n%s\r\n" % (len(payload), payload))
+
+
+def _too_long(request, context):
+    cap = request.get("max_completion_tokens") or request.get("max_tokens") or 0
+    if cap > context:
+        return f"max_tokens={cap} cannot be greater than max_model_len={context}."
+    if (asked := cap + len(_text(request).split())) > context:
+        return f"This model's maximum context length is {context} tokens. You asked for {asked}."
+    return None
 
 
 def _error(line):

@@ -113,7 +113,11 @@ def test_bad_settings_are_refused_before_any_weights_load(recipe, tiny):
         ({"grpo": {"eval_strategy": "steps"}}, "held_out"),
         ({"grpo": {"gradient_accumulation_steps": 5}}, "takes 5 tasks.*only 4"),
         ({"lora": {"rank": 4}}, r"lora\.rank"),
-        ({"lora": {"init_lora_weights": "pissa_niter_2"}}, "changes the base at random"),
+        ({"lora": {"init_lora_weights": "pissa_niter_2"}}, "pissa_niter_2 changes the base"),
+        (
+            {"lora": {"init_lora_weights": "loftq", "loftq_config": {"loftq_bits": 4}}},
+            "Invalid lora",
+        ),
         ({"lora": {"layer_replication": [[0, 1], [0, 1]]}}, "cannot be merged"),
         ({"max_prompt_tokens": 3}, "All 4 training tasks are longer"),
         ({"model": "./missing"}, "Cannot load the model"),
@@ -303,6 +307,18 @@ def test_lora_on_qwen3_5_publishes_what_each_stage_trained(recipe, qwen, trained
     assert same(logits(load("out/warm-start")), warm) and same(logits(load(folder)), final)
     assert type(AutoProcessor.from_pretrained(folder)).__name__ == "TextProcessor"
     assert not list(folder.glob("adapter_*"))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+@pytest.mark.parametrize(
+    "lora", [{"init_lora_weights": "pissa"}, {"init_lora_weights": "olora"}, {"bias": "all"}]
+)
+def test_an_adapter_that_vllm_refuses_is_merged_as_it_was_trained(recipe, tiny, trained, lora):
+    save_runs(*PROBLEMS[:2])
+    folder = train(recipe(lora={"r": 2, **lora}, warm_start=WARM, grpo=FAST))
+    assert not same(logits(load(tiny)), trained[-1])
+    assert same(logits(load(folder)), trained[-1])
 
 
 @pytest.mark.slow

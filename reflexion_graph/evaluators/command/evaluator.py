@@ -25,7 +25,7 @@ from reflexion_graph.evaluators.command.running import Outcome, Runner, Variant
 from reflexion_graph.evaluators.command.scoring import Baseline, Comparison, verdict_of
 from reflexion_graph.prompts import render
 from reflexion_graph.sandboxes.base import Sandbox, as_list
-from reflexion_graph.sandboxes.commands import CommandJob, CommandRunner
+from reflexion_graph.sandboxes.commands import MEMORY_MB, CommandJob, CommandRunner
 from reflexion_graph.types import Attempt, Draft, Task, Verdict
 from reflexion_graph.workspace import Patterns, Workspace
 
@@ -46,7 +46,7 @@ class Command(Evaluator):
         files: The other files of that temporary folder: their texts, by name.
         sandbox: Where the command runs. By default, one `LocalSandbox` that the process shares.
         timeout: Seconds for one run. If the first run reaches the default, the task is refused.
-        memory_mb: Memory for all of its processes together.
+        memory_mb: Memory for all of its processes together. By default 8192, or E2B's own limit.
         env: Variables to set. It inherits only the host's variables that locate tools.
         readable: More paths that it may read.
         writable: More paths that it may write.
@@ -68,7 +68,7 @@ class Command(Evaluator):
         files: Mapping[str, str] | None = None,
         sandbox: Sandbox | CommandRunner | None = None,
         timeout: float = 300,
-        memory_mb: float = 8192,
+        memory_mb: float | None = None,
         env: Mapping[str, str] | None = None,
         readable: StrPath | Iterable[StrPath] = (),
         writable: StrPath | Iterable[StrPath] = (),
@@ -99,12 +99,13 @@ class Command(Evaluator):
         self.write = None if write is None else relative_name(write)
         self._files = _encoded(command, self.write, files) if files else {}
         self._latest = Baseline()  # A workspace has one run at a time.
+        usual_memory = getattr(sandbox, "command_memory_mb", MEMORY_MB)
         job = CommandJob.load(
             {
                 "command": command,
                 "folder": self.workspace.path if self.workspace else ".",
                 "seconds": timeout,
-                "memory_mb": memory_mb,
+                "memory_mb": usual_memory if memory_mb is None else memory_mb,
                 "env": dict(env or {}),
                 "readable": [Path(path).expanduser() for path in as_list(readable)],
                 "writable": [Path(path).expanduser() for path in as_list(writable)],

@@ -89,7 +89,7 @@ class E2BSandbox(PooledSandbox[MachinePool]):
             given = given.replace(memory_mb=_MEMORY_MB)
         super().__init__(given, preload, files)
         self._settings["allow_unconfined"] = True
-        self._template = template
+        self._template, self.command_memory_mb = template, given.memory_mb
         quota = Quota.load(
             {
                 "workers": workers,
@@ -144,7 +144,7 @@ class E2BSandbox(PooledSandbox[MachinePool]):
         if job.ports or job.installs:
             raise InputError("A command on E2B cannot reach this machine's ports, or set it up.")
         if "memory_mb" not in job.model_fields_set:
-            job = job.replace(memory_mb=self.limits.memory_mb)
+            job = job.replace(memory_mb=self.command_memory_mb)
         request = await dual.offload(job.request)
         archive = await dual.offload(_pack, request["folder"])
         runner = await dual.offload(runner_source)

@@ -101,11 +101,12 @@ class Machine:
         return printed
 
     async def shell(self, command: str, files: dict[str, bytes], seconds: float) -> str:
-        """Write files to the home folder, run a command, and return its output. It must succeed."""
+        """Write files to the home folder and run a command there. It must succeed."""
         entries = [{"path": path, "data": data} for path, data in files.items()]
         write = self._client.files.write_files
         await self._request(_UPLOAD_SECONDS, write, entries, request_timeout=_UPLOAD_SECONDS)
-        done = await self._request(seconds, self._client.commands.run, command, timeout=seconds)
+        run = self._client.commands.run  # With no `cwd`, it starts in the template's own folder.
+        done = await self._request(seconds, run, command, cwd="~", timeout=seconds)
         return str(done.stdout)
 
     async def _request(self, seconds: float, call: Any, *arguments: Any, **options: Any) -> Any:

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from reflexion_graph import (
+    Command,
     E2BSandbox,
     InputError,
     PythonTests,
@@ -376,3 +377,14 @@ class TestCommand:
         code, out, err = command("score", *files)
         assert (code, out, dict(server.requests)) == (2, "", {})
         assert "E2B_API_KEY" in err
+
+
+def test_a_command_evaluator_takes_the_sandboxs_memory_limit_unless_given_its_own(make):
+    sandbox = make(limits={"memory_mb": 100})
+    hog = "import time\nheld = b'x' * 300_000_000\ntime.sleep(2)"
+
+    def verdict(**settings):
+        return Command("python3 main.py", write="main.py", sandbox=sandbox, **settings)("Go.", hog)
+
+    assert "stopped for using over 100 MB" in verdict().feedback
+    assert "stopped" not in verdict(memory_mb=2000).feedback
