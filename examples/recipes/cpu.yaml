@@ -22,26 +22,26 @@ warm_start:
     use_cpu: true
     bf16: false
     gradient_checkpointing: false
-    max_length: 176
-    max_steps: 8
+    max_length: 256
+    num_train_epochs: 1
     per_device_train_batch_size: 2
     learning_rate: 2.0e-4
-    logging_steps: 2
+    logging_steps: 10
 
 grpo:
   use_cpu: true
   bf16: false
   gradient_checkpointing: false
-  max_steps: 16
+  max_steps: 8
   num_generations: 4
   per_device_train_batch_size: 4
   gradient_accumulation_steps: 4
-  max_completion_length: 96
+  max_completion_length: 176
   temperature: 1.0
   learning_rate: 2.0e-5
   lr_scheduler_type: constant
-  num_generations_eval: 2
+  num_generations_eval: 1
   per_device_eval_batch_size: 40
   logging_steps: 1
-  save_steps: 2
+  save_steps: 4
   save_total_limit: 1

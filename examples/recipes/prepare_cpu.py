@@ -1,10 +1,13 @@
-"""Write the data for cpu.yaml: one-line tasks, and the model's own runs for its warm start.
+"""Write the data for cpu.yaml: one-line tasks, and runs with real fixes for its warm start.
 
     python examples/recipes/prepare_cpu.py
 
-The held-out tasks are of the same kinds as the training tasks, with other numbers.
+Each task picks some items of a list, and then does something with them. A held-out task pairs
+the two steps in a way that no training task does. In each run, the first draft is the model's own.
+If the checks fail it, the next draft is the task's reference solution, which is checked too.
 """
 
+import itertools
 import json
 import random
 from pathlib import Path
@@ -15,40 +18,42 @@ from reflexion_graph import Budget, PythonTests, create_reflexion
 from reflexion_graph.models.local import local_model
 
 RECIPE = yaml.safe_load(Path(__file__).with_name("cpu.yaml").read_text())
-NUMBERS = [-7, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 60]
-WORDS = ["abcdefghijklmnop", "The quick brown fox"]
-LISTS = [list(range(15)), [9, 4, 12, 3, 7, 2, 11, 6, 13, 8, 5, 10, 1, 9, 14, 4]]
-KINDS = [
-    ("x", "x plus {k}", lambda x, k: x + k),
-    ("x", "x minus {k}", lambda x, k: x - k),
-    ("x", "{k} minus x", lambda x, k: k - x),
-    ("x", "x times {k}", lambda x, k: x * k),
-    ("x", "x to the power {k}", lambda x, k: x**k),
-    ("x", "the remainder of x divided by {k}", lambda x, k: x % k),
-    ("x", "twice x, plus {k}", lambda x, k: 2 * x + k),
-    ("x", "the square of x, minus {k}", lambda x, k: x * x - k),
-    ("x", "the larger of x and {k}", max),
-    ("x", "the smaller of x and {k}", min),
-    ("x", "whether x is greater than {k}", lambda x, k: x > k),
-    ("x", "whether x is divisible by {k}", lambda x, k: x % k == 0),
-    ("s", "the first {k} characters of s", lambda s, k: s[:k]),
-    ("s", "the last {k} characters of s", lambda s, k: s[-k:]),
-    ("s", "the string s repeated {k} times", lambda s, k: s * k),
-    ("s", "the length of s, plus {k}", lambda s, k: len(s) + k),
-    ("xs", "the item at index {k} of xs", lambda xs, k: xs[k]),
-    ("xs", "the sum of xs, plus {k}", lambda xs, k: sum(xs) + k),
-    ("xs", "the first {k} items of xs", lambda xs, k: xs[:k]),
-    ("xs", "the maximum of xs, minus {k}", lambda xs, k: max(xs) - k),
+LISTS = [
+    [9, 4, 12, 3, 7, 2, 11, 6, 13, 8, 5, 10, 1, 9, 14, 4],
+    [1, 30, -2, 5, 18, 6, 6, 60, 4, 0, 15, 3, 2, 7],
+    [40, 3, 8, 1, 24, 5, 2, 12, -6, 20, 4, 6, 17],
+    [-5, 2, 3, 4, 5, 6, 7, 10, 12, 18, 21, 25],
+]
+PICKS = [
+    ("the first {k} items of xs", "xs[:{k}]"),
+    ("the last {k} items of xs", "xs[-{k}:]"),
+    ("all but the first {k} items of xs", "xs[{k}:]"),
+    ("all but the last {k} items of xs", "xs[:-{k}]"),
+    ("the {k} smallest items of xs", "sorted(xs)[:{k}]"),
+    ("the items of xs that are greater than {k}", "[x for x in xs if x > {k}]"),
+    ("the items of xs that are less than {k}", "[x for x in xs if x < {k}]"),
+    ("the items of xs that are divisible by {k}", "[x for x in xs if x % {k} == 0]"),
+]
+USES = [
+    ("a list of {}", "{}"),
+    ("the sum of {}", "sum({})"),
+    ("the maximum of {}", "max({})"),
+    ("the minimum of {}", "min({})"),
+    ("a sorted list of {}", "sorted({})"),
+    ("the set of {}", "set({})"),
 ]
 
 
-def problem(kind, k):
-    name, words, solution = KINDS[kind]
-    inputs = {"x": NUMBERS, "s": WORDS, "xs": LISTS}[name]
+def problem(pick, use, k):
+    items, picked = (part.format(k=k) for part in PICKS[pick])
+    words, expression = USES[use][0].format(items), USES[use][1].format(picked)
     return {
-        "task_id": f"{kind}-{k}",
-        "prompt": f"Write a one-line Python function f({name}) that returns {words.format(k=k)}.",
-        "hidden_checks": [f"assert f({value!r}) == {solution(value, k)!r}" for value in inputs],
+        "task_id": f"{pick}-{use}-{k}",
+        "prompt": f"Write a one-line Python function f(xs) that returns {words}.",
+        "hidden_checks": [f"assert f({xs}) == {eval(expression, {'xs': xs})}" for xs in LISTS],
+    }, {
+        "reflection": f"It needs {items}, which is {picked}.",
+        "fix": f"```python\ndef f(xs):\n    return {expression}\n```",
     }
 
 
@@ -57,38 +62,39 @@ def write(path, rows):
     Path(path).write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def first_failure(task, attempt):
-    """A reflection from the checks: a model this small cannot write one that helps."""
-    failed = [check.name for check in attempt.verdict.checks if not check.passed]
-    return f"It fails {failed[0]}" if failed else "It has no function."
-
-
 def main():
-    rng = random.Random(0)
-    train, held_out = [], []
-    for kind in range(len(KINDS)):
-        problems = [problem(kind, k) for k in rng.sample(range(2, 14), 12)]
-        held_out += problems[:4]
-        train += problems[4:]
-    rng.shuffle(train)
+    train, held_out, known = [], [], {}
+    for pick, use, k in itertools.product(range(len(PICKS)), range(len(USES)), range(2, 7)):
+        row, solution = problem(pick, use, k)
+        if (pick + use) % 3 == 0:
+            held_out.append(row)
+        else:
+            train.append(row)
+            known[row["prompt"]] = solution
+    random.Random(0).shuffle(train)
     write(RECIPE["data"], train)
     write(RECIPE["held_out"], held_out)
 
+    model = local_model(RECIPE["model"], max_tokens=48, context_tokens=1024, slots=8)
+
+    def draft_then_fix(brief):
+        if brief.reflections:
+            return known[brief.task.prompt]["fix"]
+        return model.invoke(brief.task.prompt).text
+
     graph = create_reflexion(
-        local_model(RECIPE["model"], max_tokens=40, context_tokens=1024, slots=8),
+        draft_then_fix,
         PythonTests(),
-        first_failure,
+        lambda task, attempt: known[task.prompt]["reflection"],
         strategy="reflexion",
         budget=Budget(attempts=2),
-        prompts=RECIPE["prompts"] | {"feedback": ""},
     )
-    tried = train[:64]
-    tasks = [{"prompt": row["prompt"], "checks": row["hidden_checks"]} for row in tried]
+    tasks = [{"prompt": row["prompt"], "checks": row["hidden_checks"]} for row in train]
     states = graph.batch([{"task": task} for task in tasks], {"max_concurrency": 8})
-    runs = [{"task_id": r["task_id"], **s["result"]} for r, s in zip(tried, states, strict=True)]
+    runs = [{"task_id": r["task_id"], **s["result"]} for r, s in zip(train, states, strict=True)]
     write(RECIPE["warm_start"]["runs"], runs)
-    passed = sum(run["passed"] is True for run in runs)
-    print(f"{len(train)} tasks to train on, {len(held_out)} held out; {passed} runs passed.")
+    fixed = sum(run["passed"] and len(run["attempts"]) > 1 for run in runs)
+    print(f"{len(train)} tasks to train on, {len(held_out)} held out; {fixed} runs hold a fix.")
 
 
 if __name__ == "__main__":
