@@ -1,4 +1,4 @@
-"""Validation of a draft against a pydantic model or a JSON Schema."""
+"""Validation of a draft against a pydantic model."""
 
 import json
 import re
@@ -15,7 +15,6 @@ from reflexion_graph import dual
 from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.components.base import Evaluator
 from reflexion_graph.errors import InputError
-from reflexion_graph.evaluators.json_schema import json_schema_errors
 from reflexion_graph.extraction import json_spans
 from reflexion_graph.extraction.choice import Fit, Option, choose, is_quoted
 from reflexion_graph.extraction.fences import after_reasoning
@@ -29,7 +28,7 @@ _CITATION = re.compile(r"\[(?:\s*|\d{1,3}(?:, ?\d{1,3})*)\]")
 
 
 class Schema(Evaluator):
-    """Passes JSON that fits a pydantic model, any type that pydantic validates, or a JSON Schema.
+    """Passes JSON that a pydantic model accepts, or any other type that pydantic can validate.
 
     The JSON in a reply becomes the attempt's output. The score is the share of valid fields.
     """
@@ -38,17 +37,15 @@ class Schema(Evaluator):
 
     def __init__(self, model: Any) -> None:
         try:
-            if model is None or isinstance(model, str):
+            if model is None or isinstance(model, str | dict):
                 raise TypeError
-            given = isinstance(model, dict)
-            self._adapter: TypeAdapter[Any] = TypeAdapter(Any if given else model)
-            self._schema = model if given else self._adapter.json_schema()
+            self._adapter: TypeAdapter[Any] = TypeAdapter(model)
+            self._schema = self._adapter.json_schema()
         except (PydanticUserError, TypeError) as error:
             raise InputError(
-                "Schema needs a JSON Schema as a dict, a pydantic model or another such type, "
+                "Schema needs a pydantic model, or another type that has a JSON Schema, "
                 f"not {reprlib.repr(model)}. {str(error).partition(chr(10))[0]}".strip()
             ) from None
-        self._errors_in = json_schema_errors(model) if given else lambda data: []
         name = self._schema.get("$ref", "").rpartition("/")[2]  # a model that refers to itself
         self._root = self._schema.get("$defs", {}).get(name, self._schema)
         self._fields = set(self._root.get("properties", ()))
@@ -84,8 +81,6 @@ class Schema(Evaluator):
             value = await dual.offload(self._adapter.validate_json, json.dumps(data))
         except ValidationError as error:
             return self._failure(data, error.errors(include_url=False))
-        if errors := self._errors_in(data):
-            return self._failure(data, errors)
         if self._is_echo(data) or _is_ignored(data, value):
             feedback = render("schema_no_data")
             return Verdict(passed=False, basis="checks", status="invalid", feedback=feedback)

@@ -8,26 +8,14 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 from pydantic import BaseModel
 
-from reflexion_graph import EvaluatorError, InputError, Verdict, create_reflexion
+from reflexion_graph import EvaluatorError, Verdict, create_reflexion
 from reflexion_graph.evaluators import Chain, Judge, Person, Schema
 from reflexion_graph.testing import ScriptedModel
 from tests.engine.test_traces import descendants
-from tests.support.openai_server import OpenAIServer
 
 
 class Invoice(BaseModel):
     due: date
-
-
-INVOICE = {
-    "type": "object",
-    "properties": {
-        "due": {"type": "string", "format": "date"},
-        "lines": {"type": "array", "items": {"type": "number", "minimum": 0}},
-    },
-    "required": ["due", "lines"],
-    "additionalProperties": False,
-}
 
 
 def compiled(source, optimize=0):
@@ -86,36 +74,6 @@ def test_the_object_is_there_for_a_repeated_draft_and_after_a_pause():
     for given in ({"task": "Read."}, Command(resume=True), Command(resume=True)):
         end = graph.invoke(given, config)
     assert end["result"]["passed"] and years == [2027, 2027]
-
-
-def test_a_json_schema_locates_each_fault():
-    verdict = Schema(INVOICE)("Read.", 'Here: {"lines": [1, -2], "note": "x"}')
-    assert {(tuple(f.path), f.optional) for f in verdict.faults} == {
-        (("lines", 1), False),
-        (("due",), False),
-        (("note",), True),
-    }
-    assert Schema(INVOICE)("Read.", '{"due": "soon", "lines": []}').passed is False
-    assert Schema(INVOICE)("Read.", '{"due": "2027-01-05", "lines": [1]}').passed
-
-
-@pytest.mark.parametrize(
-    ("schema", "cause"),
-    [
-        ({"type": "text"}, "Invalid JSON Schema"),
-        ({"name": "Invoice", "schema": INVOICE}, "would pass anything"),
-        ({"due": str}, "would pass anything"),
-        ({"$ref": "#/$defs/Missing"}, "Missing"),
-    ],
-)
-def test_a_faulty_json_schema_is_refused(schema, cause):
-    with pytest.raises(InputError, match=cause):
-        Schema(schema)("Read.", "{}")
-
-
-def test_a_reference_is_never_downloaded():
-    with OpenAIServer() as server, pytest.raises(InputError, match="models"):
-        Schema({"$ref": f"{server.url}/models"})("Read.", "{}")
 
 
 def test_each_stage_is_named_in_the_verdict_and_the_trace():

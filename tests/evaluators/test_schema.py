@@ -105,7 +105,7 @@ def test_a_validator_that_crashes_is_not_a_low_score(run):
         run(create_reflexion(lambda brief: '{"name": "crash", "age": 1}', Schema(Author)))
 
 
-@pytest.mark.parametrize("model", ["Author", None, Author(**GOOD), Exception])
+@pytest.mark.parametrize("model", [{"type": "object"}, "Author", None, Author(**GOOD), Exception])
 def test_what_is_no_model_is_refused(model):
     with pytest.raises(InputError, match="pydantic model"):
         Schema(model)
