@@ -8,13 +8,11 @@ from types import GenericAlias
 from typing import Annotated, Any, Literal, NoReturn, Self
 
 from pydantic import (
-    AliasChoices,
     BaseModel,
     BeforeValidator,
     Field,
     JsonValue,
     NonNegativeFloat,
-    NonNegativeInt,
     PositiveInt,
     field_validator,
     model_validator,
@@ -121,21 +119,6 @@ def total_cost(spends: Sequence[Spend]) -> float | None:
     """Sum the costs, estimates included. Return `None` if any of the calls has no price."""
     costs = [spend.cost for spend in spends if spend.cost is not None]
     return sum(costs) if len(costs) == len(spends) else None
-
-
-class ReportedUsage(BaseModel, frozen=True, from_attributes=True, defer_build=True):
-    """What an actor's own client used. An SDK's usage object is read by these names."""
-
-    input_tokens: NonNegativeInt = Field(
-        validation_alias=AliasChoices("input_tokens", "prompt_tokens")
-    )
-    output_tokens: NonNegativeInt = Field(
-        validation_alias=AliasChoices("output_tokens", "completion_tokens")
-    )
-    model: str = ""
-    """The name by which it is priced, such as `gpt-5` or `openai:gpt-5`."""
-    cost: NonNegativeFloat | None = None
-    """In US dollars. It takes the place of the model's price."""
 
 
 class Totals(Record):
@@ -322,8 +305,6 @@ class Draft(_Textual):
     """The model refused, or its provider's filter stopped the reply. It fails in the same way."""
     gave_up: str | None = None
     """Why the task cannot honestly be done. The draft is not judged, and the run ends."""
-    usage: ReportedUsage | None = Field(default=None, exclude=True)
-    """Tokens that were used outside LangChain, which the loop cannot see for itself."""
     setup: Setup | None = None
     """Kept so that the attempt can be exported for training."""
     data: dict[str, JsonValue] = Field(default_factory=dict, exclude=True)
@@ -519,7 +500,7 @@ class Attempt(Draft):
     """The earlier attempt that this one equals, in its draft and in its verdict."""
     move: MoveMade | None = None
     """`None` for a chain's later drafts, which no move asked for."""
-    usage: Totals | None = None  # type: ignore[assignment]
+    usage: Totals | None = None
     """What it took to write, check and reflect on this attempt."""
 
     @property

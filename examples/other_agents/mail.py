@@ -40,5 +40,4 @@ def run(actor):
     result = Result.load(graph.invoke({"task": TASK})["result"])
     print(result.output)
     print(f"Attempts: {len(result.attempts)}. Emails: {len(outbox)}.")
-    print(f"Tokens: {result.usage.total_tokens}. Cost: {result.usage.cost}.")
     return result

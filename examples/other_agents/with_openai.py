@@ -16,19 +16,16 @@ TOOLS = [{"type": "function", "function": {"name": "send_email", "parameters": A
 def actor(brief):
     mailer = Mailer(brief)
     messages = [{"role": "user", "content": render_brief(brief)}]
-    usage = {"input_tokens": 0, "output_tokens": 0, "model": MODEL}
     with OpenAI() as client:
         for _ in range(5):
             reply = client.chat.completions.create(model=MODEL, messages=messages, tools=TOOLS)
-            usage["input_tokens"] += reply.usage.prompt_tokens
-            usage["output_tokens"] += reply.usage.completion_tokens
             messages.append(said := reply.choices[0].message)
             if not said.tool_calls:
                 break
             for call in said.tool_calls:
                 receipt = mailer.send_email(**json.loads(call.function.arguments))
                 messages.append({"role": "tool", "tool_call_id": call.id, "content": receipt})
-    return Draft(output=said.content or "", usage=usage, steps=mailer.steps)
+    return Draft(output=said.content or "", steps=mailer.steps)
 
 
 if __name__ == "__main__":

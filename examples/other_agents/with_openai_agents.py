@@ -20,9 +20,7 @@ async def actor(brief):
         agent = Agent("clerk", model=model, tools=[send_email])
         untraced = RunConfig(tracing_disabled=True)
         done = await Runner.run(agent, render_brief(brief), run_config=untraced)
-    used = done.context_wrapper.usage
-    usage = {"input_tokens": used.input_tokens, "output_tokens": used.output_tokens, "model": MODEL}
-    return Draft(output=done.final_output, usage=usage, steps=mailer.steps)
+    return Draft(output=done.final_output, steps=mailer.steps)
 
 
 if __name__ == "__main__":

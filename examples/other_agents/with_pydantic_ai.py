@@ -12,9 +12,7 @@ async def actor(brief):
     tools = [Tool(mailer.send_email, sequential=True)]
     async with Agent(f"openai-chat:{MODEL}", tools=tools) as agent:
         done = await agent.run(render_brief(brief))
-    used = done.usage
-    usage = {"input_tokens": used.input_tokens, "output_tokens": used.output_tokens, "model": MODEL}
-    return Draft(output=done.output, usage=usage, steps=mailer.steps)
+    return Draft(output=done.output, steps=mailer.steps)
 
 
 if __name__ == "__main__":

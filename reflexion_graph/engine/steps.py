@@ -62,7 +62,6 @@ from reflexion_graph.memory.lessons import Lessons
 from reflexion_graph.memory.protocol import Memory, checked_memory, run_user
 from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import model_name
-from reflexion_graph.models.meter import count_reported
 from reflexion_graph.prompts import check_prompts, render
 from reflexion_graph.reflection.reflector import ReflectorLike, Window, as_reflector
 from reflexion_graph.strategies import Strategy, Tree
@@ -75,7 +74,6 @@ from reflexion_graph.types import (
     Budget,
     Draft,
     Price,
-    ReportedUsage,
     Result,
     StopReason,
     Task,
@@ -292,8 +290,6 @@ class Engine:
                 chain = await drafts_of(actor, brief)
             if not chain:
                 raise ComponentError(f"The actor {name_of(actor)!r} returned no draft.")
-            for used in (draft.usage for draft in chain if isinstance(draft.usage, ReportedUsage)):
-                count_reported(used)
             return await self._attempts_of(job, brief.task, chain, position)
 
         id_ = move["id"]

@@ -20,7 +20,7 @@ from reflexion_graph.models.errors import fault_of
 from reflexion_graph.models.prices import HOSTS, SELF_SERVED, Tokens, listed_cost, own_price
 from reflexion_graph.models.quirks import ONLY_HOSTED, finishes_streams
 from reflexion_graph.models.reply import finish_reasons
-from reflexion_graph.types import Price, ReportedUsage, Spend
+from reflexion_graph.types import Price, Spend
 
 Limit = Literal["tokens", "cost"]
 
@@ -96,21 +96,18 @@ class _ModelCall:
     tokens: Tokens | None = None
     """The server's own counts."""
     served_as: str | None = None
-    cost: float | None = None
-    """The cost that the caller has reported."""
 
     def counts(self) -> Tokens:
         return self.tokens or Tokens(self.sent, self.streamed)
 
     def spend(self, role: str, prices: Mapping[str, Price]) -> Spend:
         tokens = self.counts()
-        priced = self.endpoint.cost(tokens, prices, self.served_as)
         return Spend(
             role=role,
             model=self.endpoint.model or self.served_as or self.endpoint.provider,
             input_tokens=tokens.input,
             output_tokens=tokens.output,
-            cost=priced if self.cost is None else self.cost,
+            cost=self.endpoint.cost(tokens, prices, self.served_as),
             estimated=self.tokens is None,
         )
 
@@ -305,16 +302,6 @@ def count_earlier(records: Iterable[Mapping[str, Any]]) -> None:
     if meter := _current.get():
         for record in records:
             meter._add(uuid4(), _ModelCall.load(record))
-
-
-def count_reported(usage: ReportedUsage) -> None:
-    """Count what an actor says that it used, unless it is a call that was seen anyway."""
-    meter, tokens = _current.get(), Tokens(usage.input_tokens, usage.output_tokens)
-    seen = {(each.input_tokens, each.output_tokens) for each in meter.spends} if meter else set()
-    if meter and (tokens.input, tokens.output) not in seen:
-        provider, _, model = usage.model.partition(":")
-        endpoint = ModelEndpoint(*((provider, model) if model else ("unknown", provider)))
-        meter._add(uuid4(), _ModelCall(endpoint, 0, tokens=tokens, cost=usage.cost))
 
 
 def count_embedding(endpoint: ModelEndpoint, texts: Iterable[str]) -> None:
