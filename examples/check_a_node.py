@@ -21,6 +21,7 @@ class State(TypedDict):
 def is_short(task, draft):
     [slogan] = draft.output
     assert len(slogan.split()) <= 5, f"It has {len(slogan.split())} words. Use at most five."
+    return True
 
 
 def main(model=None):

@@ -87,7 +87,7 @@ async def call(function: Callable[..., Any], /, *args: Any) -> Any:
     value = await offload(function, *args) if plain else function(*args)
     if not inspect.isawaitable(value):
         return value
-    return await either(_on_shared_loop, _await, value)
+    return await either(_on_shared_loop, awaited, value)
 
 
 async def sleep(seconds: float) -> None:
@@ -269,8 +269,9 @@ def deferred(work: Callable[[], T]) -> tuple[Future[T], Callable[[], None]]:
     return future, run
 
 
-async def _await(value: Awaitable[T]) -> T:
-    return await value
+async def awaited(value: Awaitable[T] | T) -> T:
+    """The result of a call to something that may be of the sync or the async kind."""
+    return await value if inspect.isawaitable(value) else value
 
 
 def _on_shared_loop(value: Awaitable[T]) -> T:
@@ -278,8 +279,8 @@ def _on_shared_loop(value: Awaitable[T]) -> T:
     with _loop_lock:
         loop = _shared_loop(os.getpid())
     if threading.current_thread().name == _LOOP_THREAD:
-        return spawn(lambda: asyncio.run(_await(value))).result()
-    future = asyncio.run_coroutine_threadsafe(_await(value), loop)
+        return spawn(lambda: asyncio.run(awaited(value))).result()
+    future = asyncio.run_coroutine_threadsafe(awaited(value), loop)
     try:
         return future.result()
     finally:

@@ -124,6 +124,7 @@ def test_a_rejected_tool_call_is_shown_but_not_said_to_have_run():
 
     def small(task, draft):
         assert draft.update["messages"][0].tool_calls[0]["args"]["amount"] < 10, "Too much."
+        return True
 
     node = checked(lambda s: {"messages": [model.invoke(s["messages"])]}, small, output="messages")
     end = graph_of(node, MessagesState).invoke({"messages": [("user", "Refund me.")]})

@@ -31,6 +31,7 @@ class Mailer:
 
 def gives_the_reference(task, draft):
     assert "M-1" in draft.text, "Give the reference of the email."
+    return True
 
 
 def run(actor):

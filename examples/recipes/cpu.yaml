@@ -1,4 +1,4 @@
-# SmolLM2-135M on one-line tasks, on one CPU core. It shows the whole road, and makes no useful model.
+# SmolLM2-135M learns to correct its one-line functions on lists, on one CPU core.
 #   python examples/recipes/prepare_cpu.py
 #   reflexion train examples/recipes/cpu.yaml
 model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,10 +1,10 @@
 """Measure what cpu.yaml trained: is a reply's last answer right more often than its first?
 
     vllm serve runs/cpu/model --served-model-name reflexicoder
-    python examples/recipes/measure_cpu.py [URL] [--base URL]
+    python examples/recipes/measure_cpu.py [URL] [--untrained URL] [--control URL]
 
 The tasks show no checks, so nothing but the model's own reflection chooses the last answer.
-`--base` is a second server with the untrained model, under the same name.
+The options name servers with the untrained model and with cpu-control.yaml's, under the same name.
 """
 
 import argparse
@@ -55,13 +55,15 @@ def served(url):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("url", nargs="?", default="http://localhost:8000/v1")
-    parser.add_argument("--base")
+    parser.add_argument("--untrained")
+    parser.add_argument("--control")
     parser.add_argument("--out", default="runs/cpu-bench")
     given = parser.parse_args()
     trained = served(given.url)
     actors = {"reflecting": ReflexiCoder(trained), "one shot": ReflexiCoder(trained, mode="single")}
-    if given.base:
-        actors["untrained"] = ReflexiCoder(served(given.base), mode="single")
+    for name in ("untrained", "control"):
+        if url := getattr(given, name):
+            actors[name] = ReflexiCoder(served(url), mode="single")
     results = bench(
         RECIPE["held_out"],
         actors,
@@ -76,8 +78,10 @@ def main():
     right = grades(given.out)
     for name, scores in right.items():
         print(f"{name}, % right: {estimate(scores)}")
-    pairs = [("last answer", "first answer"), ("last answer", "one shot")]
-    for ours, theirs in pairs + [("first answer", "untrained")] * bool(given.base):
+    pairs = [("last answer", other) for other in ("first answer", "one shot", "control")]
+    for ours, theirs in [*pairs, ("first answer", "untrained")]:
+        if theirs not in right:
+            continue
         gains = {task: score - right[theirs][task] for task, score in right[ours].items()}
         print(f"{ours} over {theirs}, in points: {estimate(gains)}")
 

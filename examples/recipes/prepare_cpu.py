@@ -93,6 +93,14 @@ def main():
     states = graph.batch([{"task": task} for task in tasks], {"max_concurrency": 8})
     runs = [{"task_id": r["task_id"], **s["result"]} for r, s in zip(train, states, strict=True)]
     write(RECIPE["warm_start"]["runs"], runs)
+    answers = [
+        {
+            "prompt": [{"role": "user", "content": row["prompt"]}],
+            "completion": [{"role": "assistant", "content": known[row["prompt"]]["fix"]}],
+        }
+        for row in train
+    ]
+    write("runs/cpu-data/answers.jsonl", answers)  # These are for cpu-control.yaml.
     fixed = sum(run["passed"] and len(run["attempts"]) > 1 for run in runs)
     print(f"{len(train)} tasks to train on, {len(held_out)} held out; {fixed} runs hold a fix.")
 

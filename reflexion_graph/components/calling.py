@@ -1,6 +1,5 @@
 """Calling a component: a user's function or Runnable, or an evaluator whose pass may be noise."""
 
-import dis
 import inspect
 import numbers
 import reprlib
@@ -8,7 +7,6 @@ import traceback
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.callbacks import BaseCallbackManager
@@ -103,22 +101,17 @@ async def traced(
     metadata = {f"reflexion_{key}": value for key, value in about.items()}
     manager: Any = parent.copy()
     manager.add_metadata(metadata)
-    run = await awaited(manager.on_chain_start(None, about, name=name))
+    run = await dual.awaited(manager.on_chain_start(None, about, name=name))
     inherited = config.get("metadata", {}) | metadata
     inner = config | RunnableConfig(callbacks=run.get_child(), metadata=inherited)
     try:
         with dual.setting(var_child_runnable_config, inner):
             value = await work
     except BaseException as error:
-        await awaited(run.on_chain_error(error))
+        await dual.awaited(run.on_chain_error(error))
         raise
-    await awaited(run.on_chain_end(about | outputs(value)))
+    await dual.awaited(run.on_chain_end(about | outputs(value)))
     return value
-
-
-async def awaited(value: Any) -> Any:
-    """The result of a call to a callback manager, which may be of the sync or the async kind."""
-    return await value if inspect.isawaitable(value) else value
 
 
 def outcome_of(verdict: Verdict) -> Json:
@@ -169,7 +162,6 @@ class FunctionEvaluator(Evaluator):
         self.thread_safe = getattr(function, "thread_safe", inspect.iscoroutinefunction(function))
         self.pauses = getattr(function, "pauses", False)
         self._call = adapt("evaluator", function, ("task", "draft"))
-        self._function = function
 
     async def evaluate(self, task: Task, draft: Draft) -> Verdict:
         try:
@@ -178,22 +170,7 @@ class FunctionEvaluator(Evaluator):
             line = traceback.extract_tb(error.__traceback__)[-1].line or self.name
             feedback = redact(str(error).strip()) or render("assert_failed", line=line)
             return Verdict(passed=False, feedback=feedback)
-        if value is None and _only_asserts(self._function):
-            return Verdict(passed=True)
         return verdict_from(value, "evaluator", self.name)
-
-
-def _only_asserts(function: Any) -> bool:
-    """Whether a function has an assert and returns no value, so that reaching its end is a pass.
-
-    Its bytecode is read, because `python -O` takes the asserts out.
-    """
-    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
-    steps = list(dis.get_instructions(code)) if code else []
-    returned = [a.argrepr for a, b in pairwise(steps) if b.opname == "RETURN_VALUE"]
-    returned += [step.argrepr for step in steps if step.opname == "RETURN_CONST"]
-    raises = (s.opname == "LOAD_ASSERTION_ERROR" or "AssertionError" in s.argrepr for s in steps)
-    return set(returned) == {"None"} and any(raises)
 
 
 def verdict_from(value: Any, role: str, name: str) -> Verdict:
@@ -209,7 +186,7 @@ def verdict_from(value: Any, role: str, name: str) -> Verdict:
     raise EvaluatorError(
         f"The {role} {name!r} returned {reprlib.repr(value)}. "
         "It must return a bool, a number from 0 to 1, a Verdict or an openevals result. "
-        "Only a rule that does nothing but assert may leave out `return True`."
+        "A rule that asserts must end with `return True`."
     )
 
 

@@ -24,7 +24,7 @@ from reflexion_graph._compat.graphs import (
     outside_streams,
     with_handlers,
 )
-from reflexion_graph.components.calling import awaited
+from reflexion_graph.dual import awaited
 from reflexion_graph.errors import InputError
 from reflexion_graph.middleware.public import NOTHING, PublicView, public_error
 from reflexion_graph.middleware.streams import announce

@@ -17,7 +17,7 @@ from langgraph.errors import GraphInterrupt
 
 from reflexion_graph import dual
 from reflexion_graph._compat.graphs import feeds_a_stream, with_handlers, without_streams
-from reflexion_graph.components.calling import awaited
+from reflexion_graph.dual import awaited
 from reflexion_graph.events import Event
 
 FOR_CLIENTS = "x-reflexion-for-clients"

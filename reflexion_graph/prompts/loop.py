@@ -1,4 +1,4 @@
-"""The prompts of the actor and the reflector. A request is some of these parts, in this order."""
+"""The loop's prompts. A request to an actor or a reflector is some of these parts, in order."""
 
 TEMPLATES = {
     "task": "{prompt}",
@@ -70,4 +70,14 @@ failed, and any advice that still holds. Reply with the lines alone.
     "only_reasoning": "The server filed the whole reply as reasoning, so it has no answer.",
     "assert_failed": "This does not hold: {line}",
     "no_feedback": "The attempt scored {score}. No reason was given.",
+    "no_structured_output": "The reply did not use the tool that takes the answer. Call that tool.",
+    "no_output": "The update has no {key}. Its keys are: {keys}.",
+    "rewrite_lesson": """\
+This rule will be shown to other people:
+{lesson}
+
+These words in it belong to one task, and may be private: {details}
+
+Write the rule again without them, in one or two short sentences, so that it fits any task of this \
+kind. Do not hint at what they say. Reply with the rule alone, or None if nothing is left.""",
 }

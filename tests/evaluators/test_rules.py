@@ -18,16 +18,18 @@ class Invoice(BaseModel):
     due: date
 
 
-def compiled(source, optimize=0):
+def compiled(source):
     """A rule as Python itself compiles it, without pytest's rewriting of asserts."""
     names = {}
-    exec(compile(source, "rule.py", "exec", optimize=optimize), names)
+    exec(compile(source, "rule.py", "exec"), names)
     return Chain(names["rule"])
 
 
 @pytest.mark.parametrize("kind", ["def", "async def"])
 def test_a_rule_may_assert(kind):
-    rule = compiled(f"{kind} rule(task, draft):\n assert 'Dear' in draft, 'Greet first.'")
+    rule = compiled(
+        f"{kind} rule(task, draft):\n assert 'Dear' in draft, 'Greet first.'\n return True"
+    )
     assert rule("Write.", "Dear Ada").passed is True
     assert (rule("Write.", "Oi").passed, rule("Write.", "Oi").feedback) == (False, "Greet first.")
 
@@ -40,23 +42,16 @@ def test_an_assert_with_no_message_is_quoted():
     assert "raise AssertionError" in Chain(rule)("Write.", "Oi").feedback
 
 
-@pytest.mark.parametrize(
-    ("body", "optimize"),
-    [
-        ("'Dear' in draft", 0),
-        ("assert draft.text\n if 'Dear' in draft: return True", 0),
-        ("assert 'Dear' in draft", 1),
-    ],
-)
-def test_no_value_is_a_pass_only_from_a_rule_that_does_nothing_but_assert(body, optimize):
-    with pytest.raises(EvaluatorError, match="returned None"):
-        compiled(f"def rule(task, draft):\n {body}", optimize)("Write.", "Oi")
+def test_a_rule_that_returns_nothing_is_no_pass():
+    with pytest.raises(EvaluatorError, match="must end with `return True`"):
+        compiled("def rule(task, draft):\n assert 'Dear' in draft")("Write.", "Dear Ada")
 
 
 def test_a_rule_after_a_schema_gets_the_object_and_still_the_data():
     def rule(task, draft):
         assert draft.parsed == Invoice(due=date(2027, 1, 5))
         assert draft.output == {"due": "2027-01-05"}
+        return True
 
     assert Chain(Schema(Invoice), lambda t, d: True, rule)("Read.", '{"due": "2027-01-05"}').passed
 
