@@ -269,12 +269,12 @@ def deferred(work: Callable[[], T]) -> tuple[Future[T], Callable[[], None]]:
     return future, run
 
 
-async def awaited(value: Awaitable[T] | T) -> T:
+async def awaited(value: Any) -> Any:
     """The result of a call to something that may be of the sync or the async kind."""
     return await value if inspect.isawaitable(value) else value
 
 
-def _on_shared_loop(value: Awaitable[T]) -> T:
+def _on_shared_loop(value: Awaitable[Any]) -> Any:
     """Async clients bind to their first loop, so every coroutine of a sync run gets the same."""
     with _loop_lock:
         loop = _shared_loop(os.getpid())
