@@ -265,7 +265,8 @@ async def verdict_on(
     if draft.cut_off and not verdict.passed:
         feedback = paragraphs(render("cut_off"), verdict.feedback)
         return verdict.replace(status="cut_off", feedback=feedback)
-    if draft.reasoning and not (draft.text.strip() or draft.snapshot or verdict.passed):
+    answered = (draft.reply or draft.text).strip() or draft.snapshot
+    if draft.reasoning and not (answered or verdict.passed):
         return verdict.replace(feedback=paragraphs(render("only_reasoning"), verdict.feedback))
     return verdict
 

@@ -67,7 +67,7 @@ failed, and any advice that still holds. Reply with the lines alone.
 {reflections}""",
     "repeated": "Attempt {attempt} is the same as attempt {earlier}, so it fails in the same way.",
     "cut_off": "The reply was cut off at the length limit. Be brief, and give the answer first.",
-    "only_reasoning": "The server filed the whole reply as reasoning, so it has no answer.",
+    "only_reasoning": "The whole reply came as reasoning, with no answer after it.",
     "assert_failed": "This does not hold: {line}",
     "no_feedback": "The attempt scored {score}. No reason was given.",
     "no_structured_output": "The reply did not use the tool that takes the answer. Call that tool.",

@@ -79,11 +79,12 @@ class SavedRun:
         return attempt.verdict.passed is False and attempt.verdict.checked
 
     def is_python(self, attempt: Attempt) -> bool:
-        """Whether the draft's text was run as a Python program.
+        """Whether the draft's text was taken as a Python program, even with no checks to run.
 
         `Schema` and `ExactMatch` run nothing, and `Command` judges a folder, or a file of any kind.
         """
-        if attempt.verdict.isolation is None or attempt.snapshot is not None:
+        verdict = attempt.verdict
+        if not (verdict.isolation or verdict.status == "no_checks") or attempt.snapshot is not None:
             return False
         try:
             ast.parse(attempt.text)

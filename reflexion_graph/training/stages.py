@@ -35,7 +35,6 @@ _TRAINER_FILES = (
     *("optimizer*", "scheduler*", "scaler*", "rng_state*", "trainer_state*", "training_args*"),
     *("global_step*", "latest", "zero_to_fp32.py"),
 )
-_ADAPTER_FILES = ("adapter_*", "README.md")
 _TOKENS = "tokens.json"
 """This file, beside the checkpoints, holds the trained vocabulary's size and special tokens."""
 _TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
@@ -170,7 +169,7 @@ def _publish(weights: Path, base: str, config: Any, folder: Path) -> None:
     with replacing(folder) as draft:
         adapted.merge_and_unload().save_pretrained(draft)
         # The rest is the trainer's tokenizer or processor, with its chat template.
-        others = shutil.ignore_patterns(*_TRAINER_FILES, *_ADAPTER_FILES)
+        others = shutil.ignore_patterns(*_TRAINER_FILES, "adapter_*", "README.md")
         shutil.copytree(weights, draft, ignore=others, dirs_exist_ok=True)
 
 

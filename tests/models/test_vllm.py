@@ -17,7 +17,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
-from reflexion_graph import Budget, Judge, ModelOutage, create_reflexion, from_agent
+from reflexion_graph import Budget, Judge, ModelOutage, PythonTests, create_reflexion, from_agent
 from reflexion_graph.dual import run_sync
 from reflexion_graph.models.call import complete
 from reflexion_graph.models.served import ServedChatModel
@@ -181,7 +181,15 @@ def test_a_reply_that_the_parser_files_as_reasoning_is_named_so(reasoning_vllm, 
     model = reasoning_vllm.model(streaming=streaming, stop=[".", "!"])
     (attempt,) = solve(create_reflexion(model, has_text, budget=ONCE))["attempts"]
     assert attempt["reasoning"] and not attempt["output"]
-    assert "filed the whole reply as reasoning" in attempt["verdict"]["feedback"]
+    assert "whole reply came as reasoning" in attempt["verdict"]["feedback"]
+
+
+def test_reasoning_before_a_reply_with_no_code_is_not_blamed():
+    with OpenAIServer([Say("No idea.", reasoning="Hm.")]) as server:
+        graph = create_reflexion(StandIn(server).model(), PythonTests(), budget=ONCE)
+        result = graph.invoke({"task": {"prompt": "Write f.", "checks": ["assert f()"]}})["result"]
+    verdict = result["attempts"][0]["verdict"]
+    assert verdict["status"] == "no_code" and "reasoning" not in verdict["feedback"]
 
 
 def test_the_same_seed_gives_the_same_sample(real):

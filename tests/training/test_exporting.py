@@ -295,3 +295,10 @@ def test_a_bare_result_finds_its_task_by_id(trajectories):
         trajectories(run)
     with pytest.raises(InputError, match="not a saved run"):
         trajectories(TASK)
+
+
+def test_a_program_that_only_hidden_checks_have_passed_gives_a_trajectory(tmp_path):
+    tasks = [{"task_id": "add", "prompt": "Write add(a, b).", "hidden_checks": CHECKS}]
+    bench(tasks, lambda brief: ADD, out=tmp_path / "runs")
+    (row,) = export(tmp_path / "runs", "trajectory").rows
+    assert parse_trajectory(row["completion"][0]["content"]).well_formed
