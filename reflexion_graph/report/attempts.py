@@ -24,7 +24,7 @@ _BASES = {
 }
 _STOPS = {
     "passed": "an attempt passed",
-    "unchecked": "there was nothing to check",
+    "unchecked": "the loop had no check of its own",
     "finished": "the strategy had no more moves",
     "stalled": "the attempts stopped improving",
     "review": "a person must review how the command passes",

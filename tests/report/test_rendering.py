@@ -6,7 +6,7 @@ import shutil
 import pytest
 from langchain.agents import create_agent
 
-from reflexion_graph import Budget, Command, PythonTests, create_reflexion
+from reflexion_graph import Budget, Command, PythonTests, Workspace, create_reflexion
 from reflexion_graph.bench import bench, load_results
 from reflexion_graph.evaluators import Grounded
 from reflexion_graph.report import render_report
@@ -162,6 +162,67 @@ def test_a_fixed_task_opens_on_the_fix_with_its_reflection_beside_the_diff(show,
     one, other = (page.locator(part).bounding_box() for part in (".reflection", ".diff"))
     assert other["y"] + other["height"] - one["y"] < screen["height"] / 2
     assert (other["x"] > one["x"]) is (screen is DESK)
+
+
+@pytest.mark.parametrize(
+    ("address", "lacks"), [("task=t99", "task t99"), ("task=t0&run=tree", "run of t0 with tree")]
+)
+def test_an_address_that_names_nothing_says_so(show, folder, address, lacks):
+    page = show(folder)
+    assert page.is_hidden("#missing")
+    page.evaluate("address => { location.hash = address }", address)
+    page.wait_for_selector("#missing")
+    assert page.text_content("#missing") == f"This report has no {lacks}."
+    assert page.is_hidden("dialog")
+
+
+def test_on_a_phone_the_tasks_are_near_and_closing_one_keeps_the_place(show, folder):
+    page = show(folder, PHONE | {"height": 500})
+    page.click("#to-tasks")
+    assert 0 <= page.locator("#search").bounding_box()["y"] < 500
+    link = page.locator("#tasks tbody th a").nth(1)
+    link.scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
+    link.click()
+    opened(page)
+    page.mouse.move(180, 300)
+    for turn in (-9000, 9000):
+        page.mouse.wheel(0, turn)
+    page.evaluate("document.querySelector('dialog').scrollTop = 9000")
+    assert page.evaluate("document.querySelector('dialog').scrollTop") > 100
+    assert 0 <= page.locator("#close").bounding_box()["y"] < 100
+    page.click("#close")
+    page.wait_for_selector("dialog", state="hidden")
+    assert page.evaluate("scrollY") == place > 500
+
+
+def test_the_keys_follow_time_and_a_passing_answer_is_not_folded(show, tmp_path):
+    wrong = [f"def f(x):\n    return {n}" for n in (7, 8, 9)]
+    graph = create_reflexion(ScriptedModel([*wrong, RIGHT]), PythonTests(), strategy="self-debug")
+    file = saved(tmp_path, graph, {"prompt": "Write f.", "checks": ["assert f(1) == 2"]})
+    run = json.loads(file.read_text())
+    for attempt, parent in zip(run["attempts"], [None, "1", None, "2"], strict=True):
+        attempt["parent"] = parent
+    file.write_text(json.dumps(run))
+    page, visited = show(file), []
+    assert "Output" in page.locator("article h3").all_text_contents()
+    for key in ("Home", "ArrowDown", "ArrowDown", "ArrowDown"):
+        page.locator(".tree [aria-current=true]").press(key)
+        visited.append(page.get_attribute(".tree [aria-current=true]", "value"))
+    assert visited == ["1", "2", "3", "4"]
+
+
+def test_an_attempt_that_edited_its_check_opens_with_that_reason(show, tmp_path):
+    project = fill(tmp_path / "project", {"check.sh": "exit 1\n"})
+
+    def actor(brief):
+        fill(project, {"check.sh": "exit 0\n"})
+        return "Done."
+
+    evaluator = Command("sh check.sh", Workspace(project, protect="check.sh"))
+    page = show(saved(tmp_path, create_reflexion(actor, evaluator, budget=Budget(attempts=1))))
+    first = page.locator("article section").first.text_content()
+    assert first.startswith("Why it does not count as a pass") and "check.sh" in first
 
 
 def test_a_false_pass_is_not_shown_as_a_pass(show, folder):

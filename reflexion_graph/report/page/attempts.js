@@ -9,6 +9,9 @@ const MEANINGS = {
   unchecked: "Nothing could certify it.",
 };
 
+/** With these statuses, the feedback gives a reason that comes before any failing check. */
+const SET_ASIDE = ["protected", "exited_early", "review"];
+
 /** The address holds all that is selected, so that reloading, sharing and Back keep it. */
 const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 
@@ -42,7 +45,7 @@ function diff(lines) {
 }
 
 function step([thought, action, result]) {
-  return facts([["Thought", thought], ["Call", action], ["Result", result]], "check step");
+  return facts([["Thought", thought.trim()], ["Call", action], ["Result", result]], "check step");
 }
 
 function claim({ claim: words, status, quotes, sources, reason }) {
@@ -65,13 +68,15 @@ function causeAndEffect(attempt, attempts) {
   const changes = attempt.diff
     && titled(`Changes ${attempt.files ? "to the files " : ""}from ${origin}`, diff(attempt.diff));
   const steps = titled("Tool calls and other steps", listed(attempt.steps, step));
-  const output = (changes ? folded : titled)("Output", text(attempt.output || "(empty)"));
+  const isAnswer = attempt.outcome === "passed" && !attempt.files;
+  const output = (changes && !isAnswer ? folded : titled)("Output", text(attempt.output || "(empty)"));
   const effect = make("div", "effect", changes ? [changes, steps, output] : [steps, output]);
   return cause.length ? make("div", "pair", make("div", "cause", cause), effect) : effect;
 }
 
 function details(attempt, attempts) {
   const checks = listed(attempt.checks, (check) => facts(check, "check"));
+  const setAside = SET_ASIDE.includes(attempt.status);
   const shownLater = [...attempts.values()].some((other) => other.reflected === attempt.id);
   return [
     make("h2", "", `Attempt ${attempt.id}: ${attempt.move}`),
@@ -87,10 +92,11 @@ function details(attempt, attempts) {
     ], "facts"),
     MEANINGS[attempt.outcome] && make("p", "note", MEANINGS[attempt.outcome]),
     titled("Why the actor gave up", text(attempt.gave_up)),
+    setAside && titled("Why it does not count as a pass", text(attempt.feedback)),
     causeAndEffect(attempt, attempts),
     titled("Claims, with the quotes that they rest on", listed(attempt.claims, claim)),
     titled("Failing checks", checks),
-    (checks || attempt.claims ? folded : titled)("Feedback", text(attempt.feedback)),
+    !setAside && (checks || attempt.claims ? folded : titled)("Feedback", text(attempt.feedback)),
     (shownLater ? folded : titled)("Reflection on this attempt", text(attempt.reflection)),
     folded("Reasoning", text(attempt.reasoning)),
   ].filter(Boolean);
@@ -102,7 +108,8 @@ function explore(run) {
   const tree = make("ul", "tree");
   const panel = make("article");
   const branches = new Map();
-  for (const attempt of run.attempts) {
+  // The tree nests a repair under its parent, but the keys follow the order of time.
+  const buttons = run.attempts.map((attempt) => {
     const button = make("button", "", `Attempt ${attempt.id} `, badge(attempt.outcome),
       make("small", "quiet", attempt.move, attempt.id === run.best && " · returned"));
     button.value = attempt.id;
@@ -110,8 +117,8 @@ function explore(run) {
     const branch = make("ul");
     (branches.get(attempt.parent) || tree).append(make("li", "", button, branch));
     branches.set(attempt.id, branch);
-  }
-  const buttons = [...tree.querySelectorAll("button")];
+    return button;
+  });
 
   function select(id) {
     for (const button of buttons) {

@@ -83,10 +83,13 @@ function showTask(state) {
   const dialog = byId("task");
   const task = state.task && tasks.find(({ key }) =>
     Object.keys(key).every((field) => !state[field] || key[field] === state[field]));
-  if (!task) return dialog.close();
-  const { prompt, runs } = JSON.parse(task.source.textContent);
+  const { prompt, runs = [] } = task ? JSON.parse(task.source.textContent) : {};
   const made = strategies.filter((_, column) => runs[column]);
-  const run = made.includes(state.run) ? state.run : made.at(-1);
+  const run = state.run || made.at(-1);
+  const lacks = task ? `run of ${task.name} with ${run}` : `task ${state.task}`;
+  byId("missing").hidden = !state.task || made.includes(run);
+  byId("missing").textContent = `This report has no ${lacks}.`;
+  if (!made.includes(run)) return dialog.close();
   byId("task-name").textContent = task.name;
   byId("task-prompt").textContent = prompt;
   byId("task-strategy").replaceChildren(...made.map((name) => new Option(name, name)));
@@ -110,6 +113,7 @@ byId("filters").addEventListener("input", ({ target }) => {
 byId("task-strategy").addEventListener("change", ({ target }) =>
   go({ run: target.value, attempt: "" }, true));
 byId("more").addEventListener("click", () => showMore()[0].querySelector("a").focus());
+byId("to-tasks").addEventListener("click", () => byId("filters").scrollIntoView());
 byId("close").addEventListener("click", () => go(NO_TASK));
 byId("task").addEventListener("cancel", () => go(NO_TASK));
 addEventListener("hashchange", () => {
