@@ -34,7 +34,7 @@ _LOOKS_AFTER_REJECTION = 3
 """How often a judge must pass a draft that equals a rejected one. Other retries need two."""
 _ROUND_STEPS = 6
 """How many graph steps it takes to make one more round and then end the run."""
-DRAFT_FIELDS = set(Draft.model_fields) - {"usage"}
+DRAFT_FIELDS = set(Draft.model_fields)
 
 
 class ActJob(TypedDict, total=False, closed=True):

@@ -47,7 +47,7 @@ class Schema(Evaluator):
                 f"not {reprlib.repr(model)}. {str(error).partition(chr(10))[0]}".strip()
             ) from None
         name = self._schema.get("$ref", "").rpartition("/")[2]  # a model that refers to itself
-        self._root = self._schema.get("$defs", {}).get(name, self._schema)
+        self._root = self._schema["$defs"][name] if name else self._schema
         self._fields = set(self._root.get("properties", ()))
         if any(map(_may_look_outside, _nodes(self._adapter.core_schema))):
             self.deterministic = self.thread_safe = False

@@ -1,4 +1,4 @@
-"""The layouts of data sets. To add one, write a `Layout` and list it in `LAYOUTS`."""
+"""The layouts of data sets. To add one, write a `Layout` and list it in `_PUBLISHED`."""
 
 from reflexion_graph._util.text import shorten
 from reflexion_graph.datasets.layouts import contests, functions, humanevalpack, own, questions
@@ -7,7 +7,7 @@ from reflexion_graph.errors import InputError
 from reflexion_graph.files.documents import is_blank, refuse_misspelt
 from reflexion_graph.files.rows import DataRow
 
-LAYOUTS = (
+_PUBLISHED = (
     humanevalpack.WRITE,
     functions.EVALPLUS,
     functions.BIGCODEBENCH,
@@ -20,9 +20,8 @@ LAYOUTS = (
     contests.APPS,
     *questions.QUESTIONS,
     *questions.QUERIES,
-    own.OWN,
-    own.CONVERSATION,
 )
+LAYOUTS = (*_PUBLISHED, own.OWN, own.CONVERSATION)
 """A row is read by the first layout that fits it, so the most general ones come last."""
 
 KEYS = frozenset(key for layout in LAYOUTS for key in layout.keys).union(
@@ -34,7 +33,7 @@ def layout_for_own_checks(row: DataRow, *, grader: bool) -> Layout:
     """The layout when the caller has an evaluator or a grader. A prompt alone is then enough."""
     if grader and "expected" in row.values:
         return own.GRADED
-    published = next((layout for layout in LAYOUTS[:-2] if layout.fits(row)), None)
+    published = next((layout for layout in _PUBLISHED if layout.fits(row)), None)
     has_tests = not all(is_blank(row.values.get(key)) for key in own.OWN_TESTS)
     return published or (layout_of(row) if has_tests else own.GRADED)
 
@@ -50,9 +49,8 @@ def layout_of(row: DataRow, *, fix: bool = False) -> Layout:
         if layout.fits(row):
             return layout
     refuse_misspelt(row.values, own.KEYS)
-    nearest = max(
-        LAYOUTS[:-1], key=lambda layout: sum(1 if key in row.values else -1 for key in layout.keys)
-    )
+    offered = (*_PUBLISHED, own.OWN)
+    nearest = max(offered, key=lambda each: sum(1 if k in row.values else -1 for k in each.keys))
     layouts = dict.fromkeys([nearest, own.OWN])
     known = "; ".join(f"{layout.name} has {', '.join(layout.keys)}" for layout in layouts)
     found = shorten(", ".join(row.values), 300) or "none"
