@@ -32,11 +32,13 @@ LABELS = ["{}", "`{}`", "**{}**", "### `{}`", "File: {}", "1. **`{}`**:"]
 BOM = "\ufeff"
 
 
-def commits(repository: Path, chance: random.Random) -> Iterator[tuple[str, list[Change]]]:
+def commits(
+    repository: Path, chance: random.Random, head: str = "HEAD"
+) -> Iterator[tuple[str, list[Change]]]:
     def git(*arguments: str) -> bytes:
         return subprocess.run(["git", "-C", repository, *arguments], capture_output=True).stdout
 
-    names = git("rev-list", "--no-merges", "--min-parents=1", "HEAD").decode().split()
+    names = git("rev-list", "--no-merges", "--min-parents=1", head).decode().split()
     for name in chance.sample(names, len(names)):
         fields = git("diff-tree", "-r", "-z", "--no-commit-id", name).decode().split("\0")[:-1]
         if not 0 < len(fields) <= 8:
@@ -186,9 +188,11 @@ def outcome(form: str, changes: list[Change], chance: random.Random) -> tuple[st
     return "exact" if exact and not after else "wrong", ""
 
 
-def outcomes(repository: Path, count: int, seed: int) -> Iterator[tuple[str, str, str, str]]:
+def outcomes(
+    repository: Path, count: int, seed: int, head: str = "HEAD"
+) -> Iterator[tuple[str, str, str, str]]:
     """The commit, the format, the outcome and its reason."""
-    found = commits(repository, random.Random(seed))
+    found = commits(repository, random.Random(seed), head)
     for _, (name, changes) in zip(range(count), found, strict=False):
         for form in FORMATS:
             if result := outcome(form, changes, random.Random(f"{seed} {name} {form}")):

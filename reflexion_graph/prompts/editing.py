@@ -47,7 +47,7 @@ commands, but `run_check` runs the check. Then say in one sentence what you chan
     "edit_exists": "{path} already exists. To change it, give SEARCH lines copied from it.",
     "edit_unwritten": "No file was changed, because one could not be written: {error}",
     "edit_elided": "In {path}, `{line}` stands for lines that would be lost. Write them out.",
-    "edit_no_path": "A code block names no file. Put the path alone on the line above it.",
+    "edit_no_path": "A code block names no file. Put `File: ` and its path on the line above it.",
     "edit_cut_off": "The reply was cut off, so no file was changed. Make smaller edits.",
     "edit_unclosed": "A code block is not closed. If it holds a fence, put a longer one around it.",
     "edit_fence": "It is not clear where the block for {path} ends. Put a longer fence around it.",

@@ -23,6 +23,8 @@ _FILE = re.compile(
     r"[^\s:]*(?:\.(?:pyi?|[cm]?[jt]sx?|go|rs|java|[ch](?:pp)?|rb|sh|md|rst|txt|json|ya?ml|toml"
     r"|ini|cfg|html|css|sql|xml|csv)|(?:Make|Docker)file|LICENSE)"
 )
+_NAME = re.compile(r"[^:`]*/\S*\w|[\w-]+(?:\.[a-z\d]+)*")
+_HEADING = re.compile(r"(?i)\W*(?:before|after|code|fix|run|test|usage|example|output|result)s?\W*")
 _OUTPUT = ("sh", "bash", "shell", "console", "text", "output")
 _ASKS = re.compile(r"(?i)\b(?:add|append|insert|create|put|replace .*with)[ :].*\s*\Z")
 _DEFINES = re.compile(r"(?m)^(?:(?:export|async|pub) )*(?:def|class|function|func|fn) ")
@@ -46,6 +48,8 @@ def apply_reply(reply: str, changes: Changes, known: list[str], seen: dict[str, 
             _edit(changes, previous := label or [*likely, path or previous][0], body, None)
         elif _DIFF.match(body) or (info in ("diff", "patch") and path):
             apply_diff(changes, body, path or previous)
+        elif not label and is_alone and _may_be_path(prose, body, seen):
+            raise BadEdit("edit_no_path")
         elif path := path or _definer(body, seen):
             old = changes.read(path) if label or path in known else None
             quoted = old is not None and _quotes(body, old) and (prose.strip() or path != previous)
@@ -149,6 +153,18 @@ def _path(line: str, known: list[str]) -> str:
     plain = re.fullmatch(r"[^\s:]*/[^:`]*\.\w+|\.\w[\w.-]*", name) or _FILE.fullmatch(name)
     bare = line == name and re.fullmatch(r"[\w@.-]+[./][\w@./-]*\w", name)
     return name if name in known or label[1] or plain or bare else ""
+
+
+def _may_be_path(prose: str, body: str, seen: dict[str, str]) -> bool:
+    """A lone name above a block may be a new file's, unless it introduces or names the text."""
+    above = prose.rstrip().rpartition("\n")[2].strip()
+    name = (label := _LABEL.fullmatch(above[:300])) and _NAME.fullmatch(label[2])
+    if not name or _HEADING.fullmatch(above) or any(_quotes(body, old) for old in seen.values()):
+        return False
+    is_word = name[0].isidentifier()
+    return not (
+        is_word and (re.search(rf"\b{name[0]} ?[(:=]", body) or re.search(r"\w\**:", above))
+    )
 
 
 def _mentioned(prose: str, known: list[str]) -> str:

@@ -78,8 +78,9 @@ def test_generated_changes_come_out_exact_in_each_format(form):
 
 @pytest.mark.slow
 def test_real_commits_come_out_exact_or_refused():
+    """The commits come from before the release, so that every run draws the same ones."""
     repository = Path(__file__).parents[3]
-    results = [result for _, _, result, _ in outcomes(repository, 8, seed=0)]
+    results = [result for _, _, result, _ in outcomes(repository, 8, seed=0, head="dc011af")]
     if not results:
         pytest.skip("This copy has no history.")
     assert "exact" in results and "wrong" not in results

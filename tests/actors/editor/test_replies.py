@@ -123,6 +123,25 @@ def test_a_new_file_may_have_an_odd_path_and_fences(root, path, text):
     assert (root / path).read_text() == text
 
 
+@pytest.mark.parametrize("path", [".ci/run", "my notes/bin/go", "Procfile", "gradlew", "Main.kt"])
+@pytest.mark.parametrize("label", ["{}", "**{}**", "### `{}`", "1. **`{}`**:", "File: {}"])
+@pytest.mark.parametrize("info", ["", "bash"])
+@pytest.mark.parametrize("text", ["set -e\n", "def add(a, b):\n    return 0\n"])
+def test_a_new_file_with_an_unusual_name_is_made_or_asked_about(root, path, label, info, text):
+    before, other = contents(root), "src/calc.py\n" + block(PAIR)
+    draft, _ = edit(root, f"{label.format(path)}\n{block(text, info)}{other}")
+    if draft.invalid:
+        assert "File: " in draft.invalid and "File: " not in label and contents(root) == before
+    else:
+        assert [(root / name).read_text() for name in (path, "src/calc.py")] == [text, MENDED]
+
+
+@pytest.mark.parametrize("above", ["### Usage", "**Output**", "Traceback:", "**Check:**", "`add`"])
+def test_a_heading_is_not_taken_for_a_path(root, above):
+    draft, _ = edit(root, "src/calc.py\n" + block(PAIR) + f"{above}\n" + block("add(1, 2)\n", ""))
+    assert (draft.invalid, (root / "src/calc.py").read_text()) == (None, MENDED)
+
+
 def test_a_test_can_be_added_where_read_only_allows_it(root):
     added = "def test_zero():\n    assert add(0, 0) == 0\n"
     reply = "tests/test_it.py\n" + block(added) + "Create `tests/test_new.py`:\n" + block(added)
