@@ -27,7 +27,7 @@ FORMAT = 1
 """The version of the layout of checkpoints and results."""
 MAX_CHECKS = 10_000
 """The most checks that one task may have."""
-_SAVED_BESIDE = ("task", "model", "strategy", "note")
+_SAVED_BESIDE = ("task", "model", "strategy", "note", "diff")
 
 Json = dict[str, Any]
 StopReason = Literal[
@@ -291,6 +291,8 @@ class Draft(_Textual):
     cut_off: bool = False
     """The model stopped at its length limit."""
     steps: list[Step] = Field(default_factory=list)
+    earlier_steps: int = 0
+    """How many of the first steps were taken by earlier attempts, and were not taken again."""
     reflection: str | None = None
     """In a chain, the actor's own reflection on this draft."""
     metadata: dict[str, JsonValue] = Field(default_factory=dict)

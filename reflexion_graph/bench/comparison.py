@@ -1,6 +1,6 @@
 """Two benchmarks, compared task by task."""
 
-from collections import defaultdict
+from pathlib import Path
 from statistics import fmean
 
 from reflexion_graph._util.records import Record
@@ -63,10 +63,30 @@ def compare(
         strategy: By default, each folder's first strategy that is not a baseline.
         model: Which model, for a folder that has several.
     """
-    before, after = _Runs(old, strategy, model), _Runs(new, strategy, model)
+    return _compared(*(_Runs(_Benchmark(path), strategy, model) for path in (old, new)))
+
+
+def comparisons(old: StrPath, new: StrPath) -> list[Comparison]:
+    """For each model, the default comparison and then one for each strategy that both have run."""
+    before, after = _Benchmark(old), _Benchmark(new)
+    pairs = [(before.settings.main, after.settings.main)]
+    pairs += [(name, name) for name in after.settings.strategies if (name, name) not in pairs]
+    sides = (
+        (_Runs(before, one, model), _Runs(after, other, model))
+        for model in after.settings.models
+        if len(before.settings.models) == 1 or model in before.settings.models
+        for one, other in pairs
+        if one in before.settings.strategies
+    )
+    found = [_compared(*pair) for pair in sides if pair[0].by_task.keys() & pair[1].by_task]
+    return found or [compare(old, new)]  # Where nothing can be compared, that says why.
+
+
+def _compared(before: "_Runs", after: "_Runs") -> Comparison:
     shared = [key for key in after.by_task if key in before.by_task]
     if not shared:
-        raise InputError(f"{old} and {new} have finished no task with the same id and prompt.")
+        names = f"{before.of.path} and {after.of.path}"
+        raise InputError(f"{names} have finished no task with the same id and prompt.")
     gains = {key[0]: after.passed(key) - before.passed(key) for key in shared}
     return Comparison(
         old=before.side(shared),
@@ -76,16 +96,27 @@ def compare(
         fixed=sorted(task for task, gain in gains.items() if gain > 0),
         broken=sorted(task for task, gain in gains.items() if gain < 0),
         left_out=len({task for task, _ in before.by_task | after.by_task}) - len(shared),
-        unfinished=max(0, Folder(new).settings().tasks - len(after.by_task)),
+        unfinished=max(0, after.of.settings.tasks - len(after.by_task)),
     )
 
 
-class _Runs:
-    """One folder's runs of one model and one strategy, by each task's id and prompt."""
+class _Benchmark:
+    """A folder's runs, read once, by model and strategy and then by task id and prompt."""
 
-    def __init__(self, path: StrPath, strategy: str | None, model: str | None) -> None:
-        folder = Folder(path)
-        settings = folder.settings()
+    def __init__(self, path: StrPath) -> None:
+        self.path, self.settings = Path(path), Folder(path).settings()
+        self.runs: dict[tuple[str, str], dict[tuple[str, str], list[RunSummary]]] = {}
+        for line in Folder(path).tasks():
+            for strategy, run in line.runs.items():
+                by_task = self.runs.setdefault((line.model, strategy), {})
+                by_task.setdefault((line.task_id, line.prompt), []).append(RunSummary.of(run))
+
+
+class _Runs:
+    """One folder's runs of one model and one strategy."""
+
+    def __init__(self, of: _Benchmark, strategy: str | None, model: str | None) -> None:
+        self.of, path, settings = of, of.path, of.settings
         strategy = strategy or settings.main
         if strategy not in settings.strategies:
             raise InputError(f"{path}: {unknown_name('strategy', strategy, settings.strategies)}")
@@ -93,11 +124,8 @@ class _Runs:
             [model] = settings.models
         elif model is None or model not in settings.models:
             raise InputError(f"{path} has several models. Name one: {', '.join(settings.models)}.")
-        self._about = {"folder": folder.path.resolve().name, "model": model, "strategy": strategy}
-        self.by_task: dict[tuple[str, str], list[RunSummary]] = defaultdict(list)
-        for line in folder.tasks():
-            if line.model == model and strategy in line.runs:
-                self.by_task[line.task_id, line.prompt].append(RunSummary.of(line.runs[strategy]))
+        self._about = {"folder": path.resolve().name, "model": model, "strategy": strategy}
+        self.by_task = of.runs.get((model, strategy), {})
 
     def passed(self, key: tuple[str, str]) -> float:
         return fmean(run.passed for run in self.by_task[key])

@@ -45,7 +45,7 @@ def answers(results: Results) -> Iterator[list[str]]:
         yield ["No task has been measured yet."]
     for model in dict.fromkeys(row.model for row in every):
         rows = {row.strategy: row for row in every if row.model == model}
-        first, *rest = *_lessons(rows), *_strategy(rows), *_unseen(settings, model, rows)
+        first, *rest = *_lessons(rows), *_strategy(results, rows), *_unseen(settings, model, rows)
         context = [model] * (len(settings.models) > 1) + ["an oracle"] * settings.oracle
         if context:
             first = f"With {' and '.join(context)}: {first[0].lower()}{first[1:]}"
@@ -63,7 +63,7 @@ def _unseen(settings: Settings, model: str, rows: dict[str, Row]) -> Iterator[st
         yield "If your code calls a model outside LangChain, those tokens are not counted."
 
 
-def _strategy(rows: dict[str, Row]) -> Iterator[str]:
+def _strategy(results: Results, rows: dict[str, Row]) -> Iterator[str]:
     once = rows[ONCE]
     plain = [row for name, row in rows.items() if name != ONCE and not name.endswith(WITH_LESSONS)]
     tried = [row for row in plain if row.retried and row.tasks == once.tasks]
@@ -95,7 +95,7 @@ def _strategy(rows: dict[str, Row]) -> Iterator[str]:
             f"{points(gain)}{against}{_price(best, once)}."
         )
     else:
-        yield from _winner(best, once, [row for row in tried if row.resampled])
+        yield from _winner(results, best, once, [row for row in tried if row.resampled])
     if idle := [row.strategy for row in plain if not row.retried]:
         yield f"Nothing can be said of {', '.join(idle)}, which never got to retry."
     if partial := [row.strategy for row in plain if row.tasks < once.tasks]:
@@ -107,32 +107,25 @@ def _ties(row: Row, best: Row) -> bool:
     return row.pass_at_1.value > best.pass_at_1.value - _TIE and not costlier
 
 
-def _winner(best: Row, once: Row, rivals: list[Row]) -> Iterator[str]:
+def _winner(results: Results, best: Row, once: Row, rivals: list[Row]) -> Iterator[str]:
+    """Retrying beats one shot. A way to retry is recommended only if it is clearly the better."""
     assert best.over_once is not None
-    other = best.resampled
-    if other and other.difference.value < -_TIE:
-        gain = (other.pass_at_1.value - once.pass_at_1.value) * 100
-        yield (
-            f"Use resample, with up to {draws(other.draws)}: it solves "
-            f"{other.pass_at_1.value:.1%}, {gain:.1f} points more than one shot"
-            f"{_times(other.tokens, once.tokens)}."
-        )
-    else:
-        yield (
-            f"Use {best.strategy}: it solves {best.pass_at_1.value:.1%}, "
-            f"{best.over_once.value * 100:.1f} points more than one shot{_price(best, once)}."
-        )
-    rival = best if other else max(rivals, key=lambda row: row.pass_at_1.value, default=None)
+    rival = best if best.resampled else max(rivals, key=lambda r: r.pass_at_1.value, default=None)
+    yield (
+        f"Retrying pays: {best.strategy} solves {best.pass_at_1.value:.1%}, "
+        f"{best.over_once.value * 100:.1f} points more than one shot{_price(best, once)}."
+    )
     if rival and rival.resampled:
         gap = rival.resampled.difference
-        equal = _TERMS.get(rival.resampled.match, "at unequal tokens")
-        standing = f"{rival.strategy} is {points(gap)} against {RESAMPLE} {equal}"
         if gap.low > 0 or gap.high < 0:
-            yield f"That is a clear choice: {standing}."
+            advice = f"Use {rival.strategy if gap.low > 0 else RESAMPLE} to retry"
         elif max(-gap.low, gap.high) < _LEVEL:
-            yield f"It is level with the next choice: {standing}."
+            advice = "Either way to retry will do"
         else:
-            yield f"{_too_few(rival.tasks)} the two apart: {standing}."
+            advice = "Which way to retry is best is still open"
+        equal = _TERMS.get(rival.resampled.match, "at unequal tokens")
+        row = baseline_label(results, rival)
+        yield f'{advice}: {equal}, {rival.strategy} is {points(gap)} against the row "{row}".'
 
 
 def _lessons(rows: dict[str, Row]) -> Iterator[str]:

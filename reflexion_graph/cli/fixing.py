@@ -62,6 +62,9 @@ class Fixing:
         self._marker.keep = False
         return result.replace(snapshot=best)
 
+    def whole_change(self, result: Result) -> str:
+        return self._workspace.diff(self._files.found, str(result.snapshot))
+
     def review(self, result: Result) -> list[Json]:
         """The reasons why a person must look at the work that was kept."""
         kept = self._kept(result)
@@ -77,7 +80,7 @@ class Fixing:
             say(f"No attempt did better than the start, so the {files} are as they were.\n")
         else:
             title = f"Kept attempt {kept.id}, {outcome(kept.verdict)}"
-            self._display.changes(title, workspace.diff(start, result.snapshot))
+            self._display.changes(title, self.whole_change(result))
             say(f"To undo: {self._restore_command(start)}\n")
         self._name_what_was_put_back(result)
         if ignored:

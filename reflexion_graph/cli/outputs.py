@@ -18,7 +18,7 @@ def check_run_output(path: Path) -> None:
 
 
 def save_run(path: Path, result: Result, about: Mapping[str, Any]) -> None:
-    """Write the result's JSON, with the `task`, `model` and `strategy` of `about` beside it."""
+    """Write the result's JSON, with the fields of `about`, such as the task, beside it."""
     if not result.attempts and path.is_file():
         note(f"No attempt was made, so {path} is left as it was.")
         return

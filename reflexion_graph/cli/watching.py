@@ -56,6 +56,7 @@ def watch(
         if files is not None:
             runner.close()  # wait until the cancelled steps have stopped changing files
             result = files.restore_best(result)
+            about = {**about, "diff": files.whole_change(result)}
         try:
             if out is not None:
                 save_run(out, result, about)

@@ -84,6 +84,7 @@ class StoredAttempt(TypedDict, total=False, closed=True):
     reasoning: str | None
     cut_off: bool
     steps: list[Json]
+    earlier_steps: int
     reflection: str | None
     metadata: Json
     snapshot: str | None

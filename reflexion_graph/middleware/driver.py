@@ -1,5 +1,6 @@
 """Driving the engine through one turn, with the agent's model as the actor, up to the reply."""
 
+import operator
 from collections.abc import Callable, Collection, Coroutine, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from typing_extensions import TypedDict
 from reflexion_graph import dual
 from reflexion_graph._compat.graphs import checkpointed
 from reflexion_graph.actors.agent.model import AgentReply, Handler, ask_agent_model
-from reflexion_graph.actors.conversation import draft_of, request_of
+from reflexion_graph.actors.conversation import draft_of, request_of, steps_of
 from reflexion_graph.components.calling import name_of, traced
 from reflexion_graph.engine.budget import BudgetTracker, run_metered, typed_error
 from reflexion_graph.engine.outside import OutsideState
@@ -208,7 +209,9 @@ class Driver:
         answer = turn.state["answers"][turn.attempt]
         messages = [*turn.transcript(), *decode(answer["messages"])]
         draft = draft_of(messages, answer["structured"], answer["invalid"])
-        step = self.engine.submit(act_jobs(turn.loop)[0], draft)
+        before = [step for last in load_attempts(turn.loop)[-1:] for step in last.steps]
+        earlier = sum(map(operator.eq, before, steps_of(turn.transcript())))
+        step = self.engine.submit(act_jobs(turn.loop)[0], draft.replace(earlier_steps=earlier))
         turn.step(await self._done(turn, step), "judge")
 
     async def take_up_attempt(self, turn: Turn) -> None:

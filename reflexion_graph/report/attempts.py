@@ -7,7 +7,7 @@ from typing import Any
 from reflexion_graph._util.text import shorten
 from reflexion_graph.bench.records import AttemptGrade, has_unseen_drafts
 from reflexion_graph.bench.wording import amount, dollars
-from reflexion_graph.types import Attempt, CheckResult, Result, Verdict
+from reflexion_graph.types import REVIEW, Attempt, CheckResult, Result, Verdict
 
 _LONGEST = 50_000
 """The most characters shown of one text. The run's own file keeps all of it."""
@@ -54,6 +54,7 @@ def run_data(result: Result, marks: Mapping[str, AttemptGrade] | None = None) ->
             ("Time", f"{usage.seconds:,.1f} s"),
         ],
         "best": result.best_id,
+        "start": cut(result.guidance or "") if result.snapshot else "",
         "lessons": [cut(lesson.text) for lesson in result.lessons],
         "attempts": [_attempt(each, by_id, marks.get(each.id)) for each in result.attempts],
     }
@@ -85,16 +86,19 @@ def _attempt(
         "status": verdict.status not in ("passed", "failed") and verdict.status,
         "hidden": mark and mark.status.replace("_", " "),
         "repeats": attempt.repeats,
-        "output": cut(attempt.text),
+        "actor": attempt.actor,
+        "output": cut((attempt.snapshot and attempt.reply) or attempt.text),
         "files": attempt.snapshot is not None,
         "diff": _changes(attempt, parent),
         "checks": [_check(c) for c in verdict.checks if not c.passed and cut(c.name) not in named],
         "claims": claims,
+        "faults": [cut(str(fault)) for fault in verdict.faults],
         "stage": verdict.name,
         "gave_up": cut(attempt.gave_up or ""),
         "feedback": cut(verdict.feedback),
         "reflection": cut(attempt.reflection or ""),
         "steps": [[cut(s.thought), cut(s.action), cut(s.observation)] for s in attempt.steps],
+        "earlier": attempt.earlier_steps,
         "reasoning": cut(attempt.reasoning or ""),
     }
     return {name: value for name, value in parts.items() if value}
@@ -102,6 +106,8 @@ def _attempt(
 
 def _outcome(attempt: Attempt, mark: AttemptGrade | None) -> str:
     """The visible verdict, unless the hidden checks say otherwise."""
+    if attempt.gave_up is not None or attempt.verdict.status == REVIEW:
+        return "needs review" if attempt.gave_up is None else "gave up"
     visible, hidden = attempt.verdict.passed, mark and mark.passed
     if visible and hidden is False:
         return "false pass"

@@ -8,7 +8,7 @@ from reflexion_graph.bench.results import Matched, Point, Results, Row
 from reflexion_graph.bench.wording import baseline_label, dollars, label
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 48, 396, 12, 236
-_COLOURS = 8
+_COLOURS, _ROW = 8, 12
 
 XY = tuple[float, float]
 
@@ -23,6 +23,7 @@ class Series:
     interval: list[XY] = field(default_factory=list)
     hollow: bool = False
     """A hollow marker shows the baseline of the series with the same style."""
+    number_at: XY = (0, 0)
 
     @property
     def colour(self) -> int:
@@ -53,6 +54,13 @@ class Chart:
         for each in self.series:
             for points in (each.line, each.marks, each.interval):
                 points[:] = [place(*point) for point in points]
+        taken: list[XY] = []
+        for each in (series for series in self.series if not series.hollow):
+            x, y = each.marks[-1]
+            while any(math.dist((x, y), other) < _ROW for other in taken):
+                y += _ROW if each.marks[-1][1] < _BOTTOM / 2 else -_ROW
+            each.number_at = x, y
+            taken.append((x, y))
         self.x_ticks = [(place(x, ys[0])[0], text) for x, text in self.x_ticks]
         self.y_ticks = [(place(xs[0], y)[1], f"{y * 100:g}%") for y in ys]
 
@@ -102,7 +110,8 @@ def _against_trials(results: Results) -> Chart:
     step = math.ceil(last / 8)
     return Chart(
         "Accuracy against attempts",
-        "What the loop would have returned, had it stopped after so many attempts.",
+        "What the loop would have returned, had it stopped after so many attempts. "
+        "Lines that coincide take turns, in dashes.",
         "Attempts",
         [(x, str(x)) for x in range(1, last + step, step)],
         series,

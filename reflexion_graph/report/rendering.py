@@ -11,7 +11,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reflexion_graph.bench import compare, load_results
+from reflexion_graph.bench import load_results
+from reflexion_graph.bench.comparison import comparisons
 from reflexion_graph.bench.folder import Folder
 from reflexion_graph.bench.records import ONCE, WITH_LESSONS, FinishedTask, Settings
 from reflexion_graph.bench.tally import RunSummary
@@ -85,7 +86,7 @@ def _run(path: Path) -> dict[str, Any]:
         "about": [str(data[key]) for key in ("model", "strategy") if data.get(key)],
         "note": cut(str(data.get("note") or "")),
         "prompt": cut(prompt),
-        "run": run_data(result),
+        "run": run_data(result) | {"left": cut(str(data["diff"])) if "diff" in data else None},
     }
 
 
@@ -98,12 +99,26 @@ def _benchmark(path: Path, against: StrPath | None) -> dict[str, Any]:
         "settings": settings,
         "answers": list(answers(results)),
         "strategies": {name: text for name in settings.strategies if (text := _meaning(name))},
-        "comparison": None if against is None else compare(against, path),
+        "comparisons": [] if against is None else _comparisons(against, path),
         "notes": list(notes(results)),
         "tables": tables(results),
         "charts": charts(results),
         "tasks": (_task(line, settings) for line in Folder(path).tasks()),
     }
+
+
+def _comparisons(old: StrPath, new: Path) -> list[dict[str, Any]]:
+    """Each comparison, with the old run's answers to the tasks that are fixed or broken."""
+    shown: list[dict[str, Any]] = [
+        each.dump() | {"answer": each.answer, "was": {id_: [] for id_ in each.fixed + each.broken}}
+        for each in comparisons(old, new)
+    ]
+    for line, each in ((line, each) for line in Folder(old).tasks() for each in shown):
+        run = line.runs.get(each["old"]["strategy"])
+        if run and line.model == each["old"]["model"] and line.task_id in each["was"]:
+            text = cut(run.result.best.text if run.result.best else "")
+            each["was"][line.task_id].append({"passed": RunSummary.of(run).passed, "text": text})
+    return shown
 
 
 def _meaning(strategy: str) -> str | None:

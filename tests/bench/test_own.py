@@ -187,7 +187,7 @@ def test_a_strategy_is_added_to_a_folder_and_only_it_runs(go, tmp_path):
             12,
             says,
             polite,
-            "Use auto: it solves 100.0%, 100.0 points more than one shot. That is a",
+            "Retrying pays: auto solves 100.0%, 100.0 points more than one shot. Use auto to retry",
         ),
         (2, says, polite, "These 2 tasks are too few to tell whether retrying pays: auto does"),
         (3, says, lambda task, draft: True, "No strategy got to retry, so nothing can be said"),
@@ -222,7 +222,7 @@ def test_the_recorded_headline_run_gives_the_table_in_the_docs():
     script = runpy.run_path(str(root / "benchmarks" / "outcomes.py"))
     results = script["results_in"](root / "benchmarks" / "outcomes" / "humaneval.jsonl")
     assert script["table"](results) in (root / "docs" / "measurements.md").read_text("utf-8")
-    assert results.answer.startswith("Use auto: ") and "It is level" in results.answer
+    assert results.answer.startswith("Retrying pays: auto") and "Either way" in results.answer
 
 
 def test_two_folders_are_compared_task_by_task(own, tmp_path):

@@ -45,7 +45,8 @@ def run(tmp_path):
 
 def test_they_are_unknown_wherever_they_are_shown(run, tmp_path):
     results, out = run(unseen), tmp_path / "out"
-    assert "against resample at equal attempts. Tokens and cost are unknown" in results.answer
+    assert "at equal attempts, auto is" in results.answer
+    assert "Tokens and cost are unknown" in results.answer
     saved = json.loads((out / "results.json").read_text())
     assert (saved["paid_tokens"], saved["paid_cost"]) == (None, None)
     assert {(row["tokens"], row["cost"]) for row in saved["rows"]} == {(None, None)}

@@ -1,62 +1,26 @@
-"""The page, in a real Chromium and a real Firefox."""
+"""The page of a benchmark."""
 
+import functools
+import itertools
 import json
+import re
 import shutil
 
 import pytest
-from langchain.agents import create_agent
 
-from reflexion_graph import Budget, Command, PythonTests, Workspace, create_reflexion
-from reflexion_graph.bench import bench, load_results
-from reflexion_graph.evaluators import Grounded
+from reflexion_graph import (
+    Budget,
+)
+from reflexion_graph.bench import bench, compare, load_results
 from reflexion_graph.report import render_report
 from reflexion_graph.strategies import Reflexion
 from reflexion_graph.testing import ScriptedModel
-from tests.support.agents import look_up
-from tests.support.bench import RIGHT, Fates, lines, write_dataset
-from tests.support.browser import launched, program
-from tests.support.folders import fill
-from tests.support.parts import calling
+from tests.support.bench import OVERFIT, RIGHT, Fates, lines, write_dataset
+from tests.support.browser import DESK, MARKUP, PHONE
 
 pytestmark = [pytest.mark.xdist_group("browsers"), pytest.mark.slow]
 
-MARKUP = "</script></pre><!--<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
 FIXABLE = f't1">&{MARKUP}'
-PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
-
-
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
-def tab(request):
-    pytest.importorskip("playwright")
-    if not program(request.param):
-        pytest.skip(f"{request.param} is not on PATH")
-    with launched(request.param) as browser:
-        page, events = browser.new_page(), []
-        page.set_default_timeout(120_000)
-        page.on("console", lambda message: events.append(message.text))
-        page.on("pageerror", lambda error: events.append(str(error)))
-        page.on("request", lambda sent: sent.url.startswith("file:") or events.append(sent.url))
-        yield page, events
-
-
-@pytest.fixture
-def show(tab, tmp_path):
-    """Opens a report. It may log nothing, load nothing else, and never scroll sideways."""
-    page, events = tab
-    events.clear()
-
-    def show(source, screen=DESK, **options):
-        (file := tmp_path / "report.html").write_text(render_report(source, **options), "utf-8")
-        page.set_viewport_size(screen)
-        page.goto(file.as_uri())
-        return page
-
-    yield show
-    assert page.evaluate("[window.ran, document.documentElement.scrollWidth <= innerWidth]") == [
-        None,
-        True,
-    ]
-    assert events == []
 
 
 @pytest.fixture(scope="module")
@@ -69,12 +33,6 @@ def folder(tmp_path_factory):
     options = {"strategies": ["vote", "reflexion", "self-debug"], "budget": Budget(attempts=2)}
     bench(data, {f"tiny-7b{MARKUP}": ScriptedModel(Fates())}, out=place / "out", **options)
     return place / "out"
-
-
-def saved(tmp_path, graph, task="Go.", **beside):
-    result = graph.invoke({"task": task})["result"]
-    (tmp_path / "run.json").write_text(json.dumps({**result, "task": task, **beside}))
-    return tmp_path / "run.json"
 
 
 def listed(page):
@@ -103,7 +61,7 @@ def test_it_opens_with_the_winner_and_the_table_and_chart_agree(show, folder):
     page, row = show(folder), load_results(folder).row("reflexion")
     ratio = row.tokens / load_results(folder).row("once").tokens
     assert page.text_content(".answer strong") == (
-        "Use reflexion: it solves 87.5%, 75.0 points more than one shot, "
+        "Retrying pays: reflexion solves 87.5%, 75.0 points more than one shot, "
         f"for {ratio:.1f} times the tokens."
     )
     table = {
@@ -115,6 +73,7 @@ def test_it_opens_with_the_winner_and_the_table_and_chart_agree(show, folder):
     }
     assert table["reflexion"][0].startswith("87.5%") and table["reflexion"][1].startswith("+75.0")
     [baseline] = [name for name in table if name.startswith("resample matched to reflexion")]
+    assert f'against the row "{baseline}"' in page.text_content(".answer")
     assert table[baseline][-1] == table["reflexion"][-1]
     assert baseline in page.locator("figure g.hollow title").all_text_contents()
     assert {"once", "reflexion", "Points", "False passes"} <= {
@@ -152,11 +111,14 @@ def test_controls_and_list_agree_after_back_and_forward(show, folder):
 
 
 @pytest.mark.parametrize("screen", [DESK, PHONE], ids=["desk", "phone"])
-def test_a_fixed_task_opens_on_the_fix_with_its_reflection_beside_the_diff(show, folder, screen):
+def test_a_fixed_task_is_stepped_through_from_its_first_attempt(show, folder, screen):
     page = show(folder, screen)
     page.select_option("#outcome", "fixed")
     page.locator("#tasks tbody th a").first.press("Enter")
-    assert opened(page) == [FIXABLE, "reflexion", "Attempt 2: repair of attempt 1"]
+    assert opened(page) == [FIXABLE, "reflexion", "Attempt 1: first draft"]
+    assert page.text_content(".ends pre").strip() == RIGHT
+    page.locator(".tree [aria-current=true]").press("ArrowDown")
+    assert page.text_content("article h2") == "Attempt 2: repair of attempt 1"
     assert "INSIGHT" in page.text_content(".reflection")
     assert page.text_content(".added") == "+    return x * 2"
     one, other = (page.locator(part).bounding_box() for part in (".reflection", ".diff"))
@@ -196,35 +158,6 @@ def test_on_a_phone_the_tasks_are_near_and_closing_one_keeps_the_place(show, fol
     assert page.evaluate("scrollY") == place > 500
 
 
-def test_the_keys_follow_time_and_a_passing_answer_is_not_folded(show, tmp_path):
-    wrong = [f"def f(x):\n    return {n}" for n in (7, 8, 9)]
-    graph = create_reflexion(ScriptedModel([*wrong, RIGHT]), PythonTests(), strategy="self-debug")
-    file = saved(tmp_path, graph, {"prompt": "Write f.", "checks": ["assert f(1) == 2"]})
-    run = json.loads(file.read_text())
-    for attempt, parent in zip(run["attempts"], [None, "1", None, "2"], strict=True):
-        attempt["parent"] = parent
-    file.write_text(json.dumps(run))
-    page, visited = show(file), []
-    assert "Output" in page.locator("article h3").all_text_contents()
-    for key in ("Home", "ArrowDown", "ArrowDown", "ArrowDown"):
-        page.locator(".tree [aria-current=true]").press(key)
-        visited.append(page.get_attribute(".tree [aria-current=true]", "value"))
-    assert visited == ["1", "2", "3", "4"]
-
-
-def test_an_attempt_that_edited_its_check_opens_with_that_reason(show, tmp_path):
-    project = fill(tmp_path / "project", {"check.sh": "exit 1\n"})
-
-    def actor(brief):
-        fill(project, {"check.sh": "exit 0\n"})
-        return "Done."
-
-    evaluator = Command("sh check.sh", Workspace(project, protect="check.sh"))
-    page = show(saved(tmp_path, create_reflexion(actor, evaluator, budget=Budget(attempts=1))))
-    first = page.locator("article section").first.text_content()
-    assert first.startswith("Why it does not count as a pass") and "check.sh" in first
-
-
 def test_a_false_pass_is_not_shown_as_a_pass(show, folder):
     page = show(folder)
     page.fill("#search", "t2")
@@ -261,57 +194,68 @@ def test_on_a_phone_every_figure_is_whole_and_has_its_heading(show, folder):
     assert clipped == 0
 
 
-def test_two_runs_are_compared_and_a_fixed_task_opens(show, folder, tmp_path):
-    data = folder.parent / "data.jsonl"
-    bench(data, ScriptedModel(Fates()), out=tmp_path / "old", strategies="once", limit=2)
-    new = shutil.copytree(folder, tmp_path / "new")
-    settings = json.loads((new / "settings.json").read_text())
-    settings["strategies"] = {k: v for k, v in settings["strategies"].items() if k != "vote"}
-    (new / "settings.json").write_text(json.dumps(settings))
-    page = show(new, against=tmp_path / "old")
-    assert "It fixes 1 and breaks 0 of 2" in page.text_content("#comparison")
-    page.click("#comparison a")
-    assert opened(page)[:2] == [FIXABLE, "reflexion"]
+@pytest.fixture(scope="module")
+def two_runs(tmp_path_factory):
+    """`reflexion` breaks t0 and fixes t1. `once` breaks t0 and fixes t2."""
+    place = tmp_path_factory.mktemp("two")
+    data = write_dataset(place / "data.jsonl", ["easy"] * 4)
+    fates = {"old": ["easy", "hopeless", "fixable", "fixable"]}
+    fates["new"] = ["overfit", "fixable", "easy", "fixable"]
+
+    def reply(own, fated, prompt):
+        number = int(re.search(r"easy number (\d)", prompt)[1])
+        return fated(prompt.replace("Fate easy", f"Fate {own[number]}"))
+
+    for name, own in fates.items():
+        options = {"strategies": "reflexion", "budget": Budget(attempts=2)}
+        bench(
+            data, ScriptedModel(functools.partial(reply, own, Fates())), out=place / name, **options
+        )
+    return place / "old", place / "new"
 
 
-def test_a_run_says_why_each_move_was_made_and_markup_stays_text(show, tmp_path):
-    wrong = [f"def f(x):\n    return {MARKUP!r} * {n}" for n in (1, 2)]
-    graph = create_reflexion(ScriptedModel([*wrong, RIGHT]), PythonTests())
-    task = {"prompt": f"Write f. {MARKUP}", "checks": ["assert f(1) == 2"]}
-    page = show(saved(tmp_path, graph, task, model=MARKUP, note=f"Recorded. {MARKUP}"), PHONE)
-    assert page.text_content(".note") == f"Recorded. {MARKUP}"
-    assert "Next is a repair" in page.text_content(".why")
-    assert "<script>window.ran = 1</script>" in page.text_content(".removed")
-    page.locator(".tree [aria-current=true]").press("ArrowUp")
-    page.reload()
-    assert page.text_content("article h2") == "Attempt 2: new draft"
-    assert "f(1)" in page.text_content(".check")
-
-
-def test_an_attempt_that_edits_files_shows_their_diff(show, tmp_path):
-    project = fill(tmp_path / "project", {"a.txt": "old\n"})
-
-    def actor(brief):
-        fill(project, {"a.txt": f"{MARKUP}\n"})
-        return "Done."
-
-    page = show(saved(tmp_path, create_reflexion(actor, Command("grep -q script a.txt", project))))
-    assert page.locator("article h3").first.text_content() == "Changes to the files from the start"
-    assert page.locator(".added").all_text_contents() == ["+++ b/a.txt", f"+{MARKUP}"]
-
-
-def test_an_agents_tool_calls_and_its_claims_with_their_quotes(show, tmp_path):
-    agent = create_agent(ScriptedModel([calling("look_up", word="cat"), "Cat has one."]), [look_up])
-    found = {"1": {"quotes": ["entry for cat"], "verdict": "supported"}}
-    page = show(
-        saved(tmp_path, create_reflexion(agent, Grounded(ScriptedModel([json.dumps(found)]))))
-    )
-    assert page.locator(".step dd").all_text_contents() == [
-        'look_up({"word": "cat"})',
-        "entry for cat",
+@pytest.mark.parametrize("screen", [DESK, PHONE], ids=["desk", "phone"])
+def test_a_task_that_broke_shows_the_old_answer_against_the_new(show, two_runs, screen):
+    page = show(two_runs[1], screen, against=two_runs[0])
+    page.locator("#changed p", has_text="Broken").locator("a").click()
+    assert opened(page)[:2] == ["t0", "reflexion"]
+    assert [
+        each.strip() for each in page.locator("#old-and-new section > *").all_inner_texts()
+    ] == [
+        "The old run's answer: passed",
+        RIGHT,
+        "The new run's answer: false pass",
+        OVERFIT,
     ]
-    assert page.text_content(".claim p") == "supported: Cat has one."
-    assert page.text_content(".claim blockquote") == "entry for cat"
+
+
+def test_a_comparison_has_a_choice_and_its_filters_agree_with_its_banner(show, two_runs):
+    page = show(two_runs[1], against=two_runs[0])
+    for strategy, fixed in (("reflexion", "t1"), ("once", "t2")):
+        sides = f"old: scripted with {strategy} · new: scripted with {strategy}"
+        page.select_option("#compare", label=sides)
+        assert page.text_content("#compared") == compare(*two_runs, strategy=strategy).answer
+        assert page.locator("#changed a").all_text_contents() == [fixed, "t0"]
+        for outcome, task in (("fixed-since", fixed), ("broken-since", "t0")):
+            page.select_option("#outcome", outcome)
+            assert listed(page) == [task]
+    page.reload()
+    page.click("#tasks tbody th a")
+    assert opened(page)[:2] == ["t0", "once"]
+
+
+def test_lines_that_coincide_can_each_be_found(show, folder):
+    chart = show(folder).locator("figure").last
+    lines = chart.locator("g polyline").evaluate_all(
+        "lines => lines.map(line => ['points', 'stroke-dasharray', 'stroke-dashoffset']"
+        ".map(name => line.getAttribute(name)).join('|'))"
+    )
+    assert len({line.split("|")[0] for line in lines}) < len(set(lines)) == len(lines)
+    numbers = [each.bounding_box() for each in chart.locator("g text").all()]
+    for one, other in itertools.combinations(numbers, 2):
+        assert max(abs(one[axis] - other[axis]) for axis in "xy") > 11
+    chart.locator(".legend li", has_text="reflexion").focus()
+    assert chart.locator("g:not(.faint) title").all_text_contents() == ["reflexion"]
 
 
 def test_a_long_table_is_shown_in_parts_and_searched_whole(show, folder, tmp_path):

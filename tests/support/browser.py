@@ -24,6 +24,9 @@ NO_NETWORK = {
     "toolkit.telemetry.enabled": False,
 }
 
+MARKUP = "</script></pre><!--<script>window.ran = 1</script><img src=x onerror='window.ran = 1'>"
+PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
+
 
 def program(engine):
     return shutil.which(engine) or shutil.which(f"{engine}-esr")

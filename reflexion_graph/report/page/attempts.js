@@ -10,7 +10,11 @@ const MEANINGS = {
 };
 
 /** With these statuses, the feedback gives a reason that comes before any failing check. */
-const SET_ASIDE = ["protected", "exited_early", "review"];
+const SET_ASIDE = new Map([
+  ["protected", "Why it does not count as a pass"],
+  ["exited_early", "Why it does not count as a pass"],
+  ["review", "Why a person must review it"],
+]);
 
 /** The address holds all that is selected, so that reloading, sharing and Back keep it. */
 const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
@@ -39,6 +43,8 @@ const text = (value, className) => value && make("pre", className, value);
 const listed = (items, show) => items && make("div", "", items.map(show));
 const badge = (outcome) => make("span", outcome.replace(" ", "-"), outcome);
 
+const returned = (run) => run.attempts.find((attempt) => attempt.id === run.best);
+
 function diff(lines) {
   const kinds = { "+": "added", "-": "removed", "@": "quiet" };
   return make("pre", "diff", lines.map((line) => make("span", kinds[line[0]], line)));
@@ -55,6 +61,8 @@ function claim({ claim: words, status, quotes, sources, reason }) {
     facts([["From", sources.join(", ")], ["Reason", reason]]));
 }
 
+const faults = (attempt) => listed(attempt?.faults, (fault) => text(fault, "fault"));
+
 /** What the actor was told, beside what it then did. */
 function causeAndEffect(attempt, attempts) {
   const told = attempts.get(attempt.told);
@@ -62,27 +70,37 @@ function causeAndEffect(attempt, attempts) {
   const feedback = told?.feedback !== reflected?.reflection && text(told?.feedback);
   const cause = [
     titled(`Reflection on attempt ${reflected?.id}`, text(reflected?.reflection, "reflection")),
+    attempt.move.startsWith("mend") && titled("Only these parts were asked for", faults(told)),
     (reflected ? folded : titled)(`Feedback on attempt ${told?.id}`, feedback),
   ].filter(Boolean);
   const origin = attempt.parent ? `attempt ${attempt.parent}` : "the start";
   const changes = attempt.diff
     && titled(`Changes ${attempt.files ? "to the files " : ""}from ${origin}`, diff(attempt.diff));
-  const steps = titled("Tool calls and other steps", listed(attempt.steps, step));
-  const isAnswer = attempt.outcome === "passed" && !attempt.files;
-  const output = (changes && !isAnswer ? folded : titled)("Output", text(attempt.output || "(empty)"));
+  const earlier = attempt.steps?.slice(0, attempt.earlier ?? 0) ?? [];
+  const own = attempt.steps?.slice(earlier.length) ?? [];
+  const steps = make("div", "",
+    earlier.length > 0 && folded(`Made by earlier attempts, and not again: ${earlier.length}`,
+      make("div", "earlier", earlier.map(step))),
+    own.length > 0 && titled("Tool calls and other steps", make("div", "own", own.map(step))));
+  const isRead = attempt.files || attempt.outcome === "passed" || !changes;
+  const output = (isRead ? titled : folded)(attempt.files ? "What the actor said" : "Output",
+    text(attempt.output?.trim() ? attempt.output.replace(/^\n+/, "") : "(empty)"));
   const effect = make("div", "effect", changes ? [changes, steps, output] : [steps, output]);
   return cause.length ? make("div", "pair", make("div", "cause", cause), effect) : effect;
 }
 
 function details(attempt, attempts) {
   const checks = listed(attempt.checks, (check) => facts(check, "check"));
-  const setAside = SET_ASIDE.includes(attempt.status);
+  const setAside = SET_ASIDE.get(attempt.status);
+  const hasLadder = [...attempts.values()].some((other) => other.actor);
+  const isAside = checks || attempt.claims || attempt.outcome === "passed";
   const shownLater = [...attempts.values()].some((other) => other.reflected === attempt.id);
   return [
     make("h2", "", `Attempt ${attempt.id}: ${attempt.move}`),
     attempt.why && make("p", "why quiet", "Why this move: ", attempt.why),
     facts([
       ["Verdict", badge(attempt.outcome)],
+      ["Written by", hasLadder && `actor ${(attempt.actor ?? 0) + 1}`],
       ["Score", attempt.score],
       ["Rests on", attempt.basis],
       ["Status", attempt.status],
@@ -92,31 +110,38 @@ function details(attempt, attempts) {
     ], "facts"),
     MEANINGS[attempt.outcome] && make("p", "note", MEANINGS[attempt.outcome]),
     titled("Why the actor gave up", text(attempt.gave_up)),
-    setAside && titled("Why it does not count as a pass", text(attempt.feedback)),
+    setAside && titled(setAside, text(attempt.feedback)),
     causeAndEffect(attempt, attempts),
     titled("Claims, with the quotes that they rest on", listed(attempt.claims, claim)),
     titled("Failing checks", checks),
-    !setAside && (checks || attempt.claims ? folded : titled)("Feedback", text(attempt.feedback)),
+    !setAside && (isAside ? folded : titled)("Feedback", text(attempt.feedback)),
     (shownLater ? folded : titled)("Reflection on this attempt", text(attempt.reflection)),
     folded("Reasoning", text(attempt.reasoning)),
   ].filter(Boolean);
 }
 
-/** Shows a run's tree of attempts, beside the one that the address names or else the best. */
-function explore(run) {
+/** How the run began and what it left. A saved `fix` run has the whole change to the files. */
+function ends(run, withAnswer) {
+  const best = returned(run);
+  const left = run.left ? diff(run.left.trimEnd().split("\n")) : text("No file was changed.");
+  return make("div", "ends",
+    titled("At the start", text(run.start)),
+    typeof run.left === "string" && titled("The whole change that was left", left),
+    withAnswer && run.attempts.length > 1 && !best?.files
+      && titled(`The answer, from attempt ${run.best}`, text(best?.output?.replace(/^\n+/, ""))));
+}
+
+/** Shows a run's attempts in order of time, beside the one that the address names or the first. */
+function explore(run, { withAnswer = true } = {}) {
   const attempts = new Map(run.attempts.map((attempt) => [attempt.id, attempt]));
-  const tree = make("ul", "tree");
+  const tree = make("ol", "tree");
   const panel = make("article");
-  const branches = new Map();
-  // The tree nests a repair under its parent, but the keys follow the order of time.
   const buttons = run.attempts.map((attempt) => {
     const button = make("button", "", `Attempt ${attempt.id} `, badge(attempt.outcome),
       make("small", "quiet", attempt.move, attempt.id === run.best && " · returned"));
     button.value = attempt.id;
     button.addEventListener("click", () => choose(button));
-    const branch = make("ul");
-    (branches.get(attempt.parent) || tree).append(make("li", "", button, branch));
-    branches.set(attempt.id, branch);
+    tree.append(make("li", "", button));
     return button;
   });
 
@@ -149,9 +174,10 @@ function explore(run) {
     "An attempt is one try at the task, and its verdict is what the check found. "
     + "The best one is returned. Arrow keys step through them."));
   nav.setAttribute("aria-label", "Attempts");
-  if (buttons.length) select(attempts.has(address().attempt) ? address().attempt : run.best);
+  if (buttons.length) select(attempts.has(address().attempt) ? address().attempt : buttons[0].value);
   byId("run").replaceChildren(make("div", "",
     facts([["Outcome", badge(run.outcome)], ...run.facts], "facts"),
+    ends(run, withAnswer),
     folded("Lessons recalled from other tasks", text(run.lessons.join("\n\n"))),
     buttons.length > 0 && make("div", "explorer", nav, panel)));
 }

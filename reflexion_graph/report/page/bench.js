@@ -17,6 +17,10 @@ const tasks = [...document.querySelectorAll("script[data-task]")].map((source) =
   };
 }).sort((one, other) => order.compare(one.name, other.name));
 
+const comparisons = JSON.parse(byId("comparisons").textContent);
+const SINCE = { "fixed-since": "fixed", "broken-since": "broken" };
+let compared;
+
 const body = byId("tasks").tBodies[0];
 let found = [];
 let listedFor;
@@ -26,11 +30,20 @@ function go(changes, replace) {
   show();
 }
 
+/** The old run's answers to a task, if the comparison counts it as fixed or broken. */
+function oldAnswers({ key }, run) {
+  const counted = key.model === compared?.new.model && run === compared.new.strategy;
+  return counted && Object.hasOwn(compared.was, key.task) ? compared.was[key.task] : null;
+}
+
 /** The strategies whose run of a task fits the filters. */
 function fitting(task) {
   const [outcome, strategy] = ["outcome", "strategy"].map((id) => byId(id).value);
+  const hasOutcome = (name, column) => SINCE[outcome]
+    ? oldAnswers(task, name) && compared[SINCE[outcome]].includes(task.key.task)
+    : task.cells[column].includes(outcome);
   return strategies.filter((name, column) =>
-    (!strategy || name === strategy) && (!outcome || task.cells[column].includes(outcome)));
+    (!strategy || name === strategy) && (!outcome || hasOutcome(name, column)));
 }
 
 function taskLink(task, run, words, className) {
@@ -59,6 +72,33 @@ function showMore() {
   body.append(...rows);
   byId("more").hidden = body.rows.length === found.length;
   return rows;
+}
+
+function showComparison(state) {
+  const chosen = comparisons[Number(state.compare)] ?? comparisons[0];
+  if (chosen === compared) return;
+  compared = chosen;
+  listedFor = null;
+  byId("compare").value = comparisons.indexOf(compared);
+  byId("compared").textContent = compared.answer;
+  const { model, strategy } = compared.new;
+  const toTask = (task) => taskLink({ key: { task, model } }, strategy, task);
+  const changed = [["Fixed", compared.fixed], ["Broken", compared.broken]];
+  byId("changed").replaceChildren(...changed.filter(([, ids]) => ids.length).map(([title, ids]) =>
+    make("p", "links", `${title} since the old run: `, ids.flatMap((id) => [toTask(id), " "]))));
+}
+
+/** Of several samples, the old answer that is shown is one that explains the change. */
+function oldAndNew(task, name, run) {
+  const answers = oldAnswers(task, name);
+  if (!answers) return [];
+  const old = answers.find(({ passed }) => passed === compared.broken.includes(task.key.task)) ?? answers[0];
+  const answer = (title, outcome, words) =>
+    make("section", "", make("h3", "", title, badge(outcome)), text(words || "(empty)"));
+  return [
+    answer("The old run's answer: ", old.passed ? "passed" : "failed", old.text),
+    answer("The new run's answer: ", run.outcome, returned(run)?.output),
+  ];
 }
 
 function showList(state) {
@@ -94,14 +134,32 @@ function showTask(state) {
   byId("task-prompt").textContent = prompt;
   byId("task-strategy").replaceChildren(...made.map((name) => new Option(name, name)));
   byId("task-strategy").value = run;
-  explore(runs[strategies.indexOf(run)]);
+  const shown = runs[strategies.indexOf(run)];
+  byId("old-and-new").replaceChildren(...oldAndNew(task, run, shown));
+  explore(shown, { withAnswer: !oldAnswers(task, run) });
   if (!dialog.open) dialog.showModal();
 }
 
 function show() {
   const state = address();
+  showComparison(state);
   showList(state);
   showTask(state);
+}
+
+const side = ({ model, strategy }) => `${model} with ${strategy}`;
+byId("compare")?.append(...comparisons.map((each, number) =>
+  new Option(`old: ${side(each.old)} · new: ${side(each.new)}`, number)));
+byId("compare")?.addEventListener("change", ({ target }) => go({ compare: target.value }));
+
+for (const figure of document.querySelectorAll("figure")) {
+  const series = [...figure.querySelectorAll("svg g")];
+  figure.querySelectorAll(".legend li").forEach((name, number) => {
+    const single = (alone) => series.forEach((each, other) =>
+      each.classList.toggle("faint", alone && other !== number));
+    for (const event of ["pointerenter", "focus"]) name.addEventListener(event, () => single(true));
+    for (const event of ["mouseleave", "blur"]) name.addEventListener(event, () => single(false));
+  });
 }
 
 let typing = false;
@@ -121,5 +179,9 @@ addEventListener("hashchange", () => {
   show();
 });
 // A browser may put old values back into the controls after the script has run.
-addEventListener("pageshow", () => showList(address()));
+addEventListener("pageshow", () => {
+  compared = undefined;
+  showComparison(address());
+  showList(address());
+});
 show();
