@@ -34,7 +34,8 @@ from reflexion_graph.errors import InputError, NotPassed, ReflexionError, sugges
 from reflexion_graph.graph.factory import compile_graph
 from reflexion_graph.memory.protocol import Memory
 from reflexion_graph.middleware.driver import TaskFields, best_draft
-from reflexion_graph.middleware.streams import announce, progress_only
+from reflexion_graph.middleware.streams import announce, progress_only, reviewed_privately
+from reflexion_graph.prompts import render
 from reflexion_graph.reflection.reflector import ReflectorLike, Window
 from reflexion_graph.strategies import Strategy
 from reflexion_graph.types import Budget, Json, Result, Task
@@ -162,7 +163,8 @@ class _NodeEngine(Engine):
 
     async def evaluate(self, job: EvaluateJob, *, alone: bool = True) -> ReflexionState:
         task = _call.get().joined_to(job["task"])
-        return await super().evaluate(job | {"task": task}, alone=alone)
+        with reviewed_privately(lambda _: render("in_review")):
+            return await super().evaluate(job | {"task": task}, alone=alone)
 
 
 class _CheckedNode(RunnableLambda[Any, Any]):

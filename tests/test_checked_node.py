@@ -18,7 +18,7 @@ from typing_extensions import TypedDict
 
 from reflexion_graph import Budget, Draft, InputError, NotPassed, Verdict, checked
 from reflexion_graph.evaluators import Chain, Judge, Person, Schema
-from reflexion_graph.middleware import best_draft
+from reflexion_graph.middleware import best_draft, for_clients
 from reflexion_graph.testing import ScriptedModel
 from tests.support.parts import calling, using
 
@@ -359,3 +359,29 @@ def test_a_node_that_cannot_be_told_its_feedback_is_pointed_out():
 def test_mistakes_are_refused_when_the_graph_is_built(arguments, options, cause):
     with pytest.raises(InputError, match=cause):
         checked(*arguments, **options)
+
+
+def test_a_rejected_attempt_leaves_no_change_in_a_message_or_a_model():
+    class Doc(BaseModel):
+        parts: list[str] = []
+
+    class Own(MessagesState):
+        doc: Doc
+        report: str
+
+    def node(state, brief):
+        text = "Dear" if brief.feedback else "Oi"
+        state["doc"].parts.append(text)
+        state["messages"][-1].content += text
+        return {"doc": state["doc"], "report": text}
+
+    graph = StateGraph(Own).add_node("n", checked(node, polite, output="report"))
+    end = graph.add_edge(START, "n").compile().invoke({"messages": "Hi.", "doc": Doc()})
+    assert (end["doc"].parts, end["messages"][-1].text) == (["Dear"], "Hi.")
+
+
+def test_a_client_is_not_shown_the_draft_that_a_person_reviews():
+    graph = StateGraph(State).add_node("n", checked(rude, Person(), output="report"))
+    graph = graph.add_edge(START, "n").compile(checkpointer=InMemorySaver())
+    assert "Oi" not in repr(for_clients(graph).invoke({"topic": "x"}, THREAD))
+    assert "Oi" in repr(graph.get_state(THREAD).interrupts)

@@ -171,12 +171,12 @@ def with_output(update: Any, key: str | None, edit: Any) -> Any:
 
 
 def _copied(value: Any, *, is_state: bool = True) -> Any:
-    """Copy a state's plain containers, so that a rejected attempt cannot change them in place."""
+    """Copy a state's containers and models, so that a rejected attempt cannot change them."""
     if type(value) is dict:
         return {key: _copied(item, is_state=False) for key, item in value.items()}
     if type(value) in (list, set):
         return type(value)(_copied(item, is_state=False) for item in value)
-    return rewritten(value, _copied) if is_state else value
+    return rewritten(value, _copied) if is_state or isinstance(value, BaseModel) else value
 
 
 def _with_feedback(state: Json, advice: str) -> Json:

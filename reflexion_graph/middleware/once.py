@@ -23,6 +23,7 @@ from reflexion_graph.middleware.calls import (
 )
 from reflexion_graph.middleware.journal import Entry, Status, journal_of, key_of
 from reflexion_graph.middleware.turn import Turn
+from reflexion_graph.models.errors import fault_of
 from reflexion_graph.prompts import render
 
 Once = Collection[str] | Mapping[str, Sequence[str]]
@@ -114,8 +115,10 @@ class OnceRules:
         except ParentCommand:  # The tool has finished, and hands over to the parent graph.
             await journal.save(new | {"status": "done"})
             raise
-        except (Exception, NotStarted):  # The tool has reported a failure, or paused.
-            await journal.save(new | {"status": "failed"})
+        except (Exception, NotStarted) as error:  # The tool has reported a failure, or paused.
+            kind = fault.kind if (fault := fault_of(error)) else None
+            lost = kind in ("timeout", "broken") or isinstance(error, ConnectionResetError)
+            await journal.save(new | {"status": "unknown" if lost else "failed"})
             raise
         except BaseException:
             journal.note(new | {"status": "unknown"})

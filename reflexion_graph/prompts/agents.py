@@ -27,7 +27,7 @@ done, so do not repeat it. If it is a further action that is needed, call the to
     "once_call": "- With {arguments}. The result: {result}",
     "once_no_result": "unknown",
     "once_unknown": """\
-The outcome is unknown. The program was stopped while this tool was running with the arguments \
+The outcome is unknown. No answer came from this tool, which was running with the arguments \
 {arguments}, so it may or may not have taken effect. It will not be run again in this turn. Check \
 whether it took effect if you can, and otherwise tell the user that this is unknown.""",
     "guard": "To do this, the agent wants to call the tool `{tool}`. Its arguments are the draft.",

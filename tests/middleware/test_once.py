@@ -252,3 +252,26 @@ def test_only_the_model_is_told_that_a_result_is_an_earlier_calls(chat):
     model = ScriptedModel([send("bob"), send("bob"), "draft 1"])
     state = chat(agent_of(model, scoring(1), tools=[Outbox().tool], once=["send"]))
     assert (results(state), "not run again" in model.prompts[2]) == (["receipt 1"] * 2, True)
+
+
+@pytest.mark.parametrize(
+    ("error", "runs"), [(TimeoutError, 1), (ConnectionResetError, 1), (ValueError, 2)]
+)
+def test_a_call_whose_answer_was_lost_is_not_run_again(error, runs):
+    paid = []
+
+    @tool
+    def pay(order: str) -> str:
+        """Pay for an order."""
+        paid.append(order)
+        if len(paid) == 1:
+            raise error("It broke.")
+        return "paid"
+
+    model = ScriptedModel([calling("pay", order="A"), "Done."])
+    check = ReflexionMiddleware(lambda task, draft: True, once={"pay": ["order"]})
+    agent = create_agent(model, [pay], middleware=[check], checkpointer=InMemorySaver())
+    with pytest.raises(error):
+        agent.invoke({"messages": "Pay."}, THREAD)
+    told = results(agent.invoke(None, THREAD))
+    assert (len(paid), "unknown" in told[0]) == (runs, runs == 1)
