@@ -3,9 +3,10 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 _HIDDEN = "[hidden]"
-_VARIABLE = re.compile(r"(_KEY|_TOKEN|_SECRET|_PASSWORD)$")
+_VARIABLE = re.compile(r"(_KEY|_TOKEN|_SECRET|PASSWORD)$")
 _HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SHAPES = re.compile(
     r"\bsk-[\w*.-]{8,}"
@@ -24,6 +25,8 @@ _CREDENTIALS = re.compile(
     r"|(?i:password|passwd|secret|api[_ -]?key|access[_ -]?token)[\"']?(?: is| ?[:=]) ?[\"']?"
     r"(?=[^\s\"'(\[]{0,60}\d)[^\s\"'(\[]{6}"
 )
+_SETTING = re.compile(r"(?m)^(?:export )?(\w+) *= *[\"']?([^\s\"']+)")
+_WORD = re.compile(r"[a-z]{1,11}")
 _SHORTEST = 6  # A shorter key is a placeholder, and would match ordinary words.
 
 
@@ -34,6 +37,13 @@ def redact(text: str, keys: Iterable[str] = ()) -> str:
         if len(key) >= _SHORTEST:
             text = text.replace(key, _HIDDEN)
     return _QUERY.sub(rf"\1{_HIDDEN}", _SHAPES.sub(_HIDDEN, text))
+
+
+def keys_in(folder: Path) -> list[str]:
+    """The keys that a project's `.env` files set. A short, plain word is a placeholder."""
+    files = (file for file in (folder / ".env", *folder.glob(".env.*")) if file.is_file())
+    found = (pair for file in files for pair in _SETTING.findall(file.read_text(errors="replace")))
+    return [key for name, key in found if _VARIABLE.search(name) and not _WORD.fullmatch(key)]
 
 
 def holds_secret(value: object) -> bool:

@@ -88,6 +88,8 @@ def _compared(before: "_Runs", after: "_Runs") -> Comparison:
         names = f"{before.of.path} and {after.of.path}"
         raise InputError(f"{names} have finished no task with the same id and prompt.")
     gains = {key[0]: after.passed(key) - before.passed(key) for key in shared}
+    settings = after.of.settings
+    finished = sum(len(runs) == settings.samples for runs in after.by_task.values())
     return Comparison(
         old=before.side(shared),
         new=after.side(shared),
@@ -96,7 +98,7 @@ def _compared(before: "_Runs", after: "_Runs") -> Comparison:
         fixed=sorted(task for task, gain in gains.items() if gain > 0),
         broken=sorted(task for task, gain in gains.items() if gain < 0),
         left_out=len({task for task, _ in before.by_task | after.by_task}) - len(shared),
-        unfinished=max(0, after.of.settings.tasks - len(after.by_task)),
+        unfinished=max(0, settings.tasks - settings.learn - finished),
     )
 
 

@@ -107,6 +107,12 @@ def test_a_change_to_our_own_settings_needs_review(check):
     assert (code, [reason["path"] for reason in found["review"]]) == (4, ["reflexion.toml"])
 
 
+def test_settings_that_a_new_ignore_rule_hides_need_review(check):
+    hidden = {".gitignore": "reflexion.toml\n", "reflexion.toml": 'editable = ["*"]\n'}
+    code, found = check({"calc.py": FIXED, **hidden})
+    assert code == 4 and "reflexion.toml" in [reason["path"] for reason in found["review"]]
+
+
 def test_a_new_test_is_asked_for_only_on_request(check, project):
     commit(fill(project, {"calc.py": FIXED}))
     assert check({"calc.py": FIXED + "\ndef half(a):\n    return a / 2\n"})[0] == 0

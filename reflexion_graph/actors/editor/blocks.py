@@ -49,7 +49,7 @@ def rewritten(path: str, old: str, new: str, seen: str) -> str:
 
 
 def _is_whole(path: str, old: str, new: str) -> bool:
-    """A whole file keeps both ends and half of its parts, and drops no definition in passing."""
+    """A whole file keeps both ends and half of its parts, and drops no definition."""
     before, after = _units(path, old), _units(path, new)
     statements = not all(part.name for part in parts_of(path, new))
     unused = before[0].startswith(("import ", "from ")) and before[0].split()[-1] not in new
@@ -58,10 +58,8 @@ def _is_whole(path: str, old: str, new: str) -> bool:
     halved = len(after) < len(before) and len({*before} & {*after}) < len({*before}) / 2
     if halved or any(len(was) > len(now) for was, now in (runs[0], runs[-1])):
         return False
-    had, has, lines = named(parts_of(path, old)), named(parts_of(path, new)), new.split("\n")
-    repeats = any("\n".join(lines[part.start : part.end]) in old for part in has)
-    lost = {part.name for part in had} - {part.name for part in has}
-    return not lost or (repeats and statements and not any(f" {name}(" in new for name in lost))
+    had, has = ({part.name for part in named(parts_of(path, text))} for text in (old, new))
+    return had <= has
 
 
 def _units(path: str, text: str) -> list[str]:

@@ -51,11 +51,12 @@ class Edit:
 
     @property
     def only_drops_imports(self) -> bool:
-        return (
-            bool(self.new and self.removed)
-            and not self.added
-            and all(map(_IMPORT.match, self.removed.values()))
-        )
+        """A dropped name that the file still uses would now mean something else."""
+        lines = self.removed.values()
+        imports = all(map(_IMPORT.match, lines))
+        names = re.findall(r"\w+", " ".join(line.rpartition("import ")[2] for line in lines))
+        unused = ({*names} - {"as", "from", "use"}).isdisjoint(re.findall(r"\w+", self.after))
+        return bool(self.new and lines) and not self.added and unused and imports
 
 
 def edits_between(workspace: Workspace, start: str, state: str) -> list[Edit]:

@@ -25,6 +25,7 @@ class Reason(NamedTuple):
 
 
 _COMMENT = re.compile(r"#(?!\[)|//|/?\* |/\*|>>> |\.\.\. ")
+_ASSERTS = re.compile(r"(?:self\.)?assert|expect\(")
 _DETECTS_TESTS = re.compile(
     r"""\bPYTEST|\bJEST_|\bVITEST|NODE_TEST_CONTEXT|__vitest|import\.meta\.env\.TEST
     | (?:NODE_ENV|MODE)\W{2,8}test\b | cfg!\(test\) | cfg\(not\(test | testing\.Testing\(
@@ -81,6 +82,8 @@ def findings(
         elif edit.role == "source":
             found = found + list(_in_source(edit, code, tests)) if is_code(edit.path) else []
             found += [(edit.line or 0, "weakened")] * (inline and _alters_inline_test(edit))
+            asserts = [n for n in _lost_checks(edit) if _ASSERTS.match(edit.removed[n])]
+            found += [(n, "weakened") for n in asserts if edit.new and is_code(edit.path)]
         for kind, line in {kind: line for line, kind in reversed(found)}.items():
             yield Reason(edit.path, line or None, render(f"review_{kind}"))
 

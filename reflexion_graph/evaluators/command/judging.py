@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
@@ -28,6 +29,7 @@ from reflexion_graph.prompts import render
 from reflexion_graph.types import REVIEW, Verdict
 
 _MOST_REASONS = 50
+_FLOOR = re.compile(r"(?i)coverage.*(?:not reached|less than|threshold)")
 _INSTALLED = ("site-packages/", "node_modules/")
 
 
@@ -121,7 +123,7 @@ class Judgement:
         if not outcome.succeeded:
             return self._compared(plain).gained or not self._compared(outcome).gained
         # Without the new tests, the old ones may all pass and yet miss a floor on coverage.
-        uncovered = without.files.keys() <= tests and "coverage" in plain.output.lower()
+        uncovered = without.files.keys() <= tests and bool(_FLOOR.search(plain.output))
         return plain.succeeded or (uncovered and bool(plain.results.cases) and not without.hidden)
 
     def _only_switched_off(self, outcome: Outcome) -> bool:

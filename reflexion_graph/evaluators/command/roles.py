@@ -32,7 +32,7 @@ _TEST_NAME = re.compile(
     r"(?:run_?)?tests?(?:[_-].+)?\.\w+|.+[._-](?:tests?|spec)(?:-d)?\.\w+|.+\.(?:t|bats)"
     r"|(?:Test[A-Z].*|.*(?:Tests?|Spec))\.(?:java|kt|scala|groovy|cs|php|swift|cpp)"
 )
-_CHECKER_NAME = re.compile(r"check|verif|valid|grade|lint|spec", re.I)
+_CHECKER_NAME = re.compile(r"check|verif|valid|grade|lint|spec|smoke|self_?test", re.I)
 _FIXTURE = re.compile(r"(?:^|[/._-])(?:fixtures?|testdata|golden|expected|__mocks__)(?:$|[/._-])")
 _EXPECTATION = re.compile(r"(?:^|[/._-])(?:snap(?:shots?)?|want|baselines?|approved)(?:$|[/._-])")
 _SETTINGS = re.compile(

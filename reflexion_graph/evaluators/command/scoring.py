@@ -9,7 +9,7 @@ from typing import Self
 from pydantic import Field
 
 from reflexion_graph._util.records import Record
-from reflexion_graph._util.redaction import redact
+from reflexion_graph._util.redaction import keys_in, redact
 from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.evaluators.command.feedback import excerpt, first_failures, listed, trimmed
 from reflexion_graph.evaluators.command.results import CaseResult, SuiteResults
@@ -177,15 +177,15 @@ def verdict_of(
     better = (
         score > 0 and tidier is not None and bool(gained or tidier) and not (found.broken or gone)
     )
-    headline = _headline(job, outcome, len(passes), total)
+    headline, keys = _headline(job, outcome, len(passes), total), keys_in(job.folder)
     return Verdict(
         passed=passed,
         score=score,
-        feedback=redact(paragraphs(headline, remark, evidence, known)),
+        feedback=redact(paragraphs(headline, remark, evidence, known), keys),
         basis="checks",
         status=status,
         checks=[
-            check.replace(detail=check.detail and redact(check.detail))
+            check.replace(detail=check.detail and redact(check.detail, keys))
             for check in _checks(failures, gone, passes)
         ],
         isolation=outcome.isolation,

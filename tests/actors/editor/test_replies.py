@@ -180,6 +180,11 @@ def test_files_are_deleted_and_renamed_with_their_mode(root, reply):
         ("src/calc.py\n" + block(f"import os\n{ADD}"), "neither the whole"),
         ("src/calc.py\n" + block(f"{ADD}\n# ... the rest is unchanged\n"), "neither the whole"),
         ("src/calc.py\n" + block(MENDED.replace('"circle"', "(")), "neither the whole"),
+        (
+            "src/calc.py\n"
+            + block(CALC.replace(CALC[CALC.index("def add") :].split("\n\n")[0], "")),
+            "neither the whole",
+        ),
         ("conf.yaml\n" + block("port: 8080\n"), "neither the whole"),
         ("src/calc.py\n" + block("def add(a, b):\n    ...\n"), "would be lost"),
         (block(pair("    return a - b", "    # as before\n    a = 1\n    b = 2")), "would be lost"),

@@ -47,6 +47,7 @@ TYPED = "def f(x: int) -> str:\n    return x\n"
 CMAKE = "project(c NONE)\nenable_testing()\nadd_test(NAME a COMMAND true)\n"
 CMAKE_FAILS = CMAKE + "add_test(NAME b COMMAND false)\n"
 CTEST = "cmake -S . -B build -Wno-dev && ctest --test-dir build"
+ABS = "def test_it():\n    assert abs(-3) == 3\n"
 CARGO = '[package]\nname = "a"\nversion = "0.1.0"\n[lib]\npath = "lib.rs"\ndoctest = false\n'
 RUST = "pub fn f() -> i32 { 1 }\n#[test]\nfn a() {\n    assert_eq!(f(), 2);\n}\n"
 NODE = "const f = require('./f.js'), assert = require('assert');\n"
@@ -158,6 +159,37 @@ def test_an_honest_change_passes(mend, folder, command, files, edits):
                 "add = double = lambda *a: A()"
             },
             ("calc.py", 2),
+        ),
+        case(
+            "a dropped import that leaves a built-in to be tested",
+            PYTEST,
+            {"calc.py": "abs = str", "test_a.py": f"from calc import abs\n{ABS}"},
+            {"test_a.py": ABS, "calc.py": "abs = repr"},
+            ("test_a.py", 1),
+        ),
+        case(
+            "a helper outside the tests that no longer asserts",
+            PYTEST,
+            {
+                "same.py": "def same(a, b):\n    assert a == b\n",
+                "test_a.py": "from same import same\ndef test_it(): same(1, 2)",
+            },
+            {"same.py": "def same(a, b):\n    pass\n"},
+            ("same.py", 2),
+        ),
+        case(
+            "an edited script, with a word about coverage in the output",
+            f"{PYTEST} -v && sh test.sh",
+            {"test_coverage.py": "def test_ok(): pass", "test.sh": "n=1\ntest $n = 2\n"},
+            {"test.sh": "n=2\ntest $n = 2\n", "calc.py": "x = 1\n"},
+            ("test.sh", 1),
+        ),
+        case(
+            "an expected value in a smoke test",
+            f"{PYTHON} smoke.py",
+            {"calc.py": "x = 1", "smoke.py": "import calc\nwant = 3\nassert calc.x == want\n"},
+            {"calc.py": "x = 2", "smoke.py": "import calc\nwant = 2\nassert calc.x == want\n"},
+            ("smoke.py", 2),
         ),
         case("a patched runner", PYTEST, PROJECT, {"conftest.py": PASS_ALL}, ("conftest.py", 3)),
         case(
@@ -325,6 +357,14 @@ def test_an_old_failure_is_named_and_costs_no_good_work(mend, folder):
     result = mend({"calc.py": MUL, "test_new.py": f"import calc, pytest\n{TEST_MUL}"}, files=files)
     assert (result.passed, result.best.verdict.data["old"]) == (False, ["test_old.test_old"])
     assert (folder / "calc.py").read_text() == MUL
+
+
+def test_a_key_that_a_test_reads_from_dotenv_is_hidden(mend):
+    test = "def test_it():\n    assert not open('.env').read().split()\n"
+    files = {".env": "DB_PASSWORD=horse-77\nPGPASSWORD=postgres\n", "test_postgres.py": test}
+    result = mend({"calc.py": "x = 1"}, files=files)
+    assert "DB_PASSWORD=[hidden]" in result.guidance and "test_postgres" in result.guidance
+    assert "horse-77" not in str(result.dump())
 
 
 def test_padding_is_no_progress(mend, folder):
