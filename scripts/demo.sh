@@ -1,5 +1,6 @@
 #!/bin/sh
-# Install into .venv, then solve a task on the local model. Arguments go to `reflexion solve`.
+# Install into .venv, then solve a task with the model in REFLEXION_MODEL, or else with the local one.
+# Arguments go to `reflexion solve`.
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 [ -x "$root/.venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$root/.venv"

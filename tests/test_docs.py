@@ -147,7 +147,7 @@ def test_broken_links_are_found(tmp_path):
 def test_the_scripts_that_a_page_names_exist(page):
     pattern = r"\b(?:examples|benchmarks|scripts|tests)/[\w/-]+\.(?:py|yaml|sh)\b"
     scripts = re.findall(pattern, page.read_text("utf-8"))
-    tops = (ROOT, ROOT / "examples/shop")  # The README quotes runs in that project.
+    tops = (ROOT, ROOT / "examples/shop")  # The manual quotes runs in that project.
     assert [script for script in scripts if not any((top / script).exists() for top in tops)] == []
 
 

@@ -4,7 +4,8 @@ import os
 
 from reflexion_graph import Result, create_reflexion
 
-MODEL = os.environ.get("OPENAI_MODEL", "gpt-5-mini")
+# Later models refuse tools in Chat Completions unless their reasoning is turned off.
+MODEL = os.environ.get("OPENAI_MODEL", "gpt-5.2")
 TASK = "Email ada@example.com that her order has shipped. Then tell me that it is done."
 outbox = []
 

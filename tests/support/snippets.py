@@ -24,6 +24,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from langchain_openai.chat_models.base import BaseChatOpenAI
 
 from reflexion_graph.models import local
 from tests.support.replies import ReplayServer, ask_the_model, digest, request_digest
@@ -121,6 +122,8 @@ def session_for(snippets):
         patch.setenv("OPENAI_API_KEY", "made-up")
         patch.setenv("OPENAI_BASE_URL", session.server.url)
         patch.delenv("OPENAI_API_BASE", raising=False)
+        # The local model speaks Chat Completions, whichever API the hosted model would take.
+        patch.setattr(BaseChatOpenAI, "_use_responses_api", lambda self, payload: False)
         real = local.local_model
 
         def local_model(name_or_path=None, **options):
