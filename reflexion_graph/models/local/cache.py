@@ -132,11 +132,11 @@ def _once(name: str, stamp: str, make: Callable[[Path, Path], None]) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     lock = filelock.FileLock(folder / "lock")
     try:
-        lock.acquire(timeout=0)
+        held = lock.acquire(timeout=0)
     except filelock.Timeout:
         say(f"Waiting for another process that is preparing {name}")
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         if not any(ready.glob("*.gguf")):
             for killed_download in work.rglob("*.incomplete"):
                 killed_download.unlink()
@@ -152,8 +152,6 @@ def _once(name: str, stamp: str, make: Callable[[Path, Path], None]) -> Path:
             out.rename(ready)
             shutil.rmtree(work, ignore_errors=True)
             say(f"Saved in {folder}")
-    finally:
-        lock.release()
     return min(ready.glob("*.gguf"))
 
 

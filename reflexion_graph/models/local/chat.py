@@ -9,7 +9,7 @@ import openai
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from pydantic import PrivateAttr
 
-from reflexion_graph.dual import offload
+from reflexion_graph.dual import offload, run_sync
 from reflexion_graph.models.local.server import ServerProcess, ServerSettings, server_for
 from reflexion_graph.models.quirks import NO_KEEP_ALIVE
 from reflexion_graph.models.served import ServedChatModel
@@ -43,35 +43,31 @@ class LocalChatModel(ServedChatModel):
             "weights": [(each.st_size, each.st_mtime_ns) for each in stats] or str(source),
         }
 
-    def _connect(self) -> bool:
-        """Use the running server. On a first call this fails, and `start` checks the weights."""
-        running = server_for(self._settings).running() if self._started else None
-        if running:
+    async def _connect(self) -> None:
+        """Use the running server. A first call goes through `start`, which checks the weights."""
+        if self._started and (running := server_for(self._settings).running()):
             self._point_at(running)
-        return running is not None
+        else:
+            await offload(self.start)
 
     def _point_at(self, running: ServerProcess) -> None:
         for client in (self.root_client, self.root_async_client):
             client.base_url, client.api_key = running.url, running.key
 
     def _generate(self, *args: Any, **kwargs: Any) -> ChatResult:
-        if not self._connect():
-            self.start()
+        run_sync(self._connect())
         return super()._generate(*args, **kwargs)
 
     def _stream(self, *args: Any, **kwargs: Any) -> Iterator[ChatGenerationChunk]:
-        if not self._connect():
-            self.start()
+        run_sync(self._connect())
         yield from super()._stream(*args, **kwargs)
 
     async def _agenerate(self, *args: Any, **kwargs: Any) -> ChatResult:
-        if not self._connect():
-            await offload(self.start)
+        await self._connect()
         return await super()._agenerate(*args, **kwargs)
 
     async def _astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[ChatGenerationChunk]:
-        if not self._connect():
-            await offload(self.start)
+        await self._connect()
         async for chunk in super()._astream(*args, **kwargs):
             yield chunk
 
