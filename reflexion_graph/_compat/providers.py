@@ -50,15 +50,13 @@ def callback_metadata(model: BaseChatModel) -> dict[str, Any]:
         return {**model._get_ls_params(), **(model.metadata or {})}
 
 
-def with_anthropic_options(model: Any, *, max_retries: int, async_headers: Any) -> Any:
+def anthropic_without_retries(model: Any, *, async_headers: Any) -> Any:
     """A copy of a `ChatAnthropic`. It inherits the cached clients, so no field can change them."""
     if not (hasattr(model, "_client") and hasattr(model, "_async_client")):
         warn_lost("langchain-anthropic", "its client does the retrying, even after a deadline")
         return model
-    client = model._client.with_options(max_retries=max_retries)
-    async_client = model._async_client.with_options(
-        max_retries=max_retries, default_headers=async_headers
-    )
+    client = model._client.with_options(max_retries=0)
+    async_client = model._async_client.with_options(max_retries=0, default_headers=async_headers)
     return model.model_copy(update={"_client": client, "_async_client": async_client})
 
 

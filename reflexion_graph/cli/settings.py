@@ -12,6 +12,7 @@ from pydantic import field_validator
 from reflexion_graph._util.records import Record
 from reflexion_graph.cli.terminal import agrees
 from reflexion_graph.errors import InputError, unknown_name
+from reflexion_graph.files.errors import located
 from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.sandboxes.runner.toolchains import passed_on
 from reflexion_graph.workspace import Workspace
@@ -51,12 +52,10 @@ class Settings(Record):
         workspace = Workspace(folder)
         table = _read(file := workspace.path / "reflexion.toml")
         keys = {key.replace("_", "-"): key for key in cls.model_fields}
-        try:
+        with located(str(file)):
             if unknown := sorted(table.keys() - keys.keys()):
                 raise unknown_name("setting", unknown[0], keys)
             own = cls.load({keys[k]: value for k, value in table.items() if keys[k] not in given})
-        except InputError as error:
-            raise InputError(f"{file}: {error}") from None
         if not (own.run or given.get("run")):
             raise InputError("Name the command that must pass with --run, or in reflexion.toml.")
         own._approve(file, workspace.store / "trusted.json", trust=trust)

@@ -78,7 +78,7 @@ def solve(
         check_run_output(out)
 
     from reflexion_graph.cli.factories import Models
-    from reflexion_graph.cli.tasks import is_python_file, names_left_out, open_tests
+    from reflexion_graph.cli.tasks import names_left_out, open_tests
     from reflexion_graph.cli.view import RunDisplay
     from reflexion_graph.cli.watching import watch
     from reflexion_graph.engine.state import stored_conversation
@@ -95,7 +95,7 @@ def solve(
         lessons.list()  # This refuses a bad memory before a model starts.
     models = Models(model, base_url, timeout)
     prices = models.prices(price, model)
-    corrects = is_python_file(task)
+    corrects = task.lower().endswith(".py") and os.path.exists(task)
     test_writer = models.named(model) if generate_tests else None
     with open_tests(given, sandbox, test_writer, judged=bool(criteria)) as evaluator:
         if criteria:

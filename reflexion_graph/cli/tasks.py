@@ -67,10 +67,6 @@ def rubric_from(arguments: Sequence[str]) -> list[tuple[str, float]]:
     return criteria
 
 
-def is_python_file(argument: str) -> bool:
-    return argument.lower().endswith(".py") and os.path.exists(argument)
-
-
 def names_left_out(source: str, program: str) -> list[str]:
     """List the functions and classes of a Python file that its corrected version lacks."""
     before, after = (_DEFINED.findall(text) for text in (source, program))

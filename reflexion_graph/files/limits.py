@@ -20,5 +20,3 @@ ROWS = 1_000_000
 DEPTH = 100
 YAML_EXPANDED = 10_000_000
 """Values and characters, with every alias written out."""
-CHECKS = 10_000
-"""The most checks in one task."""

@@ -13,7 +13,6 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from reflexion_graph._util.decoding import refuse_surrogates
 from reflexion_graph.checks import Call, Check, read_files
 from reflexion_graph.errors import InputError, invalid
-from reflexion_graph.files import limits
 from reflexion_graph.files.documents import (
     TAG,
     is_blank,
@@ -24,7 +23,7 @@ from reflexion_graph.files.documents import (
     refuse_cut_text,
 )
 from reflexion_graph.files.errors import StrPath, fault, located
-from reflexion_graph.types import Task
+from reflexion_graph.types import MAX_CHECKS, Task
 
 _TEXT_KEYS = {"prompt", "question", "task_id", "id", "entry_point", "call", "stdin", "stdout"}
 _TEXT_KEYS |= {"command", "write", "expect"}
@@ -58,8 +57,8 @@ def load_task(data: Mapping[str, Any], folder: StrPath) -> Task:
 def load_checks(data: Any, folder: StrPath, *, key: str = "checks") -> list[Check]:
     """One check or a list of them, with the test files that they name read from `folder`."""
     items = [item for item in (data if isinstance(data, list) else [data]) if not is_blank(item)]
-    if len(items) > limits.CHECKS:
-        raise InputError(f"There are {len(items):,} {key}; the limit is {limits.CHECKS:,}.")
+    if len(items) > MAX_CHECKS:
+        raise InputError(f"There are {len(items):,} {key}; the limit is {MAX_CHECKS:,}.")
     checks = []
     for number, item in enumerate(items, 1):
         try:

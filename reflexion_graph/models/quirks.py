@@ -5,7 +5,7 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from reflexion_graph._compat.providers import sending_reasoning_back, with_anthropic_options
+from reflexion_graph._compat.providers import anthropic_without_retries, sending_reasoning_back
 
 OPENAI_REASONING = re.compile(r"o\d\b|gpt-[5-9](?!.*chat)")
 """These models take a temperature only while their reasoning is turned off."""
@@ -78,7 +78,7 @@ def without_retries(model: Any) -> Any | None:
     if "BaseChatOpenAI" in classes:
         return _openai(model)
     if "ChatAnthropic" in classes:
-        return with_anthropic_options(model, max_retries=0, async_headers=NO_KEEP_ALIVE)
+        return anthropic_without_retries(model, async_headers=NO_KEEP_ALIVE)
     if "ChatGoogleGenerativeAI" in classes:
         return model.model_copy(update={"max_retries": 1})  # Its client counts the first try.
     if "ChatOpenRouter" in classes:  # With `max_retries=0`, its SDK would retry for an hour.

@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -192,10 +192,8 @@ def last_saved(folder: Path) -> tuple[Path, dict[str, Any]] | None:
     """The newest whole checkpoint and its trainer's state, which is the last file to be written."""
     saved = []
     for path in folder.glob("checkpoint-*/trainer_state.json"):
-        try:
+        with suppress(ValueError):
             saved.append((path.parent, json.loads(path.read_text("utf-8"))))
-        except ValueError:
-            continue
     return max(saved, key=lambda each: each[1]["global_step"], default=None)
 
 

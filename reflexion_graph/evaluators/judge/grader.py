@@ -24,7 +24,6 @@ from reflexion_graph.models import resolve_model
 from reflexion_graph.models.attachments import Block, with_attachments
 from reflexion_graph.models.call import complete, complete_json, marked
 from reflexion_graph.models.meter import estimate_tokens, tokens_left
-from reflexion_graph.models.quirks import is_openai
 from reflexion_graph.models.reply import Reply
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Json, Verdict
@@ -182,7 +181,7 @@ class ModelGrader:
         self._max_tool_calls = max_tool_calls
         self.model = resolve_model(model)
         # Structured output is requested until the server refuses it. This outlasts a run.
-        self._takes_schema = is_openai(self.model)
+        self._takes_schema = True
 
     async def grade(
         self,

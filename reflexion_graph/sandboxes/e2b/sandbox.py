@@ -112,12 +112,9 @@ class E2BSandbox(PooledSandbox[MachinePool]):
         return pool
 
     def run(self, job: Job) -> Report:
-        return dual.run_sync(self._run(job))
+        return dual.run_sync(self.arun(job))
 
     async def arun(self, job: Job) -> Report:
-        return await self._run(job)
-
-    async def _run(self, job: Job) -> Report:
         _, allowed = wall_seconds(job, self._settings["limits"])
         # This is far longer than the runner allows, so that a slow program is never an outage.
         seconds = _SLACK_SECONDS + min(2 * allowed, self._quota.max_age_seconds)
