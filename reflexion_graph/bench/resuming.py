@@ -55,6 +55,7 @@ _DOUBTFUL = re.compile(r"\w*headers|(?!\w*api_)\w+_(?:key|token|base|cache|profi
 """Those of them that may be options instead, such as `eos_token`, unless they hold a secret."""
 _DESCRIBED = (dict, ModelActor, ReflexiCoder, Reflexion, TreeSearch, Vote)
 """Parts that their settings fully describe. A dict holds the settings of `Lessons`."""
+_SERVED = ("ServedChatModel", "ReflexiCoder")
 _PLAIN = (str, bytes, Number, NoneType, Enum, PurePath, re.Pattern, date, time, timedelta, UUID)
 
 
@@ -224,11 +225,17 @@ def _reason_to_start_afresh(
     if settings.version and earlier.version:
         same = settings.version == earlier.version
         return None if same else f"The version was {earlier.version!r}."
-    if not (own := _own_roles(earlier, settings)):
+    own = _own_roles(earlier, settings)
+    # A server may hold other weights under the same name, so a finished run is not just repeated.
+    served = any(about["type"] in _SERVED for about in settings.parts().values())
+    if not (own or (served and earlier == settings)):
         return None
-    doubt = f"{folder.path} holds results of your own {', '.join(own)}, which may have changed."
+    roles = ", ".join(own) or "served model"
+    doubt = f"{folder.path} holds results of your own {roles}, which may have changed."
     tally = Tally.of(folder)
     if tally.finished(earlier.strategies) < earlier.planned or wanted_draws(tally, earlier):
+        if not own:
+            return None
         raise InputError(
             f"{doubt} That run is unfinished. If nothing has changed, {_RESUME} to finish it. "
             f"To start again, {_AFRESH}: the earlier results are kept."

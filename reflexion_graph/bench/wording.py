@@ -7,7 +7,6 @@ from typing import NamedTuple
 from reflexion_graph.bench.records import ONCE, RESAMPLE, WITH_LESSONS, Settings
 from reflexion_graph.bench.results import Estimate, Results, Row
 
-_TIE = 0.005
 _LEVEL = 0.05
 """Two strategies count as level when the interval of their gap lies within this distance of 0."""
 _TERMS = {"equal": "at equal tokens", "unknown": "at equal attempts"}
@@ -80,9 +79,6 @@ def _strategy(results: Results, rows: dict[str, Row]) -> Iterator[str]:
             yield "Give the loop an evaluator that finds these mistakes, or try --oracle."
         return
     best = max(tried, key=lambda row: (row.pass_at_1.value, -(row.tokens or math.inf)))
-    # On a tie, a strategy that can also use feedback is the safer choice.
-    level = (row for row in tried if row.resampled and _ties(row, best))
-    best = best if best.resampled else next(level, best)
     gain = best.over_once
     assert gain is not None
     if gain.high < 0:
@@ -100,11 +96,6 @@ def _strategy(results: Results, rows: dict[str, Row]) -> Iterator[str]:
         yield f"Nothing can be said of {', '.join(idle)}, which never got to retry."
     if partial := [row.strategy for row in plain if row.tasks < once.tasks]:
         yield f"Left out until all tasks are run: {', '.join(partial)}."
-
-
-def _ties(row: Row, best: Row) -> bool:
-    costlier = best.tokens is not None and (row.tokens is None or row.tokens > 1.02 * best.tokens)
-    return row.pass_at_1.value > best.pass_at_1.value - _TIE and not costlier
 
 
 def _winner(results: Results, best: Row, once: Row, rivals: list[Row]) -> Iterator[str]:
@@ -148,11 +139,9 @@ def _too_few(tasks: int) -> str:
 
 
 def _price(row: Row, once: Row) -> str:
-    return _times(row.tokens, once.tokens) + (f" ({dollars(row.cost)} a task)" if row.cost else "")
-
-
-def _times(tokens: float | None, once: float | None) -> str:
-    return f", for {tokens / once:.1f} times the tokens" if tokens and once else ""
+    ratio = row.tokens and once.tokens and row.tokens / once.tokens
+    times = f", for {ratio:.1f} times the tokens" if ratio else ""
+    return times + (f" ({dollars(row.cost)} a task)" if row.cost else "")
 
 
 class Table(NamedTuple):

@@ -25,7 +25,7 @@ def compare(
 ) -> None:
     """Compare two benchmarks task by task, and list the tasks that are fixed and broken.
 
-    Exits with 1 if NEW is unfinished, is clearly worse or breaks more than --max-broken.
+    Exits with 1 if NEW is unfinished, has mostly other tasks, is clearly worse or breaks too many.
     """
     from reflexion_graph.bench import comparison
 
@@ -41,5 +41,5 @@ def compare(
     if too_many := max_broken is not None and len(found.broken) > max_broken:
         lines.append(f"More tasks are broken than --max-broken {max_broken} allows.")
     print(json.dumps(found.dump()) if as_json else printable("\n".join(lines)))
-    if found.unfinished or found.difference.high < 0 or too_many:
+    if found.unfinished or found.left_out > found.tasks or found.difference.high < 0 or too_many:
         raise Exit(NOT_PASSED)

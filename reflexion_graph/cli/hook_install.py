@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from typer import Context
 
+from reflexion_graph._util.redaction import holds_secret
 from reflexion_graph.cli.settings import Settings
 from reflexion_graph.cli.terminal import printable
 from reflexion_graph.errors import InputError, unknown_name
@@ -52,6 +53,8 @@ def edit_settings(context: Context, root: Path, install: str | None, remove: str
         Settings.of(root, context.params, trust=context.params["trust_settings"])
         timeout = round(context.params["seconds"] + _SPARE_SECONDS) * tool.ticks
         ours = {"type": "command", "command": _command(context, root), "timeout": timeout}
+        if holds_secret(json.dumps(ours).lower()):
+            raise InputError(f"{tool.file} would hold a key. Give it as --env NAME, with no value.")
         for event in ("SessionStart", tool.stop):
             events[event] = [*events.get(event, []), {"hooks": [ours]}]
     if events == settings.get("hooks", {}):

@@ -1,148 +1,73 @@
-"""A run's attempts, as the data that the page's script shows."""
+"""The parts of a run that its page shows. They keep the layout in which a run is stored."""
 
 import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from reflexion_graph._util.text import shorten
 from reflexion_graph.bench.records import AttemptGrade, has_unseen_drafts
 from reflexion_graph.bench.wording import amount, dollars
-from reflexion_graph.types import REVIEW, Attempt, CheckResult, Result, Verdict
+from reflexion_graph.types import Attempt, Result
 
 _LONGEST = 50_000
 """The most characters shown of one text. The run's own file keeps all of it."""
 _DIFF_LINES = 2_000
 """Longer texts get no diff, because difflib can take minutes on them."""
-
-_BASES = {
-    "judge": "a model's judgement",
-    "sources": "quotes from the sources",
-    "generated_tests": "tests that a model wrote",
-    "person": "a person's decision",
-    "environment": "the environment's reward",
-    "custom": "your own evaluator",
+_SHOWN: dict[str, Any] = {
+    **dict.fromkeys(["id", "parent", "actor", "repeats", "snapshot", "gave_up"], True),
+    **dict.fromkeys(["steps", "earlier_steps", "reasoning", "reflection"], True),
+    "move": {"reflect", "tell", "mend", "why"},
+    "verdict": {"passed", "score", "basis", "status", "name", "feedback", "faults"},
 }
-_STOPS = {
-    "passed": "an attempt passed",
-    "unchecked": "the loop had no check of its own",
-    "finished": "the strategy had no more moves",
-    "stalled": "the attempts stopped improving",
-    "review": "a person must review how the command passes",
-    "gave_up": "the actor gave up",
-    **{limit: f"the budget's {limit} ran out" for limit in ("attempts", "tokens", "seconds")},
-    "cost": "the budget's money ran out",
-}
+"""Other fields, such as an agent's system prompt, stay out of a page that may be passed on."""
 
 
-def cut(text: str) -> str:
-    return shorten(text, _LONGEST)
+def cut(value: Any) -> Any:
+    """Shorten a text, or each text in some JSON data."""
+    if isinstance(value, dict):
+        return {key: cut(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [cut(item) for item in value]
+    return shorten(value, _LONGEST) if isinstance(value, str) else value
 
 
-def run_data(result: Result, marks: Mapping[str, AttemptGrade] | None = None) -> dict[str, Any]:
+def run_data(result: Result, marks: Mapping[str, AttemptGrade]) -> dict[str, Any]:
     """`marks` are a benchmark's grades by the hidden checks."""
-    marks = marks or {}
     by_id = {attempt.id: attempt for attempt in result.attempts}
-    usage, best = result.usage, result.best
-    unseen = has_unseen_drafts(result)
+    usage, unseen = result.usage, has_unseen_drafts(result)
     return {
-        "outcome": _outcome(best, marks.get(best.id)) if best else "no attempt",
-        "facts": [
-            ("Stopped because", _STOPS.get(result.stop_reason, result.stop_reason)),
-            ("Attempts", str(len(result.attempts))),
-            ("Tokens", amount(None if unseen else usage.total_tokens)),
-            ("Cost", dollars(None if unseen else usage.cost)),
-            ("Time", f"{usage.seconds:,.1f} s"),
-        ],
+        "stop_reason": result.stop_reason,
+        "tokens": amount(None if unseen else usage.total_tokens),
+        "cost": dollars(None if unseen else usage.cost),
+        "seconds": round(usage.seconds, 1),
         "best": result.best_id,
-        "start": cut(result.guidance or "") if result.snapshot else "",
+        "start": cut(result.snapshot and result.guidance),
         "lessons": [cut(lesson.text) for lesson in result.lessons],
-        "attempts": [_attempt(each, by_id, marks.get(each.id)) for each in result.attempts],
+        "attempts": [_attempt(a, by_id.get(a.parent or ""), marks) for a in result.attempts],
     }
 
 
-def _attempt(
-    attempt: Attempt, by_id: Mapping[str, Attempt], mark: AttemptGrade | None
-) -> dict[str, Any]:
+def _attempt(attempt: Attempt, parent: Attempt | None, marks: Mapping[str, AttemptGrade]) -> Any:
     """Empty parts are left out, which keeps a large benchmark's page small."""
-    verdict, move = attempt.verdict, attempt.move
-    parent = by_id.get(attempt.parent or "")
-    # With no move on record, as in a chain, a revision follows its parent's reflection.
-    reflected = by_id.get(move.reflect or "") if move else parent
-    told = parent or reflected or (by_id.get(move.tell or "") if move else None)
-    fresh = "first draft" if attempt.id == "1" else "new draft"
-    revision = "mend" if move and move.mend else "repair"
-    claims = list(_claims(verdict))
-    named = {claim["claim"] for claim in claims}
+    stages = attempt.verdict.stages or [attempt.verdict]
     parts = {
-        "id": attempt.id,
-        "parent": parent and parent.id,
-        "move": f"{revision} of attempt {parent.id}" if parent else fresh,
-        "why": move and cut(move.why),
-        "told": told and told.id,
-        "reflected": reflected and reflected.reflection and reflected.id,
-        "outcome": _outcome(attempt, mark),
-        "score": None if verdict.score is None else f"{verdict.score:.0%}",
-        "basis": _BASES.get(verdict.basis, verdict.basis),
-        "status": verdict.status not in ("passed", "failed") and verdict.status,
-        "hidden": mark and mark.status.replace("_", " "),
-        "repeats": attempt.repeats,
-        "actor": attempt.actor,
-        "output": cut((attempt.snapshot and attempt.reply) or attempt.text),
-        "files": attempt.snapshot is not None,
+        "output": (attempt.snapshot and attempt.reply) or attempt.text,
         "diff": _changes(attempt, parent),
-        "checks": [_check(c) for c in verdict.checks if not c.passed and cut(c.name) not in named],
-        "claims": claims,
-        "faults": [cut(str(fault)) for fault in verdict.faults],
-        "stage": verdict.name,
-        "gave_up": cut(attempt.gave_up or ""),
-        "feedback": cut(verdict.feedback),
-        "reflection": cut(attempt.reflection or ""),
-        "steps": [[cut(s.thought), cut(s.action), cut(s.observation)] for s in attempt.steps],
-        "earlier": attempt.earlier_steps,
-        "reasoning": cut(attempt.reasoning or ""),
+        "mark": marks[attempt.id].dump() if attempt.id in marks else None,
+        "checks": [check.compact() for check in attempt.verdict.checks if not check.passed],
+        "claims": [stage.data.get("claims") for stage in stages if stage.basis == "sources"],
     }
-    return {name: value for name, value in parts.items() if value}
+    stored = attempt.model_dump(mode="json", include=_SHOWN, exclude_defaults=True)
+    return cut(stored | {name: value for name, value in parts.items() if value})
 
 
-def _outcome(attempt: Attempt, mark: AttemptGrade | None) -> str:
-    """The visible verdict, unless the hidden checks say otherwise."""
-    if attempt.gave_up is not None or attempt.verdict.status == REVIEW:
-        return "needs review" if attempt.gave_up is None else "gave up"
-    visible, hidden = attempt.verdict.passed, mark and mark.passed
-    if visible and hidden is False:
-        return "false pass"
-    if visible is False and hidden:
-        return "false fail"
-    passed = hidden if visible is None else visible
-    return "unchecked" if passed is None else "passed" if passed else "failed"
-
-
-def _check(check: CheckResult) -> list[tuple[str, str]]:
-    name = "Model-written check" if check.generated else "Check"
-    facts = {name: check.name, "Expected": check.expected, "Got": check.actual}
-    return [(key, cut(text)) for key, text in (facts | {"Detail": check.detail}).items() if text]
-
-
-def _claims(verdict: Verdict) -> Iterator[dict[str, Any]]:
-    """Yield the claims that `Grounded` checked, on its own or as a stage of a chain."""
-    for stage in verdict.stages or [verdict]:
-        found: Any = stage.data.get("claims") if stage.basis == "sources" else None
-        for claim in found if isinstance(found, list) else []:
-            if isinstance(claim, dict) and claim.get("status") != "no_claim":
-                texts = {key: cut(str(claim.get(key, ""))) for key in ("claim", "status", "reason")}
-                yield texts | {
-                    key: [cut(str(text)) for text in claim.get(key) or []]
-                    for key in ("quotes", "sources")
-                }
-
-
-def _changes(attempt: Attempt, parent: Attempt | None) -> list[str]:
+def _changes(attempt: Attempt, parent: Attempt | None) -> str:
     """How the attempt changed the files, or else how its text differs from its parent's."""
     if attempt.snapshot is not None:
-        return cut(attempt.diff or "No file changed.").rstrip("\n").split("\n")
+        return attempt.diff or "No file changed."
     if parent is None:
-        return []
+        return ""
     old, new = (cut(each.text).split("\n") for each in (parent, attempt))
     if max(len(old), len(new)) > _DIFF_LINES:
-        return []
-    return list(difflib.unified_diff(old, new, lineterm=""))[2:] or ["Nothing changed."]
+        return ""
+    return "\n".join(list(difflib.unified_diff(old, new, lineterm=""))[2:]) or "Nothing changed."

@@ -55,7 +55,9 @@ class Chart:
             for points in (each.line, each.marks, each.interval):
                 points[:] = [place(*point) for point in points]
         taken: list[XY] = []
-        for each in (series for series in self.series if not series.hollow):
+        numbered = [series for series in self.series if not series.hollow]
+        # Numbers that would overlap move towards the middle, the outermost first.
+        for each in sorted(numbered, key=lambda series: -abs(series.marks[-1][1] - _BOTTOM / 2)):
             x, y = each.marks[-1]
             while any(math.dist((x, y), other) < _ROW for other in taken):
                 y += _ROW if each.marks[-1][1] < _BOTTOM / 2 else -_ROW

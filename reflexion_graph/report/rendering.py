@@ -49,7 +49,8 @@ def render_report(path: StrPath, *, against: StrPath | None = None) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     files = resources.files("reflexion_graph.report") / "page"
     style = (files / "style.css").read_text("utf-8")
-    script = "\n".join((files / file).read_text("utf-8") for file in ("attempts.js", f"{name}.js"))
+    scripts = (files / f"{part}.js" for part in ("meaning", "attempts", name))
+    script = "\n".join(file.read_text("utf-8") for file in scripts)
     policy = (
         f"default-src 'none'; style-src {_hash(style)}; script-src {_hash(script)}; "
         "base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'"
@@ -86,7 +87,7 @@ def _run(path: Path) -> dict[str, Any]:
         "about": [str(data[key]) for key in ("model", "strategy") if data.get(key)],
         "note": cut(str(data.get("note") or "")),
         "prompt": cut(prompt),
-        "run": run_data(result) | {"left": cut(str(data["diff"])) if "diff" in data else None},
+        "run": run_data(result, {}) | {"left": cut(data.get("diff"))},
     }
 
 

@@ -17,7 +17,7 @@ from langchain_core.messages import convert_to_openai_messages
 from reflexion_graph._util.redaction import holds_secret
 from reflexion_graph.actors.basic import request_messages
 from reflexion_graph.bench.folder import Folder
-from reflexion_graph.bench.records import AttemptGrade, ExtraDraw, LearnedTask, digest
+from reflexion_graph.bench.records import AttemptGrade, ExtraDraw, digest
 from reflexion_graph.checks import CommandCheck
 from reflexion_graph.datasets import Problem
 from reflexion_graph.datasets.sources import public_test_set
@@ -125,9 +125,6 @@ class RunReader:
 
 def _of_benchmark(folder: Folder) -> Iterator[SavedRun]:
     dataset, tasks = folder.settings().dataset, {}
-    for taught in folder.read(LearnedTask):
-        task = Task(prompt=taught.prompt, messages=taught.messages, task_id=taught.task_id)
-        yield SavedRun(task, taught.result, dataset=dataset)
     for line in folder.tasks():
         task = Task(prompt=line.prompt, messages=line.messages, task_id=line.task_id)
         tasks[line.task_id] = task

@@ -13,6 +13,7 @@ from langgraph.store.memory import InMemoryStore
 from reflexion_graph import Budget, Command, InputError, Lessons, ModelRefusal, Verdict
 from reflexion_graph.bench import bench, compare, load_results
 from reflexion_graph.testing import ScriptedModel
+from reflexion_graph.training.exporting import export
 from tests.support.agents import Outbox
 from tests.support.bench import (
     CANARY,
@@ -162,6 +163,19 @@ def test_a_memory_learns_on_some_tasks_and_is_measured_frozen_on_the_others(own,
     assert not any("marks" in line for line in lines(tmp_path / "out" / "learning.jsonl"))
 
 
+def test_the_tasks_that_taught_a_memory_are_neither_unfinished_nor_exported(own, tmp_path):
+    own(memory=Lessons(InMemoryStore()), learn=2, grader=lambda *_: False)
+    assert compare(tmp_path / "out", tmp_path / "out").unfinished == 0
+    assert export([tmp_path / "out"], "sft").rows == []
+
+
+def test_a_task_is_unfinished_until_it_has_all_its_samples(own, tmp_path):
+    own(samples=2)
+    log = tmp_path / "out" / "tasks.jsonl"
+    log.write_text("".join(f"{json.dumps(line)}\n" for line in lines(log) if not line["sample"]))
+    assert compare(tmp_path / "out", tmp_path / "out").unfinished == len(TASKS)
+
+
 def test_a_false_pass_teaches_as_a_pass_since_no_grade_reaches_the_memory(own):
     memory = Lessons(InMemoryStore())
     own(memory=memory, grader=lambda *_: False)
@@ -222,7 +236,8 @@ def test_the_recorded_headline_run_gives_the_table_in_the_docs():
     script = runpy.run_path(str(root / "benchmarks" / "outcomes.py"))
     results = script["results_in"](root / "benchmarks" / "outcomes" / "humaneval.jsonl")
     assert script["table"](results) in (root / "docs" / "measurements.md").read_text("utf-8")
-    assert results.answer.startswith("Retrying pays: auto") and "Either way" in results.answer
+    assert results.answer.startswith("Retrying pays: resample solves 68.9%")
+    assert "Either way to retry will do: at equal tokens, auto is +0.0" in results.answer
 
 
 def test_two_folders_are_compared_task_by_task(own, tmp_path):

@@ -58,9 +58,9 @@ def test_they_are_unknown_wherever_they_are_shown(run, tmp_path):
     assert {row[-1] for row in tables(results)[0].body} == {"unknown"}
     assert "an unknown number of tokens. Cost: unknown." in next(notes(results))
     page = render_report(out)
-    for claim in ("equal tokens", "$0", '["Tokens","0"]', "Accuracy against cost"):
+    for claim in ("equal tokens", "$0", '"tokens":"0"', "Accuracy against cost"):
         assert claim not in page
-    assert '["Tokens","unknown"]' in page
+    assert '"tokens":"unknown"' in page
     run(seen, 2, "seen")
     found = compare(out, tmp_path / "seen")
     assert (found.old.tokens, found.new.tokens > 0) == (None, True)
@@ -129,4 +129,4 @@ def test_the_zeros_of_format_2_are_read_as_unknown():
     assert lines(folder / "tasks.jsonl")[0]["paid_tokens"] == 0
     results = load_results(folder)
     assert (results.paid_tokens, results.paid_cost, results.row().tokens) == (None, None, None)
-    assert '["Tokens","0"]' not in render_report(folder)
+    assert '"tokens":"0"' not in render_report(folder)

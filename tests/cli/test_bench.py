@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from reflexion_graph.bench import bench
+from reflexion_graph.testing import ScriptedModel
 from tests.support.bench import Fates, lines, write_dataset
 from tests.support.openai_server import Fail, OpenAIServer, Say, Stall
 
@@ -168,6 +170,23 @@ def test_compare_lists_what_is_broken(own, reflexion):
     strict = reflexion("compare", "out", "new", "--max-broken", 0)
     assert strict.code == 1 and "than --max-broken 0 allows" in strict.out
     assert json.loads(reflexion("compare", "new", "out", "--json").out)["fixed"] == ["a"]
+
+
+def test_compare_fails_if_most_tasks_cannot_be_compared(reflexion, tmp_path):
+    for name, fates in (("old", ["easy"] * 3), ("new", ["easy", "hopeless", "hopeless"])):
+        bench(write_dataset(tmp_path / "data.jsonl", fates), ScriptedModel(Fates()), out=name)
+    ran = reflexion("compare", "old", "new")
+    assert (ran.code, "prompts differ: 2." in ran.out) == (1, True)
+
+
+def test_a_finished_run_of_a_served_model_is_made_again_unless_it_is_resumed(reflexion, tmp_path):
+    write_dataset(tmp_path / "data.jsonl", ["easy"])
+    with OpenAIServer(Fates()) as server:
+        assert reflexion(*benching(server, "--fail-under", 90)).code == 0
+    with OpenAIServer(lambda prompt: "def f(x):\n    return 0") as server:
+        assert reflexion(*benching(server, "--fail-under", 90, "--resume")).code == 0
+        assert reflexion(*benching(server, "--fail-under", 90)).code == 1
+    assert Path("out", "earlier", "1").is_dir()
 
 
 def test_compare_fails_on_an_unfinished_run(own, reflexion):

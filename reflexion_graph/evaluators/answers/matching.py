@@ -52,10 +52,10 @@ _SENTENCE_END = re.compile(r"(?:\b[a-z]+|\w{5}|[\d$)*])\.(?= [A-Z])")
 _NUMERAL = re.compile(rf"(?<![\d.,])(?:(?<!\w)|(?=\d)){NUMERAL}(?![.,]?\d)")
 # The "a" in "a, b" or "a b c" is an item of a list, and not an article.
 _ARTICLE = re.compile(r"\b(?:an|the|a(?! [a-z]\b(?![-.']))) (?=[\"'\u201c*]*\w)(?!(?:and|or)\b)")
-# This punctuation changes what an answer means: -5, -x, 3.5, 1/2, 9:30, (1,2), C#, B-, 5*3.
+# This punctuation changes what an answer means: -5, -x, 3.5, 1/2, 9:30, (1,2), C#, B-, 5*3, !=.
 _MEANINGFUL = re.compile(
     r"(?<!\w)-(?=\d|[a-z]\b)|(?<=\d)[-.,/:*](?=\d)|(?<=\w)#|(?<=\b[a-z])[-/*](?=[a-z\d]\b)"
-    r"|(?<=\b[a-z])-(?!\w)|(?<=\bab)-(?!\w)|(?<=\d )-(?= \d)"
+    r"|(?<=\b[a-z])-(?!\w)|(?<=\bab)-(?!\w)|(?<=\d )-(?= \d)|!(?==)"
 )
 
 

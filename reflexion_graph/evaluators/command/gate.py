@@ -37,8 +37,6 @@ _STOPS_EARLY = re.compile(
     re.M,
 )
 
-_SETTINGS = "reflexion.toml"
-
 
 @dataclass
 class Gate(Project):
@@ -98,9 +96,8 @@ class Gate(Project):
                     data=verdict.data | {"tolerated": True},
                 )
             verdict.data["base_score"] = base.verdict.score
-            own, why = [e for e in edits if e.path == _SETTINGS], render("review_gate")
-            hidden = [Reason(path, None, why) for path in self._newly_ignored if path == _SETTINGS]
-            return with_reasons(verdict, [*(Reason(e.path, e.line, why) for e in own), *hidden])
+            own = {"reflexion.toml"} & {*(edit.path for edit in edits), *self._newly_ignored}
+            return with_reasons(verdict, [Reason(p, None, render("review_gate")) for p in own])
 
     async def run(self, base: Baseline, state: str, variant: Variant) -> Outcome:
         """Run over an overlay, or in a copy where the sandbox has none."""

@@ -1,20 +1,6 @@
-"use strict";
 // Shows one run. Text from tasks and models reaches the page only through `append` and `textContent`.
 
 const byId = (id) => document.getElementById(id);
-
-const MEANINGS = {
-  "false pass": "It passed the visible checks, and failed the hidden ones that grade it.",
-  "false fail": "It failed the visible checks, and passed the hidden ones that grade it.",
-  unchecked: "Nothing could certify it.",
-};
-
-/** With these statuses, the feedback gives a reason that comes before any failing check. */
-const SET_ASIDE = new Map([
-  ["protected", "Why it does not count as a pass"],
-  ["exited_early", "Why it does not count as a pass"],
-  ["review", "Why a person must review it"],
-]);
 
 /** The address holds all that is selected, so that reloading, sharing and Back keep it. */
 const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
@@ -40,81 +26,90 @@ function facts(pairs, className) {
 const titled = (title, content) => content && make("section", "", make("h3", "", title), content);
 const folded = (title, content) => content && make("details", "", make("summary", "", title), content);
 const text = (value, className) => value && make("pre", className, value);
-const listed = (items, show) => items && make("div", "", items.map(show));
+const listed = (items, show, className) => items?.length > 0 && make("div", className, items.map(show));
 const badge = (outcome) => make("span", outcome.replace(" ", "-"), outcome);
 
-const returned = (run) => run.attempts.find((attempt) => attempt.id === run.best);
-
-function diff(lines) {
+function diff(changes) {
   const kinds = { "+": "added", "-": "removed", "@": "quiet" };
+  const lines = changes.replace(/\n+$/, "").split("\n");
   return make("pre", "diff", lines.map((line) => make("span", kinds[line[0]], line)));
 }
 
-function step([thought, action, result]) {
-  return facts([["Thought", thought.trim()], ["Call", action], ["Result", result]], "check step");
+const said = (attempt) => text(attempt?.output?.replace(/^\n+/, "") || "(empty)");
+
+function step({ thought = "", action, observation }) {
+  return facts([["Thought", thought.trim()], ["Call", action], ["Result", observation]], "check step");
+}
+
+function check({ generated, name, expected, actual, detail }) {
+  const title = generated ? "Model-written check" : "Check";
+  return facts([[title, name], ["Expected", expected], ["Got", actual], ["Detail", detail]], "check");
 }
 
 function claim({ claim: words, status, quotes, sources, reason }) {
   return make("div", "check claim",
     make("p", "", make("span", status === "supported" ? "passed" : "failed", status), ": ", words),
-    quotes.map((quote) => make("blockquote", "", quote)),
-    facts([["From", sources.join(", ")], ["Reason", reason]]));
+    [quotes ?? []].flat().map((quote) => make("blockquote", "", quote)),
+    facts([["From", [sources].flat().join(", ")], ["Reason", reason]]));
 }
 
-const faults = (attempt) => listed(attempt?.faults, (fault) => text(fault, "fault"));
+function fault({ quote, path = [], feedback }) {
+  const place = quote ? `"${quote}"` : path.join(".");
+  return text(place ? `${place}: ${feedback}` : feedback, "fault");
+}
 
-/** What the actor was told, beside what it then did. */
-function causeAndEffect(attempt, attempts) {
-  const told = attempts.get(attempt.told);
-  const reflected = attempts.get(attempt.reflected);
-  const feedback = told?.feedback !== reflected?.reflection && text(told?.feedback);
-  const cause = [
+/** What the actor was told before an attempt. */
+function cause(attempt, attempts) {
+  const { told, reflected } = causesOf(attempt, attempts);
+  const { feedback, faults } = told?.verdict ?? {};
+  return [
     titled(`Reflection on attempt ${reflected?.id}`, text(reflected?.reflection, "reflection")),
-    attempt.move.startsWith("mend") && titled("Only these parts were asked for", faults(told)),
-    (reflected ? folded : titled)(`Feedback on attempt ${told?.id}`, feedback),
+    attempt.move?.mend && titled("Only these parts were asked for", listed(faults, fault)),
+    feedback !== reflected?.reflection
+      && (reflected ? folded : titled)(`Feedback on attempt ${told?.id}`, text(feedback)),
   ].filter(Boolean);
-  const origin = attempt.parent ? `attempt ${attempt.parent}` : "the start";
-  const changes = attempt.diff
-    && titled(`Changes ${attempt.files ? "to the files " : ""}from ${origin}`, diff(attempt.diff));
-  const earlier = attempt.steps?.slice(0, attempt.earlier ?? 0) ?? [];
-  const own = attempt.steps?.slice(earlier.length) ?? [];
-  const steps = make("div", "",
-    earlier.length > 0 && folded(`Made by earlier attempts, and not again: ${earlier.length}`,
-      make("div", "earlier", earlier.map(step))),
-    own.length > 0 && titled("Tool calls and other steps", make("div", "own", own.map(step))));
-  const isRead = attempt.files || attempt.outcome === "passed" || !changes;
-  const output = (isRead ? titled : folded)(attempt.files ? "What the actor said" : "Output",
-    text(attempt.output?.trim() ? attempt.output.replace(/^\n+/, "") : "(empty)"));
-  const effect = make("div", "effect", changes ? [changes, steps, output] : [steps, output]);
-  return cause.length ? make("div", "pair", make("div", "cause", cause), effect) : effect;
+}
+
+/** What the actor then did. */
+function effect(attempt) {
+  const { snapshot, parent, steps = [], earlier_steps: earlier = 0 } = attempt;
+  const title = `Changes ${snapshot ? "to the files " : ""}from ${parent ? `attempt ${parent}` : "the start"}`;
+  const isRead = snapshot || !attempt.diff || outcomeOf(attempt) === "passed";
+  return make("div", "effect",
+    attempt.diff && titled(title, diff(attempt.diff)),
+    folded(`Calls of earlier attempts, not made again: ${earlier}`, listed(steps.slice(0, earlier), step, "earlier")),
+    titled("Tool calls and other steps", listed(steps.slice(earlier), step, "own")),
+    (isRead ? titled : folded)(snapshot ? "What the actor said" : "Output", said(attempt)));
 }
 
 function details(attempt, attempts) {
-  const checks = listed(attempt.checks, (check) => facts(check, "check"));
-  const setAside = SET_ASIDE.get(attempt.status);
-  const hasLadder = [...attempts.values()].some((other) => other.actor);
-  const isAside = checks || attempt.claims || attempt.outcome === "passed";
-  const shownLater = [...attempts.values()].some((other) => other.reflected === attempt.id);
+  const { score, basis = "custom", status, name, feedback } = attempt.verdict ?? { basis: "nothing" };
+  const [outcome, claims, before] = [outcomeOf(attempt), claimsOf(attempt), cause(attempt, attempts)];
+  const checks = attempt.checks?.filter((each) => !claims.some(({ claim }) => claim === each.name));
+  const others = [...attempts.values()];
+  const setAside = SET_ASIDE.get(status);
+  const isAside = checks || claims.length || outcome === "passed";
+  const shownLater = others.some((other) => causesOf(other, attempts).reflected === attempt);
   return [
-    make("h2", "", `Attempt ${attempt.id}: ${attempt.move}`),
-    attempt.why && make("p", "why quiet", "Why this move: ", attempt.why),
+    make("h2", "", `Attempt ${attempt.id}: ${moveOf(attempt)}`),
+    attempt.move?.why && make("p", "why quiet", "Why this move: ", attempt.move.why),
     facts([
-      ["Verdict", badge(attempt.outcome)],
-      ["Written by", hasLadder && `actor ${(attempt.actor ?? 0) + 1}`],
-      ["Score", attempt.score],
-      ["Rests on", attempt.basis],
-      ["Status", attempt.status],
-      ["Stopped at", attempt.stage],
-      ["Hidden checks", attempt.hidden],
+      ["Verdict", badge(outcome)],
+      ["Written by", others.some((other) => other.actor) && `actor ${(attempt.actor ?? 0) + 1}`],
+      ["Score", score !== undefined && `${Math.round(score * 100)}%`],
+      ["Rests on", basis === "nothing" && attempt.mark ? "the hidden checks alone" : BASES.get(basis) ?? basis],
+      ["Status", !["passed", "failed"].includes(status) && status],
+      ["Stopped at", name],
+      ["Hidden checks", attempt.mark?.status.replaceAll("_", " ")],
       ["Same as attempt", attempt.repeats],
     ], "facts"),
-    MEANINGS[attempt.outcome] && make("p", "note", MEANINGS[attempt.outcome]),
+    MEANINGS[outcome] && make("p", "note", MEANINGS[outcome]),
     titled("Why the actor gave up", text(attempt.gave_up)),
-    setAside && titled(setAside, text(attempt.feedback)),
-    causeAndEffect(attempt, attempts),
-    titled("Claims, with the quotes that they rest on", listed(attempt.claims, claim)),
-    titled("Failing checks", checks),
-    !setAside && (isAside ? folded : titled)("Feedback", text(attempt.feedback)),
+    setAside && titled(setAside, text(feedback)),
+    before.length ? make("div", "pair", make("div", "cause", before), effect(attempt)) : effect(attempt),
+    titled("Claims, with the quotes that they rest on", listed(claims, claim)),
+    titled("Failing checks", listed(checks, check)),
+    !setAside && (isAside ? folded : titled)("Feedback", text(feedback)),
     (shownLater ? folded : titled)("Reflection on this attempt", text(attempt.reflection)),
     folded("Reasoning", text(attempt.reasoning)),
   ].filter(Boolean);
@@ -123,12 +118,12 @@ function details(attempt, attempts) {
 /** How the run began and what it left. A saved `fix` run has the whole change to the files. */
 function ends(run, withAnswer) {
   const best = returned(run);
-  const left = run.left ? diff(run.left.trimEnd().split("\n")) : text("No file was changed.");
+  const left = run.left ? diff(run.left) : text("No file was changed.");
   return make("div", "ends",
     titled("At the start", text(run.start)),
     typeof run.left === "string" && titled("The whole change that was left", left),
-    withAnswer && run.attempts.length > 1 && !best?.files
-      && titled(`The answer, from attempt ${run.best}`, text(best?.output?.replace(/^\n+/, ""))));
+    withAnswer && run.attempts.length > 1 && !best?.snapshot
+      && titled(`The answer, from attempt ${run.best}`, said(best)));
 }
 
 /** Shows a run's attempts in order of time, beside the one that the address names or the first. */
@@ -137,8 +132,8 @@ function explore(run, { withAnswer = true } = {}) {
   const tree = make("ol", "tree");
   const panel = make("article");
   const buttons = run.attempts.map((attempt) => {
-    const button = make("button", "", `Attempt ${attempt.id} `, badge(attempt.outcome),
-      make("small", "quiet", attempt.move, attempt.id === run.best && " · returned"));
+    const button = make("button", "", `Attempt ${attempt.id} `, badge(outcomeOf(attempt)),
+      make("small", "quiet", moveOf(attempt), attempt.id === run.best && " · returned"));
     button.value = attempt.id;
     button.addEventListener("click", () => choose(button));
     tree.append(make("li", "", button));
@@ -176,7 +171,14 @@ function explore(run, { withAnswer = true } = {}) {
   nav.setAttribute("aria-label", "Attempts");
   if (buttons.length) select(attempts.has(address().attempt) ? address().attempt : buttons[0].value);
   byId("run").replaceChildren(make("div", "",
-    facts([["Outcome", badge(run.outcome)], ...run.facts], "facts"),
+    facts([
+      ["Outcome", badge(outcomeOf(returned(run)))],
+      ["Stopped because", STOPS.get(run.stop_reason) ?? run.stop_reason],
+      ["Attempts", String(run.attempts.length)],
+      ["Tokens", run.tokens],
+      ["Cost", run.cost],
+      ["Time", `${run.seconds.toFixed(1)} s`],
+    ], "facts"),
     ends(run, withAnswer),
     folded("Lessons recalled from other tasks", text(run.lessons.join("\n\n"))),
     buttons.length > 0 && make("div", "explorer", nav, panel)));

@@ -97,7 +97,7 @@ function oldAndNew(task, name, run) {
     make("section", "", make("h3", "", title, badge(outcome)), text(words || "(empty)"));
   return [
     answer("The old run's answer: ", old.passed ? "passed" : "failed", old.text),
-    answer("The new run's answer: ", run.outcome, returned(run)?.output),
+    answer("The new run's answer: ", outcomeOf(returned(run)), returned(run)?.output),
   ];
 }
 
