@@ -57,6 +57,8 @@ def watch(
             runner.close()  # wait until the cancelled steps have stopped changing files
             result = files.restore_best(result)
             about = {**about, "diff": files.whole_change(result)}
+        if isinstance(failure, ReflexionError):
+            about = {**about, "note": f"The run ended on an error. {failure}"}
         try:
             if out is not None:
                 save_run(out, result, about)

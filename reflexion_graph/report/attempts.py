@@ -36,11 +36,10 @@ def run_data(result: Result, marks: Mapping[str, AttemptGrade]) -> dict[str, Any
     by_id = {attempt.id: attempt for attempt in result.attempts}
     usage, unseen = result.usage, has_unseen_drafts(result)
     return {
-        "stop_reason": result.stop_reason,
+        **result.model_dump(mode="json", include={"stop_reason", "best_id", "snapshot"}),
         "tokens": amount(None if unseen else usage.total_tokens),
         "cost": dollars(None if unseen else usage.cost),
         "seconds": round(usage.seconds, 1),
-        "best": result.best_id,
         "start": cut(result.snapshot and result.guidance),
         "lessons": [cut(lesson.text) for lesson in result.lessons],
         "attempts": [_attempt(a, by_id.get(a.parent or ""), marks) for a in result.attempts],
@@ -55,6 +54,7 @@ def _attempt(attempt: Attempt, parent: Attempt | None, marks: Mapping[str, Attem
         "diff": _changes(attempt, parent),
         "mark": marks[attempt.id].dump() if attempt.id in marks else None,
         "checks": [check.compact() for check in attempt.verdict.checks if not check.passed],
+        "review": [stage.data["review"] for stage in stages if "review" in stage.data],
         "claims": [stage.data.get("claims") for stage in stages if stage.basis == "sources"],
     }
     stored = attempt.model_dump(mode="json", include=_SHOWN, exclude_defaults=True)

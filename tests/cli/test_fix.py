@@ -101,7 +101,7 @@ def test_states_are_listed_compared_restored_in_part_and_forgotten(reflexion, pr
 def test_a_secret_reaches_neither_the_terminal_nor_the_report(reflexion, project):
     ran = reflexion(*FIX, *agent(f"{level(3)}; echo B=2 >> .env"), "--out", "../run.json")
     page = Path(reflexion("report", "../run.json").out.strip()).read_text()
-    assert '"+3"' in page and "a/.env" in page
+    assert r"\n+3\n" in page and "a/.env" in page
     assert "hunter2" not in ran.out + page + (project / "../run.json").read_text()
 
 

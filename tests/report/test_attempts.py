@@ -135,7 +135,35 @@ def test_a_fix_run_has_its_start_what_was_said_and_the_whole_change(show, tmp_pa
     assert "too low" in section(page, "At the start")
     whole = page.locator(".ends .added, .ends .removed").all_text_contents()
     assert {"-1", "+3", "+new"} <= set(whole)
+    assert page.locator(".tree small").all_text_contents() == [
+        "first draft",
+        "repair of attempt 1 · kept",
+    ]
     assert "The level was low." in section(page, "What the actor said")
+
+
+def test_work_that_was_not_kept_is_marked_and_an_edited_check_comes_first(show, tmp_path):
+    script = "echo 2 > a.txt; echo 'grep -q 4 a.txt' > tests/check.sh"
+    page = show(fixed(tmp_path, script))
+    assert "No file was changed." in section(page, "The whole change")
+    assert all(text.endswith("put back") for text in page.locator(".tree small").all_inner_texts())
+    assert "tests/check.sh" in page.locator("article section").first.inner_text()
+
+
+def test_a_run_that_an_outage_ended_says_why_and_counts_no_tokens(show, tmp_path):
+    page = show(fixed(tmp_path, "echo 'The quota is spent.' >&2; exit 1"))
+    assert "The quota is spent." in page.text_content(".note")
+    assert "Tokens" not in page.text_content(".facts")
+
+
+def test_a_draft_that_failed_is_not_called_the_answer(show, tmp_path):
+    state = agent_of(ScriptedModel(list("abcd")), lambda task, draft: False).invoke(
+        {"messages": "Hi."}
+    )
+    (tmp_path / "run.json").write_text(json.dumps(state["result"]))
+    page = show(tmp_path / "run.json")
+    assert headings(page, ".ends") == ["No attempt passed the checks. The best was attempt 1"]
+    assert "fallback reply" in page.text_content(".ends")
 
 
 def test_an_editor_is_shown_with_its_whole_reply(show, tmp_path):
@@ -159,6 +187,7 @@ def test_a_pass_that_needs_review_gives_its_reasons_first(show, tmp_path):
     page = show(saved(tmp_path, graph))
     assert headings(page)[0] == "Why a person must review it"
     assert "a.py:1" in section(page, "Why a person must review it")
+    assert "a.py:1" in section(page, "To review")
     assert page.text_content(".facts dd") == "needs review"
 
 
@@ -207,6 +236,7 @@ def test_a_mend_shows_the_parts_that_were_asked_for(show, tmp_path):
 def test_with_several_actors_each_attempt_names_its_own_and_one_may_give_up(show, tmp_path):
     actors = [lambda brief: "12", lambda brief: Draft(gave_up="The total is wrong.")]
     page = show(saved(tmp_path, create_reflexion(actors, lambda task, draft: False)))
+    assert "The total is wrong." in section(page, "Attempt 2 gave up")
     assert "actor 1" in page.text_content("article .facts")
     page.locator(".tree button").last.click()
     assert "actor 2" in page.text_content("article .facts")

@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
 
 
 def listed(page):
-    return page.locator("#tasks tbody th").all_text_contents()
+    return page.locator("#tasks tbody th a").all_text_contents()
 
 
 def opened(page):
@@ -240,8 +240,17 @@ def test_a_comparison_has_a_choice_and_its_filters_agree_with_its_banner(show, t
             page.select_option("#outcome", outcome)
             assert listed(page) == [task]
     page.reload()
+    assert page.text_content("#tasks small") == "broken since the old run"
     page.click("#tasks tbody th a")
     assert opened(page)[:2] == ["t0", "once"]
+
+
+def test_filtering_by_a_strategy_chooses_its_comparison(show, two_runs):
+    page = show(two_runs[1], against=two_runs[0])
+    page.select_option("#outcome", "fixed-since")
+    page.select_option("#strategy", "once")
+    assert listed(page) == ["t2"]
+    assert page.text_content("#count") == "1 of 4, comparing scripted with once"
 
 
 def test_lines_that_coincide_can_each_be_found(show, folder):

@@ -62,11 +62,12 @@ function fault({ quote, path = [], feedback }) {
 function cause(attempt, attempts) {
   const { told, reflected } = causesOf(attempt, attempts);
   const { feedback, faults } = told?.verdict ?? {};
+  // With no reflector, the feedback itself is passed on.
+  const reflection = reflected?.reflection !== feedback && reflected?.reflection;
   return [
-    titled(`Reflection on attempt ${reflected?.id}`, text(reflected?.reflection, "reflection")),
+    titled(`Reflection on attempt ${reflected?.id}`, text(reflection, "reflection")),
     attempt.move?.mend && titled("Only these parts were asked for", listed(faults, fault)),
-    feedback !== reflected?.reflection
-      && (reflected ? folded : titled)(`Feedback on attempt ${told?.id}`, text(feedback)),
+    (reflection ? folded : titled)(`Feedback on attempt ${told?.id}`, text(feedback)),
   ].filter(Boolean);
 }
 
@@ -77,7 +78,7 @@ function effect(attempt) {
   const isRead = snapshot || !attempt.diff || outcomeOf(attempt) === "passed";
   return make("div", "effect",
     attempt.diff && titled(title, diff(attempt.diff)),
-    folded(`Calls of earlier attempts, not made again: ${earlier}`, listed(steps.slice(0, earlier), step, "earlier")),
+    folded(`Calls that earlier attempts made: ${earlier}`, listed(steps.slice(0, earlier), step, "earlier")),
     titled("Tool calls and other steps", listed(steps.slice(earlier), step, "own")),
     (isRead ? titled : folded)(snapshot ? "What the actor said" : "Output", said(attempt)));
 }
@@ -96,7 +97,7 @@ function details(attempt, attempts) {
     facts([
       ["Verdict", badge(outcome)],
       ["Written by", others.some((other) => other.actor) && `actor ${(attempt.actor ?? 0) + 1}`],
-      ["Score", score !== undefined && `${Math.round(score * 100)}%`],
+      ["Score", score !== undefined && status !== "review" && `${Math.round(score * 100)}%`],
       ["Rests on", basis === "nothing" && attempt.mark ? "the hidden checks alone" : BASES.get(basis) ?? basis],
       ["Status", !["passed", "failed"].includes(status) && status],
       ["Stopped at", name],
@@ -106,11 +107,12 @@ function details(attempt, attempts) {
     MEANINGS[outcome] && make("p", "note", MEANINGS[outcome]),
     titled("Why the actor gave up", text(attempt.gave_up)),
     setAside && titled(setAside, text(feedback)),
+    !setAside && titled("What a person would have to review", text(reasonsOf(attempt))),
     before.length ? make("div", "pair", make("div", "cause", before), effect(attempt)) : effect(attempt),
     titled("Claims, with the quotes that they rest on", listed(claims, claim)),
     titled("Failing checks", listed(checks, check)),
     !setAside && (isAside ? folded : titled)("Feedback", text(feedback)),
-    (shownLater ? folded : titled)("Reflection on this attempt", text(attempt.reflection)),
+    (shownLater ? folded : titled)("Reflection on this attempt", text(attempt.reflection !== feedback && attempt.reflection)),
     folded("Reasoning", text(attempt.reasoning)),
   ].filter(Boolean);
 }
@@ -119,11 +121,18 @@ function details(attempt, attempts) {
 function ends(run, withAnswer) {
   const best = returned(run);
   const left = run.left ? diff(run.left) : text("No file was changed.");
+  const gaveUp = run.attempts.find((attempt) => attempt.gave_up);
+  const failed = best?.verdict?.passed === false;
+  const title = failed ? `No attempt passed the checks. The best was attempt ${run.best_id}` : `The answer, from attempt ${run.best_id}`;
+  const answer = withAnswer && run.attempts.length > 1 && !best?.snapshot;
   return make("div", "ends",
+    outcomeOf(best) === "needs review" && titled("To review", text(reasonsOf(best))),
+    titled(`Attempt ${gaveUp?.id} gave up`, text(gaveUp?.gave_up)),
     titled("At the start", text(run.start)),
     typeof run.left === "string" && titled("The whole change that was left", left),
-    withAnswer && run.attempts.length > 1 && !best?.snapshot
-      && titled(`The answer, from attempt ${run.best}`, said(best)));
+    answer && titled(title, said(best)),
+    failed && !best.snapshot && !best.mark && make("p", "quiet",
+      "An agent with the middleware sends its fallback reply in place of a draft that failed, unless on_fail says otherwise."));
 }
 
 /** Shows a run's attempts in order of time, beside the one that the address names or the first. */
@@ -133,7 +142,7 @@ function explore(run, { withAnswer = true } = {}) {
   const panel = make("article");
   const buttons = run.attempts.map((attempt) => {
     const button = make("button", "", `Attempt ${attempt.id} `, badge(outcomeOf(attempt)),
-      make("small", "quiet", moveOf(attempt), attempt.id === run.best && " · returned"));
+      make("small", "quiet", moveOf(attempt), fateOf(attempt, run) && ` · ${fateOf(attempt, run)}`));
     button.value = attempt.id;
     button.addEventListener("click", () => choose(button));
     tree.append(make("li", "", button));
@@ -165,9 +174,11 @@ function explore(run, { withAnswer = true } = {}) {
     choose(next);
   });
 
+  // A run that ended before its first attempt cannot tell whether its actor is counted.
+  const isCounted = buttons.length > 0 || run.tokens !== "0";
   const nav = make("nav", "", tree, make("p", "quiet",
     "An attempt is one try at the task, and its verdict is what the check found. "
-    + "The best one is returned. Arrow keys step through them."));
+    + "Arrow keys step through them."));
   nav.setAttribute("aria-label", "Attempts");
   if (buttons.length) select(attempts.has(address().attempt) ? address().attempt : buttons[0].value);
   byId("run").replaceChildren(make("div", "",
@@ -175,8 +186,8 @@ function explore(run, { withAnswer = true } = {}) {
       ["Outcome", badge(outcomeOf(returned(run)))],
       ["Stopped because", STOPS.get(run.stop_reason) ?? run.stop_reason],
       ["Attempts", String(run.attempts.length)],
-      ["Tokens", run.tokens],
-      ["Cost", run.cost],
+      ["Tokens", isCounted && run.tokens],
+      ["Cost", isCounted && run.cost],
       ["Time", `${run.seconds.toFixed(1)} s`],
     ], "facts"),
     ends(run, withAnswer),

@@ -19,6 +19,7 @@ const tasks = [...document.querySelectorAll("script[data-task]")].map((source) =
 
 const comparisons = JSON.parse(byId("comparisons").textContent);
 const SINCE = { "fixed-since": "fixed", "broken-since": "broken" };
+const side = ({ model, strategy }) => `${model} with ${strategy}`;
 let compared;
 
 const body = byId("tasks").tBodies[0];
@@ -57,6 +58,10 @@ function taskRow(task) {
   const main = byId("tasks").dataset.main;
   const name = make("th", "", taskLink(task, fits.includes(main) ? main : fits.at(-1), task.name));
   name.scope = "row";
+  if (oldAnswers(task, compared?.new.strategy)) {
+    const change = compared.fixed.includes(task.key.task) ? "fixed" : "broken";
+    name.append(" ", make("small", change, `${change} since the old run`));
+  }
   return make("tr", "", name, task.cells.map((outcomes, column) => {
     const outcome = outcomes.at(-1);
     const anchor = taskLink(task, strategies[column], outcome.replace("-", " "), outcome);
@@ -113,7 +118,8 @@ function showList(state) {
   const words = byId("search").value.toLowerCase().split(/\s+/);
   found = tasks.filter((task) =>
     words.every((word) => task.words.includes(word)) && fitting(task).length);
-  byId("count").textContent = `${found.length} of ${tasks.length}`;
+  byId("count").textContent = `${found.length} of ${tasks.length}`
+    + (SINCE[byId("outcome").value] ? `, comparing ${side(compared.new)}` : "");
   body.replaceChildren();
   showMore();
 }
@@ -147,10 +153,9 @@ function show() {
   showTask(state);
 }
 
-const side = ({ model, strategy }) => `${model} with ${strategy}`;
 byId("compare")?.append(...comparisons.map((each, number) =>
   new Option(`old: ${side(each.old)} · new: ${side(each.new)}`, number)));
-byId("compare")?.addEventListener("change", ({ target }) => go({ compare: target.value }));
+byId("compare")?.addEventListener("change", ({ target }) => go({ compare: target.value, strategy: "" }));
 
 for (const figure of document.querySelectorAll("figure")) {
   const series = [...figure.querySelectorAll("svg g")];
@@ -162,10 +167,17 @@ for (const figure of document.querySelectorAll("figure")) {
   });
 }
 
+/** Filtering by a strategy also chooses its comparison, so that the two agree. */
+function comparisonOf({ id, value }) {
+  const number = comparisons.findIndex((each) =>
+    each.new.strategy === value && each.new.model === compared.new.model);
+  return id === "strategy" && number >= 0 ? { compare: String(number) } : {};
+}
+
 let typing = false;
 byId("filters").addEventListener("input", ({ target }) => {
   // The letters of one search make one entry in the history.
-  go({ [target.id]: target.value }, typing && target.id === "search");
+  go({ [target.id]: target.value, ...comparisonOf(target) }, typing && target.id === "search");
   typing = target.id === "search";
 });
 byId("task-strategy").addEventListener("change", ({ target }) =>

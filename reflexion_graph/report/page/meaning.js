@@ -36,7 +36,7 @@ const SET_ASIDE = new Map([
   ["review", "Why a person must review it"],
 ]);
 
-const returned = (run) => run.attempts.find((attempt) => attempt.id === run.best);
+const returned = (run) => run.attempts.find((attempt) => attempt.id === run.best_id);
 
 /** The visible verdict, unless the hidden checks say otherwise. */
 function outcomeOf(attempt) {
@@ -47,6 +47,21 @@ function outcomeOf(attempt) {
   if (visible && hidden === false) return "false pass";
   if (visible === false && hidden) return "false fail";
   return { true: "passed", false: "failed" }[visible ?? hidden] ?? "unchecked";
+}
+
+/** What became of an attempt. Its files stay if the attempt that was kept builds on them. */
+function fateOf(attempt, run) {
+  if (!attempt.snapshot) return attempt.id === run.best_id && "the best";
+  if (attempt.snapshot === run.snapshot) return attempt.diff !== "No file changed." && "kept";
+  const builtOn = ({ id }) => run.attempts.some((other) =>
+    other.parent === id && (other.snapshot === run.snapshot || builtOn(other)));
+  return run.snapshot && !builtOn(attempt) && "put back";
+}
+
+/** Why a person would have to look at an attempt, a line for each reason. */
+function reasonsOf({ review = [] }) {
+  const line = ({ path, line, reason }) => [[path, line].filter(Boolean).join(":"), reason].filter(Boolean).join(": ");
+  return review.flat().filter((each) => each?.reason).map(line).join("\n");
 }
 
 function moveOf({ id, parent, move }) {
