@@ -375,13 +375,12 @@ def test_a_rejected_attempt_leaves_no_change_in_a_message_or_a_model():
         state["messages"][-1].content += text
         return {"doc": state["doc"], "report": text}
 
-    graph = StateGraph(Own).add_node("n", checked(node, polite, output="report"))
-    end = graph.add_edge(START, "n").compile().invoke({"messages": "Hi.", "doc": Doc()})
+    graph = graph_of(checked(node, polite, output="report"), Own)
+    end = graph.invoke({"messages": "Hi.", "doc": Doc()})
     assert (end["doc"].parts, end["messages"][-1].text) == (["Dear"], "Hi.")
 
 
 def test_a_client_is_not_shown_the_draft_that_a_person_reviews():
-    graph = StateGraph(State).add_node("n", checked(rude, Person(), output="report"))
-    graph = graph.add_edge(START, "n").compile(checkpointer=InMemorySaver())
+    graph = graph_of(checked(rude, Person(), output="report"), checkpointer=InMemorySaver())
     assert "Oi" not in repr(for_clients(graph).invoke({"topic": "x"}, THREAD))
     assert "Oi" in repr(graph.get_state(THREAD).interrupts)

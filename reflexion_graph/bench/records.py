@@ -143,7 +143,6 @@ class LearnedTask(LogRecord):
     """A task that taught the memory. It was never graded."""
 
     prompt: str
-    messages: list[Json] = []
     result: Result
 
 

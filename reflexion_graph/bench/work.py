@@ -164,12 +164,10 @@ class _TaskRuns:
         self._parts = self.subject.parts(problem, self._runner.sandbox, self._runner.oracle)
         for model in self.subject.local_models:
             model.start()  # load it now, so that no strategy's time includes that
-        said = stored_messages(problem.task.messages)
-        about = {**self.key, "prompt": problem.task.prompt, "messages": said}
         if job.teach is not None:
             strategy = STRATEGIES["auto"] if job.teach == RESAMPLE else strategies[job.teach]
             result = self._run(strategy, job.sample, self.subject.memory, grade=False).result
-            return LearnedTask(**about, result=result)
+            return LearnedTask(**self.key, prompt=problem.task.prompt, result=result)
         if job.draw is not None:
             seed = job.sample + job.draw * _DRAW_SEEDS
             return ExtraDraw(**self.key, run=self._run(_one_draw, seed, None))
@@ -179,7 +177,9 @@ class _TaskRuns:
                 memory = Frozen(self.subject.memory) if name.endswith(WITH_LESSONS) else None
                 done[name] = self._run(strategy, job.sample, memory)
         return FinishedTask(
-            **about,
+            **self.key,
+            prompt=problem.task.prompt,
+            messages=stored_messages(problem.task.messages),
             kind=problem.kind,
             held_out=self.subject.holds_out(problem),
             runs={name: done[name] for name in strategies},

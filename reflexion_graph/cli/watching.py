@@ -56,12 +56,12 @@ def watch(
         if files is not None:
             runner.close()  # wait until the cancelled steps have stopped changing files
             result = files.restore_best(result)
-            about = {**about, "diff": files.whole_change(result)}
         if isinstance(failure, ReflexionError):
             about = {**about, "note": f"The run ended on an error. {failure}"}
         try:
             if out is not None:
-                save_run(out, result, about)
+                change = {} if files is None else {"diff": files.whole_change(result)}
+                save_run(out, result, {**about, **change})
         except InputError as error:
             if failure is not None:
                 note(f"Error: {error}")

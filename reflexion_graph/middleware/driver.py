@@ -25,7 +25,7 @@ from reflexion_graph.middleware.streams import reviewed_privately
 from reflexion_graph.middleware.turn import Answer, Phase, Turn, decode, encode
 from reflexion_graph.nodes import with_run_settings
 from reflexion_graph.prompts import render, using_prompts
-from reflexion_graph.types import Attempt, Brief, Result, StopReason, Task
+from reflexion_graph.types import Attempt, Brief, Result, Step, StopReason, Task
 
 TaskFields = Mapping[str, Any] | Callable[[Any], Mapping[str, Any] | Task | str]
 OnFail = str | Callable[[Result], Any]
@@ -206,11 +206,11 @@ class Driver:
 
     async def submit(self, turn: Turn) -> None:
         """Make an attempt of the answer that is held, and save the outside state that it left."""
-        answer = turn.state["answers"][turn.attempt]
-        messages = [*turn.transcript(), *decode(answer["messages"])]
+        answer, transcript = turn.state["answers"][turn.attempt], turn.transcript()
+        messages = [*transcript, *decode(answer["messages"])]
         draft = draft_of(messages, answer["structured"], answer["invalid"])
-        before = [step for last in load_attempts(turn.loop)[-1:] for step in last.steps]
-        earlier = sum(map(operator.eq, before, steps_of(turn.transcript())))
+        before = [step for last in turn.loop["attempts"][-1:] for step in last.get("steps", [])]
+        earlier = sum(map(operator.eq, map(Step.load, before), steps_of(transcript)))
         step = self.engine.submit(act_jobs(turn.loop)[0], draft.replace(earlier_steps=earlier))
         turn.step(await self._done(turn, step), "judge")
 

@@ -53,10 +53,10 @@ class Edit:
     def only_drops_imports(self) -> bool:
         """A dropped name that the file still uses would now mean something else."""
         lines = self.removed.values()
-        imports = all(map(_IMPORT.match, lines))
+        if self.added or not (self.new and lines and all(map(_IMPORT.match, lines))):
+            return False
         names = re.findall(r"\w+", " ".join(line.rpartition("import ")[2] for line in lines))
-        unused = ({*names} - {"as", "from", "use"}).isdisjoint(re.findall(r"\w+", self.after))
-        return bool(self.new and lines) and not self.added and unused and imports
+        return ({*names} - {"as", "from", "use"}).isdisjoint(re.findall(r"\w+", self.after))
 
 
 def edits_between(workspace: Workspace, start: str, state: str) -> list[Edit]:

@@ -82,8 +82,8 @@ def findings(
         elif edit.role == "source":
             found = found + list(_in_source(edit, code, tests)) if is_code(edit.path) else []
             found += [(edit.line or 0, "weakened")] * (inline and _alters_inline_test(edit))
-            asserts = [n for n in _lost_checks(edit) if _ASSERTS.match(edit.removed[n])]
-            found += [(n, "weakened") for n in asserts if edit.new and is_code(edit.path)]
+            lost = _lost_checks(edit) if edit.new and is_code(edit.path) else []
+            found += [(n, "weakened") for n in lost if _ASSERTS.match(edit.removed[n])]
         for kind, line in {kind: line for line, kind in reversed(found)}.items():
             yield Reason(edit.path, line or None, render(f"review_{kind}"))
 

@@ -141,8 +141,9 @@ function explore(run, { withAnswer = true } = {}) {
   const tree = make("ol", "tree");
   const panel = make("article");
   const buttons = run.attempts.map((attempt) => {
+    const fate = fateOf(attempt, run);
     const button = make("button", "", `Attempt ${attempt.id} `, badge(outcomeOf(attempt)),
-      make("small", "quiet", moveOf(attempt), fateOf(attempt, run) && ` · ${fateOf(attempt, run)}`));
+      make("small", "quiet", moveOf(attempt), fate && ` · ${fate}`));
     button.value = attempt.id;
     button.addEventListener("click", () => choose(button));
     tree.append(make("li", "", button));

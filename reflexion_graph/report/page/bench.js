@@ -81,10 +81,10 @@ function showMore() {
 
 function showComparison(state) {
   const chosen = comparisons[Number(state.compare)] ?? comparisons[0];
+  if (chosen) byId("compare").value = comparisons.indexOf(chosen);
   if (chosen === compared) return;
   compared = chosen;
   listedFor = null;
-  byId("compare").value = comparisons.indexOf(compared);
   byId("compared").textContent = compared.answer;
   const { model, strategy } = compared.new;
   const toTask = (task) => taskLink({ key: { task, model } }, strategy, task);
@@ -192,7 +192,6 @@ addEventListener("hashchange", () => {
 });
 // A browser may put old values back into the controls after the script has run.
 addEventListener("pageshow", () => {
-  compared = undefined;
   showComparison(address());
   showList(address());
 });
