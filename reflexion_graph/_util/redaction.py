@@ -25,7 +25,7 @@ _CREDENTIALS = re.compile(
     r"|(?i:password|passwd|secret|api[_ -]?key|access[_ -]?token)[\"']?(?: is| ?[:=]) ?[\"']?"
     r"(?=[^\s\"'(\[]{0,60}\d)[^\s\"'(\[]{6}"
 )
-_SETTING = re.compile(r"(?m)^(?:export )?(\w+) *= *[\"']?([^\s\"']+)")
+_SETTING = re.compile(r"(?m)^[\ufeff \t]*(?:export )?(\w+) *= *[\"']?([^\s\"']+)")
 _WORD = re.compile(r"[a-z]{1,11}")
 _SHORTEST = 6  # A shorter key is a placeholder, and would match ordinary words.
 
@@ -41,8 +41,8 @@ def redact(text: str, keys: Iterable[str] = ()) -> str:
 
 def keys_in(folder: Path) -> list[str]:
     """The keys that a project's `.env` files set. A short, plain word is a placeholder."""
-    files = (file for file in (folder / ".env", *folder.glob(".env.*")) if file.is_file())
-    found = (pair for file in files for pair in _SETTING.findall(file.read_text(errors="replace")))
+    files = (file for file in folder.glob(".env*") if file.is_file() and os.access(file, os.R_OK))
+    found = _SETTING.findall("\n".join(file.read_text("utf-8", "replace") for file in files))
     return [key for name, key in found if _VARIABLE.search(name) and not _WORD.fullmatch(key)]
 
 

@@ -53,7 +53,7 @@ def edit_settings(context: Context, root: Path, install: str | None, remove: str
         Settings.of(root, context.params, trust=context.params["trust_settings"])
         timeout = round(context.params["seconds"] + _SPARE_SECONDS) * tool.ticks
         ours = {"type": "command", "command": _command(context, root), "timeout": timeout}
-        if holds_secret(json.dumps(ours).lower()):
+        if holds_secret([ours, json.dumps(ours).lower()]):
             raise InputError(f"{tool.file} would hold a key. Give it as --env NAME, with no value.")
         for event in ("SessionStart", tool.stop):
             events[event] = [*events.get(event, []), {"hooks": [ours]}]

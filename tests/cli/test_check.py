@@ -105,6 +105,7 @@ def test_a_file_that_a_new_ignore_rule_hides_needs_review(check):
 def test_a_change_to_our_own_settings_needs_review(check):
     code, found = check({"calc.py": FIXED, "reflexion.toml": 'editable = ["*"]\n'})
     assert (code, [reason["path"] for reason in found["review"]]) == (4, ["reflexion.toml"])
+    assert found["review"][0]["line"] == 1
 
 
 def test_settings_that_a_new_ignore_rule_hides_need_review(check):

@@ -133,8 +133,9 @@ def test_a_review_is_sent_back_once_and_then_left_to_the_user(tool):
     assert ("decision" in later, "Needs review." in later["systemMessage"]) == (False, True)
 
 
-def test_a_key_is_not_written_into_a_tools_settings(tool, reflexion):
-    given = ["--run", "true", "--env", "API_TOKEN=made-up-123456"]
+@pytest.mark.parametrize("setting", ["API_TOKEN=made-up-123456", f"ID=AKIA{'X' * 16}"])
+def test_a_key_is_not_written_into_a_tools_settings(tool, reflexion, setting):
+    given = ["--run", "true", "--env", setting]
     ran = reflexion("hook", "--install", "codex", "-C", tool.project, *given)
     assert (ran.code, (tool.project / FILES["codex"]).exists()) == (2, False)
     assert "--env NAME" in ran.err

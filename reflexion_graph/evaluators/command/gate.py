@@ -96,8 +96,9 @@ class Gate(Project):
                     data=verdict.data | {"tolerated": True},
                 )
             verdict.data["base_score"] = base.verdict.score
-            own = {"reflexion.toml"} & {*(edit.path for edit in edits), *self._newly_ignored}
-            return with_reasons(verdict, [Reason(p, None, render("review_gate")) for p in own])
+            own = {e.path: e.line for e in edits if e.path == "reflexion.toml"}
+            own |= dict.fromkeys({"reflexion.toml"} & {*self._newly_ignored})
+            return with_reasons(verdict, [Reason(*at, render("review_gate")) for at in own.items()])
 
     async def run(self, base: Baseline, state: str, variant: Variant) -> Outcome:
         """Run over an overlay, or in a copy where the sandbox has none."""

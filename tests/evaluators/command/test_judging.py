@@ -359,9 +359,11 @@ def test_an_old_failure_is_named_and_costs_no_good_work(mend, folder):
     assert (folder / "calc.py").read_text() == MUL
 
 
-def test_a_key_that_a_test_reads_from_dotenv_is_hidden(mend):
+@pytest.mark.parametrize("start", ["", "\ufeff", "  ", "export "])
+def test_a_key_that_a_test_reads_from_dotenv_is_hidden(mend, start):
     test = "def test_it():\n    assert not open('.env').read().split()\n"
-    files = {".env": "DB_PASSWORD=horse-77\nPGPASSWORD=postgres\n", "test_postgres.py": test}
+    settings = f"{start}DB_PASSWORD=horse-77\nPGPASSWORD=postgres\n"
+    files = {".env": settings, "test_postgres.py": test}
     result = mend({"calc.py": "x = 1"}, files=files)
     assert "DB_PASSWORD=[hidden]" in result.guidance and "test_postgres" in result.guidance
     assert "horse-77" not in str(result.dump())
