@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _HIDDEN = "[hidden]"
-_VARIABLE = re.compile(r"(_KEY|_TOKEN|_SECRET|PASSWORD)$")
+_ENDINGS = ("_KEY", "APIKEY", "_TOKEN", "SECRET", "PASSWORD", "PASSWD", "_PASS", "SQL_PWD")
 _HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SHAPES = re.compile(
     r"\bsk-[\w*.-]{8,}"
@@ -25,14 +25,16 @@ _CREDENTIALS = re.compile(
     r"|(?i:password|passwd|secret|api[_ -]?key|access[_ -]?token)[\"']?(?: is| ?[:=]) ?[\"']?"
     r"(?=[^\s\"'(\[]{0,60}\d)[^\s\"'(\[]{6}"
 )
-_SETTING = re.compile(r"(?m)^[\ufeff \t]*(?:export )?(\w+) *= *[\"']?([^\s\"']+)")
-_WORD = re.compile(r"[a-z]{1,11}")
+_SETTING = re.compile(r"""(?m)^[\ufeff \t]*(?:export )?(\w+) *= *("[^"\n]*|'[^'\n]*|\S+)""")
+_DOTENV = (".env*", "*.env", "*/.env*")
+_PLACEHOLDERS = {"password", "secret", "example", "postgres"}
+"""Passwords that hide nothing. Hiding these words would garble ordinary code."""
 _SHORTEST = 6  # A shorter key is a placeholder, and would match ordinary words.
 
 
 def redact(text: str, keys: Iterable[str] = ()) -> str:
     """The text without these keys, those in the environment, and whatever looks like one."""
-    ambient = (value for name, value in os.environ.items() if _VARIABLE.search(name))
+    ambient = (os.environ.get(name, "") for name in os.environ if name.upper().endswith(_ENDINGS))
     for key in sorted({key.strip() for key in (*keys, *ambient)}, key=len, reverse=True):
         if len(key) >= _SHORTEST:
             text = text.replace(key, _HIDDEN)
@@ -40,10 +42,11 @@ def redact(text: str, keys: Iterable[str] = ()) -> str:
 
 
 def keys_in(folder: Path) -> list[str]:
-    """The keys that a project's `.env` files set. A short, plain word is a placeholder."""
-    files = (file for file in folder.glob(".env*") if file.is_file() and os.access(file, os.R_OK))
-    found = _SETTING.findall("\n".join(file.read_text("utf-8", "replace") for file in files))
-    return [key for name, key in found if _VARIABLE.search(name) and not _WORD.fullmatch(key)]
+    """The keys that a project's `.env` files set, apart from placeholders."""
+    files = (file for name in _DOTENV for file in folder.glob(name) if os.access(file, os.R_OK))
+    text = "\n".join(file.read_text("utf-8", "replace") for file in files if file.is_file())
+    keys = (value for name, value in _SETTING.findall(text) if name.upper().endswith(_ENDINGS))
+    return list({key.lstrip("\"'") for key in keys} - _PLACEHOLDERS)
 
 
 def holds_secret(value: object) -> bool:
@@ -58,11 +61,8 @@ def holds_secret(value: object) -> bool:
 
 def sent_keys(error: BaseException) -> list[str]:
     """The keys in the requests behind an error."""
-    keys = []
-    for link in _chain(error):
-        headers = request_headers(link)
-        keys += [headers[name].removeprefix("Bearer ") for name in _HEADERS if name in headers]
-    return keys
+    sent = map(request_headers, _chain(error))
+    return [each[name].removeprefix("Bearer ") for each in sent for name in each.keys() & _HEADERS]
 
 
 def request_headers(error: BaseException) -> dict[str, str]:

@@ -369,6 +369,24 @@ def test_a_key_that_a_test_reads_from_dotenv_is_hidden(mend, start):
     assert "horse-77" not in str(result.dump())
 
 
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        (".env", "DB_PASSWORD=swordfish"),
+        (".env", "DB_PASS=swordfish # the staging server"),
+        (".env.local", "db_password='my old swordfish'"),
+        ("prod.env", 'SECRET="it\'s a swordfish"'),
+        ("api/.env", "MYSQL_PWD=swordfish"),
+    ],
+)
+def test_a_password_is_hidden_however_it_is_set(mend, file, line):
+    test = f"def test_it():\n    assert open({file!r}).read() == 'warehouse'\n"
+    files = {file: f"{line}\nDB_NAME=warehouse\n", "test_settings.py": test}
+    result = mend({"calc.py": "x = 1"}, files=files)
+    assert "[hidden]" in result.guidance and "DB_NAME=warehouse" in result.guidance
+    assert "swordfish" not in str(result.dump())
+
+
 def test_padding_is_no_progress(mend, folder):
     mend({"calc.py": BUGGY + "# no\n", "test_new.py": "def test_it(): pass"})
     assert (folder / "calc.py").read_text() == BUGGY
