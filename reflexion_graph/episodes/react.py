@@ -324,8 +324,7 @@ def _said(reply: Reply, text: str) -> AIMessage:
 def _cycle(steps: Sequence[tuple[str, str]], times: int | None) -> Sequence[tuple[str, str]]:
     """The step, or short run of steps, that has just come `times` times in a row."""
     for length in range(1, _LONGEST_CYCLE + 1):
-        if times and len(steps) >= length * times:
-            run = list(steps[-length:])
-            if list(steps[-length * times :]) == run * times:
-                return run
+        run = list(steps[-length:])
+        if times and list(steps[-length * times :]) == run * times:
+            return run
     return []

@@ -88,11 +88,10 @@ def request_for(brief: Brief, *, system: bool = True) -> list[BaseMessage]:
 
 def _chain(reply: Reply) -> list[Draft]:
     found, reasoning = parse_trajectory(reply.text), reply.reasoning
-    if reasoning and not reply.text.strip():
-        # With no </think>, the whole reply was taken for reasoning.
-        inside = parse_trajectory(f"<think>{reasoning}")
-        if inside.answers:
-            found, reasoning = inside, inside.think
+    # With no </think>, the whole reply was taken for reasoning.
+    unclosed = reasoning and not reply.text.strip()
+    if unclosed and (inside := parse_trajectory(f"<think>{reasoning}")).answers:
+        found, reasoning = inside, inside.think
     if not found.answers:
         output = reply.text if found.unfinished is None else found.unfinished
         return [Draft(output=output, reasoning=reasoning, cut_off=reply.cut_off)]

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,7 @@ class OutputFolder:
         self.metrics = self.folder / "metrics.jsonl"
         self.held_out = self.folder / "held-out.json"
         self._saved_recipe = self.folder / "recipe.json"
+        self._saved_prompts = self.folder / ".held-out-prompts.json"
 
     def check(self) -> None:
         """Refuse a folder that holds anything but an earlier start of this training."""
@@ -100,11 +101,16 @@ class OutputFolder:
             fixed.add("model_init_kwargs")
         return fixed & _changes(old, new)
 
-    def claim(self) -> None:
-        """Save the recipe. If an earlier start saved no weights, delete its figures first."""
+    def claim(self, held_out: Iterable[Mapping[str, Any]] = ()) -> None:
+        """Save what a resumed run must keep. A start that saved no weights loses its figures."""
+        prompts = [json.loads(row["task"])["prompt"] for row in held_out]
         if not self._has_progress():
-            self.metrics.unlink(missing_ok=True)
-            self.held_out.unlink(missing_ok=True)
+            for path in (self.metrics, self.held_out, self._saved_prompts):
+                path.unlink(missing_ok=True)
+        elif self._saved_prompts.exists() and read_document(self._saved_prompts) != prompts:
+            raise InputError("The held-out tasks have changed. Restore them, or name a new output.")
+        if prompts:
+            write_atomic(self._saved_prompts, json.dumps(prompts))
         saved = {"format": self._recipe.format, **self._recipe.compact()}
         write_atomic(self._saved_recipe, json.dumps(saved, indent=2) + "\n")
 

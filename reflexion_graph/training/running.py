@@ -47,7 +47,7 @@ def train(config: StrPath, *, sandbox: Sandbox | None = None, dry_run: bool = Fa
     from reflexion_graph.training import stages
 
     if is_first_process():
-        output.claim()
+        output.claim(data.held_out)
     if data.warm_start:
         stages.warm_start(recipe, data.warm_start)
     if recipe.data:

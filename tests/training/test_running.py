@@ -414,6 +414,21 @@ def test_a_resume_applies_a_new_rate_schedule_and_intervals(recipe, tiny, traine
 
 
 @pytest.mark.slow
+def test_a_training_is_not_resumed_on_other_held_out_tasks(recipe, tiny):
+    train(recipe(held_out="held-out.jsonl"))
+    tasks, figures = Path("held-out.jsonl"), Path("out/held-out.json")
+    first, saved = tasks.read_text(), figures.read_text()
+    longer = recipe(held_out="held-out.jsonl", grpo={"max_steps": 3})
+    tasks.write_text(first.replace("x+6", "x+9"))
+    with pytest.raises(InputError, match="held-out tasks have changed"):
+        train(longer)
+    assert figures.read_text() == saved
+    tasks.write_text(f"\n{first}")
+    train(longer)
+    assert json.loads(figures.read_text())["after"]["step"] == 3
+
+
+@pytest.mark.slow
 def test_a_change_that_no_step_is_left_to_use_is_refused(recipe, tiny):
     train(recipe())
     saved = Path("out/recipe.json").read_text()

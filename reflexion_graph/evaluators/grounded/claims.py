@@ -192,12 +192,8 @@ def missing_numbers(claim: str, known: Collection[Decimal]) -> list[str]:
     """The numbers in a claim that are not among those known, even when they are rounded."""
 
     def is_known(value: Decimal) -> bool:
-        if value in known:
-            return True
-        if not value:
-            return False
-        half = Decimal(5).scaleb(int(value.as_tuple().exponent) - 1)
-        return any(abs(value - other) <= half for other in known)
+        half = Decimal(5).scaleb(int(value.as_tuple().exponent) - 1) if value else 0
+        return value in known or any(abs(value - other) <= half for other in known)
 
     def is_missing(match: re.Match[str]) -> bool:
         values, parts = _values(match), match["digits"].split()
