@@ -96,9 +96,9 @@ class Gate(Project):
                     data=verdict.data | {"tolerated": True},
                 )
             verdict.data["base_score"] = base.verdict.score
-            own = {e.path: e.line for e in edits if e.path == "reflexion.toml"}
-            own |= dict.fromkeys({"reflexion.toml"} & {*self._newly_ignored})
-            return with_reasons(verdict, [Reason(*at, render("review_gate")) for at in own.items()])
+            changed = {e.path: e.line for e in edits} | dict.fromkeys(self._newly_ignored)
+            own = [(path, line) for path, line in changed.items() if path == "reflexion.toml"]
+            return with_reasons(verdict, [Reason(*at, render("review_gate")) for at in own])
 
     async def run(self, base: Baseline, state: str, variant: Variant) -> Outcome:
         """Run over an overlay, or in a copy where the sandbox has none."""
