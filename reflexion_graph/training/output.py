@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -101,16 +101,16 @@ class OutputFolder:
             fixed.add("model_init_kwargs")
         return fixed & _changes(old, new)
 
-    def claim(self, held_out: Iterable[Mapping[str, Any]] = ()) -> None:
+    def claim(self, held_out: Sequence[Mapping[str, Any]] = ()) -> None:
         """Save what a resumed run must keep. A start that saved no weights loses its figures."""
-        prompts = [json.loads(row["task"])["prompt"] for row in held_out]
+        prompts = json.dumps([json.loads(row["task"])["prompt"] for row in held_out])
         if not self._has_progress():
             for path in (self.metrics, self.held_out, self._saved_prompts):
                 path.unlink(missing_ok=True)
-        elif self._saved_prompts.exists() and read_document(self._saved_prompts) != prompts:
+        elif self._saved_prompts.exists() and self._saved_prompts.read_text("utf-8") != prompts:
             raise InputError("The held-out tasks have changed. Restore them, or name a new output.")
-        if prompts:
-            write_atomic(self._saved_prompts, json.dumps(prompts))
+        if held_out:
+            write_atomic(self._saved_prompts, prompts)
         saved = {"format": self._recipe.format, **self._recipe.compact()}
         write_atomic(self._saved_recipe, json.dumps(saved, indent=2) + "\n")
 

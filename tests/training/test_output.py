@@ -167,6 +167,15 @@ def test_a_file_of_the_users_in_our_folder_is_refused(tmp_path, name):
         output(tmp_path).check()
 
 
+def test_held_out_prompts_may_be_larger_than_a_config_file(tmp_path):
+    rows = [{"task": '{"prompt": "' + "x" * 2**20 + '"}'}] * 17
+    output(tmp_path).claim(rows)
+    checkpoint(tmp_path / "checkpoints", 1)
+    output(tmp_path).claim(rows)
+    with pytest.raises(InputError, match="held-out tasks have changed"):
+        output(tmp_path).claim(rows[1:])
+
+
 def test_the_figures_of_a_start_that_saved_nothing_are_not_kept(tmp_path):
     shutil.copytree(SAMPLES, tmp_path, dirs_exist_ok=True)
     checkpoint(tmp_path / "checkpoints", 1)
