@@ -14,9 +14,9 @@ STEPS_ROOM = 12_000
 _GIVE_UP = re.compile(r"^[ *`]*GIVE UP\**:(.*)", re.M)
 
 
-def shorten(text: str, limit: int) -> str:
+def shorten(text: str, limit: int | None) -> str:
     """Keep both ends of a long text, and say how much was cut between them."""
-    if len(text) <= limit:
+    if limit is None or len(text) <= limit:
         return text
     head = limit * 2 // 3
     tail = len(text) - (limit - head)

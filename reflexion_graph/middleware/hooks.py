@@ -61,6 +61,7 @@ _CALL_COUNTS = ("thread_model_call_count", "run_model_call_count")
 """The state of `ModelCallLimitMiddleware`, which counts passes through the model node."""
 _NEEDS_MODEL: tuple[Phase, ...] = ("begin", "remember")
 """The phases that may ask the agent's model for a reflection or a lesson."""
+_CLEARED = {"reflexion": None, "reflexion_scratch": None}
 
 
 def _latest(old: Any, new: Any) -> Any:
@@ -353,9 +354,6 @@ class ReflexionMiddleware(AgentMiddleware[_State, Any, Any]):
         drafts = turn.phase in ("prepare", "begin", "act") and not self._driver.lacks_model(turn)
         counts = _call_counts(turn, calls_model=drafts)
         return turn.update() | counts | {"messages": edits, "jump_to": "model"}
-
-
-_CLEARED = {"reflexion": None, "reflexion_scratch": None}
 
 
 def _turn_of(state: _State, *, answered: bool = False) -> Turn:

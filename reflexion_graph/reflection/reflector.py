@@ -115,16 +115,13 @@ async def _ask_model(model: BaseChatModel, task: Task, attempt: Attempt) -> str:
 
 
 def _request(task: Task, attempt: Attempt, room: int | None = None) -> str:
-    def fit(text: str) -> str:
-        return shorten(text, room) if room else text
-
     steps = render_steps(attempt.steps, room or STEPS_ROOM)
     return render(
         "reflect",
-        prompt=fit(task.prompt).strip("\n"),
+        prompt=shorten(task.prompt, room).strip("\n"),
         steps=render("steps", steps=steps) if steps else "",
-        output=paragraphs(fenced(fit(attempt.text)), render_diff(attempt, room)),
-        feedback=fit(feedback_of(attempt.verdict)),
+        output=paragraphs(fenced(shorten(attempt.text, room)), render_diff(attempt, room)),
+        feedback=shorten(feedback_of(attempt.verdict), room),
     )
 
 

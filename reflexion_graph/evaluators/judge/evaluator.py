@@ -168,13 +168,9 @@ def _case(
     task: Task, draft: Draft, reference: str | None, attached: bool, room: int | None = None
 ) -> tuple[str, str]:
     """All the text that the judge is shown, each part quoted: the task's, and then the draft's."""
-
-    def fit(text: str) -> str:
-        return shorten(text, room) if room else text
-
-    context = "\n".join(map(fit, _context(task, draft)))
+    context = "\n".join(shorten(text, room) for text in _context(task, draft))
     steps = "\n".join(
-        f"{number}. {fit(step.action)}\n   -> {fit(step.observation)}"
+        f"{number}. {shorten(step.action, room)}\n   -> {shorten(step.observation, room)}"
         for number, step in enumerate(draft.steps, 1)
     )
     kinds = ", ".join(str(block.get("type")) for block in attachments(task.messages))
