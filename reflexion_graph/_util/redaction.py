@@ -15,17 +15,17 @@ _SHAPES = re.compile(
     r"|eyJ[\w-]{10,}\.eyJ[\w.-]+)"
     r"|(?<=Bearer )[\w*.~+/=-]{8,}"
     r"|(?<=://)[^/@\s]+(?=@)"
-    r"|(?:(?<=[?&]key=)|(?<=[?&]token=))[^&\s'\"]+"
     # In code such as primary_key=True the value is a name, and a key has digits or is long.
     r"|(?:(?<=[_-]key=)|(?<=[_-]token=))(?=[\w%+/=~-]{6})(?=[\w%+/=~.-]*\d|[A-Za-z]{20})[^&\s'\"]+"
 )
-_QUERY = re.compile(r"([?&][\w-]*[_-](?:key|token)=)[^&\s'\"]+")
+_QUERY = re.compile(r"([?&](?:[\w-]*[_-]|api|access|auth)?(?:key|token)=)[^&\s'\"]+", re.I)
 _CREDENTIALS = re.compile(
     r"PRIVATE KEY-----"
     r"|(?i:password|passwd|secret|api[_ -]?key|access[_ -]?token)[\"']?(?: is| ?[:=]) ?[\"']?"
     r"(?=[^\s\"'(\[]{0,60}\d)[^\s\"'(\[]{6}"
 )
-_SETTING = re.compile(r"""(?m)^[\ufeff \t]*(?:export )?(\w+) *= *("[^"\n]*|'[^'\n]*|\S+)""")
+_VALUE = r""""(?:\\.|[^"\\\n])*|'[^'\n]*|`[^`\n]*|(?!# )\S+(?: +(?!#|\w+=)\S+)*"""
+_SETTING = re.compile(rf"(?m)^[\ufeff \t]*(?:export[ \t]+)?(\w+)[ \t]*[=:][ \t]*({_VALUE})")
 _DOTENV = (".env*", "*.env", "*/.env*")
 _PLACEHOLDERS = {"password", "secret", "example", "postgres"}
 """Passwords that hide nothing. Hiding these words would garble ordinary code."""
@@ -46,7 +46,7 @@ def keys_in(folder: Path) -> list[str]:
     files = (file for name in _DOTENV for file in folder.glob(name) if os.access(file, os.R_OK))
     text = "\n".join(file.read_text("utf-8", "replace") for file in files if file.is_file())
     keys = (value for name, value in _SETTING.findall(text) if name.upper().endswith(_ENDINGS))
-    return list({key.lstrip("\"'") for key in keys} - _PLACEHOLDERS)
+    return list({key.lstrip("\"'`") for key in keys} - _PLACEHOLDERS)
 
 
 def holds_secret(value: object) -> bool:
