@@ -1,6 +1,7 @@
 """What a block of a reply makes of a file: a SEARCH and REPLACE pair, all of it, or definitions."""
 
 import textwrap
+from collections import Counter
 
 from reflexion_graph.actors.editor.changes import BadEdit, aligned
 from reflexion_graph.actors.editor.definitions import is_sound, named, parts_of
@@ -58,7 +59,7 @@ def _is_whole(path: str, old: str, new: str) -> bool:
     halved = len(after) < len(before) and len({*before} & {*after}) < len({*before}) / 2
     if halved or any(len(was) > len(now) for was, now in (runs[0], runs[-1])):
         return False
-    had, has = ({part.name for part in named(parts_of(path, text))} for text in (old, new))
+    had, has = (Counter(part.name for part in named(parts_of(path, text))) for text in (old, new))
     return had <= has
 
 
@@ -87,10 +88,14 @@ def _merged(path: str, old: str, new: str, seen: str) -> str:
         if not (alike := equal or level):
             added.append(part)
             continue
-        place, margin = alike[0], _margin(lines[alike[0].header])
-        if len(alike) > 1 or (place.start < place.header and part.start == part.header):
+        place, margin = alike[0], _margin(lines[alike[0].start])
+        had, has = (_moved(t[p.start : p.header], "") for t, p in ((lines, place), (given, part)))
+        # Overloads, accessors and other types' methods share a name, so their headers must agree.
+        other = not equal and (had != has or place.kind.startswith(("method", "constr", "impl")))
+        shares_line = sum(p.start < place.end and place.start < p.end for p in scope) > 1
+        if len(alike) > 1 or other or shares_line or (had and not has):
             raise BadEdit("edit_partial", path=path)
-        if {each.name for each in place.members} - {each.name for each in part.members}:
+        if Counter(p.name for p in place.members) - Counter(p.name for p in part.members):
             # It is a class with only some of its members, so those are put in one by one.
             same = lines[place.start : place.header + 1] == given[part.start : part.header + 1]
             if not (same and part.members and all(each.name for each in part.members)):

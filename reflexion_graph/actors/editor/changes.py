@@ -130,12 +130,12 @@ def with_end_of(old: str | None, new: str) -> str:
 
 def _placeholder(runs: list[tuple[list[str], list[str]]]) -> str | None:
     """A new comment or ellipsis that stands where code was, or that comes with a deletion."""
-    for old, new in runs:  # Whatever it says, a new comment cannot stand for three lines of code.
+    for old, new in runs:  # Whatever it says, a new comment cannot stand for code.
         last = "\n".join(new).rstrip().rpartition("\n")[2]
         lost = len([*filter(_CODE.match, old)]) - len([*filter(_CODE.match, new)])
-        if lost > 2 and last and not _CODE.match(last) and last.strip(" #/") not in "\n".join(old):
+        if lost > 0 and last and not _CODE.match(last) and last.strip(" #/") not in "\n".join(old):
             return last
-    losses = [b for a, b in runs if any(_CODE.match(n) and n not in "\n".join(b) for n in a)]
+    losses = [b for a, b in runs if any(n.strip() and n not in "\n".join(b) for n in a)]
     suspects = [new for _, new in runs] if [] in losses else losses
     text, had = "\n".join(n for new in suspects for n in new), {n for old, _ in runs for n in old}
     lines = re.sub(r">>> .*(?:\n *\.\.\..*)+", "", text).split("\n")  # A doctest's dots are code.

@@ -74,6 +74,9 @@ def _parts(parent: Node) -> Iterator[Part]:
             core = core.named_children[-1]
         fields = map(core.child_by_field_name, ("name", "left", "property", "type"))
         name = next(filter(None, fields), None) if _NAMED.fullmatch(core.type) else None
+        siblings = (core is not node and core.prev_named_sibling, core.child_by_field_name("right"))
+        if any(other and other.type == core.type for other in siblings):
+            name = None  # It declares several names, so no one of them stands for it.
         body = core.child_by_field_name("body") if _CONTAINER.search(core.type) else None
         text, header = ((name and name.text) or b"").decode(), (name or node).start_point[0]
         yield Part(text, core.type, top, start, header, end, tuple(_parts(body)) if body else ())

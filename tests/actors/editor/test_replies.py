@@ -214,3 +214,56 @@ def test_a_reply_that_cannot_be_applied_changes_nothing_and_is_told_why(root, re
     before = contents(root.parent)
     draft, _ = edit(root, reply)
     assert why in draft.invalid and contents(root.parent) == before
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new"),
+    [
+        ("m.js", "const a = 1, b = 2;\n", "const b = 3;\n"),
+        ("m.go", "const (\n\tA = 1\n\tB = 2\n)\n", "const (\n\tB = 3\n)\n"),
+        ("m.go", "func (a A) Len() int { return 1 }\n", "func (b B) Len() int { return 2 }\n"),
+        ("M.java", "class M {\n  int a, b;\n}\n", "class M {\n  int b = 3;\n}\n"),
+        ("M.java", "class M {\n  int n;\n  void f(int x) {}\n}\n", "  void f(char x) {}\n"),
+        ("m.rs", "impl X for A {\n  fn f() {}\n}\n", "impl Y for A {\n  fn f() {}\n}\n"),
+        ("m.py", "A = B = 1\n", "A = 2\n"),
+        ("m.py", "A = 1; B = 1\n", "A = 2\n"),
+        ("m.py", "@property\ndef x(self): return 1\n", "@x.setter\ndef x(self, v): self.v = v\n"),
+    ],
+)
+def test_a_definition_does_not_replace_another_that_shares_its_name_or_line(root, path, old, new):
+    others = {
+        "js": "function z() {}\n",
+        "go": "func Z() {}\n",
+        "java": "class Z {}\n",
+        "rs": "fn z() {}\n",
+        "py": "def z(): return 0\n",
+    }
+    text = old + others[path.partition(".")[2]]
+    fill(root, {path: text})
+    draft, _ = edit(root, f"{path}\n" + block(new, ""), files=[path])
+    assert "one clear place" in draft.invalid and (root / path).read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("lost", "comment"),
+    [
+        ("    log(x)\n", "    # same as above\n"),
+        ("    log(x)\n    save(x)\n", "    # keep the other lines\n"),
+        ("# Copyright\n# Licence\n", "# ... header unchanged ...\n"),
+    ],
+)
+def test_a_comment_does_not_stand_for_a_few_lines(root, lost, comment):
+    text = "# Copyright\n# Licence\ndef f(x):\n    log(x)\n    save(x)\n    return x\n"
+    fill(root, {"m.py": text})
+    draft, _ = edit(root, "m.py\n" + block(text.replace(lost, comment)), files=["m.py"])
+    assert "would be lost" in draft.invalid and (root / "m.py").read_text() == text
+
+
+@pytest.mark.parametrize("after", ["", "class Z {}\n"])
+def test_an_overload_that_a_block_leaves_out_is_kept(root, after):
+    other = "  int f(char c) {\n    return 0;\n  }\n"
+    text = f"class M {{\n  int f(int x) {{\n    return 1;\n  }}\n{other}}}\n"
+    fill(root, {"M.java": text + after})
+    reply = text.replace(other, "").replace("1", "2")
+    edit(root, "M.java\n" + block(reply, ""), files=["M.java"])
+    assert (root / "M.java").read_text() == text.replace("1", "2") + after
