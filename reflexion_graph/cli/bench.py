@@ -49,8 +49,7 @@ def bench(
         ),
     ] = None,
     agent: Annotated[
-        list[str] | None,
-        Option(metavar="MODULE:NAME", help="An agent, graph or function. Repeatable."),
+        list[str] | None, options.many("--agent", "MODULE:NAME", "An agent, graph or function.")
     ] = None,
     evaluator: Annotated[
         str | None, Option(metavar="MODULE:NAME", help="What the loop checks with.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from reflexion_graph.cli.options import many
 from reflexion_graph.cli.terminal import counted, note, printable
 from reflexion_graph.errors import InputError
 
@@ -18,9 +19,7 @@ def lessons(
     user: Annotated[
         str | None, Option(metavar="ID", help="Whose lessons. Default: those that have no user.")
     ] = None,
-    delete: Annotated[
-        list[str] | None, Option(metavar="ID", help="Delete this lesson. Repeatable.")
-    ] = None,
+    delete: Annotated[list[str] | None, many("--delete", "ID", "Delete this lesson.")] = None,
     clear: Annotated[bool, Option("--clear", help="Delete all of the user's lessons.")] = False,
     as_json: Annotated[bool, Option("--json", help="List one JSON object on each line.")] = False,
 ) -> None:

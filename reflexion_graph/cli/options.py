@@ -5,6 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+
+def many(name: str, metavar: str, meaning: str) -> object:
+    return Option(name, metavar=metavar, help=f"{meaning} Repeatable.")
+
+
 Dataset = Annotated[
     str,
     Argument(
@@ -44,11 +49,7 @@ Timeout = Annotated[
 ]
 Prices = Annotated[
     list[str] | None,
-    Option(
-        "--price",
-        metavar="[MODEL=]IN,OUT",
-        help="US dollars per million input and output tokens. Repeatable.",
-    ),
+    many("--price", "[MODEL=]IN,OUT", "US dollars per million input and output tokens."),
 ]
 Sandbox = Annotated[
     str,
@@ -78,11 +79,6 @@ RunFile = Annotated[
     Path | None, Option("--out", "-o", metavar="FILE", help="Save the run, as JSON.")
 ]
 ResultAsJson = Annotated[bool, Option("--json", help="Print the result alone on stdout.")]
-
-
-def many(name: str, metavar: str, meaning: str) -> object:
-    return Option(name, metavar=metavar, help=f"{meaning} Repeatable.")
-
 
 # These say how a project is checked. `settings.py` joins them with the project's settings file.
 Run = Annotated[list[str] | None, many("--run", "CMD", "A command that must pass.")]

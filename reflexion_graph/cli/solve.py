@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from reflexion_graph.cli import options
+from reflexion_graph.cli.options import many
 from reflexion_graph.cli.terminal import NOT_PASSED, note
 from reflexion_graph.errors import InputError
 
@@ -19,19 +20,15 @@ def solve(
         list[str] | None,
         Option("--check", "-c", metavar="ASSERT", help="Python that must pass. Repeatable."),
     ] = None,
-    tests: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="A pytest or unittest file. Repeatable.")
-    ] = None,
+    tests: Annotated[list[Path] | None, many("--tests", "FILE", "A pytest or unittest file.")] = None,
     forbid: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help="A name that the code may not use. Repeatable."),
+        list[str] | None, many("--forbid", "NAME", "A name that the code may not use.")
     ] = None,
     generate_tests: Annotated[
         bool, Option("--generate-tests", help="Have the model write tests that rank the drafts.")
     ] = False,
     rubric: Annotated[
-        list[str] | None,
-        Option(metavar="TEXT|FILE", help="Criteria that a model grades. Repeatable."),
+        list[str] | None, many("--rubric", "TEXT|FILE", "Criteria that a model grades.")
     ] = None,
     judge: Annotated[
         str | None, Option(metavar="MODEL", help="Another model to grade the rubric.")

@@ -213,16 +213,19 @@ def _check_function(role: str, function: Any, names: tuple[str, ...]) -> None:
         raise InputError(f"The {role} is the class {function.__name__}; pass an instance of it.")
     if not callable(function):
         raise InputError(f"The {role} must be {wanted}, not {type(function).__name__}.")
+    if not accepts(function, *names):
+        takes = f"{name_of(function)} takes {inspect.signature(function)}"
+        raise InputError(f"The {role} must be {wanted}, but {takes}.")
+
+
+def accepts(function: Callable[..., Any], *arguments: object) -> bool:
     try:
-        signature = inspect.signature(function)
-    except ValueError:  # some built-in functions have none
-        return
-    try:
-        signature.bind(*names)
+        inspect.signature(function).bind(*arguments)
     except TypeError:
-        raise InputError(
-            f"The {role} must be {wanted}, but {name_of(function)} takes {signature}."
-        ) from None
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return True
 
 
 class Looks(NamedTuple):

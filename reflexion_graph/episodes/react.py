@@ -14,7 +14,7 @@ from langchain_core.tools import BaseTool
 from reflexion_graph import dual
 from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.components.base import Actor
-from reflexion_graph.components.calling import name_of
+from reflexion_graph.components.calling import accepts, name_of
 from reflexion_graph.episodes.environment import (
     ActionResult,
     Ending,
@@ -159,17 +159,10 @@ def _wants_task(factory: Any) -> bool:
             "ReAct needs a list of tools, or a function that makes an environment, "
             f"not {type(factory).__name__}."
         )
-    try:
-        signature = inspect.signature(factory)
-    except ValueError:  # some built-in functions have none
-        return False
-    for arguments in ((), ("task",)):
-        with suppress(TypeError):
-            signature.bind(*arguments)
-            return bool(arguments)
-    raise InputError(
-        f"A factory takes the task or nothing, but {name_of(factory)} takes {signature}."
-    )
+    if not (accepts(factory) or accepts(factory, "task")):
+        takes = f"{name_of(factory)} takes {inspect.signature(factory)}"
+        raise InputError(f"A factory takes the task or nothing, but {takes}.")
+    return not accepts(factory)
 
 
 class _Episode:

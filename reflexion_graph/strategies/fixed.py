@@ -13,6 +13,11 @@ def spread(move: Move, count: int) -> list[Move]:
     return [move if n == 0 else replace(move, temperature=VARIED) for n in range(count)]
 
 
+def _fresh(tree: Tree) -> Move:
+    """A new draft. Any but the first gets a higher temperature."""
+    return Move(temperature=VARIED if tree else None)
+
+
 def rising_temperature(drafts: int) -> float | None:
     """Return the temperature for a new independent draft, given how many there are already."""
     return min(10, 6 + drafts) / 10 if drafts else None
@@ -56,10 +61,8 @@ class Reflexion:
         check_count("width", self.width)
 
     def __call__(self, tree: Tree) -> list[Move]:
-        if not tree:
-            move = Move()
-        elif needs_second_opinion(tree):
-            move = Move(temperature=VARIED)
+        if not tree or needs_second_opinion(tree):
+            move = _fresh(tree)
         elif tree.in_rut(tree.latest):
             move = Move(reflect=tree.latest, temperature=VARIED)
         else:
@@ -69,19 +72,15 @@ class Reflexion:
 
 def self_debug(tree: Tree) -> list[Move]:
     """Show the failure, and ask for its explanation and the fix in one reply."""
-    if not tree:
-        return [Move()]
-    if needs_second_opinion(tree) or tree.in_rut(tree.latest):
-        return [Move(temperature=VARIED)]
+    if not tree or needs_second_opinion(tree) or tree.in_rut(tree.latest):
+        return [_fresh(tree)]
     return [Move(parent=base(tree), explain=True)]
 
 
 def self_refine(tree: Tree) -> list[Move] | Literal["stalled"]:
     """Revise by the evaluator's critique for as long as the score rises."""
-    if not tree:
-        return [Move()]
-    if needs_second_opinion(tree):
-        return [Move(temperature=VARIED)]
+    if not tree or needs_second_opinion(tree):
+        return [_fresh(tree)]
     earlier = [attempt.score for attempt in tree if attempt.round < tree.latest.round]
     if earlier and tree.latest.score <= max(earlier):
         return "stalled"
@@ -117,10 +116,8 @@ class TreeSearch:
 
 def thompson(tree: Tree) -> list[Move]:
     """REx: draw the attempt to repair, by its score and by how many repairs of it have failed."""
-    if not tree:
-        return [Move()]
-    if needs_second_opinion(tree):
-        return [Move(temperature=VARIED)]
+    if not tree or needs_second_opinion(tree):
+        return [_fresh(tree)]
     rng = random.Random(f"{tree.seed}/{len(tree)}")
 
     def draw(score: float, failures: int) -> float:

@@ -1,6 +1,5 @@
 """A model finds each claim's support, and code checks what it found."""
 
-import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +10,7 @@ from langchain_core.language_models import BaseChatModel
 
 from reflexion_graph._util.text import paragraphs, shorten
 from reflexion_graph.components.base import Evaluator
-from reflexion_graph.components.calling import adapt
+from reflexion_graph.components.calling import accepts, adapt
 from reflexion_graph.errors import ContextOverflow, EvaluatorError
 from reflexion_graph.evaluators.answers.matching import check_threshold
 from reflexion_graph.evaluators.grounded.claims import (
@@ -73,8 +72,9 @@ class Grounded(Evaluator):
     ) -> None:
         self._threshold = check_threshold(threshold)
         self._fixed = None if sources is None or callable(sources) else given_sources(sources)
-        self._arguments = _arguments_of(sources) if callable(sources) else ()
-        self._look_up = adapt("sources", sources, self._arguments) if self._arguments else None
+        takes_task = callable(sources) and accepts(sources, "task")
+        self._arguments = ("task",) if takes_task else ("task", "draft")
+        self._look_up = adapt("sources", sources, self._arguments) if callable(sources) else None
         # Sources that are not fixed can change while the draft stays the same.
         self.deterministic = self._fixed is not None
         self.thread_safe = self._look_up is None
@@ -296,11 +296,3 @@ def _joined(texts: Sequence[str], marks: str = '""') -> str:
 
 def _failure(status: str, feedback: str) -> Verdict:
     return Verdict(passed=False, basis="sources", status=status, feedback=feedback)
-
-
-def _arguments_of(function: Callable[..., Any]) -> tuple[str, ...]:
-    try:
-        inspect.signature(function).bind("task")
-    except TypeError:
-        return "task", "draft"
-    return ("task",)
