@@ -130,6 +130,9 @@ def _mathematics(text: str) -> str | None:
     text = re.sub(r"\\?\$|(?<!\\)\\[()\[\]]", "", _as_latex(text)).strip().removesuffix(".")
     text = _TEXT.sub(lambda words: f" {words[1]}" if re.search(r"\d", text) else words[0], text)
     text = re.sub(r"(?<![\\a-z])(?:pi|sin|cos|tan|log|ln)\b(?! [a-z]{3})", r"\\\g<0>", text)
+    lead = re.split(r"[\d\\]", text)[0]
+    if not lead.isascii() and changes_value(lead, ""):  # `_WORDS` finds only words in ASCII.
+        return None
     if not _WORDS.search(_TEXT.sub("", text)):
         return text
     parts, gaps = [], [""]  # the expressions, and the prose before, between and after them

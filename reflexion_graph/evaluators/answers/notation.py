@@ -78,8 +78,13 @@ _WITH_COMMA = re.compile(_numeral(". '\u2019", ","))
 
 _AMOUNT = rf"(?:an? )?(?:{'|'.join(SPELLED)}|\w+ty|half|third|quarter|pi|[b-hj-z])\b(?!-)"
 _FILLER = r"(?:[\s(\[$*]|\b(?:of|to|the|a|an|about|exactly|number|equals?|base)\b)*+"
+_FOREIGN_BOUND = (
+    "(?:mehr|weniger) als|nicht|oder|mindestens|höchstens|(?:plus|moins) (?:de|que)|au moins|ou"
+    "|(?:más|mais|menos) (?:de|que|do que)|(?:al|pelo) menos|no es|não|(?:più|meno) di|almeno|niet"
+    "|(?:meer|minder) dan|minstens|более|больше|менее|меньше|не|или|से अधिक|से कम|以上|以下"
+)
 _BEFORE = re.compile(
-    r"n['\u2019]t\b|\b(?:not|cannot|never|neither|nor|or|except)\b"
+    rf"n['\u2019]t\b|\b(?:not|cannot|never|neither|nor|or|except|{_FOREIGN_BOUND})\b"
     r"|\b(?:than|at least|at most|twice|half of)(?:\W++\w++){1,3}\W*\Z"
     r"|\b(?:no|than|at least|at most|(?<!left )over|under|above|below|up to|minus|negative|plus"
     r"|half|third|quarter|twice|double|square|cube|root|factorial|sqrt|log|ln|sin|cos|tan|exp"
@@ -87,6 +92,7 @@ _BEFORE = re.compile(
 )
 _AFTER = re.compile(
     r"^[\s)\]]*+(?:(?:or|squared|cubed|factorial|plus|minus|pi|to the|halves|thirds|sin|cos"
+    rf"|{_FOREIGN_BOUND}"
     r"|(?:four|fif|six|seven|eigh|nin|ten|hundred|thousand)ths)\b(?!-)"
     r"|(?:is|was) (?:not|wrong|incorrect|too)\b|(?:isn|wasn|can)(?:['\u2019]t|not)\b)"
     rf"|^\W*+(?:to|times|over|root|point|divided by) {_AMOUNT}"

@@ -22,6 +22,10 @@ THREE = [
     "3 cookies - the rest were eaten",
     "The number left over is 3",
     "The most she can buy is 3",
+    "Es sind 3 Kekse",
+    "Quedan 3 galletas",
+    "Il en reste 3",
+    "3 ounces",
 ]
 NOT_THREE = [
     "3 million",
@@ -56,6 +60,13 @@ NOT_THREE = [
     "half of 3",
     "the square root of 3",
     "not 3",
+    "mehr als 3",
+    "3 oder mehr",
+    "plus de 3",
+    "más de 3",
+    "pelo menos 3",
+    "не более 3",
+    "3以上",
     "I don't think that it is 3",
 ]
 
