@@ -244,8 +244,12 @@ def _table_rows(
         if name in names and name in keys:
             raise InputError(f"{label} {header.line}: There are two columns named {name!r}.")
         names.append(f"{name}_{number}" if name in names else name or f"{UNNAMED}{number}")
+    starts_with_text = names[0] in keys and not names[0].endswith("id")
     for line, cells in lines:
         if _is_filler(cells, header.cells):
+            if starts_with_text and len(cells) > 1 and cells[0].startswith("# "):
+                cause = "This row may be a comment. Delete it, or put a 'task_id' column first."
+                raise InputError(f"{label} {line}: {cause}")
             continue
         if any(cell.strip() for cell in cells[len(names) :]):
             raise InputError(

@@ -57,6 +57,19 @@ def test_rows_know_their_line(saved, name, lines):
     assert [row.where for row in read_rows(path, keys=KEYS)] == [f"{path}, line {n}" for n in lines]
 
 
+@pytest.mark.parametrize(
+    "text", ["task_id,prompt\n# Easy ones,\na,Go\n", "prompt,task_id\n# Easy ones\nGo,a\n"]
+)
+def test_a_comment_that_cannot_be_a_row_is_skipped(saved, text):
+    [row] = read_rows(saved("a.csv", text), keys=KEYS)
+    assert row.values == {"task_id": "a", "prompt": "Go"}
+
+
+def test_a_prompt_that_looks_like_a_comment_is_not_dropped(saved):
+    with pytest.raises(InputError, match="line 3: This row may be a comment"):
+        list(read_rows(saved("a.csv", "prompt,task_id\nGo,a\n# Add two numbers,\n"), keys=KEYS))
+
+
 def test_a_long_cell(saved):
     [row] = read_rows(saved("a.csv", "task_id,prompt\na," + "x" * 200_000), keys=KEYS)
     assert len(row.text("prompt")) == 200_000
