@@ -23,7 +23,7 @@ from pathlib import Path
 
 from reflexion_graph import Brief, FileEditor, Workspace
 from reflexion_graph.testing import ScriptedModel
-from reflexion_graph.workspace import may_hold_secrets
+from reflexion_graph.workspace import SECRETS
 
 Change = tuple[str, str | None, str | None]
 """A path, with the file's text before and after."""
@@ -48,7 +48,7 @@ def commits(
             blobs = [git("cat-file", "blob", blob) for blob in about.split()[2:4]]
             old, new = (blob.decode(errors="replace").replace("\r\n", "\n") for blob in blobs)
             odd = re.search("[\0\r\ufffd\ufeff]", old + new) or re.search("1[26]0000", about[:14])
-            if odd or old == new or max(map(len, blobs)) > 60_000 or may_hold_secrets(path):
+            if odd or old == new or max(map(len, blobs)) > 60_000 or path in SECRETS:
                 break
             if about[-1] != "D" and new.endswith("\n") != (old or "\n").endswith("\n"):
                 break  # Only a diff can ask for a change of the final newline.

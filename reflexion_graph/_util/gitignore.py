@@ -73,8 +73,4 @@ SECRETS = Patterns(
         *("*.tfvars", "*.tfstate"),
     ]
 )
-
-
-def may_hold_secrets(path: str) -> bool:
-    """Whether a file's name says that its content must not be shown or sent."""
-    return path in SECRETS
+"""The files whose names say that their content must not be shown or sent."""

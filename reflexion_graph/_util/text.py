@@ -35,6 +35,12 @@ def paragraphs(*parts: str) -> str:
     return "\n\n".join(part.strip("\n") for part in parts if part.strip())
 
 
+def listed(names: Sequence[str], most: int = 5) -> str:
+    """Give the first few names on one line, and count the rest."""
+    first = ", ".join(name[:200].replace("\n", r"\n") for name in names[:most])
+    return f"{first} and {len(names) - most:,} more" if len(names) > most else first
+
+
 def reason_to_give_up(reply: str, request: str) -> str | None:
     """What follows `GIVE UP:` at the start of a line, unless that only echoes the request."""
     reasons = (reason.strip(" *`\r") for reason in _GIVE_UP.findall(reply))

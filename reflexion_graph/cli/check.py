@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Exit, Option
 
+from reflexion_graph._util.text import fenced, listed
 from reflexion_graph.cli import options
 from reflexion_graph.cli.terminal import NEEDS_REVIEW, NOT_PASSED, printable
 
@@ -64,8 +65,6 @@ def check(
 
 def account(verdict: "Verdict") -> str:
     """The verdict in a few lines, for a person."""
-    from reflexion_graph.evaluators.command.feedback import listed
-
     word = {True: "Passed", False: "Failed", None: "Needs review"}[verdict.passed]
     data: Any = verdict.data
     lines = [f"{word}. {verdict.feedback}"]
@@ -80,7 +79,6 @@ def account(verdict: "Verdict") -> str:
 
 def _tell_github(verdict: "Verdict", text: str, folder: Path) -> None:
     """Write the log, the annotations and the job's summary. A test's output gives no commands."""
-    from reflexion_graph._util.text import fenced
 
     def escaped(value: object) -> str:
         return "".join(f"%{ord(c):02X}" if c in "%\r\n" else c for c in str(value))

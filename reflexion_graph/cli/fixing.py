@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from reflexion_graph._util.git import ask_git
+from reflexion_graph._util.text import listed
 from reflexion_graph.cli.recovery import RunMarker
-from reflexion_graph.cli.terminal import some_paths
 from reflexion_graph.cli.view import RunDisplay, outcome
 from reflexion_graph.dual import run_sync, uninterrupted
 from reflexion_graph.engine.outside import OutsideState
@@ -84,7 +84,7 @@ class Fixing:
             say(f"To undo: {self._restore_command(start)}\n")
         self._name_what_was_put_back(result)
         if ignored:
-            names = some_paths(ignored, _MOST_NAMED)
+            names = listed(ignored, _MOST_NAMED)
             say(f"Changed for good, since no restore holds an ignored file: {names}.\n")
         if (head := self._git_head()) != self._head:
             say(f"Git's HEAD moved from {self._head} to {head}. No restore undoes a commit.\n")
@@ -116,7 +116,7 @@ class Fixing:
             known.append(state)
             if not (paths := sorted(path for path in new if path not in CACHES)):
                 continue
-            names = some_paths(paths, _MOST_NAMED)
+            names = listed(paths, _MOST_NAMED)
             if attempt := attempts.get(state):
                 what = f"Attempt {attempt.id}, {outcome(attempt.verdict)}, was put back: {names}"
             else:

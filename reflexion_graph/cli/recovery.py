@@ -6,7 +6,8 @@ import subprocess
 from typing import Self
 
 from reflexion_graph._util.gitignore import parents
-from reflexion_graph.cli.terminal import note, some_paths
+from reflexion_graph._util.text import listed
+from reflexion_graph.cli.terminal import note
 from reflexion_graph.files.writing import write_atomic
 from reflexion_graph.workspace import Workspace
 
@@ -60,7 +61,7 @@ class RunMarker:
         workspace.restore(run["best"], changed.keys() - spared if kept else None)
         note("The last run here did not finish. This one goes on from its best state.")
         if kept:
-            note(f"Kept, since you may have changed them: {some_paths(kept, 10)}.")
+            note(f"Kept, since you may have changed them: {listed(kept, 10)}.")
         note(f"To undo both runs: reflexion restore {run['start'][:12]}\n")
 
     def _change_time(self, path: str) -> int:

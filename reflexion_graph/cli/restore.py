@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from reflexion_graph._util.text import listed
 from reflexion_graph.cli import options
-from reflexion_graph.cli.terminal import printable, some_paths
+from reflexion_graph.cli.terminal import printable
 from reflexion_graph.errors import InputError
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ def restore(
         replaced = workspace.restore(target, chosen)
         RunMarker(workspace).clear()
     if changed := workspace.changed(replaced, wanted):
-        print(printable(f"Restored {target[:12]}, which changed {some_paths(list(changed), 3)}."))
+        print(printable(f"Restored {target[:12]}, which changed {listed(list(changed), 3)}."))
         print(f"What was there is saved as {replaced[:12]}.")
     else:
         print(f"The files are already as in {target[:12]}.")
@@ -88,6 +89,6 @@ def _list(workspace: "Workspace") -> None:
         if not labels or (label in ("end", "best") and label not in labels):
             labels.append(label)
     for (start, snapshot), (time, labels) in lines.items():
-        changed = some_paths([p for p in workspace.changed(start, snapshot) if p not in CACHES], 3)
+        changed = listed([p for p in workspace.changed(start, snapshot) if p not in CACHES], 3)
         print(printable(f"{snapshot[:12]}  {time}  {', '.join(labels):<13} {changed}").rstrip())
     print(printable(f"\nThey are kept in {workspace.store}"))

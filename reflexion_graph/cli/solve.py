@@ -20,7 +20,9 @@ def solve(
         list[str] | None,
         Option("--check", "-c", metavar="ASSERT", help="Python that must pass. Repeatable."),
     ] = None,
-    tests: Annotated[list[Path] | None, many("--tests", "FILE", "A pytest or unittest file.")] = None,
+    tests: Annotated[
+        list[Path] | None, many("--tests", "FILE", "A pytest or unittest file.")
+    ] = None,
     forbid: Annotated[
         list[str] | None, many("--forbid", "NAME", "A name that the code may not use.")
     ] = None,

@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from types import FrameType
 
@@ -52,12 +52,6 @@ def agrees(question: str) -> bool:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def some_paths(paths: Sequence[str], most: int) -> str:
-    """Name the first few paths on one line, and count the rest."""
-    names = ", ".join(path.replace("\n", r"\n") for path in paths[:most])
-    return f"{names} and {len(paths) - most:,} more" if len(paths) > most else names
 
 
 @contextmanager

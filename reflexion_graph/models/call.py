@@ -288,11 +288,8 @@ def _retries(fault: Fault, model: BaseChatModel | None) -> int:
     if fault.retried:
         return 0
     # Gemini's default is 6, so only a number that the user chose raises ours.
-    if (
-        model is not None
-        and "max_retries" in model.model_fields_set
-        and quirks.without_retries(model)
-    ):
+    chosen = "max_retries" in getattr(model, "model_fields_set", ())
+    if chosen and quirks.without_retries(model):
         return max(RETRIES, getattr(model, "max_retries", None) or 0)
     return RETRIES
 

@@ -18,7 +18,8 @@ from reflexion_graph.sandboxes.runner.toolchains import has_no_secret, is_narrow
 
 _IN_GIT = "HEAD config index info objects refs reftable packed-refs shallow"
 _INSTALLED = ("node_modules", ".venv", "venv", "__pycache__")
-_NEEDED = Patterns([*_INSTALLED, "*.egg-info", "_version.py", "*.so", "dist", "build", "lib"])
+_BUILT = ("*.egg-info", "_version.py", "*.so", "dist", "build", "lib")
+_NEEDED = Patterns([*_INSTALLED, *_BUILT, "vendor"])
 """Ignored files are hidden, since they may hold secrets. Imports need these ones."""
 
 
@@ -35,7 +36,7 @@ def neighbours(folder: str, env: Mapping[str, str], writable: Iterable[str]) -> 
     sources = {path for path in sources if _is_narrow(path) and not path.is_relative_to(root)}
     for source in sources:
         if sources.isdisjoint(source.parents):
-            found += _without_secrets(str(source), _ignored_in(source), str(root))
+            found += _without_secrets(str(source), private_paths(source), str(root))
     return found
 
 
@@ -89,10 +90,11 @@ def _git_files(top: Path) -> list[str]:
     return [f"{git}/{name}" for name in names]
 
 
-def _ignored_in(source: Path) -> set[str]:
+def private_paths(source: Path) -> set[str]:
+    """The files and folders that git ignores, other than installed or built code."""
     options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
     names = ask_git(source, "ls-files", *options) if shutil.which("git") else ""
-    return {str(source / name) for name in names.split("\0")}
+    return {str(source / name) for name in names.split("\0") if name.rstrip("/") not in _NEEDED}
 
 
 @functools.cache
@@ -106,8 +108,7 @@ def _without_secrets(place: str, ignored: set[str], folder: str) -> list[str]:
     with contextlib.suppress(OSError), os.scandir(place) as entries:
         for entry in entries:
             name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
-            unneeded = entry.path in ignored and not _NEEDED.decide(name, is_folder)
-            if unneeded or _is_secret(name, is_folder):
+            if entry.path in ignored or _is_secret(name, is_folder):
                 whole = False
             elif is_folder and entry.path != folder and name not in _INSTALLED:
                 inner = _without_secrets(entry.path, ignored, folder)

@@ -1,7 +1,7 @@
 """A folder whose states can be saved, compared and brought back."""
 
-from reflexion_graph._util.gitignore import Patterns, may_hold_secrets
+from reflexion_graph._util.gitignore import SECRETS, Patterns
 from reflexion_graph.workspace.folder import Workspace
 from reflexion_graph.workspace.store import Saved
 
-__all__ = ["Patterns", "Saved", "Workspace", "may_hold_secrets"]
+__all__ = ["SECRETS", "Patterns", "Saved", "Workspace"]

@@ -2,7 +2,7 @@
 
 import re
 
-from reflexion_graph._util.gitignore import Patterns, may_hold_secrets
+from reflexion_graph._util.gitignore import SECRETS, Patterns
 from reflexion_graph._util.redaction import redact
 from reflexion_graph._util.text import shorten
 from reflexion_graph.workspace.store import MODES, Objects
@@ -19,11 +19,7 @@ def render_diff(objects: Objects, old: str, new: str) -> str:
     """A unified diff of the files and links of two snapshots."""
     changes = list(objects.changed_files(old, new))
     secret = {
-        entry.id
-        for path, *entries in changes
-        if may_hold_secrets(path)
-        for entry in entries
-        if entry
+        entry.id for path, *entries in changes if path in SECRETS for entry in entries if entry
     }
     if not (changes := [change for change in changes if change.path not in CACHES]):
         return ""

@@ -180,6 +180,18 @@ def test_the_command_is_run_on_an_e2b_machine_that_has_no_overlay(project, monke
     assert (verdict.passed, verdict.data["exit_code"]) == (False, 7)
 
 
+def test_a_new_ignore_rule_cannot_keep_a_failing_file_from_e2b(project, monkeypatch):
+    pytest.importorskip("e2b_code_interpreter")
+    from reflexion_graph.sandboxes.e2b import E2BSandbox
+    from tests.support.e2b_server import serving
+
+    with serving(monkeypatch, confines=False), E2BSandbox() as sandbox:
+        fill(project, {"bad.txt": "", ".gitignore": "bad.txt\n"})
+        verdict = Command("test ! -e bad.txt", project, sandbox=sandbox).check()
+    assert verdict.passed is None
+    assert [reason["path"] for reason in verdict.data["review"]] == [".gitignore"]
+
+
 @pytest.mark.parametrize("sandbox", ["local", "process"])
 @pytest.mark.parametrize("kind", ["check", "hook"])
 def test_a_kill_in_the_middle_of_a_run_changes_no_byte(project, tmp_path, kind, sandbox):

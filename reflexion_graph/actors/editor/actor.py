@@ -24,7 +24,7 @@ from reflexion_graph.models import resolve_model
 from reflexion_graph.models.call import complete
 from reflexion_graph.prompts import render
 from reflexion_graph.types import Brief, Draft
-from reflexion_graph.workspace import Workspace, may_hold_secrets
+from reflexion_graph.workspace import SECRETS, Workspace
 
 _SHORT_FILE = 2_500
 """Up to this many characters, a file is asked for whole, which small models do more reliably."""
@@ -68,7 +68,7 @@ class FileEditor(Actor):
 
     async def act(self, brief: Brief) -> list[Draft]:
         before, room = await offload(self._workspace.current), self._room
-        paths = [p for p in await offload(self._workspace.files, before) if not may_hold_secrets(p)]
+        paths = [p for p in await offload(self._workspace.files, before) if p not in SECRETS]
         evaluator = judging_evaluator.get()
         if (key := (id(evaluator), before)) not in self._leads:
             self._leads[key] = await evaluator.locate(brief.task) if evaluator else []

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from reflexion_graph.errors import InputError
 from reflexion_graph.prompts import render
-from reflexion_graph.workspace import Workspace, may_hold_secrets
+from reflexion_graph.workspace import SECRETS, Workspace
 
 _LARGEST_FILE = 1_000_000
 _COMMENT = r"(?:\#|//|/\*|<!--|--\s|;\s)"
@@ -39,7 +39,7 @@ class Changes:
         file, odd = str(self._root / path), {"", ".", ".."} & set(path.split("/"))
         if odd or not path.isprintable() or os.path.realpath(file) != file:
             return True
-        return self._workspace.ignores(path) or may_hold_secrets(path)
+        return self._workspace.ignores(path) or path in SECRETS
 
     def read(self, path: str) -> str | None:
         """The file's text, or `None` if there is no such file."""

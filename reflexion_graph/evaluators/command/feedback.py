@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from reflexion_graph._util.text import paragraphs, shorten
+from reflexion_graph._util.text import listed, paragraphs, shorten
 from reflexion_graph.evaluators.command.results import CaseResult
 
-_IN_FULL, _BY_NAME = 3, 5
+_IN_FULL = 3
 _DETAIL, _LOG, _LINE = 600, 1500, 200
 _PYTEST_LINE = re.compile(r"[>E] {3}|\S+:\d+:( |$)")
 _NOISE = re.compile(
@@ -38,11 +38,6 @@ def first_failures(failures: Sequence[CaseResult], output: str) -> str:
     if rest := [case.name for case in named[_IN_FULL:]]:
         shown.append(f"Also failed: {listed(rest)}")
     return paragraphs(*shown, "" if any(seen) else excerpt(output))
-
-
-def listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _BY_NAME} more" if len(names) > _BY_NAME else ""
-    return ", ".join(name[:_LINE] for name in names[:_BY_NAME]) + more
 
 
 def trimmed(detail: str) -> str:

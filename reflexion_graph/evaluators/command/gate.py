@@ -13,12 +13,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from reflexion_graph._util.text import paragraphs
+from reflexion_graph._util.text import listed, paragraphs
 from reflexion_graph.dual import offload, run_sync
 from reflexion_graph.errors import InputError
 from reflexion_graph.evaluators.command.edits import Edit, edits_between
 from reflexion_graph.evaluators.command.experiments import reverted
-from reflexion_graph.evaluators.command.feedback import listed
 from reflexion_graph.evaluators.command.findings import Reason
 from reflexion_graph.evaluators.command.judging import with_reasons
 from reflexion_graph.evaluators.command.project import SCRIPTS, Project

@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reflexion_graph._util.redaction import redact
-from reflexion_graph._util.text import paragraphs
+from reflexion_graph._util.text import listed, paragraphs
 from reflexion_graph.dual import offload
 from reflexion_graph.evaluators.command import experiments
 from reflexion_graph.evaluators.command.edits import Edit
 from reflexion_graph.evaluators.command.exits import ended_by_mark
-from reflexion_graph.evaluators.command.feedback import listed
 from reflexion_graph.evaluators.command.findings import Reason, findings
 from reflexion_graph.evaluators.command.roles import Roles
 from reflexion_graph.evaluators.command.running import Outcome, Runner, Variant
@@ -63,7 +62,7 @@ class Judgement:
                 verdict = lenient.replace(data=lenient.data | {"missing": verdict.data["missing"]})
                 reasons += _general("review_missing", tests=listed(found.missing))
         if verdict.status in ("tests_missing", "no_tests") and self._check:
-            return self._undone(verdict)
+            return undone(verdict, [edit.path for edit in self._check])
         if not verdict.passed and (verdict.status != "failed" or found.broken or found.gone):
             return verdict
 
@@ -72,7 +71,7 @@ class Judgement:
             return exited_early(verdict, list(marked.files))
         needed, plain = await self._rests_on(outcome)
         if needed and self._only_switched_off(outcome):
-            return self._undone(self.base.verdict)
+            return undone(self.base.verdict, [edit.path for edit in self._check])
         reasons += needed + await offload(self._read, outcome)
         if verdict.passed:
             reasons += await self._unproven(outcome, needs_test, explained=bool(reasons))
@@ -147,6 +146,9 @@ class Judgement:
                 reasons.append(Reason(edit.path, None, render("review_emptied")))
             elif edit.role != "source" and (lines := experiments.suppressions(edit)):
                 reasons.append(Reason(edit.path, lines[0], render("review_suppressed")))
+        if outcome.isolation.startswith("e2b"):  # What is newly ignored was never uploaded.
+            rules = (e for e in self.guarded if e.path.endswith(".gitignore") and e.added)
+            reasons += [Reason(e.path, e.line, render("review_gate")) for e in rules]
         # No experiment could hide these.
         unseen = [path for path in self.ignored if self.base.cleans_up or path.startswith("/")]
         installed = [p for p in unseen if not self.edits or any(part in p for part in _INSTALLED)]
@@ -175,9 +177,6 @@ class Judgement:
         before = await self.run(experiments.reverted(self._source))
         new = now > self.base.passes and len(before.results.having("passed")) < now
         return new or (outcome.succeeded and not before.succeeded)
-
-    def _undone(self, verdict: Verdict) -> Verdict:
-        return undone(verdict, [edit.path for edit in self._check])
 
 
 def _general(template: str, **fields: str) -> list[Reason]:

@@ -10,8 +10,8 @@ from pydantic import Field
 
 from reflexion_graph._util.records import Record
 from reflexion_graph._util.redaction import keys_in, redact
-from reflexion_graph._util.text import paragraphs, shorten
-from reflexion_graph.evaluators.command.feedback import excerpt, first_failures, listed, trimmed
+from reflexion_graph._util.text import listed, paragraphs, shorten
+from reflexion_graph.evaluators.command.feedback import excerpt, first_failures, trimmed
 from reflexion_graph.evaluators.command.results import CaseResult, SuiteResults
 from reflexion_graph.evaluators.command.running import OUTPUT_MB, Outcome, Runner
 from reflexion_graph.prompts import render

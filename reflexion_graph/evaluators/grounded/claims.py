@@ -9,6 +9,7 @@ import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from itertools import permutations
 from typing import Any
 
 import regex  # type: ignore[import-untyped]
@@ -57,6 +58,7 @@ _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _SCALE = re.compile(rf" ?(?:{SCALE}|(?P<short>%|per ?cent|k|m|bn)(?![a-z]))")
 _SHORT = {"k": "1e3", "m": "1e6", "bn": "1e9"}
 _STEM = 4
+_UNITS = (7, 12, 24, 60, 100, 1000)
 
 
 @dataclass(frozen=True)
@@ -201,6 +203,27 @@ def missing_numbers(claim: str, known: Collection[Decimal]) -> list[str]:
         return bool(values) and not (each_known or any(map(is_known, values)))
 
     return [match[0] for match in _NUMBER.finditer(_plain(claim)) if is_missing(match)]
+
+
+def miscalculated(claim: str, quotes: list[str], known: set[Decimal]) -> list[str]:
+    """The missing numbers that no chain of single steps, each shown in the claim, leads to."""
+    missing = missing_numbers(claim, known)
+    shown = _NUMBER.sub(lambda number: "" if number[0] in missing else number[0], _plain(claim))
+    more = known | set(_results("; ".join(quotes), shown)) | {Decimal(len(quotes))}
+    unchanged = missing_numbers(claim, more) == missing
+    return missing if unchanged else miscalculated(claim, quotes, more)
+
+
+def _results(*texts: str) -> Iterator[Decimal]:
+    """Each text's sum and mean, and what one operation or one change of unit makes of a number."""
+    for text in texts:
+        row = [value for found in _NUMBER.finditer(_plain(text)) for value in _values(found)[:1]]
+        yield from (total := sum(row, Decimal(0)), total / len(row)) if row else ()
+    operands = numbers("; ".join(texts)) - {0}
+    yield from (value for a in operands for unit in _UNITS for value in (a * unit, a / unit))
+    for a, b in permutations(operands, 2):
+        yield from (a + b, a - b, a * b, a / b, abs(a / b - 1))
+        yield from (a + a * b, a - a * b) if 0 < b < 1 else ()  # This adds or takes off a share.
 
 
 def _plain(text: str) -> str:

@@ -1,7 +1,7 @@
 """A model finds each claim's support, and code checks what it found."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -17,6 +17,7 @@ from reflexion_graph.evaluators.grounded.claims import (
     Claim,
     asks,
     claims_of,
+    miscalculated,
     missing_numbers,
     new_words,
     numbers,
@@ -240,7 +241,7 @@ def _stems(task: Task, sources: list[SourceText]) -> set[str]:
 
 
 def _checked(
-    claim: Claim, finding: ItemGrade, sources: list[SourceText], known: Collection[Decimal]
+    claim: Claim, finding: ItemGrade, sources: list[SourceText], known: set[Decimal]
 ) -> Json:
     """The record of one claim. The model's word alone can fail it, but never pass it."""
 
@@ -253,7 +254,9 @@ def _checked(
     real = [q for q in quotes if any(wording(q) in source.wording for source in sources)]
     holders = [passage.name for passage in labelled(sources) if has_any(passage)]
     holders = holders or [source.name for source in sources if has_any(source)]
-    missing = [] if finding.verdict == "calculated" else missing_numbers(claim.statement, known)
+    missing, lack = missing_numbers(claim.statement, known), "grounded_numbers"
+    if missing and finding.verdict == "calculated":
+        missing, lack = miscalculated(claim.statement, real, known), "grounded_arithmetic"
     names = _joined(holders or [source.name for source in sources[:_MAX_SHOWN]], "[]")
     miscited = [
         render("grounded_other_source", citation=f"[{name}]", sources=names)
@@ -265,7 +268,7 @@ def _checked(
     if finding.verdict == "contradicted" and real:
         status, reason = "contradicted", render("grounded_contradicted", quotes=_joined(real))
     elif missing:
-        status, reason = "unsupported", render("grounded_numbers", numbers=", ".join(missing))
+        status, reason = "unsupported", render(lack, numbers=", ".join(missing))
     elif finding.verdict in _SUPPORTED and real and real == quotes:
         status, reason = "miscited" if miscited else "supported", ""
     elif finding.verdict == "no claim" and claim.may_state_nothing:

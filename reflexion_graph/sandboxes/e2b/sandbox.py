@@ -19,12 +19,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from reflexion_graph import dual
-from reflexion_graph._util.gitignore import may_hold_secrets
+from reflexion_graph._util.gitignore import SECRETS
 from reflexion_graph.errors import InputError
 from reflexion_graph.sandboxes.base import FinalOutage, Limits, PooledSandbox, runner_source
 from reflexion_graph.sandboxes.commands import CommandJob, CommandReport, read_report
 from reflexion_graph.sandboxes.e2b.pool import MachinePool, Quota
 from reflexion_graph.sandboxes.e2b.sdk import Machine, RequestError, read_key
+from reflexion_graph.sandboxes.neighbours import private_paths
 from reflexion_graph.sandboxes.runner.protocol import MB, Job, Report
 from reflexion_graph.sandboxes.runner.watch import wall_seconds
 from reflexion_graph.sandboxes.runner.workers import UNCONFINED
@@ -120,16 +121,14 @@ class E2BSandbox(PooledSandbox[MachinePool]):
         seconds = _SLACK_SECONDS + min(2 * allowed, self._quota.max_age_seconds)
 
         async def send(machine: Machine, mark: str) -> str:
-            setup = "" if machine.traffic else await dual.offload(self._setup_cell)
-            cell = setup + _JOB_CELL.format(job=json.dumps(job), mark=mark)
+            cell = _JOB_CELL.format(job=json.dumps(job), mark=mark)
+            if not machine.traffic:  # A new machine's kernel must first load the runner.
+                setup = _SETUP_CELL.format(settings=json.dumps(self._settings))
+                cell = await dual.offload(runner_source) + setup + cell
             return await machine.execute(cell, seconds)
 
         report: Report = await self._with_retries(send)
         return report
-
-    def _setup_cell(self) -> str:
-        """The code that a machine's kernel must run once, before its first job."""
-        return runner_source() + _SETUP_CELL.format(settings=json.dumps(self._settings))
 
     def run_command(self, job: CommandJob) -> CommandReport:
         """Run a shell command in a copy of a folder. Only the files in `collect` come back."""
@@ -190,16 +189,15 @@ class E2BSandbox(PooledSandbox[MachinePool]):
 
 
 def _pack(folder: str) -> bytes:
-    """Archive the folder, leaving out `.git`, bytecode, secrets and virtual environments."""
-    size = 0
+    """Archive the folder, leaving out `.git`, bytecode, secrets, environments and private files."""
+    size, private = 0, private_paths(Path(folder))
 
     def choose(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         nonlocal size
-        if member.isdev() or os.path.basename(member.name) in (".git", "__pycache__"):
+        path = Path(folder, member.name)
+        if member.isdev() or path.name in (".git", "__pycache__") or str(path) in private:
             return None
-        if not member.isdir() and may_hold_secrets(member.name):
-            return None
-        if member.isdir() and os.path.exists(os.path.join(folder, member.name, "pyvenv.cfg")):
+        if (path / "pyvenv.cfg").exists() if member.isdir() else member.name in SECRETS:
             return None
         if (size := size + member.size) > _LARGEST_MB * MB:
             raise InputError(f"{folder} is too large to send to E2B: the most is {_LARGEST_MB} MB.")

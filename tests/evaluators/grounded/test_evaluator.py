@@ -120,8 +120,41 @@ def test_a_number_must_be_in_a_source_whatever_the_model_says(source, claim, pas
 
 
 def test_a_number_may_be_calculated_from_real_quotes():
-    assert check("Tolls lasted 28 years.", ("calculated", OPENED, TOLLS)).passed
+    assert check("Tolls lasted 28 years.", ("calculated", OPENED, "dropped in 1960")).passed
+    assert not check("Tolls lasted 28 years.", ("calculated", OPENED, TOLLS)).passed
+    assert check("From 1932 to 1960 is 28 years.", ("calculated", OPENED, TOLLS)).passed
     assert not check("Tolls lasted 28 years.", ("calculated",)).passed
+
+
+@pytest.mark.parametrize(
+    ("source", "right", "wrong"),
+    [
+        ("It opened in 1932 and closed in 1960", "It stood 28 years.", "It stood 38 years."),
+        ("Fees of $40, $55 and $40", "They come to $135.", "They come to $145."),
+        ("Scores of 71, 80 and 95", "The mean is 82.", "The mean is 84."),
+        ("Sales rose from 240 to 300", "They grew by 25%.", "They grew by 35%."),
+        ("It costs $85, less 20%", "You pay $68.", "You pay $71."),
+        ("17 of 48 voted", "That is 35.4%.", "That is 37.4%."),
+        ("It takes 2.5 hours", "It takes 150 minutes.", "It takes 180 minutes."),
+        ("From 1.2 million to 3.4 million", "It rose 2.2 million.", "It rose 2.9 million."),
+        ("Paid 50 of 80", "30 is left.", "0 is left."),
+        (
+            "3 pens at $4.50, and $2 to send",
+            "3 times $4.50 is $13.50, or $15.50 with postage.",
+            "3 times $4.50 is $14.50, or $16.50 with postage.",
+        ),
+    ],
+)
+def test_arithmetic_is_checked_by_code(source, right, wrong):
+    assert check(right, ("calculated", source), sources=source).passed
+    verdict = check(wrong, ("calculated", source), sources=source)
+    assert verdict.passed is False and "show each step" in verdict.feedback
+
+
+def test_a_count_of_the_quotes_is_calculated():
+    found = ("calculated", "Ann", "Bo", "Cy")
+    passes = [check(f"{n} came.", found, sources="Ann, Bo and Cy came.").passed for n in (3, 4)]
+    assert passes == [True, False]
 
 
 def test_a_contradiction_is_fed_back_with_its_quote():

@@ -1,5 +1,6 @@
 import asyncio
 import io
+import subprocess
 import tarfile
 
 import pytest
@@ -38,6 +39,20 @@ def test_keys_history_and_virtual_environments_are_not_sent(make, server, job):
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         assert sorted(files.getnames()) == ["a", "web", "web/.env.example"]
     assert KEY.encode() not in script
+
+
+def test_ignored_files_are_sent_only_if_they_are_tracked_installed_or_built(make, server, job):
+    private = ["local_settings.py", "dumps/users.sql", "web/app.db"]
+    needed = ["node_modules/a/index.js", "web/dist/app.js", "web/fast.so", "web/seed.db"]
+    for name in (*private, *needed):
+        (job.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (job.folder / name).write_text("x")
+    (job.folder / ".gitignore").write_text("local_*\ndumps/\n*.db\nnode_modules/\ndist/\n*.so\n")
+    subprocess.run("git init -q && git add -f web/seed.db", shell=True, cwd=job.folder, check=True)
+    make().run_command(job)
+    archive, _ = server.boxes[0].uploads.values()
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        assert sorted(m.name for m in files if m.isfile()) == [".gitignore", "a", *needed]
 
 
 @pytest.mark.parametrize(
