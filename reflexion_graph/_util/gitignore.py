@@ -64,7 +64,7 @@ def _parse(line: str) -> _Pattern | None:
 
 SECRETS = Patterns(
     [
-        *(".env", ".env.*", "*.env", ".envrc", ".dev.vars", "!.env/", "!.env.example"),
+        *(".env", ".env.*", "*.env", ".envrc", ".flaskenv", ".dev.vars", "!.env/", "!.env.example"),
         *("*.pem", "*.key", "*.p12", "*.pfx", "*.jks"),
         *("id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"),
         *(".ssh/", ".aws/", ".gnupg/", ".kube/", ".netrc", ".npmrc", ".pypirc", ".pgpass"),

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 _HIDDEN = "[hidden]"
-_ENDINGS = ("_KEY", "APIKEY", "_TOKEN", "SECRET", "PASSWORD", "PASSWD", "_PASS", "SQL_PWD")
+_ENDINGS = "_KEY|APIKEY|_TOKEN|^TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|_PASS|SQL_PWD|DB_PWD"
+_KEY_NAME = re.compile(rf"(?i)(?:{_ENDINGS})(?:_BASE|_?\d+)?$")
 _HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SHAPES = re.compile(
     r"\bsk-[\w*.-]{8,}"
@@ -24,9 +25,11 @@ _CREDENTIALS = re.compile(
     r"|(?i:password|passwd|secret|api[_ -]?key|access[_ -]?token)[\"']?(?: is| ?[:=]) ?[\"']?"
     r"(?=[^\s\"'(\[]{0,60}\d)[^\s\"'(\[]{6}"
 )
-_VALUE = r""""(?:\\.|[^"\\\n])*|'[^'\n]*|`[^`\n]*|(?!# )\S+(?: +(?!#|\w+=)\S+)*"""
+_QUOTED = r""""(?:\\.|[^"\\])*(?="[ \t]*$)|"(?:\\.|[^"\\\n])*|'[^'\n]*|`[^`\n]*"""
+_VALUE = rf"{_QUOTED}|(?!# )\S+(?: +(?!#|\w+=)\S+)*"
 _SETTING = re.compile(rf"(?m)^[\ufeff \t]*(?:export[ \t]+)?(\w+)[ \t]*[=:][ \t]*({_VALUE})")
-_DOTENV = (".env*", "*.env", "*/.env*")
+_PIECE = re.compile(r"(?<![\w+/])(?=[\w+/]*?(?:\d|[a-z][A-Z]))[\w+/]{8,}")
+_DOTENV = (".env*", "*.env", "*/.env*", ".flaskenv")
 _PLACEHOLDERS = {"password", "secret", "example", "postgres"}
 """Passwords that hide nothing. Hiding these words would garble ordinary code."""
 _SHORTEST = 6  # A shorter key is a placeholder, and would match ordinary words.
@@ -34,10 +37,12 @@ _SHORTEST = 6  # A shorter key is a placeholder, and would match ordinary words.
 
 def redact(text: str, keys: Iterable[str] = ()) -> str:
     """The text without these keys, those in the environment, and whatever looks like one."""
-    ambient = (os.environ.get(name, "") for name in os.environ if name.upper().endswith(_ENDINGS))
-    for key in sorted({key.strip() for key in (*keys, *ambient)}, key=len, reverse=True):
-        if len(key) >= _SHORTEST:
-            text = text.replace(key, _HIDDEN)
+    ambient = (os.environ.get(name, "") for name in os.environ if _KEY_NAME.search(name))
+    known = {key.strip() for key in (*keys, *ambient) if len(key.strip()) >= _SHORTEST}
+    for key in sorted(known, key=len, reverse=True):
+        text = text.replace(key, _HIDDEN)
+    if pieces := "\n".join(known):  # A key may have been cut, escaped or split over lines.
+        text = _PIECE.sub(lambda found: _HIDDEN if found[0] in pieces else found[0], text)
     return _QUERY.sub(rf"\1{_HIDDEN}", _SHAPES.sub(_HIDDEN, text))
 
 
@@ -45,7 +50,7 @@ def keys_in(folder: Path) -> list[str]:
     """The keys that a project's `.env` files set, apart from placeholders."""
     files = (file for name in _DOTENV for file in folder.glob(name) if os.access(file, os.R_OK))
     text = "\n".join(file.read_text("utf-8", "replace") for file in files if file.is_file())
-    keys = (value for name, value in _SETTING.findall(text) if name.upper().endswith(_ENDINGS))
+    keys = (value for name, value in _SETTING.findall(text) if _KEY_NAME.search(name))
     return list({key.lstrip("\"'`") for key in keys} - _PLACEHOLDERS)
 
 

@@ -57,9 +57,8 @@ def hook(
         answer = Conversation(root, event, context.params).answer()
     except (Exception, KeyboardInterrupt) as error:
         # A fault of ours must not keep the tool from stopping, nor look like a pass.
-        answer = {
-            "systemMessage": f"reflexion did not check this work: {str(error) or repr(error)}"
-        }
+        cause = str(error) or repr(error)
+        answer = {"systemMessage": f"reflexion did not check this work: {cause}"}
     print(json.dumps({key: printable(redact(text)) for key, text in answer.items()}))
 
 

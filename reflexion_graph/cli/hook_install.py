@@ -60,11 +60,9 @@ def edit_settings(context: Context, root: Path, install: str | None, remove: str
     if events == settings.get("hooks", {}):
         print(printable(f"{file} needs no change."))
         return
-    settings = {
-        key: value
-        for key, value in (settings | {"hooks": events}).items()
-        if events or key != "hooks"
-    }
+    settings["hooks"] = events
+    if not events:
+        del settings["hooks"]
     indent = re.search(r"^[ \t]+", old, re.M)
     new = json.dumps(settings, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
     if settings:
@@ -76,9 +74,8 @@ def edit_settings(context: Context, root: Path, install: str | None, remove: str
     change = difflib.unified_diff(*lines, tool.file, tool.file, lineterm="")
     print(printable("\n".join(change)))
     if install:
-        print(
-            f"\nIt starts with the next conversation, and names paths of this machine.{tool.advice}"
-        )
+        remark = "It starts with the next conversation, and names paths of this machine."
+        print(f"\n{remark}{tool.advice}")
 
 
 def _without_ours(events: dict[str, Any]) -> dict[str, Any]:

@@ -247,7 +247,7 @@ def _table_rows(
     starts_with_text = names[0] in keys and not names[0].endswith("id")
     for line, cells in lines:
         if _is_filler(cells, header.cells):
-            if starts_with_text and len(cells) > 1 and cells[0].startswith("# "):
+            if starts_with_text and "".join(cells).startswith("# "):
                 cause = "This row may be a comment. Delete it, or put a 'task_id' column first."
                 raise InputError(f"{label} {line}: {cause}")
             continue

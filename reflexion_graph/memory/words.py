@@ -48,8 +48,8 @@ _COMMON = frozenset(
 @functools.lru_cache(maxsize=4096)
 def fingerprint(text: str) -> str:
     """A line for each sentence, with the hashes of its stems. Stored lessons hold these."""
-    lines = (sorted(map(_hashed, stems(sentence))) for sentence in _sentences(text))
-    return "\n".join(" ".join(line) for line in lines if line)
+    lines = (sorted(zlib.crc32(s.encode()) >> 8 for s in stems(each)) for each in _sentences(text))
+    return "\n".join(" ".join(f"{code:06x}" for code in line) for line in lines if line)
 
 
 class Relation(NamedTuple):
@@ -117,10 +117,6 @@ def overlap(one: str, other: str) -> float:
     """The share of the shorter text's stems that the other text has too."""
     first, second = set(stems(one)), set(stems(other))
     return len(first & second) / max(4, min(len(first), len(second)))
-
-
-def _hashed(stem: str) -> str:
-    return f"{zlib.crc32(stem.encode()) >> 8:06x}"
 
 
 @functools.lru_cache(maxsize=4096)

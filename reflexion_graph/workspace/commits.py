@@ -57,8 +57,7 @@ def _checked_out(objects: Objects, root: Path, commit: str, paths: Iterable[str]
         ):
             done = subprocess.run([*git, *words], input=given, capture_output=True, env=env)
             if done.returncode:
-                raise InputError(
-                    f"Cannot read {commit[:12]}: {done.stderr.decode(errors='replace')}"
-                )
+                cause = done.stderr.decode(errors="replace")
+                raise InputError(f"Cannot read {commit[:12]}: {cause}")
         top = Path(place, "files", ask_git(root, "rev-parse", "--show-prefix")[:-1])
         return Scan(objects, IgnoreRules(), first=True, frugal=False).run(top, Scanned()).id

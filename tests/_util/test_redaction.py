@@ -28,6 +28,18 @@ def test_a_key_in_an_address_is_hidden_in_any_letter_case(name):
 
 
 @pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("assert 'zqa40Ab3dEf6...2nOp5qRs8tUv1' == 'x'", "assert '[hidden]...[hidden]' == 'x'"),
+        ("key=zqa40Ab3dEf6hI\n[... 60 characters cut", "key=[hidden]\n[... 60 characters cut"),
+        ("the database password of version 20240101", "the database password of version 20240101"),
+    ],
+)
+def test_a_piece_of_a_key_is_hidden_unless_it_is_a_plain_word(text, shown):
+    assert redact(text, ["zqa40Ab3dEf6hIj9kLm2nOp5qRs8tUv1", "database-password-1"]) == shown
+
+
+@pytest.mark.parametrize(
     ("line", "keys"),
     [
         ("API_KEY: swordfish", ["swordfish"]),
@@ -36,6 +48,9 @@ def test_a_key_in_an_address_is_hidden_in_any_letter_case(name):
         ("DB_PASSWORD=my old swordfish # staging", ["my old swordfish"]),
         ("API_KEY=swordfish DEBUG=1", ["swordfish"]),
         (r'API_KEY="sw\"ordfish"', [r"sw\"ordfish"]),
+        ('API_KEY="sword\nfish"\nNAME="shop"', ["sword\nfish"]),
+        ("SECRET_KEY_BASE=swordfish\nAPI_KEY_2=swordfish\nKEY_NAME=shopfront", ["swordfish"]),
+        ("TOKEN=swordfish\nMAX_TOKENS=1000000", ["swordfish"]),
         ("API_KEY= # fill this in", []),
         ("API_KEY=\nNAME=warehouse", []),
     ],

@@ -57,17 +57,16 @@ def test_rows_know_their_line(saved, name, lines):
     assert [row.where for row in read_rows(path, keys=KEYS)] == [f"{path}, line {n}" for n in lines]
 
 
-@pytest.mark.parametrize(
-    "text", ["task_id,prompt\n# Easy ones,\na,Go\n", "prompt,task_id\n# Easy ones\nGo,a\n"]
-)
-def test_a_comment_that_cannot_be_a_row_is_skipped(saved, text):
-    [row] = read_rows(saved("a.csv", text), keys=KEYS)
+@pytest.mark.parametrize("end", ["", ","])
+def test_a_comment_that_cannot_be_a_row_is_skipped(saved, end):
+    [row] = read_rows(saved("a.csv", f"task_id,prompt\n# Easy ones{end}\na,Go\n"), keys=KEYS)
     assert row.values == {"task_id": "a", "prompt": "Go"}
 
 
-def test_a_prompt_that_looks_like_a_comment_is_not_dropped(saved):
+@pytest.mark.parametrize("end", ["", ","])
+def test_a_prompt_that_looks_like_a_comment_is_not_dropped(saved, end):
     with pytest.raises(InputError, match="line 3: This row may be a comment"):
-        list(read_rows(saved("a.csv", "prompt,task_id\nGo,a\n# Add two numbers,\n"), keys=KEYS))
+        list(read_rows(saved("a.csv", f"prompt,task_id\nGo,a\n# Add up{end}\n"), keys=KEYS))
 
 
 def test_a_long_cell(saved):

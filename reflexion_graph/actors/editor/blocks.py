@@ -91,9 +91,10 @@ def _merged(path: str, old: str, new: str, seen: str) -> str:
         place, margin = alike[0], _margin(lines[alike[0].start])
         had, has = (_moved(t[p.start : p.header], "") for t, p in ((lines, place), (given, part)))
         # Overloads, accessors and other types' methods share a name, so their headers must agree.
-        other = not equal and (had != has or place.kind.startswith(("method", "constr", "impl")))
+        stray = place not in scope and head.split("{")[0] not in heads[place]
+        other = stray or had != has or place.kind.startswith(("method", "constr", "impl"))
         shares_line = sum(p.start < place.end and place.start < p.end for p in scope) > 1
-        if len(alike) > 1 or other or shares_line or (had and not has):
+        if len(alike) > 1 or (other and not equal) or shares_line or (had and not has):
             raise BadEdit("edit_partial", path=path)
         if Counter(p.name for p in place.members) - Counter(p.name for p in part.members):
             # It is a class with only some of its members, so those are put in one by one.

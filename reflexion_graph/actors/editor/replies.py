@@ -26,7 +26,8 @@ _FILE = re.compile(
 _NAME = re.compile(r"[^:`]*/\S*\w|[\w-]+(?:\.[a-z\d]+)*")
 _HEADING = re.compile(r"(?i)\W*(?:before|after|code|fix|run|test|usage|example|output|result)s?\W*")
 _OUTPUT = ("sh", "bash", "shell", "console", "text", "output")
-_ASKS = re.compile(r"(?i)\b(?:add|append|insert|create|put|replace .*with)[ :].*\s*\Z")
+_REQUEST = "add|added an?|append|insert|create|put|new file|replace .*with"
+_ASKS = re.compile(rf"(?i)\b(?:{_REQUEST})[ :].*\s*\Z")
 _DEFINES = re.compile(r"(?m)^(?:(?:export|async|pub) )*(?:def|class|function|func|fn) ")
 
 
@@ -42,6 +43,7 @@ def apply_reply(reply: str, changes: Changes, known: list[str], seen: dict[str, 
         if not later or (label and (label, body) in (block[2:] for block in later)):
             continue
         is_alone = sum(_quotes(body, block[3].rpartition(DIVIDER)[2]) for block in blocks) < 2
+        is_edit = info not in _OUTPUT or "new file" in prose[-200:].lower()
         if info == "pair":
             holders = [p for p in seen if body.partition(f"{DIVIDER}\n")[0].strip() in seen[p]]
             likely = [p for p in (path, previous) if p in holders] or holders * (len(holders) == 1)
@@ -63,7 +65,7 @@ def apply_reply(reply: str, changes: Changes, known: list[str], seen: dict[str, 
                 raise BadEdit("edit_fence", path=path)
             meant = label or old is not None or re.search(r"(?i)\b(create|add|new|save)\b", prose)
             _edit(changes, previous := path if meant else "", body, seen.get(path, ""))
-        elif is_alone and info not in _OUTPUT and (_ASKS.search(prose) or _DEFINES.search(body)):
+        elif is_alone and is_edit and (_ASKS.search(prose) or _DEFINES.search(body)):
             raise BadEdit("edit_no_path")  # Without this block, the change would be half made.
 
 

@@ -82,6 +82,7 @@ _FOREIGN_BOUND = (
     "(?:mehr|weniger) als|nicht|oder|mindestens|höchstens|(?:plus|moins) (?:de|que)|au moins|ou"
     "|(?:más|mais|menos) (?:de|que|do que)|(?:al|pelo) menos|no es|não|(?:più|meno) di|almeno|niet"
     "|(?:meer|minder) dan|minstens|более|больше|менее|меньше|не|или|से अधिक|से कम|以上|以下"
+    "|pas|moins|минус|o (?:más|menos)|y medio|niż|未満|ではない|mila?|milyon|dutzend|千|만"
 )
 _BEFORE = re.compile(
     rf"n['\u2019]t\b|\b(?:not|cannot|never|neither|nor|or|except|{_FOREIGN_BOUND})\b"

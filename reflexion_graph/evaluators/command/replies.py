@@ -64,7 +64,8 @@ def _options(blocks: list[Block], path: PurePosixPath, labels: set[str]) -> list
         code = _COMMENT.sub("", block.text)
         own = {"".join(groups) for groups in _DEFINITION.findall(code)} - {"main"}
         own |= defined.intersection(_ASSIGNMENT.findall(code))
-        cut_off = block.open_ended and bool(_has_open_bracket(code) or (defined and not own))
+        unclosed = sum(map(code.count, "([{")) > sum(map(code.count, ")]}"))
+        cut_off = block.open_ended and bool(unclosed or (defined and not own))
         partial = cut_off or bool(ELISION.search(block.text))
         if block.label in _NOT_CODE - labels:
             fit = Fit.SNIPPET
@@ -107,7 +108,3 @@ def _only_shows(
         return True
     shown = path.name in code or _SHOWS_USE.search(introduction(block))
     return bool(shown or (defined and not own and not block.label)) and not corrects
-
-
-def _has_open_bracket(code: str) -> bool:
-    return sum(map(code.count, "([{")) > sum(map(code.count, ")]}"))

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from itertools import permutations
+from math import prod
 from typing import Any
 
 import regex  # type: ignore[import-untyped]
@@ -58,7 +59,15 @@ _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _SCALE = re.compile(rf" ?(?:{SCALE}|(?P<short>%|per ?cent|k|m|bn)(?![a-z]))")
 _SHORT = {"k": "1e3", "m": "1e6", "bn": "1e9"}
 _STEM = 4
-_UNITS = (7, 12, 24, 60, 100, 1000)
+_UNITS = [Decimal(factor) for factor in (*range(1, 13), 24, 52, 60, 100, 365, 1000)]
+"""An equation may use these without a source, to take a mean or to change a unit."""
+_SIGNS = str.maketrans("\u00d7x\u00f7", "**/", "$€£¥")
+_OPERAND = r"(?=[0.]*[1-9])\d{1,30}(?:\.\d{1,30})?"
+_EQUATION = re.compile(
+    rf"(?<![-+*/\w.,])(?<![-+*/] )({_OPERAND}(?: ?[-+*/] ?{_OPERAND}){{1,50}})"
+    r" ?= ?(-?\d++(?:\.\d++)?+%?)(?! ?[-+*/] ?\d)"
+)
+_FACTOR = re.compile(r"(/?)(-?[\d.]+)")
 
 
 @dataclass(frozen=True)
@@ -206,24 +215,18 @@ def missing_numbers(claim: str, known: Collection[Decimal]) -> list[str]:
 
 
 def miscalculated(claim: str, quotes: list[str], known: set[Decimal]) -> list[str]:
-    """The missing numbers that no chain of single steps, each shown in the claim, leads to."""
-    missing = missing_numbers(claim, known)
-    shown = _NUMBER.sub(lambda number: "" if number[0] in missing else number[0], _plain(claim))
-    more = known | set(_results("; ".join(quotes), shown)) | {Decimal(len(quotes))}
-    unchanged = missing_numbers(claim, more) == missing
-    return missing if unchanged else miscalculated(claim, quotes, more)
-
-
-def _results(*texts: str) -> Iterator[Decimal]:
-    """Each text's sum and mean, and what one operation or one change of unit makes of a number."""
-    for text in texts:
-        row = [value for found in _NUMBER.finditer(_plain(text)) for value in _values(found)[:1]]
-        yield from (total := sum(row, Decimal(0)), total / len(row)) if row else ()
-    operands = numbers("; ".join(texts)) - {0}
-    yield from (value for a in operands for unit in _UNITS for value in (a * unit, a / unit))
-    for a, b in permutations(operands, 2):
-        yield from (a + b, a - b, a * b, a / b, abs(a / b - 1))
-        yield from (a + a * b, a - a * b) if 0 < b < 1 else ()  # This adds or takes off a share.
+    """The numbers that are neither one step from the quotes nor the result of a true equation."""
+    known = {*known, Decimal(len(quotes))}
+    for a, b in permutations(numbers("; ".join(quotes)) - {0}, 2):
+        known |= {a + b, a - b, a * b, a / b, abs(a / b - 1)}
+    for left, result in _EQUATION.findall(_THOUSANDS.sub("", _plain(claim)).translate(_SIGNS)):
+        terms = map(_FACTOR.findall, re.split(r"\+|(?=-)", left.replace(" ", "")))
+        value = sum(prod(Decimal(n) ** (-1 if over else 1) for over, n in term) for term in terms)
+        unknown = missing_numbers(left.replace("-", "+"), {*known, *_UNITS})
+        if unknown or missing_numbers(result, [Decimal(value)]):
+            return unknown or [f"{left} = {result}"]
+        known |= numbers(f"{left}; {result}")
+    return missing_numbers(claim, known)
 
 
 def _plain(text: str) -> str:

@@ -255,7 +255,7 @@ def _checked(
     holders = [passage.name for passage in labelled(sources) if has_any(passage)]
     holders = holders or [source.name for source in sources if has_any(source)]
     missing, lack = missing_numbers(claim.statement, known), "grounded_numbers"
-    if missing and finding.verdict == "calculated":
+    if finding.verdict == "calculated":
         missing, lack = miscalculated(claim.statement, real, known), "grounded_arithmetic"
     names = _joined(holders or [source.name for source in sources[:_MAX_SHOWN]], "[]")
     miscited = [
@@ -268,14 +268,16 @@ def _checked(
     if finding.verdict == "contradicted" and real:
         status, reason = "contradicted", render("grounded_contradicted", quotes=_joined(real))
     elif missing:
-        status, reason = "unsupported", render(lack, numbers=", ".join(missing))
+        status, reason = "unsupported", render(lack, numbers=", ".join(dict.fromkeys(missing)))
     elif finding.verdict in _SUPPORTED and real and real == quotes:
         status, reason = "miscited" if miscited else "supported", ""
     elif finding.verdict == "no claim" and claim.may_state_nothing:
         status, reason = "miscited" if miscited else "no_claim", ""
     else:
         status, reason = "unsupported", render("grounded_not_found")
-    if status == "unsupported" and real:
+    if status == "supported":  # A later claim may build on this one's results.
+        known |= numbers(claim.statement)
+    elif status == "unsupported" and real:
         reason = f"{reason} {render('grounded_contradicted', quotes=_joined(real))}"
     return {
         "claim": claim.text,

@@ -136,6 +136,23 @@ def test_a_new_file_with_an_unusual_name_is_made_or_asked_about(root, path, labe
         assert [(root / name).read_text() for name in (path, "src/calc.py")] == [text, MENDED]
 
 
+@pytest.mark.parametrize(
+    ("above", "info"), [("New file `NOTICE`:", "text"), ("I also added a Procfile:", "")]
+)
+def test_a_new_file_that_a_sentence_names_is_asked_about(root, above, info):
+    draft, _ = edit(root, "src/calc.py\n" + block(PAIR) + f"{above}\n" + block("web: x\n", info))
+    assert "names no file" in draft.invalid
+
+
+def test_a_method_without_its_class_replaces_only_one_with_the_same_first_line(root):
+    text = "class A:\n    def f(self, x):\n        return 1\n\n\nclass B:\n    size = 2\n"
+    fill(root, {"m.py": text})
+    draft, _ = edit(root, "m.py\n" + block("    def f(self):\n        return 2\n"), files=["m.py"])
+    assert draft.invalid and (root / "m.py").read_text() == text
+    edit(root, "m.py\n" + block("    def f(self, x):\n        return 2\n"), files=["m.py"])
+    assert (root / "m.py").read_text() == text.replace("1", "2")
+
+
 @pytest.mark.parametrize("above", ["### Usage", "**Output**", "Traceback:", "**Check:**", "`add`"])
 def test_a_heading_is_not_taken_for_a_path(root, above):
     draft, _ = edit(root, "src/calc.py\n" + block(PAIR) + f"{above}\n" + block("add(1, 2)\n", ""))

@@ -67,6 +67,9 @@ NOT_THREE = [
     "pelo menos 3",
     "не более 3",
     "3以上",
+    "pas 3",
+    "3 o más",
+    "3 Dutzend",
     "I don't think that it is 3",
 ]
 

@@ -122,7 +122,7 @@ def test_a_number_must_be_in_a_source_whatever_the_model_says(source, claim, pas
 def test_a_number_may_be_calculated_from_real_quotes():
     assert check("Tolls lasted 28 years.", ("calculated", OPENED, "dropped in 1960")).passed
     assert not check("Tolls lasted 28 years.", ("calculated", OPENED, TOLLS)).passed
-    assert check("From 1932 to 1960 is 28 years.", ("calculated", OPENED, TOLLS)).passed
+    assert check("It was 1960 - 1932 = 28 years.", ("calculated", OPENED, TOLLS)).passed
     assert not check("Tolls lasted 28 years.", ("calculated",)).passed
 
 
@@ -130,25 +130,31 @@ def test_a_number_may_be_calculated_from_real_quotes():
     ("source", "right", "wrong"),
     [
         ("It opened in 1932 and closed in 1960", "It stood 28 years.", "It stood 38 years."),
-        ("Fees of $40, $55 and $40", "They come to $135.", "They come to $145."),
-        ("Scores of 71, 80 and 95", "The mean is 82.", "The mean is 84."),
         ("Sales rose from 240 to 300", "They grew by 25%.", "They grew by 35%."),
-        ("It costs $85, less 20%", "You pay $68.", "You pay $71."),
         ("17 of 48 voted", "That is 35.4%.", "That is 37.4%."),
-        ("It takes 2.5 hours", "It takes 150 minutes.", "It takes 180 minutes."),
         ("From 1.2 million to 3.4 million", "It rose 2.2 million.", "It rose 2.9 million."),
         ("Paid 50 of 80", "30 is left.", "0 is left."),
-        (
-            "3 pens at $4.50, and $2 to send",
-            "3 times $4.50 is $13.50, or $15.50 with postage.",
-            "3 times $4.50 is $14.50, or $16.50 with postage.",
-        ),
+        ("Fees of $40, $55 and $40", "It is $40 + $55 + $40 = $135.", "It is $135."),
+        ("It takes 2.5 hours", "So 2.5 x 60 = 150 minutes.", "So 2.5 x 70 = 175 minutes."),
+        ("16 eggs, 9 sold at $2", "She earns 9 * 2 = 18.", "She earns 9 * 2 = 16."),
+        ("60 cups, 15 and 25 eaten", "So 60 - 15 - 25 = 20.", "So 60 - 15 - 25 = 35."),
+        ("8 at $5 and 8 at $3", "So 8 \u00d7 $5 + 8 \u00d7 $3 = $64.", "So 8 x 5 + 8 x 3 = 144."),
+        ("1,200 in 7 days", "So 1,200 / 7 = 171.4 a day.", "So 1,200 / 0 = 9 a day."),
+        ("71, 80 and 95", "71 + 80 + 95 = 246, and 246 / 3 = 82.", "247 / 3 = 82.3."),
     ],
 )
 def test_arithmetic_is_checked_by_code(source, right, wrong):
     assert check(right, ("calculated", source), sources=source).passed
     verdict = check(wrong, ("calculated", source), sources=source)
-    assert verdict.passed is False and "show each step" in verdict.feedback
+    assert verdict.passed is False and "bare equation" in verdict.feedback
+
+
+@pytest.mark.parametrize(("subtotal", "passed"), [(204, True), (214, False)])
+def test_a_claim_may_build_on_an_earlier_result_that_holds(subtotal, passed):
+    source = "3 boxes at $68, and $25 to send"
+    answer = f"The boxes cost ${subtotal}. In all, {subtotal} + 25 = {subtotal + 25}."
+    verdict = check(answer, ("calculated", source), ("calculated", "$25"), sources=source)
+    assert statuses(verdict) == ["supported" if passed else "unsupported"] * 2
 
 
 def test_a_count_of_the_quotes_is_calculated():
