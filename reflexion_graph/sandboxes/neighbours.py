@@ -94,7 +94,7 @@ def private_paths(source: Path) -> set[str]:
     """The files and folders that git ignores, other than installed or built code."""
     options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
     names = ask_git(source, "ls-files", *options) if shutil.which("git") else ""
-    return {str(source / name) for name in names.split("\0") if name.rstrip("/") not in _NEEDED}
+    return {str(source / n) for n in names.split("\0") if not _NEEDED.decide(n.rstrip("/"), False)}
 
 
 @functools.cache

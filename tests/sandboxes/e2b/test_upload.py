@@ -42,8 +42,9 @@ def test_keys_history_and_virtual_environments_are_not_sent(make, server, job):
 
 
 def test_ignored_files_are_sent_only_if_they_are_tracked_installed_or_built(make, server, job):
-    private = ["local_settings.py", "dumps/users.sql", "web/app.db"]
+    private = ["local_settings.py", "dumps/users.sql", "web/app.db", "lib/local_keys.py"]
     needed = ["node_modules/a/index.js", "web/dist/app.js", "web/fast.so", "web/seed.db"]
+    needed = sorted([*needed, "lib/app.py"])
     for name in (*private, *needed):
         (job.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (job.folder / name).write_text("x")
