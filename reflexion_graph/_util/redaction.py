@@ -1,5 +1,6 @@
 """Keeping keys out of messages. Servers quote the key that they refuse."""
 
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -7,7 +8,7 @@ from pathlib import Path
 
 _HIDDEN = "[hidden]"
 _ENDINGS = "_KEY|APIKEY|_TOKEN|^TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|_PASS|SQL_PWD|DB_PWD"
-_KEY_NAME = re.compile(rf"(?i)(?:{_ENDINGS})(?:_BASE|_?\d+)?$")
+_names_key = functools.lru_cache(4096)(re.compile(rf"(?i)(?:{_ENDINGS})(?:_BASE|_?\d+)?$").search)
 _HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SHAPES = re.compile(
     r"\bsk-[\w*.-]{8,}"
@@ -37,7 +38,7 @@ _SHORTEST = 6  # A shorter key is a placeholder, and would match ordinary words.
 
 def redact(text: str, keys: Iterable[str] = ()) -> str:
     """The text without these keys, those in the environment, and whatever looks like one."""
-    ambient = (os.environ.get(name, "") for name in os.environ if _KEY_NAME.search(name))
+    ambient = (os.environ.get(name, "") for name in os.environ if _names_key(name))
     known = {key.strip() for key in (*keys, *ambient) if len(key.strip()) >= _SHORTEST}
     for key in sorted(known, key=len, reverse=True):
         text = text.replace(key, _HIDDEN)
@@ -50,7 +51,7 @@ def keys_in(folder: Path) -> list[str]:
     """The keys that a project's `.env` files set, apart from placeholders."""
     files = (file for name in _DOTENV for file in folder.glob(name) if os.access(file, os.R_OK))
     text = "\n".join(file.read_text("utf-8", "replace") for file in files if file.is_file())
-    keys = (value for name, value in _SETTING.findall(text) if _KEY_NAME.search(name))
+    keys = (value for name, value in _SETTING.findall(text) if _names_key(name))
     return list({key.lstrip("\"'`") for key in keys} - _PLACEHOLDERS)
 
 

@@ -13,9 +13,9 @@ def spread(move: Move, count: int) -> list[Move]:
     return [move if n == 0 else replace(move, temperature=VARIED) for n in range(count)]
 
 
-def _fresh(tree: Tree) -> Move:
+def _fresh(tree: Tree, actor: int | None = None) -> Move:
     """A new draft. Any but the first gets a higher temperature."""
-    return Move(temperature=VARIED if tree else None)
+    return Move(temperature=VARIED if tree else None, actor=actor)
 
 
 def rising_temperature(drafts: int) -> float | None:
@@ -47,7 +47,7 @@ class Vote:
 
     def __call__(self, tree: Tree) -> list[Move]:
         wanted = tree.remaining if self.drafts is None else self.drafts - len(tree.roots)
-        return spread(Move(temperature=VARIED if tree else None, actor=0), wanted)
+        return spread(_fresh(tree, actor=0), wanted)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,8 +102,7 @@ class TreeSearch:
 
     def __call__(self, tree: Tree) -> list[Move]:
         if len(tree.roots) < self.width:
-            draft = Move(temperature=VARIED if tree else None, actor=0)
-            return spread(draft, self.width - len(tree.roots))
+            return spread(_fresh(tree, actor=0), self.width - len(tree.roots))
         if needs_second_opinion(tree):
             return spread(Move(temperature=VARIED), self.width)
         # Among the best, one that has not been tried yet goes first.
